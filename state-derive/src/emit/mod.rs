@@ -1,0 +1,117 @@
+//! Turns a valid model into code. Nothing here can fail.
+//!
+//! ```text
+//! mod gate {                      // names no user type, so it works in a function body
+//!     pub struct Findings(pub <Findings as Channel>::Item);
+//!     pub mod owner { pub struct Writer; }
+//! }
+//! const _: () = {
+//!     impl Channel for gate::Findings { type Item = <Append as Rule<Vec<Finding>>>::Item; }
+//!     impl<N> Writes<Gate, N> for gate::Findings { .. }
+//!     impl State for Gate { .. }
+//!     impl Stored for Gate where Append: StoredRule<Vec<Finding>> { .. }
+//! };
+//! ```
+
+mod module;
+mod rule;
+mod state;
+mod stored;
+mod writes;
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::{Generics, Ident, parse_quote};
+
+use crate::generics;
+use crate::model::{Field, Model};
+
+/// A field, with the pieces of code that several emitters need.
+struct Slot<'a> {
+    field: &'a Field,
+    index: usize,
+    /// Its variant in the enums of operations and of undo records.
+    variant: Ident,
+    /// A type of its own, to carry the user's functions into the library.
+    carrier: Ident,
+    /// The struct's parameters that its write type has.
+    generics: Generics,
+    /// The type that merges it.
+    rule: TokenStream,
+}
+
+impl Slot<'_> {
+    fn is_generic(&self) -> bool {
+        !self.generics.params.is_empty()
+    }
+
+    /// `<Append as Rule<Vec<Finding>>>`
+    fn as_rule(&self, model: &Model) -> TokenStream {
+        let (private, rule, ty) = (model.private(), &self.rule, &self.field.ty);
+        quote!(<#rule as #private::Rule<#ty>>)
+    }
+}
+
+pub fn emit(model: &Model) -> TokenStream {
+    let slots: Vec<Slot> =
+        model.fields.iter().enumerate().map(|(index, field)| slot(model, index, field)).collect();
+    let generics = state_generics(model, &slots);
+    let module = module::emit(model, &slots);
+    let rules = slots.iter().map(|slot| rule::emit(model, slot));
+    let writes = slots.iter().map(|slot| writes::emit(model, slot, &generics));
+    let state = state::emit(model, &slots, &generics);
+    let stored = stored::emit(model, &slots, &generics);
+    quote! {
+        #module
+        #[allow(deprecated)]
+        const _: () = {
+            #(#rules)*
+            #(#writes)*
+            #state
+            #stored
+        };
+    }
+}
+
+fn slot<'a>(model: &Model, index: usize, field: &'a Field) -> Slot<'a> {
+    let mut slot = Slot {
+        field,
+        index,
+        variant: format_ident!("F{index}"),
+        carrier: format_ident!("__Field{index}"),
+        generics: generics::used_by(&model.generics, &field.types()),
+        rule: TokenStream::new(),
+    };
+    slot.rule = rule::rule_type(model, &slot);
+    if slot.is_generic() {
+        let (private, rule, ty) = (model.private(), &slot.rule, &field.ty);
+        let bound = parse_quote!(#rule: #private::Rule<#ty>);
+        slot.generics.make_where_clause().predicates.push(bound);
+    }
+    slot
+}
+
+/// The struct's generics, bounded as a state must be.
+fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
+    let mut generics = model.generics.clone();
+    let (private, ident) = (model.private(), &model.ident);
+    let (_, arguments, _) = model.generics.split_for_impl();
+    let is_generic = !generics.params.is_empty();
+    let predicates = &mut generics.make_where_clause().predicates;
+    if is_generic {
+        predicates.push(parse_quote! {
+            #ident #arguments: ::core::clone::Clone + ::core::default::Default
+                + ::core::marker::Send + ::core::marker::Sync + 'static
+        });
+    }
+    for Slot { rule, field, .. } in slots.iter().filter(|slot| slot.is_generic()) {
+        let ty = &field.ty;
+        predicates.push(parse_quote!(#rule: #private::Rule<#ty>));
+    }
+    generics
+}
+
+/// Text for a `#[diagnostic]` attribute, which reads braces as placeholders.
+fn diagnostic_text(text: &str) -> String {
+    text.replace('{', "{{").replace('}', "}}")
+}

@@ -1,0 +1,121 @@
+//! Makes each write type usable as a node's result, by the nodes that may write it.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote};
+use syn::{Generics, parse_quote};
+
+use super::{Slot, diagnostic_text};
+use crate::model::{Declared, Model, Party, Reducer};
+use crate::names;
+
+pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> TokenStream {
+    let (private, module, field) = (model.private(), &model.module, slot.field);
+    let Slot { variant, index, .. } = slot;
+    let (name, rule) = (&field.write_type, slot.as_rule(model));
+    let (params, arguments, bounds) = slot.generics.split_for_impl();
+    let write = quote!(#module::#name #arguments);
+    let keyed = matches!(field.rule(), Some(Reducer::MergeMap));
+    let parts = if keyed { quote!((self.0, self.1)) } else { quote!(self.0) };
+    let push = |op: TokenStream| quote!(__out.push(__Op(__Ops::#variant(#op))));
+    let implement = |write: &TokenStream, party, verb, declare: TokenStream, body: TokenStream| {
+        let (gate, bound) = gate(model, slot, party, verb);
+        let (root, state) = (&model.root, &model.ident);
+        let (_, state_arguments, _) = state_generics.split_for_impl();
+        let mut generics = state_generics.clone();
+        generics.params.push(parse_quote!(__N #bound));
+        let (params, _, bounds) = generics.split_for_impl();
+        quote! {
+            #gate
+            #[automatically_derived]
+            impl #params #root::Writes<#state #state_arguments, __N> for #write #bounds {
+                fn declare(__set: &mut #private::WriteSet) {
+                    __set.#declare(#index);
+                }
+                fn write(self, __out: &mut #private::Output<#state #state_arguments>) {
+                    #body;
+                }
+            }
+        }
+    };
+
+    let mut tokens = quote! {
+        #[automatically_derived]
+        impl #params #private::Channel for #write #bounds {
+            type Key = #rule::Key;
+            type Item = #rule::Item;
+        }
+    };
+    tokens.extend(debug(slot, &write, &rule, keyed));
+    let body = push(quote!(#rule::op(#parts)));
+    tokens.extend(implement(&write, &field.owner, "write", quote!(write), body));
+    if field.reset_by.is_some() {
+        let (write, body) = (quote!(#module::reset::#name), quote!(__out.reset(#index)));
+        tokens.extend(implement(&write, &field.reset_by, "reset", quote!(reset), body));
+    }
+    if matches!(field.rule(), Some(Reducer::Messages)) {
+        let body = quote!(__out.signal(#index, #private::Signal::Remove(self.0)));
+        tokens.extend(implement(&quote!(#module::remove::#name), &None, "", quote!(write), body));
+    }
+    tokens
+}
+
+/// A trait that only the entitled writer has, so that the compiler can say who that is.
+fn gate(
+    model: &Model,
+    slot: &Slot,
+    party: &Option<Declared<Party>>,
+    verb: &str,
+) -> (TokenStream, TokenStream) {
+    let Some(party) = party.as_ref().filter(|_| !slot.field.faulty) else {
+        return Default::default();
+    };
+    let (root, private, module) = (&model.root, model.private(), &model.module);
+    let field = format!("{}.{}", model.ident, slot.field.name);
+    let (who, holder, note) = match &party.value {
+        Party::Input => {
+            let note = "write what this node finds to another field".to_owned();
+            ("the input".to_owned(), quote!(#root::Input), note)
+        }
+        Party::Node(name) => {
+            let marker = names::type_name(&name.value(), Span::call_site());
+            let note = format!(
+                "gather this result in a field with a reducer, and let the owner decide; \
+                 the owner itself is added as `{module}::owner::{marker}`"
+            );
+            (format!("the node {:?}", name.value()), quote!(#module::owner::#marker), note)
+        }
+    };
+    let message = diagnostic_text(&format!("only {who} may {verb} `{field}`"));
+    let label = format!("this would {verb} `{}`", slot.field.name);
+    let verb = names::type_name(verb, Span::call_site());
+    let gate = format_ident!("May{verb}{}", slot.field.write_type, span = Span::call_site());
+    let tokens = quote! {
+        #[diagnostic::on_unimplemented(message = #message, label = #label, note = #note)]
+        pub trait #gate {}
+        impl #gate for #holder {}
+        #[diagnostic::do_not_recommend]
+        impl #gate for #private::AtCommit {}
+    };
+    (tokens, quote!(: #gate))
+}
+
+/// `Debug` where the value has it. The unused lifetime keeps a false bound from being an error.
+fn debug(slot: &Slot, write: &TokenStream, rule: &TokenStream, keyed: bool) -> TokenStream {
+    let mut generics = slot.generics.clone();
+    let predicates = &mut generics.make_where_clause().predicates;
+    predicates.push(parse_quote!(for<'__a> #rule::Item: ::core::fmt::Debug));
+    if keyed {
+        predicates.push(parse_quote!(for<'__a> #rule::Key: ::core::fmt::Debug));
+    }
+    let (params, _, bounds) = generics.split_for_impl();
+    let name = slot.field.write_type.to_string();
+    let value = keyed.then(|| quote!(.field(&self.1)));
+    quote! {
+        #[automatically_derived]
+        impl #params ::core::fmt::Debug for #write #bounds {
+            fn fmt(&self, __f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                __f.debug_tuple(#name).field(&self.0) #value .finish()
+            }
+        }
+    }
+}

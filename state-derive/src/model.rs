@@ -1,0 +1,175 @@
+//! The struct as the derive understands it.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::{Attribute, Data, DeriveInput, Fields, Generics, Ident, LitStr, Path, Type, Visibility};
+
+use crate::serde_attr::SerdeAttrs;
+use crate::{Errors, attr, generics, names};
+
+pub struct Model {
+    pub ident: Ident,
+    pub vis: Visibility,
+    pub generics: Generics,
+    /// The path of `state_core`.
+    pub root: Path,
+    pub module: Ident,
+    pub fields: Vec<Field>,
+}
+
+pub struct Field {
+    pub ident: Ident,
+    /// The name in strings and stored keys: `type` for `r#type`.
+    pub name: String,
+    pub write_type: Ident,
+    pub vis: Visibility,
+    pub ty: Type,
+    pub docs: Vec<Attribute>,
+    pub reducer: Option<Declared<Reducer>>,
+    pub owner: Option<Declared<Party>>,
+    pub overwrite: Option<Declared<()>>,
+    pub reset_by: Option<Declared<Party>>,
+    pub opened_by: Option<Declared<Party>>,
+    pub serde: SerdeAttrs,
+    /// An attribute was wrong, so nothing more is asserted about this field.
+    pub faulty: bool,
+}
+
+/// An option with the tokens that declared it, to underline them.
+pub struct Declared<T> {
+    pub value: T,
+    pub tokens: TokenStream,
+}
+
+/// Who an attribute names.
+pub enum Party {
+    Input,
+    Node(LitStr),
+}
+
+pub enum Reducer {
+    Append,
+    MergeMap,
+    OwnKey,
+    Reports(Vec<LitStr>),
+    Messages,
+    Sum,
+    Max,
+    Min,
+    Union,
+    With { function: Path, write: Option<Box<Type>> },
+    LastWriteWins(String),
+}
+
+impl Model {
+    pub fn parse(input: &DeriveInput, errors: &mut Errors) -> Self {
+        let options = attr::parse_struct(&input.attrs, errors);
+        let ident = &input.ident;
+        let (_, arguments, _) = input.generics.split_for_impl();
+        let this: Type = syn::parse_quote!(#ident #arguments);
+        let mut fields = Vec::new();
+        match &input.data {
+            _ if input.generics.lifetimes().next().is_some() => errors.add(
+                input.generics.lifetimes().next(),
+                format!("`{ident}` outlives its caller, so it cannot borrow; use owned fields"),
+            ),
+            Data::Struct(data) if !matches!(data.fields, Fields::Unnamed(_)) => {
+                fields.extend(data.fields.iter().filter_map(|f| Field::parse(f, &this, errors)));
+            }
+            Data::Struct(data) => errors.add(
+                &data.fields,
+                format!("writes are stored by field name; give `{ident}` named fields"),
+            ),
+            _ => errors.add(
+                ident,
+                format!("a state is a struct with named fields; put `{ident}` in a field of one"),
+            ),
+        }
+        Self {
+            ident: ident.clone(),
+            vis: input.vis.clone(),
+            generics: generics::without_self(&input.generics, &this),
+            root: options.root.unwrap_or_else(|| syn::parse_quote!(::state_core)),
+            module: options.module.unwrap_or_else(|| names::module(ident)),
+            fields,
+        }
+    }
+
+    /// The hidden module through which generated code reaches the library.
+    pub fn private(&self) -> TokenStream {
+        let root = &self.root;
+        quote!(#root::__private)
+    }
+
+    /// The nodes that need a marker, each once.
+    pub fn owners(&self) -> Vec<&LitStr> {
+        let mut owners: Vec<&LitStr> = Vec::new();
+        let parties = self.fields.iter().flat_map(|field| [&field.owner, &field.reset_by]);
+        for party in parties.flatten() {
+            if let Party::Node(name) = &party.value
+                && owners.iter().all(|known| known.value() != name.value())
+            {
+                owners.push(name);
+            }
+        }
+        owners
+    }
+}
+
+impl Field {
+    fn parse(source: &syn::Field, this: &Type, errors: &mut Errors) -> Option<Self> {
+        let ident = source.ident.clone()?;
+        let name = ident.unraw().to_string();
+        let mut field = Self {
+            write_type: names::type_name(&name, ident.span()),
+            vis: source.vis.clone(),
+            ty: source.ty.clone(),
+            docs: source.attrs.iter().filter(|a| a.path().is_ident("doc")).cloned().collect(),
+            reducer: None,
+            owner: None,
+            overwrite: None,
+            reset_by: None,
+            opened_by: None,
+            serde: SerdeAttrs::parse(&source.attrs),
+            faulty: false,
+            ident,
+            name,
+        };
+        attr::parse_field(&source.attrs, &mut field, errors);
+        generics::replace_self(&mut field.ty, this);
+        if let Some(Declared { value: Reducer::With { write: Some(ty), .. }, .. }) =
+            &mut field.reducer
+        {
+            generics::replace_self(ty, this);
+        }
+        Some(field)
+    }
+
+    pub fn rule(&self) -> Option<&Reducer> {
+        self.reducer.as_ref().map(|reducer| &reducer.value)
+    }
+
+    /// Whether a write replaces the whole value.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.rule(), None | Some(Reducer::LastWriteWins(_)))
+    }
+
+    /// The types that the field's write type is made of.
+    pub fn types(&self) -> TokenStream {
+        let mut tokens = self.ty.to_token_stream();
+        if let Some(Reducer::With { write, .. }) = self.rule() {
+            write.to_tokens(&mut tokens);
+        }
+        tokens
+    }
+}
+
+impl Party {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Input => "START".into(),
+            Self::Node(name) => name.value(),
+        }
+    }
+}
