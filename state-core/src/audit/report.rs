@@ -1,0 +1,176 @@
+//! The audit's result, for people and as JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::schema::manifest::Merge;
+use crate::schema::name::printable;
+use crate::wiring::description::{Description, Rule};
+
+/// What is known of a graph before it runs. It displays as a table, and serializes.
+///
+/// ```
+/// # use state_core::prelude::*;
+/// #[derive(State, Clone, Default)]
+/// struct Tally {
+///     #[reducer(sum)]
+///     votes: u32,
+/// }
+///
+/// let graph = Graph::<Tally>::builder()
+///     .node("vote", async |_, _| Ok(tally::Votes(1)))
+///     .edge(START, "vote")
+///     .edge("vote", END)
+///     .build()?;
+/// graph.audit().assert_clean();
+/// assert_eq!(graph.audit().fields[0].writers, ["vote"]);
+/// # Ok::<(), state_core::BuildError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Audit {
+    /// The state's name.
+    pub state: String,
+    /// Each field, with who writes it.
+    pub fields: Vec<FieldAudit>,
+    /// What `build()` refuses.
+    pub errors: Vec<Finding>,
+    /// What builds, but may not do what was meant.
+    pub warnings: Vec<Finding>,
+    /// Errors and warnings that were waived.
+    pub waived: Vec<Finding>,
+}
+
+/// One field in an [`Audit`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FieldAudit {
+    /// The field's name.
+    pub name: String,
+    /// How its writes are merged.
+    pub merge: Merge,
+    /// Its only writer, if it has one.
+    pub owner: Option<String>,
+    /// The nodes whose return type can write it.
+    pub writers: Vec<String>,
+}
+
+/// One error or warning.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The check that found it.
+    pub rule: Rule,
+    /// The field concerned, if there is one.
+    pub field: Option<String>,
+    /// The nodes concerned.
+    pub nodes: Vec<String>,
+    /// What is wrong, and what to do.
+    pub message: String,
+    /// The reason given for waiving it.
+    pub waived: Option<String>,
+}
+
+/// Everything that is wrong with a graph's wiring.
+#[derive(Clone, PartialEq)]
+#[non_exhaustive]
+pub struct BuildError {
+    /// Each fault. There is at least one.
+    pub findings: Vec<Finding>,
+}
+
+impl Finding {
+    pub(crate) fn wiring(nodes: Vec<String>, message: String) -> Self {
+        Self { rule: Rule::Wiring, field: None, nodes, message, waived: None }
+    }
+
+    /// A waiver names the finding's field or, if it has none, its node.
+    pub(super) fn waiver(&self, description: &Description) -> Option<String> {
+        let subject = self.field.as_ref().or(self.nodes.first())?;
+        let mut waivers = description.waivers.iter().filter(|_| self.rule != Rule::Wiring);
+        let waiver = waivers.find(|waiver| waiver.rule == self.rule && waiver.subject == *subject)?;
+        Some(waiver.reason.clone())
+    }
+}
+
+impl Audit {
+    pub(super) fn new(description: &Description, mut errors: Vec<Finding>, mut warnings: Vec<Finding>) -> Self {
+        let mut waived = Vec::new();
+        for findings in [&mut errors, &mut warnings] {
+            findings.iter_mut().for_each(|finding| finding.waived = finding.waiver(description));
+            waived.extend(findings.extract_if(.., |finding| finding.waived.is_some()));
+        }
+        let fields = description.fields.iter().map(|field| {
+            let writers = description.nodes.iter().filter(|node| node.writes.contains(&field.name));
+            FieldAudit {
+                name: field.name.clone(),
+                merge: field.merge,
+                owner: field.owner.clone(),
+                writers: writers.map(|node| node.name.clone()).collect(),
+            }
+        });
+        Self { state: description.state.clone(), fields: fields.collect(), errors, warnings, waived }
+    }
+
+    /// Whether there is no error and no warning, other than those waived.
+    pub fn is_clean(&self) -> bool {
+        self.errors.is_empty() && self.warnings.is_empty()
+    }
+
+    /// For a test.
+    ///
+    /// # Panics
+    ///
+    /// With the whole audit as the message, unless it [is clean](Self::is_clean).
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert!(self.is_clean(), "the audit has findings:\n{self}");
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rows = vec![["field", "merge", "owner", "writers"].map(String::from)];
+        rows.extend(self.fields.iter().map(|field| {
+            let writers = Some(field.writers.join(", ")).filter(|writers| !writers.is_empty());
+            let [owner, writers] = [field.owner.clone(), writers].map(|c| c.unwrap_or("-".into()));
+            [field.name.clone(), field.merge.to_string(), owner, writers].map(|cell| printable(&cell))
+        }));
+        let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
+        let [a, b, c] = [0, 1, 2].map(|at| width(at).min(60));
+        for [name, merge, owner, writers] in &rows {
+            writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers}")?;
+        }
+        let groups = [("error", &self.errors), ("warning", &self.warnings), ("waived", &self.waived)];
+        for (level, findings) in groups {
+            for finding in findings {
+                write!(f, "\n{level} [{}]: {finding}\n", finding.rule)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.message))?;
+        self.waived.iter().try_for_each(|reason| write!(f, " (waived: {})", printable(reason)))
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the graph does not build:")?;
+        self.findings.iter().try_for_each(|finding| write!(f, "\n- {finding}"))
+    }
+}
+
+/// As `Display`, since this is what `main` and `unwrap` print.
+impl fmt::Debug for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for BuildError {}

@@ -1,0 +1,190 @@
+//! What builds, but may not do what was meant.
+
+use super::{Facts, Finding, involved};
+use crate::schema::manifest::Merge;
+use crate::schema::name::listed;
+use crate::wiring::bits::Bits;
+use crate::wiring::description::{Description, Rule};
+use crate::wiring::{INPUT, NodeId};
+
+pub(super) fn reducers(description: &Description) -> Vec<Finding> {
+    let findings = description.fields.iter().filter_map(|field| {
+        let name = &field.name;
+        let (rule, message) = match field.merge {
+            Merge::LastWriteWins => (
+                Rule::LossyReducer,
+                format!(
+                    "`{name}` keeps only the last write of a step (\"{}\"); if the others matter, \
+                     gather them and give the decision an owner",
+                    field.reason.as_deref().unwrap_or_default()
+                ),
+            ),
+            Merge::Custom => (
+                Rule::CustomReducer,
+                format!(
+                    "`{name}` has a custom reducer, which may lose writes, and which a thread stores \
+                     whole at each step that writes it; check it with `testing::order_test`"
+                ),
+            ),
+            _ => return None,
+        };
+        Some(Finding { rule, field: Some(name.clone()), nodes: Vec::new(), message, waived: None })
+    });
+    findings.collect()
+}
+
+pub(super) fn find(facts: &Facts) -> Vec<Finding> {
+    let forward = forward_links(&facts.successors);
+    let mut found = Vec::new();
+    silent_owners(facts, &mut found);
+    repeated_writes(facts, &mut found);
+    (1..facts.wiring.nodes.len()).for_each(|node| node_habits(facts, node, &mut found));
+    uneven_branches(facts, &forward, &mut found);
+    unordered_writers(facts, &Bits::closure(forward), &mut found);
+    found
+}
+
+fn silent_owners(facts: &Facts, found: &mut Vec<Finding>) {
+    let wiring = facts.wiring;
+    for (index, field) in wiring.fields.iter().enumerate() {
+        for &id in field.allowed.iter().filter(|&&id| id != INPUT) {
+            let node = &wiring.nodes[id];
+            if !node.untyped && !node.writes.has(index) {
+                let message = format!(
+                    "`{}` counts on `{}`, whose return type has no write to it; return one",
+                    field.name, node.name
+                );
+                found.push(facts.finding(Rule::SilentOwner, Some(index), &[id], message));
+            }
+        }
+    }
+}
+
+fn repeated_writes(facts: &Facts, found: &mut Vec<Finding>) {
+    for (index, field) in facts.wiring.fields.iter().enumerate().filter(|(_, f)| f.merge.is_exclusive()) {
+        for node in facts.description.nodes.iter().filter(|n| n.may_repeat.contains(&field.name)) {
+            let message = format!(
+                "one result of `{}` can hold several writes to `{}`, which the commit refuses; \
+                 return one, or an `Option` of one",
+                node.name, field.name
+            );
+            let id = facts.wiring.id(&node.name);
+            found.push(facts.finding(Rule::RepeatedWrite, Some(index), id.as_slice(), message));
+        }
+    }
+}
+
+fn node_habits(facts: &Facts, id: NodeId, found: &mut Vec<Finding>) {
+    let (wiring, node) = (facts.wiring, &facts.wiring.nodes[id]);
+    let name = &node.name;
+    let mut warn = |rule: Rule, message: String| found.push(facts.finding(rule, None, &[id], message));
+    if node.untyped {
+        warn(Rule::UntypedNode, format!(
+            "`{name}` returns an `Update`, so the audit cannot vouch for its writes and only the \
+             commit checks them; return a tuple of `Option`s if you can"
+        ));
+    }
+    let joined = node.arrivals.iter().filter_map(|&(join, _)| wiring.joins[join].target);
+    let routed = node.routers.iter().flat_map(|&router| &wiring.choices[router].targets);
+    let fixed: Bits = node.edges.iter().chain(routed).copied().chain(joined).collect();
+    let fixed = wiring.names(fixed.iter());
+    if node.goto.is_some() && !fixed.is_empty() {
+        warn(Rule::GotoBesideEdge, format!(
+            "`{name}` goes on to {} as well as to wherever its `Goto` says; \
+             if it should choose, make those `goto` targets",
+            listed(&fixed)
+        ));
+    }
+    let sent = wiring.choices.iter().any(|choice| !choice.is_map && choice.targets.contains(&id));
+    if node.worker && sent && !fixed.is_empty() {
+        warn(Rule::SendWithoutCollector, format!(
+            "when the worker `{name}` is sent no items, {} will not run; use `map`, \
+             whose collector runs once for any count",
+            listed(&fixed)
+        ));
+    }
+}
+
+/// A node runs twice if, while it runs, another task is on its way to trigger it.
+fn uneven_branches(facts: &Facts, forward: &[Bits], found: &mut Vec<Finding>) {
+    let wiring = facts.wiring;
+    let direct: Vec<Bits> = (0..wiring.nodes.len())
+        .map(|id| {
+            let targets = wiring.choices_of(id).flat_map(|choice| &choice.targets);
+            let targets = wiring.nodes[id].edges.iter().chain(targets).copied();
+            targets.filter(|&to| forward[id].has(to) && wiring.nodes[to].hold.is_none()).collect()
+        })
+        .collect();
+    let onward = Bits::closure(direct);
+    for (id, node) in wiring.nodes.iter().enumerate().filter(|(_, node)| !node.worker) {
+        let meets = forward.iter().filter(|targets| targets.has(id)).count() > 1;
+        let is_late = |&other: &NodeId| onward[other].has(id) && facts.together().share_a_step(id, other);
+        if let Some(late) = (0..wiring.nodes.len()).filter(|_| meets).find(is_late) {
+            let message = format!(
+                "`{}` can run twice: once for a short branch, and again when the branch through \
+                 `{}` arrives; use `join`, or `defer` it",
+                node.name,
+                wiring.name(late)
+            );
+            found.push(facts.finding(Rule::RunsTwice, None, &[id, late], message));
+        }
+    }
+}
+
+fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
+    let wiring = facts.wiring;
+    let mut overtaking: Vec<Option<Bits>> = vec![None; wiring.nodes.len()];
+    for (index, field) in wiring.fields.iter().enumerate() {
+        let what = match field.merge {
+            Merge::Overwrite => "value",
+            Merge::MergeMap => "key",
+            _ => continue,
+        };
+        let writers = facts.writers(index);
+        // What can run in a later step than a writer, on a branch beside it.
+        for &writer in writers.iter().filter(|_| writers.len() > 1) {
+            overtaking[writer].get_or_insert_with(|| {
+                let mut nodes = Bits::default();
+                let beside = facts.together().beside(writer, wiring);
+                beside.iter().for_each(|other| nodes.add_all(&later[other]));
+                nodes.add_all(&beside.iter().filter(|&o| !facts.together().share_a_step(writer, o)).collect());
+                nodes.without(&later[writer])
+            });
+        }
+        let nodes = involved(&writers, |a, b| {
+            overtaking[a].as_ref().is_some_and(|nodes| nodes.has(b)) && !later[b].has(a)
+        });
+        if !nodes.is_empty() {
+            let message = format!(
+                "{} are on separate branches, so whichever runs in the later step can replace the \
+                 other's {what} in `{}`; order them, or give each a field or a key of its own",
+                listed(wiring.names(nodes.iter().copied())),
+                field.name
+            );
+            found.push(facts.finding(Rule::UnorderedWriters, Some(index), &nodes, message));
+        }
+    }
+}
+
+/// The links without those that close a loop, as a depth-first walk from `START` finds them.
+fn forward_links(successors: &[Bits]) -> Vec<Bits> {
+    let mut forward = vec![Bits::default(); successors.len()];
+    let (mut seen, mut left) = (Bits::from_iter([INPUT]), Bits::default());
+    let mut path = vec![(INPUT, successors[INPUT].iter())];
+    while let Some((from, rest)) = path.last_mut() {
+        let from = *from;
+        match rest.next() {
+            Some(to) if seen.insert(to) => {
+                forward[from].insert(to);
+                path.push((to, successors[to].iter()));
+            }
+            Some(to) if left.has(to) => _ = forward[from].insert(to),
+            Some(_) => {}
+            None => {
+                left.insert(from);
+                path.pop();
+            }
+        }
+    }
+    forward
+}

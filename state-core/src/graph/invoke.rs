@@ -1,0 +1,179 @@
+//! A run that has not started, its settings, and running it with no thread.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde_json::Value;
+use tracing::Instrument;
+
+use super::Graph;
+use crate::error::Error;
+use crate::journal::millis;
+use crate::journal::record::Terms;
+use crate::run::budget::Envelope;
+use crate::run::control::Control;
+use crate::run::driver::{Driver, Next};
+use crate::run::recording::Recording;
+use crate::run::scope::{Place, Scope};
+use crate::run::shared::{Settings, Shared};
+use crate::schema::json::{self, Coded};
+use crate::schema::state::State;
+use crate::schema::stored::Codec;
+use crate::schema::writes::Output;
+use crate::step::{Machine, Position};
+
+/// A run that starts when it is awaited or [streamed](Self::stream). Dropping it then stops it.
+///
+/// [`Graph::invoke`] gives a `Run<S>`, which yields the final state. A [`Thread`](crate::Thread)
+/// gives a `Run<S, ThreadCall<S>>`, which yields an [`Outcome`](crate::Outcome). Subgraphs
+/// inherit every setting.
+///
+/// ```
+/// # use std::time::{Duration, SystemTime};
+/// # use state_core::prelude::*;
+/// # #[derive(State, Clone, Default)] struct Chat {}
+/// # async fn run(graph: Graph<Chat>) -> Result<Chat, state_core::Error> {
+/// graph
+///     .invoke(())
+///     .step_limit(20)
+///     .budget("tokens", 50_000)
+///     .deadline(SystemTime::now() + Duration::from_secs(60))
+///     .await
+/// # }
+/// ```
+#[must_use = "a run does nothing until it is awaited"]
+pub struct Run<S: State, On = ()> {
+    pub(crate) graph: Graph<S>,
+    pub(crate) input: Output<S>,
+    pub(crate) settings: Settings,
+    /// Boxed, since most runs set none.
+    pub(crate) options: Option<Box<Options<S>>>,
+    pub(crate) on: On,
+}
+
+pub(crate) struct Options<S: State> {
+    pub terms: Terms,
+    pub caller: Option<Coded<Value>>,
+    /// For a stream, and so that the order test's runs assign the same ids.
+    pub codec: Option<Codec<S>>,
+    pub uid: Option<String>,
+}
+
+impl<S: State> Default for Options<S> {
+    fn default() -> Self {
+        Self { terms: Terms::default(), caller: None, codec: None, uid: None }
+    }
+}
+
+impl<S: State> Options<S> {
+    pub fn into_terms(self) -> Result<Terms, Error> {
+        let caller = self.caller.transpose().map_err(|reason| Error::unstorable("the caller", reason))?;
+        Ok(Terms { caller, ..self.terms })
+    }
+}
+
+impl<S: State, On> std::fmt::Debug for Run<S, On> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Run").field("graph", &self.graph).finish_non_exhaustive()
+    }
+}
+
+impl<S: State, On> Run<S, On> {
+    pub(super) fn new(graph: Graph<S>, input: Output<S>, on: On) -> Self {
+        Self { graph, input, settings: Settings::default(), options: None, on }
+    }
+
+    pub(crate) fn options(&mut self) -> &mut Options<S> {
+        self.options.get_or_insert_default()
+    }
+
+    /// How many steps this call may commit: 100 by default. Each subgraph call counts its own.
+    pub fn step_limit(mut self, steps: u32) -> Self {
+        self.settings.step_limit = steps;
+        self
+    }
+
+    /// How much of a unit, such as tokens, calls or cents, the whole run may spend.
+    ///
+    /// A thread keeps it through pauses. Given to a resume, it replaces that unit's limit.
+    pub fn budget(mut self, unit: impl Into<String>, limit: u64) -> Self {
+        self.options().terms.budget.insert(unit.into(), limit);
+        self
+    }
+
+    /// When to stop the run and drop its nodes.
+    ///
+    /// A thread keeps it through pauses. Given to a resume, it replaces the old one.
+    pub fn deadline(mut self, at: SystemTime) -> Self {
+        self.options().terms.deadline = Some(millis(at));
+        self
+    }
+
+    /// Who the run acts for. It is stored with the run, and only its start can set it.
+    pub fn caller(mut self, caller: impl Serialize) -> Self {
+        self.options().caller = Some(json::show(&caller));
+        self
+    }
+
+    /// Continues another service's trace, with the budget and deadline that it had left.
+    pub fn envelope(mut self, envelope: Envelope) -> Self {
+        let terms = &mut self.options().terms;
+        terms.trace = Some(envelope.trace_id);
+        terms.budget.extend(envelope.budget);
+        terms.deadline = envelope.deadline.or(terms.deadline);
+        self
+    }
+
+    /// Lets `control` cancel or drain the run.
+    pub fn control(mut self, control: &Control) -> Self {
+        self.settings.control = Some(control.clone());
+        self
+    }
+}
+
+pub(super) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
+    let thread = shared.lease().map(|lease| &*lease.thread);
+    tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id())
+}
+
+impl<S: State> Run<S> {
+    pub(crate) fn into_driver(self, machine: Machine<S>) -> Result<(Driver<S>, Output<S>), Error> {
+        let Self { graph: Graph { compiled, deps }, input, settings, options, on: () } = self;
+        let (mut shared, mut codec) = (Shared::new(settings, Terms::default()), None);
+        if let Some(mut options) = options {
+            codec = options.codec;
+            shared.uid = options.uid.take().map(Into::into).unwrap_or_default();
+            shared.terms = options.into_terms()?;
+        }
+        let scope = Scope::new(&compiled, deps, Place::Top(shared));
+        let mut driver = Driver::new(compiled, scope, machine);
+        driver.recording = codec.map(|codec| Box::new(Recording::new(codec)));
+        Ok((driver, input))
+    }
+}
+
+impl<S: State> IntoFuture for Run<S> {
+    type Output = Result<S, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let prepared = self.into_driver(Machine::new(Arc::default(), Position::default(), 0));
+        let (mut driver, input) = match prepared {
+            Ok(prepared) => prepared,
+            Err(error) => return Box::pin(std::future::ready(Err(error))),
+        };
+        let span = driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared()));
+        let run = async move {
+            match driver.start(input).await? {
+                Next::Paused => Err(Error::PausedWithoutThread { step: driver.machine.step, tasks: driver.paused_tasks() }),
+                _ => Ok(driver.into_state()),
+            }
+        };
+        match span {
+            Some(span) => Box::pin(run.instrument(span)),
+            None => Box::pin(run),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Moves a thread, whole, between stores.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::FORMAT;
+use super::image::Image;
+use super::notes::{self, RECORD};
+use super::question::Question;
+use super::record::Record;
+use super::store::{Acquire, Batch, QuestionQuery, Status};
+use super::thread::Journal;
+use super::threads::Threads;
+use crate::error::Error;
+use crate::schema::json::digest;
+use crate::wiring::description::Description;
+
+/// No thread comes near this, and every store can number its steps up to it.
+const MAX_STEP: u64 = 1 << 31;
+
+/// All of one thread: its records, its open step, its questions and its graphs. It has serde.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Export {
+    format: u32,
+    /// Of `thread`, so that a part that went missing is noticed.
+    digest: String,
+    thread: Contents,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Contents {
+    id: String,
+    uid: String,
+    status: Status,
+    first_step: u64,
+    records: Vec<String>,
+    notes: BTreeMap<String, String>,
+    questions: Vec<Question>,
+    graphs: BTreeMap<String, String>,
+}
+
+impl Export {
+    /// The id of the thread.
+    pub fn id(&self) -> &str {
+        &self.thread.id
+    }
+}
+
+impl Contents {
+    fn digest(&self) -> String {
+        digest(&serde_json::to_value(self).unwrap_or_default())
+    }
+
+    /// Replays everything, and returns the last base and the digests of the graphs that it needs.
+    fn verify(&self) -> Result<(u64, Vec<String>), Error> {
+        let damaged = |reason: &str| Error::damaged(format_args!("thread {:?}", self.id), reason);
+        if self.records.is_empty() || self.first_step > MAX_STEP || self.uid.contains('\0') {
+            return Err(damaged("it has no records, or its numbering or uid is impossible"));
+        }
+        let (mut image, mut base, mut graphs) = (Image::default(), self.first_step, Vec::new());
+        for (step, text) in (self.first_step..).zip(&self.records) {
+            let record = Record::unseal(&self.id, step, text.as_bytes())?;
+            base = if record.base.is_some() { step } else { base };
+            graphs.extend(record.graph.clone());
+            image.apply(&self.id, step, record, text.len())?;
+        }
+        for (key, text) in &self.notes {
+            if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(damaged("a note's key is not ASCII"));
+            } else if key.contains(RECORD) {
+                graphs.extend(notes::unseal::<Record>(key, text.as_bytes())?.graph);
+            } else {
+                notes::unseal::<serde::de::IgnoredAny>(key, text.as_bytes())?;
+            }
+        }
+        graphs.sort_unstable();
+        graphs.dedup();
+        Ok((base, graphs))
+    }
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    // What is not UTF-8 is damaged, and then fails its checksum.
+    String::from_utf8(bytes).unwrap_or_default()
+}
+
+impl Journal {
+    /// Copies the thread out, for [`Threads::import`]. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] if a run keeps committing while it is read.
+    pub async fn export(&self) -> Result<Export, Error> {
+        let store = self.store()?;
+        for _ in 0..3 {
+            let info = self.info().await?;
+            let records = store.records(&self.id, info.steps.clone()).await.map_err(Error::store)?;
+            let notes = self.notes("").await?.0;
+            let questions = Question::load(store, QuestionQuery::All(&self.id)).await?;
+            let after = self.info().await?;
+            if (&after.steps, &after.uid) != (&info.steps, &info.uid) {
+                continue;
+            }
+            let mut thread = Contents {
+                id: info.id,
+                uid: info.uid,
+                status: info.status,
+                first_step: info.steps.start,
+                records: records.into_iter().map(|(_, bytes)| text(bytes)).collect(),
+                notes: notes.into_iter().map(|(key, bytes)| (key, text(bytes))).collect(),
+                questions,
+                graphs: BTreeMap::new(),
+            };
+            for digest in thread.verify()?.1 {
+                let bytes = store.graph(&digest).await.map_err(Error::store)?;
+                Description::unseal(&digest, bytes.as_deref())?;
+                thread.graphs.insert(digest, text(bytes.unwrap_or_default()));
+            }
+            return Ok(Export { format: FORMAT, digest: thread.digest(), thread });
+        }
+        Err(Error::Busy { thread: self.id.clone() })
+    }
+}
+
+impl Threads {
+    /// Adds an exported thread under its own id, whole or not at all.
+    ///
+    /// It keeps its idempotency keys and its approvals, so delete the original: otherwise both
+    /// copies can redeem them.
+    ///
+    /// # Errors
+    ///
+    /// If the id is taken, or any part of the export is damaged.
+    pub async fn import(&self, export: Export) -> Result<Journal, Error> {
+        let Export { format, digest, thread } = export;
+        if format > FORMAT {
+            return Err(Error::NewerFormat { what: "the export".into(), found: format });
+        } else if digest != thread.digest() {
+            return Err(Error::damaged("the export", "it does not match its digest"));
+        }
+        let (base, needed) = thread.verify()?;
+        let mut batch = Batch { base: Some(base), status: Some(thread.status), release: true, ..Batch::default() };
+        for digest in needed {
+            let bytes = thread.graphs.get(&digest).map(|text| text.as_bytes());
+            Description::unseal(&digest, bytes)?;
+            batch.graphs.push((digest, bytes.unwrap_or_default().to_vec()));
+        }
+        for question in thread.questions {
+            let row = Question { thread: thread.id.clone(), ..question }.to_row()?;
+            Question::from_row(&row)?;
+            batch.questions.push(row);
+        }
+        batch.records = (thread.first_step..).zip(thread.records.into_iter().map(Into::into)).collect();
+        batch.notes = thread.notes.into_iter().map(|(key, text)| (key, Some(text.into()))).collect();
+
+        let journal = self.journal(thread.id);
+        let (holding, info) = journal.hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() }).await?;
+        let written = match info.steps.is_empty() && info.uid == thread.uid {
+            true => holding.lease.write(batch).await,
+            false => Err(Error::Invalid(format!("thread {:?} is in the store already; delete it first", journal.id))),
+        };
+        holding.end(written).await.map(|()| journal)
+    }
+}

@@ -1,0 +1,54 @@
+//! The bytes of everything stored: `FORMAT:CHECKSUM:JSON`.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use crate::error::Error;
+use crate::schema::json::hex;
+
+/// The version of the stored format.
+pub(crate) const FORMAT: u32 = 1;
+
+/// The most that one record or note may take. Both SQLite and Postgres hold a gigabyte.
+pub(crate) const MAX_BYTES: usize = 512 << 20;
+
+const CHECKSUM_DIGITS: usize = 8;
+
+/// Covers the `place` too, so that bytes that are sound but in the wrong row do not pass.
+fn checksum(place: &str, json: &[u8]) -> String {
+    let digest = Sha256::new().chain_update(place).chain_update(":").chain_update(json).finalize();
+    hex(&digest[..CHECKSUM_DIGITS / 2])
+}
+
+pub(crate) fn seal(place: &str, value: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let refuse = |reason: String| Error::unstorable("the step", reason);
+    let mut bytes = format!("{FORMAT}:{:CHECKSUM_DIGITS$}:", "").into_bytes();
+    let json = bytes.len();
+    serde_json::to_writer(&mut bytes, value).map_err(|error| refuse(error.to_string()))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(refuse(format!("its record is over {} MiB; write less at once", MAX_BYTES >> 20)));
+    }
+    let checksum = checksum(place, &bytes[json..]);
+    bytes[json - 1 - CHECKSUM_DIGITS..json - 1].copy_from_slice(checksum.as_bytes());
+    Ok(bytes)
+}
+
+/// `what` names the bytes in an error.
+pub(crate) fn unseal<T: DeserializeOwned>(place: &str, bytes: &[u8], what: impl Display) -> Result<T, Error> {
+    let mut parts = bytes.splitn(3, |&byte| byte == b':');
+    let format = parts.next().and_then(|format| str::from_utf8(format).ok()?.parse::<u32>().ok());
+    match (format, parts.next(), parts.next()) {
+        (Some(found), ..) if found > FORMAT => Err(Error::NewerFormat { what: what.to_string(), found }),
+        (Some(FORMAT), Some(stated), Some(json)) if stated == checksum(place, json).as_bytes() => {
+            serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))
+        }
+        _ => Err(Error::damaged(what, "its checksum does not match")),
+    }
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

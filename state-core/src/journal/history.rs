@@ -1,0 +1,75 @@
+//! What readers see of a thread.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::record::{Record, StepKind, Stop};
+use super::spending::Spending;
+use crate::schema::author::Author;
+use crate::schema::effect::Effect;
+use crate::step::Route;
+
+/// One step in a thread's history.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its number. Numbers rise in the order that steps were made, across runs and forks.
+    pub step: u64,
+    /// What made it.
+    pub kind: StepKind,
+    /// When, in milliseconds since the Unix epoch. Nothing is ordered by this.
+    pub at: u64,
+    /// Who made it, if it is an edit.
+    pub by: Option<String>,
+    /// The earlier step that it follows, if it starts a fork.
+    pub from: Option<u64>,
+    /// The pauses and errors between the step before and this one; the latest 20.
+    pub stops: Vec<Stop>,
+    /// The tasks that committed.
+    pub tasks: Vec<Author>,
+    /// Their writes, in the order applied.
+    pub effects: Vec<Effect>,
+    /// Their routing decisions.
+    pub routes: Vec<Route>,
+    /// What they charged.
+    pub spent: Spending,
+    /// The tasks planned next.
+    pub next: Vec<Author>,
+    /// The whole state before `effects`, if the record holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<Map<String, Value>>,
+}
+
+impl Entry {
+    pub(crate) fn new(step: u64, record: Record) -> Self {
+        let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } = record;
+        let (next, base) = (next.tasks, base.map(|base| base.state));
+        Self { step, kind, at, by, from, stops, tasks, effects, routes, spent, next, base }
+    }
+
+    /// Who made one of this step's writes: its task, or "edit by WHO as NODE".
+    pub fn author(&self, effect: &Effect) -> String {
+        match &self.by {
+            Some(who) => format!("edit by {who} as {}", effect.by),
+            None => effect.by.to_string(),
+        }
+    }
+}
+
+/// A thread at one step, as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct View {
+    /// The step.
+    pub step: u64,
+    /// The state, by field.
+    pub state: Map<String, Value>,
+    /// The tasks that are planned and not finished.
+    pub next: Vec<Author>,
+    /// What the run has spent.
+    pub spent: Spending,
+    /// Who started the run.
+    pub caller: Option<Value>,
+    /// At the latest step: the pauses and errors since.
+    pub stops: Vec<Stop>,
+}

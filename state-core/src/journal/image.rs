@@ -1,0 +1,126 @@
+//! A thread at one step, rebuilt from its records without running any of the user's code.
+
+use std::ops::Range;
+
+use super::record::{Base, Plan, Record, StepKind, Terms};
+use super::store::{Store, ThreadInfo};
+use crate::error::Error;
+use crate::schema::effect::Change;
+use crate::schema::json::sha256;
+use crate::schema::name::START;
+use crate::wiring::description::Description;
+
+/// How many records to read at once.
+const PAGE: u64 = 512;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Image {
+    pub step: u64,
+    pub base: Base,
+    pub plan: Plan,
+    pub graph: String,
+    pub terms: Terms,
+    /// The bytes of the records after the last that holds the whole state.
+    pub replayed: usize,
+}
+
+impl Image {
+    /// The step that planned the pending tasks.
+    pub fn planned(&self) -> u64 {
+        self.plan.planned.unwrap_or(self.step)
+    }
+
+    /// Replays one record, which took `bytes` in the store.
+    pub fn apply(&mut self, thread: &str, step: u64, record: Record, bytes: usize) -> Result<(), Error> {
+        let damaged = |reason: String| Error::damaged(format_args!("step {step} of thread {thread:?}"), reason);
+        self.replayed += bytes;
+        match record.base {
+            Some(base) => (self.base, self.replayed) = (base, 0),
+            None if self.graph.is_empty() => return Err(damaged("it should hold the whole state".into())),
+            None => {}
+        }
+        if record.kind == StepKind::Input {
+            self.base.writers.clear();
+            self.base.spent = Default::default();
+        }
+        for effect in record.effects {
+            if matches!(effect.change, Change::Set(_)) && effect.by.node != START {
+                self.base.writers.insert(effect.field.clone(), effect.by.node);
+            }
+            let field = self.base.state.get_mut(&effect.field).ok_or("the state has no such field");
+            let replayed = field.and_then(|field| effect.change.replay(field));
+            replayed.map_err(|reason| damaged(format!("in its write to `{}`, {reason}", effect.field)))?;
+        }
+        if record.next.args.len() != record.next.tasks.iter().filter(|task| task.item.is_some()).count() {
+            return Err(damaged("its Sends and their arguments differ in number".into()));
+        }
+        self.base.spent.add_all(&record.spent);
+        self.graph = record.graph.unwrap_or(std::mem::take(&mut self.graph));
+        self.terms = record.terms.unwrap_or(std::mem::take(&mut self.terms));
+        (self.step, self.plan) = (step, record.next);
+        Ok(())
+    }
+
+    /// The thread at `step`, or at its latest. This reads from the last whole state before it.
+    pub async fn load(store: &dyn Store, info: &ThreadInfo, step: Option<u64>) -> Result<Self, Error> {
+        let last = info.steps.end.checked_sub(1).ok_or_else(|| Error::no_thread(&info.id))?;
+        let step = step.unwrap_or(last);
+        if !info.steps.contains(&step) {
+            let what = format!("step {step} of thread {:?}, which has steps {} to {last},", info.id, info.steps.start);
+            return Err(Error::NotFound { what });
+        }
+        let base = if info.base <= step { info.base } else { find_base(store, info, step).await? };
+        let mut image = Self::default();
+        for start in (base..=step).step_by(PAGE as usize) {
+            for (at, record, bytes) in read(store, &info.id, start..(start + PAGE).min(step + 1)).await? {
+                image.apply(&info.id, at, record, bytes)?;
+            }
+        }
+        Ok(image)
+    }
+}
+
+async fn find_base(store: &dyn Store, info: &ThreadInfo, step: u64) -> Result<u64, Error> {
+    let (mut end, mut page) = (step + 1, 4);
+    while end > info.steps.start {
+        let start = end.saturating_sub(page).max(info.steps.start);
+        let records = store.records(&info.id, start..end).await.map_err(Error::store)?;
+        // Newest first, so that damage before the base is never met.
+        for (at, bytes) in records.iter().rev() {
+            if Record::unseal(&info.id, *at, bytes)?.base.is_some() {
+                return Ok(*at);
+            }
+        }
+        (end, page) = (start, (page * 2).min(PAGE));
+    }
+    Ok(info.steps.start)
+}
+
+/// Every record of these steps, with its size.
+pub(crate) async fn read(store: &dyn Store, thread: &str, steps: Range<u64>) -> Result<Vec<(u64, Record, usize)>, Error> {
+    let mut rows = store.records(thread, steps.clone()).await.map_err(Error::store)?.into_iter();
+    let records = steps.map(|step| match rows.next() {
+        Some((at, bytes)) if at == step => Ok((step, Record::unseal(thread, step, &bytes)?, bytes.len())),
+        _ => Err(Error::damaged(format_args!("thread {thread:?}"), format_args!("step {step} is missing"))),
+    });
+    records.collect()
+}
+
+impl Description {
+    /// Its digest and its bytes, as a store keeps them.
+    pub(crate) fn seal(&self) -> (String, Vec<u8>) {
+        let bytes = serde_json::to_vec(self).unwrap_or_default();
+        (sha256(&bytes), bytes)
+    }
+
+    pub(crate) fn unseal(digest: &str, bytes: Option<&[u8]>) -> Result<Self, Error> {
+        let damaged = |reason: String| Error::damaged(format_args!("the graph description {digest:?}"), reason);
+        let bytes = bytes.filter(|bytes| sha256(bytes) == digest);
+        let bytes = bytes.ok_or_else(|| damaged("it is missing, or does not match its digest".into()))?;
+        serde_json::from_slice(bytes).map_err(|error| damaged(error.to_string()))
+    }
+
+    pub(crate) async fn load(store: &dyn Store, digest: &str) -> Result<Self, Error> {
+        Self::unseal(digest, store.graph(digest).await.map_err(Error::store)?.as_deref())
+    }
+}

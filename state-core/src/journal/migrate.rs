@@ -1,0 +1,281 @@
+//! Fits a stored thread to another version of its graph, by declared rules only.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::image::Image;
+use super::notes::SavedResult;
+use crate::error::BoxError;
+use crate::schema::manifest::Merge;
+use crate::schema::name::{END, START};
+use crate::schema::stored::RESET;
+use crate::wiring::description::{Description, Link, MigrationSpec};
+
+pub(crate) type Rewrite = Arc<dyn Fn(&mut OldThread<'_>) -> Result<(), BoxError> + Send + Sync>;
+
+/// A declared change since an earlier version of a graph. Give it to
+/// [`migrate`](crate::GraphBuilder::migrate), oldest first; each applies to the threads that need it.
+///
+/// ```
+/// # use state_core::Migration;
+/// let rename = Migration::rename_field("amount", "cents");
+/// let to_cents = Migration::to_version(2, |old| {
+///     for value in old.values("cents") {
+///         *value = (value.as_u64().ok_or("not a number")? * 100).into();
+///     }
+///     Ok(())
+/// });
+/// ```
+#[derive(Clone)]
+pub struct Migration {
+    pub(crate) spec: MigrationSpec,
+    pub(crate) rewrite: Option<Rewrite>,
+}
+
+impl std::fmt::Debug for Migration {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.spec.fmt(f)
+    }
+}
+
+impl Migration {
+    fn declared(spec: MigrationSpec) -> Self {
+        Self { spec, rewrite: None }
+    }
+
+    /// A field has a new name.
+    pub fn rename_field(old: &str, new: &str) -> Self {
+        Self::declared(MigrationSpec::RenameField(old.into(), new.into()))
+    }
+
+    /// A node has a new name. Its tasks, reports and `own_key` entries follow it.
+    pub fn rename_node(old: &str, new: &str) -> Self {
+        Self::declared(MigrationSpec::RenameNode(old.into(), new.into()))
+    }
+
+    /// A field was added. Older threads get its value in the state's `Default`.
+    pub fn new_field(name: &str) -> Self {
+        Self::declared(MigrationSpec::NewField(name.into()))
+    }
+
+    /// A field was removed, and its value may go.
+    pub fn drop_field(name: &str) -> Self {
+        Self::declared(MigrationSpec::DropField(name.into()))
+    }
+
+    /// A node was removed. A thread that is waiting to run it is still refused.
+    pub fn drop_node(name: &str) -> Self {
+        Self::declared(MigrationSpec::DropNode(name.into()))
+    }
+
+    /// Anything else. A graph is at version 1 until it declares one of these; `rewrite` runs once
+    /// on each thread of a lower version.
+    pub fn to_version(
+        version: u32,
+        rewrite: impl Fn(&mut OldThread<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { spec: MigrationSpec::Version(version), rewrite: Some(Arc::new(rewrite)) }
+    }
+}
+
+/// A thread's JSON, for a [`Migration::to_version`] to change.
+pub struct OldThread<'a> {
+    image: &'a mut Image,
+    results: &'a mut BTreeMap<usize, SavedResult>,
+    merges: BTreeMap<String, Merge>,
+    nodes: BTreeSet<String>,
+}
+
+/// What only the program has: a new field's default, and the functions of its migrations.
+pub(crate) struct Code<'a> {
+    pub defaults: &'a Map<String, Value>,
+    pub rewrites: &'a [Option<Rewrite>],
+}
+
+impl OldThread<'_> {
+    /// The state, by field.
+    pub fn state(&mut self) -> &mut Map<String, Value> {
+        &mut self.image.base.state
+    }
+
+    /// The writes to a field that finished tasks have saved, and that are not yet committed.
+    pub fn saved_writes(&mut self, field: &str) -> impl Iterator<Item = &mut Value> {
+        saved_writes(self.results, field)
+    }
+
+    /// A field's value and then its saved writes, for a field whose writes have its own type.
+    pub fn values(&mut self, field: &str) -> impl Iterator<Item = &mut Value> {
+        self.image.base.state.get_mut(field).into_iter().chain(saved_writes(self.results, field))
+    }
+
+    /// The arguments of the Sends that wait for a worker.
+    pub fn args(&mut self, worker: &str) -> impl Iterator<Item = &mut Value> {
+        let plan = &mut self.image.plan;
+        let planned = plan.tasks.iter().filter(|task| task.item.is_some()).zip(&mut plan.args);
+        let planned = planned.filter(move |(task, _)| task.node == worker).map(|(_, arg)| arg);
+        let sends = self.results.values_mut().flat_map(|result| &mut result.sends);
+        planned.chain(sends.filter(move |(to, _)| to == worker).flat_map(|(_, args)| args))
+    }
+
+    /// With no `new` name, the field goes.
+    fn move_field(&mut self, old: &str, new: Option<&str>) {
+        fn rekey<V>(map: &mut BTreeMap<String, V>, old: &str, new: Option<&str>) {
+            let moved = map.remove(old);
+            map.extend(new.map(String::from).zip(moved));
+        }
+        let value = self.state().remove(old);
+        self.state().extend(new.map(String::from).zip(value));
+        rekey(&mut self.image.base.writers, old, new);
+        rekey(&mut self.merges, old, new);
+        for result in self.results.values_mut() {
+            result.writes.retain_mut(|(field, value)| match (field, value) {
+                (reset, Value::String(field)) if reset == RESET => rename(field, old, new),
+                (field, _) => rename(field, old, new),
+            });
+        }
+    }
+
+    fn rename_node(&mut self, old: &str, new: &str) {
+        self.nodes.insert(new.into());
+        let Image { plan, base, .. } = &mut *self.image;
+        let joins = plan.joins.iter_mut().flat_map(|j| j.from.iter_mut().chain(&mut j.arrived).chain([&mut j.to]));
+        let saved = self.results.values_mut();
+        let saved = saved.flat_map(|r| r.goto.iter_mut().chain(r.sends.iter_mut().map(|(to, _)| to)));
+        let tasks = plan.tasks.iter_mut().chain(plan.failures.iter_mut().map(|(task, _)| task));
+        let names = tasks.map(|task| &mut task.node).chain(&mut plan.held).chain(&mut plan.announced);
+        for name in names.chain(joins).chain(saved).chain(base.writers.values_mut()) {
+            rename(name, old, Some(new));
+        }
+        for (field, merge) in &self.merges {
+            match (merge, base.state.get_mut(field)) {
+                (Merge::OwnKey, Some(Value::Object(map))) => {
+                    let moved = map.remove(old);
+                    map.extend(moved.map(|value| (new.to_owned(), value)));
+                }
+                (Merge::Reports, Some(Value::Array(entries))) => rename_reporter(entries, old, new),
+                _ => {}
+            }
+        }
+    }
+
+    /// What is stored and has no place in `new`, or is needed by it and not stored.
+    fn misfits(&self, new: &Description) -> Vec<String> {
+        let (state, plan) = (&self.image.base.state, &self.image.plan);
+        let mut changes = Vec::new();
+        for name in state.keys().filter(|name| new.fields.iter().all(|field| field.name != **name)) {
+            changes.push(format!(
+                "the stored field `{name}` is gone; declare `Migration::rename_field` or `drop_field`"
+            ));
+        }
+        for field in new.fields.iter().filter(|field| !state.contains_key(&field.name)) {
+            changes.push(format!(
+                "the field `{}` is not stored; declare `Migration::new_field` or `rename_field`",
+                field.name
+            ));
+        }
+        let known: BTreeSet<&str> = new.nodes.iter().map(|node| &*node.name).chain([START, END]).collect();
+        let saved = self.results.values().flat_map(|r| r.goto.iter().chain(r.sends.iter().map(|(to, _)| to)));
+        let needed: BTreeSet<&String> = plan.tasks.iter().map(|task| &task.node).chain(&plan.held).chain(saved).collect();
+        for name in needed.iter().filter(|name| !known.contains(name.as_str())) {
+            changes.push(format!("it waits to run the node `{name}`, which is gone; declare `Migration::rename_node`"));
+        }
+        let gone = self.nodes.iter().filter(|name| !known.contains(name.as_str()) && !needed.contains(name));
+        for name in gone.filter(|_| !plan.is_finished()) {
+            changes.push(format!("the node `{name}` is gone; declare `Migration::rename_node` or `drop_node`"));
+        }
+        for join in &plan.joins {
+            let set = |names: &[String]| names.iter().cloned().collect::<BTreeSet<_>>();
+            let same = |link: &Link| matches!(link, Link::Join { from, to } if *to == join.to && set(from) == set(&join.from));
+            if !new.links.iter().any(same) {
+                changes.push(format!("it waits at a join into `{}`, whose sources have changed", join.to));
+            }
+        }
+        changes
+    }
+}
+
+fn saved_writes<'a>(results: &'a mut BTreeMap<usize, SavedResult>, field: &str) -> impl Iterator<Item = &'a mut Value> {
+    let writes = results.values_mut().flat_map(|result| &mut result.writes);
+    writes.filter(move |(name, _)| name == field).map(|(_, value)| value)
+}
+
+/// Says whether the name is still there.
+fn rename(name: &mut String, old: &str, new: Option<&str>) -> bool {
+    match new {
+        _ if name != old => true,
+        Some(new) => {
+            new.clone_into(name);
+            true
+        }
+        None => false,
+    }
+}
+
+fn rename_reporter(entries: &mut [Value], old: &str, new: &str) {
+    for (kind, body) in entries.iter_mut().filter_map(Value::as_object_mut).flatten() {
+        let authors = if kind == "expected" { usize::MAX } else { 1 };
+        for author in body.as_array_mut().into_iter().flatten().take(authors) {
+            let node = if author.is_array() { author.get_mut(0) } else { Some(author) };
+            if let Some(Value::String(node)) = node {
+                rename(node, old, Some(new));
+            }
+        }
+    }
+}
+
+/// Applies the migrations that `new` declares, or says what keeps the thread from fitting.
+///
+/// Without `code`, a thread that needs a migration's function is taken to fit once that has run.
+pub(crate) fn fit(
+    image: &mut Image,
+    results: &mut BTreeMap<usize, SavedResult>,
+    old: &Description,
+    new: &Description,
+    code: Option<&Code<'_>>,
+) -> Result<(), Vec<String>> {
+    if old.version() > new.version() {
+        return Err(vec![format!("it is at version {}, and this graph only at {}", old.version(), new.version())]);
+    }
+    let merges = old.fields.iter().map(|field| (field.name.clone(), field.merge)).collect();
+    let nodes = old.nodes.iter().map(|node| node.name.clone()).collect();
+    let mut thread = OldThread { image, results, merges, nodes };
+    let mut unknown_fields = false;
+    // The thread's own code had these already, so they must not happen to it again.
+    let applied = old.migrations.iter().zip(&new.migrations).take_while(|(a, b)| a == b).count();
+    for (at, migration) in new.migrations.iter().enumerate().skip(applied) {
+        let has = |thread: &OldThread, field: &String| thread.image.base.state.contains_key(field);
+        match migration {
+            MigrationSpec::RenameField(from, to) if has(&thread, from) && !has(&thread, to) => {
+                thread.move_field(from, Some(to));
+            }
+            MigrationSpec::DropField(field) => thread.move_field(field, None),
+            MigrationSpec::NewField(field) if !has(&thread, field) => {
+                let today = new.migrations[at..].iter().fold(field, |name, later| match later {
+                    MigrationSpec::RenameField(from, to) if from == name => to,
+                    _ => name,
+                });
+                let default = code.and_then(|code| code.defaults.get(today).cloned());
+                thread.state().insert(field.clone(), default.unwrap_or_default());
+            }
+            MigrationSpec::RenameNode(from, to) if !thread.nodes.contains(to) && thread.nodes.remove(from) => {
+                thread.rename_node(from, to);
+            }
+            MigrationSpec::DropNode(node) => _ = thread.nodes.remove(node),
+            MigrationSpec::Version(version) if *version > old.version() => {
+                match code.and_then(|code| code.rewrites[at].as_ref()) {
+                    Some(rewrite) => rewrite(&mut thread)
+                        .map_err(|error| vec![format!("the migration to version {version} failed: {error}")])?,
+                    None => unknown_fields = true,
+                }
+            }
+            _ => {}
+        }
+    }
+    if unknown_fields {
+        *thread.state() = new.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect();
+    }
+    let changes = thread.misfits(new);
+    if changes.is_empty() { Ok(()) } else { Err(changes) }
+}

@@ -1,0 +1,153 @@
+//! One step of a thread, as it is stored. `docs/format.md` specifies these shapes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::frame::{self, is_default};
+use super::spending::Spending;
+use crate::error::Error;
+use crate::schema::author::Author;
+use crate::schema::effect::Effect;
+use crate::step::Route;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub kind: StepKind,
+    pub at: u64,
+    /// Who made an edit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<String>,
+    /// The step that this one follows, if not the one before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from: Option<u64>,
+    /// The thread before this record's effects. It comes with `graph` and `terms`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<Base>,
+    /// The digest of the graph's description, from here on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub graph: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terms: Option<Terms>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stops: Vec<Stop>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tasks: Vec<Author>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub effects: Vec<Effect>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routes: Vec<Route>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: Spending,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next: Plan,
+}
+
+/// What made a step of a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StepKind {
+    /// A run began with an input.
+    Input,
+    /// Tasks ran and committed.
+    #[default]
+    Step,
+    /// Someone wrote as a node.
+    Edit,
+    /// The thread went back to an earlier step.
+    Fork,
+    /// Another version of the graph took the thread on.
+    Migration,
+}
+
+impl std::fmt::Display for StepKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Base {
+    pub state: Map<String, Value>,
+    /// By field, the node that last set it in this run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub writers: BTreeMap<String, String>,
+    /// What this run has spent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: Spending,
+}
+
+/// What a run was started with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Terms {
+    #[serde(skip_serializing_if = "is_default")]
+    pub caller: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trace: Option<String>,
+}
+
+/// Where the run stands after a record, by name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Plan {
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: Vec<Author>,
+    /// One for each task that has an item, in their order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub args: Vec<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub held: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub joins: Vec<Arrivals>,
+    /// The nodes whose breakpoints a pause has shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub announced: Vec<String>,
+    /// The failures that led to a fallback among `tasks`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failures: Vec<(Author, String)>,
+    /// The step that planned the tasks, if not this one. A task's id is that and its index.
+    #[serde(skip_serializing_if = "is_default")]
+    pub planned: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Arrivals {
+    pub to: String,
+    pub from: Vec<String>,
+    pub arrived: Vec<String>,
+}
+
+/// A time that a run paused or stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stop {
+    /// When, in milliseconds since the Unix epoch.
+    pub at: u64,
+    /// `paused`, or the error's [kind](Error::kind).
+    pub kind: String,
+    /// What it waited for, or the error.
+    pub message: String,
+}
+
+impl Record {
+    pub fn seal(&self, step: u64) -> Result<Vec<u8>, Error> {
+        frame::seal(&step.to_string(), self)
+    }
+
+    pub fn unseal(thread: &str, step: u64, bytes: &[u8]) -> Result<Self, Error> {
+        frame::unseal(&step.to_string(), bytes, format_args!("step {step} of thread {thread:?}"))
+    }
+}
+
+impl Plan {
+    pub fn is_finished(&self) -> bool {
+        self.tasks.is_empty() && self.joins.is_empty() && self.held.is_empty()
+    }
+}

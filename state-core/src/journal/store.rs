@@ -1,0 +1,209 @@
+//! The contract between threads and a database.
+
+use std::ops::Range;
+use std::pin::Pin;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::BoxError;
+
+/// What a [`Store`]'s methods return.
+pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
+
+/// Keeps threads. It stores bytes and enforces leases; it never reads what it stores.
+///
+/// A thread has *records*, numbered without gaps; *notes*, a small map that belongs to its open
+/// step; and *questions*. Graph descriptions are shared by all threads. Each method is one
+/// transaction. `state_core::testing::check_store` tests an implementation.
+pub trait Store: Send + Sync + 'static {
+    /// Takes a thread's lease.
+    fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired>;
+
+    /// Applies a batch whole, or not at all.
+    fn write(&self, batch: Batch) -> StoreFuture<'_, Written>;
+
+    /// Stores an answer only if the question is open, unanswered and has this digest.
+    /// It needs no lease, and says whether it stored the answer.
+    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool>;
+
+    /// Removes all of a thread, its lease included, and says whether it was there.
+    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool>;
+
+    /// One thread's summary.
+    fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>>;
+
+    /// Up to `limit` threads whose ids sort after `after`, in the order of their bytes.
+    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>>;
+
+    /// The records whose steps are in the range, in order.
+    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>>;
+
+    /// The notes whose keys begin with `prefix`, in any order. Keys are ASCII.
+    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>>;
+
+    /// Questions, in the order of their threads' ids and then their own.
+    fn questions<'a>(&'a self, query: QuestionQuery<'a>) -> StoreFuture<'a, Vec<QuestionRow>>;
+
+    /// The graph description with this digest.
+    fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>>;
+}
+
+/// How a thread was left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// A run is under way or, if nobody holds the thread, its process died. It can be resumed.
+    #[default]
+    Running,
+    /// It waits for an answer, or at a breakpoint, or was edited.
+    Paused,
+    /// Its run failed, or met a limit, or was cancelled. It can be resumed.
+    Stopped,
+    /// Its last run ended.
+    Done,
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::str::FromStr for Status {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+/// A thread's summary. A store fills in a default one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ThreadInfo {
+    /// The id that the user chose.
+    pub id: String,
+    /// Random, and new if the thread is deleted and made again.
+    pub uid: String,
+    /// How it was left.
+    pub status: Status,
+    /// The steps that it has records of. Empty only while its first input is being committed.
+    pub steps: Range<u64>,
+    /// The latest step whose record holds the whole state.
+    pub base: u64,
+    /// Whether a lease that has not expired is held.
+    pub held: bool,
+    /// When the status was last set, in milliseconds since the Unix epoch, by the store's clock.
+    pub updated_at: u64,
+}
+
+/// A request for a thread's lease.
+///
+/// It is granted if there is no lease, or it has expired, or its token is `token` or `replaces`,
+/// or `take_over` is set.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Acquire {
+    /// The thread's id.
+    pub thread: String,
+    /// Names this lease in later writes.
+    pub token: String,
+    /// How long it lasts unless renewed, by the store's clock. `None` is for ever.
+    pub duration: Option<Duration>,
+    /// A lease that its holder has given up but could not release.
+    pub replaces: Option<String>,
+    /// Whether to take it from a live holder.
+    pub take_over: bool,
+    /// If the thread does not exist, make it, with this uid.
+    pub create: Option<String>,
+}
+
+/// The reply to an [`Acquire`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Acquired {
+    /// The lease is the caller's.
+    Granted(ThreadInfo),
+    /// Another holds it.
+    Busy,
+    /// There is no such thread.
+    NoThread,
+}
+
+/// Changes to one thread. The conditions come first, then the changes in the order of the fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Batch {
+    /// The thread's id.
+    pub thread: String,
+    /// Must be the token of the thread's lease. Expiry alone does not void it.
+    pub token: String,
+    /// If set, must be the end of the thread's steps.
+    pub expect_end: Option<u64>,
+    /// Each note must have this value, or be absent.
+    pub expect_notes: Vec<(String, Option<Vec<u8>>)>,
+
+    /// Descriptions to add, by digest, unless they are there.
+    pub graphs: Vec<(String, Vec<u8>)>,
+    /// Records to add or replace, by step.
+    pub records: Vec<(u64, Vec<u8>)>,
+    /// Deletes the records before this step.
+    pub prune_before: Option<u64>,
+    /// The thread's new base.
+    pub base: Option<u64>,
+    /// Questions to add or replace, answers included.
+    pub questions: Vec<QuestionRow>,
+    /// Deletes every note, and closes every question.
+    pub close_step: bool,
+    /// Notes to set, or with `None` to delete. No key is given twice.
+    pub notes: Vec<(String, Option<Vec<u8>>)>,
+    /// The thread's new status.
+    pub status: Option<Status>,
+    /// Makes the lease last this long from now.
+    pub renew: Option<Duration>,
+    /// Gives up the lease. A thread that then has no records is deleted.
+    pub release: bool,
+}
+
+/// The reply to a [`Batch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    /// It is durable.
+    Done,
+    /// The token does not hold the lease, or the thread is gone.
+    LeaseLost,
+    /// An expectation did not hold.
+    Stale,
+}
+
+/// A question as a store keeps it. A store fills in a default one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QuestionRow {
+    /// The thread's id.
+    pub thread: String,
+    /// Unique within the thread.
+    pub id: String,
+    /// What an answer must quote.
+    pub digest: String,
+    /// Whether its step is still open.
+    pub open: bool,
+    /// The question.
+    pub body: Vec<u8>,
+    /// The answer.
+    pub answer: Option<Vec<u8>>,
+}
+
+/// Which questions to read.
+#[derive(Clone, Copy, Debug)]
+pub enum QuestionQuery<'a> {
+    /// All of this thread's.
+    All(&'a str),
+    /// This thread's open ones, answered or not.
+    Open(&'a str),
+    /// This thread's question with this id.
+    One(&'a str, &'a str),
+    /// Open ones of any thread, after this thread and id, and at most this many.
+    OpenAfter(&'a str, &'a str, usize),
+}

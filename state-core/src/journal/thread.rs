@@ -1,0 +1,168 @@
+//! One thread, without its graph.
+
+use super::history::{Entry, View};
+use super::image::{self, Image};
+use super::lease::Holding;
+use super::notes::{self, Notes};
+use super::now;
+use super::question::{Answer, Question};
+use super::spending::Spending;
+use super::store::{Acquire, Batch, QuestionQuery, Store, ThreadInfo};
+use super::threads::Threads;
+use crate::error::Error;
+use crate::wiring::description::Description;
+
+const MAX_ID_BYTES: usize = 512;
+
+/// One thread, read and operated without the types of its graph. Reading takes no lease.
+///
+/// Get one from [`Threads::journal`]. A typed [`Thread`](crate::Thread) has these methods too.
+#[derive(Clone, Debug)]
+pub struct Journal {
+    pub(crate) threads: Threads,
+    pub(crate) id: String,
+}
+
+impl Journal {
+    /// The thread's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Its status and its range of steps.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] if it has never run, as from every other method.
+    pub async fn info(&self) -> Result<ThreadInfo, Error> {
+        let info = self.store()?.thread(&self.id).await.map_err(Error::store)?;
+        info.filter(|info| !info.steps.is_empty()).ok_or_else(|| Error::no_thread(&self.id))
+    }
+
+    /// The thread at a step, or with `None` at its latest.
+    pub async fn view(&self, step: Option<u64>) -> Result<View, Error> {
+        let image = self.image(step).await?;
+        let mut notes = Notes::default();
+        if step.is_none() {
+            notes = self.notes(notes::RESULT).await?;
+            notes.0.append(&mut self.notes(notes::RUN).await?.0);
+        }
+        let next = notes::unfinished(&image.plan.tasks, &notes, image.planned()).into_iter().cloned().collect();
+        let mut spent = image.base.spent;
+        spent.add_all(&notes.get::<Spending>(notes::SPENT)?.unwrap_or_default());
+        let stops = notes.get(notes::STOPS)?.unwrap_or_default();
+        Ok(View { step: image.step, state: image.base.state, next, spent, caller: image.terms.caller, stops })
+    }
+
+    /// Up to `limit` steps, oldest first, from the step `from` or the first that was not pruned.
+    pub async fn history(&self, from: u64, limit: usize) -> Result<Vec<Entry>, Error> {
+        let steps = self.info().await?.steps;
+        let start = from.max(steps.start);
+        let end = start.saturating_add(limit as u64).min(steps.end);
+        let records = image::read(self.store()?, &self.id, start..end.max(start)).await?;
+        Ok(records.into_iter().map(|(step, record, _)| Entry::new(step, record)).collect())
+    }
+
+    /// The description of the graph that last wrote it.
+    pub async fn description(&self) -> Result<Description, Error> {
+        Description::load(self.store()?, &self.image(None).await?.graph).await
+    }
+
+    /// Every question that it has asked, oldest first. See [`Question::is_pending`].
+    pub async fn questions(&self) -> Result<Vec<Question>, Error> {
+        self.info().await?;
+        let mut questions = Question::load(self.store()?, QuestionQuery::All(&self.id)).await?;
+        Question::sort(&mut questions);
+        Ok(questions)
+    }
+
+    /// Stores the answer to a question, for a later resume to act on. It needs no lease.
+    ///
+    /// Pass the `digest` that was shown to the person, not one read afresh.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::AnswerRefused`] if the question is unknown, closed, answered or expired, or has
+    /// another digest, or asks for another type. Nothing is stored then.
+    pub async fn answer(&self, question: &str, digest: &str, mut answer: Answer) -> Result<(), Error> {
+        answer.at = now();
+        let refuse = |reason: String| Err(Error::AnswerRefused { question: question.into(), reason });
+        // The second lap learns why the store refused.
+        for _ in 0..2 {
+            let query = QuestionQuery::One(&self.id, &question.replace('\0', " "));
+            let Some(found) = Question::load(self.store()?, query).await?.pop() else {
+                return refuse(format!("thread {:?} has no such question", self.id));
+            };
+            match found.objection(digest, &answer) {
+                Some(reason) => return refuse(reason),
+                None if found.settle(self.store()?, &answer).await? => return Ok(()),
+                None => {}
+            }
+        }
+        refuse("it changed while the answer was being stored; show it again".into())
+    }
+
+    /// Forgets all but the last `keep` steps (at least one), and says how many went.
+    ///
+    /// The state, pending tasks, questions and approvals stay.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] while a run holds the thread.
+    pub async fn prune(&self, keep: u64) -> Result<u64, Error> {
+        let (holding, info) = self.hold(Acquire::default()).await?;
+        let first = info.steps.end.saturating_sub(keep.max(1));
+        let pruned = async {
+            if first <= info.steps.start {
+                return Ok(0);
+            }
+            let mut records = Vec::new();
+            let kept = image::read(self.store()?, &self.id, first..first + 1).await?;
+            for (step, mut record, _) in kept.into_iter().filter(|(_, record, _)| record.base.is_none()) {
+                let before = Image::load(self.store()?, &info, Some(step - 1)).await?;
+                record.base = Some(before.base);
+                record.graph.get_or_insert(before.graph);
+                record.terms.get_or_insert(before.terms);
+                records.push((step, record.seal(step)?));
+            }
+            let base = Some(info.base.max(first));
+            holding.lease.write(Batch { records, prune_before: Some(first), base, ..Batch::default() }).await?;
+            Ok(first - info.steps.start)
+        };
+        let pruned = pruned.await;
+        holding.end(pruned).await
+    }
+
+    /// Deletes the thread. A run that still holds it has its next write refused.
+    pub async fn delete(&self) -> Result<(), Error> {
+        let found = self.store()?.delete(&self.id).await.map_err(Error::store)?;
+        found.then_some(()).ok_or_else(|| Error::no_thread(&self.id))
+    }
+
+    /// The store, once the id is known to be one that every store can keep.
+    pub(crate) fn store(&self) -> Result<&dyn Store, Error> {
+        if self.id.is_empty() || self.id.len() > MAX_ID_BYTES || self.id.contains('\0') {
+            return Err(Error::Invalid(format!("a thread's id must have 1 to {MAX_ID_BYTES} bytes, and no NUL")));
+        }
+        Ok(&*self.threads.store)
+    }
+
+    pub(crate) async fn hold(&self, request: Acquire) -> Result<(Holding, ThreadInfo), Error> {
+        self.store()?;
+        Holding::take(&self.threads.store, &self.id, Acquire { duration: Some(self.threads.lease), ..request }).await
+    }
+
+    pub(crate) async fn image(&self, step: Option<u64>) -> Result<Image, Error> {
+        let info = self.info().await?;
+        match Image::load(self.store()?, &info, step).await {
+            // A prune may have taken records from under this reader.
+            Err(Error::Damaged { .. }) => Image::load(self.store()?, &self.info().await?, step).await,
+            loaded => loaded,
+        }
+    }
+
+    pub(crate) async fn notes(&self, prefix: &str) -> Result<Notes, Error> {
+        let notes = self.store()?.notes(&self.id, prefix).await.map_err(Error::store)?;
+        Ok(Notes(notes.into_iter().collect()))
+    }
+}

@@ -1,0 +1,123 @@
+//! Multi-agent graphs in which no write is lost and no approval is misapplied without an error.
+//!
+//! Put [`#[derive(State)]`](macro@State) on a struct, and wire nodes into a [`Graph`]. A node's
+//! return type is its write set, so a mistake fails `cargo check` where types can see it,
+//! [`build`](GraphBuilder::build) where the wiring can, and the step's commit otherwise.
+//!
+//! ```
+//! use state_core::prelude::*;
+//!
+//! #[derive(State, Clone, Default)]
+//! struct Gate {
+//!     #[reducer(append)]
+//!     vetoes: Vec<String>,
+//!     #[owner("writer")]
+//!     ship: bool,
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let graph = Graph::<Gate>::builder()
+//!     .node("tests", async |_, _| Ok(gate::Vetoes("2 tests fail".into())))
+//!     .node("metrics", async |_, _| Ok(None::<gate::Vetoes>))
+//!     .node(gate::owner::Writer, async |state, _| Ok(gate::Ship(state.vetoes.is_empty())))
+//!     .edge(START, "tests")
+//!     .edge(START, "metrics")
+//!     .join(["tests", "metrics"], "writer")
+//!     .edge("writer", END)
+//!     .build()?;
+//! assert!(!graph.invoke(()).await?.ship);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | declare fields, reducers and owners | [the derive](macro@State), [`Reports`], [`Message`] |
+//! | wire and check a graph | [`GraphBuilder`], [`Goto`], [`Audit`], [`Description`] |
+//! | run it, with limits and events | [`Run`], [`Events`], [`Control`] |
+//! | pause, approve, record effects, call subgraphs | [`NodeContext`] |
+//! | keep runs on durable threads | [`Thread`], [`Threads`], [`Journal`], [`Migration`] |
+//!
+//! Timeouts, backoff, deadlines and threads need a tokio runtime with its timer enabled.
+
+// Each module imports only those above it.
+mod schema;
+
+mod error;
+
+mod wiring;
+
+mod audit;
+
+mod step;
+
+mod journal;
+
+mod run;
+
+mod graph;
+
+#[cfg(feature = "testing")]
+pub mod testing;
+
+pub use audit::{Audit, BuildError, FieldAudit, Finding};
+pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
+pub use graph::{Edit, Events, Graph, GraphBuilder, Outcome, Pause, Run, Thread, ThreadCall};
+pub use journal::export::Export;
+pub use journal::history::{Entry, View};
+pub use journal::migrate::{Migration, OldThread};
+pub use journal::question::{Answer, Question, Reply};
+pub use journal::record::{StepKind, Stop};
+pub use journal::spending::Spending;
+pub use journal::store::{Status, ThreadInfo};
+pub use journal::thread::Journal;
+pub use journal::threads::{Stranded, Threads};
+pub use run::budget::Envelope;
+pub use run::context::NodeContext;
+pub use run::control::Control;
+pub use run::event::{Event, EventKind};
+pub use run::gates::{Approved, Rejected};
+pub use run::policy::Retry;
+pub use schema::author::Author;
+pub use schema::effect::{Change, Effect};
+pub use schema::goto::Goto;
+pub use schema::manifest::{Field, Manifest, Merge};
+pub use schema::message::{Identified, Message, Role};
+pub use schema::name::{END, EVERY_NODE, Name, START};
+pub use schema::reports::{Incomplete, Reports};
+pub use schema::state::{Snapshot, State};
+pub use schema::stored::Stored;
+pub use schema::update::Update;
+pub use schema::writes::{Input, Writes};
+#[doc = include_str!("derive.md")]
+pub use state_derive::State;
+pub use step::Route;
+pub use wiring::description::{Description, Rule};
+
+/// What most programs need.
+pub mod prelude {
+    pub use crate::{Answer, Approved, END, Goto, Graph, Message, NodeContext, NodeResult, Outcome};
+    pub use crate::{Reports, START, Snapshot, State, Threads, Update};
+}
+
+/// For those who write a [`Store`](store::Store). `state-store` has SQLite and Postgres.
+pub mod store {
+    pub use crate::journal::memory::MemoryStore;
+    pub use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow};
+    pub use crate::journal::store::{Store, StoreFuture, Written};
+}
+
+/// For generated code and this project's other crates, which pin this one exactly. Not an API.
+#[doc(hidden)]
+pub mod __private {
+    pub use serde;
+    pub use serde_json::Value;
+
+    pub use crate::graph::remote;
+    pub use crate::schema::json::{Coded, Serde, ValueCodec};
+    pub use crate::schema::manifest::{field, manifest};
+    pub use crate::schema::name::printable;
+    pub use crate::schema::rules::*;
+    pub use crate::schema::state::{Channel, Never};
+    pub use crate::schema::stored::no_such_field;
+    pub use crate::schema::writes::{AtCommit, Output, WriteSet};
+}

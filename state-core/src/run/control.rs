@@ -1,0 +1,48 @@
+//! Stopping runs from outside.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+/// Cancels or drains the runs that it was given to with [`Run::control`](crate::Run::control).
+///
+/// Clones share their state, and neither order can be taken back.
+#[derive(Clone, Debug, Default)]
+pub struct Control(Arc<watch::Sender<Order>>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Order {
+    #[default]
+    Run,
+    Drain,
+    Cancel,
+}
+
+impl Control {
+    /// A control that has given no order.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Drops the running nodes now. Finished tasks stay saved, and a thread can be resumed.
+    pub fn cancel(&self) {
+        self.give(Order::Cancel);
+    }
+
+    /// Lets each run commit the step that it is in, and then stops it: for a deploy.
+    pub fn drain(&self) {
+        self.give(Order::Drain);
+    }
+
+    fn give(&self, order: Order) {
+        self.0.send_modify(|given| *given = order.max(*given));
+    }
+
+    pub(crate) fn order(&self) -> Order {
+        *self.0.borrow()
+    }
+
+    pub(crate) async fn cancelled(&self) {
+        let _ = self.0.subscribe().wait_for(|order| *order == Order::Cancel).await;
+    }
+}

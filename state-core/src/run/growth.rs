@@ -1,0 +1,60 @@
+//! When to store the whole state again, so that loading stays proportional to it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::journal::frame;
+use crate::schema::effect::{Change, Effect};
+use crate::schema::json::weight;
+
+/// Below this many bytes a replay is quick, whatever the state.
+const FLOOR: usize = 64 << 10;
+
+/// A base is due when the bytes to replay exceed twice the state's size. Measuring that size costs
+/// as much as a base does, so it waits until a cheap lower bound says that one may be due.
+#[derive(Clone, Default)]
+pub(crate) struct Growth {
+    replayed: usize,
+    /// `replayed` when the state was last measured.
+    measured_at: usize,
+    at_least: BTreeMap<String, usize>,
+    total: usize,
+}
+
+impl Growth {
+    pub fn new(state: &Map<String, Value>, replayed: usize) -> Self {
+        let at_least: BTreeMap<String, usize> = state.iter().map(|(field, value)| (field.clone(), weight(value))).collect();
+        Self { replayed, measured_at: 0, total: at_least.values().sum(), at_least }
+    }
+
+    pub fn add(&mut self, bytes: usize, effects: &[Effect]) {
+        self.replayed += bytes;
+        for effect in effects {
+            let Some(size) = self.at_least.get_mut(&effect.field) else { continue };
+            self.total -= *size;
+            *size = match &effect.change {
+                Change::Set(value) | Change::Reset(value) | Change::Total(_, value) => weight(value),
+                Change::Append(item) => *size + weight(item),
+                Change::Fold(_) => *size,
+                _ => 0,
+            };
+            self.total += *size;
+        }
+    }
+
+    pub fn may_be_due(&self) -> bool {
+        self.replayed > FLOOR.max(2 * self.total).max(self.measured_at + self.measured_at / 2)
+    }
+
+    /// Measures the state, if it could be encoded, and says whether to store it.
+    pub fn is_due(&mut self, state: Option<&Map<String, Value>>) -> bool {
+        let replayed = self.replayed;
+        if let Some(state) = state {
+            *self = Self::new(state, replayed);
+        }
+        self.measured_at = replayed;
+        // Escapes can make JSON six times its weight, and a record must stay within its limit.
+        state.is_some() && replayed > 2 * self.total && self.total < frame::MAX_BYTES / 8
+    }
+}

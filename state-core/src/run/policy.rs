@@ -1,0 +1,94 @@
+//! Retries and timeouts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{Error, NodeError};
+
+type Predicate = Arc<dyn Fn(&NodeError) -> bool + Send + Sync>;
+
+/// When to run a failed node again. Give it to [`retry`](crate::GraphBuilder::retry).
+///
+/// ```
+/// # use std::time::Duration;
+/// # use state_core::Retry;
+/// let retry = Retry::attempts(4)
+///     .backoff(Duration::from_millis(200), Duration::from_secs(5))
+///     .when(|error| error.downcast_ref::<std::io::Error>().is_some());
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Retry {
+    attempts: u32,
+    first_delay: Duration,
+    longest_delay: Duration,
+    jitter: bool,
+    when: Option<Predicate>,
+}
+
+impl std::fmt::Debug for Retry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Retry").field("attempts", &self.attempts).finish_non_exhaustive()
+    }
+}
+
+impl Retry {
+    /// At most this many attempts in all, with a backoff from 100 ms to 10 s.
+    pub fn attempts(attempts: u32) -> Self {
+        let (first_delay, longest_delay) = (Duration::from_millis(100), Duration::from_secs(10));
+        Self { attempts, first_delay, longest_delay, jitter: true, when: None }
+    }
+
+    /// The delay starts at `first`, and doubles up to `longest`.
+    pub fn backoff(self, first: Duration, longest: Duration) -> Self {
+        Self { first_delay: first, longest_delay: longest, ..self }
+    }
+
+    /// Whether each delay is cut by a random part of up to a half. It is by default.
+    pub fn jitter(self, jitter: bool) -> Self {
+        Self { jitter, ..self }
+    }
+
+    /// Retries only the errors that this holds of. A timeout is an [`Error::TimedOut`].
+    pub fn when(self, retries: impl Fn(&NodeError) -> bool + Send + Sync + 'static) -> Self {
+        Self { when: Some(Arc::new(retries)), ..self }
+    }
+
+    /// How long to wait after this attempt, if another is to be made.
+    pub(super) fn delay(&self, attempt: u32, error: &NodeError) -> Option<Duration> {
+        if attempt >= self.attempts || is_final(error) || self.when.as_ref().is_some_and(|when| !when(error)) {
+            return None;
+        }
+        let delay = self.first_delay.saturating_mul(1 << (attempt - 1).min(31)).min(self.longest_delay);
+        let cut = if self.jitter { getrandom::u32().unwrap_or(0) % 1024 } else { 0 };
+        Some(delay - delay / 2048 * cut)
+    }
+}
+
+/// A conflict, a refused approval or a misused key would only happen again.
+fn is_final(error: &NodeError) -> bool {
+    error.downcast_ref::<Error>().is_some_and(|error| {
+        !matches!(error, Error::NodeFailed { .. } | Error::TimedOut { .. } | Error::Busy { .. } | Error::Store(_))
+    })
+}
+
+/// What is set for a node, or for every node of a graph.
+#[derive(Clone, Default)]
+pub(crate) struct Policy {
+    pub retry: Option<Retry>,
+    pub timeout: Option<Duration>,
+    pub offload: bool,
+}
+
+impl Policy {
+    pub fn or(&self, outer: &Self) -> Self {
+        let retry = self.retry.clone().or_else(|| outer.retry.clone());
+        Self { retry, timeout: self.timeout.or(outer.timeout), offload: self.offload || outer.offload }
+    }
+
+    /// Whether something must be set up before the node is first polled.
+    #[inline]
+    pub fn needs_setup(&self) -> bool {
+        self.timeout.is_some() || self.offload
+    }
+}

@@ -1,0 +1,264 @@
+//! One task from its first attempt to its end: waiting, pausing, timeouts and retries.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Poll, Wake, Waker};
+
+use futures_util::task::AtomicWaker;
+
+use super::Compiled;
+use super::body::Attempt;
+use super::context::{NodeContext, Ticket};
+use super::event::EventKind;
+use super::policy::Policy;
+use super::scope::{Scope, Work};
+use crate::error::{Cause, Error, NodeError, NodeResult};
+use crate::schema::author::Author;
+use crate::schema::state::State;
+use crate::schema::writes::Output;
+use crate::step::{Machine, Task};
+
+/// What the tasks of a step have in common.
+pub(super) struct Step<'a, S: State> {
+    pub graph: &'a Compiled<S>,
+    pub scope: &'a Arc<Scope>,
+    pub machine: &'a Machine<S>,
+    pub planned: u64,
+    /// In a subgraph, by node, how many steps it has run in.
+    pub visits: &'a [u64],
+    pub steps_left: u32,
+}
+
+/// How far a task got when it was launched.
+pub(super) enum Launch<S> {
+    NotStarted,
+    Waiting(Attempt<S>),
+    /// It failed, or returned with a question open.
+    Troubled(Option<NodeError>, Option<Box<Work>>),
+}
+
+pub(super) enum TaskEnd<S: State> {
+    Done(Output<S>),
+    /// It waits for these questions.
+    Paused(Vec<String>),
+    Failed { attempts: u32, cause: Cause },
+    Halted(Box<Error>),
+}
+
+/// An attempt's own result, or `None` if it was dropped before it had one.
+type Returned<S> = Option<NodeResult<Output<S>>>;
+
+impl<S: State> Step<'_, S> {
+    #[inline]
+    fn task(&self, index: usize) -> &Task {
+        &self.machine.position.tasks[index]
+    }
+
+    pub fn author(&self, index: usize) -> Author {
+        self.task(index).author(&self.scope.wiring)
+    }
+
+    #[inline]
+    fn start(&self, index: usize, attempt: u32) -> Attempt<S> {
+        let &Task { node, item, ref arg } = self.task(index);
+        let origin = self.visits.get(node).copied().unwrap_or(self.planned);
+        let (step, steps_left) = (self.machine.step, self.steps_left);
+        let ticket = Ticket { step, origin, task: index, node, item, attempt, steps_left };
+        let cx = NodeContext { scope: self.scope.clone(), ticket };
+        Attempt::start(self.graph.bodies[node].as_ref(), &self.machine.state, arg.as_ref(), cx)
+    }
+
+    /// Polls a task once, in place. `None` means that it finished, and its result is in `out`.
+    #[inline]
+    pub fn launch(&self, index: usize, out: &mut Output<S>) -> Option<Launch<S>> {
+        if self.graph.policies[self.task(index).node].needs_setup() {
+            return Some(Launch::NotStarted);
+        }
+        let mut attempt = self.start(index, 1);
+        out.task = index;
+        // One that is not ready is polled again at once, with a real waker.
+        let Poll::Ready(result) = attempt.poll(Waker::noop(), out) else {
+            return Some(Launch::Waiting(attempt));
+        };
+        drop(attempt);
+        match (result, self.scope.end_attempt(index, 1)) {
+            (Ok(()), work) if work.as_ref().is_none_or(|work| !work.is_stuck()) => None,
+            (result, work) => {
+                out.split_off_task();
+                Some(Launch::Troubled(result.err(), work))
+            }
+        }
+    }
+
+    /// Takes a task that did not finish at launch to its end.
+    pub async fn finish(&self, index: usize, mut launch: Launch<S>) -> (usize, TaskEnd<S>) {
+        // The usual case stays small, since many runs may be waiting in it at once.
+        if let Launch::Waiting(attempt) = launch {
+            let returned = self.attend(index, 1, attempt, false).await;
+            launch = match (returned, self.scope.end_attempt(index, 1)) {
+                (Some(Ok(output)), work) if work.as_ref().is_none_or(|work| !work.is_stuck()) => {
+                    return (index, TaskEnd::Done(output));
+                }
+                (returned, work) => Launch::Troubled(returned.and_then(Result::err), work),
+            };
+        }
+        (index, Box::pin(self.supervise(index, launch)).await)
+    }
+
+    async fn supervise(&self, index: usize, mut launch: Launch<S>) -> TaskEnd<S> {
+        let (scope, step) = (self.scope, self.machine.step);
+        let own = &self.graph.policies[self.task(index).node];
+        let policy = scope.every_node.as_ref().map_or_else(|| own.clone(), |outer| own.or(outer));
+        let task = || self.author(index);
+        let mut attempt = 1;
+        loop {
+            let (returned, work) = match std::mem::replace(&mut launch, Launch::NotStarted) {
+                Launch::Troubled(error, work) => (error.map(Err), work),
+                _ => (self.attempt(index, attempt, &policy).await, scope.end_attempt(index, attempt)),
+            };
+            let Work { halt, waiting, .. } = work.map(|work| *work).unwrap_or_default();
+            let error = match (halt, returned) {
+                (Some(halt), _) => return TaskEnd::Halted(Box::new(halt)),
+                (None, Some(Ok(output))) if waiting.is_empty() => {
+                    scope.emit(step, || EventKind::TaskFinished { task: task() }).await;
+                    return TaskEnd::Done(output);
+                }
+                (None, Some(Err(error))) if waiting.is_empty() => error,
+                _ => return TaskEnd::Paused(waiting.into_iter().map(|(_, question)| question).collect()),
+            };
+            // A subgraph inherits a graph-wide retry, so its failure has had those attempts already.
+            let spent = own.retry.is_none() && matches!(error.downcast_ref(), Some(Error::NodeFailed { attempts: 2.., .. }));
+            let Some(delay) = policy.retry.as_ref().filter(|_| !spent).and_then(|retry| retry.delay(attempt, &error)) else {
+                scope.emit(step, || EventKind::TaskFailed { task: task(), error: error.to_string() }).await;
+                return self.failed(index, attempt, error);
+            };
+            let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
+            scope.emit(step, || EventKind::Retrying { task: task(), attempt, error: error.to_string(), delay_ms }).await;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            attempt += 1;
+        }
+    }
+
+    fn failed(&self, index: usize, attempts: u32, error: NodeError) -> TaskEnd<S> {
+        let node = &self.scope.wiring.nodes[self.task(index).node];
+        if node.fallback.is_none() && !node.optional {
+            return TaskEnd::Failed { attempts, cause: Cause(error.0.into()) };
+        }
+        let mut output = Output::new(index);
+        output.failures.push((index, error.to_string()));
+        TaskEnd::Done(output)
+    }
+
+    /// One attempt, under the run's cap and budget and the node's timeout.
+    async fn attempt(&self, index: usize, attempt: u32, policy: &Policy) -> Returned<S> {
+        let (scope, step) = (self.scope, self.machine.step);
+        let mut permit = None;
+        if let Some(cap) = &scope.cap {
+            permit = cap.clone().acquire_owned().await.ok();
+        }
+        let shared = scope.shared();
+        let halt = shared.check_budget(step, || self.author(index)).err();
+        let halt = halt.or_else(|| shared.lease()?.check().err());
+        if halt.is_some() || permit.is_some() {
+            let halted = halt.is_some();
+            scope.with_slot(step, index, attempt, |slot| *slot.work() = Work { halt, permit, ..Work::default() });
+            if halted {
+                return None;
+            }
+        }
+        scope.emit(step, || EventKind::TaskStarted { task: self.author(index), attempt }).await;
+        let running = async { self.attend(index, attempt, self.start(index, attempt), policy.offload).await };
+        let span = match shared.traced {
+            true => tracing::info_span!("task", task = %self.author(index), attempt),
+            false => tracing::Span::none(),
+        };
+        let running = tracing::Instrument::instrument(running, span);
+        match policy.timeout {
+            None => running.await,
+            Some(after) => {
+                let timed = tokio::time::timeout(after, running).await;
+                timed.unwrap_or_else(|_| Some(Err(Error::TimedOut { after }.into())))
+            }
+        }
+    }
+
+    /// Polls an attempt until it returns, or is idle with a question open and nothing in flight.
+    async fn attend(&self, index: usize, number: u32, mut attempt: Attempt<S>, offload: bool) -> Returned<S> {
+        let signal = Arc::new(Signal::default());
+        let can_park = || {
+            self.scope.with_slot(self.machine.step, index, number, |slot| {
+                slot.waker.get_or_insert_with(|| signal.clone().into());
+                slot.can_park()
+            })
+        };
+        loop {
+            let waker = Waker::from(signal.clone());
+            let polled;
+            (attempt, polled) = match offload {
+                true => Box::pin(poll_elsewhere(attempt, waker, index)).await,
+                false => poll_here(attempt, &waker, index),
+            };
+            if polled.is_some() {
+                return polled;
+            }
+            if can_park() == Some(true) {
+                // A future that only yielded wakes itself by the time that this comes back.
+                tokio::task::yield_now().await;
+                if !signal.woken.load(SeqCst) && can_park() == Some(true) {
+                    return None;
+                }
+            }
+            signal.wait().await;
+        }
+    }
+}
+
+fn poll_here<S: State>(mut attempt: Attempt<S>, waker: &Waker, index: usize) -> (Attempt<S>, Returned<S>) {
+    let mut output = Output::new(index);
+    match attempt.poll(waker, &mut output) {
+        Poll::Ready(result) => (attempt, Some(result.map(|()| output))),
+        Poll::Pending => (attempt, None),
+    }
+}
+
+/// Each poll moves to the blocking pool and back, so that pausing works as it does in place.
+async fn poll_elsewhere<S: State>(attempt: Attempt<S>, waker: Waker, index: usize) -> (Attempt<S>, Returned<S>) {
+    let span = tracing::Span::current();
+    let polled = tokio::task::spawn_blocking(move || span.in_scope(|| poll_here(attempt, &waker, index))).await;
+    polled.unwrap_or_else(|error| (Attempt::failed(String::new()), Some(Err(error.into()))))
+}
+
+/// A waker that can be asked whether it was woken.
+#[derive(Default)]
+struct Signal {
+    woken: AtomicBool,
+    driver: AtomicWaker,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.woken.store(true, SeqCst);
+        self.driver.wake();
+    }
+}
+
+impl Signal {
+    /// Always yields first, so that a node that wakes itself cannot starve its siblings.
+    async fn wait(&self) {
+        let mut yielded = false;
+        poll_fn(|cx| {
+            self.driver.register(cx.waker());
+            if !std::mem::replace(&mut yielded, true) {
+                if self.woken.load(SeqCst) {
+                    cx.waker().wake_by_ref();
+                }
+                return Poll::Pending;
+            }
+            if self.woken.swap(false, SeqCst) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+}

@@ -1,0 +1,174 @@
+//! JSON that is known to load again, and its digests.
+
+mod encoder;
+
+use std::fmt::Write as _;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserializer, Serialize, Serializer};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use encoder::Encoder;
+
+/// A value, or why it has no faithful JSON or does not decode.
+pub type Coded<T> = Result<T, String>;
+
+/// The most that one write, argument, question, answer or `once` result may hold.
+pub(crate) const MAX_BYTES: usize = 32 << 20;
+
+/// How deeply such a value may nest. A record adds levels, and the parser stops at 128.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// The levels that a gather puts around its items.
+const GATHER_DEPTH: usize = 4;
+
+/// How a `T` is written and read: by its own serde impls, or by a field's `#[serde(with)]`.
+pub trait ValueCodec<T> {
+    fn serialize<S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error>;
+
+    fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<T, D::Error>;
+
+    /// Encodes one write, within the limits.
+    fn encode(value: &T) -> Coded<Value> {
+        let json = round_trip::<T, Self>(value, MAX_DEPTH)?;
+        if weight(&json) > MAX_BYTES {
+            return Err(format!("it is over {} MiB; store a reference to it", MAX_BYTES >> 20));
+        }
+        Ok(json)
+    }
+
+    /// Encodes a whole field, which many writes may have grown past the size of one.
+    fn encode_field(value: &T) -> Coded<Value> {
+        round_trip::<T, Self>(value, MAX_DEPTH + GATHER_DEPTH)
+    }
+
+    fn decode(json: &Value) -> Coded<T> {
+        Self::deserialize(json).map_err(|error| {
+            // Tracking the path is slow, so only a failure pays for it.
+            let mut track = serde_path_to_error::Track::new();
+            let _ = Self::deserialize(serde_path_to_error::Deserializer::new(json, &mut track));
+            match track.path().to_string().as_str() {
+                "." => error.to_string(),
+                path => format!("at `{path}`: {error}"),
+            }
+        })
+    }
+
+    /// Decodes what was stored, and refuses if the type no longer has a place for all of it.
+    fn decode_whole(json: &Value) -> Coded<T> {
+        let value = Self::decode(json)?;
+        let again = Self::serialize(&value, Encoder::new(MAX_DEPTH + GATHER_DEPTH));
+        match again.ok().and_then(|again| lost_key(json, &again)) {
+            Some(path) => Err(format!("its type has no place for the stored `{}`", path.trim_start_matches('.'))),
+            None => Ok(value),
+        }
+    }
+}
+
+/// A type's own serde impls.
+pub struct Serde;
+
+impl<T: Serialize + DeserializeOwned> ValueCodec<T> for Serde {
+    fn serialize<S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
+        value.serialize(to)
+    }
+
+    fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+        T::deserialize(from)
+    }
+}
+
+pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Coded<Value> {
+    Serde::encode(value)
+}
+
+pub(crate) fn decode<T: Serialize + DeserializeOwned>(json: &Value) -> Coded<T> {
+    Serde::decode_whole(json)
+}
+
+/// Encodes a value that is shown or read as JSON, so its type need not decode.
+pub(crate) fn show<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
+    encode(&value.serialize(Encoder::new(MAX_DEPTH)).map_err(|error| error.to_string())?)
+}
+
+fn round_trip<T, C: ValueCodec<T> + ?Sized>(value: &T, depth: usize) -> Coded<Value> {
+    let encode = |value: &T| C::serialize(value, Encoder::new(depth)).map_err(|e| e.to_string());
+    let json = encode(value)?;
+    let again = C::decode(&json).map_err(|error| format!("its JSON does not decode: {error}"))?;
+    if encode(&again)? != json {
+        return Err("its JSON decodes to a different value".into());
+    }
+    Ok(json)
+}
+
+/// About how many bytes the JSON takes.
+pub(crate) fn weight(json: &Value) -> usize {
+    match json {
+        Value::String(text) => text.len() + 3,
+        Value::Array(items) => 2 + items.iter().map(weight).sum::<usize>(),
+        Value::Object(map) => 2 + map.iter().map(|(k, v)| k.len() + 3 + weight(v)).sum::<usize>(),
+        _ => 4,
+    }
+}
+
+/// The path of a key that holds something in `stored` and is not in `kept`.
+fn lost_key(stored: &Value, kept: &Value) -> Option<String> {
+    match (stored, kept) {
+        (Value::Object(stored), Value::Object(kept)) => stored.iter().find_map(|(key, value)| {
+            let below = match kept.get(key) {
+                Some(kept) => lost_key(value, kept)?,
+                None if value.is_null() => return None,
+                None => String::new(),
+            };
+            Some(format!(".{key}{below}"))
+        }),
+        (Value::Array(stored), Value::Array(kept)) => {
+            // A set may come back in another order, so any item may be the one that kept it.
+            let mut pairs = stored.iter().zip(kept).enumerate();
+            let (at, below) = pairs.find_map(|(at, (a, b))| Some((at, lost_key(a, b)?)))?;
+            (sorted(stored) != sorted(kept)).then(|| format!("[{at}]{below}"))
+        }
+        _ => None,
+    }
+}
+
+/// The items' canonical texts, in order.
+pub(crate) fn sorted(items: &[Value]) -> Vec<String> {
+    let mut texts: Vec<String> = items.iter().map(canonical).collect();
+    texts.sort_unstable();
+    texts
+}
+
+/// Compact JSON with sorted keys. Integers keep every digit, which RFC 8785 would round.
+fn canonical(json: &Value) -> String {
+    let mut json = json.clone();
+    json.sort_all_objects();
+    json.to_string()
+}
+
+/// The SHA-256 of a value's canonical JSON, in hex.
+pub(crate) fn digest(json: &Value) -> String {
+    sha256(canonical(json).as_bytes())
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    hex(&Sha256::digest(bytes))
+}
+
+/// A 128-bit name, in hex, for a list of texts.
+pub(crate) fn derive_id(parts: &[&str]) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    hex(&hasher.finalize()[..16])
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::with_capacity(2 * bytes.len()), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}

@@ -1,0 +1,125 @@
+//! The channel table: each field's merge rule, and who may write it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The channel table of a state, as [`State::MANIFEST`](crate::State::MANIFEST) gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// The struct's name.
+    pub state: &'static str,
+    /// Its fields, in the order declared.
+    pub fields: &'static [Field],
+}
+
+/// One row of a [`Manifest`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Field {
+    /// The field's Rust name, under which it is stored.
+    pub name: &'static str,
+    /// How its writes are merged.
+    pub merge: Merge,
+    /// Its only writer: a node, or [`START`](crate::START) for the input.
+    pub owner: Option<&'static str>,
+    /// Who may reset it.
+    pub reset_by: Option<&'static str>,
+    /// Who opens each round of reports.
+    pub opened_by: Option<&'static str>,
+    /// The nodes that must report, if they are listed.
+    pub reporters: &'static [&'static str],
+    /// Why it is safe for `last_write_wins` to drop writes.
+    pub reason: Option<&'static str>,
+}
+
+/// How a field's writes are merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Merge {
+    /// Set by the input, and by one node in a run.
+    Plain,
+    /// Set by any nodes, one after another.
+    Overwrite,
+    /// Set by its owner alone.
+    Owned,
+    /// Every item is kept, in task order.
+    Append,
+    /// Every key is kept. Two tasks of a step cannot put the same one.
+    MergeMap,
+    /// A map in which each node can put only its own name.
+    OwnKey,
+    /// One report from each expected task.
+    Reports,
+    /// Appended, replaced or removed by id.
+    Messages,
+    /// Added up. Overflow is an error.
+    Sum,
+    /// The largest is kept.
+    Max,
+    /// The smallest is kept.
+    Min,
+    /// Added to a set.
+    Union,
+    /// Folded by the user's function, in task order.
+    Custom,
+    /// The last of a step is kept, and the others are reported as dropped.
+    LastWriteWins,
+}
+
+impl Manifest {
+    /// The row of the field with this name.
+    pub fn field(&self, name: &str) -> Option<&'static Field> {
+        self.fields.iter().find(|field| field.name == name)
+    }
+
+    /// Lets the compiler leave out the handling of rules that a state does not have.
+    pub(crate) const fn uses(&self, merge: Merge) -> bool {
+        let mut fields = self.fields;
+        while let [field, rest @ ..] = fields {
+            if field.merge as u8 == merge as u8 {
+                return true;
+            }
+            fields = rest;
+        }
+        false
+    }
+}
+
+impl Merge {
+    /// Whether a step may hold only one write.
+    pub(crate) fn is_exclusive(self) -> bool {
+        matches!(self, Self::Plain | Self::Overwrite | Self::Owned)
+    }
+
+    /// Whether the result cannot be told from the writes without running code.
+    pub(crate) fn is_fold(self) -> bool {
+        matches!(self, Self::Sum | Self::Max | Self::Min | Self::Custom)
+    }
+}
+
+impl fmt::Display for Merge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// For the derive, which cannot name the fields of a non-exhaustive struct.
+pub const fn manifest(state: &'static str, fields: &'static [Field]) -> Manifest {
+    Manifest { state, fields }
+}
+
+/// As [`manifest`], for one row.
+pub const fn field(
+    name: &'static str,
+    merge: Merge,
+    owner: Option<&'static str>,
+    reset_by: Option<&'static str>,
+    opened_by: Option<&'static str>,
+    reporters: &'static [&'static str],
+    reason: Option<&'static str>,
+) -> Field {
+    Field { name, merge, owner, reset_by, opened_by, reporters, reason }
+}

@@ -1,0 +1,17 @@
+//! What a state is: its manifest, its writes, and the rules that merge them.
+
+pub(crate) mod author;
+pub(crate) mod effect;
+pub(crate) mod goto;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod json;
+pub(crate) mod manifest;
+pub(crate) mod message;
+pub(crate) mod name;
+pub(crate) mod reports;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod rules;
+pub(crate) mod state;
+pub(crate) mod stored;
+pub(crate) mod update;
+pub(crate) mod writes;

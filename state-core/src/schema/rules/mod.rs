@@ -1,0 +1,195 @@
+//! How each kind of field takes a write, gives it back, and describes it as JSON.
+//!
+//! A rule changes its field in place and returns an undo record, so a step costs what it writes
+//! and can still be abandoned whole.
+
+mod fit;
+mod fold;
+mod list;
+mod map;
+mod messages;
+mod report;
+mod whole;
+
+use std::any::Any;
+
+use serde_json::Value;
+
+use super::author::Author;
+use super::effect::Change;
+use super::json::Coded;
+
+pub use fit::{DoesNotFit, NeverVacant, Pick, Picked, Probe};
+pub use fold::{Custom, Fold, FoldResult, Folded, Max, Min, Sum, Vacancy};
+pub use list::{Append, Union};
+pub use map::{MergeMap, OwnKey};
+pub use messages::Messages;
+pub use report::Report;
+pub use whole::Whole;
+
+pub(crate) use fold::panic_text;
+
+/// What every part of a state is.
+pub trait Part: Clone + Send + Sync + 'static {}
+
+impl<T: Clone + Send + Sync + 'static> Part for T {}
+
+/// A way to merge writes into a field of type `T`.
+pub trait Rule<T> {
+    /// The first part of the write type, for a map.
+    type Key;
+    /// What the write type holds.
+    type Item;
+    type Op: Part;
+    type Undo: Send + Sync + 'static;
+
+    /// The write type's contents: the item, or the key and the item.
+    type Parts;
+
+    fn op(parts: Self::Parts) -> Self::Op;
+
+    fn signal(_: Signal) -> Option<Self::Op> {
+        None
+    }
+
+    /// On an error the field is unchanged, or an earlier undo record of this pass restores it.
+    fn apply(field: &mut T, op: Self::Op, cx: &mut Merging<'_>) -> Merged<Self::Undo>;
+
+    fn undo(field: &mut T, undo: Self::Undo, memos: &mut Memos, index: usize);
+}
+
+/// A rule whose values have JSON, through the codec `C` where the field is written whole.
+pub trait StoredRule<T, C>: Rule<T> {
+    fn encode_field(field: &T) -> Coded<Value>;
+
+    fn decode_field(field: &mut T, json: &Value) -> Coded<()>;
+
+    fn encode_op(op: &Self::Op) -> Coded<Value>;
+
+    fn decode_op(json: &Value) -> Coded<Self::Op>;
+
+    fn change(field: &T, op: &Self::Op, undo: &Self::Undo) -> Coded<Change>;
+}
+
+/// The first two functions of a [`StoredRule`].
+macro_rules! field_codec {
+    ($codec:ty, $field:ty) => {
+        fn encode_field(field: &$field) -> Coded<Value> {
+            <$codec as $crate::schema::json::ValueCodec<$field>>::encode_field(field)
+        }
+
+        fn decode_field(field: &mut $field, json: &Value) -> Coded<()> {
+            *field = <$codec as $crate::schema::json::ValueCodec<$field>>::decode_whole(json)?;
+            Ok(())
+        }
+    };
+}
+use field_codec;
+
+/// The next two, where a write is one value with serde.
+macro_rules! op_codec {
+    ($op:ty) => {
+        fn encode_op(op: &$op) -> Coded<Value> {
+            $crate::schema::json::encode(op)
+        }
+
+        fn decode_op(json: &Value) -> Coded<$op> {
+            $crate::schema::json::decode(json)
+        }
+    };
+}
+use op_codec;
+
+/// The `op` of a [`Rule`] whose write has no key and is applied as it is.
+macro_rules! unkeyed {
+    ($item:ty) => {
+        type Key = ();
+        type Item = $item;
+        type Op = $item;
+        type Parts = $item;
+
+        #[inline]
+        fn op(item: $item) -> $item {
+            item
+        }
+    };
+}
+use unkeyed;
+
+/// A write that holds no value of the field's own types.
+#[derive(Clone)]
+pub enum Signal {
+    /// Removes a message.
+    Remove(String),
+    /// Files a failure as a report.
+    Failed(String),
+    /// Opens a round that expects these tasks, or closes the round.
+    Round(Option<Vec<Author>>),
+}
+
+pub type Merged<T> = Result<T, Box<Fault>>;
+
+/// Why a rule refused a write.
+pub enum Fault {
+    /// The task with index `first` wrote this key or id in the same step.
+    SameKey { key: String, first: usize },
+    Refused(String),
+}
+
+fn refuse<T>(reason: impl Into<String>) -> Merged<T> {
+    Err(Box::new(Fault::Refused(reason.into())))
+}
+
+/// The circumstances of one write.
+pub struct Merging<'a> {
+    pub(crate) memos: &'a mut Memos,
+    pub(crate) field: usize,
+    pub(crate) task: usize,
+    pub(crate) node: &'a str,
+    pub(crate) item: Option<usize>,
+    /// Whether other tasks write in this pass.
+    pub(crate) contested: bool,
+    /// The start of the ids that this step assigns.
+    pub(crate) id_prefix: &'a dyn Fn() -> String,
+}
+
+/// What rules remember between writes, by field.
+#[derive(Default)]
+pub struct Memos {
+    /// Counts the times that writes were applied as a group: a commit, or a router's view.
+    pub(crate) pass: u64,
+    slots: Vec<Option<Box<dyn Any + Send + Sync>>>,
+}
+
+impl Memos {
+    fn get<M: Any + Default + Send + Sync>(&mut self, field: usize) -> &mut M {
+        if self.slots.len() <= field {
+            self.slots.resize_with(field + 1, || None);
+        }
+        let memo = self.slots[field].get_or_insert_with(|| Box::new(M::default()));
+        memo.downcast_mut().expect("a field has one rule, and a rule one kind of memo")
+    }
+
+    /// The field was replaced whole, so what was known of it no longer holds.
+    pub(crate) fn forget(&mut self, field: usize) {
+        if let Some(slot) = self.slots.get_mut(field) {
+            *slot = None;
+        }
+    }
+}
+
+/// A memo that starts afresh with each pass.
+#[derive(Default)]
+struct PerPass<M> {
+    pass: u64,
+    memo: M,
+}
+
+impl<M: Default> PerPass<M> {
+    fn at(&mut self, pass: u64) -> &mut M {
+        if self.pass != pass {
+            *self = Self { pass, memo: M::default() };
+        }
+        &mut self.memo
+    }
+}

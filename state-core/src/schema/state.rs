@@ -1,0 +1,81 @@
+//! The trait that the derive implements, and the snapshot that nodes read.
+
+use std::convert::Infallible;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::manifest::Manifest;
+use super::rules::{Memos, Merged, Merging, Signal};
+
+/// The state of a graph. Derive it; see [the derive](macro@crate::State).
+#[diagnostic::on_unimplemented(note = "put `#[derive(State, Clone, Default)]` on `{Self}`")]
+pub trait State: Clone + Default + Send + Sync + 'static {
+    /// The channel table: each field's name, merge rule and owner.
+    const MANIFEST: Manifest;
+
+    /// One write to one field.
+    #[doc(hidden)]
+    type Op: Send + Sync + 'static;
+
+    /// What it takes to reverse one write.
+    #[doc(hidden)]
+    type Undo: Send + Sync + 'static;
+
+    #[doc(hidden)]
+    fn __field(op: &Self::Op) -> usize;
+
+    #[doc(hidden)]
+    fn __copy(op: &Self::Op) -> Self::Op;
+
+    #[doc(hidden)]
+    fn __apply(&mut self, op: Self::Op, cx: &mut Merging<'_>) -> Merged<Self::Undo>;
+
+    #[doc(hidden)]
+    fn __undo(&mut self, undo: Self::Undo, memos: &mut Memos);
+
+    #[doc(hidden)]
+    fn __signal(field: usize, signal: Signal) -> Option<Self::Op>;
+
+    /// Exchanges a field that can be reset with that of `other`.
+    #[doc(hidden)]
+    fn __swap(&mut self, other: &mut Self, field: usize);
+}
+
+/// The state as it was when a step began. It is cheap to clone, and never changes.
+///
+/// A snapshot kept after its node returns costs the next commit one clone of the state.
+#[derive(Debug)]
+pub struct Snapshot<S>(pub(crate) Arc<S>);
+
+impl<S> Clone for Snapshot<S> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<S> Deref for Snapshot<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.0
+    }
+}
+
+/// Gives a write type the types that it holds, which its module cannot name.
+pub trait Channel {
+    /// A map's key.
+    type Key;
+    /// The value.
+    type Item;
+}
+
+/// A value that cannot exist, and mentions `S`.
+pub struct Never<S>(Infallible, PhantomData<fn() -> S>);
+
+impl<S> Never<S> {
+    /// Ends a match arm that cannot be taken.
+    pub fn reached(&self) -> ! {
+        match self.0 {}
+    }
+}

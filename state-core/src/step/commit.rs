@@ -1,0 +1,285 @@
+//! The commit: check, route, apply, advance. All of it happens, or none.
+
+use std::sync::Arc;
+
+use super::check::check;
+use super::log::{Route, StepLog};
+use super::position::{Position, Task};
+use super::rounds::Rounds;
+use super::route::Routed;
+use super::{Machine, Program};
+use crate::error::Error;
+use crate::schema::author::Author;
+use crate::schema::effect::Change;
+use crate::schema::manifest::Merge;
+use crate::schema::rules::{Fault, Memos, Merging, Signal};
+use crate::schema::state::State;
+use crate::schema::writes::{Output, Write, of_task};
+use crate::wiring::{INPUT, NodeId, Wiring};
+
+/// Gives each of so many tasks its turn to be applied, in place of task order.
+pub(crate) type Order = dyn Fn(usize) -> Vec<usize> + Send + Sync;
+
+/// What a commit needs from its driver.
+pub(crate) struct Commit<'a, S: State> {
+    pub program: &'a Program<S>,
+    /// Text that is this run's alone, for the ids of messages.
+    pub seed: &'a (dyn Fn() -> String + Sync),
+    pub log: Option<&'a mut StepLog<S>>,
+    pub order: Option<&'a Order>,
+}
+
+pub(super) enum Undo<S: State> {
+    Op(S::Undo),
+    /// The field's old value, in an otherwise default state.
+    Reset(usize, Box<S>),
+}
+
+impl<S: State> Machine<S> {
+    /// Begins a run: applies its input as `START`'s writes, and follows `START`'s links.
+    pub fn start(&mut self, input: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
+        self.position.clear();
+        self.position.tasks.push(Task::of(INPUT));
+        self.commit(input, commit)
+    }
+
+    /// Commits `writes` as if `node` alone had run. Pending tasks are dropped, except those that a
+    /// full join or a hold had let go.
+    pub fn edit(&mut self, node: NodeId, writes: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
+        let wiring = &*commit.program.wiring;
+        let pending = std::mem::replace(&mut self.position.tasks, vec![Task::of(node)]);
+        let stays = |task: &&Task| {
+            let spec = &wiring.nodes[task.node];
+            let joined = spec.joins.iter().any(|&join| self.position.is_full(wiring, join));
+            task.node != node && (joined || spec.hold.is_some())
+        };
+        let kept: Vec<NodeId> = pending.iter().filter(stays).map(|task| task.node).collect();
+        self.position.held.retain(|&held| held != node);
+        self.commit(writes, commit)?;
+        // One that the edit itself triggers is planned, or held, afresh.
+        let tasks = &mut self.position.tasks;
+        tasks.extend(kept.into_iter().filter(|node| !self.routed.triggers.contains(node)).map(Task::of));
+        tasks.sort_by_key(|task| task.item.map_or(task.node, |_| usize::MAX));
+        Ok(())
+    }
+
+    /// Commits the results of `position.tasks`. With a log, `output` is left whole to be saved.
+    pub fn commit(&mut self, output: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
+        let wiring = &*commit.program.wiring;
+        let Self { state, position, step, memos, undo, routed } = self;
+        if position.tasks.len() > 1 {
+            output.sort();
+        }
+        memos.pass += 1;
+        check(wiring, position, &output.writes, *step, memos.pass)?;
+        routed.clear();
+
+        // A snapshot that someone still holds costs one clone here, and is never waited for.
+        let state = Arc::make_mut(state);
+        let mut pass = Pass { wiring, commit, state, position, step: *step, memos, undo, routed, plain: Vec::new() };
+        if let Err(error) = pass.run(output) {
+            pass.roll_back();
+            return Err(error);
+        }
+        for (field, node) in pass.plain {
+            position.set_writer(wiring, field, node);
+        }
+        undo.clear();
+        position.advance(wiring, routed);
+        *step += 1;
+        Ok(())
+    }
+}
+
+/// A commit in progress. Until it ends, `undo` can restore the state.
+pub(super) struct Pass<'a, 'b, S: State> {
+    pub wiring: &'a Wiring,
+    commit: Commit<'b, S>,
+    state: &'a mut S,
+    pub position: &'a Position,
+    pub step: u64,
+    memos: &'a mut Memos,
+    undo: &'a mut Vec<Undo<S>>,
+    pub routed: &'a mut Routed,
+    /// Plain fields that get their writer for the run.
+    plain: Vec<(usize, NodeId)>,
+}
+
+impl<S: State> Pass<'_, '_, S> {
+    #[inline]
+    fn run(&mut self, output: &mut Output<S>) -> Result<(), Error> {
+        let tasks = &self.position.tasks;
+        let mut rounds = Vec::new();
+        self.check_rounds(output)?;
+        if let [only] = &tasks[..] {
+            if only.node == INPUT {
+                self.open_first_rounds()?;
+            }
+            // Its own writes are all the writes, so its router can wait for the real thing.
+            self.apply_all(output)?;
+            self.route(0, output, &mut rounds)?;
+        } else {
+            for task in 0..tasks.len() {
+                self.route_on_own_writes(task, output, &mut rounds)?;
+            }
+            self.apply_all(output)?;
+        }
+        for (field, task, expected) in rounds {
+            self.signal(task, field, Signal::Round(Some(expected)))?;
+        }
+        match &mut self.commit.log {
+            Some(log) => log.add_totals(self.step, self.state),
+            None => Ok(()),
+        }
+    }
+
+    fn roll_back(&mut self) {
+        while let Some(undo) = self.undo.pop() {
+            match undo {
+                Undo::Op(undo) => self.state.__undo(undo, self.memos),
+                Undo::Reset(field, mut before) => {
+                    self.state.__swap(&mut before, field);
+                    self.memos.forget(field);
+                }
+            }
+        }
+    }
+
+    fn author(&self, task: usize) -> Author {
+        self.position.tasks[task].author(self.wiring)
+    }
+
+    #[inline]
+    fn apply_all(&mut self, output: &mut Output<S>) -> Result<(), Error> {
+        self.memos.pass += 1;
+        if let Some(order) = self.commit.order {
+            let turns = order(self.position.tasks.len());
+            output.writes.sort_by_key(|(task, _)| turns[*task]);
+        }
+        if const { S::MANIFEST.uses(Merge::LastWriteWins) } {
+            self.warn_of_drops(&output.writes);
+        }
+        if self.commit.log.is_some() {
+            output.writes.iter().try_for_each(|(task, write)| self.apply_and_log(*task, write))?;
+        } else {
+            output.writes.drain(..).try_for_each(|(task, write)| self.apply(task, write))?;
+        }
+        for (task, reason) in &output.failures {
+            for field in self.failure_reports(*task) {
+                self.signal(*task, field, Signal::Failed(reason.clone()))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn apply(&mut self, task: usize, write: Write<S>) -> Result<(), Error> {
+        let (field, Task { node, item, .. }) = (write.field(), &self.position.tasks[task]);
+        let op = match write {
+            Write::Op(op) => op,
+            Write::Reset(_) => {
+                let mut before = Box::<S>::default();
+                self.state.__swap(&mut before, field);
+                self.memos.forget(field);
+                self.undo.push(Undo::Reset(field, before));
+                return Ok(());
+            }
+        };
+        if S::MANIFEST.fields[field].merge == Merge::Plain && *node != INPUT {
+            self.plain.push((field, *node));
+        }
+        let (seed, step) = (self.commit.seed, self.step);
+        let mut merging = Merging {
+            memos: self.memos,
+            field,
+            task,
+            node: self.wiring.name(*node),
+            item: *item,
+            contested: self.position.tasks.len() > 1,
+            id_prefix: &|| format!("{}-{step}", seed()),
+        };
+        let undo = self.state.__apply(op, &mut merging).map_err(|fault| self.refusal(task, field, *fault))?;
+        self.undo.push(Undo::Op(undo));
+        Ok(())
+    }
+
+    fn apply_and_log(&mut self, task: usize, write: &Write<S>) -> Result<(), Error> {
+        self.apply(task, write.clone())?;
+        let by = self.author(task);
+        let Some(log) = &mut self.commit.log else { return Ok(()) };
+        let change = match (write, self.undo.last()) {
+            (Write::Op(op), Some(Undo::Op(undo))) => (log.codec.change)(self.state, op, undo),
+            _ => (log.codec.encode_field)(self.state, write.field()).map(Change::Reset),
+        };
+        log.add(self.step, write.field(), by, change)
+    }
+
+    pub fn signal(&mut self, task: usize, field: usize, signal: Signal) -> Result<(), Error> {
+        S::__signal(field, signal).map_or(Ok(()), |op| self.apply_and_log(task, &Write::Op(op)))
+    }
+
+    #[cold]
+    fn refusal(&self, task: usize, field: usize, fault: Fault) -> Error {
+        let (step, field, writer) = (self.step, self.wiring.fields[field].name.clone(), self.author(task));
+        match fault {
+            Fault::SameKey { key, first } => {
+                Error::KeyConflict { step, field, key, writers: vec![self.author(first), writer] }
+            }
+            Fault::Refused(reason) => Error::Reducer { step, field, writer, reason },
+        }
+    }
+
+    fn warn_of_drops(&self, writes: &[(usize, Write<S>)]) {
+        let mut last = std::collections::BTreeMap::new();
+        for (task, write) in writes {
+            let field = &S::MANIFEST.fields[write.field()];
+            if field.merge == Merge::LastWriteWins
+                && let Some(dropped) = last.insert(field.name, *task)
+            {
+                let (step, dropped, by) = (self.step, self.author(dropped), self.author(*task));
+                tracing::warn!(step, field = field.name, %dropped, %by, "last_write_wins dropped a write");
+            }
+        }
+    }
+
+    /// Shows a parallel task's routers the starting state with its own writes, then restores it.
+    #[inline]
+    fn route_on_own_writes(&mut self, task: usize, output: &Output<S>, rounds: &mut Rounds) -> Result<(), Error> {
+        if self.wiring.nodes[self.position.tasks[task].node].routers.is_empty() {
+            return self.route(task, output, rounds);
+        }
+        self.memos.pass += 1;
+        of_task(&output.writes, task).iter().try_for_each(|(_, write)| self.apply(task, write.clone()))?;
+        self.route(task, output, rounds)?;
+        self.roll_back();
+        Ok(())
+    }
+
+    #[inline]
+    fn route(&mut self, task: usize, output: &Output<S>, rounds: &mut Rounds) -> Result<(), Error> {
+        let id = self.position.tasks[task].node;
+        let node = &self.wiring.nodes[id];
+        let failure = of_task(&output.failures, task).first().map(|(_, reason)| reason);
+        let (triggers, sends) = (self.routed.triggers.len(), self.routed.sends.len());
+        let fallback = node.fallback.filter(|_| failure.is_some());
+        if let Some(fallback) = fallback {
+            self.routed.triggers.push(fallback);
+        } else if let Err(reason) = self.routed.follow(self.commit.program, id, of_task(&output.gotos, task), self.state) {
+            return Err(Error::Route { step: self.step, from: self.author(task), reason });
+        }
+        if !node.opens.is_empty() {
+            self.expect_reports(task, triggers, sends, rounds);
+        }
+        if let Some(log) = &mut self.commit.log
+            && (failure.is_some() || node.goto.is_some() || !node.routers.is_empty())
+        {
+            let fixed = if fallback.is_some() { 0 } else { node.edges.len() };
+            let nodes = self.routed.triggers[triggers + fixed..].iter().map(|&node| Task::of(node));
+            let to = nodes.chain(self.routed.sends[sends..].iter().cloned());
+            let to = to.map(|task| task.author(self.wiring)).collect();
+            let from = self.position.tasks[task].author(self.wiring);
+            log.routes.push(Route { from, to, failure: failure.cloned() });
+        }
+        Ok(())
+    }
+}

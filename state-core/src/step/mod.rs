@@ -1,0 +1,81 @@
+//! The step machine. It is synchronous, and sees no clock, store or runtime.
+//!
+//! A driver makes a [`Machine`], calls `start` with the input, and then, until no task is left,
+//! runs `position.tasks` on `state` and hands their results to `commit`. A commit checks the
+//! writes against the manifest, routes, applies, and only then moves the position on. If any part
+//! fails, the state and the position are as they were.
+
+mod check;
+mod commit;
+mod log;
+mod position;
+mod rounds;
+mod route;
+
+use std::any::TypeId;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub(crate) use commit::{Commit, Order};
+pub use log::Route;
+pub(crate) use log::StepLog;
+pub(crate) use position::{Position, Task};
+
+use crate::schema::author::Author;
+use crate::schema::goto::{Arg, Goto};
+use crate::schema::json::Coded;
+use crate::schema::rules::Memos;
+use crate::schema::state::State;
+use crate::wiring::Wiring;
+
+/// The parts of a graph that a commit needs: all but the nodes' bodies.
+pub(crate) struct Program<S> {
+    pub wiring: Arc<Wiring>,
+    /// By index among the description's links.
+    pub routers: Vec<Option<Router<S>>>,
+    /// By node, for workers.
+    pub args: Vec<Option<ArgType>>,
+}
+
+/// Calls back with the chosen name, so that it need not be copied.
+pub(crate) type OneOf<S> = Box<dyn Fn(&S, &mut dyn FnMut(&str)) + Send + Sync>;
+
+pub(crate) enum Router<S> {
+    One(OneOf<S>),
+    Many(Box<dyn Fn(&S) -> Goto + Send + Sync>),
+}
+
+/// The type of a worker's argument.
+#[derive(Clone, Copy)]
+pub(crate) struct ArgType {
+    pub id: TypeId,
+    pub name: &'static str,
+    pub encode: fn(&Arg) -> Coded<Value>,
+    pub decode: fn(&Value) -> Coded<Arg>,
+}
+
+/// A run between two steps.
+pub(crate) struct Machine<S: State> {
+    pub state: Arc<S>,
+    pub position: Position,
+    /// The number of the next commit.
+    pub step: u64,
+    memos: Memos,
+    /// Buffers that each commit reuses.
+    undo: Vec<commit::Undo<S>>,
+    routed: route::Routed,
+}
+
+impl<S: State> Machine<S> {
+    pub fn new(state: Arc<S>, position: Position, step: u64) -> Self {
+        let (memos, routed) = Default::default();
+        Self { state, position, step, memos, undo: Vec::new(), routed }
+    }
+}
+
+impl Task {
+    pub fn author(&self, wiring: &Wiring) -> Author {
+        Author::new(wiring.name(self.node), self.item)
+    }
+}

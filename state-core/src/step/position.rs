@@ -1,0 +1,174 @@
+//! Where a run stands: its next tasks, and what waits at joins and holds.
+
+use super::route::Routed;
+use crate::error::Error;
+use crate::schema::goto::Arg;
+use crate::schema::name::END;
+use crate::wiring::{Hold, Join, NodeId, Wiring};
+
+#[derive(Clone)]
+pub(crate) struct Task {
+    pub node: NodeId,
+    /// For a Send: its place among the step's Sends to this worker, and its argument.
+    pub item: Option<usize>,
+    pub arg: Option<Arg>,
+}
+
+impl Task {
+    pub fn of(node: NodeId) -> Self {
+        Self { node, item: None, arg: None }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Position {
+    /// The next step's tasks, in task order.
+    pub tasks: Vec<Task>,
+    /// Deferred nodes and collectors that are triggered and wait, in ascending order.
+    pub held: Vec<NodeId>,
+    /// For each slot of each join, whether its source has arrived; then each join's count.
+    /// Empty until the first arrival.
+    arrivals: Vec<u32>,
+    /// By field. Empty until a plain field is written or a step has several writes.
+    pub(super) fields: Vec<FieldUse>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct FieldUse {
+    /// The node that has written this plain field in this run, or `INPUT` for none.
+    pub writer: NodeId,
+    /// The last check that saw a write to the field, the task of its first, and if one was a reset.
+    pub pass: u64,
+    pub task: usize,
+    pub reset: bool,
+}
+
+impl Position {
+    /// Forgets everything, as a new run does.
+    pub fn clear(&mut self) {
+        self.tasks.clear();
+        self.held.clear();
+        self.arrivals.clear();
+        self.fields.clear();
+    }
+
+    pub(super) fn field(&mut self, wiring: &Wiring, field: usize) -> &mut FieldUse {
+        if self.fields.is_empty() {
+            self.fields.resize(wiring.fields.len(), FieldUse::default());
+        }
+        &mut self.fields[field]
+    }
+
+    pub fn set_writer(&mut self, wiring: &Wiring, field: usize, node: NodeId) {
+        self.field(wiring, field).writer = node;
+    }
+
+    /// Each plain field that a node has written in this run, with that node.
+    pub fn writers(&self) -> impl Iterator<Item = (usize, NodeId)> {
+        self.fields.iter().map(|used| used.writer).enumerate().filter(|&(_, node)| node != crate::wiring::INPUT)
+    }
+
+    /// Records an arrival, and says whether it filled the join.
+    pub fn arrive(&mut self, wiring: &Wiring, join: usize, slot: usize) -> bool {
+        self.arrivals.resize(wiring.join_slots + wiring.joins.len(), 0);
+        let new = 1 - std::mem::replace(&mut self.arrivals[slot], 1);
+        self.arrivals[wiring.join_slots + join] += new;
+        new == 1 && self.is_full(wiring, join)
+    }
+
+    pub(super) fn is_full(&self, wiring: &Wiring, join: usize) -> bool {
+        let count = self.arrivals.get(wiring.join_slots + join);
+        count.is_some_and(|&count| count as usize == wiring.joins[join].sources.len())
+    }
+
+    fn empty(&mut self, wiring: &Wiring, join: usize) {
+        let Join { first_slot, sources, .. } = &wiring.joins[join];
+        self.arrivals[*first_slot..][..sources.len()].fill(0);
+        self.arrivals[wiring.join_slots + join] = 0;
+    }
+
+    /// Each join that has arrivals, with the sources that have arrived.
+    pub fn waiting<'a>(&self, wiring: &'a Wiring) -> impl Iterator<Item = (&'a Join, Vec<NodeId>)> {
+        let counts = self.arrivals.get(wiring.join_slots..).unwrap_or_default();
+        wiring.joins.iter().zip(counts).filter(|(_, count)| **count > 0).map(|(join, _)| {
+            let slots = join.sources.iter().zip(&self.arrivals[join.first_slot..]);
+            (join, slots.filter(|(_, arrived)| **arrived == 1).map(|(&source, _)| source).collect())
+        })
+    }
+
+    /// Checks that a run with no task left has really ended.
+    pub fn check_finished(&self, wiring: &Wiring, step: u64) -> Result<(), Error> {
+        let Some((join, arrived)) = self.waiting(wiring).next() else { return Ok(()) };
+        let missing = join.sources.iter().copied().filter(|source| !arrived.contains(source));
+        let join = join.target.map_or(END, |target| wiring.name(target)).into();
+        Err(Error::JoinIncomplete { step, join, missing: wiring.names(missing) })
+    }
+
+    /// Replaces the tasks that committed with those that they lead to.
+    #[inline]
+    pub(super) fn advance(&mut self, wiring: &Wiring, routed: &mut Routed) {
+        if !self.arrivals.is_empty() || !routed.arrivals.is_empty() {
+            self.pass_joins(wiring, routed);
+        }
+        self.tasks.clear();
+        if routed.triggers.len() > 1 {
+            routed.triggers.sort_unstable();
+            routed.triggers.dedup();
+        }
+        for &node in &routed.triggers {
+            match (&wiring.nodes[node].hold, self.held.binary_search(&node)) {
+                (None, _) => self.tasks.push(Task::of(node)),
+                (Some(_), Err(at)) => self.held.insert(at, node),
+                (Some(_), Ok(_)) => {}
+            }
+        }
+        if !self.held.is_empty() {
+            self.release(wiring, &routed.sends);
+        }
+        if !routed.sends.is_empty() {
+            self.tasks.append(&mut routed.sends);
+        }
+    }
+
+    fn pass_joins(&mut self, wiring: &Wiring, routed: &mut Routed) {
+        // A full join is emptied by its target's commit, before that step's arrivals count.
+        for task in 0..self.tasks.len() {
+            for &join in &wiring.nodes[self.tasks[task].node].joins {
+                if self.is_full(wiring, join) {
+                    self.empty(wiring, join);
+                }
+            }
+        }
+        let mut ended = Vec::new();
+        for &(join, slot) in &routed.arrivals {
+            if self.arrive(wiring, join, slot) {
+                match wiring.joins[join].target {
+                    Some(target) => routed.triggers.push(target),
+                    None => ended.push(join),
+                }
+            }
+        }
+        ended.into_iter().for_each(|join| self.empty(wiring, join));
+    }
+
+    /// Lets go each collector whose region is quiet or, if nothing at all is left to run, the
+    /// deferred nodes that wait for no other held node.
+    fn release(&mut self, wiring: &Wiring, sends: &[Task]) {
+        let free = |position: &Self, deferred: bool| -> Vec<NodeId> {
+            let blocked = |hold: &Hold| {
+                let mut tasks = position.tasks.iter().chain(sends);
+                position.held.iter().any(|&other| hold.after.has(other))
+                    || tasks.any(|task| hold.deferred || hold.region.has(task.node))
+            };
+            let is_free = |hold: &Hold| hold.deferred == deferred && !blocked(hold);
+            let held = position.held.iter().copied();
+            held.filter(|&node| wiring.nodes[node].hold.as_ref().is_some_and(is_free)).collect()
+        };
+        for deferred in [false, true] {
+            let released = free(self, deferred);
+            self.held.retain(|node| released.binary_search(node).is_err());
+            self.tasks.extend(released.into_iter().map(Task::of));
+        }
+        self.tasks.sort_by_key(|task| task.node);
+    }
+}

@@ -1,0 +1,139 @@
+//! Follows a finished task's edges, `goto` and routers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::position::Task;
+use super::{Program, Router};
+use crate::schema::goto::{Goto, Sends};
+use crate::schema::name::{END, did_you_mean, listed};
+use crate::schema::rules::panic_text;
+use crate::wiring::{Choice, NodeId, Wiring};
+
+/// What a step's tasks lead to, in task order. Nothing here touches the position yet.
+#[derive(Default)]
+pub(super) struct Routed {
+    pub triggers: Vec<NodeId>,
+    pub sends: Vec<Task>,
+    /// Joins, each with the slot that is arrived at.
+    pub arrivals: Vec<(usize, usize)>,
+    /// By worker, how many Sends it has in `sends`.
+    items: Vec<(NodeId, usize)>,
+}
+
+/// The rest of a sentence that begins "the route from X".
+type Refusal = String;
+
+impl Routed {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.triggers.clear();
+        self.sends.clear();
+        self.arrivals.clear();
+        self.items.clear();
+    }
+
+    /// `state` holds the task's own writes and no sibling's.
+    #[inline]
+    pub fn follow<S>(
+        &mut self,
+        program: &Program<S>,
+        id: NodeId,
+        gotos: &[(usize, Goto)],
+        state: &S,
+    ) -> Result<(), Refusal> {
+        let wiring = &*program.wiring;
+        let node = &wiring.nodes[id];
+        node.edges.iter().for_each(|&target| self.triggers.push(target));
+        node.arrivals.iter().for_each(|&arrival| self.arrivals.push(arrival));
+        match node.goto {
+            Some(choice) => self.take(program, &wiring.choices[choice], gotos.iter().map(|(_, goto)| goto))?,
+            None if gotos.is_empty() => {}
+            None => return Err("is a `Goto`, but the node has no `goto` targets".into()),
+        }
+        for &choice in &node.routers {
+            let choice = &wiring.choices[choice];
+            let routed = catch_unwind(AssertUnwindSafe(|| self.ask(program, choice, state)));
+            routed.unwrap_or_else(|panic| Err(panic_text(&*panic)))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn ask<S>(&mut self, program: &Program<S>, choice: &Choice, state: &S) -> Result<(), Refusal> {
+        self.triggers.extend(choice.collector);
+        match &program.routers[choice.link] {
+            Some(Router::One(router)) => {
+                let mut result = Ok(());
+                router(state, &mut |name| result = self.trigger(&program.wiring, choice, name));
+                result
+            }
+            Some(Router::Many(router)) => self.take(program, choice, [&router(state)].into_iter()),
+            None => Ok(()),
+        }
+    }
+
+    fn take<'a, S>(
+        &mut self,
+        program: &Program<S>,
+        choice: &Choice,
+        gotos: impl Iterator<Item = &'a Goto> + Clone,
+    ) -> Result<(), Refusal> {
+        let names = || gotos.clone().flat_map(|goto| &goto.nodes);
+        let batches = || gotos.clone().flat_map(|goto| &goto.sends);
+        if !choice.many && names().nth(1).is_some() {
+            return Err(format!("chose {}, but was declared to choose one; use `goto_many`", listed(names())));
+        }
+        if names().next().is_none() && batches().next().is_none() && !choice.may_end {
+            return Err("chose nothing; choose a target, or declare `END` among them".into());
+        }
+        names().try_for_each(|name| self.trigger(&program.wiring, choice, name))?;
+        batches().try_for_each(|batch| self.send(program, choice, batch))
+    }
+
+    #[inline]
+    fn trigger(&mut self, wiring: &Wiring, choice: &Choice, name: &str) -> Result<(), Refusal> {
+        if choice.may_end && name == END {
+            return Ok(());
+        }
+        let target = declared(wiring, choice, name)?;
+        if wiring.nodes[target].worker {
+            return Err(format!("chose the worker `{name}` with no argument; use `Goto::send`"));
+        }
+        self.triggers.push(target);
+        Ok(())
+    }
+
+    fn send<S>(&mut self, program: &Program<S>, choice: &Choice, batch: &Sends) -> Result<(), Refusal> {
+        let Sends { worker: name, args, arg_type } = batch;
+        let node = declared(&program.wiring, choice, name)?;
+        let Some(wanted) = &program.args[node] else {
+            return Err(format!("sent to `{name}`, which takes no argument; add it with `worker`"));
+        };
+        if args.first().is_some_and(|arg| (**arg).type_id() != wanted.id) {
+            return Err(format!("sent a `{arg_type}` to `{name}`, which takes a `{}`", wanted.name));
+        }
+        let at = self.items.iter().position(|&(worker, _)| worker == node).unwrap_or_else(|| {
+            self.items.push((node, 0));
+            self.items.len() - 1
+        });
+        let first = self.items[at].1;
+        self.items[at].1 += args.len();
+        let tasks = args.iter().enumerate();
+        self.sends.extend(tasks.map(|(at, arg)| Task { node, item: Some(first + at), arg: Some(arg.clone()) }));
+        Ok(())
+    }
+}
+
+/// Looks only among the choice's own targets.
+#[inline]
+fn declared(wiring: &Wiring, choice: &Choice, name: &str) -> Result<NodeId, Refusal> {
+    let found = choice.targets.binary_search_by(|&target| wiring.name(target).cmp(name));
+    found.map(|at| choice.targets[at]).map_err(|_| undeclared(wiring, choice, name))
+}
+
+#[cold]
+fn undeclared(wiring: &Wiring, choice: &Choice, name: &str) -> Refusal {
+    let targets = || choice.targets.iter().map(|&id| wiring.name(id)).chain(choice.may_end.then_some(END));
+    let hint = did_you_mean(name, targets());
+    format!("chose `{name}`, which is not among its targets ({}){hint}", listed(targets()))
+}

@@ -1,0 +1,46 @@
+//! One node, alone.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::{Trace, trace};
+use crate::schema::goto::Arg;
+use crate::schema::name::did_you_mean;
+use crate::step::{Machine, Position, Task};
+use crate::wiring::INPUT;
+use crate::{Error, EventKind, Graph, Name, Stored};
+
+/// Runs one node on `state` and commits its writes, under the graph's policies and checks.
+///
+/// The trace's result is the state after that; its events have the writes and the route taken.
+pub async fn run_node<S: Stored>(graph: &Graph<S>, node: impl Name, state: S) -> Trace<S> {
+    run_task(graph, node.name(), None, state).await
+}
+
+/// As [`run_node`], for a worker with its argument.
+pub async fn run_worker<S: Stored>(graph: &Graph<S>, worker: impl Name, arg: impl Any + Send + Sync, state: S) -> Trace<S> {
+    run_task(graph, worker.name(), Some(Arc::new(arg)), state).await
+}
+
+async fn run_task<S: Stored>(graph: &Graph<S>, name: &str, arg: Option<Arg>, state: S) -> Trace<S> {
+    let wiring = &graph.compiled.program.wiring;
+    let Some(node) = wiring.id(name).filter(|&node| node != INPUT) else {
+        let hint = did_you_mean(name, wiring.nodes.iter().map(|node| &*node.name));
+        return Trace { result: Err(Error::Invalid(format!("the graph has no node `{name}`{hint}"))), events: Vec::new() };
+    };
+    let mut position = Position::default();
+    position.tasks.push(Task { node, item: arg.as_ref().map(|_| 0), arg });
+    let machine = Machine::new(Arc::new(state), position, 1);
+    let step = |run: crate::Run<S>| -> futures_util::future::BoxFuture<'static, _> {
+        Box::pin(async move {
+            let (mut driver, _) = run.into_driver(machine)?;
+            match driver.step().await {
+                // Once the step is committed, why the run cannot go on is no matter.
+                _ if driver.machine.step > 1 => Ok(driver.into_state()),
+                Ok(_) => Err(Error::PausedWithoutThread { step: 1, tasks: driver.paused_tasks() }),
+                Err(error) => Err(error),
+            }
+        })
+    };
+    trace(graph.invoke(()).listen(step, |_| EventKind::Done)).await
+}

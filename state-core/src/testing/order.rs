@@ -1,0 +1,122 @@
+//! Applies each step's writes in other orders, and looks for a difference.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Failure, trace};
+use crate::schema::json::sorted;
+use crate::schema::stored::Codec;
+use crate::{Change, EventKind, Merge, Run, Stored};
+
+/// Enough for every order of four tasks. Larger steps get their reverse and a fixed sample.
+const ORDERS: usize = 24;
+
+/// What a run had done by the end of each step: by step and by what, a value to compare.
+type Story = BTreeMap<(u64, String), Value>;
+
+/// Runs the graph again and again, applying each step's writes in another order, and names the
+/// first field or route that depends on it. The order of a gather's items does not count.
+///
+/// The executor always uses task order, so this finds what a rename of a node would change: a
+/// reducer that keeps the newest write, or a node that reads `findings.last()`.
+///
+/// ```
+/// # use state_core::prelude::*;
+/// # #[derive(State, Clone, Default)] struct Gate {}
+/// # async fn test(graph: Graph<Gate>) {
+/// state_core::testing::order_test(|| graph.invoke(())).await.unwrap();
+/// # }
+/// ```
+pub async fn order_test<S: Stored>(run: impl Fn() -> Run<S>) -> Result<(), Failure> {
+    let usual = story(run(), 0).await?;
+    for order in 0..ORDERS {
+        let other = story(run(), order).await;
+        let other = other.map_err(|error| Failure(format!("with the writes of a step in another order, {error}")))?;
+        let differs = |key: &&(u64, String)| usual.get(key) != other.get(key);
+        if let Some(key @ (step, what)) = usual.keys().chain(other.keys()).filter(differs).min() {
+            let [first, second] = [&usual, &other].map(|story| story.get(key).map_or("nothing".into(), Value::to_string));
+            let cause = match order {
+                0 => "differs between two runs in the same order; make the nodes deterministic for this test",
+                _ => "depends on the order in which parallel writes are applied",
+            };
+            return Err(Failure(format!("step {step}: {what} {cause}: {first}, or {second}")));
+        }
+    }
+    Ok(())
+}
+
+async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failure> {
+    run.settings.order = Some(Arc::new(move |tasks| turns(tasks, order)));
+    run.options().uid = Some("order test".into());
+    let trace = trace(run.stream()).await;
+    if let Err(error) = &trace.result {
+        return Err(Failure(format!("the run failed: {error}")));
+    }
+    let mut state = Codec::new().encode_state(&S::default()).unwrap_or_default();
+    let (mut story, mut written) = (Story::new(), BTreeMap::new());
+    for event in trace.events.into_iter().filter(|event| event.callers.is_empty()) {
+        match event.kind {
+            EventKind::Write(effect) => {
+                let field = state.entry(&effect.field).or_insert(Value::Null);
+                if let Change::Opaque(reason) = &effect.change {
+                    return Err(Failure(format!("`{}` cannot be compared: {reason}", effect.field)));
+                }
+                effect.change.replay(field).map_err(|reason| Failure(reason.into()))?;
+                written.extend(S::MANIFEST.field(&effect.field).map(|field| (field.name, field.merge)));
+            }
+            EventKind::Routed(route) => {
+                let mut to: Vec<String> = route.to.into_iter().map(|task| task.node).collect();
+                to.sort_unstable();
+                story.insert((event.step, format!("the route from `{}`", route.from)), to.into());
+            }
+            EventKind::StepCommitted { .. } => {
+                for (field, merge) in std::mem::take(&mut written) {
+                    let is_whole = merge.is_exclusive() || merge == Merge::LastWriteWins;
+                    let value = match &state[field] {
+                        Value::Array(items) if !is_whole => sorted(items).iter().filter_map(|text| text.parse::<Value>().ok()).collect(),
+                        value => value.clone(),
+                    };
+                    story.insert((event.step, format!("the field `{field}`")), value);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(story)
+}
+
+/// Each task's turn. Order 0 is task order.
+fn turns(tasks: usize, order: usize) -> Vec<usize> {
+    let mut turns: Vec<usize> = (0..tasks).collect();
+    if tasks > 4 && order == 1 {
+        turns.reverse();
+        return turns;
+    }
+    // The digits of `order` in the factorial base pick the swaps; past four tasks, a hash of it does.
+    let mut digits = order as u64;
+    for at in 0..tasks {
+        let choices = (tasks - at) as u64;
+        if tasks > 4 && order > 0 {
+            digits = (digits ^ order as u64 ^ at as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
+        }
+        turns.swap(at, at + (digits % choices) as usize);
+        digits /= choices;
+    }
+    turns
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn four_tasks_get_every_order_and_more_get_a_sample() {
+        let distinct = |tasks| (0..ORDERS).map(|order| turns(tasks, order)).collect::<BTreeSet<_>>().len();
+        assert_eq!([distinct(2), distinct(3), distinct(4), distinct(9)], [2, 6, 24, 24]);
+        assert_eq!(turns(6, 0), [0, 1, 2, 3, 4, 5]);
+    }
+}

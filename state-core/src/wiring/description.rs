@@ -1,0 +1,206 @@
+//! A graph as it was declared: names and links, with no code.
+
+use serde::{Deserialize, Serialize};
+
+use crate::schema::manifest::{Manifest, Merge};
+use crate::schema::name::END;
+
+/// A graph as plain data: its fields, its nodes with their write sets, and the links between them.
+///
+/// It can be audited and drawn even if the graph does not build. It has serde, which is how the
+/// command line reads it, and every thread points to the description of the code that wrote it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Description {
+    pub(crate) state: String,
+    pub(crate) fields: Vec<FieldSpec>,
+    pub(crate) nodes: Vec<NodeSpec>,
+    pub(crate) links: Vec<Link>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) marks: Vec<(Mark, String)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) waivers: Vec<Waiver>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) migrations: Vec<MigrationSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FieldSpec {
+    pub name: String,
+    pub merge: Merge,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opened_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reporters: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeSpec {
+    pub name: String,
+    pub writes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resets: Vec<String>,
+    /// Fields that one result can write more than once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub may_repeat: Vec<String>,
+    /// Fields that every result writes more than once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repeats: Vec<String>,
+    /// It is reached by Sends, and reads its argument.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub worker: bool,
+    /// Its result can hold an `Update`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub untyped: bool,
+    /// Its result can hold a `Goto`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub goto: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Link {
+    Edge { from: String, to: String },
+    Join { from: Vec<String>, to: String },
+    Route { from: String, targets: Vec<String>, many: bool },
+    Goto { from: String, targets: Vec<String>, many: bool },
+    Map { from: String, worker: String, collector: String },
+    /// With no `from`, it serves every node that has no other and is not downstream of `to`.
+    Fallback { from: Option<String>, to: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mark {
+    Defer,
+    Optional,
+    PauseBefore,
+    PauseAfter,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Waiver {
+    pub rule: Rule,
+    pub subject: String,
+    pub reason: String,
+}
+
+/// A check that `build()` or the audit makes. Give it to [`waive`](crate::GraphBuilder::waive).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rule {
+    /// Error: a name is unknown, repeated or reserved, or a node is cut off. It cannot be waived.
+    Wiring,
+    /// Error: two writes that cannot both be kept can meet in one step.
+    ParallelWriters,
+    /// Error: two nodes can both write a plain field in one run.
+    SecondWriter,
+    /// Error: a reporter can report outside the round that expects it.
+    ReportRound,
+    /// Warning: `last_write_wins` drops writes.
+    LossyReducer,
+    /// Warning: a `with` reducer may lose writes, and is stored whole at each step.
+    CustomReducer,
+    /// Warning: a node returns an `Update`, so its writes are known only at the commit.
+    UntypedNode,
+    /// Warning: an owner, or a listed reporter, never writes its field.
+    SilentOwner,
+    /// Warning: one result can write a field twice, which the commit refuses.
+    RepeatedWrite,
+    /// Warning: uneven branches meet in a node, which then runs once for each.
+    RunsTwice,
+    /// Warning: a node has a `goto` and fixed links, and takes both.
+    GotoBesideEdge,
+    /// Warning: a worker's successors are skipped when it is sent no items.
+    SendWithoutCollector,
+    /// Warning: nodes in no set order can replace each other's value, key or message.
+    UnorderedWriters,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MigrationSpec {
+    RenameField(String, String),
+    RenameNode(String, String),
+    NewField(String),
+    DropField(String),
+    DropNode(String),
+    Version(u32),
+}
+
+impl Description {
+    pub(crate) fn of(manifest: &Manifest) -> Self {
+        let fields = manifest.fields.iter().map(|field| FieldSpec {
+            name: field.name.into(),
+            merge: field.merge,
+            owner: field.owner.map(Into::into),
+            reset_by: field.reset_by.map(Into::into),
+            opened_by: field.opened_by.map(Into::into),
+            reporters: field.reporters.iter().map(|&name| name.into()).collect(),
+            reason: field.reason.map(Into::into),
+        });
+        Self { state: manifest.state.into(), fields: fields.collect(), ..Self::default() }
+    }
+
+    pub(crate) fn version(&self) -> u32 {
+        let versions = self.migrations.iter().filter_map(|migration| match migration {
+            MigrationSpec::Version(version) => Some(*version),
+            _ => None,
+        });
+        versions.max().unwrap_or(1)
+    }
+
+    pub(crate) fn has_node(&self, name: &str) -> bool {
+        self.nodes.iter().any(|node| node.name == name)
+    }
+}
+
+impl Link {
+    pub fn sources(&self) -> &[String] {
+        match self {
+            Self::Join { from, .. } => from,
+            Self::Fallback { from, .. } => from.as_slice(),
+            Self::Edge { from, .. }
+            | Self::Route { from, .. }
+            | Self::Goto { from, .. }
+            | Self::Map { from, .. } => std::slice::from_ref(from),
+        }
+    }
+
+    /// The nodes that it can lead to, without `END`.
+    pub fn targets(&self) -> impl Iterator<Item = &String> {
+        let (targets, more) = match self {
+            Self::Route { targets, .. } | Self::Goto { targets, .. } => (&targets[..], None),
+            Self::Map { worker, collector, .. } => (std::slice::from_ref(worker), Some(collector)),
+            Self::Edge { to, .. } | Self::Join { to, .. } | Self::Fallback { to, .. } => {
+                (std::slice::from_ref(to), None)
+            }
+        };
+        targets.iter().chain(more).filter(|name| *name != END)
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Edge { .. } => "edge",
+            Self::Join { .. } => "join",
+            Self::Route { .. } => "router",
+            Self::Goto { .. } => "goto",
+            Self::Map { .. } => "map",
+            Self::Fallback { .. } => "fallback",
+        }
+    }
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,150 @@
+//! A graph as plain data: declared by name, then resolved to indexes.
+
+pub(crate) mod bits;
+pub(crate) mod description;
+mod resolve;
+
+use crate::schema::manifest::Merge;
+use crate::schema::name::START;
+use bits::Bits;
+
+/// A node's index. Nodes are sorted by name, so ascending ids are task order.
+pub(crate) type NodeId = usize;
+
+/// `START`, which writes the input and has links as a node does.
+pub(crate) const INPUT: NodeId = 0;
+
+/// The most nodes that a graph may have. The audit's cost grows with the square of this.
+pub(crate) const MAX_NODES: usize = 5_000;
+
+/// A [`Description`](description::Description) with every name resolved.
+#[derive(Default)]
+pub(crate) struct Wiring {
+    pub nodes: Vec<Node>,
+    pub fields: Vec<Field>,
+    pub choices: Vec<Choice>,
+    pub joins: Vec<Join>,
+    /// How many sources the joins have in all.
+    pub join_slots: usize,
+    pub has_breakpoints: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Node {
+    pub name: String,
+    pub worker: bool,
+    pub untyped: bool,
+    /// The fields that its return type can write, and can reset.
+    pub writes: Bits,
+    pub resets: Bits,
+    /// The fields whose round of reports it opens.
+    pub opens: Vec<usize>,
+    pub edges: Vec<NodeId>,
+    /// Its routers and maps, and its `goto`, in `Wiring::choices`.
+    pub routers: Vec<usize>,
+    pub goto: Option<usize>,
+    /// The joins that it is a source of, each with its slot.
+    pub arrivals: Vec<(usize, usize)>,
+    /// The joins that it is the target of.
+    pub joins: Vec<usize>,
+    pub fallback: Option<NodeId>,
+    /// Whether one of its links can lead to `END`.
+    pub ends: bool,
+    pub optional: bool,
+    pub pause_before: bool,
+    pub pause_after: bool,
+    pub hold: Option<Hold>,
+}
+
+/// What a deferred node or a collector waits for once it is triggered.
+#[derive(Default)]
+pub(crate) struct Hold {
+    /// It waits for every task, not only for those in `region`.
+    pub deferred: bool,
+    /// A collector's workers and all that follows them.
+    pub region: Bits,
+    /// Held nodes that go first. This order has no cycle, so one held node can always go.
+    pub after: Bits,
+}
+
+pub(crate) struct Choice {
+    /// Its index among the description's links, and so among the routers' functions.
+    pub link: usize,
+    /// In ascending order, which is the order of their names.
+    pub targets: Vec<NodeId>,
+    pub may_end: bool,
+    pub many: bool,
+    pub is_map: bool,
+    pub collector: Option<NodeId>,
+}
+
+pub(crate) struct Join {
+    pub sources: Vec<NodeId>,
+    /// `None` for `END`.
+    pub target: Option<NodeId>,
+    /// The slot of its first source; the others follow.
+    pub first_slot: usize,
+}
+
+pub(crate) struct Field {
+    pub name: String,
+    pub merge: Merge,
+    /// Its owner or its listed reporters, in the order declared. Empty if anyone may write.
+    pub allowed: Vec<NodeId>,
+    pub reset_by: Option<NodeId>,
+    pub opened_by: Option<NodeId>,
+}
+
+impl Wiring {
+    pub fn id(&self, name: &str) -> Option<NodeId> {
+        if name == START {
+            return Some(INPUT);
+        }
+        self.nodes[1..].binary_search_by(|node| node.name.as_str().cmp(name)).ok().map(|at| at + 1)
+    }
+
+    pub fn name(&self, node: NodeId) -> &str {
+        &self.nodes[node].name
+    }
+
+    pub fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<String> {
+        nodes.into_iter().map(|node| self.name(node).to_owned()).collect()
+    }
+
+    /// A node's `goto`, routers and maps.
+    pub fn choices_of(&self, node: NodeId) -> impl Iterator<Item = &Choice> {
+        let node = &self.nodes[node];
+        node.goto.iter().chain(&node.routers).map(|&choice| &self.choices[choice])
+    }
+
+    /// For each node, the nodes that can run because it did. A worker leads to its collector.
+    pub fn successors(&self) -> Vec<Bits> {
+        let mut successors: Vec<Bits> = (0..self.nodes.len())
+            .map(|id| {
+                let node = &self.nodes[id];
+                let chosen = self.choices_of(id).flat_map(|c| c.targets.iter().chain(&c.collector));
+                let joined = node.arrivals.iter().filter_map(|&(join, _)| self.joins[join].target.as_ref());
+                node.edges.iter().chain(chosen).chain(joined).chain(&node.fallback).copied().collect()
+            })
+            .collect();
+        for (worker, collector) in self.maps() {
+            successors[worker].insert(collector);
+        }
+        successors
+    }
+
+    /// Each map's worker and collector.
+    pub fn maps(&self) -> impl Iterator<Item = (NodeId, NodeId)> {
+        self.choices.iter().filter_map(|choice| Some((*choice.targets.first()?, choice.collector?)))
+    }
+
+    /// Whether a task of `node` is expected to file a report in `field`.
+    pub fn reports_to(&self, node: NodeId, field: usize) -> bool {
+        let (spec, rule) = (&self.nodes[node], &self.fields[field]);
+        rule.merge == Merge::Reports
+            && match rule.allowed.is_empty() {
+                true => spec.untyped || spec.writes.has(field),
+                false => rule.allowed.contains(&node),
+            }
+    }
+}

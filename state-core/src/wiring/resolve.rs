@@ -1,0 +1,175 @@
+//! Resolves a description's names. Unknown ones are skipped here and reported by the audit.
+
+use std::collections::HashMap;
+
+use super::bits::Bits;
+use super::description::{Description, Link, Mark};
+use super::{Choice, Field, INPUT, Join, Node, NodeId, Wiring};
+use crate::schema::name::{END, START};
+
+impl Wiring {
+    pub fn resolve(description: &Description) -> Self {
+        let mut wiring = Self::default();
+        wiring.add_nodes(description);
+        wiring.add_fields(description);
+        for (index, link) in description.links.iter().enumerate() {
+            wiring.add_link(index, link);
+        }
+        for (mark, name) in &description.marks {
+            let Some(id) = wiring.target(name) else { continue };
+            let node = &mut wiring.nodes[id];
+            match mark {
+                Mark::Defer => node.hold.get_or_insert_default().deferred = true,
+                Mark::Optional => node.optional = true,
+                Mark::PauseBefore => node.pause_before = true,
+                Mark::PauseAfter => node.pause_after = true,
+            }
+            wiring.has_breakpoints |= matches!(mark, Mark::PauseBefore | Mark::PauseAfter);
+        }
+        wiring.add_default_fallback(description);
+        wiring.order_holds();
+        wiring
+    }
+
+    fn target(&self, name: &str) -> Option<NodeId> {
+        self.id(name).filter(|&id| id != INPUT)
+    }
+
+    fn add_nodes(&mut self, description: &Description) {
+        let fields: HashMap<&str, usize> =
+            description.fields.iter().enumerate().map(|(at, field)| (&*field.name, at)).collect();
+        let set = |names: &[String]| names.iter().filter_map(|n| fields.get(&**n).copied()).collect();
+        let named = description.nodes.iter().filter(|node| node.name != START && node.name != END);
+        self.nodes.extend(named.map(|node| Node {
+            name: node.name.clone(),
+            worker: node.worker,
+            untyped: node.untyped,
+            writes: set(&node.writes),
+            resets: set(&node.resets),
+            ..Node::default()
+        }));
+        self.nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        self.nodes.dedup_by(|a, b| a.name == b.name);
+        self.nodes.insert(INPUT, Node { name: START.into(), ..Node::default() });
+    }
+
+    fn add_fields(&mut self, description: &Description) {
+        for (index, field) in description.fields.iter().enumerate() {
+            let id = |name: &String| self.id(name);
+            let resolved = Field {
+                name: field.name.clone(),
+                merge: field.merge,
+                allowed: field.owner.iter().chain(&field.reporters).filter_map(id).collect(),
+                reset_by: field.reset_by.as_ref().and_then(id),
+                opened_by: field.opened_by.as_ref().and_then(id),
+            };
+            if let Some(opener) = resolved.opened_by {
+                self.nodes[opener].opens.push(index);
+            }
+            self.fields.push(resolved);
+        }
+    }
+
+    fn add_link(&mut self, index: usize, link: &Link) {
+        let sources = sorted(link.sources().iter().filter_map(|name| self.id(name)));
+        let Some(&from) = sources.first() else { return };
+        let choice = |targets: &[String], many: bool| Choice {
+            link: index,
+            targets: sorted(targets.iter().filter_map(|name| self.target(name))),
+            may_end: targets.iter().any(|name| name == END),
+            many,
+            is_map: false,
+            collector: None,
+        };
+        match link {
+            Link::Edge { to, .. } => {
+                let target = self.target(to);
+                self.nodes[from].edges.extend(target);
+                self.nodes[from].ends |= to == END;
+            }
+            Link::Join { to, .. } => self.add_join(sources, to),
+            Link::Route { targets, many, .. } => self.add_choice(from, choice(targets, *many), false),
+            Link::Goto { targets, many, .. } => self.add_choice(from, choice(targets, *many), true),
+            Link::Map { worker, collector, .. } => {
+                let (may_end, collector) = (collector == END, self.target(collector));
+                let sends = choice(std::slice::from_ref(worker), true);
+                self.add_choice(from, Choice { may_end, collector, is_map: true, ..sends }, false);
+            }
+            Link::Fallback { to, .. } => self.nodes[from].fallback = self.target(to),
+        }
+    }
+
+    fn add_choice(&mut self, from: NodeId, choice: Choice, is_goto: bool) {
+        let (node, index) = (&mut self.nodes[from], self.choices.len());
+        node.ends |= choice.may_end;
+        if is_goto {
+            node.goto = Some(index);
+        } else {
+            node.routers.push(index);
+        }
+        self.choices.push(choice);
+    }
+
+    fn add_join(&mut self, sources: Vec<NodeId>, to: &str) {
+        let (index, target, first_slot) = (self.joins.len(), self.target(to), self.join_slots);
+        for (offset, &source) in sources.iter().enumerate() {
+            self.nodes[source].arrivals.push((index, first_slot + offset));
+            self.nodes[source].ends |= to == END;
+        }
+        if let Some(target) = target {
+            self.nodes[target].joins.push(index);
+        }
+        self.join_slots += sources.len();
+        self.joins.push(Join { sources, target, first_slot });
+    }
+
+    fn add_default_fallback(&mut self, description: &Description) {
+        let handler = description.links.iter().find_map(|link| match link {
+            Link::Fallback { from: None, to } => self.target(to),
+            _ => None,
+        });
+        let Some(handler) = handler else { return };
+        // A failure in the handler's own branch must not lead back to it for ever.
+        let downstream = Bits::reach(handler, &self.successors(), None);
+        for (id, node) in self.nodes.iter_mut().enumerate().skip(1) {
+            if id != handler && !downstream.has(id) && !node.optional {
+                node.fallback.get_or_insert(handler);
+            }
+        }
+    }
+
+    fn order_holds(&mut self) {
+        let successors = self.successors();
+        for collector in self.choices.iter().filter_map(|choice| choice.collector) {
+            self.nodes[collector].hold.get_or_insert_default();
+        }
+        for (worker, collector) in self.maps().collect::<Vec<_>>() {
+            let region = &mut self.nodes[collector].hold.get_or_insert_default().region;
+            region.insert(worker);
+            region.add_all(&Bits::reach(worker, &successors, Some(collector)));
+        }
+
+        let holds = || self.nodes.iter().enumerate().filter_map(|(id, n)| Some((id, n.hold.as_ref()?)));
+        let mut waits = vec![Bits::default(); self.nodes.len()];
+        for (first, first_hold) in holds() {
+            let downstream = Bits::reach(first, &successors, None);
+            for (second, hold) in holds() {
+                // A deferred node also lets any collector go first that is not waiting for it.
+                let yields = downstream.has(second) || !(first_hold.deferred || first_hold.region.has(second));
+                if hold.region.has(first) || (hold.deferred && yields) {
+                    waits[second].insert(first);
+                }
+            }
+        }
+        let waits = Bits::closure(waits);
+        for (id, node) in self.nodes.iter_mut().enumerate() {
+            if let Some(hold) = &mut node.hold {
+                hold.after = waits[id].iter().filter(|&other| !waits[other].has(id)).collect();
+            }
+        }
+    }
+}
+
+fn sorted(ids: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
+    ids.collect::<Bits>().iter().collect()
+}
