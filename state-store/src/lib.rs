@@ -1,0 +1,81 @@
+//! Stores for the durable threads of `state-core`.
+//!
+//! | Store | Feature | For |
+//! |---|---|---|
+//! | `Sqlite` | `bundled` (the default), or `sqlite` to link the system's | the processes of one machine |
+//! | `Postgres` | `postgres` | many machines |
+//!
+//! ```no_run
+//! # #[tokio::main] async fn main() -> Result<(), state_store::OpenError> {
+//! use state_store::Access;
+//!
+//! let threads = state_store::open("threads.db", Access::Create).await?;
+//! # Ok(()) }
+//! ```
+
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+/// The pool crate that [`Postgres::with_pool`] takes its pool from.
+#[cfg(feature = "postgres")]
+pub use deadpool_postgres;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
+#[cfg(feature = "sqlite")]
+pub use sqlite::Sqlite;
+
+use state_core::Threads;
+
+/// What opening a store may do to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Read and write it, and make it if it is not there.
+    Create,
+    /// Read and write it, if it is there.
+    Write,
+    /// Only read it.
+    Read,
+}
+
+/// Why a store could not be opened. It never shows a password.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("cannot open {store}: {reason}")]
+pub struct OpenError {
+    store: String,
+    reason: String,
+}
+
+/// As `Display`, since this is what `main` and `unwrap` print.
+impl std::fmt::Debug for OpenError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+/// The threads at a location: a `postgres://` URL, or else the path of a SQLite file.
+pub async fn open(location: &str, access: Access) -> Result<Threads, OpenError> {
+    let refuse = |reason: &str| Err(OpenError { store: "the store".into(), reason: reason.into() });
+    match (location.split_once("://"), access) {
+        #[cfg(feature = "postgres")]
+        (Some(("postgres" | "postgresql", _)), _) => Postgres::connect_with(location, access).await.map(Threads::new),
+        #[cfg(feature = "sqlite")]
+        (None, _) if !location.contains("password=") => Sqlite::open_with(location, access).map(Threads::new),
+        _ => refuse("give a path (feature `sqlite`) or a postgres:// URL (feature `postgres`)"),
+    }
+}
+
+/// Whether to make the tables, given the version that they are at, if they are there.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+fn must_create(version: Option<i64>, access: Access) -> Result<bool, String> {
+    /// The layout of the tables. Each record states the format of its own contents.
+    const VERSION: i64 = 1;
+    match version {
+        Some(VERSION) => Ok(false),
+        Some(other) => Err(format!("it is in format {other}, and this release reads format {VERSION}; upgrade state-store")),
+        None if access == Access::Create => Ok(true),
+        None => Err("it holds no threads; check the location".into()),
+    }
+}

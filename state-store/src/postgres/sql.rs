@@ -1,0 +1,242 @@
+//! The statements behind each method of the store. In them, `@` stands for the schema.
+//!
+//! All are sent with their parameters' types and are never prepared, since a transaction pooler
+//! may hand each one to another server connection.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use state_core::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Written};
+use state_core::{Status, ThreadInfo};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Error, GenericClient, Row};
+
+type Result<T> = std::result::Result<T, Error>;
+
+const INFO: &str = "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
+    token IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)";
+
+pub(super) struct Db<'a, C> {
+    pub client: &'a C,
+    pub schema: &'a str,
+}
+
+pub(super) enum Change<'a> {
+    Write(&'a Batch),
+    Answer { thread: &'a str, id: &'a str, digest: &'a str, answer: &'a [u8] },
+    Delete(&'a str),
+}
+
+macro_rules! query {
+    ($db:expr, $sql:expr $(, $value:expr => $ty:ident)* $(,)?) => {
+        $db.client.query_typed(&$sql.replace('@', $db.schema), &[$((&$value as &(dyn ToSql + Sync), Type::$ty)),*]).await?
+    };
+}
+
+fn clamp(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn number(row: &Row, column: usize) -> Result<u64> {
+    row.try_get(column).map(i64::unsigned_abs)
+}
+
+fn seconds(duration: Option<Duration>) -> Option<f64> {
+    duration.map(|duration| duration.as_secs_f64().min(1e10))
+}
+
+fn info(row: &Row) -> Result<ThreadInfo> {
+    let mut info = ThreadInfo::default();
+    (info.id, info.uid, info.held) = (row.try_get(0)?, row.try_get(1)?, row.try_get(7)?);
+    info.status = row.try_get::<_, &str>(2)?.parse().unwrap_or(Status::Stopped);
+    (info.steps, info.base, info.updated_at) = (number(row, 3)?..number(row, 4)?, number(row, 5)?, number(row, 6)?);
+    Ok(info)
+}
+
+impl<C: GenericClient + Sync> Db<'_, C> {
+    pub async fn version(&self, schema: &str) -> Result<Option<i64>> {
+        let sql = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'state_format'";
+        if query!(self, sql, schema => TEXT).is_empty() {
+            return Ok(None);
+        }
+        query!(self, "SELECT version FROM @.state_format").first().map(|row| row.try_get(0)).transpose()
+    }
+
+    /// Until the transaction ends, so that processes that start together take turns.
+    pub async fn lock_migrations(&self) -> Result<()> {
+        query!(self, "SELECT pg_advisory_xact_lock(hashtext('state-store'), hashtext($1))::text", self.schema => TEXT);
+        Ok(())
+    }
+
+    pub async fn create(&self, schema: &str) -> Result<()> {
+        // `IF NOT EXISTS` would need the right to create schemas even when this one is there.
+        if query!(self, "SELECT FROM pg_namespace WHERE nspname = $1", schema => TEXT).is_empty() {
+            query!(self, "CREATE SCHEMA @");
+        }
+        self.client.batch_execute(&include_str!("schema.sql").replace('@', self.schema)).await
+    }
+
+    pub async fn thread(&self, id: &str) -> Result<Option<ThreadInfo>> {
+        query!(self, format!("SELECT {INFO} FROM @.state_threads WHERE id = $1"), id => TEXT).first().map(info).transpose()
+    }
+
+    pub async fn threads(&self, after: &str, status: Option<Status>, limit: usize) -> Result<Vec<ThreadInfo>> {
+        let sql = format!("SELECT {INFO} FROM @.state_threads WHERE id > $1 AND ($2 IS NULL OR status = $2) ORDER BY id LIMIT $3");
+        query!(self, sql, after => TEXT, status.map(|status| status.to_string()) => TEXT, clamp(limit) => INT8).iter().map(info).collect()
+    }
+
+    pub async fn records(&self, thread: &str, steps: &Range<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
+        let sql = "SELECT step, body FROM @.state_records WHERE thread = $1 AND step >= $2 AND step < $3 ORDER BY step";
+        let rows = query!(self, sql, thread => TEXT, clamp(steps.start) => INT8, clamp(steps.end) => INT8);
+        rows.iter().map(|row| Ok((number(row, 0)?, row.try_get(1)?))).collect()
+    }
+
+    pub async fn notes(&self, thread: &str, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        let sql = "SELECT key, body FROM @.state_notes WHERE thread = $1 AND key >= $2 AND key < $2 || chr(127)";
+        query!(self, sql, thread => TEXT, prefix => TEXT).iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+
+    pub async fn questions(&self, query: QuestionQuery<'_>) -> Result<Vec<QuestionRow>> {
+        let (filter, thread, id, limit) = match query {
+            QuestionQuery::All(thread) => ("thread = $1", thread, "", usize::MAX),
+            QuestionQuery::Open(thread) => ("open AND thread = $1", thread, "", usize::MAX),
+            QuestionQuery::One(thread, id) => ("thread = $1 AND id = $2", thread, id, 1),
+            QuestionQuery::OpenAfter(thread, id, limit) => ("open AND (thread, id) > ($1, $2)", thread, id, limit),
+        };
+        let sql = format!("SELECT thread, id, digest, open, body, answer FROM @.state_questions WHERE {filter} ORDER BY thread, id LIMIT $3");
+        let question = |row: &Row| {
+            let mut question = QuestionRow::default();
+            (question.thread, question.id, question.digest) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+            (question.open, question.body, question.answer) = (row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
+            Ok(question)
+        };
+        query!(self, sql, thread => TEXT, id => TEXT, clamp(limit) => INT8).iter().map(question).collect()
+    }
+
+    pub async fn graph(&self, digest: &str) -> Result<Option<Vec<u8>>> {
+        query!(self, "SELECT body FROM @.state_graphs WHERE digest = $1", digest => TEXT).first().map(|row| row.try_get(0)).transpose()
+    }
+
+    pub async fn acquire(&self, request: &Acquire) -> Result<Acquired> {
+        let Acquire { thread, token, duration, replaces, take_over, create, .. } = request;
+        if let Some(uid) = create {
+            query!(self, "INSERT INTO @.state_threads (id, uid) VALUES ($1, $2) ON CONFLICT DO NOTHING", thread => TEXT, uid => TEXT);
+        }
+        let sql = format!(
+            "UPDATE @.state_threads SET token = $2, expires_at = clock_timestamp() + make_interval(secs => $3)
+             WHERE id = $1 AND (token IS NULL OR expires_at <= clock_timestamp() OR token IN ($2, $4) OR $5) RETURNING {INFO}"
+        );
+        let rows = query!(self, sql, thread => TEXT, token => TEXT, seconds(*duration) => FLOAT8, replaces => TEXT, take_over => BOOL);
+        Ok(match rows.first() {
+            Some(row) => Acquired::Granted(info(row)?),
+            None if create.is_some() || self.thread(thread).await?.is_some() => Acquired::Busy,
+            None => Acquired::NoThread,
+        })
+    }
+
+    /// Within a transaction, which is to be committed only if this says `Done`.
+    pub async fn change(&self, change: &Change<'_>, receipt: &[u8]) -> Result<Written> {
+        // The timeout keeps a process that stalls here from holding the thread's row for ever.
+        let sql = "INSERT INTO @.state_receipts VALUES ($1) ON CONFLICT DO NOTHING
+            RETURNING set_config('idle_in_transaction_session_timeout', '20s', true)";
+        if query!(self, sql, receipt => BYTEA).is_empty() {
+            return Ok(Written::Done);
+        }
+        // Receipts are random, so this is about one change in 256.
+        if receipt.first() == Some(&0) {
+            query!(self, "DELETE FROM @.state_receipts WHERE id IN
+                (SELECT id FROM @.state_receipts WHERE at < now() - interval '10 minutes' LIMIT 4096 FOR UPDATE SKIP LOCKED)");
+        }
+        let changed = match *change {
+            Change::Write(batch) => return self.write(batch).await,
+            Change::Delete(thread) => query!(self, "DELETE FROM @.state_threads WHERE id = $1 RETURNING 1", thread => TEXT),
+            Change::Answer { thread, id, digest, answer } => {
+                let sql = "UPDATE @.state_questions SET answer = $4
+                    WHERE thread = $1 AND id = $2 AND digest = $3 AND open AND answer IS NULL RETURNING 1";
+                query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, answer => BYTEA)
+            }
+        };
+        Ok(if changed.is_empty() { Written::Stale } else { Written::Done })
+    }
+
+    async fn write(&self, batch: &Batch) -> Result<Written> {
+        let thread = &batch.thread;
+        let sql = "SELECT first_step, end_step FROM @.state_threads WHERE id = $1 AND token = $2 FOR NO KEY UPDATE";
+        let held = query!(self, sql, thread => TEXT, batch.token => TEXT);
+        let Some(row) = held.first() else { return Ok(Written::LeaseLost) };
+        let steps = number(row, 0)?..number(row, 1)?;
+        if batch.expect_end.is_some_and(|end| end != steps.end) {
+            return Ok(Written::Stale);
+        }
+        for (key, expected) in &batch.expect_notes {
+            let rows = query!(self, "SELECT body FROM @.state_notes WHERE thread = $1 AND key = $2", thread => TEXT, key => TEXT);
+            if rows.first().map(|row| row.try_get(0)).transpose()? != expected.as_deref() {
+                return Ok(Written::Stale);
+            }
+        }
+        if batch.release && steps.is_empty() && batch.records.is_empty() {
+            query!(self, "DELETE FROM @.state_threads WHERE id = $1", thread => TEXT);
+        } else {
+            self.write_records(batch).await?;
+            self.write_open_step(batch).await?;
+            self.write_summary(batch, steps).await?;
+        }
+        Ok(Written::Done)
+    }
+
+    async fn write_records(&self, batch: &Batch) -> Result<()> {
+        for (digest, body) in &batch.graphs {
+            query!(self, "INSERT INTO @.state_graphs VALUES ($1, $2) ON CONFLICT DO NOTHING", digest => TEXT, body => BYTEA);
+        }
+        for (step, body) in &batch.records {
+            let sql = "INSERT INTO @.state_records VALUES ($1, $2, $3) ON CONFLICT (thread, step) DO UPDATE SET body = excluded.body";
+            query!(self, sql, batch.thread => TEXT, clamp(*step) => INT8, body => BYTEA);
+        }
+        if let Some(step) = batch.prune_before {
+            query!(self, "DELETE FROM @.state_records WHERE thread = $1 AND step < $2", batch.thread => TEXT, clamp(step) => INT8);
+        }
+        Ok(())
+    }
+
+    async fn write_open_step(&self, batch: &Batch) -> Result<()> {
+        let thread = &batch.thread;
+        for QuestionRow { id, digest, open, body, answer, .. } in &batch.questions {
+            let sql = "INSERT INTO @.state_questions VALUES ($1, $2, $3, $4, $5, $6)
+                ON CONFLICT (thread, id) DO UPDATE SET digest = $3, open = $4, body = $5, answer = $6";
+            query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, open => BOOL, body => BYTEA, answer => BYTEA);
+        }
+        if batch.close_step {
+            let sql = "WITH cleared AS (DELETE FROM @.state_notes WHERE thread = $1)
+                UPDATE @.state_questions SET open = false WHERE thread = $1 AND open";
+            query!(self, sql, thread => TEXT);
+        }
+        for notes in batch.notes.chunks(512) {
+            let (keys, bodies): (Vec<&str>, Vec<Option<&[u8]>>) = notes.iter().map(|(key, body)| (&**key, body.as_deref())).unzip();
+            let sql = "WITH given AS (SELECT * FROM unnest($2, $3) AS given (key, body)),
+                removed AS (DELETE FROM @.state_notes WHERE thread = $1 AND key IN (SELECT key FROM given WHERE body IS NULL))
+                INSERT INTO @.state_notes SELECT $1, key, body FROM given WHERE body IS NOT NULL
+                ON CONFLICT (thread, key) DO UPDATE SET body = excluded.body";
+            query!(self, sql, thread => TEXT, keys => TEXT_ARRAY, bodies => BYTEA_ARRAY);
+        }
+        Ok(())
+    }
+
+    async fn write_summary(&self, batch: &Batch, steps: Range<u64>) -> Result<()> {
+        let written = || batch.records.iter().map(|(step, _)| *step);
+        let first = written().chain(steps.clone().next()).min().unwrap_or(0).max(batch.prune_before.unwrap_or(0));
+        let end = written().map(|step| step + 1).fold(steps.end, u64::max);
+        if (first..end) == steps && batch.base.is_none() && batch.status.is_none() && batch.renew.is_none() && !batch.release {
+            return Ok(());
+        }
+        let sql = "UPDATE @.state_threads SET first_step = $2, end_step = $3, base = coalesce($4, base), status = coalesce($5, status),
+            updated_at = CASE WHEN $5 IS NULL THEN updated_at ELSE clock_timestamp() END,
+            expires_at = coalesce(clock_timestamp() + make_interval(secs => $6), expires_at),
+            token = CASE WHEN $7 THEN NULL ELSE token END WHERE id = $1";
+        let (base, status) = (batch.base.map(clamp), batch.status.map(|status| status.to_string()));
+        query!(
+            self, sql, batch.thread => TEXT, clamp(first) => INT8, clamp(end) => INT8, base => INT8,
+            status => TEXT, seconds(batch.renew) => FLOAT8, batch.release => BOOL,
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! Threads in one SQLite file.
+
+mod sql;
+mod writer;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use state_core::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written};
+use state_core::{BoxError, Status, ThreadInfo};
+
+use crate::{Access, OpenError, must_create};
+use writer::Writer;
+
+/// How long to wait for another process's transaction.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A [`Store`] in a SQLite file, in WAL mode with `synchronous=FULL`.
+///
+/// Processes on one machine can share the file. Its tables begin with `state_`. Runs that commit
+/// at the same time share one sync.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let path = dir.path().join("threads.db");
+/// let threads = state_core::Threads::new(state_store::Sqlite::open(path)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Sqlite {
+    path: PathBuf,
+    /// Closed first, so that the writer's close folds the log into the file.
+    reader: Arc<Mutex<Connection>>,
+    writer: Option<Writer>,
+}
+
+impl std::fmt::Debug for Sqlite {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Sqlite").field(&self.path).finish()
+    }
+}
+
+impl Sqlite {
+    /// Opens the file, and makes it if it is not there.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, OpenError> {
+        Self::open_with(path, Access::Create)
+    }
+
+    /// Opens the file with no more than this access.
+    pub fn open_with(path: impl AsRef<Path>, access: Access) -> Result<Self, OpenError> {
+        let path = path.as_ref();
+        Self::connect(path, access).map_err(|error| OpenError { store: format!("{path:?}"), reason: error.to_string() })
+    }
+
+    fn connect(path: &Path, access: Access) -> Result<Self, BoxError> {
+        // SQLite gives special meanings to some relative names, such as `:memory:`.
+        let path = std::path::absolute(path)?;
+        if access != Access::Create && !path.try_exists()? {
+            return Err("there is no such file".into());
+        }
+        let mut first = connection(&path, access)?;
+        let create = must_create(sql::version(&first).map_err(explain)?, access)?;
+        if access == Access::Read {
+            return Ok(Self { path, reader: Arc::new(first.into()), writer: None });
+        }
+        if first.is_readonly(c"main")? {
+            return Err("the file is read-only; make it writable, or open it with `Access::Read`".into());
+        }
+        use_wal(&first).map_err(explain)?;
+        if create {
+            let transaction = first.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Another process may have got there first.
+            if must_create(sql::version(&transaction)?, access)? {
+                transaction.execute_batch(include_str!("schema.sql")).map_err(explain)?;
+            }
+            transaction.commit().map_err(explain)?;
+        }
+        let reader = Arc::new(connection(&path, Access::Read)?.into());
+        Ok(Self { path, reader, writer: Some(Writer::start(first)?) })
+    }
+
+    fn failure(&self, error: impl std::fmt::Display) -> BoxError {
+        format!("{:?}: {error}", self.path).into()
+    }
+
+    fn read<T: Send + 'static>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static) -> StoreFuture<'_, T> {
+        let reader = self.reader.clone();
+        Box::pin(async move {
+            let read = move || query(&reader.lock().unwrap_or_else(PoisonError::into_inner));
+            let rows = tokio::runtime::Handle::try_current()?.spawn_blocking(read).await?;
+            rows.map_err(|error| self.failure(explain(error)))
+        })
+    }
+
+    fn change<T: Send + 'static>(&self, change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static) -> StoreFuture<'_, T> {
+        Box::pin(async move {
+            let writer = self.writer.as_ref().ok_or_else(|| self.failure("it was opened for reading only"))?;
+            writer.run(change).await.map_err(|error| self.failure(error))
+        })
+    }
+}
+
+fn connection(path: &Path, access: Access) -> Result<Connection, String> {
+    let has_log = || path.with_file_name(format!("{}-wal", path.file_name().unwrap_or_default().display())).exists();
+    let flags = match access {
+        Access::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+        // Only a read-only connection leaves a log alone, but it would leave a new one behind.
+        Access::Read if has_log() => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        _ => OpenFlags::SQLITE_OPEN_READ_WRITE,
+    };
+    let open = || {
+        let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        connection.busy_timeout(PATIENCE)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        connection.pragma_update(None, "query_only", access == Access::Read)?;
+        connection.pragma_update(None, "synchronous", "FULL")?;
+        Ok(connection)
+    };
+    open().map_err(explain)
+}
+
+/// Changing the journal mode can fail as busy without waiting, when two processes start at once.
+fn use_wal(connection: &Connection) -> rusqlite::Result<()> {
+    let started = Instant::now();
+    loop {
+        match connection.pragma_update(None, "journal_mode", "WAL") {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && started.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return result,
+        }
+    }
+}
+
+fn explain(error: rusqlite::Error) -> String {
+    let advice = match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => "; check the path",
+        Some(ErrorCode::CannotOpen) => "; check that its folder exists and may be written",
+        Some(ErrorCode::ReadOnly) => "; make the file and its folder writable",
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "; check that the disk has room, then resume",
+        Some(ErrorCode::DatabaseCorrupt) => "; restore it from a backup",
+        Some(ErrorCode::DatabaseBusy) => "; another process has held it for 30 seconds",
+        _ => "",
+    };
+    format!("{error}{advice}")
+}
+
+impl Store for Sqlite {
+    fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
+        self.change(move |db| sql::acquire(db, &request))
+    }
+
+    fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
+        self.change(move |db| sql::write(db, &batch))
+    }
+
+    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool> {
+        let [thread, id, digest] = [thread, id, digest].map(String::from);
+        self.change(move |db| sql::answer(db, &thread, &id, &digest, &answer))
+    }
+
+    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
+        let thread = thread.to_owned();
+        self.change(move |db| sql::delete(db, &thread))
+    }
+
+    fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
+        let thread = thread.to_owned();
+        self.read(move |db| sql::thread(db, &thread))
+    }
+
+    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>> {
+        let after = after.to_owned();
+        self.read(move |db| sql::threads(db, &after, status, limit))
+    }
+
+    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
+        let thread = thread.to_owned();
+        self.read(move |db| sql::records(db, &thread, steps))
+    }
+
+    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
+        let [thread, prefix] = [thread, prefix].map(String::from);
+        self.read(move |db| sql::notes(db, &thread, &prefix))
+    }
+
+    fn questions<'a>(&'a self, query: QuestionQuery<'a>) -> StoreFuture<'a, Vec<QuestionRow>> {
+        let (filter, thread, id, limit) = match query {
+            QuestionQuery::All(thread) => ("thread = ?1", thread, "", usize::MAX),
+            QuestionQuery::Open(thread) => ("open AND thread = ?1", thread, "", usize::MAX),
+            QuestionQuery::One(thread, id) => ("thread = ?1 AND id = ?2", thread, id, 1),
+            QuestionQuery::OpenAfter(thread, id, limit) => ("open AND (thread, id) > (?1, ?2)", thread, id, limit),
+        };
+        let [thread, id] = [thread, id].map(String::from);
+        self.read(move |db| sql::questions(db, filter, &thread, &id, limit))
+    }
+
+    fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
+        let digest = digest.to_owned();
+        self.read(move |db| sql::graph(db, &digest))
+    }
+}

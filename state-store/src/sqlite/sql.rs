@@ -1,0 +1,207 @@
+//! The statements behind each method of the store.
+
+use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rusqlite::types::Type;
+use rusqlite::{Connection, Error, OptionalExtension, Params, Result, Row};
+use state_core::store::{Acquire, Acquired, Batch, QuestionRow, Written};
+use state_core::{Status, ThreadInfo};
+
+/// How many slots each thread has.
+const SLOTS: i64 = 1 << 32;
+
+const INFO: &str = "SELECT id, uid, status, base, updated_at, token IS NOT NULL, expires_at,
+    (SELECT min(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32),
+    (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32)
+    FROM state_threads";
+
+fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
+    db.prepare_cached(sql)?.execute(params)
+}
+
+fn one<T>(db: &Connection, sql: &str, params: impl Params, read: impl FnOnce(&Row<'_>) -> Result<T>) -> Result<Option<T>> {
+    db.prepare_cached(sql)?.query_row(params, read).optional()
+}
+
+fn all<T>(db: &Connection, sql: &str, params: impl Params, read: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+    db.prepare_cached(sql)?.query_map(params, read)?.collect()
+}
+
+/// Whatever bytes are there: the checksum in them, not the column's type, says if they are sound.
+fn body(row: &Row<'_>, column: usize) -> Result<Vec<u8>> {
+    Ok(row.get_ref(column)?.as_bytes().unwrap_or_default().to_vec())
+}
+
+fn clamp(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn now() -> i64 {
+    clamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis())
+}
+
+fn after(duration: Duration) -> i64 {
+    now().saturating_add(clamp(duration.as_millis()))
+}
+
+fn step_of(slot: i64) -> u64 {
+    (slot % SLOTS).unsigned_abs()
+}
+
+pub fn version(db: &Connection) -> Result<Option<i64>> {
+    match one(db, "SELECT 1 FROM sqlite_master WHERE name = 'state_format'", [], |_| Ok(()))? {
+        Some(()) => one(db, "SELECT version FROM state_format", [], |row| row.get(0)),
+        None => Ok(None),
+    }
+}
+
+fn info(row: &Row<'_>) -> Result<ThreadInfo> {
+    let mut info = ThreadInfo::default();
+    (info.id, info.uid) = (row.get(0)?, row.get(1)?);
+    info.status = row.get::<_, String>(2)?.parse().map_err(|e| Error::FromSqlConversionFailure(2, Type::Text, Box::new(e)))?;
+    (info.base, info.updated_at) = (row.get::<_, i64>(3)?.unsigned_abs(), row.get::<_, i64>(4)?.unsigned_abs());
+    info.held = row.get(5)? && row.get::<_, Option<i64>>(6)?.is_none_or(|expires| now() < expires);
+    if let (Some(first), Some(last)) = (row.get(7)?, row.get(8)?) {
+        info.steps = step_of(first)..step_of(last) + 1;
+    }
+    Ok(info)
+}
+
+pub fn thread(db: &Connection, id: &str) -> Result<Option<ThreadInfo>> {
+    one(db, &format!("{INFO} WHERE id = ?1"), [id], info)
+}
+
+pub fn threads(db: &Connection, after: &str, status: Option<Status>, limit: usize) -> Result<Vec<ThreadInfo>> {
+    let sql = format!("{INFO} WHERE id > ?1 AND (?2 IS NULL OR status = ?2) ORDER BY id LIMIT ?3");
+    all(db, &sql, (after, status.map(|status| status.to_string()), clamp(limit)), info)
+}
+
+pub fn records(db: &Connection, thread: &str, steps: Range<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
+    let sql = "SELECT slot, body FROM state_threads CROSS JOIN state_records
+        WHERE id = ?1 AND slot >= (key << 32) + ?2 AND slot < (key << 32) + ?3 ORDER BY slot";
+    let [start, end] = [steps.start, steps.end].map(|step| clamp(step).min(SLOTS));
+    all(db, sql, (thread, start, end), |row| Ok((step_of(row.get(0)?), body(row, 1)?)))
+}
+
+pub fn notes(db: &Connection, thread: &str, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
+    let sql = "SELECT key, body FROM state_notes WHERE thread = ?1 AND key >= ?2 AND key < ?2 || char(127)";
+    all(db, sql, (thread, prefix), |row| Ok((row.get(0)?, body(row, 1)?)))
+}
+
+/// `filter` is one of this crate's own conditions, never a user's text.
+pub fn questions(db: &Connection, filter: &'static str, thread: &str, id: &str, limit: usize) -> Result<Vec<QuestionRow>> {
+    let sql = format!("SELECT thread, id, digest, open, body, answer IS NOT NULL, answer FROM state_questions WHERE {filter} ORDER BY thread, id LIMIT ?3");
+    all(db, &sql, (thread, id, clamp(limit)), |row| {
+        let mut question = QuestionRow::default();
+        (question.thread, question.id, question.digest) = (row.get(0)?, row.get(1)?, row.get(2)?);
+        (question.open, question.body) = (row.get(3)?, body(row, 4)?);
+        question.answer = row.get::<_, bool>(5)?.then(|| body(row, 6)).transpose()?;
+        Ok(question)
+    })
+}
+
+pub fn graph(db: &Connection, digest: &str) -> Result<Option<Vec<u8>>> {
+    one(db, "SELECT body FROM state_graphs WHERE digest = ?1", [digest], |row| body(row, 0))
+}
+
+pub fn acquire(db: &Connection, request: &Acquire) -> Result<Acquired> {
+    if let Some(uid) = &request.create {
+        let sql = "INSERT INTO state_threads (id, uid, updated_at) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        execute(db, sql, (&request.thread, uid, now()))?;
+    }
+    let sql = "UPDATE state_threads SET token = ?2, expires_at = ?3
+        WHERE id = ?1 AND (token IS NULL OR expires_at <= ?4 OR token IN (?2, ?5) OR ?6)";
+    let Acquire { thread: id, token, duration, replaces, take_over, .. } = request;
+    let granted = execute(db, sql, (id, token, duration.map(after), now(), replaces, take_over))? == 1;
+    Ok(match thread(db, id)? {
+        Some(info) if granted => Acquired::Granted(info),
+        Some(_) => Acquired::Busy,
+        None => Acquired::NoThread,
+    })
+}
+
+pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
+    let sql = "SELECT key, (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32)
+        FROM state_threads WHERE id = ?1 AND token = ?2";
+    let held = one(db, sql, (&batch.thread, &batch.token), |row| Ok((row.get::<_, i64>(0)?, row.get(1)?)))?;
+    let Some((key, last)): Option<(i64, Option<i64>)> = held else { return Ok(Written::LeaseLost) };
+    if batch.expect_end.is_some_and(|end| end != last.map_or(0, |last| step_of(last) + 1)) {
+        return Ok(Written::Stale);
+    }
+    for (note, expected) in &batch.expect_notes {
+        let sql = "SELECT body FROM state_notes WHERE thread = ?1 AND key = ?2";
+        if one(db, sql, (&batch.thread, note), |row| body(row, 0))? != *expected {
+            return Ok(Written::Stale);
+        }
+    }
+    if batch.release && last.is_none() && batch.records.is_empty() {
+        delete(db, &batch.thread)?;
+    } else {
+        write_records(db, key, batch)?;
+        write_open_step(db, batch)?;
+        write_summary(db, key, batch)?;
+    }
+    Ok(Written::Done)
+}
+
+fn write_records(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
+    let slot = |step: u64| {
+        let slot = key.checked_mul(SLOTS).zip(u32::try_from(step).ok()).map(|(first, step)| first + i64::from(step));
+        slot.ok_or_else(|| Error::ToSqlConversionFailure("a thread has at most 2^32 steps".into()))
+    };
+    for (digest, body) in &batch.graphs {
+        execute(db, "INSERT INTO state_graphs VALUES (?1, ?2) ON CONFLICT DO NOTHING", (digest, body))?;
+    }
+    for (step, body) in &batch.records {
+        execute(db, "INSERT OR REPLACE INTO state_records VALUES (?1, ?2)", (slot(*step)?, body))?;
+    }
+    if let Some(step) = batch.prune_before {
+        execute(db, "DELETE FROM state_records WHERE slot >= ?1 AND slot < ?2", (slot(0)?, slot(step)?))?;
+    }
+    Ok(())
+}
+
+fn write_open_step(db: &Connection, batch: &Batch) -> Result<()> {
+    let thread = &batch.thread;
+    for QuestionRow { id, digest, open, body, answer, .. } in &batch.questions {
+        let sql = "INSERT OR REPLACE INTO state_questions VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+        execute(db, sql, (thread, id, digest, open, body, answer))?;
+    }
+    if batch.close_step {
+        execute(db, "DELETE FROM state_notes WHERE thread = ?1", [thread])?;
+        execute(db, "UPDATE state_questions SET open = 0 WHERE thread = ?1 AND open", [thread])?;
+    }
+    for (key, body) in &batch.notes {
+        match body {
+            Some(body) => execute(db, "INSERT OR REPLACE INTO state_notes VALUES (?1, ?2, ?3)", (thread, key, body))?,
+            None => execute(db, "DELETE FROM state_notes WHERE thread = ?1 AND key = ?2", (thread, key))?,
+        };
+    }
+    Ok(())
+}
+
+/// Most steps change none of this, and so leave the thread's page unwritten.
+fn write_summary(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
+    if batch.base.is_some() || batch.status.is_some() || batch.renew.is_some() || batch.release {
+        let sql = "UPDATE state_threads SET base = coalesce(?2, base), status = coalesce(?3, status),
+            updated_at = CASE WHEN ?3 IS NULL THEN updated_at ELSE ?4 END,
+            expires_at = coalesce(?5, expires_at), token = CASE WHEN ?6 THEN NULL ELSE token END WHERE key = ?1";
+        let status = batch.status.map(|status| status.to_string());
+        execute(db, sql, (key, batch.base.map(clamp), status, now(), batch.renew.map(after), batch.release))?;
+    }
+    Ok(())
+}
+
+pub fn answer(db: &Connection, thread: &str, id: &str, digest: &str, answer: &[u8]) -> Result<bool> {
+    let sql = "UPDATE state_questions SET answer = ?4 WHERE thread = ?1 AND id = ?2 AND digest = ?3 AND open AND answer IS NULL";
+    Ok(execute(db, sql, (thread, id, digest, answer))? == 1)
+}
+
+pub fn delete(db: &Connection, thread: &str) -> Result<bool> {
+    let key = one(db, "DELETE FROM state_threads WHERE id = ?1 RETURNING key", [thread], |row| row.get::<_, i64>(0))?;
+    execute(db, "DELETE FROM state_records WHERE slot >= ?1 << 32 AND slot < (?1 + 1) << 32", [key])?;
+    execute(db, "DELETE FROM state_notes WHERE thread = ?1", [thread])?;
+    execute(db, "DELETE FROM state_questions WHERE thread = ?1", [thread])?;
+    Ok(key.is_some())
+}

@@ -1,0 +1,95 @@
+//! The one thread that writes. Whatever is waiting when it is free goes into one transaction.
+
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use super::explain;
+
+/// Keeps one transaction short enough for other processes to get their turn.
+const MAX_GROUP: usize = 256;
+
+pub(super) struct Writer {
+    jobs: Option<mpsc::Sender<Box<dyn Job>>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+trait Job: Send {
+    fn run(&mut self, db: &Connection) -> rusqlite::Result<()>;
+
+    /// Called once the transaction is durable, or has failed.
+    fn reply(self: Box<Self>, failure: Option<String>);
+}
+
+struct Change<F, T> {
+    change: F,
+    result: Option<T>,
+    caller: oneshot::Sender<Result<T, String>>,
+}
+
+impl<T: Send, F: Fn(&Connection) -> rusqlite::Result<T> + Send> Job for Change<F, T> {
+    fn run(&mut self, db: &Connection) -> rusqlite::Result<()> {
+        self.result = Some((self.change)(db)?);
+        Ok(())
+    }
+
+    fn reply(self: Box<Self>, failure: Option<String>) {
+        let result = self.result.filter(|_| failure.is_none());
+        let _ = self.caller.send(result.ok_or_else(|| failure.unwrap_or_default()));
+    }
+}
+
+impl Writer {
+    pub fn start(db: Connection) -> std::io::Result<Self> {
+        let (jobs, queue) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("state-store".into()).spawn(move || serve(&db, &queue))?;
+        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+    }
+
+    pub async fn run<T: Send + 'static>(&self, change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static) -> Result<T, String> {
+        let (caller, reply) = oneshot::channel();
+        if let Some(jobs) = &self.jobs {
+            let _ = jobs.send(Box::new(Change { change, result: None, caller }));
+        }
+        reply.await.unwrap_or_else(|_| Err("its writing thread has stopped".into()))
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.jobs = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(db: &Connection, queue: &mpsc::Receiver<Box<dyn Job>>) {
+    while let Ok(first) = queue.recv() {
+        let mut group: Vec<_> = std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP).collect();
+        let failure = transact(db, &mut group).err();
+        let locked_out = failure.as_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(rusqlite::ErrorCode::DatabaseBusy);
+        let (failure, alone) = (failure.map(explain), group.len() == 1);
+        for mut job in group {
+            // One bad write must not fail the runs that happened to share its transaction.
+            let failure = match failure {
+                Some(_) if !alone && !locked_out => transact(db, std::slice::from_mut(&mut job)).err().map(explain),
+                _ => failure.clone(),
+            };
+            job.reply(failure);
+        }
+    }
+}
+
+fn transact(db: &Connection, jobs: &mut [Box<dyn Job>]) -> rusqlite::Result<()> {
+    let execute = |sql: &str| db.prepare_cached(sql)?.execute([]).map(drop);
+    // A deferred transaction can fail as busy at once, whatever the timeout.
+    execute("BEGIN IMMEDIATE")?;
+    let committed = jobs.iter_mut().try_for_each(|job| job.run(db)).and_then(|()| execute("COMMIT"));
+    if !db.is_autocommit() {
+        let _ = execute("ROLLBACK");
+    }
+    committed
+}
