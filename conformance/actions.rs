@@ -27,11 +27,19 @@ pub async fn run_case(case: &Case, open: impl AsyncFn() -> Result<Threads>) -> R
         let mut result = summarize(ended.map(|()| state.clone()), &probe)?;
         result["state"] = json!(state);
         if result["outcome"] == "done" && thread.info().await?.status == Status::Paused {
-            let mut next: Vec<String> = thread.view(None).await?.next.into_iter().map(|task| task.node).collect();
-            let mut asked: Vec<Value> = thread.questions().await?.into_iter().filter(|q| q.is_pending()).map(|q| q.payload).collect();
+            let mut next: Vec<String> =
+                thread.view(None).await?.next.into_iter().map(|task| task.node).collect();
+            let mut asked: Vec<Value> = thread
+                .questions()
+                .await?
+                .into_iter()
+                .filter(|q| q.is_pending())
+                .map(|q| q.payload)
+                .collect();
             next.sort();
             asked.sort_by_key(|asked| asked["task"].as_str().map(String::from));
-            (result["outcome"], result["next"], result["interrupts"]) = ("paused".into(), next.into(), asked.into());
+            (result["outcome"], result["next"], result["interrupts"]) =
+                ("paused".into(), next.into(), asked.into());
         }
         results.push(result);
     }
@@ -50,17 +58,31 @@ pub fn summarize(ended: Result<Board, Error>, probe: &Probe) -> Result<Value> {
     let mut seen = probe.seen();
     let steps: Vec<_> = std::mem::take(&mut seen.steps).into_values().collect();
     let runs = std::mem::take(&mut seen.runs);
-    Ok(json!({ "outcome": outcome, "state": ended.ok(), "next": [], "interrupts": [], "steps": steps, "runs": runs }))
+    Ok(
+        json!({ "outcome": outcome, "state": ended.ok(), "next": [], "interrupts": [], "steps": steps, "runs": runs }),
+    )
 }
 
 async fn perform(thread: &Thread<Board>, action: &Action) -> Result<Result<(), Error>> {
     let run = match action {
         Action::Invoke { input, limit } => thread.run(input.update()).discard().step_limit(*limit),
-        Action::Fork { checkpoint, limit } => thread.fork(step_of(thread, *checkpoint).await?).discard().step_limit(*limit),
+        Action::Fork { checkpoint, limit } => {
+            thread.fork(step_of(thread, *checkpoint).await?).discard().step_limit(*limit)
+        }
         Action::Resume { answers, limit } => {
-            for question in thread.questions().await?.iter().filter(|question| question.is_pending()) {
-                if let Some(&answer) = question.payload["task"].as_str().and_then(|task| answers.get(task)) {
-                    thread.answer(&question.id, &question.digest, Answer::value("conformance", answer)).await?;
+            for question in
+                thread.questions().await?.iter().filter(|question| question.is_pending())
+            {
+                if let Some(&answer) =
+                    question.payload["task"].as_str().and_then(|task| answers.get(task))
+                {
+                    thread
+                        .answer(
+                            &question.id,
+                            &question.digest,
+                            Answer::value("conformance", answer),
+                        )
+                        .await?;
                 }
             }
             thread.resume().step_limit(*limit)

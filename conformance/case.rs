@@ -23,10 +23,27 @@ pub struct Case {
 #[serde(tag = "do", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "the names are those of the corpus")]
 pub enum Action {
-    Invoke { input: Values, #[serde(default = "default_limit")] limit: u32 },
-    Resume { #[serde(default)] answers: BTreeMap<String, i64>, #[serde(default = "default_limit")] limit: u32 },
-    Update { as_node: String, values: Values, checkpoint: Option<usize> },
-    Fork { checkpoint: usize, #[serde(default = "default_limit")] limit: u32 },
+    Invoke {
+        input: Values,
+        #[serde(default = "default_limit")]
+        limit: u32,
+    },
+    Resume {
+        #[serde(default)]
+        answers: BTreeMap<String, i64>,
+        #[serde(default = "default_limit")]
+        limit: u32,
+    },
+    Update {
+        as_node: String,
+        values: Values,
+        checkpoint: Option<usize>,
+    },
+    Fork {
+        checkpoint: usize,
+        #[serde(default = "default_limit")]
+        limit: u32,
+    },
 }
 
 fn default_limit() -> u32 {
@@ -101,15 +118,40 @@ pub(crate) struct Expr(String, i64);
 #[derive(Clone, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub(crate) enum Op {
-    Write { field: String, value: Expr },
-    Route { text: String },
-    Log { text: String },
-    Put { key: String, value: Expr },
-    Message { id: String, text: String },
-    Remove { id: String },
-    Fail { times: u32 },
-    Interrupt { payload: String },
-    Call { graph: GraphSpec, #[serde(default)] pass: Vec<String>, #[serde(default)] take: Vec<String> },
+    Write {
+        field: String,
+        value: Expr,
+    },
+    Route {
+        text: String,
+    },
+    Log {
+        text: String,
+    },
+    Put {
+        key: String,
+        value: Expr,
+    },
+    Message {
+        id: String,
+        text: String,
+    },
+    Remove {
+        id: String,
+    },
+    Fail {
+        times: u32,
+    },
+    Interrupt {
+        payload: String,
+    },
+    Call {
+        graph: GraphSpec,
+        #[serde(default)]
+        pass: Vec<String>,
+        #[serde(default)]
+        take: Vec<String>,
+    },
 }
 
 impl Expr {

@@ -64,7 +64,8 @@ impl Values {
         let log: Vec<_> = log.into_iter().map(board::Log).collect();
         let map: Vec<_> = map.into_iter().map(|(key, value)| board::Map(key, value)).collect();
         let whole = (a.map(board::A), b.map(board::B), route.map(board::Route));
-        let update = Update::new().with((whole, log, map, total.map(board::Total), peak.map(board::Peak)));
+        let update =
+            Update::new().with((whole, log, map, total.map(board::Total), peak.map(board::Peak)));
         messages.into_iter().fold(update, |update, note| match note.text {
             Some(_) => update.with(board::Messages(note)),
             None => update.with(board::remove::Messages(note.id)),
@@ -109,7 +110,9 @@ impl Vars {
 
     pub fn fill(&self, template: &str) -> String {
         let numbers = self.numbers.iter();
-        let filled = numbers.fold(template.to_owned(), |text, (name, n)| text.replace(&format!("{{{name}}}"), &n.to_string()));
+        let filled = numbers.fold(template.to_owned(), |text, (name, n)| {
+            text.replace(&format!("{{{name}}}"), &n.to_string())
+        });
         filled.replace("{route}", &self.route)
     }
 }

@@ -33,7 +33,8 @@ pub enum Error {
     /// Two tasks of one step wrote the same map key or message id.
     #[error(
         "step {step}: {} both wrote the key {key} of `{field}`, so nothing was committed; \
-         give each its own key", listed(writers)
+         give each its own key",
+        listed(writers)
     )]
     #[non_exhaustive]
     KeyConflict { step: u64, field: String, key: String, writers: Vec<Author> },
@@ -67,7 +68,8 @@ pub enum Error {
     /// Nothing is left to run, and a join has only some of its sources.
     #[error(
         "step {step}: the run ended while the join into `{join}` was still waiting for {}; \
-         route to every source, or defer `{join}` so that it takes whoever ran", listed(missing)
+         route to every source, or defer `{join}` so that it takes whoever ran",
+        listed(missing)
     )]
     #[non_exhaustive]
     JoinIncomplete { step: u64, join: String, missing: Vec<String> },
@@ -79,7 +81,14 @@ pub enum Error {
         if others.is_empty() { String::new() } else { format!(" (so did {})", listed(others)) }
     )]
     #[non_exhaustive]
-    NodeFailed { step: u64, task: Author, attempts: u32, #[source] cause: Cause, others: Vec<Author> },
+    NodeFailed {
+        step: u64,
+        task: Author,
+        attempts: u32,
+        #[source]
+        cause: Cause,
+        others: Vec<Author>,
+    },
 
     /// An attempt outlasted its policy's timeout. It is the cause of a `NodeFailed`.
     #[error("timed out after {after:?}")]
@@ -89,13 +98,16 @@ pub enum Error {
     /// The call committed as many steps as it may. On a thread, resume to go on.
     #[error(
         "step {step}: stopped at the limit of {limit} steps, while running {}; \
-         give the loop a way out, or raise `step_limit`", listed(nodes)
+         give the loop a way out, or raise `step_limit`",
+        listed(nodes)
     )]
     #[non_exhaustive]
     StepLimit { step: u64, limit: u32, nodes: Vec<String> },
 
     /// The budget ran out. On a thread, resume with a larger one.
-    #[error("step {step}: the budget of {limit} {unit} ran out before `{task}` could finish ({spent} spent); resume with a larger one")]
+    #[error(
+        "step {step}: the budget of {limit} {unit} ran out before `{task}` could finish ({spent} spent); resume with a larger one"
+    )]
     #[non_exhaustive]
     OutOfBudget { step: u64, task: Author, unit: String, limit: u64, spent: u64 },
 
@@ -117,7 +129,8 @@ pub enum Error {
     /// A run with no thread came to a question or a breakpoint.
     #[error(
         "step {step}: the run paused at {}, but `invoke` has no thread to keep it on; \
-         run it with `graph.thread(..)`", listed(tasks)
+         run it with `graph.thread(..)`",
+        listed(tasks)
     )]
     #[non_exhaustive]
     PausedWithoutThread { step: u64, tasks: Vec<Author> },
@@ -173,7 +186,9 @@ pub enum Error {
     Damaged { what: String, reason: String },
 
     /// A later release wrote this, in a format that this one does not know.
-    #[error("{what} is in format {found}, which is newer than this release reads; upgrade state-core")]
+    #[error(
+        "{what} is in format {found}, which is newer than this release reads; upgrade state-core"
+    )]
     #[non_exhaustive]
     NewerFormat { what: String, found: u32 },
 

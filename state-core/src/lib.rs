@@ -95,7 +95,9 @@ pub use wiring::description::{Description, Rule};
 
 /// What most programs need.
 pub mod prelude {
-    pub use crate::{Answer, Approved, END, Goto, Graph, Message, NodeContext, NodeResult, Outcome};
+    pub use crate::{
+        Answer, Approved, END, Goto, Graph, Message, NodeContext, NodeResult, Outcome,
+    };
     pub use crate::{Reports, START, Snapshot, State, Threads, Update};
 }
 

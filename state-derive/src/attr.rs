@@ -205,9 +205,9 @@ fn party(input: ParseStream) -> Result<Party> {
 }
 
 fn node_name(input: ParseStream) -> Result<LitStr> {
-    let name: LitStr = input.parse().map_err(|error| {
-        Error::new(error.span(), "name the node in quotes, as in \"writer\"")
-    })?;
+    let name: LitStr = input
+        .parse()
+        .map_err(|error| Error::new(error.span(), "name the node in quotes, as in \"writer\""))?;
     match name.value().trim() {
         "" => Err(at(&name, "the node's name is empty; name it, as in \"writer\"")),
         "START" | "END" => Err(at(&name, "no node has this name; the input is `START`, unquoted")),

@@ -32,7 +32,8 @@ pub fn without_self(generics: &Generics, this: &Type) -> Generics {
             GenericParam::Type(param) => {
                 let ident = &param.ident;
                 let bounds = std::mem::take(&mut param.bounds).into_iter();
-                moved.extend(bounds.map(|bound| -> WherePredicate { parse_quote!(#ident: #bound) }));
+                moved
+                    .extend(bounds.map(|bound| -> WherePredicate { parse_quote!(#ident: #bound) }));
                 param.default = None;
             }
             GenericParam::Const(param) => param.default = None,
@@ -49,7 +50,8 @@ pub fn used_by(generics: &Generics, types: &TokenStream) -> Generics {
         .params
         .iter()
         .partition(|param| name(param).is_some_and(|name| mentions(types.clone(), name)));
-    let mut subset = Generics { params: used.into_iter().cloned().collect(), ..Generics::default() };
+    let mut subset =
+        Generics { params: used.into_iter().cloned().collect(), ..Generics::default() };
     let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
     let kept = predicates.filter(|predicate| {
         let mut others = unused.iter().filter_map(|param| name(param));

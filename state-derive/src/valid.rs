@@ -25,7 +25,8 @@ pub fn validate(model: &mut Model, errors: &mut Errors) {
 }
 
 fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
-    let blame = |tokens: &dyn ToTokens, message: &str| Some((tokens.to_token_stream(), message.into()));
+    let blame =
+        |tokens: &dyn ToTokens, message: &str| Some((tokens.to_token_stream(), message.into()));
     let is_reports = matches!(field.rule(), Some(Reducer::Reports(_)));
     if let (Some(owner), Some(_)) = (&field.owner, &field.reducer) {
         return blame(
@@ -37,11 +38,17 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
     if let Some(overwrite) = &field.overwrite
         && (field.owner.is_some() || field.reducer.is_some())
     {
-        return blame(&overwrite.tokens, "`overwrite` is for a field with no owner and no reducer; remove it");
+        return blame(
+            &overwrite.tokens,
+            "`overwrite` is for a field with no owner and no reducer; remove it",
+        );
     }
     if let Some(reset) = &field.reset_by {
         if field.is_whole() {
-            return blame(&reset.tokens, "only a gather can be reset; write this field a new value instead");
+            return blame(
+                &reset.tokens,
+                "only a gather can be reset; write this field a new value instead",
+            );
         } else if is_reports {
             return blame(&reset.tokens, "reports are cleared when a round opens; use `opened_by`");
         }
@@ -50,7 +57,8 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
         (Some(opener), _) if !is_reports => {
             return blame(&opener.tokens, "`opened_by` needs `#[reducer(reports)]`");
         }
-        (None, Some(reducer)) if matches!(&reducer.value, Reducer::Reports(list) if list.is_empty()) => {
+        (None, Some(reducer)) if matches!(&reducer.value, Reducer::Reports(list) if list.is_empty()) =>
+        {
             return blame(
                 &reducer.tokens,
                 "say who must report: list them, as in `reports(\"a\", \"b\")`, \
@@ -60,7 +68,9 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
         _ => {}
     }
     if let Some(Reducer::Reports(list)) = field.rule() {
-        let repeats = |(at, name): &(usize, &syn::LitStr)| list[..*at].iter().any(|n| n.value() == name.value());
+        let repeats = |(at, name): &(usize, &syn::LitStr)| {
+            list[..*at].iter().any(|n| n.value() == name.value())
+        };
         if let Some((_, name)) = list.iter().enumerate().find(repeats) {
             return blame(name, "this reporter is listed twice; keep one");
         }

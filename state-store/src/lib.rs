@@ -60,9 +60,13 @@ pub async fn open(location: &str, access: Access) -> Result<Threads, OpenError> 
     let refuse = |reason: &str| Err(OpenError { store: "the store".into(), reason: reason.into() });
     match (location.split_once("://"), access) {
         #[cfg(feature = "postgres")]
-        (Some(("postgres" | "postgresql", _)), _) => Postgres::connect_with(location, access).await.map(Threads::new),
+        (Some(("postgres" | "postgresql", _)), _) => {
+            Postgres::connect_with(location, access).await.map(Threads::new)
+        }
         #[cfg(feature = "sqlite")]
-        (None, _) if !location.contains("password=") => Sqlite::open_with(location, access).map(Threads::new),
+        (None, _) if !location.contains("password=") => {
+            Sqlite::open_with(location, access).map(Threads::new)
+        }
         _ => refuse("give a path (feature `sqlite`) or a postgres:// URL (feature `postgres`)"),
     }
 }
@@ -74,7 +78,9 @@ fn must_create(version: Option<i64>, access: Access) -> Result<bool, String> {
     const VERSION: i64 = 1;
     match version {
         Some(VERSION) => Ok(false),
-        Some(other) => Err(format!("it is in format {other}, and this release reads format {VERSION}; upgrade state-store")),
+        Some(other) => Err(format!(
+            "it is in format {other}, and this release reads format {VERSION}; upgrade state-store"
+        )),
         None if access == Access::Create => Ok(true),
         None => Err("it holds no threads; check the location".into()),
     }

@@ -60,8 +60,10 @@ impl Picture {
                 Mark::PauseBefore => "pauses before",
                 Mark::PauseAfter => "pauses after",
             });
-            let traits = [(node.worker, "one task per item"), (node.untyped, "untyped: may write anything")];
-            let notes = marks.chain(traits.into_iter().filter_map(|(has, note)| has.then_some(note)));
+            let traits =
+                [(node.worker, "one task per item"), (node.untyped, "untyped: may write anything")];
+            let notes =
+                marks.chain(traits.into_iter().filter_map(|(has, note)| has.then_some(note)));
             let broken = errors.iter().any(|e| e.field.is_none() && e.nodes.contains(&node.name));
             let id = picture.node(&node.name);
             picture.boxes[id].0 = if broken { Shape::BrokenNode } else { Shape::Node };
@@ -70,7 +72,8 @@ impl Picture {
         description.links.iter().for_each(|link| picture.link(link));
         for field in &description.fields {
             let errors = errors.iter().filter(|error| error.field.as_ref() == Some(&field.name));
-            let faults: Vec<String> = errors.map(|error| format!("error: {}", error.rule)).collect();
+            let faults: Vec<String> =
+                errors.map(|error| format!("error: {}", error.rule)).collect();
             picture.field(description, field, faults);
         }
         picture
@@ -116,7 +119,9 @@ impl Picture {
                 self.line(from, worker, Line::Always, "each item");
                 self.line(worker, collector, Line::Always, "when all are done");
             }
-            Link::Fallback { from: Some(from), to } => self.line(from, to, Line::Chosen, "on failure"),
+            Link::Fallback { from: Some(from), to } => {
+                self.line(from, to, Line::Chosen, "on failure")
+            }
             Link::Fallback { from: None, to } => {
                 let handler = self.node(to);
                 self.boxes[handler].1.push("(on any failure)".into());
@@ -128,14 +133,19 @@ impl Picture {
         let line = if faults.is_empty() { Line::Write } else { Line::BrokenWrite };
         let (shape, rule) = match (&field.owner, field.merge) {
             (Some(owner), _) => (Shape::Owned, format!("owner: {owner}")),
-            (None, Merge::Plain | Merge::Overwrite | Merge::LastWriteWins) => (Shape::Plain, field.merge.to_string()),
+            (None, Merge::Plain | Merge::Overwrite | Merge::LastWriteWins) => {
+                (Shape::Plain, field.merge.to_string())
+            }
             (None, merge) => (Shape::Gather, format!("gather: {merge}")),
         };
         let shape = if faults.is_empty() { shape } else { Shape::BrokenField };
         let id = self.add(shape, [field.name.clone(), rule].into_iter().chain(faults).collect());
         let writers = description.nodes.iter().flat_map(|node| {
             let kinds = [(&node.writes, ""), (&node.resets, "reset")];
-            kinds.into_iter().filter(|(set, _)| set.contains(&field.name)).map(|(_, label)| (&*node.name, label))
+            kinds
+                .into_iter()
+                .filter(|(set, _)| set.contains(&field.name))
+                .map(|(_, label)| (&*node.name, label))
         });
         let input = field.owner.as_deref().filter(|&owner| owner == START).map(|start| (start, ""));
         for (writer, label) in writers.chain(input) {
@@ -164,7 +174,9 @@ impl Description {
     pub fn mermaid(&self) -> String {
         let picture = Picture::of(self);
         // Mermaid reads markup, Markdown and its own syntax in labels, so only plain text is spared.
-        let escape = |c: char| (c.is_ascii_punctuation() && !",.()".contains(c)).then(|| format!("#{};", c as u32));
+        let escape = |c: char| {
+            (c.is_ascii_punctuation() && !",.()".contains(c)).then(|| format!("#{};", c as u32))
+        };
         let mut out = String::from("flowchart TD\n");
         let mut classes = Vec::new();
         for (id, (shape, text)) in picture.boxes.iter().enumerate() {
@@ -186,7 +198,9 @@ impl Description {
             let _ = writeln!(out, "  n{from} {arrow}{text} n{to}");
             let _ = match line {
                 Line::Write => writeln!(out, "  linkStyle {at} stroke:{WRITE_COLOUR}"),
-                Line::BrokenWrite => writeln!(out, "  linkStyle {at} stroke:{BROKEN_COLOUR},stroke-width:3px"),
+                Line::BrokenWrite => {
+                    writeln!(out, "  linkStyle {at} stroke:{BROKEN_COLOUR},stroke-width:3px")
+                }
                 _ => Ok(()),
             };
         }
@@ -215,7 +229,10 @@ impl Description {
                 _ => "box",
             };
             let ((_, fill, stroke), text) = (look(*shape), label(text, escape, "\\n"));
-            let _ = writeln!(out, "  n{id} [label=\"{text}\", shape={form}, fillcolor=\"{fill}\", color=\"{stroke}\"]");
+            let _ = writeln!(
+                out,
+                "  n{id} [label=\"{text}\", shape={form}, fillcolor=\"{fill}\", color=\"{stroke}\"]"
+            );
         }
         for (from, to, line, text) in &picture.lines {
             let style = match line {

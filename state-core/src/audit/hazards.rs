@@ -29,7 +29,8 @@ pub(super) fn find(facts: &Facts) -> Vec<Finding> {
 
 fn parallel_writers(facts: &Facts, field: usize, writers: &[NodeId]) -> Option<Finding> {
     let spec = &facts.wiring.fields[field];
-    let nodes = involved(writers, |a, b| spec.merge.is_exclusive() && facts.together().share_a_step(a, b));
+    let nodes =
+        involved(writers, |a, b| spec.merge.is_exclusive() && facts.together().share_a_step(a, b));
     (!nodes.is_empty()).then(|| {
         let message = format!(
             "{} can write `{}` in the same step, and only one write could be kept ({}). {GATHER}",
@@ -41,9 +42,15 @@ fn parallel_writers(facts: &Facts, field: usize, writers: &[NodeId]) -> Option<F
     })
 }
 
-fn second_writer(facts: &Facts, field: usize, writers: &[NodeId], parallel: Option<&Finding>) -> Option<Finding> {
+fn second_writer(
+    facts: &Facts,
+    field: usize,
+    writers: &[NodeId],
+    parallel: Option<&Finding>,
+) -> Option<Finding> {
     let spec = &facts.wiring.fields[field];
-    let nodes = involved(writers, |a, b| spec.merge == Merge::Plain && facts.together().follows(a, b));
+    let nodes =
+        involved(writers, |a, b| spec.merge == Merge::Plain && facts.together().follows(a, b));
     // The same nodes need no second finding, unless the first is waived.
     let reported = parallel.filter(|finding| finding.waiver(facts.description).is_none());
     (nodes.len() > reported.map_or(0, |finding| finding.nodes.len())).then(|| {
@@ -83,7 +90,12 @@ fn repeated_write(facts: &Facts, field: usize) -> Option<Finding> {
         "`{}` returns more than one write to `{}`, and only one could be kept; return one",
         node.name, spec.name
     );
-    Some(facts.finding(Rule::ParallelWriters, Some(field), facts.wiring.id(&node.name).as_slice(), message))
+    Some(facts.finding(
+        Rule::ParallelWriters,
+        Some(field),
+        facts.wiring.id(&node.name).as_slice(),
+        message,
+    ))
 }
 
 /// A reset, or the opening of a round, would wipe what another task writes in the same step.

@@ -49,7 +49,8 @@ impl Description {
 
 fn resolve(description: &Description) -> (Option<Wiring>, Vec<Finding>) {
     let (nodes, links) = (description.nodes.len(), description.links.len());
-    let joined: usize = description.links.iter().map(|link| link.sources().len().saturating_sub(1)).sum();
+    let joined: usize =
+        description.links.iter().map(|link| link.sources().len().saturating_sub(1)).sum();
     if nodes > MAX_NODES || links + joined > 10 * MAX_NODES {
         let message = format!(
             "the graph has {nodes} nodes and {links} links, and the limits are {MAX_NODES} and {}; \
@@ -85,15 +86,28 @@ impl<'a> Facts<'a> {
         (0..self.wiring.nodes.len()).filter(|&id| self.wiring.nodes[id].writes.has(field)).collect()
     }
 
-    fn finding(&self, rule: Rule, field: Option<usize>, nodes: &[NodeId], message: String) -> Finding {
+    fn finding(
+        &self,
+        rule: Rule,
+        field: Option<usize>,
+        nodes: &[NodeId],
+        message: String,
+    ) -> Finding {
         let field = field.map(|field| self.wiring.fields[field].name.clone());
-        Finding { rule, field, nodes: self.wiring.names(nodes.iter().copied()), message, waived: None }
+        Finding {
+            rule,
+            field,
+            nodes: self.wiring.names(nodes.iter().copied()),
+            message,
+            waived: None,
+        }
     }
 }
 
 /// The nodes that are in some pair that `related` holds of, with the first such pair in front.
 fn involved(nodes: &[NodeId], related: impl Fn(NodeId, NodeId) -> bool) -> Vec<NodeId> {
-    let partner = |a: NodeId| nodes.iter().copied().find(|&b| a != b && (related(a, b) || related(b, a)));
+    let partner =
+        |a: NodeId| nodes.iter().copied().find(|&b| a != b && (related(a, b) || related(b, a)));
     let mut found: Vec<NodeId> = nodes.iter().copied().filter(|&a| partner(a).is_some()).collect();
     if let Some(second) = found.first().and_then(|&first| partner(first)) {
         found.retain(|&node| node != second);

@@ -89,13 +89,18 @@ impl Finding {
     pub(super) fn waiver(&self, description: &Description) -> Option<String> {
         let subject = self.field.as_ref().or(self.nodes.first())?;
         let mut waivers = description.waivers.iter().filter(|_| self.rule != Rule::Wiring);
-        let waiver = waivers.find(|waiver| waiver.rule == self.rule && waiver.subject == *subject)?;
+        let waiver =
+            waivers.find(|waiver| waiver.rule == self.rule && waiver.subject == *subject)?;
         Some(waiver.reason.clone())
     }
 }
 
 impl Audit {
-    pub(super) fn new(description: &Description, mut errors: Vec<Finding>, mut warnings: Vec<Finding>) -> Self {
+    pub(super) fn new(
+        description: &Description,
+        mut errors: Vec<Finding>,
+        mut warnings: Vec<Finding>,
+    ) -> Self {
         let mut waived = Vec::new();
         for findings in [&mut errors, &mut warnings] {
             findings.iter_mut().for_each(|finding| finding.waived = finding.waiver(description));
@@ -110,7 +115,13 @@ impl Audit {
                 writers: writers.map(|node| node.name.clone()).collect(),
             }
         });
-        Self { state: description.state.clone(), fields: fields.collect(), errors, warnings, waived }
+        Self {
+            state: description.state.clone(),
+            fields: fields.collect(),
+            errors,
+            warnings,
+            waived,
+        }
     }
 
     /// Whether there is no error and no warning, other than those waived.
@@ -135,14 +146,16 @@ impl fmt::Display for Audit {
         rows.extend(self.fields.iter().map(|field| {
             let writers = Some(field.writers.join(", ")).filter(|writers| !writers.is_empty());
             let [owner, writers] = [field.owner.clone(), writers].map(|c| c.unwrap_or("-".into()));
-            [field.name.clone(), field.merge.to_string(), owner, writers].map(|cell| printable(&cell))
+            [field.name.clone(), field.merge.to_string(), owner, writers]
+                .map(|cell| printable(&cell))
         }));
         let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
         let [a, b, c] = [0, 1, 2].map(|at| width(at).min(60));
         for [name, merge, owner, writers] in &rows {
             writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers}")?;
         }
-        let groups = [("error", &self.errors), ("warning", &self.warnings), ("waived", &self.waived)];
+        let groups =
+            [("error", &self.errors), ("warning", &self.warnings), ("waived", &self.waived)];
         for (level, findings) in groups {
             for finding in findings {
                 write!(f, "\n{level} [{}]: {finding}\n", finding.rule)?;

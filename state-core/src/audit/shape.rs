@@ -91,7 +91,9 @@ impl Faults<'_> {
             }
         }
         let problem = match link {
-            Link::Join { from, to } if from.is_empty() => format!("the join into `{to}` has no sources; list them"),
+            Link::Join { from, to } if from.is_empty() => {
+                format!("the join into `{to}` has no sources; list them")
+            }
             Link::Route { targets, .. } | Link::Goto { targets, .. } if targets.is_empty() => {
                 format!("the {kind} from `{from}` has no targets; list them, `END` included")
             }
@@ -101,7 +103,10 @@ impl Faults<'_> {
             Link::Fallback { to, .. } if to == END => {
                 format!("a fallback to `END` would hide the failure of `{from}`; name a node")
             }
-            Link::Map { worker, .. } if worker == END || self.wiring.id(worker).is_some_and(|id| !self.wiring.nodes[id].worker) => {
+            Link::Map { worker, .. }
+                if worker == END
+                    || self.wiring.id(worker).is_some_and(|id| !self.wiring.nodes[id].worker) =>
+            {
                 format!("the map from `{from}` sends items to `{worker}`; add that with `worker`")
             }
             _ => return,
@@ -133,7 +138,9 @@ impl Faults<'_> {
             let problem = match mark {
                 _ if id == INPUT => "is not a node; name the node that it leads to",
                 Mark::Defer if node.worker => "is a worker, and Sends cannot be deferred",
-                Mark::Optional if node.fallback.is_some() => "is optional and has a fallback; keep one",
+                Mark::Optional if node.fallback.is_some() => {
+                    "is optional and has a fallback; keep one"
+                }
                 Mark::Optional if !fields.into_iter().any(|f| self.wiring.reports_to(id, f)) => {
                     "is optional, but writes no `Reports` field, so its failure would be lost; \
                      have it report, or give it a fallback"
@@ -154,15 +161,21 @@ impl Faults<'_> {
                 ("expects a report from", &field.reporters),
             ];
             for (role, names) in roles {
-                names.iter().for_each(|name| self.known(name, || format!("`{}` {role}", field.name)));
+                names
+                    .iter()
+                    .for_each(|name| self.known(name, || format!("`{}` {role}", field.name)));
             }
             let strangers = self.description.nodes.iter().filter(|node| {
                 let mut allowed = field.owner.iter().chain(&field.reporters).peekable();
-                allowed.peek().is_some() && node.writes.contains(&field.name) && !allowed.any(|n| *n == node.name)
+                allowed.peek().is_some()
+                    && node.writes.contains(&field.name)
+                    && !allowed.any(|n| *n == node.name)
             });
             for node in strangers {
                 let (node, field) = (&node.name, &field.name);
-                let message = format!("`{node}` writes `{field}`, but the field's attribute does not name it; add it there, or write another field");
+                let message = format!(
+                    "`{node}` writes `{field}`, but the field's attribute does not name it; add it there, or write another field"
+                );
                 self.add(node, message);
             }
             self.found[before..].iter_mut().for_each(|f| f.field = Some(field.name.clone()));
@@ -177,7 +190,9 @@ impl Faults<'_> {
             let problem = match () {
                 () if rule == Rule::Wiring => "cannot be granted; fix the wiring",
                 () if waiver.reason.trim().is_empty() => "gives no reason; say why it is safe",
-                () if !is_field(subject) && !description.has_node(subject) => "names no field and no node",
+                () if !is_field(subject) && !description.has_node(subject) => {
+                    "names no field and no node"
+                }
                 () => continue,
             };
             self.add(subject, format!("the waiver of `{rule}` for `{subject}` {problem}"));
@@ -218,27 +233,44 @@ impl Faults<'_> {
         let end = wiring.nodes.len();
         let mut predecessors = vec![Bits::default(); end + 1];
         for (id, node) in wiring.nodes.iter().enumerate() {
-            let mut onward = successors[id].iter().filter(|&next| Some(next) != node.fallback).peekable();
+            let mut onward =
+                successors[id].iter().filter(|&next| Some(next) != node.fallback).peekable();
             if node.ends || (node.worker && onward.peek().is_none()) {
                 predecessors[end].insert(id);
             }
             onward.for_each(|next| _ = predecessors[next].insert(id));
         }
         // A link to an unknown name is reported already, and is no dead end besides.
-        for link in self.description.links.iter().filter(|l| l.targets().any(|t| wiring.id(t).is_none())) {
-            link.sources().iter().filter_map(|from| wiring.id(from)).for_each(|id| _ = predecessors[end].insert(id));
+        for link in
+            self.description.links.iter().filter(|l| l.targets().any(|t| wiring.id(t).is_none()))
+        {
+            link.sources()
+                .iter()
+                .filter_map(|from| wiring.id(from))
+                .for_each(|id| _ = predecessors[end].insert(id));
         }
         let ending = Bits::reach(end, &predecessors, None);
-        if !self.description.links.iter().any(|link| link.sources().iter().any(|from| from == START)) {
+        if !self
+            .description
+            .links
+            .iter()
+            .any(|link| link.sources().iter().any(|from| from == START))
+        {
             self.add(START, "nothing leaves `START`; add `edge(START, ..)`".into());
         }
         for (id, node) in wiring.nodes.iter().enumerate().skip(1) {
             let name = &node.name;
             if !reached.has(id) {
-                self.add(name, format!("`{name}` is unreachable from `START`; link to it, or remove it"));
+                self.add(
+                    name,
+                    format!("`{name}` is unreachable from `START`; link to it, or remove it"),
+                );
             }
             if !ending.has(id) {
-                self.add(name, format!("there is no way from `{name}` to `END`; add an edge or a route"));
+                self.add(
+                    name,
+                    format!("there is no way from `{name}` to `END`; add an edge or a route"),
+                );
             }
         }
     }

@@ -17,7 +17,9 @@ type Place = usize;
 enum Kind {
     /// A node's place has the node's id.
     Task,
-    Arrival { join: usize },
+    Arrival {
+        join: usize,
+    },
     Held(NodeId),
     Ran,
 }
@@ -42,7 +44,11 @@ impl Together {
         let nodes = wiring.nodes.iter().enumerate();
         let held = nodes.map(|(id, node)| place(Kind::Held(id), node.hold.is_some())).collect();
         let is_plain = |field: usize| wiring.fields[field].merge == Merge::Plain;
-        let ran = wiring.nodes.iter().map(|node| place(Kind::Ran, node.writes.iter().any(is_plain))).collect();
+        let ran = wiring
+            .nodes
+            .iter()
+            .map(|node| place(Kind::Ran, node.writes.iter().any(is_plain)))
+            .collect();
         let pairs = vec![Bits::default(); kinds.len()];
         Search::run(wiring, Self { kinds, pairs, held, ran })
     }
@@ -117,7 +123,8 @@ impl<'a> Search<'a> {
         let collectors = wiring.choices_of(id).filter_map(|choice| choice.collector);
         let certain = node.edges.iter().copied().chain(collectors).map(|to| found.entry(to));
         let arrivals = node.arrivals.iter().map(|&(_, slot)| wiring.nodes.len() + slot);
-        let mut groups = vec![(certain.chain(arrivals).chain(found.ran[id]).collect::<Bits>(), true)];
+        let mut groups =
+            vec![(certain.chain(arrivals).chain(found.ran[id]).collect::<Bits>(), true)];
         for choice in wiring.choices_of(id) {
             groups.push((choice.targets.iter().map(|&to| found.entry(to)).collect(), choice.many));
         }
@@ -179,7 +186,9 @@ impl<'a> Search<'a> {
                 let (spec, met) = (&self.wiring.joins[join], &mut self.arrivals_met[join]);
                 met.resize(self.found.kinds.len(), 0);
                 met[other] += 1;
-                if let Some(target) = spec.target.filter(|_| usize::from(met[other]) == spec.sources.len()) {
+                if let Some(target) =
+                    spec.target.filter(|_| usize::from(met[other]) == spec.sources.len())
+                {
                     self.implied.push((self.found.entry(target), other));
                 }
             }
@@ -196,7 +205,8 @@ impl<'a> Search<'a> {
             Kind::Held(first) if hold.after.has(first) => {}
             Kind::Held(peer) => {
                 self.implied.push((node, other));
-                if hold_of(peer).is_some_and(|p| p.deferred == hold.deferred && !p.after.has(node)) {
+                if hold_of(peer).is_some_and(|p| p.deferred == hold.deferred && !p.after.has(node))
+                {
                     self.implied.push((node, peer));
                 }
             }

@@ -61,7 +61,9 @@ fn silent_owners(facts: &Facts, found: &mut Vec<Finding>) {
 }
 
 fn repeated_writes(facts: &Facts, found: &mut Vec<Finding>) {
-    for (index, field) in facts.wiring.fields.iter().enumerate().filter(|(_, f)| f.merge.is_exclusive()) {
+    for (index, field) in
+        facts.wiring.fields.iter().enumerate().filter(|(_, f)| f.merge.is_exclusive())
+    {
         for node in facts.description.nodes.iter().filter(|n| n.may_repeat.contains(&field.name)) {
             let message = format!(
                 "one result of `{}` can hold several writes to `{}`, which the commit refuses; \
@@ -77,31 +79,41 @@ fn repeated_writes(facts: &Facts, found: &mut Vec<Finding>) {
 fn node_habits(facts: &Facts, id: NodeId, found: &mut Vec<Finding>) {
     let (wiring, node) = (facts.wiring, &facts.wiring.nodes[id]);
     let name = &node.name;
-    let mut warn = |rule: Rule, message: String| found.push(facts.finding(rule, None, &[id], message));
+    let mut warn =
+        |rule: Rule, message: String| found.push(facts.finding(rule, None, &[id], message));
     if node.untyped {
-        warn(Rule::UntypedNode, format!(
-            "`{name}` returns an `Update`, so the audit cannot vouch for its writes and only the \
+        warn(
+            Rule::UntypedNode,
+            format!(
+                "`{name}` returns an `Update`, so the audit cannot vouch for its writes and only the \
              commit checks them; return a tuple of `Option`s if you can"
-        ));
+            ),
+        );
     }
     let joined = node.arrivals.iter().filter_map(|&(join, _)| wiring.joins[join].target);
     let routed = node.routers.iter().flat_map(|&router| &wiring.choices[router].targets);
     let fixed: Bits = node.edges.iter().chain(routed).copied().chain(joined).collect();
     let fixed = wiring.names(fixed.iter());
     if node.goto.is_some() && !fixed.is_empty() {
-        warn(Rule::GotoBesideEdge, format!(
-            "`{name}` goes on to {} as well as to wherever its `Goto` says; \
+        warn(
+            Rule::GotoBesideEdge,
+            format!(
+                "`{name}` goes on to {} as well as to wherever its `Goto` says; \
              if it should choose, make those `goto` targets",
-            listed(&fixed)
-        ));
+                listed(&fixed)
+            ),
+        );
     }
     let sent = wiring.choices.iter().any(|choice| !choice.is_map && choice.targets.contains(&id));
     if node.worker && sent && !fixed.is_empty() {
-        warn(Rule::SendWithoutCollector, format!(
-            "when the worker `{name}` is sent no items, {} will not run; use `map`, \
+        warn(
+            Rule::SendWithoutCollector,
+            format!(
+                "when the worker `{name}` is sent no items, {} will not run; use `map`, \
              whose collector runs once for any count",
-            listed(&fixed)
-        ));
+                listed(&fixed)
+            ),
+        );
     }
 }
 
@@ -118,7 +130,8 @@ fn uneven_branches(facts: &Facts, forward: &[Bits], found: &mut Vec<Finding>) {
     let onward = Bits::closure(direct);
     for (id, node) in wiring.nodes.iter().enumerate().filter(|(_, node)| !node.worker) {
         let meets = forward.iter().filter(|targets| targets.has(id)).count() > 1;
-        let is_late = |&other: &NodeId| onward[other].has(id) && facts.together().share_a_step(id, other);
+        let is_late =
+            |&other: &NodeId| onward[other].has(id) && facts.together().share_a_step(id, other);
         if let Some(late) = (0..wiring.nodes.len()).filter(|_| meets).find(is_late) {
             let message = format!(
                 "`{}` can run twice: once for a short branch, and again when the branch through \
@@ -147,7 +160,9 @@ fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
                 let mut nodes = Bits::default();
                 let beside = facts.together().beside(writer, wiring);
                 beside.iter().for_each(|other| nodes.add_all(&later[other]));
-                nodes.add_all(&beside.iter().filter(|&o| !facts.together().share_a_step(writer, o)).collect());
+                nodes.add_all(
+                    &beside.iter().filter(|&o| !facts.together().share_a_step(writer, o)).collect(),
+                );
                 nodes.without(&later[writer])
             });
         }

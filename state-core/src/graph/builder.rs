@@ -51,7 +51,15 @@ fn names(list: impl IntoIterator<Item: Name>) -> Vec<String> {
 impl<S: State> GraphBuilder<S> {
     pub(super) fn new() -> Self {
         let (bodies, routers, rewrites, mapped, policies) = Default::default();
-        Self { description: Description::of(&S::MANIFEST), bodies, routers, rewrites, mapped, policies, max_concurrency: None }
+        Self {
+            description: Description::of(&S::MANIFEST),
+            bodies,
+            routers,
+            rewrites,
+            mapped,
+            policies,
+            max_concurrency: None,
+        }
     }
 
     /// Adds a node. Its return type is its write set. An owner is added by its marker.
@@ -62,7 +70,8 @@ impl<S: State> GraphBuilder<S> {
         Fut: Future<Output = NodeResult<W>> + Send + 'static,
         W: Writes<S, N>,
     {
-        let body: Body<S> = Box::new(move |state, _, cx| Attempt::new::<N, W>(body(Snapshot(state.clone()), cx)));
+        let body: Body<S> =
+            Box::new(move |state, _, cx| Attempt::new::<N, W>(body(Snapshot(state.clone()), cx)));
         self.add(name.name(), W::declare, body, None)
     }
 
@@ -77,29 +86,46 @@ impl<S: State> GraphBuilder<S> {
         W: Writes<S, N>,
     {
         let mistyped = || format!("the worker takes a `{}`", type_name::<A>());
-        let body: Body<S> = Box::new(move |_, arg, cx| match arg.and_then(|arg| arg.downcast_ref::<A>()) {
-            Some(arg) => Attempt::new::<N, W>(body(arg.clone(), cx)),
-            None => Attempt::failed(mistyped()),
-        });
+        let body: Body<S> =
+            Box::new(move |_, arg, cx| match arg.and_then(|arg| arg.downcast_ref::<A>()) {
+                Some(arg) => Attempt::new::<N, W>(body(arg.clone(), cx)),
+                None => Attempt::failed(mistyped()),
+            });
         let arg = ArgType {
             id: TypeId::of::<A>(),
             name: type_name::<A>(),
-            encode: |arg| json::encode(arg.downcast_ref::<A>().ok_or_else(|| format!("it is not a `{}`", type_name::<A>()))?),
+            encode: |arg| {
+                json::encode(
+                    arg.downcast_ref::<A>()
+                        .ok_or_else(|| format!("it is not a `{}`", type_name::<A>()))?,
+                )
+            },
             decode: |arg| json::decode::<A>(arg).map(|arg| Arc::new(arg) as Arg),
         };
         self.add(name.name(), W::declare, body, Some(arg))
     }
 
-    fn add(mut self, name: &str, declare: fn(&mut WriteSet), body: Body<S>, arg: Option<ArgType>) -> Self {
+    fn add(
+        mut self,
+        name: &str,
+        declare: fn(&mut WriteSet),
+        body: Body<S>,
+        arg: Option<ArgType>,
+    ) -> Self {
         let mut set = WriteSet::default();
         declare(&mut set);
         let field = |index: &usize| S::MANIFEST.fields[*index].name.to_owned();
-        let exclusive = || set.writes.iter().filter(|(index, _)| S::MANIFEST.fields[**index].merge.is_exclusive());
+        let exclusive = || {
+            set.writes.iter().filter(|(index, _)| S::MANIFEST.fields[**index].merge.is_exclusive())
+        };
         self.description.nodes.push(NodeSpec {
             name: name.into(),
             writes: set.writes.keys().map(field).collect(),
             resets: set.resets.iter().map(field).collect(),
-            may_repeat: exclusive().filter(|(_, n)| n.most > 1 && n.least < 2).map(|(at, _)| field(at)).collect(),
+            may_repeat: exclusive()
+                .filter(|(_, n)| n.most > 1 && n.least < 2)
+                .map(|(at, _)| field(at))
+                .collect(),
             repeats: exclusive().filter(|(_, n)| n.least > 1).map(|(at, _)| field(at)).collect(),
             worker: arg.is_some(),
             untyped: set.untyped,
@@ -138,7 +164,10 @@ impl<S: State> GraphBuilder<S> {
         choose: impl Fn(&S) -> N + Send + Sync + 'static,
     ) -> Self {
         let router = Router::One(Box::new(move |state, chosen| chosen(choose(state).name())));
-        self.link(Link::Route { from: from.name().into(), targets: names(targets), many: false }, Some(router))
+        self.link(
+            Link::Route { from: from.name().into(), targets: names(targets), many: false },
+            Some(router),
+        )
     }
 
     /// As [`route`](Self::route), but `choose` may name several targets, and make Sends.
@@ -154,12 +183,18 @@ impl<S: State> GraphBuilder<S> {
 
     /// Declares the targets of which the [`Goto`] that `from` returns names one.
     pub fn goto(self, from: impl Name, targets: impl IntoIterator<Item: Name>) -> Self {
-        self.link(Link::Goto { from: from.name().into(), targets: names(targets), many: false }, None)
+        self.link(
+            Link::Goto { from: from.name().into(), targets: names(targets), many: false },
+            None,
+        )
     }
 
     /// As [`goto`](Self::goto), but it may name several targets, and make Sends.
     pub fn goto_many(self, from: impl Name, targets: impl IntoIterator<Item: Name>) -> Self {
-        self.link(Link::Goto { from: from.name().into(), targets: names(targets), many: true }, None)
+        self.link(
+            Link::Goto { from: from.name().into(), targets: names(targets), many: true },
+            None,
+        )
     }
 
     /// After `from`, runs `worker` for each item, and then `collector` once, even for no items.
@@ -174,8 +209,15 @@ impl<S: State> GraphBuilder<S> {
     ) -> Self {
         let worker = worker.name().to_owned();
         self.mapped.push((worker.clone(), TypeId::of::<A>(), type_name::<A>()));
-        let link = Link::Map { from: from.name().into(), worker: worker.clone(), collector: collector.name().into() };
-        self.link(link, Some(Router::Many(Box::new(move |state| Goto::none().send(&worker, items(state))))))
+        let link = Link::Map {
+            from: from.name().into(),
+            worker: worker.clone(),
+            collector: collector.name().into(),
+        };
+        self.link(
+            link,
+            Some(Router::Many(Box::new(move |state| Goto::none().send(&worker, items(state))))),
+        )
     }
 
     fn mark(mut self, mark: Mark, node: &str) -> Self {
@@ -247,7 +289,11 @@ impl<S: State> GraphBuilder<S> {
     /// Accepts the findings of one rule on one field or, for a rule about nodes, one node.
     /// The commit still makes its own checks.
     pub fn waive(mut self, rule: Rule, field_or_node: impl Name, reason: &str) -> Self {
-        self.description.waivers.push(Waiver { rule, subject: field_or_node.name().into(), reason: reason.into() });
+        self.description.waivers.push(Waiver {
+            rule,
+            subject: field_or_node.name().into(),
+            reason: reason.into(),
+        });
         self
     }
 
@@ -279,7 +325,8 @@ impl<S: State> GraphBuilder<S> {
         };
         let Self { description, routers, rewrites, max_concurrency, .. } = self;
         let mut bodies: Vec<Option<Body<S>>> = wiring.nodes.iter().map(|_| None).collect();
-        let (mut args, mut policies) = (vec![None; bodies.len()], vec![Policy::default(); bodies.len()]);
+        let (mut args, mut policies) =
+            (vec![None; bodies.len()], vec![Policy::default(); bodies.len()]);
         for (node, (body, arg)) in description.nodes.iter().zip(self.bodies) {
             if let Some(id) = wiring.id(&node.name) {
                 (bodies[id], args[id]) = (Some(body), arg);
@@ -287,12 +334,23 @@ impl<S: State> GraphBuilder<S> {
         }
         let mut every_node: Option<Policy> = None;
         for (node, policy) in &self.policies {
-            let slot = wiring.id(node).map_or_else(|| every_node.get_or_insert_default(), |id| &mut policies[id]);
+            let slot = wiring
+                .id(node)
+                .map_or_else(|| every_node.get_or_insert_default(), |id| &mut policies[id]);
             *slot = policy.or(slot);
         }
         let program = Program { wiring: Arc::new(wiring), routers, args };
         let (every_node, sealed) = (every_node.map(Arc::new), Default::default());
-        let compiled = Compiled { description, program, bodies, policies, every_node, max_concurrency, rewrites, sealed };
+        let compiled = Compiled {
+            description,
+            program,
+            bodies,
+            policies,
+            every_node,
+            max_concurrency,
+            rewrites,
+            sealed,
+        };
         Ok(Graph { compiled: Arc::new(compiled), deps: None })
     }
 
@@ -300,20 +358,36 @@ impl<S: State> GraphBuilder<S> {
     fn faults(&self) -> Vec<Finding> {
         let nodes = &self.description.nodes;
         let mut faults = Vec::new();
-        for (node, _) in self.policies.iter().filter(|(node, _)| node != EVERY_NODE && !self.description.has_node(node)) {
+        for (node, _) in self
+            .policies
+            .iter()
+            .filter(|(node, _)| node != EVERY_NODE && !self.description.has_node(node))
+        {
             let hint = did_you_mean(node, nodes.iter().map(|node| &*node.name));
-            let message = format!("a retry, a timeout or an offload names `{node}`, which is not a node of the graph{hint}");
+            let message = format!(
+                "a retry, a timeout or an offload names `{node}`, which is not a node of the graph{hint}"
+            );
             faults.push(Finding::wiring(vec![node.clone()], message));
         }
         for (worker, id, items) in &self.mapped {
-            let arg = nodes.iter().zip(&self.bodies).find(|(node, _)| node.name == *worker).and_then(|(_, (_, arg))| *arg);
+            let arg = nodes
+                .iter()
+                .zip(&self.bodies)
+                .find(|(node, _)| node.name == *worker)
+                .and_then(|(_, (_, arg))| *arg);
             if let Some(arg) = arg.filter(|arg| arg.id != *id) {
-                let message = format!("a map gives `{worker}` items of `{items}`, but it takes a `{}`; make them one type", arg.name);
+                let message = format!(
+                    "a map gives `{worker}` items of `{items}`, but it takes a `{}`; make them one type",
+                    arg.name
+                );
                 faults.push(Finding::wiring(vec![worker.clone()], message));
             }
         }
         if self.max_concurrency == Some(0) {
-            faults.push(Finding::wiring(Vec::new(), "`max_concurrency(0)` lets nothing run; allow at least 1".into()));
+            faults.push(Finding::wiring(
+                Vec::new(),
+                "`max_concurrency(0)` lets nothing run; allow at least 1".into(),
+            ));
         }
         faults
     }

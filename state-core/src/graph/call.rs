@@ -110,12 +110,18 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
     }
 
     /// Loads the thread and does what precedes the first step. It returns what follows that.
-    pub(super) async fn begin(self, lease: Arc<Lease>, info: ThreadInfo) -> Result<(Driver<S>, Result<Next, Error>), Error> {
+    pub(super) async fn begin(
+        self,
+        lease: Arc<Lease>,
+        info: ThreadInfo,
+    ) -> Result<(Driver<S>, Result<Next, Error>), Error> {
         let Self { input, settings, options, on, .. } = self;
         let given = options.unwrap_or_default().into_terms()?;
         let session = Session::open(&on.thread, lease, info).await?;
         if on.action != Action::Run && given.caller.is_some() {
-            return Err(Error::Invalid("a run keeps the caller that it started with; give `caller` to `run` only".into()));
+            return Err(Error::Invalid(
+                "a run keeps the caller that it started with; give `caller` to `run` only".into(),
+            ));
         }
         match on.action {
             Action::Run => start(session, input, settings, given, on.discard).await,
@@ -161,12 +167,20 @@ impl<S: Stored> IntoFuture for Run<S, ThreadCall<S>> {
 
 type Begun<S> = Result<(Driver<S>, Result<Next, Error>), Error>;
 
-async fn start<S: Stored>(session: Session<'_, S>, input: Output<S>, settings: Settings, mut terms: Terms, discard: bool) -> Begun<S> {
+async fn start<S: Stored>(
+    session: Session<'_, S>,
+    input: Output<S>,
+    settings: Settings,
+    mut terms: Terms,
+    discard: bool,
+) -> Begun<S> {
     let info = &session.info;
     let warm = lock(&session.thread.warm).take();
     let mut checkpoint = match warm {
         _ if info.steps.is_empty() => Checkpoint::initial(),
-        Some((uid, checkpoint)) if uid == info.uid && checkpoint.step == info.steps.end => checkpoint,
+        Some((uid, checkpoint)) if uid == info.uid && checkpoint.step == info.steps.end => {
+            checkpoint
+        }
         _ => {
             let mut image = session.image(None).await?;
             let plan = std::mem::take(&mut image.plan);
@@ -187,13 +201,23 @@ async fn start<S: Stored>(session: Session<'_, S>, input: Output<S>, settings: S
 
 fn amended(mut terms: Terms, given: Terms) -> Terms {
     terms.budget.extend(given.budget);
-    Terms { deadline: given.deadline.or(terms.deadline), trace: given.trace.or(terms.trace), ..terms }
+    Terms {
+        deadline: given.deadline.or(terms.deadline),
+        trace: given.trace.or(terms.trace),
+        ..terms
+    }
 }
 
-pub(super) async fn resume<S: Stored>(mut session: Session<'_, S>, settings: Settings, given: Terms, discard: bool) -> Begun<S> {
+pub(super) async fn resume<S: Stored>(
+    mut session: Session<'_, S>,
+    settings: Settings,
+    given: Terms,
+    discard: bool,
+) -> Begun<S> {
     let image = session.image(None).await?;
     let none = Notes::default();
-    let (mut checkpoint, saved) = session.thread.restore(image, if discard { &none } else { &session.notes }).await?;
+    let (mut checkpoint, saved) =
+        session.thread.restore(image, if discard { &none } else { &session.notes }).await?;
     session.announce(&mut checkpoint)?;
     session.expire_questions().await?;
     let before = session.terms(&checkpoint)?;
@@ -229,7 +253,13 @@ pub(super) async fn resume<S: Stored>(mut session: Session<'_, S>, settings: Set
     Ok((driver, next))
 }
 
-async fn fork<S: Stored>(session: Session<'_, S>, step: u64, settings: Settings, given: Terms, discard: bool) -> Begun<S> {
+async fn fork<S: Stored>(
+    session: Session<'_, S>,
+    step: u64,
+    settings: Settings,
+    given: Terms,
+    discard: bool,
+) -> Begun<S> {
     let checkpoint = session.branch(step).await?;
     if !discard && session.info.status != Status::Done {
         session.refuse_to_drop(&session.image(None).await?.plan.tasks)?;

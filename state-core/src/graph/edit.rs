@@ -30,7 +30,10 @@ pub struct Edit<S: State> {
 
 impl<S: State> std::fmt::Debug for Edit<S> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Edit").field("by", &self.by).field("as_node", &self.node).finish_non_exhaustive()
+        f.debug_struct("Edit")
+            .field("by", &self.by)
+            .field("as_node", &self.node)
+            .finish_non_exhaustive()
     }
 }
 
@@ -58,7 +61,10 @@ impl<S: Stored> Edit<S> {
     fn node(&self) -> Result<NodeId, Error> {
         let (wiring, name) = (&self.thread.graph.compiled.program.wiring, &self.node);
         let problem = match wiring.id(name) {
-            None => format!("which is not a node{}", did_you_mean(name, wiring.nodes.iter().map(|node| &*node.name))),
+            None => format!(
+                "which is not a node{}",
+                did_you_mean(name, wiring.nodes.iter().map(|node| &*node.name))
+            ),
             Some(id) if wiring.nodes[id].goto.is_some() && self.writes.gotos.is_empty() => {
                 "which chooses its own successor; add a `Goto` to the writes".into()
             }
@@ -70,8 +76,12 @@ impl<S: Stored> Edit<S> {
 
     async fn execute(self) -> Result<u64, Error> {
         let (thread, node) = (self.thread.clone(), self.node()?);
-        let (holding, info) = thread.hold(Acquire { take_over: self.take_over, ..Acquire::default() }).await?;
-        let edited = async { self.commit(Session::open(&thread, holding.lease.clone(), info).await?, node).await }.await;
+        let (holding, info) =
+            thread.hold(Acquire { take_over: self.take_over, ..Acquire::default() }).await?;
+        let edited = async {
+            self.commit(Session::open(&thread, holding.lease.clone(), info).await?, node).await
+        }
+        .await;
         holding.end(edited).await
     }
 
@@ -92,8 +102,14 @@ impl<S: Stored> Edit<S> {
         if !self.discard {
             // A task that may have started would get new idempotency keys, even if it is planned again.
             if from.is_none() && session.info.status == Status::Paused {
-                let survivors = checkpoint.rehearse(&self.thread.graph.compiled, node, self.writes.clone())?;
-                at_risk = checkpoint.position.tasks.iter().map(|task| task.author(&self.thread.graph.compiled.program.wiring)).collect();
+                let survivors =
+                    checkpoint.rehearse(&self.thread.graph.compiled, node, self.writes.clone())?;
+                at_risk = checkpoint
+                    .position
+                    .tasks
+                    .iter()
+                    .map(|task| task.author(&self.thread.graph.compiled.program.wiring))
+                    .collect();
                 at_risk.retain(|task| task.node != self.node && !survivors.contains(task));
             }
             session.refuse_to_drop(&at_risk)?;

@@ -69,7 +69,8 @@ impl<S: State> Default for Options<S> {
 
 impl<S: State> Options<S> {
     pub fn into_terms(self) -> Result<Terms, Error> {
-        let caller = self.caller.transpose().map_err(|reason| Error::unstorable("the caller", reason))?;
+        let caller =
+            self.caller.transpose().map_err(|reason| Error::unstorable("the caller", reason))?;
         Ok(Terms { caller, ..self.terms })
     }
 }
@@ -167,7 +168,10 @@ impl<S: State> IntoFuture for Run<S> {
         let span = driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared()));
         let run = async move {
             match driver.start(input).await? {
-                Next::Paused => Err(Error::PausedWithoutThread { step: driver.machine.step, tasks: driver.paused_tasks() }),
+                Next::Paused => Err(Error::PausedWithoutThread {
+                    step: driver.machine.step,
+                    tasks: driver.paused_tasks(),
+                }),
                 _ => Ok(driver.into_state()),
             }
         };

@@ -76,7 +76,8 @@ impl<S: State> Graph<S> {
     /// [`dependency`](crate::NodeContext::dependency). It is never stored.
     #[must_use]
     pub fn provide<T: Any + Send + Sync>(mut self, dependency: T) -> Self {
-        Arc::make_mut(self.deps.get_or_insert_default()).insert(TypeId::of::<T>(), Arc::new(dependency));
+        Arc::make_mut(self.deps.get_or_insert_default())
+            .insert(TypeId::of::<T>(), Arc::new(dependency));
         self
     }
 
@@ -111,7 +112,8 @@ impl<S: Stored> Graph<S> {
     /// subgraph that is paused inside a task is checked only when that resumes.
     pub async fn stranded(&self, threads: &Threads) -> Result<Vec<Stranded>, Error> {
         let survey = threads.survey(self.description(), |image, notes, old| {
-            let results = notes.results("", image.planned()).map_err(|error| vec![error.to_string()])?;
+            let results =
+                notes.results("", image.planned()).map_err(|error| vec![error.to_string()])?;
             Checkpoint::restore(&self.compiled, image, results, Some(old)).map(drop)
         });
         survey.await

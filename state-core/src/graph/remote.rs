@@ -111,7 +111,8 @@ fn settings(at: &Cursor) -> Settings {
 impl<S: Stored> Host<S> {
     fn slot(&self, token: &str, step: u64) -> Loaded<S> {
         let mut cache = lock(&self.cache);
-        let known = cache.iter().position(|(lease, ..)| lease == token).and_then(|at| cache.remove(at));
+        let known =
+            cache.iter().position(|(lease, ..)| lease == token).and_then(|at| cache.remove(at));
         let loaded = known.filter(|known| known.1 == step).map(|known| known.2).unwrap_or_default();
         if cache.len() == CACHED_RUNS {
             cache.pop_front();
@@ -120,10 +121,15 @@ impl<S: Stored> Host<S> {
         loaded
     }
 
-    async fn load(&self, thread: &Thread<S>, at: &Cursor) -> Result<(ThreadInfo, Checkpoint<S>), Error> {
+    async fn load(
+        &self,
+        thread: &Thread<S>,
+        at: &Cursor,
+    ) -> Result<(ThreadInfo, Checkpoint<S>), Error> {
         let load = async || {
             let info = thread.info().await?;
-            let image = Image::load(thread.store()?, &info, Some(at.step.saturating_sub(1))).await?;
+            let image =
+                Image::load(thread.store()?, &info, Some(at.step.saturating_sub(1))).await?;
             if image.graph != self.graph.compiled.sealed().0 {
                 let change = "workers have different graphs under one name and version; give the new one a new version";
                 return Err(thread.misfit(vec![change.into()]));
@@ -134,38 +140,68 @@ impl<S: Stored> Host<S> {
     }
 
     /// A driver at the cursor's step, with the saved results and the run's own notes.
-    async fn driver(&self, thread: &Thread<S>, at: &Cursor) -> Result<(ThreadInfo, Driver<S>), Error> {
-        let ((info, mut checkpoint), mut notes, mut run) = try_join3(self.load(thread, at), thread.notes(RESULT), thread.notes(RUN)).await?;
+    async fn driver(
+        &self,
+        thread: &Thread<S>,
+        at: &Cursor,
+    ) -> Result<(ThreadInfo, Driver<S>), Error> {
+        let ((info, mut checkpoint), mut notes, mut run) =
+            try_join3(self.load(thread, at), thread.notes(RESULT), thread.notes(RUN)).await?;
         // The commit changes the state in place once the cache lets go of it.
         lock(&self.cache).retain(|(lease, ..)| *lease != at.token);
-        let saved = checkpoint.decode(&self.graph.compiled.program, notes.results("", checkpoint.planned)?);
+        let saved =
+            checkpoint.decode(&self.graph.compiled.program, notes.results("", checkpoint.planned)?);
         notes.0.append(&mut run.0);
         let lease = Arc::new(adopt(&self.threads, at));
-        let session = Session { thread, lease, info: info.clone(), notes, questions: Vec::new(), remote: true };
+        let session = Session {
+            thread,
+            lease,
+            info: info.clone(),
+            notes,
+            questions: Vec::new(),
+            remote: true,
+        };
         session.announce(&mut checkpoint)?;
-        let (saved, terms) = (saved.map_err(|changes| thread.misfit(changes))?, session.terms(&checkpoint)?);
+        let (saved, terms) =
+            (saved.map_err(|changes| thread.misfit(changes))?, session.terms(&checkpoint)?);
         let mut driver = session.into_driver(checkpoint, Some(saved), settings(at), terms)?;
         driver.committed = at.committed;
         Ok((info, driver))
     }
 
-    async fn progress(&self, at: &Cursor, info: ThreadInfo, driver: &mut Driver<S>, next: Next) -> Result<Progress, Error> {
+    async fn progress(
+        &self,
+        at: &Cursor,
+        info: ThreadInfo,
+        driver: &mut Driver<S>,
+        next: Next,
+    ) -> Result<Progress, Error> {
         let step = driver.machine.step;
         match next {
             Next::Paused => return Ok(Progress::Paused),
-            Next::Done if driver.has_begun() => return driver.leave_done().await.map(|()| Progress::Done(step - 1)),
+            Next::Done if driver.has_begun() => {
+                return driver.leave_done().await.map(|()| Progress::Done(step - 1));
+            }
             Next::Done => return Ok(Progress::Done(step - 1)),
             Next::Step => drop(self.slot(&at.token, step).set((info, driver.checkpoint()))),
         }
         let mut tasks: Vec<(String, Range<usize>)> = Vec::new();
-        for (index, task) in driver.machine.position.tasks.iter().enumerate().filter(|(index, _)| !driver.skipped.contains(index)) {
+        for (index, task) in driver
+            .machine
+            .position
+            .tasks
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !driver.skipped.contains(index))
+        {
             let name = driver.scope.wiring.name(task.node);
             match tasks.last_mut() {
                 Some((node, run)) if node == name && run.end == index => run.end += 1,
                 _ => tasks.push((name.into(), index..index + 1)),
             }
         }
-        let (waiting, cap) = (!driver.results.waiting().is_empty(), self.graph.compiled.max_concurrency);
+        let (waiting, cap) =
+            (!driver.results.waiting().is_empty(), self.graph.compiled.max_concurrency);
         Ok(Progress::Step { step, tasks, waiting, cap })
     }
 }
@@ -173,7 +209,8 @@ impl<S: Stored> Host<S> {
 impl<S: Stored> Remote for Host<S> {
     fn begin<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>> {
         Box::pin(async move {
-            let (thread, lease) = (self.graph.thread(&self.threads, &at.thread), Arc::new(adopt(&self.threads, at)));
+            let (thread, lease) =
+                (self.graph.thread(&self.threads, &at.thread), Arc::new(adopt(&self.threads, at)));
             let info = lease.acquire(Acquire::default()).await?;
             let session = Session::open(&thread, lease.clone(), info.clone()).await?;
             let (mut driver, next) = resume(session, settings(at), Terms::default(), false).await?;
@@ -186,21 +223,35 @@ impl<S: Stored> Remote for Host<S> {
 
     fn run_task<'a>(&'a self, at: &'a Cursor, task: usize) -> BoxFuture<'a, Result<bool, Error>> {
         Box::pin(async move {
-            let (thread, mut lease) = (self.graph.thread(&self.threads, &at.thread), adopt(&self.threads, at));
+            let (thread, mut lease) =
+                (self.graph.thread(&self.threads, &at.thread), adopt(&self.threads, at));
             // From here on the writes of any earlier attempt are refused, so what is read next is final.
             let fence = format!("fence/{}", task_id(at.step, task));
             let attempt = frame::seal(&fence, &random_id())?;
-            lease.write(Batch { notes: vec![(fence.clone(), Some(attempt.clone()))], ..Batch::default() }).await?;
+            lease
+                .write(Batch {
+                    notes: vec![(fence.clone(), Some(attempt.clone()))],
+                    ..Batch::default()
+                })
+                .await?;
             lease.fence = Some((fence, attempt));
 
             let (info, checkpoint) = self.load(&thread, at).await?;
             let id = task_id(checkpoint.planned, task);
             let (result, own) = (format!("{RESULT}{id}"), format!("{TASK}{id}/"));
-            let (saved, notes, mut run) = try_join3(thread.notes(&result), thread.notes(&own), thread.notes(RUN)).await?;
+            let (saved, notes, mut run) =
+                try_join3(thread.notes(&result), thread.notes(&own), thread.notes(RUN)).await?;
             if saved.0.contains_key(&result) || task >= checkpoint.position.tasks.len() {
                 return Ok(true);
             }
-            let mut session = Session { thread: &thread, lease: Arc::new(lease), info, notes, questions: Vec::new(), remote: true };
+            let mut session = Session {
+                thread: &thread,
+                lease: Arc::new(lease),
+                info,
+                notes,
+                questions: Vec::new(),
+                remote: true,
+            };
             if !session.notes.0.is_empty() {
                 session.load_questions().await?;
             }
@@ -227,7 +278,11 @@ impl<S: Stored> Remote for Host<S> {
                 }
                 let at = &Cursor { step: at.step + 1, committed: at.committed + 1, ..at.clone() };
                 let (info, mut driver) = self.driver(&thread, at).await?;
-                let next = if head.status == Status::Paused { Next::Paused } else { driver.decide(false)? };
+                let next = if head.status == Status::Paused {
+                    Next::Paused
+                } else {
+                    driver.decide(false)?
+                };
                 return self.progress(at, info, &mut driver, next).await;
             }
             let (info, mut driver) = self.driver(&thread, at).await?;
@@ -244,8 +299,10 @@ impl<S: Stored> Remote for Host<S> {
             let thread = self.graph.thread(&self.threads, &at.thread);
             let at = &Cursor { step: thread.info().await?.steps.end, ..at.clone() };
             let (_, mut driver) = self.driver(&thread, at).await?;
-            let questions = Question::load(thread.store()?, QuestionQuery::Open(&at.thread)).await?;
-            driver.scope.shared().ledger().book().questions = questions.into_iter().map(|q| (q.id.clone(), q)).collect();
+            let questions =
+                Question::load(thread.store()?, QuestionQuery::Open(&at.thread)).await?;
+            driver.scope.shared().ledger().book().questions =
+                questions.into_iter().map(|q| (q.id.clone(), q)).collect();
             // A breakpoint that this pause shows for the first time is announced by deciding again.
             driver.committed = 0;
             let _ = driver.decide(false);
@@ -294,11 +351,20 @@ pub async fn look(threads: &Threads, thread: &str) -> Result<Found, Error> {
         Status::Running => !info.held,
         Status::Paused if !info.held => {
             let questions = Question::load(journal.store()?, QuestionQuery::Open(thread));
-            let (questions, waits, results) = try_join3(questions, journal.notes(WAIT), journal.notes(RESULT)).await?;
-            let due = questions.iter().filter(|question| !question.is_pending() || question.is_expired(now()));
-            let due: std::collections::HashSet<&String> = due.map(|question| &question.id).collect();
-            let unfinished = waits.0.iter().filter(|(key, _)| !results.0.contains_key(&key.replacen(WAIT, RESULT, 1)));
-            let waited = unfinished.map(|(key, bytes)| notes::unseal::<Vec<String>>(key, bytes)).collect::<Result<Vec<_>, _>>()?;
+            let (questions, waits, results) =
+                try_join3(questions, journal.notes(WAIT), journal.notes(RESULT)).await?;
+            let due = questions
+                .iter()
+                .filter(|question| !question.is_pending() || question.is_expired(now()));
+            let due: std::collections::HashSet<&String> =
+                due.map(|question| &question.id).collect();
+            let unfinished = waits
+                .0
+                .iter()
+                .filter(|(key, _)| !results.0.contains_key(&key.replacen(WAIT, RESULT, 1)));
+            let waited = unfinished
+                .map(|(key, bytes)| notes::unseal::<Vec<String>>(key, bytes))
+                .collect::<Result<Vec<_>, _>>()?;
             waited.iter().flatten().any(|question| due.contains(question))
         }
         _ => false,
@@ -319,7 +385,9 @@ pub struct HandedOver<S: Stored> {
 /// Stores a call's input, fork or new terms, and runs no step.
 pub async fn hand_over<S: Stored>(run: Run<S, ThreadCall<S>>) -> Result<HandedOver<S>, Error> {
     if run.settings.control.is_some() {
-        return Err(Error::Invalid("a `Control` cannot reach other processes; cancel through the run's handle".into()));
+        return Err(Error::Invalid(
+            "a `Control` cannot reach other processes; cancel through the run's handle".into(),
+        ));
     }
     let (thread, step_limit) = (run.on.thread.clone(), run.settings.step_limit);
     let (holding, info) = thread.hold(run.request()).await?;
@@ -340,7 +408,11 @@ pub fn merge_errors(first: &mut Option<(usize, Error)>, task: usize, error: Erro
     let rank = |(task, error): &(usize, Error)| (matches!(error, Error::NodeFailed { .. }), *task);
     let mut pair = [Some((task, error)), first.take()];
     pair.sort_by_key(|entry| entry.as_ref().map_or((true, usize::MAX), rank));
-    if let [Some((_, Error::NodeFailed { others, .. })), Some((_, Error::NodeFailed { task, others: more, .. }))] = &mut pair {
+    if let [
+        Some((_, Error::NodeFailed { others, .. })),
+        Some((_, Error::NodeFailed { task, others: more, .. })),
+    ] = &mut pair
+    {
         // The list travels in a payload, so it cannot grow with the fan-out.
         others.extend([task.clone()].into_iter().chain(more.drain(..)));
         others.sort_by_key(|task| (task.item.is_some(), task.clone()));

@@ -39,14 +39,19 @@ pub(crate) struct Session<'a, S: State> {
 }
 
 impl<S: Stored> Thread<S> {
-    pub(crate) async fn restore(&self, image: Image, notes: &Notes) -> Result<(Checkpoint<S>, Saved<S>), Error> {
+    pub(crate) async fn restore(
+        &self,
+        image: Image,
+        notes: &Notes,
+    ) -> Result<(Checkpoint<S>, Saved<S>), Error> {
         let graph = &self.graph.compiled;
         let mut old = None;
         if image.graph != graph.sealed().0 {
             old = Some(Description::load(self.store()?, &image.graph).await?);
         }
         let results = notes.results("", image.planned())?;
-        Checkpoint::restore(graph, image, results, old.as_ref()).map_err(|changes| self.misfit(changes))
+        Checkpoint::restore(graph, image, results, old.as_ref())
+            .map_err(|changes| self.misfit(changes))
     }
 
     pub(crate) fn misfit(&self, changes: Vec<String>) -> Error {
@@ -55,8 +60,19 @@ impl<S: Stored> Thread<S> {
 }
 
 impl<'a, S: Stored> Session<'a, S> {
-    pub async fn open(thread: &'a Thread<S>, lease: Arc<Lease>, info: ThreadInfo) -> Result<Self, Error> {
-        let mut session = Self { thread, lease, info, notes: Notes::default(), questions: Vec::new(), remote: false };
+    pub async fn open(
+        thread: &'a Thread<S>,
+        lease: Arc<Lease>,
+        info: ThreadInfo,
+    ) -> Result<Self, Error> {
+        let mut session = Self {
+            thread,
+            lease,
+            info,
+            notes: Notes::default(),
+            questions: Vec::new(),
+            remote: false,
+        };
         if session.info.status != Status::Done && !session.info.steps.is_empty() {
             session.notes = thread.notes("").await?;
             session.load_questions().await?;
@@ -65,14 +81,16 @@ impl<'a, S: Stored> Session<'a, S> {
     }
 
     pub async fn load_questions(&mut self) -> Result<(), Error> {
-        self.questions = Question::load(self.thread.store()?, QuestionQuery::Open(&self.info.id)).await?;
+        self.questions =
+            Question::load(self.thread.store()?, QuestionQuery::Open(&self.info.id)).await?;
         Ok(())
     }
 
     /// Answers overdue approvals as expired. A person's answer that gets there first wins.
     pub async fn expire_questions(&mut self) -> Result<(), Error> {
         let expiry = Answer { at: now(), ..Answer::new("expiry", Reply::Expired) };
-        let overdue: Vec<&Question> = self.questions.iter().filter(|q| q.is_pending() && q.is_expired(expiry.at)).collect();
+        let overdue: Vec<&Question> =
+            self.questions.iter().filter(|q| q.is_pending() && q.is_expired(expiry.at)).collect();
         for question in &overdue {
             question.settle(self.thread.store()?, &expiry).await?;
         }
@@ -85,13 +103,16 @@ impl<'a, S: Stored> Session<'a, S> {
 
     /// The thread at an earlier step, to go on from under the next free number.
     pub async fn branch(&self, step: u64) -> Result<Checkpoint<S>, Error> {
-        let (checkpoint, _) = self.thread.restore(self.image(Some(step)).await?, &Notes::default()).await?;
+        let (checkpoint, _) =
+            self.thread.restore(self.image(Some(step)).await?, &Notes::default()).await?;
         Ok(Checkpoint { step: self.info.steps.end, rebase: true, ..checkpoint })
     }
 
     /// Refuses to go on if that would lose the open step's work, or these pending tasks.
     pub fn refuse_to_drop(&self, tasks: &[Author]) -> Result<(), Error> {
-        let count = |prefix: &str, part: &str| self.notes.under(prefix).filter(|(key, _)| key.contains(part)).count();
+        let count = |prefix: &str, part: &str| {
+            self.notes.under(prefix).filter(|(key, _)| key.contains(part)).count()
+        };
         let counts = [
             (self.questions.len(), "open question"),
             (count(RESULT, ""), "saved result"),
@@ -99,11 +120,17 @@ impl<'a, S: Stored> Session<'a, S> {
             (count(TASK, "/call/"), "subgraph call"),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-        let mut work: Vec<String> = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })).collect();
+        let mut work: Vec<String> = counts
+            .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }))
+            .collect();
         if !tasks.is_empty() {
             work.insert(0, format!("{} still to run", listed(tasks)));
         }
-        if work.is_empty() { Ok(()) } else { Err(Error::PendingWork { thread: self.info.id.clone(), work }) }
+        if work.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::PendingWork { thread: self.info.id.clone(), work })
+        }
     }
 
     /// The run's terms, with what resumes have changed.
@@ -114,16 +141,32 @@ impl<'a, S: Stored> Session<'a, S> {
     /// Adds the breakpoints that were shown after the last record was written.
     pub fn announce(&self, checkpoint: &mut Checkpoint<S>) -> Result<(), Error> {
         let late: Vec<String> = self.notes.get(ANNOUNCED)?.unwrap_or_default();
-        checkpoint.announced.extend(late.iter().filter_map(|node| self.thread.graph.compiled.program.wiring.id(node)));
+        checkpoint.announced.extend(
+            late.iter().filter_map(|node| self.thread.graph.compiled.program.wiring.id(node)),
+        );
         Ok(())
     }
 
-    pub fn into_driver(self, mut checkpoint: Checkpoint<S>, saved: Option<Saved<S>>, settings: Settings, terms: Terms) -> Result<Driver<S>, Error> {
+    pub fn into_driver(
+        self,
+        mut checkpoint: Checkpoint<S>,
+        saved: Option<Saved<S>>,
+        settings: Settings,
+        terms: Terms,
+    ) -> Result<Driver<S>, Error> {
         let (graph, new_terms) = (&self.thread.graph, terms != checkpoint.terms);
-        let purse = Purse { committed: std::mem::take(&mut checkpoint.spent), open_step: self.notes.get(SPENT)?.unwrap_or_default() };
+        let purse = Purse {
+            committed: std::mem::take(&mut checkpoint.spent),
+            open_step: self.notes.get(SPENT)?.unwrap_or_default(),
+        };
         let mut ledger = Ledger::new(self.lease, self.notes, self.questions);
         ledger.remote = self.remote;
-        let shared = Shared { purse: purse.into(), uid: self.info.uid.into(), ledger: Arc::new(ledger).into(), ..Shared::new(settings, terms) };
+        let shared = Shared {
+            purse: purse.into(),
+            uid: self.info.uid.into(),
+            ledger: Arc::new(ledger).into(),
+            ..Shared::new(settings, terms)
+        };
         let scope = Scope::new(&graph.compiled, graph.deps.clone(), Place::Top(shared));
         let mut driver = checkpoint.into_driver(graph.compiled.clone(), scope, saved);
         driver.recording.iter_mut().for_each(|recording| recording.new_terms = new_terms);
@@ -140,7 +183,15 @@ impl<S: State> Driver<S> {
     pub(crate) async fn leave_done(&self) -> Result<(), Error> {
         let shared = self.scope.shared();
         if shared.lease().is_some_and(|lease| !lease.is_released()) {
-            shared.ledger().write(Batch { close_step: true, status: Some(Status::Done), release: true, ..Batch::default() }).await?;
+            shared
+                .ledger()
+                .write(Batch {
+                    close_step: true,
+                    status: Some(Status::Done),
+                    release: true,
+                    ..Batch::default()
+                })
+                .await?;
         }
         Ok(())
     }
@@ -149,14 +200,18 @@ impl<S: State> Driver<S> {
     pub(crate) async fn leave_paused(&mut self) -> Result<Pause, Error> {
         let next = self.paused_tasks();
         let ledger = self.scope.shared().ledger();
-        let mut questions: Vec<Question> = ledger.book().questions.values().filter(|q| q.is_pending()).cloned().collect();
+        let mut questions: Vec<Question> =
+            ledger.book().questions.values().filter(|q| q.is_pending()).cloned().collect();
         Question::sort(&mut questions);
         if !self.announced.is_empty() {
             ledger.put(ANNOUNCED, &self.scope.wiring.names(self.announced.iter().copied()))?;
         }
         let message = match questions.is_empty() {
             true => format!("at a breakpoint, before {}", listed(&next)),
-            false => format!("for an answer to {}", listed(questions.iter().map(|question| &question.key))),
+            false => format!(
+                "for an answer to {}",
+                listed(questions.iter().map(|question| &question.key))
+            ),
         };
         leave(ledger, Status::Paused, "paused".into(), message).await?;
         Ok(Pause { next, questions })
@@ -168,11 +223,19 @@ impl<S: State> Driver<S> {
             return error;
         }
         // Results that could not be saved matter more than why the run stopped.
-        leave(self.scope.shared().ledger(), Status::Stopped, error.kind(), error.to_string()).await.err().unwrap_or(error)
+        leave(self.scope.shared().ledger(), Status::Stopped, error.kind(), error.to_string())
+            .await
+            .err()
+            .unwrap_or(error)
     }
 }
 
-pub(crate) async fn leave(ledger: &Ledger, status: Status, kind: String, mut message: String) -> Result<(), Error> {
+pub(crate) async fn leave(
+    ledger: &Ledger,
+    status: Status,
+    kind: String,
+    mut message: String,
+) -> Result<(), Error> {
     message.truncate(message.floor_char_boundary(16 << 10));
     let mut stops: Vec<Stop> = ledger.get(STOPS)?.unwrap_or_default();
     if stops.last().is_none_or(|last| last.message != message) {

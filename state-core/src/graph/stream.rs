@@ -78,7 +78,9 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
     pub fn stream(self) -> Events<Outcome<S>> {
         self.listen(Self::into_future, |outcome| match outcome {
             Outcome::Done(_) => EventKind::Done,
-            Outcome::Paused(pause) => EventKind::Paused { next: pause.next.clone(), questions: pause.questions.clone() },
+            Outcome::Paused(pause) => {
+                EventKind::Paused { next: pause.next.clone(), questions: pause.questions.clone() }
+            }
         })
     }
 }
@@ -123,7 +125,9 @@ impl<T> Stream for Events<T> {
                 *told = true;
                 let kind = match &**result {
                     Ok(ended) => (this.closing)(ended),
-                    Err(error) => EventKind::Stopped { error: error.clone(), message: error.to_string() },
+                    Err(error) => {
+                        EventKind::Stopped { error: error.clone(), message: error.to_string() }
+                    }
                 };
                 Poll::Ready(Some(Event { callers: Vec::new(), step: this.step, kind }))
             }

@@ -58,10 +58,17 @@ impl NodeContext {
     ///
     /// The subgraph's own; or `key` was used before with another input, or in this attempt; or
     /// calls nest more than 32 deep.
-    pub fn call<C: Stored>(&self, key: &str, graph: &Graph<C>, input: impl Writes<C>) -> BoxFuture<'static, Result<C, Error>> {
+    pub fn call<C: Stored>(
+        &self,
+        key: &str,
+        graph: &Graph<C>,
+        input: impl Writes<C>,
+    ) -> BoxFuture<'static, Result<C, Error>> {
         let mut graph = graph.clone();
         graph.deps = match (&self.scope.deps, graph.deps) {
-            (Some(outer), Some(own)) => Some(Arc::new(outer.iter().chain(&*own).map(|(id, dep)| (*id, dep.clone())).collect())),
+            (Some(outer), Some(own)) => Some(Arc::new(
+                outer.iter().chain(&*own).map(|(id, dep)| (*id, dep.clone())).collect(),
+            )),
             (outer, own) => own.or_else(|| outer.clone()),
         };
         self.handoff(key, &graph, input)
@@ -69,8 +76,14 @@ impl NodeContext {
 
     /// As [`call`](Self::call), but the receiving graph has only its own dependencies. It gets
     /// the fields that it is handed, and none of the sender's state or tools.
-    pub fn handoff<C: Stored>(&self, key: &str, graph: &Graph<C>, input: impl Writes<C>) -> BoxFuture<'static, Result<C, Error>> {
-        let (cx, key, graph, input) = (self.clone(), key.to_owned(), graph.clone(), Output::of(input));
+    pub fn handoff<C: Stored>(
+        &self,
+        key: &str,
+        graph: &Graph<C>,
+        input: impl Writes<C>,
+    ) -> BoxFuture<'static, Result<C, Error>> {
+        let (cx, key, graph, input) =
+            (self.clone(), key.to_owned(), graph.clone(), Output::of(input));
         Box::pin(async move {
             cx.use_key(&key)?;
             let call = derive_id(&[&cx.task_id(), &key]);
@@ -95,15 +108,23 @@ impl NodeContext {
     }
 
     /// `None` if it paused.
-    async fn run_nested<C: Stored>(&self, key: &str, call: &str, graph: Graph<C>, input: Output<C>) -> Result<Option<C>, Error> {
+    async fn run_nested<C: Stored>(
+        &self,
+        key: &str,
+        call: &str,
+        graph: Graph<C>,
+        input: Output<C>,
+    ) -> Result<Option<C>, Error> {
         let nest = self.nest(key, call, &graph, &input)?;
         let (Graph { compiled, deps }, shared) = (graph, self.scope.shared());
         let scope = Scope::new(&compiled, deps, Place::Nested(nest));
         let records = stored_records(&scope)?;
         let (mut driver, next);
         if shared.lease().is_none() {
-            driver = Driver::new(compiled, scope, Machine::new(Arc::default(), Position::default(), 0));
-            driver.recording = shared.settings.events.as_ref().map(|_| Box::new(Recording::new(Codec::new())));
+            driver =
+                Driver::new(compiled, scope, Machine::new(Arc::default(), Position::default(), 0));
+            driver.recording =
+                shared.settings.events.as_ref().map(|_| Box::new(Recording::new(Codec::new())));
             next = driver.start(input).await?;
         } else if records.is_empty() {
             driver = Checkpoint::initial().into_driver(compiled, scope, None);
@@ -125,19 +146,34 @@ impl NodeContext {
     }
 
     /// Checks the call against its note, and says where this attempt of it is stored.
-    fn nest<C: Stored>(&self, key: &str, call: &str, graph: &Graph<C>, input: &Output<C>) -> Result<Nest, Error> {
+    fn nest<C: Stored>(
+        &self,
+        key: &str,
+        call: &str,
+        graph: &Graph<C>,
+        input: &Output<C>,
+    ) -> Result<Nest, Error> {
         let (task, shared) = (self.task(), self.scope.shared());
         let callers: Vec<_> = self.scope.callers().iter().cloned().chain([task.clone()]).collect();
         if callers.len() > MAX_DEPTH {
-            return Err(Error::Invalid(format!("`{task}` nests subgraphs more than {MAX_DEPTH} deep; use a loop instead")));
+            return Err(Error::Invalid(format!(
+                "`{task}` nests subgraphs more than {MAX_DEPTH} deep; use a loop instead"
+            )));
         }
-        let writes = input.writes.iter().map(|(_, write)| Codec::new().encode_write(write).map(|(f, v)| Value::Array(vec![f.into(), v])));
+        let writes = input.writes.iter().map(|(_, write)| {
+            Codec::new().encode_write(write).map(|(f, v)| Value::Array(vec![f.into(), v]))
+        });
         let digest = writes.collect::<Result<Value, _>>().ok().map(|writes| json::digest(&writes));
 
         let (note, wiring) = (self.note_key("call", key), &graph.compiled.program.wiring);
         let book = &mut *shared.ledger().book();
         let first = match book.notes.get::<Call>(&note)? {
-            Some(first) if first.input == digest || renamed_fields(graph.description(), input, first.input.as_deref()) => first,
+            Some(first)
+                if first.input == digest
+                    || renamed_fields(graph.description(), input, first.input.as_deref()) =>
+            {
+                first
+            }
             Some(_) => {
                 return Err(Error::Invalid(format!(
                     "`{task}` called the subgraph {key:?} with another input than before; \
@@ -150,7 +186,11 @@ impl NodeContext {
                 first
             }
         };
-        let first_names = wiring.nodes.iter().map(|node| first_name(graph.description(), &node.name, &first.nodes)).collect();
+        let first_names = wiring
+            .nodes
+            .iter()
+            .map(|node| first_name(graph.description(), &node.name, &first.nodes))
+            .collect();
 
         // The attempt is counted within the caller's own, so a restart restarts all below it.
         let counter = format!("{note}/{}", derive_id(&[self.scope.prefix()]));
@@ -165,7 +205,9 @@ impl NodeContext {
 
     /// A subgraph that failed is a failure, even if another of its tasks has a question open.
     fn stop_waiting_for(&self, call: &str) {
-        let inner = self.with_work(|work| work.waiting.extract_if(.., |(via, _)| via == call).collect::<Vec<_>>());
+        let inner = self.with_work(|work| {
+            work.waiting.extract_if(.., |(via, _)| via == call).collect::<Vec<_>>()
+        });
         for (_, question) in inner.unwrap_or_default() {
             for (cx, _) in self.lineage() {
                 let _ = cx.with_work(|work| work.waiting.retain(|(_, waited)| *waited != question));
@@ -179,12 +221,16 @@ struct Turn<'a>(Option<&'a NodeContext>);
 
 impl<'a> Turn<'a> {
     fn lend(cx: &'a NodeContext, shares_cap: bool) -> Self {
-        let lend = |cx: &&NodeContext| cx.with_work(|work| (work.calls, work.permit) = (work.calls + 1, None)).is_ok();
+        let lend = |cx: &&NodeContext| {
+            cx.with_work(|work| (work.calls, work.permit) = (work.calls + 1, None)).is_ok()
+        };
         Self(Some(cx).filter(|cx| shares_cap && cx.scope.cap.is_some()).filter(lend))
     }
 
     async fn take_back(self) {
-        let Some((cx, cap)) = self.0.and_then(|cx| Some((cx, cx.scope.cap.clone()?))) else { return };
+        let Some((cx, cap)) = self.0.and_then(|cx| Some((cx, cx.scope.cap.clone()?))) else {
+            return;
+        };
         drop(self);
         if cx.with_work(|work| work.calls == 0).unwrap_or(false) {
             let permit = cap.acquire_owned().await.ok();
@@ -200,22 +246,30 @@ impl Drop for Turn<'_> {
 }
 
 /// Whether the input is the recorded one under field names that have since been declared renamed.
-fn renamed_fields<C: Stored>(description: &Description, input: &Output<C>, recorded: Option<&str>) -> bool {
+fn renamed_fields<C: Stored>(
+    description: &Description,
+    input: &Output<C>,
+    recorded: Option<&str>,
+) -> bool {
     let writes = input.writes.iter().map(|(_, write)| Codec::new().encode_write(write));
     let Ok(mut writes) = writes.collect::<Result<Vec<_>, _>>() else { return false };
     description.migrations.iter().rev().any(|migration| {
         let MigrationSpec::RenameField(old, new) = migration else { return false };
-        writes.iter_mut().filter(|(field, _)| field == new).for_each(|(field, _)| field.clone_from(old));
+        writes
+            .iter_mut()
+            .filter(|(field, _)| field == new)
+            .for_each(|(field, _)| field.clone_from(old));
         Some(&*json::digest(&serde_json::json!(writes))) == recorded
     })
 }
 
 /// The name that a node had among `nodes`, following declared renames backwards.
 fn first_name(description: &Description, name: &str, nodes: &[String]) -> String {
-    let earlier = description.migrations.iter().rev().fold(name, |name, migration| match migration {
-        MigrationSpec::RenameNode(old, new) if new == name && !nodes.contains(new) => old,
-        _ => name,
-    });
+    let earlier =
+        description.migrations.iter().rev().fold(name, |name, migration| match migration {
+            MigrationSpec::RenameNode(old, new) if new == name && !nodes.contains(new) => old,
+            _ => name,
+        });
     earlier.into()
 }
 
@@ -224,16 +278,23 @@ fn stored_records(scope: &Scope) -> Result<Vec<Record>, Error> {
     book.notes.under(&prefix).map(|(key, bytes)| notes::unseal(key, bytes)).collect()
 }
 
-async fn restore<C: Stored>(graph: Arc<crate::run::Compiled<C>>, scope: Arc<Scope>, records: Vec<Record>) -> Result<Driver<C>, Error> {
+async fn restore<C: Stored>(
+    graph: Arc<crate::run::Compiled<C>>,
+    scope: Arc<Scope>,
+    records: Vec<Record>,
+) -> Result<Driver<C>, Error> {
     let (shared, wiring) = (scope.shared(), &graph.program.wiring);
     let thread = shared.lease().map(|lease| lease.thread.clone()).unwrap_or_default();
     let (mut image, mut visits) = (Image::default(), vec![0; wiring.nodes.len()]);
     for (step, record) in (0..).zip(records) {
         let today = |name: &'_ str| {
-            let renamed = graph.description.migrations.iter().fold(name.to_owned(), |name, migration| match migration {
-                MigrationSpec::RenameNode(old, new) if *old == name => new.clone(),
-                _ => name,
-            });
+            let renamed =
+                graph.description.migrations.iter().fold(name.to_owned(), |name, migration| {
+                    match migration {
+                        MigrationSpec::RenameNode(old, new) if *old == name => new.clone(),
+                        _ => name,
+                    }
+                });
             wiring.id(&renamed)
         };
         let ran: Bits = record.tasks.iter().filter_map(|task| today(&task.node)).collect();
@@ -245,10 +306,13 @@ async fn restore<C: Stored>(graph: Arc<crate::run::Compiled<C>>, scope: Arc<Scop
         old = Some(Description::load(&*lease.store, &image.graph).await?);
     }
     let results = shared.ledger().book().notes.results(scope.prefix(), image.planned())?;
-    let (checkpoint, saved) = Checkpoint::restore(&graph, image, results, old.as_ref()).map_err(|changes| {
-        let changes = changes.iter().map(|change| format!("in the subgraph `{}`, {change}", C::MANIFEST.state));
-        Error::Misfit { thread, changes: changes.collect() }
-    })?;
+    let (checkpoint, saved) =
+        Checkpoint::restore(&graph, image, results, old.as_ref()).map_err(|changes| {
+            let changes = changes
+                .iter()
+                .map(|change| format!("in the subgraph `{}`, {change}", C::MANIFEST.state));
+            Error::Misfit { thread, changes: changes.collect() }
+        })?;
     let stored = saved.stored.clone();
     let mut driver = checkpoint.into_driver(graph, scope, Some(saved));
     driver.visits = visits;

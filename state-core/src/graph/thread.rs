@@ -94,7 +94,12 @@ impl<S: Stored> Thread<S> {
 
     /// Commits `writes` as if the node `as_node` had returned them, under the same checks, and
     /// follows its links. A node with `goto` targets needs a [`Goto`](crate::Goto) among them.
-    pub fn edit<N: Name>(&self, by: impl Into<String>, as_node: N, writes: impl Writes<S, N>) -> Edit<S> {
+    pub fn edit<N: Name>(
+        &self,
+        by: impl Into<String>,
+        as_node: N,
+        writes: impl Writes<S, N>,
+    ) -> Edit<S> {
         Edit::new(self.clone(), by.into(), as_node.name().into(), Output::of(writes))
     }
 

@@ -95,7 +95,8 @@ impl Journal {
         let store = self.store()?;
         for _ in 0..3 {
             let info = self.info().await?;
-            let records = store.records(&self.id, info.steps.clone()).await.map_err(Error::store)?;
+            let records =
+                store.records(&self.id, info.steps.clone()).await.map_err(Error::store)?;
             let notes = self.notes("").await?.0;
             let questions = Question::load(store, QuestionQuery::All(&self.id)).await?;
             let after = self.info().await?;
@@ -140,7 +141,12 @@ impl Threads {
             return Err(Error::damaged("the export", "it does not match its digest"));
         }
         let (base, needed) = thread.verify()?;
-        let mut batch = Batch { base: Some(base), status: Some(thread.status), release: true, ..Batch::default() };
+        let mut batch = Batch {
+            base: Some(base),
+            status: Some(thread.status),
+            release: true,
+            ..Batch::default()
+        };
         for digest in needed {
             let bytes = thread.graphs.get(&digest).map(|text| text.as_bytes());
             Description::unseal(&digest, bytes)?;
@@ -151,14 +157,21 @@ impl Threads {
             Question::from_row(&row)?;
             batch.questions.push(row);
         }
-        batch.records = (thread.first_step..).zip(thread.records.into_iter().map(Into::into)).collect();
-        batch.notes = thread.notes.into_iter().map(|(key, text)| (key, Some(text.into()))).collect();
+        batch.records =
+            (thread.first_step..).zip(thread.records.into_iter().map(Into::into)).collect();
+        batch.notes =
+            thread.notes.into_iter().map(|(key, text)| (key, Some(text.into()))).collect();
 
         let journal = self.journal(thread.id);
-        let (holding, info) = journal.hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() }).await?;
+        let (holding, info) = journal
+            .hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() })
+            .await?;
         let written = match info.steps.is_empty() && info.uid == thread.uid {
             true => holding.lease.write(batch).await,
-            false => Err(Error::Invalid(format!("thread {:?} is in the store already; delete it first", journal.id))),
+            false => Err(Error::Invalid(format!(
+                "thread {:?} is in the store already; delete it first",
+                journal.id
+            ))),
         };
         holding.end(written).await.map(|()| journal)
     }

@@ -29,7 +29,10 @@ pub(crate) fn seal(place: &str, value: &impl Serialize) -> Result<Vec<u8>, Error
     let json = bytes.len();
     serde_json::to_writer(&mut bytes, value).map_err(|error| refuse(error.to_string()))?;
     if bytes.len() > MAX_BYTES {
-        return Err(refuse(format!("its record is over {} MiB; write less at once", MAX_BYTES >> 20)));
+        return Err(refuse(format!(
+            "its record is over {} MiB; write less at once",
+            MAX_BYTES >> 20
+        )));
     }
     let checksum = checksum(place, &bytes[json..]);
     bytes[json - 1 - CHECKSUM_DIGITS..json - 1].copy_from_slice(checksum.as_bytes());
@@ -37,11 +40,17 @@ pub(crate) fn seal(place: &str, value: &impl Serialize) -> Result<Vec<u8>, Error
 }
 
 /// `what` names the bytes in an error.
-pub(crate) fn unseal<T: DeserializeOwned>(place: &str, bytes: &[u8], what: impl Display) -> Result<T, Error> {
+pub(crate) fn unseal<T: DeserializeOwned>(
+    place: &str,
+    bytes: &[u8],
+    what: impl Display,
+) -> Result<T, Error> {
     let mut parts = bytes.splitn(3, |&byte| byte == b':');
     let format = parts.next().and_then(|format| str::from_utf8(format).ok()?.parse::<u32>().ok());
     match (format, parts.next(), parts.next()) {
-        (Some(found), ..) if found > FORMAT => Err(Error::NewerFormat { what: what.to_string(), found }),
+        (Some(found), ..) if found > FORMAT => {
+            Err(Error::NewerFormat { what: what.to_string(), found })
+        }
         (Some(FORMAT), Some(stated), Some(json)) if stated == checksum(place, json).as_bytes() => {
             serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))
         }

@@ -42,7 +42,8 @@ pub struct Entry {
 
 impl Entry {
     pub(crate) fn new(step: u64, record: Record) -> Self {
-        let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } = record;
+        let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } =
+            record;
         let (next, base) = (next.tasks, base.map(|base| base.state));
         Self { step, kind, at, by, from, stops, tasks, effects, routes, spent, next, base }
     }

@@ -31,12 +31,22 @@ impl Image {
     }
 
     /// Replays one record, which took `bytes` in the store.
-    pub fn apply(&mut self, thread: &str, step: u64, record: Record, bytes: usize) -> Result<(), Error> {
-        let damaged = |reason: String| Error::damaged(format_args!("step {step} of thread {thread:?}"), reason);
+    pub fn apply(
+        &mut self,
+        thread: &str,
+        step: u64,
+        record: Record,
+        bytes: usize,
+    ) -> Result<(), Error> {
+        let damaged = |reason: String| {
+            Error::damaged(format_args!("step {step} of thread {thread:?}"), reason)
+        };
         self.replayed += bytes;
         match record.base {
             Some(base) => (self.base, self.replayed) = (base, 0),
-            None if self.graph.is_empty() => return Err(damaged("it should hold the whole state".into())),
+            None if self.graph.is_empty() => {
+                return Err(damaged("it should hold the whole state".into()));
+            }
             None => {}
         }
         if record.kind == StepKind::Input {
@@ -49,9 +59,13 @@ impl Image {
             }
             let field = self.base.state.get_mut(&effect.field).ok_or("the state has no such field");
             let replayed = field.and_then(|field| effect.change.replay(field));
-            replayed.map_err(|reason| damaged(format!("in its write to `{}`, {reason}", effect.field)))?;
+            replayed.map_err(|reason| {
+                damaged(format!("in its write to `{}`, {reason}", effect.field))
+            })?;
         }
-        if record.next.args.len() != record.next.tasks.iter().filter(|task| task.item.is_some()).count() {
+        if record.next.args.len()
+            != record.next.tasks.iter().filter(|task| task.item.is_some()).count()
+        {
             return Err(damaged("its Sends and their arguments differ in number".into()));
         }
         self.base.spent.add_all(&record.spent);
@@ -62,17 +76,26 @@ impl Image {
     }
 
     /// The thread at `step`, or at its latest. This reads from the last whole state before it.
-    pub async fn load(store: &dyn Store, info: &ThreadInfo, step: Option<u64>) -> Result<Self, Error> {
+    pub async fn load(
+        store: &dyn Store,
+        info: &ThreadInfo,
+        step: Option<u64>,
+    ) -> Result<Self, Error> {
         let last = info.steps.end.checked_sub(1).ok_or_else(|| Error::no_thread(&info.id))?;
         let step = step.unwrap_or(last);
         if !info.steps.contains(&step) {
-            let what = format!("step {step} of thread {:?}, which has steps {} to {last},", info.id, info.steps.start);
+            let what = format!(
+                "step {step} of thread {:?}, which has steps {} to {last},",
+                info.id, info.steps.start
+            );
             return Err(Error::NotFound { what });
         }
         let base = if info.base <= step { info.base } else { find_base(store, info, step).await? };
         let mut image = Self::default();
         for start in (base..=step).step_by(PAGE as usize) {
-            for (at, record, bytes) in read(store, &info.id, start..(start + PAGE).min(step + 1)).await? {
+            for (at, record, bytes) in
+                read(store, &info.id, start..(start + PAGE).min(step + 1)).await?
+            {
                 image.apply(&info.id, at, record, bytes)?;
             }
         }
@@ -97,11 +120,20 @@ async fn find_base(store: &dyn Store, info: &ThreadInfo, step: u64) -> Result<u6
 }
 
 /// Every record of these steps, with its size.
-pub(crate) async fn read(store: &dyn Store, thread: &str, steps: Range<u64>) -> Result<Vec<(u64, Record, usize)>, Error> {
+pub(crate) async fn read(
+    store: &dyn Store,
+    thread: &str,
+    steps: Range<u64>,
+) -> Result<Vec<(u64, Record, usize)>, Error> {
     let mut rows = store.records(thread, steps.clone()).await.map_err(Error::store)?.into_iter();
     let records = steps.map(|step| match rows.next() {
-        Some((at, bytes)) if at == step => Ok((step, Record::unseal(thread, step, &bytes)?, bytes.len())),
-        _ => Err(Error::damaged(format_args!("thread {thread:?}"), format_args!("step {step} is missing"))),
+        Some((at, bytes)) if at == step => {
+            Ok((step, Record::unseal(thread, step, &bytes)?, bytes.len()))
+        }
+        _ => Err(Error::damaged(
+            format_args!("thread {thread:?}"),
+            format_args!("step {step} is missing"),
+        )),
     });
     records.collect()
 }
@@ -114,9 +146,12 @@ impl Description {
     }
 
     pub(crate) fn unseal(digest: &str, bytes: Option<&[u8]>) -> Result<Self, Error> {
-        let damaged = |reason: String| Error::damaged(format_args!("the graph description {digest:?}"), reason);
+        let damaged = |reason: String| {
+            Error::damaged(format_args!("the graph description {digest:?}"), reason)
+        };
         let bytes = bytes.filter(|bytes| sha256(bytes) == digest);
-        let bytes = bytes.ok_or_else(|| damaged("it is missing, or does not match its digest".into()))?;
+        let bytes =
+            bytes.ok_or_else(|| damaged("it is missing, or does not match its digest".into()))?;
         serde_json::from_slice(bytes).map_err(|error| damaged(error.to_string()))
     }
 

@@ -111,7 +111,8 @@ impl Lease {
 
     /// Waits until a write or a renewal has failed.
     pub async fn failed(&self) -> Error {
-        let failure = self.failure.subscribe().wait_for(Option::is_some).await.map(|first| first.clone());
+        let failure =
+            self.failure.subscribe().wait_for(Option::is_some).await.map(|first| first.clone());
         failure.ok().flatten().unwrap_or_else(|| self.lost())
     }
 
@@ -140,9 +141,14 @@ pub(crate) struct Holding {
 }
 
 impl Holding {
-    pub async fn take(store: &Arc<dyn Store>, thread: &str, mut request: Acquire) -> Result<(Self, ThreadInfo), Error> {
-        let runtime = Handle::try_current()
-            .map_err(|_| Error::Invalid("threads need a tokio runtime; call this inside one".into()))?;
+    pub async fn take(
+        store: &Arc<dyn Store>,
+        thread: &str,
+        mut request: Acquire,
+    ) -> Result<(Self, ThreadInfo), Error> {
+        let runtime = Handle::try_current().map_err(|_| {
+            Error::Invalid("threads need a tokio runtime; call this inside one".into())
+        })?;
         let lease = Arc::new(Lease::adopt(store.clone(), thread, &random_id(), 0));
         request.replaces = abandoned().get(&lease.key()).cloned();
         let duration = request.duration;

@@ -44,7 +44,11 @@ impl MemoryStore {
         Box::pin(std::future::ready(Ok(result)))
     }
 
-    fn read<'a, T: Default + Send + 'a>(&self, id: &str, read: impl FnOnce(&mut Thread) -> T) -> StoreFuture<'a, T> {
+    fn read<'a, T: Default + Send + 'a>(
+        &self,
+        id: &str,
+        read: impl FnOnce(&mut Thread) -> T,
+    ) -> StoreFuture<'a, T> {
         self.with(|tables| tables.threads.get_mut(id).map(read).unwrap_or_default())
     }
 }
@@ -110,11 +114,22 @@ impl Store for MemoryStore {
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
         self.with(|tables| {
             if let Some(uid) = request.create {
-                let info = ThreadInfo { id: request.thread.clone(), uid, updated_at: now(), ..Default::default() };
-                tables.threads.entry(request.thread.clone()).or_insert(Thread { info, ..Default::default() });
+                let info = ThreadInfo {
+                    id: request.thread.clone(),
+                    uid,
+                    updated_at: now(),
+                    ..Default::default()
+                };
+                tables
+                    .threads
+                    .entry(request.thread.clone())
+                    .or_insert(Thread { info, ..Default::default() });
             }
-            let Some(thread) = tables.threads.get_mut(&request.thread) else { return Acquired::NoThread };
-            let own = thread.token.as_ref() == Some(&request.token) || thread.token == request.replaces;
+            let Some(thread) = tables.threads.get_mut(&request.thread) else {
+                return Acquired::NoThread;
+            };
+            let own =
+                thread.token.as_ref() == Some(&request.token) || thread.token == request.replaces;
             if thread.info().held && !own && !request.take_over {
                 return Acquired::Busy;
             }
@@ -128,11 +143,15 @@ impl Store for MemoryStore {
         self.with(|tables| {
             let id = std::mem::take(&mut batch.thread);
             let thread = tables.threads.get_mut(&id);
-            let Some(thread) = thread.filter(|thread| thread.token.as_ref() == Some(&batch.token)) else {
+            let Some(thread) = thread.filter(|thread| thread.token.as_ref() == Some(&batch.token))
+            else {
                 return Written::LeaseLost;
             };
             if batch.expect_end.is_some_and(|end| end != thread.end())
-                || batch.expect_notes.iter().any(|(key, value)| thread.notes.get(key) != value.as_ref())
+                || batch
+                    .expect_notes
+                    .iter()
+                    .any(|(key, value)| thread.notes.get(key) != value.as_ref())
             {
                 return Written::Stale;
             }
@@ -145,7 +164,13 @@ impl Store for MemoryStore {
         })
     }
 
-    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool> {
+    fn answer<'a>(
+        &'a self,
+        thread: &'a str,
+        id: &'a str,
+        digest: &'a str,
+        answer: Vec<u8>,
+    ) -> StoreFuture<'a, bool> {
         self.read(thread, |thread| {
             let row = thread.questions.get_mut(id);
             let row = row.filter(|row| row.open && row.answer.is_none() && row.digest == digest);
@@ -161,22 +186,39 @@ impl Store for MemoryStore {
         self.read(thread, |thread| Some(thread.info()))
     }
 
-    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>> {
+    fn threads<'a>(
+        &'a self,
+        after: &'a str,
+        status: Option<Status>,
+        limit: usize,
+    ) -> StoreFuture<'a, Vec<ThreadInfo>> {
         self.with(|tables| {
             let later = tables.threads.range::<str, _>((Excluded(after), Unbounded));
             let infos = later.map(|(_, thread)| thread.info());
-            infos.filter(|info| status.is_none_or(|status| status == info.status)).take(limit).collect()
+            infos
+                .filter(|info| status.is_none_or(|status| status == info.status))
+                .take(limit)
+                .collect()
         })
     }
 
-    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
+    fn records<'a>(
+        &'a self,
+        thread: &'a str,
+        steps: Range<u64>,
+    ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
         self.read(thread, |thread| {
-            let records = thread.records.range(steps.start..).take_while(|(step, _)| **step < steps.end);
+            let records =
+                thread.records.range(steps.start..).take_while(|(step, _)| **step < steps.end);
             records.map(|(step, bytes)| (*step, bytes.clone())).collect()
         })
     }
 
-    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
+    fn notes<'a>(
+        &'a self,
+        thread: &'a str,
+        prefix: &'a str,
+    ) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
         self.read(thread, |thread| {
             let later = thread.notes.range::<str, _>((Included(prefix), Unbounded));
             let notes = later.take_while(|(key, _)| key.starts_with(prefix));
@@ -186,13 +228,22 @@ impl Store for MemoryStore {
 
     fn questions<'a>(&'a self, query: QuestionQuery<'a>) -> StoreFuture<'a, Vec<QuestionRow>> {
         match query {
-            QuestionQuery::All(thread) => self.read(thread, |t| t.questions.values().cloned().collect()),
-            QuestionQuery::Open(thread) => self.read(thread, |t| t.open_questions().cloned().collect()),
-            QuestionQuery::One(thread, id) => self.read(thread, |t| Vec::from_iter(t.questions.get(id).cloned())),
+            QuestionQuery::All(thread) => {
+                self.read(thread, |t| t.questions.values().cloned().collect())
+            }
+            QuestionQuery::Open(thread) => {
+                self.read(thread, |t| t.open_questions().cloned().collect())
+            }
+            QuestionQuery::One(thread, id) => {
+                self.read(thread, |t| Vec::from_iter(t.questions.get(id).cloned()))
+            }
             QuestionQuery::OpenAfter(thread, id, limit) => self.with(|tables| {
                 let later = tables.threads.range::<str, _>((Included(thread), Unbounded));
                 let open = later.flat_map(|(_, thread)| thread.open_questions());
-                open.filter(|row| (&*row.thread, &*row.id) > (thread, id)).take(limit).cloned().collect()
+                open.filter(|row| (&*row.thread, &*row.id) > (thread, id))
+                    .take(limit)
+                    .cloned()
+                    .collect()
             }),
         }
     }

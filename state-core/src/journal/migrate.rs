@@ -140,11 +140,16 @@ impl OldThread<'_> {
     fn rename_node(&mut self, old: &str, new: &str) {
         self.nodes.insert(new.into());
         let Image { plan, base, .. } = &mut *self.image;
-        let joins = plan.joins.iter_mut().flat_map(|j| j.from.iter_mut().chain(&mut j.arrived).chain([&mut j.to]));
+        let joins = plan
+            .joins
+            .iter_mut()
+            .flat_map(|j| j.from.iter_mut().chain(&mut j.arrived).chain([&mut j.to]));
         let saved = self.results.values_mut();
-        let saved = saved.flat_map(|r| r.goto.iter_mut().chain(r.sends.iter_mut().map(|(to, _)| to)));
+        let saved =
+            saved.flat_map(|r| r.goto.iter_mut().chain(r.sends.iter_mut().map(|(to, _)| to)));
         let tasks = plan.tasks.iter_mut().chain(plan.failures.iter_mut().map(|(task, _)| task));
-        let names = tasks.map(|task| &mut task.node).chain(&mut plan.held).chain(&mut plan.announced);
+        let names =
+            tasks.map(|task| &mut task.node).chain(&mut plan.held).chain(&mut plan.announced);
         for name in names.chain(joins).chain(saved).chain(base.writers.values_mut()) {
             rename(name, old, Some(new));
         }
@@ -164,7 +169,8 @@ impl OldThread<'_> {
     fn misfits(&self, new: &Description) -> Vec<String> {
         let (state, plan) = (&self.image.base.state, &self.image.plan);
         let mut changes = Vec::new();
-        for name in state.keys().filter(|name| new.fields.iter().all(|field| field.name != **name)) {
+        for name in state.keys().filter(|name| new.fields.iter().all(|field| field.name != **name))
+        {
             changes.push(format!(
                 "the stored field `{name}` is gone; declare `Migration::rename_field` or `drop_field`"
             ));
@@ -175,28 +181,46 @@ impl OldThread<'_> {
                 field.name
             ));
         }
-        let known: BTreeSet<&str> = new.nodes.iter().map(|node| &*node.name).chain([START, END]).collect();
-        let saved = self.results.values().flat_map(|r| r.goto.iter().chain(r.sends.iter().map(|(to, _)| to)));
-        let needed: BTreeSet<&String> = plan.tasks.iter().map(|task| &task.node).chain(&plan.held).chain(saved).collect();
+        let known: BTreeSet<&str> =
+            new.nodes.iter().map(|node| &*node.name).chain([START, END]).collect();
+        let saved = self
+            .results
+            .values()
+            .flat_map(|r| r.goto.iter().chain(r.sends.iter().map(|(to, _)| to)));
+        let needed: BTreeSet<&String> =
+            plan.tasks.iter().map(|task| &task.node).chain(&plan.held).chain(saved).collect();
         for name in needed.iter().filter(|name| !known.contains(name.as_str())) {
-            changes.push(format!("it waits to run the node `{name}`, which is gone; declare `Migration::rename_node`"));
+            changes.push(format!(
+                "it waits to run the node `{name}`, which is gone; declare `Migration::rename_node`"
+            ));
         }
-        let gone = self.nodes.iter().filter(|name| !known.contains(name.as_str()) && !needed.contains(name));
+        let gone = self
+            .nodes
+            .iter()
+            .filter(|name| !known.contains(name.as_str()) && !needed.contains(name));
         for name in gone.filter(|_| !plan.is_finished()) {
-            changes.push(format!("the node `{name}` is gone; declare `Migration::rename_node` or `drop_node`"));
+            changes.push(format!(
+                "the node `{name}` is gone; declare `Migration::rename_node` or `drop_node`"
+            ));
         }
         for join in &plan.joins {
             let set = |names: &[String]| names.iter().cloned().collect::<BTreeSet<_>>();
             let same = |link: &Link| matches!(link, Link::Join { from, to } if *to == join.to && set(from) == set(&join.from));
             if !new.links.iter().any(same) {
-                changes.push(format!("it waits at a join into `{}`, whose sources have changed", join.to));
+                changes.push(format!(
+                    "it waits at a join into `{}`, whose sources have changed",
+                    join.to
+                ));
             }
         }
         changes
     }
 }
 
-fn saved_writes<'a>(results: &'a mut BTreeMap<usize, SavedResult>, field: &str) -> impl Iterator<Item = &'a mut Value> {
+fn saved_writes<'a>(
+    results: &'a mut BTreeMap<usize, SavedResult>,
+    field: &str,
+) -> impl Iterator<Item = &'a mut Value> {
     let writes = results.values_mut().flat_map(|result| &mut result.writes);
     writes.filter(move |(name, _)| name == field).map(|(_, value)| value)
 }
@@ -236,7 +260,11 @@ pub(crate) fn fit(
     code: Option<&Code<'_>>,
 ) -> Result<(), Vec<String>> {
     if old.version() > new.version() {
-        return Err(vec![format!("it is at version {}, and this graph only at {}", old.version(), new.version())]);
+        return Err(vec![format!(
+            "it is at version {}, and this graph only at {}",
+            old.version(),
+            new.version()
+        )]);
     }
     let merges = old.fields.iter().map(|field| (field.name.clone(), field.merge)).collect();
     let nodes = old.nodes.iter().map(|node| node.name.clone()).collect();
@@ -259,14 +287,17 @@ pub(crate) fn fit(
                 let default = code.and_then(|code| code.defaults.get(today).cloned());
                 thread.state().insert(field.clone(), default.unwrap_or_default());
             }
-            MigrationSpec::RenameNode(from, to) if !thread.nodes.contains(to) && thread.nodes.remove(from) => {
+            MigrationSpec::RenameNode(from, to)
+                if !thread.nodes.contains(to) && thread.nodes.remove(from) =>
+            {
                 thread.rename_node(from, to);
             }
             MigrationSpec::DropNode(node) => _ = thread.nodes.remove(node),
             MigrationSpec::Version(version) if *version > old.version() => {
                 match code.and_then(|code| code.rewrites[at].as_ref()) {
-                    Some(rewrite) => rewrite(&mut thread)
-                        .map_err(|error| vec![format!("the migration to version {version} failed: {error}")])?,
+                    Some(rewrite) => rewrite(&mut thread).map_err(|error| {
+                        vec![format!("the migration to version {version} failed: {error}")]
+                    })?,
                     None => unknown_fields = true,
                 }
             }
@@ -274,7 +305,8 @@ pub(crate) fn fit(
         }
     }
     if unknown_fields {
-        *thread.state() = new.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect();
+        *thread.state() =
+            new.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect();
     }
     let changes = thread.misfits(new);
     if changes.is_empty() { Ok(()) } else { Err(changes) }

@@ -23,7 +23,8 @@ use crate::schema::json::hex;
 
 /// Milliseconds since the Unix epoch.
 pub(crate) fn millis(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
 pub(crate) fn now() -> u64 {

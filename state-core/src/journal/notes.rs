@@ -44,7 +44,11 @@ impl Notes {
     }
 
     /// The saved results of the tasks that a step planned, by index.
-    pub fn results(&self, scope: &str, planned: u64) -> Result<BTreeMap<usize, SavedResult>, Error> {
+    pub fn results(
+        &self,
+        scope: &str,
+        planned: u64,
+    ) -> Result<BTreeMap<usize, SavedResult>, Error> {
         let prefix = format!("{scope}{RESULT}{planned}.");
         let results = self.under(&prefix).map(|(key, bytes)| {
             let index = key[prefix.len()..].parse().map_err(|error| Error::damaged(key, error))?;
@@ -76,6 +80,7 @@ pub(crate) struct SavedResult {
 
 /// The planned tasks that have no saved result.
 pub(crate) fn unfinished<'a>(tasks: &'a [Author], notes: &Notes, planned: u64) -> Vec<&'a Author> {
-    let saved = |index: usize| notes.0.contains_key(&format!("{RESULT}{}", task_id(planned, index)));
+    let saved =
+        |index: usize| notes.0.contains_key(&format!("{RESULT}{}", task_id(planned, index)));
     tasks.iter().enumerate().filter(|(index, _)| !saved(*index)).map(|(_, task)| task).collect()
 }

@@ -112,7 +112,8 @@ impl Answer {
 
 /// `Vec<String>` for `alloc::vec::Vec<alloc::string::String>`, so that moving a type is no change.
 pub(crate) fn short_type_name<T>() -> String {
-    let parts = std::any::type_name::<T>().split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+    let parts = std::any::type_name::<T>()
+        .split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
     parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()
 }
 
@@ -128,7 +129,8 @@ impl Question {
 
     pub(crate) fn to_row(&self) -> Result<QuestionRow, Error> {
         let body = frame::seal(&self.id, &Self { answer: None, ..self.clone() })?;
-        let answer = self.answer.as_ref().map(|answer| frame::seal(&self.id, answer)).transpose()?;
+        let answer =
+            self.answer.as_ref().map(|answer| frame::seal(&self.id, answer)).transpose()?;
         let (thread, id, digest) = (self.thread.clone(), self.id.clone(), self.digest.clone());
         Ok(QuestionRow { thread, id, digest, open: self.open, body, answer })
     }
@@ -136,31 +138,43 @@ impl Question {
     pub(crate) fn from_row(row: &QuestionRow) -> Result<Self, Error> {
         let what = format_args!("question {:?} of thread {:?}", row.id, row.thread);
         let body: Self = frame::unseal(&row.id, &row.body, what)?;
-        if body.id != row.id || body.digest != row.digest || json::digest(&body.payload) != row.digest {
+        if body.id != row.id
+            || body.digest != row.digest
+            || json::digest(&body.payload) != row.digest
+        {
             return Err(Error::damaged(what, "its payload does not match its digest"));
         }
-        let answer = row.answer.as_ref().map(|answer| frame::unseal(&row.id, answer, what)).transpose()?;
+        let answer =
+            row.answer.as_ref().map(|answer| frame::unseal(&row.id, answer, what)).transpose()?;
         Ok(Self { thread: row.thread.clone(), open: row.open, answer, ..body })
     }
 
-    pub(crate) async fn load(store: &dyn Store, query: QuestionQuery<'_>) -> Result<Vec<Self>, Error> {
+    pub(crate) async fn load(
+        store: &dyn Store,
+        query: QuestionQuery<'_>,
+    ) -> Result<Vec<Self>, Error> {
         store.questions(query).await.map_err(Error::store)?.iter().map(Self::from_row).collect()
     }
 
     /// The order in which a person would meet them.
     pub(crate) fn sort(questions: &mut [Self]) {
-        questions.sort_by_cached_key(|q| (q.step, q.callers.clone(), q.task.clone(), q.key.clone(), q.asked_at));
+        questions.sort_by_cached_key(|q| {
+            (q.step, q.callers.clone(), q.task.clone(), q.key.clone(), q.asked_at)
+        });
     }
 
     /// Why this answer cannot be stored.
     pub(crate) fn objection(&self, digest: &str, answer: &Answer) -> Option<String> {
         Some(match (&self.answer, &answer.reply, &self.expects, &answer.typed) {
-            _ if self.void => "the node has since asked with another payload; answer that question".into(),
+            _ if self.void => {
+                "the node has since asked with another payload; answer that question".into()
+            }
             (Some(Answer { reply: Reply::Expired, .. }), ..) => "it has expired".into(),
             (Some(earlier), ..) => format!("{:?} has answered it already", earlier.by),
             _ if !self.open => "an edit, a fork or a new input has closed it".into(),
             _ if self.digest != digest => format!(
-                "its payload has the digest {}, not {digest:?}; show the question again", self.digest
+                "its payload has the digest {}, not {digest:?}; show the question again",
+                self.digest
             ),
             _ if self.is_expired(answer.at) => "it has expired".into(),
             _ if answer.by.trim().is_empty() => "say who gives the answer".into(),
@@ -169,7 +183,9 @@ impl Question {
             (_, Reply::Value(_), Some(wanted), Some(Ok(given))) if wanted != given => {
                 format!("it asks for a `{wanted}`, not a `{given}`")
             }
-            (_, Reply::Value(value), ..) => format!("the value cannot be stored: {}", json::encode(value).err()?),
+            (_, Reply::Value(value), ..) => {
+                format!("the value cannot be stored: {}", json::encode(value).err()?)
+            }
             (_, _, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
             _ => return None,
         })

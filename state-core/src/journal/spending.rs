@@ -17,14 +17,18 @@ impl Spending {
 
     /// What this node, and the subgraphs that it called, have charged in this unit.
     pub fn of(&self, node: &str, unit: &str) -> u64 {
-        let under = |name: &str| name.strip_prefix(node).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        let under = |name: &str| {
+            name.strip_prefix(node).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
         let charges = self.iter().filter(|&(name, charged, _)| charged == unit && under(name));
         charges.map(|(.., amount)| amount).fold(0, u64::saturating_add)
     }
 
     /// Each node, unit and amount.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str, u64)> {
-        self.0.iter().flat_map(|(node, units)| units.iter().map(move |(unit, amount)| (&**node, &**unit, *amount)))
+        self.0.iter().flat_map(|(node, units)| {
+            units.iter().map(move |(unit, amount)| (&**node, &**unit, *amount))
+        })
     }
 
     pub(crate) fn add(&mut self, node: &str, unit: &str, amount: u64) {

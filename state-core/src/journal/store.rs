@@ -25,7 +25,13 @@ pub trait Store: Send + Sync + 'static {
 
     /// Stores an answer only if the question is open, unanswered and has this digest.
     /// It needs no lease, and says whether it stored the answer.
-    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool>;
+    fn answer<'a>(
+        &'a self,
+        thread: &'a str,
+        id: &'a str,
+        digest: &'a str,
+        answer: Vec<u8>,
+    ) -> StoreFuture<'a, bool>;
 
     /// Removes all of a thread, its lease included, and says whether it was there.
     fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool>;
@@ -34,13 +40,26 @@ pub trait Store: Send + Sync + 'static {
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>>;
 
     /// Up to `limit` threads whose ids sort after `after`, in the order of their bytes.
-    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>>;
+    fn threads<'a>(
+        &'a self,
+        after: &'a str,
+        status: Option<Status>,
+        limit: usize,
+    ) -> StoreFuture<'a, Vec<ThreadInfo>>;
 
     /// The records whose steps are in the range, in order.
-    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>>;
+    fn records<'a>(
+        &'a self,
+        thread: &'a str,
+        steps: Range<u64>,
+    ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>>;
 
     /// The notes whose keys begin with `prefix`, in any order. Keys are ASCII.
-    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>>;
+    fn notes<'a>(
+        &'a self,
+        thread: &'a str,
+        prefix: &'a str,
+    ) -> StoreFuture<'a, Vec<(String, Vec<u8>)>>;
 
     /// Questions, in the order of their threads' ids and then their own.
     fn questions<'a>(&'a self, query: QuestionQuery<'a>) -> StoreFuture<'a, Vec<QuestionRow>>;

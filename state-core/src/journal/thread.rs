@@ -47,11 +47,21 @@ impl Journal {
             notes = self.notes(notes::RESULT).await?;
             notes.0.append(&mut self.notes(notes::RUN).await?.0);
         }
-        let next = notes::unfinished(&image.plan.tasks, &notes, image.planned()).into_iter().cloned().collect();
+        let next = notes::unfinished(&image.plan.tasks, &notes, image.planned())
+            .into_iter()
+            .cloned()
+            .collect();
         let mut spent = image.base.spent;
         spent.add_all(&notes.get::<Spending>(notes::SPENT)?.unwrap_or_default());
         let stops = notes.get(notes::STOPS)?.unwrap_or_default();
-        Ok(View { step: image.step, state: image.base.state, next, spent, caller: image.terms.caller, stops })
+        Ok(View {
+            step: image.step,
+            state: image.base.state,
+            next,
+            spent,
+            caller: image.terms.caller,
+            stops,
+        })
     }
 
     /// Up to `limit` steps, oldest first, from the step `from` or the first that was not pruned.
@@ -84,9 +94,15 @@ impl Journal {
     ///
     /// [`Error::AnswerRefused`] if the question is unknown, closed, answered or expired, or has
     /// another digest, or asks for another type. Nothing is stored then.
-    pub async fn answer(&self, question: &str, digest: &str, mut answer: Answer) -> Result<(), Error> {
+    pub async fn answer(
+        &self,
+        question: &str,
+        digest: &str,
+        mut answer: Answer,
+    ) -> Result<(), Error> {
         answer.at = now();
-        let refuse = |reason: String| Err(Error::AnswerRefused { question: question.into(), reason });
+        let refuse =
+            |reason: String| Err(Error::AnswerRefused { question: question.into(), reason });
         // The second lap learns why the store refused.
         for _ in 0..2 {
             let query = QuestionQuery::One(&self.id, &question.replace('\0', " "));
@@ -118,7 +134,9 @@ impl Journal {
             }
             let mut records = Vec::new();
             let kept = image::read(self.store()?, &self.id, first..first + 1).await?;
-            for (step, mut record, _) in kept.into_iter().filter(|(_, record, _)| record.base.is_none()) {
+            for (step, mut record, _) in
+                kept.into_iter().filter(|(_, record, _)| record.base.is_none())
+            {
                 let before = Image::load(self.store()?, &info, Some(step - 1)).await?;
                 record.base = Some(before.base);
                 record.graph.get_or_insert(before.graph);
@@ -126,7 +144,10 @@ impl Journal {
                 records.push((step, record.seal(step)?));
             }
             let base = Some(info.base.max(first));
-            holding.lease.write(Batch { records, prune_before: Some(first), base, ..Batch::default() }).await?;
+            holding
+                .lease
+                .write(Batch { records, prune_before: Some(first), base, ..Batch::default() })
+                .await?;
             Ok(first - info.steps.start)
         };
         let pruned = pruned.await;
@@ -142,21 +163,30 @@ impl Journal {
     /// The store, once the id is known to be one that every store can keep.
     pub(crate) fn store(&self) -> Result<&dyn Store, Error> {
         if self.id.is_empty() || self.id.len() > MAX_ID_BYTES || self.id.contains('\0') {
-            return Err(Error::Invalid(format!("a thread's id must have 1 to {MAX_ID_BYTES} bytes, and no NUL")));
+            return Err(Error::Invalid(format!(
+                "a thread's id must have 1 to {MAX_ID_BYTES} bytes, and no NUL"
+            )));
         }
         Ok(&*self.threads.store)
     }
 
     pub(crate) async fn hold(&self, request: Acquire) -> Result<(Holding, ThreadInfo), Error> {
         self.store()?;
-        Holding::take(&self.threads.store, &self.id, Acquire { duration: Some(self.threads.lease), ..request }).await
+        Holding::take(
+            &self.threads.store,
+            &self.id,
+            Acquire { duration: Some(self.threads.lease), ..request },
+        )
+        .await
     }
 
     pub(crate) async fn image(&self, step: Option<u64>) -> Result<Image, Error> {
         let info = self.info().await?;
         match Image::load(self.store()?, &info, step).await {
             // A prune may have taken records from under this reader.
-            Err(Error::Damaged { .. }) => Image::load(self.store()?, &self.info().await?, step).await,
+            Err(Error::Damaged { .. }) => {
+                Image::load(self.store()?, &self.info().await?, step).await
+            }
             loaded => loaded,
         }
     }

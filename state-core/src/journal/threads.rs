@@ -80,14 +80,23 @@ impl Threads {
     }
 
     /// Up to `limit` threads in the order of their ids, from after `after`.
-    pub async fn list(&self, status: Option<Status>, after: Option<&str>, limit: usize) -> Result<Vec<ThreadInfo>, Error> {
+    pub async fn list(
+        &self,
+        status: Option<Status>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<ThreadInfo>, Error> {
         self.store.threads(after.unwrap_or_default(), status, limit).await.map_err(Error::store)
     }
 
     /// Up to `limit` questions of all threads whose steps are open, from after `after`.
     ///
     /// One with an `answer` waits for the application to resume its thread.
-    pub async fn pending(&self, after: Option<&Question>, limit: usize) -> Result<Vec<Question>, Error> {
+    pub async fn pending(
+        &self,
+        after: Option<&Question>,
+        limit: usize,
+    ) -> Result<Vec<Question>, Error> {
         let (thread, id) = after.map_or(("", ""), |after| (&after.thread, &after.id));
         Question::load(&*self.store, QuestionQuery::OpenAfter(thread, id, limit)).await
     }
@@ -97,7 +106,8 @@ impl Threads {
     /// [`Graph::stranded`](crate::Graph::stranded) also decodes their values and runs migrations.
     pub async fn stranded(&self, new: &Description) -> Result<Vec<Stranded>, Error> {
         self.survey(new, |mut image, notes, old| {
-            let mut results = notes.results("", image.planned()).map_err(|error| vec![error.to_string()])?;
+            let mut results =
+                notes.results("", image.planned()).map_err(|error| vec![error.to_string()])?;
             fit(&mut image, &mut results, old, new, None)
         })
         .await
@@ -120,16 +130,24 @@ impl Threads {
                     let image = journal.image(None).await?;
                     let old = match graphs.entry(image.graph.clone()) {
                         Entry::Occupied(known) => known.into_mut(),
-                        Entry::Vacant(slot) => slot.insert(Description::load(&*self.store, &image.graph).await?),
+                        Entry::Vacant(slot) => {
+                            slot.insert(Description::load(&*self.store, &image.graph).await?)
+                        }
                     };
                     let shared = old.nodes.iter().filter(|node| new.has_node(&node.name)).count();
                     let related = old.state == new.state || 2 * shared > old.nodes.len();
-                    Ok(if related { fits(image, journal.notes(RESULT).await?, old) } else { Ok(()) })
+                    Ok(if related {
+                        fits(image, journal.notes(RESULT).await?, old)
+                    } else {
+                        Ok(())
+                    })
                 };
                 let changes = match verdict.await {
                     Ok(Ok(())) | Err(Error::NotFound { .. }) => continue,
                     Ok(Err(changes)) => changes,
-                    Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => vec![error.to_string()],
+                    Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => {
+                        vec![error.to_string()]
+                    }
                     Err(error) => return Err(error),
                 };
                 stranded.push(Stranded { thread: info.id, changes });

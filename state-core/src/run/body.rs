@@ -15,13 +15,18 @@ use crate::schema::rules::panic_text;
 use crate::schema::state::State;
 use crate::schema::writes::{Output, Writes};
 
-pub(crate) type Body<S> = Box<dyn Fn(&Arc<S>, Option<&Arg>, NodeContext) -> Attempt<S> + Send + Sync>;
+pub(crate) type Body<S> =
+    Box<dyn Fn(&Arc<S>, Option<&Arg>, NodeContext) -> Attempt<S> + Send + Sync>;
 
 /// One call of a node. It writes its result straight into the step's output.
 pub(crate) struct Attempt<S>(Pin<Box<dyn Running<S>>>);
 
 trait Running<S>: Send {
-    fn poll_into(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut Output<S>) -> Poll<NodeResult>
+    fn poll_into(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut Output<S>,
+    ) -> Poll<NodeResult>
     where
         S: State;
 }
@@ -29,15 +34,23 @@ trait Running<S>: Send {
 /// Writes, with the type of the name that may make them.
 struct By<W, N>(W, PhantomData<N>);
 
-impl<S: State, N, W: Writes<S, N>, F: Future<Output = NodeResult<By<W, N>>> + Send> Running<S> for F {
-    fn poll_into(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut Output<S>) -> Poll<NodeResult> {
+impl<S: State, N, W: Writes<S, N>, F: Future<Output = NodeResult<By<W, N>>> + Send> Running<S>
+    for F
+{
+    fn poll_into(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut Output<S>,
+    ) -> Poll<NodeResult> {
         self.poll(cx).map_ok(|By(writes, _)| writes.write(out))
     }
 }
 
 impl<S: State> Attempt<S> {
     #[inline]
-    pub fn new<N: 'static, W: Writes<S, N>>(future: impl Future<Output = NodeResult<W>> + Send + 'static) -> Self {
+    pub fn new<N: 'static, W: Writes<S, N>>(
+        future: impl Future<Output = NodeResult<W>> + Send + 'static,
+    ) -> Self {
         Self(Box::pin(future.map(|result| result.map(|writes| By::<W, N>(writes, PhantomData)))))
     }
 
@@ -47,7 +60,12 @@ impl<S: State> Attempt<S> {
 
     /// A node can panic before it returns its future, too.
     #[inline]
-    pub fn start(body: Option<&Body<S>>, state: &Arc<S>, arg: Option<&Arg>, cx: NodeContext) -> Self {
+    pub fn start(
+        body: Option<&Body<S>>,
+        state: &Arc<S>,
+        arg: Option<&Arg>,
+        cx: NodeContext,
+    ) -> Self {
         let Some(body) = body else { return Self::failed("`START` is not a node".into()) };
         let started = catch_unwind(AssertUnwindSafe(|| body(state, arg, cx)));
         started.unwrap_or_else(|panic| Self::failed(panic_text(&*panic)))
@@ -56,6 +74,7 @@ impl<S: State> Attempt<S> {
     #[inline]
     pub fn poll(&mut self, waker: &Waker, out: &mut Output<S>) -> Poll<NodeResult> {
         let poll = || self.0.as_mut().poll_into(&mut Context::from_waker(waker), out);
-        catch_unwind(AssertUnwindSafe(poll)).unwrap_or_else(|panic| Poll::Ready(Err(panic_text(&*panic).into())))
+        catch_unwind(AssertUnwindSafe(poll))
+            .unwrap_or_else(|panic| Poll::Ready(Err(panic_text(&*panic).into())))
     }
 }

@@ -46,10 +46,20 @@ impl Purse {
 impl Shared {
     /// Whether an attempt may start: no unit is used up.
     pub fn check_budget(&self, step: u64, task: impl Fn() -> Author) -> Result<(), Error> {
-        self.terms.budget.keys().try_for_each(|unit| self.afford(&lock(&self.purse), unit, 1, step, &task))
+        self.terms
+            .budget
+            .keys()
+            .try_for_each(|unit| self.afford(&lock(&self.purse), unit, 1, step, &task))
     }
 
-    fn afford(&self, purse: &Purse, unit: &str, amount: u64, step: u64, task: impl Fn() -> Author) -> Result<(), Error> {
+    fn afford(
+        &self,
+        purse: &Purse,
+        unit: &str,
+        amount: u64,
+        step: u64,
+        task: impl Fn() -> Author,
+    ) -> Result<(), Error> {
         let spent = purse.total(unit);
         match self.terms.budget.get(unit) {
             Some(&limit) if spent.saturating_add(amount) > limit => {
@@ -95,15 +105,24 @@ impl NodeContext {
     /// The run's trace id, remaining budget and deadline.
     pub fn envelope(&self) -> Envelope {
         let shared = self.scope.shared();
-        let budget = shared.terms.budget.keys().filter_map(|unit| Some((unit.clone(), self.remaining(unit)?)));
-        Envelope { trace_id: shared.trace_id().into(), budget: budget.collect(), deadline: shared.terms.deadline }
+        let budget = shared
+            .terms
+            .budget
+            .keys()
+            .filter_map(|unit| Some((unit.clone(), self.remaining(unit)?)));
+        Envelope {
+            trace_id: shared.trace_id().into(),
+            budget: budget.collect(),
+            deadline: shared.terms.deadline,
+        }
     }
 
     async fn spend(&self, unit: &str, amount: u64, ahead: bool) -> Result<(), Error> {
         self.with_work(|_| ())?;
         let shared = self.scope.shared();
         let callers = self.scope.callers().iter().map(|caller| &*caller.node);
-        let node = callers.chain([self.scope.wiring.name(self.ticket.node)]).collect::<Vec<_>>().join("/");
+        let node =
+            callers.chain([self.scope.wiring.name(self.ticket.node)]).collect::<Vec<_>>().join("/");
         let add = |purse: &mut Purse| {
             if ahead {
                 shared.afford(purse, unit, amount, self.step(), || self.task())?;
@@ -122,12 +141,21 @@ impl NodeContext {
             None => add(&mut lock(&shared.purse)),
         };
         spent.map_err(|error| self.halt(error))?;
-        self.scope.emit(self.step(), || EventKind::Charged { task: self.task(), unit: unit.into(), amount }).await;
+        self.scope
+            .emit(self.step(), || EventKind::Charged {
+                task: self.task(),
+                unit: unit.into(),
+                amount,
+            })
+            .await;
         Ok(())
     }
 
     /// Tasks in other processes share the purse, so it is changed by compare and swap.
-    async fn spend_in_store(&self, add: impl Fn(&mut Purse) -> Result<(), Error>) -> Result<(), Error> {
+    async fn spend_in_store(
+        &self,
+        add: impl Fn(&mut Purse) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (shared, ledger) = (self.scope.shared(), self.scope.shared().ledger());
         let Some(lease) = &ledger.lease else { return Ok(()) };
         let mut refused = None;
@@ -143,7 +171,8 @@ impl NodeContext {
             let mut purse = Purse { committed: lock(&shared.purse).committed.clone(), open_step };
             add(&mut purse)?;
             let notes = vec![(SPENT.into(), Some(frame::seal(SPENT, &purse.open_step)?))];
-            let batch = Batch { expect_notes: vec![(SPENT.into(), seen)], notes, ..Batch::default() };
+            let batch =
+                Batch { expect_notes: vec![(SPENT.into(), seen)], notes, ..Batch::default() };
             if ledger.write_for_task(batch).await? {
                 *lock(&shared.purse) = purse;
                 return Ok(());

@@ -53,7 +53,19 @@ pub(crate) struct Saved<S: State> {
 impl<S: Stored> Checkpoint<S> {
     pub fn initial() -> Self {
         let (state, position, announced, failures, terms, spent, growth) = Default::default();
-        Self { state, position, step: 0, planned: 0, announced, failures, terms, spent, growth, new_graph: true, rebase: true }
+        Self {
+            state,
+            position,
+            step: 0,
+            planned: 0,
+            announced,
+            failures,
+            terms,
+            spent,
+            growth,
+            new_graph: true,
+            rebase: true,
+        }
     }
 
     /// `old` is the description that the image points to, if that is not this graph's.
@@ -65,15 +77,20 @@ impl<S: Stored> Checkpoint<S> {
     ) -> Result<(Self, Saved<S>), Vec<String>> {
         if let Some(old) = old {
             let defaults = Codec::new().encode_state(&S::default());
-            let defaults = defaults.map_err(|(field, why)| vec![format!("the default of `{field}` cannot be stored: {why}")])?;
+            let defaults = defaults.map_err(|(field, why)| {
+                vec![format!("the default of `{field}` cannot be stored: {why}")]
+            })?;
             let code = Code { defaults: &defaults, rewrites: &graph.rewrites };
             fit(&mut image, &mut results, old, &graph.description, Some(&code))?;
         }
         let (program, wiring) = (&graph.program, &*graph.program.wiring);
         let state = Arc::new(decode_state::<S>(&image.base.state)?);
         let mut position = position(program, &image.plan).map_err(|change| vec![change])?;
-        for (field, spec) in wiring.fields.iter().enumerate().filter(|(_, spec)| spec.merge == Merge::Plain) {
-            if let Some(node) = image.base.writers.get(&spec.name).and_then(|node| wiring.id(node)) {
+        for (field, spec) in
+            wiring.fields.iter().enumerate().filter(|(_, spec)| spec.merge == Merge::Plain)
+        {
+            if let Some(node) = image.base.writers.get(&spec.name).and_then(|node| wiring.id(node))
+            {
                 position.set_writer(wiring, field, node);
             }
         }
@@ -94,32 +111,73 @@ impl<S: Stored> Checkpoint<S> {
         Ok((checkpoint, saved))
     }
 
-    pub fn decode(&self, program: &Program<S>, stored: BTreeMap<usize, SavedResult>) -> Result<Saved<S>, Vec<String>> {
+    pub fn decode(
+        &self,
+        program: &Program<S>,
+        stored: BTreeMap<usize, SavedResult>,
+    ) -> Result<Saved<S>, Vec<String>> {
         let mut output = Output::new(0);
         for (&index, result) in &stored {
-            let task = self.position.tasks.get(index).ok_or_else(|| vec![format!("it has a result for no task ({index})")])?;
+            let task = self
+                .position
+                .tasks
+                .get(index)
+                .ok_or_else(|| vec![format!("it has a result for no task ({index})")])?;
             let author = task.author(&program.wiring);
-            decode_result(program, index, result, &mut output).map_err(|why| vec![format!("in the saved result of `{author}`, {why}")])?;
+            decode_result(program, index, result, &mut output)
+                .map_err(|why| vec![format!("in the saved result of `{author}`, {why}")])?;
         }
         Ok(Saved { stored, output })
     }
 
     /// The tasks that an edit would leave pending, Sends aside, since those may be for other items.
-    pub fn rehearse(&self, graph: &Compiled<S>, node: NodeId, mut writes: Output<S>) -> Result<Vec<Author>, Error> {
+    pub fn rehearse(
+        &self,
+        graph: &Compiled<S>,
+        node: NodeId,
+        mut writes: Output<S>,
+    ) -> Result<Vec<Author>, Error> {
         let mut machine = Machine::new(self.state.clone(), self.position.clone(), self.step);
-        machine.edit(node, &mut writes, Commit { program: &graph.program, seed: &String::new, log: None, order: None })?;
+        machine.edit(
+            node,
+            &mut writes,
+            Commit { program: &graph.program, seed: &String::new, log: None, order: None },
+        )?;
         let tasks = machine.position.tasks.iter().filter(|task| task.item.is_none());
         Ok(tasks.map(|task| task.author(&graph.program.wiring)).collect())
     }
 
-    pub fn into_driver(self, graph: Arc<Compiled<S>>, scope: Arc<Scope>, saved: Option<Saved<S>>) -> Driver<S> {
-        let Self { state, position, step, planned, announced, failures, growth, new_graph, rebase, .. } = self;
+    pub fn into_driver(
+        self,
+        graph: Arc<Compiled<S>>,
+        scope: Arc<Scope>,
+        saved: Option<Saved<S>>,
+    ) -> Driver<S> {
+        let Self {
+            state,
+            position,
+            step,
+            planned,
+            announced,
+            failures,
+            growth,
+            new_graph,
+            rebase,
+            ..
+        } = self;
         scope.live().failures = failures;
         let mut driver = Driver::new(graph, scope, Machine::new(state, position, step));
         (driver.planned, driver.announced) = (planned, announced);
-        let recording = Recording { growth, new_graph, rebase, new_terms: false, ..Recording::new(Codec::new()) };
+        let recording = Recording {
+            growth,
+            new_graph,
+            rebase,
+            new_terms: false,
+            ..Recording::new(Codec::new())
+        };
         driver.recording = Some(Box::new(recording));
-        let Saved { stored, output } = saved.unwrap_or(Saved { stored: BTreeMap::new(), output: Output::new(0) });
+        let Saved { stored, output } =
+            saved.unwrap_or(Saved { stored: BTreeMap::new(), output: Output::new(0) });
         driver.results.save_with(Codec::new(), output);
         driver.skipped = stored.into_keys().collect();
         driver
@@ -139,7 +197,11 @@ impl<S: State> Driver<S> {
             failures: self.scope.live().failures.clone(),
             terms: shared.terms.clone(),
             spent: super::lock(&shared.purse).committed.clone(),
-            growth: self.recording.as_ref().map(|recording| recording.growth.clone()).unwrap_or_default(),
+            growth: self
+                .recording
+                .as_ref()
+                .map(|recording| recording.growth.clone())
+                .unwrap_or_default(),
             new_graph: false,
             rebase: false,
         }
@@ -149,10 +211,15 @@ impl<S: State> Driver<S> {
     pub fn skip_unanswered(&mut self) -> Result<BTreeSet<String>, Error> {
         let book = self.scope.shared().ledger().book();
         let mut unanswered = BTreeSet::new();
-        for task in (0..self.machine.position.tasks.len()).filter(|task| !self.skipped.contains(task)).collect::<Vec<_>>() {
+        for task in (0..self.machine.position.tasks.len())
+            .filter(|task| !self.skipped.contains(task))
+            .collect::<Vec<_>>()
+        {
             let key = format!("{}{WAIT}{}", self.scope.prefix(), task_id(self.planned, task));
             let Some(questions) = book.notes.get::<Vec<String>>(&key)? else { continue };
-            if !questions.is_empty() && questions.iter().all(|id| book.questions.get(id).is_some_and(|q| q.is_pending())) {
+            if !questions.is_empty()
+                && questions.iter().all(|id| book.questions.get(id).is_some_and(|q| q.is_pending()))
+            {
                 self.skipped.insert(task);
                 self.results.paused(task);
                 unanswered.extend(questions);
@@ -163,46 +230,66 @@ impl<S: State> Driver<S> {
 
     /// Stores saved results again, as a migration left them.
     pub fn rewrite_results(&self, results: &BTreeMap<usize, SavedResult>) -> Result<(), Error> {
-        let key = |task: usize| format!("{}{RESULT}{}", self.scope.prefix(), task_id(self.planned, task));
-        results.iter().try_for_each(|(&task, result)| self.scope.shared().ledger().put(&key(task), result))
+        let key =
+            |task: usize| format!("{}{RESULT}{}", self.scope.prefix(), task_id(self.planned, task));
+        results
+            .iter()
+            .try_for_each(|(&task, result)| self.scope.shared().ledger().put(&key(task), result))
     }
 }
 
 fn node_id<S>(program: &Program<S>, name: &str) -> Coded<NodeId> {
-    program.wiring.id(name).filter(|&id| id != INPUT).ok_or_else(|| format!("the node `{name}` is gone"))
+    program
+        .wiring
+        .id(name)
+        .filter(|&id| id != INPUT)
+        .ok_or_else(|| format!("the node `{name}` is gone"))
 }
 
 fn decode_arg<S>(program: &Program<S>, worker: NodeId, arg: &serde_json::Value) -> Coded<Arg> {
-    let decoded = program.args[worker].ok_or_else(|| "it is no longer a worker".into()).and_then(|of| (of.decode)(arg));
-    decoded.map_err(|why| format!("a Send to `{}` does not decode: {why}", program.wiring.name(worker)))
+    let decoded = program.args[worker]
+        .ok_or_else(|| "it is no longer a worker".into())
+        .and_then(|of| (of.decode)(arg));
+    decoded.map_err(|why| {
+        format!("a Send to `{}` does not decode: {why}", program.wiring.name(worker))
+    })
 }
 
 fn position<S>(program: &Program<S>, plan: &Plan) -> Coded<Position> {
-    let (wiring, mut position, mut args) = (&*program.wiring, Position::default(), plan.args.iter());
+    let (wiring, mut position, mut args) =
+        (&*program.wiring, Position::default(), plan.args.iter());
     for Author { node: name, item } in &plan.tasks {
         let node = node_id(program, name)?;
-        let arg = item.and_then(|_| args.next()).map(|arg| decode_arg(program, node, arg)).transpose()?;
+        let arg =
+            item.and_then(|_| args.next()).map(|arg| decode_arg(program, node, arg)).transpose()?;
         if arg.is_none() && wiring.nodes[node].worker {
-            return Err(format!("it waits to run `{name}`, which is now a worker and needs an argument"));
+            return Err(format!(
+                "it waits to run `{name}`, which is now a worker and needs an argument"
+            ));
         }
         position.tasks.push(Task { node, item: *item, arg });
     }
     for name in &plan.held {
         let node = node_id(program, name)?;
         if wiring.nodes[node].hold.is_none() {
-            return Err(format!("it holds `{name}` back, which is no longer deferred or a collector"));
+            return Err(format!(
+                "it holds `{name}` back, which is no longer deferred or a collector"
+            ));
         }
         position.held.push(node);
     }
     position.held.sort_unstable();
     for stored in &plan.joins {
-        let sources: BTreeSet<Option<NodeId>> = stored.from.iter().map(|name| wiring.id(name)).collect();
+        let sources: BTreeSet<Option<NodeId>> =
+            stored.from.iter().map(|name| wiring.id(name)).collect();
         let same = wiring.joins.iter().enumerate().filter(|(_, join)| {
             join.target.map_or(END, |target| wiring.name(target)) == stored.to
                 && join.sources.iter().copied().map(Some).eq(sources.iter().copied())
         });
         for (index, join) in same {
-            let arrived = |(_, source): &(usize, &NodeId)| stored.arrived.iter().any(|name| name == wiring.name(**source));
+            let arrived = |(_, source): &(usize, &NodeId)| {
+                stored.arrived.iter().any(|name| name == wiring.name(**source))
+            };
             for (offset, _) in join.sources.iter().enumerate().filter(arrived) {
                 position.arrive(wiring, index, join.first_slot + offset);
             }
@@ -211,7 +298,12 @@ fn position<S>(program: &Program<S>, plan: &Plan) -> Coded<Position> {
     Ok(position)
 }
 
-fn decode_result<S: Stored>(program: &Program<S>, task: usize, result: &SavedResult, output: &mut Output<S>) -> Coded<()> {
+fn decode_result<S: Stored>(
+    program: &Program<S>,
+    task: usize,
+    result: &SavedResult,
+    output: &mut Output<S>,
+) -> Coded<()> {
     for (field, value) in &result.writes {
         output.writes.push((task, decode_write(field, value)?));
     }

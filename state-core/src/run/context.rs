@@ -39,7 +39,10 @@ pub(crate) struct Ticket {
 
 impl fmt::Debug for NodeContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NodeContext").field("task", &self.task()).field("step", &self.step()).finish_non_exhaustive()
+        f.debug_struct("NodeContext")
+            .field("task", &self.task())
+            .field("step", &self.step())
+            .finish_non_exhaustive()
     }
 }
 
@@ -74,7 +77,9 @@ impl NodeContext {
         let found = self.scope.deps.as_ref().and_then(|deps| deps.get(&TypeId::of::<T>()));
         found.and_then(|value| value.downcast_ref()).ok_or_else(|| {
             let (task, wanted) = (self.task(), type_name::<T>());
-            Error::Invalid(format!("`{task}` needs a `{wanted}`; give its graph one with `provide`"))
+            Error::Invalid(format!(
+                "`{task}` needs a `{wanted}`; give its graph one with `provide`"
+            ))
         })
     }
 
@@ -82,7 +87,13 @@ impl NodeContext {
     pub fn caller<T: Serialize + DeserializeOwned>(&self) -> Result<T, Error> {
         let caller = self.scope.shared().terms.caller.as_ref();
         let caller = caller.ok_or_else(|| "the run has none; start it with `caller`".to_owned());
-        let refuse = |why| Error::Invalid(format!("`{}` cannot read the caller as a `{}`: {why}", self.task(), type_name::<T>()));
+        let refuse = |why| {
+            Error::Invalid(format!(
+                "`{}` cannot read the caller as a `{}`: {why}",
+                self.task(),
+                type_name::<T>()
+            ))
+        };
         caller.and_then(json::decode).map_err(refuse)
     }
 
@@ -108,7 +119,9 @@ impl NodeContext {
         });
         let (result, waker) = acted.ok_or_else(|| {
             let task = self.task();
-            Error::Invalid(format!("the context of `{task}` was used after its task ended; await that work in the node"))
+            Error::Invalid(format!(
+                "the context of `{task}` was used after its task ended; await that work in the node"
+            ))
         })?;
         if let Some(waker) = waker {
             waker.wake();
@@ -127,7 +140,9 @@ impl NodeContext {
             return Ok(());
         }
         let task = self.task();
-        Err(Error::Invalid(format!("`{task}` used the key {key:?} twice; in a loop, put the index in the key")))
+        Err(Error::Invalid(format!(
+            "`{task}` used the key {key:?} twice; in a loop, put the index in the key"
+        )))
     }
 
     /// Keeps the task from being paused until the guard is dropped.
@@ -138,7 +153,9 @@ impl NodeContext {
     /// This context, then those of the tasks that called its subgraph, each with the call that
     /// leads down from it.
     pub(crate) fn lineage(&self) -> impl Iterator<Item = (&Self, &str)> {
-        std::iter::successors(Some((self, "")), |(cx, _)| cx.scope.nest().map(|nest| (&nest.caller, &*nest.call)))
+        std::iter::successors(Some((self, "")), |(cx, _)| {
+            cx.scope.nest().map(|nest| (&nest.caller, &*nest.call))
+        })
     }
 
     /// Names the task, the same in every attempt and after any resume.

@@ -65,7 +65,12 @@ macro_rules! step {
             machine: &$driver.machine,
             planned: $driver.planned,
             visits: &$driver.visits,
-            steps_left: $driver.scope.shared().settings.step_limit.saturating_sub($driver.committed + 1),
+            steps_left: $driver
+                .scope
+                .shared()
+                .settings
+                .step_limit
+                .saturating_sub($driver.committed + 1),
         }
     };
 }
@@ -73,10 +78,23 @@ macro_rules! step {
 impl<S: State> Driver<S> {
     #[inline]
     pub fn new(graph: Arc<Compiled<S>>, scope: Arc<Scope>, machine: Machine<S>) -> Self {
-        let visits = if scope.nest().is_some() { vec![0; scope.wiring.nodes.len()] } else { Vec::new() };
+        let visits =
+            if scope.nest().is_some() { vec![0; scope.wiring.nodes.len()] } else { Vec::new() };
         let (results, planned) = (Results::new(Output::new(0)), machine.step.saturating_sub(1));
         let (skipped, announced, recent) = Default::default();
-        Self { graph, scope, machine, results, planned, skipped, announced, visits, committed: 0, recent, recording: None }
+        Self {
+            graph,
+            scope,
+            machine,
+            results,
+            planned,
+            skipped,
+            announced,
+            visits,
+            committed: 0,
+            recent,
+            recording: None,
+        }
     }
 
     /// Begins a run with this input, and drives it.
@@ -116,13 +134,19 @@ impl<S: State> Driver<S> {
     fn launch(&mut self) -> Vec<(usize, Launch<S>)> {
         self.scope.open(self.machine.step);
         let scope = &self.scope;
-        let set_up = scope.shared().is_observed() || scope.cap.is_some() || scope.every_node.as_ref().is_some_and(|p| p.needs_setup());
+        let set_up = scope.shared().is_observed()
+            || scope.cap.is_some()
+            || scope.every_node.as_ref().is_some_and(|p| p.needs_setup());
         let (step, mut launched) = (step!(self), Vec::new());
         for task in 0..self.machine.position.tasks.len() {
             if !self.skipped.is_empty() && self.skipped.contains(&task) {
                 continue;
             }
-            let unfinished = if set_up { Some(Launch::NotStarted) } else { step.launch(task, &mut self.results.fresh) };
+            let unfinished = if set_up {
+                Some(Launch::NotStarted)
+            } else {
+                step.launch(task, &mut self.results.fresh)
+            };
             match unfinished {
                 Some(launch) => launched.push((task, launch)),
                 None => self.results.finished(task),
@@ -187,8 +211,11 @@ impl<S: State> Driver<S> {
         let output = self.results.gather();
         if matches!(origin, Origin::Step) {
             let ran = || self.machine.position.tasks.iter().map(|task| task.node);
-            pause = scope.wiring.has_breakpoints && ran().any(|node| scope.wiring.nodes[node].pause_after);
-            if self.committed >= shared.settings.step_limit / 2 && shared.settings.step_limit - self.committed <= 100 {
+            pause = scope.wiring.has_breakpoints
+                && ran().any(|node| scope.wiring.nodes[node].pause_after);
+            if self.committed >= shared.settings.step_limit / 2
+                && shared.settings.step_limit - self.committed <= 100
+            {
                 ran().for_each(|node| _ = self.recent.insert(node));
             }
             if !self.visits.is_empty() {
@@ -198,11 +225,19 @@ impl<S: State> Driver<S> {
         }
         let mut failures = Vec::new();
         for (task, error) in &output.failures {
-            failures.push((self.machine.position.tasks[*task].author(&scope.wiring), error.clone()));
+            failures
+                .push((self.machine.position.tasks[*task].author(&scope.wiring), error.clone()));
         }
 
-        let seed = || derive_id(&[shared.uid(), scope.nest().map_or("", |nest| &nest.call)])[..12].to_owned();
-        let commit = Commit { program: &self.graph.program, seed: &seed, log, order: shared.settings.order.as_deref() };
+        let seed = || {
+            derive_id(&[shared.uid(), scope.nest().map_or("", |nest| &nest.call)])[..12].to_owned()
+        };
+        let commit = Commit {
+            program: &self.graph.program,
+            seed: &seed,
+            log,
+            order: shared.settings.order.as_deref(),
+        };
         self.planned = match origin {
             Origin::Step => self.machine.commit(output, commit),
             Origin::Input => self.machine.start(output, commit),
@@ -222,7 +257,9 @@ impl<S: State> Driver<S> {
             scope.live().failures = failures;
         }
         // On a thread, the commit's write does this.
-        if let Some(ledger) = shared.ledger.get().filter(|ledger| ledger.lease.is_none() && scope.nest().is_none()) {
+        if let Some(ledger) =
+            shared.ledger.get().filter(|ledger| ledger.lease.is_none() && scope.nest().is_none())
+        {
             *ledger.book() = Default::default();
         }
         Ok(pause)
@@ -240,7 +277,11 @@ impl<S: State> Driver<S> {
             return Err(self.step_limit());
         }
         if wiring.has_breakpoints {
-            let marked = position.tasks.iter().map(|task| task.node).filter(|&node| wiring.nodes[node].pause_before);
+            let marked = position
+                .tasks
+                .iter()
+                .map(|task| task.node)
+                .filter(|&node| wiring.nodes[node].pause_before);
             let marked: Vec<NodeId> = marked.collect::<Bits>().iter().collect();
             if pause_after || marked.iter().any(|node| !self.announced.contains(node)) {
                 self.announced = marked;
@@ -256,11 +297,16 @@ impl<S: State> Driver<S> {
         let pending: Bits = self.machine.position.tasks.iter().map(|task| task.node).collect();
         let mut seen = self.recent.clone();
         seen.add_all(&pending);
-        let mut nodes = wiring.names(seen.iter().filter(|&node| Bits::reach(node, &successors, None).has(node)));
+        let mut nodes = wiring
+            .names(seen.iter().filter(|&node| Bits::reach(node, &successors, None).has(node)));
         if nodes.is_empty() {
             nodes = wiring.names(pending.iter());
         }
-        Error::StepLimit { step: self.machine.step, limit: self.scope.shared().settings.step_limit, nodes }
+        Error::StepLimit {
+            step: self.machine.step,
+            limit: self.scope.shared().settings.step_limit,
+            nodes,
+        }
     }
 
     pub fn pending(&self) -> Vec<Author> {

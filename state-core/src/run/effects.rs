@@ -26,7 +26,11 @@ impl NodeContext {
     /// # Errors
     ///
     /// The work's own; or this attempt has used `key` already; or the result cannot be stored.
-    pub async fn once<T>(&self, key: &str, work: impl Future<Output = NodeResult<T>>) -> NodeResult<T>
+    pub async fn once<T>(
+        &self,
+        key: &str,
+        work: impl Future<Output = NodeResult<T>>,
+    ) -> NodeResult<T>
     where
         T: Serialize + DeserializeOwned,
     {
@@ -40,7 +44,12 @@ impl NodeContext {
         derive_id(&[self.scope.shared().uid(), &self.task_id(), key])
     }
 
-    pub(super) async fn recorded<T>(&self, note: &str, key: &str, work: impl Future<Output = NodeResult<T>>) -> NodeResult<T>
+    pub(super) async fn recorded<T>(
+        &self,
+        note: &str,
+        key: &str,
+        work: impl Future<Output = NodeResult<T>>,
+    ) -> NodeResult<T>
     where
         T: Serialize + DeserializeOwned,
     {
@@ -51,7 +60,10 @@ impl NodeContext {
         let value = if let Some(json) = recorded {
             json::decode(&json).map_err(|reason| {
                 let thread = shared.lease().map(|lease| lease.thread.clone()).unwrap_or_default();
-                self.halt(Error::Misfit { thread, changes: vec![format!("{} no longer decodes: {reason}", what())] })
+                self.halt(Error::Misfit {
+                    thread,
+                    changes: vec![format!("{} no longer decodes: {reason}", what())],
+                })
             })?
         } else {
             shared.lease().map_or(Ok(()), |lease| lease.check())?;

@@ -85,17 +85,22 @@ impl NodeContext {
     /// let seats: u32 = cx.ask("seats", "How many seats?").await?;
     /// # Ok(()) }
     /// ```
-    pub fn ask<A>(&self, key: &str, question: impl Serialize) -> BoxFuture<'static, Result<A, Error>>
+    pub fn ask<A>(
+        &self,
+        key: &str,
+        question: impl Serialize,
+    ) -> BoxFuture<'static, Result<A, Error>>
     where
         A: Serialize + DeserializeOwned + Send + 'static,
     {
         let expects = Some(short_type_name::<A>());
-        self.gate(Request { key, payload: json::show(&question), expects, valid_for: None }, |_, answer| {
-            match &answer.reply {
+        self.gate(
+            Request { key, payload: json::show(&question), expects, valid_for: None },
+            |_, answer| match &answer.reply {
                 Reply::Value(value) => json::decode(value),
                 _ => Err("it is not a value".into()),
-            }
-        })
+            },
+        )
     }
 
     /// Pauses the thread until someone approves or rejects this exact call. It works as
@@ -112,7 +117,11 @@ impl NodeContext {
     /// }
     /// # Ok(()) }
     /// ```
-    pub fn approve<T>(&self, key: &str, call: T) -> BoxFuture<'static, Result<Result<Approved<T>, Rejected>, Error>>
+    pub fn approve<T>(
+        &self,
+        key: &str,
+        call: T,
+    ) -> BoxFuture<'static, Result<Result<Approved<T>, Rejected>, Error>>
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
@@ -140,7 +149,11 @@ impl NodeContext {
     ///
     /// [`Error::NotApproved`] if the call is not the one approved, or another task has redeemed
     /// it, or it has expired, or this thread never gave it. Otherwise, the call's own.
-    pub async fn redeem<T, R, F>(&self, approved: Approved<T>, run: impl FnOnce(T, String) -> F) -> NodeResult<R>
+    pub async fn redeem<T, R, F>(
+        &self,
+        approved: Approved<T>,
+        run: impl FnOnce(T, String) -> F,
+    ) -> NodeResult<R>
     where
         T: Serialize + DeserializeOwned,
         R: Serialize + DeserializeOwned,
@@ -168,15 +181,18 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        self.gate(Request { key, payload: json::encode(&call), expects: None, valid_for }, |question, answer| {
-            let (question, by) = (question.id.clone(), answer.by.clone());
-            match &answer.reply {
-                Reply::Approved => Ok(Ok(Approved { call, question, by })),
-                Reply::Rejected(reason) => Ok(Err(Rejected::By { by, reason: reason.clone() })),
-                Reply::Expired => Ok(Err(Rejected::Expired)),
-                Reply::Value(_) => Err("it is not an approval or a rejection".into()),
-            }
-        })
+        self.gate(
+            Request { key, payload: json::encode(&call), expects: None, valid_for },
+            |question, answer| {
+                let (question, by) = (question.id.clone(), answer.by.clone());
+                match &answer.reply {
+                    Reply::Approved => Ok(Ok(Approved { call, question, by })),
+                    Reply::Rejected(reason) => Ok(Err(Rejected::By { by, reason: reason.clone() })),
+                    Reply::Expired => Ok(Err(Rejected::Expired)),
+                    Reply::Value(_) => Err("it is not an approval or a rejection".into()),
+                }
+            },
+        )
     }
 
     fn gate<T: Send + 'static>(
@@ -192,7 +208,8 @@ impl NodeContext {
             match read(&question, &answer) {
                 Ok(value) => return Box::pin(ready(Ok(value))),
                 Err(reason) => {
-                    question.reopened = Some(format!("the answer by {:?} did not fit: {reason}", answer.by));
+                    question.reopened =
+                        Some(format!("the answer by {:?} did not fit: {reason}", answer.by));
                     self.scope.shared().ledger().book().put_question(question.clone());
                 }
             }
@@ -212,11 +229,16 @@ impl NodeContext {
     /// The question that this task has open under the key, or a new one if the payload differs.
     fn pose(&self, request: Request<'_>) -> Result<Question, Error> {
         let Request { key, payload, expects, valid_for } = request;
-        let payload = payload.map_err(|why| Error::unstorable(format_args!("the question {key:?} of `{}`", self.task()), why))?;
-        let (shared, digest, note) = (self.scope.shared(), json::digest(&payload), self.note_key("ask", key));
+        let payload = payload.map_err(|why| {
+            Error::unstorable(format_args!("the question {key:?} of `{}`", self.task()), why)
+        })?;
+        let (shared, digest, note) =
+            (self.scope.shared(), json::digest(&payload), self.note_key("ask", key));
         let book: &mut Book = &mut shared.ledger().book();
         let asked: Option<Asked> = book.notes.get(&note)?;
-        if let Some(earlier) = asked.as_ref().and_then(|asked| book.questions.get(&asked.question)).cloned() {
+        if let Some(earlier) =
+            asked.as_ref().and_then(|asked| book.questions.get(&asked.question)).cloned()
+        {
             if earlier.digest == digest && earlier.expects.is_some() == expects.is_some() {
                 return Ok(earlier);
             }
@@ -235,7 +257,9 @@ impl NodeContext {
             payload,
             expects,
             asked_at,
-            expires_at: valid_for.map(|span| asked_at.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX))),
+            expires_at: valid_for.map(|span| {
+                asked_at.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX))
+            }),
             reopened: None,
             open: true,
             void: false,
@@ -252,17 +276,27 @@ impl NodeContext {
     async fn claim(&self, id: &str, digest: &str, by: &str) -> Result<String, Error> {
         const UNKNOWN: &str = "this thread never gave it";
         let (ledger, task) = (self.scope.shared().ledger(), self.task_id());
-        let lease = ledger.lease.as_ref().filter(|_| !id.contains('\0')).ok_or_else(|| self.not_approved(UNKNOWN))?;
+        let lease = ledger
+            .lease
+            .as_ref()
+            .filter(|_| !id.contains('\0'))
+            .ok_or_else(|| self.not_approved(UNKNOWN))?;
         ledger.flush().await?;
         // A second lap follows only if a sibling claimed it in between, and then says so.
         for _ in 0..2 {
-            let found = Question::load(&*lease.store, QuestionQuery::One(&lease.thread, id)).await?.pop();
+            let found =
+                Question::load(&*lease.store, QuestionQuery::One(&lease.thread, id)).await?.pop();
             let question = found.ok_or_else(|| self.not_approved(UNKNOWN))?;
-            let approved = question.answer.as_ref().is_some_and(|a| a.reply == Reply::Approved && a.by == by);
+            let approved =
+                question.answer.as_ref().is_some_and(|a| a.reply == Reply::Approved && a.by == by);
             let objection = match &question.redeemed_by {
                 _ if !approved => "that question was not approved by the person named".into(),
-                _ if question.void => "the call changed after it was shown, which voided the approval".into(),
-                _ if question.digest != digest => "the call is not the one that was approved; ask again".into(),
+                _ if question.void => {
+                    "the call changed after it was shown, which voided the approval".into()
+                }
+                _ if question.digest != digest => {
+                    "the call is not the one that was approved; ask again".into()
+                }
                 Some(_) if question.claim.as_ref() == Some(&task) => return Ok(question.key),
                 Some(first) => format!("`{first}` has redeemed it already; ask again"),
                 None if question.is_expired(now()) => "it has expired; ask again".into(),
@@ -271,7 +305,8 @@ impl NodeContext {
             if !objection.is_empty() {
                 return Err(self.not_approved(&objection));
             }
-            let claimed = Question { redeemed_by: Some(self.task()), claim: Some(task.clone()), ..question };
+            let claimed =
+                Question { redeemed_by: Some(self.task()), claim: Some(task.clone()), ..question };
             // Steps follow one another, so only a task of this one can race for it.
             let note = format!("claim/{id}");
             let batch = Batch {
@@ -283,7 +318,11 @@ impl NodeContext {
             // So that the commit knows that it has a note to clear, even if this task is dropped.
             ledger.book().notes.0.entry(note).or_default();
             if ledger.write_for_task(batch).await? {
-                ledger.book().questions.entry(id.into()).and_modify(|open| open.clone_from(&claimed));
+                ledger
+                    .book()
+                    .questions
+                    .entry(id.into())
+                    .and_modify(|open| open.clone_from(&claimed));
                 return Ok(claimed.key);
             }
         }

@@ -24,7 +24,8 @@ pub(crate) struct Growth {
 
 impl Growth {
     pub fn new(state: &Map<String, Value>, replayed: usize) -> Self {
-        let at_least: BTreeMap<String, usize> = state.iter().map(|(field, value)| (field.clone(), weight(value))).collect();
+        let at_least: BTreeMap<String, usize> =
+            state.iter().map(|(field, value)| (field.clone(), weight(value))).collect();
         Self { replayed, measured_at: 0, total: at_least.values().sum(), at_least }
     }
 
@@ -34,7 +35,9 @@ impl Growth {
             let Some(size) = self.at_least.get_mut(&effect.field) else { continue };
             self.total -= *size;
             *size = match &effect.change {
-                Change::Set(value) | Change::Reset(value) | Change::Total(_, value) => weight(value),
+                Change::Set(value) | Change::Reset(value) | Change::Total(_, value) => {
+                    weight(value)
+                }
                 Change::Append(item) => *size + weight(item),
                 Change::Fold(_) => *size,
                 _ => 0,

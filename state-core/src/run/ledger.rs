@@ -60,7 +60,8 @@ impl Book {
         for id in std::mem::take(&mut self.unsent_questions) {
             batch.questions.extend(self.questions.get(&id).map(Question::to_row).transpose()?);
         }
-        for key in std::mem::take(&mut self.unsent_notes).into_iter().filter(|_| !batch.close_step) {
+        for key in std::mem::take(&mut self.unsent_notes).into_iter().filter(|_| !batch.close_step)
+        {
             let value = self.notes.0.get(&key).cloned();
             batch.notes.push((key, value));
         }
@@ -71,7 +72,8 @@ impl Book {
 
 impl Ledger {
     pub fn new(lease: Arc<Lease>, notes: Notes, questions: Vec<Question>) -> Self {
-        let questions = questions.into_iter().map(|question| (question.id.clone(), question)).collect();
+        let questions =
+            questions.into_iter().map(|question| (question.id.clone(), question)).collect();
         let book = Mutex::new(Book { notes, questions, ..Book::default() });
         Self { lease: Some(lease), book, ..Self::default() }
     }
@@ -120,7 +122,8 @@ impl Ledger {
             book.send(&mut batch).map_err(|error| lease.fail(error))?;
             if batch.close_step {
                 // Most steps leave nothing behind, and then the store need not look.
-                batch.close_step = self.remote || !book.notes.0.is_empty() || !book.questions.is_empty();
+                batch.close_step =
+                    self.remote || !book.notes.0.is_empty() || !book.questions.is_empty();
                 *book = Book::default();
             }
         }

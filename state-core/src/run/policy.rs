@@ -56,10 +56,14 @@ impl Retry {
 
     /// How long to wait after this attempt, if another is to be made.
     pub(super) fn delay(&self, attempt: u32, error: &NodeError) -> Option<Duration> {
-        if attempt >= self.attempts || is_final(error) || self.when.as_ref().is_some_and(|when| !when(error)) {
+        if attempt >= self.attempts
+            || is_final(error)
+            || self.when.as_ref().is_some_and(|when| !when(error))
+        {
             return None;
         }
-        let delay = self.first_delay.saturating_mul(1 << (attempt - 1).min(31)).min(self.longest_delay);
+        let delay =
+            self.first_delay.saturating_mul(1 << (attempt - 1).min(31)).min(self.longest_delay);
         let cut = if self.jitter { getrandom::u32().unwrap_or(0) % 1024 } else { 0 };
         Some(delay - delay / 2048 * cut)
     }
@@ -68,7 +72,13 @@ impl Retry {
 /// A conflict, a refused approval or a misused key would only happen again.
 fn is_final(error: &NodeError) -> bool {
     error.downcast_ref::<Error>().is_some_and(|error| {
-        !matches!(error, Error::NodeFailed { .. } | Error::TimedOut { .. } | Error::Busy { .. } | Error::Store(_))
+        !matches!(
+            error,
+            Error::NodeFailed { .. }
+                | Error::TimedOut { .. }
+                | Error::Busy { .. }
+                | Error::Store(_)
+        )
     })
 }
 
@@ -83,7 +93,11 @@ pub(crate) struct Policy {
 impl Policy {
     pub fn or(&self, outer: &Self) -> Self {
         let retry = self.retry.clone().or_else(|| outer.retry.clone());
-        Self { retry, timeout: self.timeout.or(outer.timeout), offload: self.offload || outer.offload }
+        Self {
+            retry,
+            timeout: self.timeout.or(outer.timeout),
+            offload: self.offload || outer.offload,
+        }
     }
 
     /// Whether something must be set up before the node is first polled.

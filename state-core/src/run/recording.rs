@@ -42,14 +42,28 @@ pub(crate) struct Recording<S: State> {
 impl<S: State> Recording<S> {
     /// For a run with no records yet.
     pub fn new(codec: Codec<S>) -> Self {
-        Self { codec, growth: Growth::default(), rebase: true, new_graph: true, new_terms: true, from: None, begun: false }
+        Self {
+            codec,
+            growth: Growth::default(),
+            rebase: true,
+            new_graph: true,
+            new_terms: true,
+            from: None,
+            begun: false,
+        }
     }
 }
 
 impl<S> Program<S> {
     pub fn encode_arg(&self, step: u64, worker: NodeId, arg: &Arg) -> Result<Value, Error> {
-        let json = self.args[worker].map_or_else(|| Err("that node takes no argument".into()), |of| (of.encode)(arg));
-        json.map_err(|why| Error::unstorable(format_args!("step {step}: a Send to `{}`", self.wiring.name(worker)), why))
+        let json = self.args[worker]
+            .map_or_else(|| Err("that node takes no argument".into()), |of| (of.encode)(arg));
+        json.map_err(|why| {
+            Error::unstorable(
+                format_args!("step {step}: a Send to `{}`", self.wiring.name(worker)),
+                why,
+            )
+        })
     }
 }
 
@@ -64,7 +78,11 @@ impl<S: State> Driver<S> {
         (record.kind, record.tasks, record.by) = match &origin {
             Origin::Input => (StepKind::Input, vec![Author::new(START, None)], None),
             Origin::Step => (StepKind::Step, self.pending(), None),
-            Origin::Edit { node, by } => (StepKind::Edit, vec![Author::new(self.scope.wiring.name(*node), None)], Some(by.clone())),
+            Origin::Edit { node, by } => (
+                StepKind::Edit,
+                vec![Author::new(self.scope.wiring.name(*node), None)],
+                Some(by.clone()),
+            ),
         };
         let mut log = StepLog::new(codec, stored);
         let pause = self.apply(&origin, Some(&mut log)).inspect_err(|_| self.save_results())?;
@@ -107,7 +125,9 @@ impl<S: State> Driver<S> {
         let is_top = self.scope.nest().is_none();
         let encode = || recording.codec.encode_state(&self.machine.state);
         let state = if recording.rebase {
-            Some(encode().map_err(|(field, why)| Error::unstorable(format_args!("the value of `{field}`"), why))?)
+            Some(encode().map_err(|(field, why)| {
+                Error::unstorable(format_args!("the value of `{field}`"), why)
+            })?)
         } else if is_top && recording.growth.may_be_due() {
             let state = encode().ok();
             if recording.growth.is_due(state.as_ref()) { state } else { None }
@@ -116,8 +136,11 @@ impl<S: State> Driver<S> {
         };
         if let Some(state) = state {
             let writers = self.machine.position.writers();
-            let writers = writers.map(|(field, node)| (wiring.fields[field].name.clone(), wiring.name(node).into())).collect();
-            let spent = if is_top { lock(&shared.purse).committed.clone() } else { Default::default() };
+            let writers = writers
+                .map(|(field, node)| (wiring.fields[field].name.clone(), wiring.name(node).into()))
+                .collect();
+            let spent =
+                if is_top { lock(&shared.purse).committed.clone() } else { Default::default() };
             recording.growth = Growth::new(&state, 0);
             record.base = Some(Base { state, writers, spent });
         }
@@ -130,13 +153,19 @@ impl<S: State> Driver<S> {
 
     fn plan(&self, step: u64) -> Result<Plan, Error> {
         let (wiring, position) = (&self.scope.wiring, &self.machine.position);
-        let args = position.tasks.iter().filter_map(|task| Some(self.graph.program.encode_arg(step, task.node, task.arg.as_ref()?)));
+        let args = position.tasks.iter().filter_map(|task| {
+            Some(self.graph.program.encode_arg(step, task.node, task.arg.as_ref()?))
+        });
         let joins = position.waiting(wiring).map(|(join, arrived)| Arrivals {
             to: join.target.map_or(END, |target| wiring.name(target)).into(),
             from: wiring.names(join.sources.iter().copied()),
             arrived: wiring.names(arrived),
         });
-        let announced = self.announced.iter().copied().filter(|&node| position.tasks.iter().any(|task| task.node == node));
+        let announced = self
+            .announced
+            .iter()
+            .copied()
+            .filter(|&node| position.tasks.iter().any(|task| task.node == node));
         Ok(Plan {
             tasks: self.pending(),
             args: args.collect::<Result<_, _>>()?,
@@ -149,7 +178,12 @@ impl<S: State> Driver<S> {
     }
 
     /// `next` is `None` if the run cannot go on.
-    async fn write_record(&mut self, step: u64, record: &mut Record, next: Option<Next>) -> Result<(), Error> {
+    async fn write_record(
+        &mut self,
+        step: u64,
+        record: &mut Record,
+        next: Option<Next>,
+    ) -> Result<(), Error> {
         let (shared, ledger) = (self.scope.shared(), self.scope.shared().ledger());
         let Some(recording) = &mut self.recording else { return Ok(()) };
         if recording.new_graph {
@@ -167,7 +201,9 @@ impl<S: State> Driver<S> {
                 purse.committed.add_all(&record.spent);
             }
             let bytes = record.seal(step)?;
-            recording.growth.add(if record.base.is_some() { 0 } else { bytes.len() }, &record.effects);
+            recording
+                .growth
+                .add(if record.base.is_some() { 0 } else { bytes.len() }, &record.effects);
             let status = match next {
                 Some(Next::Done) => Some(Status::Done),
                 Some(Next::Paused) => Some(Status::Paused),
@@ -175,7 +211,9 @@ impl<S: State> Driver<S> {
             };
             let (records, base) = (vec![(step, bytes)], record.base.as_ref().map(|_| step));
             let release = next == Some(Next::Done);
-            ledger.write(Batch { records, base, close_step, status, release, ..Batch::default() }).await?;
+            ledger
+                .write(Batch { records, base, close_step, status, release, ..Batch::default() })
+                .await?;
         }
         (recording.rebase, recording.new_graph, recording.new_terms) = (false, false, false);
         (recording.from, recording.begun) = (None, true);
@@ -184,7 +222,15 @@ impl<S: State> Driver<S> {
 
     async fn publish(&self, step: u64, record: Record) {
         for effect in record.effects {
-            self.scope.emit(step, || if effect.dropped { EventKind::Dropped(effect) } else { EventKind::Write(effect) }).await;
+            self.scope
+                .emit(step, || {
+                    if effect.dropped {
+                        EventKind::Dropped(effect)
+                    } else {
+                        EventKind::Write(effect)
+                    }
+                })
+                .await;
         }
         for route in record.routes {
             self.scope.emit(step, || EventKind::Routed(route)).await;

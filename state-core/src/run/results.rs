@@ -76,14 +76,20 @@ impl<S: State> Results<S> {
     }
 
     /// Runs tasks to their ends. Results are saved whenever it has to wait for the others.
-    pub(super) async fn collect(&mut self, step: &Step<'_, S>, launched: Vec<(usize, Launch<S>)>) -> Result<(), Error> {
+    pub(super) async fn collect(
+        &mut self,
+        step: &Step<'_, S>,
+        launched: Vec<(usize, Launch<S>)>,
+    ) -> Result<(), Error> {
         if launched.is_empty() {
             return Ok(());
         }
         let shared = step.scope.shared();
-        let mut running: FuturesUnordered<_> = launched.into_iter().map(|(at, launch)| step.finish(at, launch)).collect();
+        let mut running: FuturesUnordered<_> =
+            launched.into_iter().map(|(at, launch)| step.finish(at, launch)).collect();
         // A subgraph is dropped with the task that called it.
-        let mut interruption = step.scope.nest().is_none().then(|| shared.interruption(step.machine.step)).flatten();
+        let mut interruption =
+            step.scope.nest().is_none().then(|| shared.interruption(step.machine.step)).flatten();
         poll_fn(|cx| {
             let mut news = false;
             while let Poll::Ready(end) = running.poll_next_unpin(cx) {
@@ -94,7 +100,9 @@ impl<S: State> Results<S> {
             if (self.save(step) || news) && shared.lease().is_some() {
                 shared.ledger().flush_soon();
             }
-            interruption.as_mut().map_or(Poll::Pending, |interruption| interruption.as_mut().poll(cx).map(Err))
+            interruption
+                .as_mut()
+                .map_or(Poll::Pending, |interruption| interruption.as_mut().poll(cx).map(Err))
         })
         .await
     }
@@ -119,12 +127,16 @@ impl<S: State> Results<S> {
 
     /// Puts the unsaved results in the ledger, and says whether there were any.
     pub(super) fn save(&mut self, step: &Step<'_, S>) -> bool {
-        let Some(rest) = self.rest.as_mut().filter(|rest| !rest.unsaved.is_empty()) else { return false };
+        let Some(rest) = self.rest.as_mut().filter(|rest| !rest.unsaved.is_empty()) else {
+            return false;
+        };
         self.fresh.sort();
         for (task, codec) in rest.unsaved.drain(..).filter_map(|task| Some((task, rest.codec?))) {
             let key = format!("{}{RESULT}{}", step.scope.prefix(), task_id(step.planned, task));
             let saved = encode(step, codec, &self.fresh, task);
-            if let Err(error) = saved.and_then(|saved| step.scope.shared().ledger().put(&key, &saved)) {
+            if let Err(error) =
+                saved.and_then(|saved| step.scope.shared().ledger().put(&key, &saved))
+            {
                 rest.halted.push((task, error));
             }
         }
@@ -154,11 +166,17 @@ impl<S: State> Results<S> {
     }
 }
 
-fn encode<S: State>(step: &Step<'_, S>, codec: Codec<S>, output: &Output<S>, task: usize) -> Result<SavedResult, Error> {
+fn encode<S: State>(
+    step: &Step<'_, S>,
+    codec: Codec<S>,
+    output: &Output<S>,
+    task: usize,
+) -> Result<SavedResult, Error> {
     let (number, program) = (step.machine.step, &step.graph.program);
     let mut saved = SavedResult::default();
     for (_, write) in of_task(&output.writes, task) {
-        let refuse = |(field, reason)| Error::unstorable_write(number, field, &step.author(task), reason);
+        let refuse =
+            |(field, reason)| Error::unstorable_write(number, field, &step.author(task), reason);
         saved.writes.push(codec.encode_write(write).map_err(refuse)?);
     }
     for (_, goto) in of_task(&output.gotos, task) {

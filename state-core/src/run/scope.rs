@@ -170,7 +170,13 @@ impl Scope {
     }
 
     /// Acts on a task's slot, unless that attempt has ended.
-    pub fn with_slot<T>(&self, step: u64, task: usize, attempt: u32, act: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+    pub fn with_slot<T>(
+        &self,
+        step: u64,
+        task: usize,
+        attempt: u32,
+        act: impl FnOnce(&mut Slot) -> T,
+    ) -> Option<T> {
         let mut live = self.live();
         let open = self.open_step.load(Ordering::Acquire) == step;
         open.then(|| live.slot(task)).filter(|slot| slot.ended < attempt).map(act)
@@ -185,7 +191,9 @@ impl Scope {
         if alone && !self.touched.load(Ordering::Relaxed) {
             return None;
         }
-        let mut work = std::mem::replace(self.live().slot(task), Slot { ended: attempt, ..Slot::default() }).work?;
+        let mut work =
+            std::mem::replace(self.live().slot(task), Slot { ended: attempt, ..Slot::default() })
+                .work?;
         work.permit = None;
         Some(work)
     }
@@ -194,7 +202,12 @@ impl Scope {
     pub async fn emit(&self, step: u64, kind: impl FnOnce() -> EventKind) {
         if let Some(events) = &self.shared().settings.events {
             // Boxed, so that a run that nobody hears carries no room for an event.
-            let _ = Box::pin(events.send(Event { callers: self.callers().to_vec(), step, kind: kind() })).await;
+            let _ = Box::pin(events.send(Event {
+                callers: self.callers().to_vec(),
+                step,
+                kind: kind(),
+            }))
+            .await;
         }
     }
 }

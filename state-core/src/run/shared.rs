@@ -81,7 +81,9 @@ impl Shared {
         match self.settings.control.as_ref().map_or(Order::Run, Control::order) {
             Order::Cancel => Err(Error::Cancelled { step }),
             Order::Drain => Err(Error::Drained { step }),
-            Order::Run if self.terms.deadline.is_some_and(|at| at <= now()) => Err(Error::Deadline { step }),
+            Order::Run if self.terms.deadline.is_some_and(|at| at <= now()) => {
+                Err(Error::Deadline { step })
+            }
             Order::Run => Ok(()),
         }
     }

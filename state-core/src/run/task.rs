@@ -42,7 +42,10 @@ pub(super) enum TaskEnd<S: State> {
     Done(Output<S>),
     /// It waits for these questions.
     Paused(Vec<String>),
-    Failed { attempts: u32, cause: Cause },
+    Failed {
+        attempts: u32,
+        cause: Cause,
+    },
     Halted(Box<Error>),
 }
 
@@ -115,7 +118,9 @@ impl<S: State> Step<'_, S> {
         loop {
             let (returned, work) = match std::mem::replace(&mut launch, Launch::NotStarted) {
                 Launch::Troubled(error, work) => (error.map(Err), work),
-                _ => (self.attempt(index, attempt, &policy).await, scope.end_attempt(index, attempt)),
+                _ => {
+                    (self.attempt(index, attempt, &policy).await, scope.end_attempt(index, attempt))
+                }
             };
             let Work { halt, waiting, .. } = work.map(|work| *work).unwrap_or_default();
             let error = match (halt, returned) {
@@ -125,16 +130,35 @@ impl<S: State> Step<'_, S> {
                     return TaskEnd::Done(output);
                 }
                 (None, Some(Err(error))) if waiting.is_empty() => error,
-                _ => return TaskEnd::Paused(waiting.into_iter().map(|(_, question)| question).collect()),
+                _ => {
+                    return TaskEnd::Paused(
+                        waiting.into_iter().map(|(_, question)| question).collect(),
+                    );
+                }
             };
             // A subgraph inherits a graph-wide retry, so its failure has had those attempts already.
-            let spent = own.retry.is_none() && matches!(error.downcast_ref(), Some(Error::NodeFailed { attempts: 2.., .. }));
-            let Some(delay) = policy.retry.as_ref().filter(|_| !spent).and_then(|retry| retry.delay(attempt, &error)) else {
-                scope.emit(step, || EventKind::TaskFailed { task: task(), error: error.to_string() }).await;
+            let spent = own.retry.is_none()
+                && matches!(error.downcast_ref(), Some(Error::NodeFailed { attempts: 2.., .. }));
+            let Some(delay) = policy
+                .retry
+                .as_ref()
+                .filter(|_| !spent)
+                .and_then(|retry| retry.delay(attempt, &error))
+            else {
+                scope
+                    .emit(step, || EventKind::TaskFailed { task: task(), error: error.to_string() })
+                    .await;
                 return self.failed(index, attempt, error);
             };
             let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
-            scope.emit(step, || EventKind::Retrying { task: task(), attempt, error: error.to_string(), delay_ms }).await;
+            scope
+                .emit(step, || EventKind::Retrying {
+                    task: task(),
+                    attempt,
+                    error: error.to_string(),
+                    delay_ms,
+                })
+                .await;
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
@@ -164,13 +188,16 @@ impl<S: State> Step<'_, S> {
         let halt = halt.or_else(|| shared.lease()?.check().err());
         if halt.is_some() || permit.is_some() {
             let halted = halt.is_some();
-            scope.with_slot(step, index, attempt, |slot| *slot.work() = Work { halt, permit, ..Work::default() });
+            scope.with_slot(step, index, attempt, |slot| {
+                *slot.work() = Work { halt, permit, ..Work::default() }
+            });
             if halted {
                 return None;
             }
         }
         scope.emit(step, || EventKind::TaskStarted { task: self.author(index), attempt }).await;
-        let running = async { self.attend(index, attempt, self.start(index, attempt), policy.offload).await };
+        let running =
+            async { self.attend(index, attempt, self.start(index, attempt), policy.offload).await };
         let span = match shared.traced {
             true => tracing::info_span!("task", task = %self.author(index), attempt),
             false => tracing::Span::none(),
@@ -186,7 +213,13 @@ impl<S: State> Step<'_, S> {
     }
 
     /// Polls an attempt until it returns, or is idle with a question open and nothing in flight.
-    async fn attend(&self, index: usize, number: u32, mut attempt: Attempt<S>, offload: bool) -> Returned<S> {
+    async fn attend(
+        &self,
+        index: usize,
+        number: u32,
+        mut attempt: Attempt<S>,
+        offload: bool,
+    ) -> Returned<S> {
         let signal = Arc::new(Signal::default());
         let can_park = || {
             self.scope.with_slot(self.machine.step, index, number, |slot| {
@@ -216,7 +249,11 @@ impl<S: State> Step<'_, S> {
     }
 }
 
-fn poll_here<S: State>(mut attempt: Attempt<S>, waker: &Waker, index: usize) -> (Attempt<S>, Returned<S>) {
+fn poll_here<S: State>(
+    mut attempt: Attempt<S>,
+    waker: &Waker,
+    index: usize,
+) -> (Attempt<S>, Returned<S>) {
     let mut output = Output::new(index);
     match attempt.poll(waker, &mut output) {
         Poll::Ready(result) => (attempt, Some(result.map(|()| output))),
@@ -225,9 +262,15 @@ fn poll_here<S: State>(mut attempt: Attempt<S>, waker: &Waker, index: usize) -> 
 }
 
 /// Each poll moves to the blocking pool and back, so that pausing works as it does in place.
-async fn poll_elsewhere<S: State>(attempt: Attempt<S>, waker: Waker, index: usize) -> (Attempt<S>, Returned<S>) {
+async fn poll_elsewhere<S: State>(
+    attempt: Attempt<S>,
+    waker: Waker,
+    index: usize,
+) -> (Attempt<S>, Returned<S>) {
     let span = tracing::Span::current();
-    let polled = tokio::task::spawn_blocking(move || span.in_scope(|| poll_here(attempt, &waker, index))).await;
+    let polled =
+        tokio::task::spawn_blocking(move || span.in_scope(|| poll_here(attempt, &waker, index)))
+            .await;
     polled.unwrap_or_else(|error| (Attempt::failed(String::new()), Some(Err(error.into()))))
 }
 

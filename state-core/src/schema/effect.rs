@@ -50,11 +50,15 @@ impl Change {
     /// Repeats the change on a field's JSON, or says why it does not apply.
     pub(crate) fn replay(self, field: &mut Value) -> Result<(), &'static str> {
         match (self, field) {
-            (Self::Set(value) | Self::Reset(value) | Self::Total(_, value), field) => *field = value,
+            (Self::Set(value) | Self::Reset(value) | Self::Total(_, value), field) => {
+                *field = value
+            }
             (Self::Append(item), Value::Array(items)) => items.push(item),
             (Self::Put(key, value), Value::Object(map)) => drop(map.insert(key, value)),
             (Self::Replace(at, item), Value::Array(items)) if at < items.len() => items[at] = item,
-            (Self::Remove(at, _), Value::Array(items)) if at < items.len() => drop(items.remove(at)),
+            (Self::Remove(at, _), Value::Array(items)) if at < items.len() => {
+                drop(items.remove(at))
+            }
             (Self::Fold(_), _) => {}
             _ => return Err("the change does not apply to the field's value"),
         }

@@ -43,7 +43,8 @@ impl<N: Name + ?Sized> Name for &N {
 pub(crate) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 12;
     let mut items = items.into_iter();
-    let mut shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| format!("`{item}`")).collect();
+    let mut shown: Vec<String> =
+        items.by_ref().take(SHOWN).map(|item| format!("`{item}`")).collect();
     match items.count() {
         0 => {}
         more => shown.push(format!("{more} more")),

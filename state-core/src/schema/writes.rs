@@ -71,8 +71,10 @@ impl WriteSet {
 
     fn repeated(&mut self, least: usize, most: usize, declare: fn(&mut Self)) {
         let outer = self.within;
-        self.within =
-            Times { least: outer.least.saturating_mul(least), most: outer.most.saturating_mul(most) };
+        self.within = Times {
+            least: outer.least.saturating_mul(least),
+            most: outer.most.saturating_mul(most),
+        };
         declare(self);
         self.within = outer;
     }

@@ -52,7 +52,14 @@ pub(super) fn check<S: State>(
 }
 
 #[cold]
-fn not_owner(wiring: &Wiring, position: &Position, field: usize, task: usize, reset: bool, step: u64) -> Error {
+fn not_owner(
+    wiring: &Wiring,
+    position: &Position,
+    field: usize,
+    task: usize,
+    reset: bool,
+    step: u64,
+) -> Error {
     let rule = &wiring.fields[field];
     let allowed = match reset {
         true => wiring.names(rule.reset_by),
@@ -76,7 +83,8 @@ pub(super) fn conflict<S: State>(
 ) -> Error {
     let rule = &wiring.fields[field];
     let wrote = writes.iter().filter(|(_, write)| write.field() == field).map(|(task, _)| *task);
-    let opens = (0..position.tasks.len()).filter(|&task| rule.opened_by == Some(position.tasks[task].node));
+    let opens =
+        (0..position.tasks.len()).filter(|&task| rule.opened_by == Some(position.tasks[task].node));
     let tasks: std::collections::BTreeSet<usize> = wrote.chain(opens).collect();
     let writers = tasks.into_iter().map(|task| position.tasks[task].author(wiring)).collect();
     Error::Conflict { step, field: rule.name.clone(), writers }

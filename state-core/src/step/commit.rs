@@ -45,7 +45,12 @@ impl<S: State> Machine<S> {
 
     /// Commits `writes` as if `node` alone had run. Pending tasks are dropped, except those that a
     /// full join or a hold had let go.
-    pub fn edit(&mut self, node: NodeId, writes: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
+    pub fn edit(
+        &mut self,
+        node: NodeId,
+        writes: &mut Output<S>,
+        commit: Commit<'_, S>,
+    ) -> Result<(), Error> {
         let wiring = &*commit.program.wiring;
         let pending = std::mem::replace(&mut self.position.tasks, vec![Task::of(node)]);
         let stays = |task: &&Task| {
@@ -58,7 +63,9 @@ impl<S: State> Machine<S> {
         self.commit(writes, commit)?;
         // One that the edit itself triggers is planned, or held, afresh.
         let tasks = &mut self.position.tasks;
-        tasks.extend(kept.into_iter().filter(|node| !self.routed.triggers.contains(node)).map(Task::of));
+        tasks.extend(
+            kept.into_iter().filter(|node| !self.routed.triggers.contains(node)).map(Task::of),
+        );
         tasks.sort_by_key(|task| task.item.map_or(task.node, |_| usize::MAX));
         Ok(())
     }
@@ -76,7 +83,17 @@ impl<S: State> Machine<S> {
 
         // A snapshot that someone still holds costs one clone here, and is never waited for.
         let state = Arc::make_mut(state);
-        let mut pass = Pass { wiring, commit, state, position, step: *step, memos, undo, routed, plain: Vec::new() };
+        let mut pass = Pass {
+            wiring,
+            commit,
+            state,
+            position,
+            step: *step,
+            memos,
+            undo,
+            routed,
+            plain: Vec::new(),
+        };
         if let Err(error) = pass.run(output) {
             pass.roll_back();
             return Err(error);
@@ -198,7 +215,10 @@ impl<S: State> Pass<'_, '_, S> {
             contested: self.position.tasks.len() > 1,
             id_prefix: &|| format!("{}-{step}", seed()),
         };
-        let undo = self.state.__apply(op, &mut merging).map_err(|fault| self.refusal(task, field, *fault))?;
+        let undo = self
+            .state
+            .__apply(op, &mut merging)
+            .map_err(|fault| self.refusal(task, field, *fault))?;
         self.undo.push(Undo::Op(undo));
         Ok(())
     }
@@ -220,7 +240,8 @@ impl<S: State> Pass<'_, '_, S> {
 
     #[cold]
     fn refusal(&self, task: usize, field: usize, fault: Fault) -> Error {
-        let (step, field, writer) = (self.step, self.wiring.fields[field].name.clone(), self.author(task));
+        let (step, field, writer) =
+            (self.step, self.wiring.fields[field].name.clone(), self.author(task));
         match fault {
             Fault::SameKey { key, first } => {
                 Error::KeyConflict { step, field, key, writers: vec![self.author(first), writer] }
@@ -244,12 +265,19 @@ impl<S: State> Pass<'_, '_, S> {
 
     /// Shows a parallel task's routers the starting state with its own writes, then restores it.
     #[inline]
-    fn route_on_own_writes(&mut self, task: usize, output: &Output<S>, rounds: &mut Rounds) -> Result<(), Error> {
+    fn route_on_own_writes(
+        &mut self,
+        task: usize,
+        output: &Output<S>,
+        rounds: &mut Rounds,
+    ) -> Result<(), Error> {
         if self.wiring.nodes[self.position.tasks[task].node].routers.is_empty() {
             return self.route(task, output, rounds);
         }
         self.memos.pass += 1;
-        of_task(&output.writes, task).iter().try_for_each(|(_, write)| self.apply(task, write.clone()))?;
+        of_task(&output.writes, task)
+            .iter()
+            .try_for_each(|(_, write)| self.apply(task, write.clone()))?;
         self.route(task, output, rounds)?;
         self.roll_back();
         Ok(())
@@ -264,7 +292,9 @@ impl<S: State> Pass<'_, '_, S> {
         let fallback = node.fallback.filter(|_| failure.is_some());
         if let Some(fallback) = fallback {
             self.routed.triggers.push(fallback);
-        } else if let Err(reason) = self.routed.follow(self.commit.program, id, of_task(&output.gotos, task), self.state) {
+        } else if let Err(reason) =
+            self.routed.follow(self.commit.program, id, of_task(&output.gotos, task), self.state)
+        {
             return Err(Error::Route { step: self.step, from: self.author(task), reason });
         }
         if !node.opens.is_empty() {

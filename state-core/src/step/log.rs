@@ -39,7 +39,13 @@ impl<S: State> StepLog<S> {
         Self { codec, strict, effects: Vec::new(), routes: Vec::new(), last }
     }
 
-    pub(super) fn add(&mut self, step: u64, field: usize, by: Author, change: Coded<Change>) -> Result<(), Error> {
+    pub(super) fn add(
+        &mut self,
+        step: u64,
+        field: usize,
+        by: Author,
+        change: Coded<Change>,
+    ) -> Result<(), Error> {
         let spec = &S::MANIFEST.fields[field];
         let change = self.judge(step, spec.name, &by, change)?;
         let earlier = self.last[field].replace(self.effects.len());
@@ -52,18 +58,28 @@ impl<S: State> StepLog<S> {
 
     /// Gives each folded field's last effect the value that the step left.
     pub(super) fn add_totals(&mut self, step: u64, state: &S) -> Result<(), Error> {
-        for (field, spec) in S::MANIFEST.fields.iter().enumerate().filter(|(_, f)| f.merge.is_fold()) {
+        for (field, spec) in
+            S::MANIFEST.fields.iter().enumerate().filter(|(_, f)| f.merge.is_fold())
+        {
             if let Some(at) = self.last[field]
                 && let Change::Fold(write) = &self.effects[at].change
             {
-                let total = (self.codec.encode_field)(state, field).map(|value| Change::Total(write.clone(), value));
-                self.effects[at].change = self.judge(step, spec.name, &self.effects[at].by, total)?;
+                let total = (self.codec.encode_field)(state, field)
+                    .map(|value| Change::Total(write.clone(), value));
+                self.effects[at].change =
+                    self.judge(step, spec.name, &self.effects[at].by, total)?;
             }
         }
         Ok(())
     }
 
-    fn judge(&self, step: u64, field: &str, by: &Author, change: Coded<Change>) -> Result<Change, Error> {
+    fn judge(
+        &self,
+        step: u64,
+        field: &str,
+        by: &Author,
+        change: Coded<Change>,
+    ) -> Result<Change, Error> {
         match change {
             Err(reason) if self.strict => Err(Error::unstorable_write(step, field, by, reason)),
             change => Ok(change.unwrap_or_else(Change::Opaque)),

@@ -65,7 +65,11 @@ impl Position {
 
     /// Each plain field that a node has written in this run, with that node.
     pub fn writers(&self) -> impl Iterator<Item = (usize, NodeId)> {
-        self.fields.iter().map(|used| used.writer).enumerate().filter(|&(_, node)| node != crate::wiring::INPUT)
+        self.fields
+            .iter()
+            .map(|used| used.writer)
+            .enumerate()
+            .filter(|&(_, node)| node != crate::wiring::INPUT)
     }
 
     /// Records an arrival, and says whether it filled the join.

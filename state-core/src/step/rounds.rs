@@ -21,10 +21,13 @@ impl<S: State> Pass<'_, '_, S> {
         if const { !S::MANIFEST.uses(Merge::Reports) } {
             return Ok(());
         }
-        let opened = self.position.tasks.iter().flat_map(|task| &self.wiring.nodes[task.node].opens);
+        let opened =
+            self.position.tasks.iter().flat_map(|task| &self.wiring.nodes[task.node].opens);
         for field in opened.copied().collect::<std::collections::BTreeSet<_>>() {
             let failed = |(task, _): &(usize, String)| self.failure_reports(*task).contains(&field);
-            if output.writes.iter().any(|(_, write)| write.field() == field) || output.failures.iter().any(failed) {
+            if output.writes.iter().any(|(_, write)| write.field() == field)
+                || output.failures.iter().any(failed)
+            {
                 return Err(conflict(self.wiring, self.position, &output.writes, field, self.step));
             }
         }
@@ -41,8 +44,11 @@ impl<S: State> Pass<'_, '_, S> {
     /// A run never sees the reports of the run before.
     pub fn open_first_rounds(&mut self) -> Result<(), Error> {
         let wiring = self.wiring;
-        for (field, rule) in wiring.fields.iter().enumerate().filter(|(_, f)| f.merge == Merge::Reports) {
-            let listed: Vec<Author> = rule.allowed.iter().map(|&node| Task::of(node).author(wiring)).collect();
+        for (field, rule) in
+            wiring.fields.iter().enumerate().filter(|(_, f)| f.merge == Merge::Reports)
+        {
+            let listed: Vec<Author> =
+                rule.allowed.iter().map(|&node| Task::of(node).author(wiring)).collect();
             self.signal(0, field, Signal::Round(Some(listed).filter(|listed| !listed.is_empty())))?;
         }
         Ok(())
@@ -54,13 +60,21 @@ impl<S: State> Pass<'_, '_, S> {
         for &field in &wiring.nodes[self.position.tasks[task].node].opens {
             let listed = &wiring.fields[field].allowed;
             let at = rounds.iter().position(|round| round.0 == field).unwrap_or_else(|| {
-                rounds.push((field, task, listed.iter().map(|&n| Task::of(n).author(wiring)).collect()));
+                rounds.push((
+                    field,
+                    task,
+                    listed.iter().map(|&n| Task::of(n).author(wiring)).collect(),
+                ));
                 rounds.len() - 1
             });
             let is_collector = |node: NodeId| wiring.maps().any(|(_, collector)| collector == node);
-            let nodes = self.routed.triggers[triggers..].iter().filter(|&&node| !is_collector(node));
-            let started = nodes.map(|&node| Task::of(node)).chain(self.routed.sends[sends..].iter().cloned());
-            for started in started.filter(|started| listed.is_empty() && wiring.reports_to(started.node, field)) {
+            let nodes =
+                self.routed.triggers[triggers..].iter().filter(|&&node| !is_collector(node));
+            let started =
+                nodes.map(|&node| Task::of(node)).chain(self.routed.sends[sends..].iter().cloned());
+            for started in started
+                .filter(|started| listed.is_empty() && wiring.reports_to(started.node, field))
+            {
                 let author = started.author(wiring);
                 if started.item.is_some() || !rounds[at].2.contains(&author) {
                     rounds[at].2.push(author);

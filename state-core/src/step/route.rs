@@ -46,7 +46,9 @@ impl Routed {
         node.edges.iter().for_each(|&target| self.triggers.push(target));
         node.arrivals.iter().for_each(|&arrival| self.arrivals.push(arrival));
         match node.goto {
-            Some(choice) => self.take(program, &wiring.choices[choice], gotos.iter().map(|(_, goto)| goto))?,
+            Some(choice) => {
+                self.take(program, &wiring.choices[choice], gotos.iter().map(|(_, goto)| goto))?
+            }
             None if gotos.is_empty() => {}
             None => return Err("is a `Goto`, but the node has no `goto` targets".into()),
         }
@@ -81,7 +83,10 @@ impl Routed {
         let names = || gotos.clone().flat_map(|goto| &goto.nodes);
         let batches = || gotos.clone().flat_map(|goto| &goto.sends);
         if !choice.many && names().nth(1).is_some() {
-            return Err(format!("chose {}, but was declared to choose one; use `goto_many`", listed(names())));
+            return Err(format!(
+                "chose {}, but was declared to choose one; use `goto_many`",
+                listed(names())
+            ));
         }
         if names().next().is_none() && batches().next().is_none() && !choice.may_end {
             return Err("chose nothing; choose a target, or declare `END` among them".into());
@@ -103,14 +108,22 @@ impl Routed {
         Ok(())
     }
 
-    fn send<S>(&mut self, program: &Program<S>, choice: &Choice, batch: &Sends) -> Result<(), Refusal> {
+    fn send<S>(
+        &mut self,
+        program: &Program<S>,
+        choice: &Choice,
+        batch: &Sends,
+    ) -> Result<(), Refusal> {
         let Sends { worker: name, args, arg_type } = batch;
         let node = declared(&program.wiring, choice, name)?;
         let Some(wanted) = &program.args[node] else {
             return Err(format!("sent to `{name}`, which takes no argument; add it with `worker`"));
         };
         if args.first().is_some_and(|arg| (**arg).type_id() != wanted.id) {
-            return Err(format!("sent a `{arg_type}` to `{name}`, which takes a `{}`", wanted.name));
+            return Err(format!(
+                "sent a `{arg_type}` to `{name}`, which takes a `{}`",
+                wanted.name
+            ));
         }
         let at = self.items.iter().position(|&(worker, _)| worker == node).unwrap_or_else(|| {
             self.items.push((node, 0));
@@ -119,7 +132,11 @@ impl Routed {
         let first = self.items[at].1;
         self.items[at].1 += args.len();
         let tasks = args.iter().enumerate();
-        self.sends.extend(tasks.map(|(at, arg)| Task { node, item: Some(first + at), arg: Some(arg.clone()) }));
+        self.sends.extend(tasks.map(|(at, arg)| Task {
+            node,
+            item: Some(first + at),
+            arg: Some(arg.clone()),
+        }));
         Ok(())
     }
 }
@@ -133,7 +150,8 @@ fn declared(wiring: &Wiring, choice: &Choice, name: &str) -> Result<NodeId, Refu
 
 #[cold]
 fn undeclared(wiring: &Wiring, choice: &Choice, name: &str) -> Refusal {
-    let targets = || choice.targets.iter().map(|&id| wiring.name(id)).chain(choice.may_end.then_some(END));
+    let targets =
+        || choice.targets.iter().map(|&id| wiring.name(id)).chain(choice.may_end.then_some(END));
     let hint = did_you_mean(name, targets());
     format!("chose `{name}`, which is not among its targets ({}){hint}", listed(targets()))
 }

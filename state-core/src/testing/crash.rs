@@ -9,7 +9,9 @@ use super::Failure;
 use crate::run::lock;
 use crate::store::{Acquire, Acquired, Batch, MemoryStore, QuestionQuery, QuestionRow};
 use crate::store::{Store, StoreFuture, Written};
-use crate::{Answer, Error, Graph, Question, Run, Status, Stored, Thread, ThreadCall, ThreadInfo, Threads};
+use crate::{
+    Answer, Error, Graph, Question, Run, Status, Stored, Thread, ThreadCall, ThreadInfo, Threads,
+};
 
 /// A thread that needs more calls than this is taken to pause for ever.
 const MAX_CALLS: usize = 1_000;
@@ -36,21 +38,35 @@ pub async fn crash_test<S: Stored>(
 ) -> Result<usize, Failure> {
     let trial = async |crash: Option<usize>| {
         let (graph, store) = (graph(), MemoryStore::default());
-        let doomed = std::sync::Arc::new(Doomed { store: store.clone(), moments_left: Mutex::new(crash) });
-        let thread = graph.thread(&Threads::from(doomed.clone() as std::sync::Arc<dyn Store>), "crash test");
+        let doomed =
+            std::sync::Arc::new(Doomed { store: store.clone(), moments_left: Mutex::new(crash) });
+        let thread =
+            graph.thread(&Threads::from(doomed.clone() as std::sync::Arc<dyn Store>), "crash test");
         let first = finish(&thread, &start, &answer).await;
         if *lock(&doomed.moments_left) != Some(0) {
             return first.map(|state| (state, false));
         }
         let survivor = Threads::new(Doomed { store, moments_left: Mutex::new(None) });
-        finish(&graph.thread(&survivor, "crash test"), &start, &answer).await.map(|state| (state, true))
+        finish(&graph.thread(&survivor, "crash test"), &start, &answer)
+            .await
+            .map(|state| (state, true))
     };
-    let (expected, _) = trial(None).await.map_err(|error| Failure(format!("with no crash, the run failed: {error}")))?;
+    let (expected, _) = trial(None)
+        .await
+        .map_err(|error| Failure(format!("with no crash, the run failed: {error}")))?;
     let mut crashes = 0;
     loop {
-        let when = format!("after a crash just {} write {}", ["before", "after"][crashes % 2], crashes / 2 + 1);
-        let (state, crashed) = trial(Some(crashes + 1)).await.map_err(|error| Failure(format!("{when}, the run failed: {error}")))?;
-        if let Some((field, value)) = state.iter().find(|(field, value)| expected.get(*field) != Some(value)) {
+        let when = format!(
+            "after a crash just {} write {}",
+            ["before", "after"][crashes % 2],
+            crashes / 2 + 1
+        );
+        let (state, crashed) = trial(Some(crashes + 1))
+            .await
+            .map_err(|error| Failure(format!("{when}, the run failed: {error}")))?;
+        if let Some((field, value)) =
+            state.iter().find(|(field, value)| expected.get(*field) != Some(value))
+        {
             return Err(Failure(format!(
                 "{when}, `{field}` is {value}, but with no crash it is {}; put work that must not \
                  repeat in `once`, and give it an idempotency key",
@@ -76,7 +92,9 @@ async fn finish<S: Stored>(
             Ok(info) if info.status == Status::Done => return Ok(thread.view(None).await?.state),
             info => {
                 info?;
-                for question in thread.questions().await?.iter().filter(|question| question.is_pending()) {
+                for question in
+                    thread.questions().await?.iter().filter(|question| question.is_pending())
+                {
                     thread.answer(&question.id, &question.digest, answer(question)).await?;
                 }
                 thread.resume().step_limit(start(thread).settings.step_limit)
@@ -94,7 +112,10 @@ struct Doomed {
 }
 
 impl Doomed {
-    fn mutate<'a, T: Send + 'a>(&'a self, write: impl FnOnce() -> StoreFuture<'a, T>) -> StoreFuture<'a, T> {
+    fn mutate<'a, T: Send + 'a>(
+        &'a self,
+        write: impl FnOnce() -> StoreFuture<'a, T>,
+    ) -> StoreFuture<'a, T> {
         let mut moments_left = lock(&self.moments_left);
         let mut survives = || {
             *moments_left = moments_left.map(|left| left.saturating_sub(1));
@@ -119,7 +140,13 @@ impl Store for Doomed {
         self.mutate(|| self.store.write(batch))
     }
 
-    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool> {
+    fn answer<'a>(
+        &'a self,
+        thread: &'a str,
+        id: &'a str,
+        digest: &'a str,
+        answer: Vec<u8>,
+    ) -> StoreFuture<'a, bool> {
         self.mutate(|| self.store.answer(thread, id, digest, answer))
     }
 
@@ -131,15 +158,28 @@ impl Store for Doomed {
         self.store.thread(thread)
     }
 
-    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>> {
+    fn threads<'a>(
+        &'a self,
+        after: &'a str,
+        status: Option<Status>,
+        limit: usize,
+    ) -> StoreFuture<'a, Vec<ThreadInfo>> {
         self.store.threads(after, status, limit)
     }
 
-    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
+    fn records<'a>(
+        &'a self,
+        thread: &'a str,
+        steps: Range<u64>,
+    ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
         self.store.records(thread, steps)
     }
 
-    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
+    fn notes<'a>(
+        &'a self,
+        thread: &'a str,
+        prefix: &'a str,
+    ) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
         self.store.notes(thread, prefix)
     }
 

@@ -18,7 +18,12 @@ pub async fn run_node<S: Stored>(graph: &Graph<S>, node: impl Name, state: S) ->
 }
 
 /// As [`run_node`], for a worker with its argument.
-pub async fn run_worker<S: Stored>(graph: &Graph<S>, worker: impl Name, arg: impl Any + Send + Sync, state: S) -> Trace<S> {
+pub async fn run_worker<S: Stored>(
+    graph: &Graph<S>,
+    worker: impl Name,
+    arg: impl Any + Send + Sync,
+    state: S,
+) -> Trace<S> {
     run_task(graph, worker.name(), Some(Arc::new(arg)), state).await
 }
 
@@ -26,7 +31,10 @@ async fn run_task<S: Stored>(graph: &Graph<S>, name: &str, arg: Option<Arg>, sta
     let wiring = &graph.compiled.program.wiring;
     let Some(node) = wiring.id(name).filter(|&node| node != INPUT) else {
         let hint = did_you_mean(name, wiring.nodes.iter().map(|node| &*node.name));
-        return Trace { result: Err(Error::Invalid(format!("the graph has no node `{name}`{hint}"))), events: Vec::new() };
+        return Trace {
+            result: Err(Error::Invalid(format!("the graph has no node `{name}`{hint}"))),
+            events: Vec::new(),
+        };
     };
     let mut position = Position::default();
     position.tasks.push(Task { node, item: arg.as_ref().map(|_| 0), arg });

@@ -33,12 +33,17 @@ pub async fn order_test<S: Stored>(run: impl Fn() -> Run<S>) -> Result<(), Failu
     let usual = story(run(), 0).await?;
     for order in 0..ORDERS {
         let other = story(run(), order).await;
-        let other = other.map_err(|error| Failure(format!("with the writes of a step in another order, {error}")))?;
+        let other = other.map_err(|error| {
+            Failure(format!("with the writes of a step in another order, {error}"))
+        })?;
         let differs = |key: &&(u64, String)| usual.get(key) != other.get(key);
         if let Some(key @ (step, what)) = usual.keys().chain(other.keys()).filter(differs).min() {
-            let [first, second] = [&usual, &other].map(|story| story.get(key).map_or("nothing".into(), Value::to_string));
+            let [first, second] = [&usual, &other]
+                .map(|story| story.get(key).map_or("nothing".into(), Value::to_string));
             let cause = match order {
-                0 => "differs between two runs in the same order; make the nodes deterministic for this test",
+                0 => {
+                    "differs between two runs in the same order; make the nodes deterministic for this test"
+                }
                 _ => "depends on the order in which parallel writes are applied",
             };
             return Err(Failure(format!("step {step}: {what} {cause}: {first}, or {second}")));
@@ -61,10 +66,15 @@ async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failur
             EventKind::Write(effect) => {
                 let field = state.entry(&effect.field).or_insert(Value::Null);
                 if let Change::Opaque(reason) = &effect.change {
-                    return Err(Failure(format!("`{}` cannot be compared: {reason}", effect.field)));
+                    return Err(Failure(format!(
+                        "`{}` cannot be compared: {reason}",
+                        effect.field
+                    )));
                 }
                 effect.change.replay(field).map_err(|reason| Failure(reason.into()))?;
-                written.extend(S::MANIFEST.field(&effect.field).map(|field| (field.name, field.merge)));
+                written.extend(
+                    S::MANIFEST.field(&effect.field).map(|field| (field.name, field.merge)),
+                );
             }
             EventKind::Routed(route) => {
                 let mut to: Vec<String> = route.to.into_iter().map(|task| task.node).collect();
@@ -75,7 +85,10 @@ async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failur
                 for (field, merge) in std::mem::take(&mut written) {
                     let is_whole = merge.is_exclusive() || merge == Merge::LastWriteWins;
                     let value = match &state[field] {
-                        Value::Array(items) if !is_whole => sorted(items).iter().filter_map(|text| text.parse::<Value>().ok()).collect(),
+                        Value::Array(items) if !is_whole => sorted(items)
+                            .iter()
+                            .filter_map(|text| text.parse::<Value>().ok())
+                            .collect(),
                         value => value.clone(),
                     };
                     story.insert((event.step, format!("the field `{field}`")), value);
@@ -99,7 +112,10 @@ fn turns(tasks: usize, order: usize) -> Vec<usize> {
     for at in 0..tasks {
         let choices = (tasks - at) as u64;
         if tasks > 4 && order > 0 {
-            digits = (digits ^ order as u64 ^ at as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
+            digits = (digits ^ order as u64 ^ at as u64)
+                .wrapping_add(1)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                >> 24;
         }
         turns.swap(at, at + (digits % choices) as usize);
         digits /= choices;
@@ -115,7 +131,8 @@ mod tests {
 
     #[test]
     fn four_tasks_get_every_order_and_more_get_a_sample() {
-        let distinct = |tasks| (0..ORDERS).map(|order| turns(tasks, order)).collect::<BTreeSet<_>>().len();
+        let distinct =
+            |tasks| (0..ORDERS).map(|order| turns(tasks, order)).collect::<BTreeSet<_>>().len();
         assert_eq!([distinct(2), distinct(3), distinct(4), distinct(9)], [2, 6, 24, 24]);
         assert_eq!(turns(6, 0), [0, 1, 2, 3, 4, 5]);
     }

@@ -38,7 +38,9 @@ pub async fn trace<T>(mut run: Events<T>) -> Trace<T> {
 impl<T> Trace<T> {
     /// Every write to the top-level state with its step, dropped ones included.
     pub fn writes(&self) -> impl Iterator<Item = (u64, &Effect)> {
-        self.events.iter().filter(|event| event.callers.is_empty()).filter_map(|event| match &event.kind {
+        self.events.iter().filter(|event| event.callers.is_empty()).filter_map(|event| match &event
+            .kind
+        {
             EventKind::Write(effect) | EventKind::Dropped(effect) => Some((event.step, effect)),
             _ => None,
         })
@@ -51,12 +53,14 @@ impl<T> Trace<T> {
     /// If none did, or several.
     #[track_caller]
     pub fn assert_one_writer(&self, field: &str) -> &Author {
-        let writes = || self.writes().filter(|(_, write)| write.field == field && write.by.node != START);
+        let writes =
+            || self.writes().filter(|(_, write)| write.field == field && write.by.node != START);
         let mut writers: BTreeSet<&Author> = writes().map(|(_, write)| &write.by).collect();
         match (writers.pop_first(), writers.is_empty()) {
             (Some(only), true) => only,
             _ => {
-                let all = listed(writes().map(|(step, write)| format!("{} in step {step}", write.by)));
+                let all =
+                    listed(writes().map(|(step, write)| format!("{} in step {step}", write.by)));
                 panic!("`{field}` should have one writer, but had {all}")
             }
         }

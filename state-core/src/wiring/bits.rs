@@ -34,7 +34,8 @@ impl Bits {
     pub fn iter(&self) -> impl Iterator<Item = usize> {
         self.0.iter().enumerate().flat_map(|(at, &word)| {
             let rest = std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)));
-            rest.take_while(|&word| word != 0).map(move |word| at * 64 + word.trailing_zeros() as usize)
+            rest.take_while(|&word| word != 0)
+                .map(move |word| at * 64 + word.trailing_zeros() as usize)
         })
     }
 

@@ -67,13 +67,34 @@ pub(crate) struct NodeSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Link {
-    Edge { from: String, to: String },
-    Join { from: Vec<String>, to: String },
-    Route { from: String, targets: Vec<String>, many: bool },
-    Goto { from: String, targets: Vec<String>, many: bool },
-    Map { from: String, worker: String, collector: String },
+    Edge {
+        from: String,
+        to: String,
+    },
+    Join {
+        from: Vec<String>,
+        to: String,
+    },
+    Route {
+        from: String,
+        targets: Vec<String>,
+        many: bool,
+    },
+    Goto {
+        from: String,
+        targets: Vec<String>,
+        many: bool,
+    },
+    Map {
+        from: String,
+        worker: String,
+        collector: String,
+    },
     /// With no `from`, it serves every node that has no other and is not downstream of `to`.
-    Fallback { from: Option<String>, to: String },
+    Fallback {
+        from: Option<String>,
+        to: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

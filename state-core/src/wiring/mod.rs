@@ -123,8 +123,15 @@ impl Wiring {
             .map(|id| {
                 let node = &self.nodes[id];
                 let chosen = self.choices_of(id).flat_map(|c| c.targets.iter().chain(&c.collector));
-                let joined = node.arrivals.iter().filter_map(|&(join, _)| self.joins[join].target.as_ref());
-                node.edges.iter().chain(chosen).chain(joined).chain(&node.fallback).copied().collect()
+                let joined =
+                    node.arrivals.iter().filter_map(|&(join, _)| self.joins[join].target.as_ref());
+                node.edges
+                    .iter()
+                    .chain(chosen)
+                    .chain(joined)
+                    .chain(&node.fallback)
+                    .copied()
+                    .collect()
             })
             .collect();
         for (worker, collector) in self.maps() {

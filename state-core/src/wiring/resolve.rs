@@ -38,7 +38,8 @@ impl Wiring {
     fn add_nodes(&mut self, description: &Description) {
         let fields: HashMap<&str, usize> =
             description.fields.iter().enumerate().map(|(at, field)| (&*field.name, at)).collect();
-        let set = |names: &[String]| names.iter().filter_map(|n| fields.get(&**n).copied()).collect();
+        let set =
+            |names: &[String]| names.iter().filter_map(|n| fields.get(&**n).copied()).collect();
         let named = description.nodes.iter().filter(|node| node.name != START && node.name != END);
         self.nodes.extend(named.map(|node| Node {
             name: node.name.clone(),
@@ -88,7 +89,9 @@ impl Wiring {
                 self.nodes[from].ends |= to == END;
             }
             Link::Join { to, .. } => self.add_join(sources, to),
-            Link::Route { targets, many, .. } => self.add_choice(from, choice(targets, *many), false),
+            Link::Route { targets, many, .. } => {
+                self.add_choice(from, choice(targets, *many), false)
+            }
             Link::Goto { targets, many, .. } => self.add_choice(from, choice(targets, *many), true),
             Link::Map { worker, collector, .. } => {
                 let (may_end, collector) = (collector == END, self.target(collector));
@@ -149,13 +152,15 @@ impl Wiring {
             region.add_all(&Bits::reach(worker, &successors, Some(collector)));
         }
 
-        let holds = || self.nodes.iter().enumerate().filter_map(|(id, n)| Some((id, n.hold.as_ref()?)));
+        let holds =
+            || self.nodes.iter().enumerate().filter_map(|(id, n)| Some((id, n.hold.as_ref()?)));
         let mut waits = vec![Bits::default(); self.nodes.len()];
         for (first, first_hold) in holds() {
             let downstream = Bits::reach(first, &successors, None);
             for (second, hold) in holds() {
                 // A deferred node also lets any collector go first that is not waiting for it.
-                let yields = downstream.has(second) || !(first_hold.deferred || first_hold.region.has(second));
+                let yields = downstream.has(second)
+                    || !(first_hold.deferred || first_hold.region.has(second));
                 if hold.region.has(first) || (hold.deferred && yields) {
                     waits[second].insert(first);
                 }

@@ -21,10 +21,10 @@ mod writes;
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::{Generics, Ident, parse_quote};
+use syn::{Generics, Ident, WherePredicate, parse_quote};
 
 use crate::generics;
-use crate::model::{Field, Model};
+use crate::model::{Field, Model, Reducer};
 
 /// A field, with the pieces of code that several emitters need.
 struct Slot<'a> {
@@ -43,6 +43,17 @@ struct Slot<'a> {
 impl Slot<'_> {
     fn is_generic(&self) -> bool {
         !self.generics.params.is_empty()
+    }
+
+    fn is_keyed(&self) -> bool {
+        matches!(self.field.rule(), Some(Reducer::MergeMap))
+    }
+
+    /// What a field with parameters must be bounded by.
+    fn bound(&self, model: &Model) -> WherePredicate {
+        let (private, rule, ty) = (model.private(), &self.rule, &self.field.ty);
+        let key = (!self.is_keyed()).then(|| quote!(Key = ()));
+        parse_quote!(#rule: #private::Rule<#ty, #key>)
     }
 
     /// `<Append as Rule<Vec<Finding>>>`
@@ -84,8 +95,7 @@ fn slot<'a>(model: &Model, index: usize, field: &'a Field) -> Slot<'a> {
     };
     slot.rule = rule::rule_type(model, &slot);
     if slot.is_generic() {
-        let (private, rule, ty) = (model.private(), &slot.rule, &field.ty);
-        let bound = parse_quote!(#rule: #private::Rule<#ty>);
+        let bound = slot.bound(model);
         slot.generics.make_where_clause().predicates.push(bound);
     }
     slot
@@ -94,7 +104,7 @@ fn slot<'a>(model: &Model, index: usize, field: &'a Field) -> Slot<'a> {
 /// The struct's generics, bounded as a state must be.
 fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
     let mut generics = model.generics.clone();
-    let (private, ident) = (model.private(), &model.ident);
+    let ident = &model.ident;
     let (_, arguments, _) = model.generics.split_for_impl();
     let is_generic = !generics.params.is_empty();
     let predicates = &mut generics.make_where_clause().predicates;
@@ -104,10 +114,7 @@ fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
                 + ::core::marker::Send + ::core::marker::Sync + 'static
         });
     }
-    for Slot { rule, field, .. } in slots.iter().filter(|slot| slot.is_generic()) {
-        let ty = &field.ty;
-        predicates.push(parse_quote!(#rule: #private::Rule<#ty>));
-    }
+    predicates.extend(slots.iter().filter(|slot| slot.is_generic()).map(|slot| slot.bound(model)));
     generics
 }
 

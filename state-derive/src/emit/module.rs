@@ -12,7 +12,8 @@ pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
     let Model { ident, vis, module, .. } = model;
     let doc = format!("The writes that nodes can make to `{ident}`.");
     let writes = slots.iter().map(|slot| write_type(model, slot));
-    let owners = submodule("owner", "Markers by which owners are added to a graph.", markers(model));
+    let owners =
+        submodule("owner", "Markers by which owners are added to a graph.", markers(model));
     let resets = slots.iter().filter(|slot| slot.field.reset_by.is_some()).map(|slot| {
         let doc = format!("Returns `{}` to its initial value.", slot.field.name);
         side_write(model, slot, &doc, TokenStream::new())
@@ -59,8 +60,7 @@ fn write_type(model: &Model, slot: &Slot) -> TokenStream {
         _ => quote!(#name),
     });
     let this = quote!(#name<#(#arguments),*>);
-    let key = matches!(field.rule(), Some(Reducer::MergeMap))
-        .then(|| quote!(pub <#this as #private::Channel>::Key,));
+    let key = slot.is_keyed().then(|| quote!(pub <#this as #private::Channel>::Key,));
     let bound = slot.is_generic().then(|| quote!(where #this: #private::Channel));
     let doc = match field.rule() {
         Some(Reducer::Append | Reducer::Union) => "Adds one item to",

@@ -33,7 +33,9 @@ fn needs(reducer: &Reducer) -> Option<(&'static str, &'static str)> {
         Reducer::MergeMap => ("merge_map", "a `BTreeMap` or a `HashMap` whose keys are `Debug`"),
         Reducer::OwnKey => ("merge_map(own_key)", "a `BTreeMap` or a `HashMap` with `String` keys"),
         Reducer::Reports(_) => ("reports", "a `Reports<T>`"),
-        Reducer::Messages => ("messages", "a `Vec` of `Message`, or of a type that is `Identified`"),
+        Reducer::Messages => {
+            ("messages", "a `Vec` of `Message`, or of a type that is `Identified`")
+        }
         Reducer::Sum => ("sum", "a number or a `Duration`"),
         Reducer::Max => ("max", "a type that is `PartialOrd`"),
         Reducer::Min => ("min", "a type that is `PartialOrd`"),
@@ -59,16 +61,14 @@ pub(super) fn rule_type(model: &Model, slot: &Slot) -> TokenStream {
 pub(super) fn emit(model: &Model, slot: &Slot) -> TokenStream {
     let mut tokens = carrier(model, slot);
     let Some((reducer, needs)) = probed(slot) else { return tokens };
-    let (private, rule, alias, ty) = (model.private(), declared(model, slot), &slot.rule, &slot.field.ty);
-    let parts = match slot.field.rule() {
-        Some(Reducer::MergeMap) => quote!((::std::string::String, #ty)),
-        _ => quote!(#ty),
-    };
+    let (private, rule, alias, ty) =
+        (model.private(), declared(model, slot), &slot.rule, &slot.field.ty);
+    let key = if slot.is_keyed() { quote!(::std::string::String) } else { quote!(()) };
     tokens.extend(quote! {
         type #alias = <#private::Pick<{
             use #private::DoesNotFit as _;
             <#private::Probe<#rule, #ty>>::FITS
-        }> as #private::Picked<#rule, #parts>>::Rule;
+        }> as #private::Picked<#rule, #key>>::Rule;
     });
     if slot.field.faulty {
         return tokens;

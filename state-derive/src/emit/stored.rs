@@ -21,10 +21,9 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
         } else {
             quote!(#private::Serde)
         };
-        // The unused lifetime keeps a false bound from being an error: such a state still invokes.
-        let bound = parse_quote!(for<'__a> #merger: #private::StoredRule<#ty, #codec>);
+        let bound = parse_quote!(for<'__a> #merger: #private::StoredRule<'__a, #ty, #codec>);
         generics.make_where_clause().predicates.push(bound);
-        rule.push(quote!(<#merger as #private::StoredRule<#ty, #codec>>));
+        rule.push(quote!(<#merger as #private::StoredRule<'static, #ty, #codec>>));
     }
     let (params, arguments, bounds) = generics.split_for_impl();
     let variant: Vec<_> = slots.iter().map(|slot| &slot.variant).collect();

@@ -14,8 +14,8 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     let (name, rule) = (&field.write_type, slot.as_rule(model));
     let (params, arguments, bounds) = slot.generics.split_for_impl();
     let write = quote!(#module::#name #arguments);
-    let keyed = matches!(field.rule(), Some(Reducer::MergeMap));
-    let parts = if keyed { quote!((self.0, self.1)) } else { quote!(self.0) };
+    let keyed = slot.is_keyed();
+    let parts = if keyed { quote!(self.0, self.1) } else { quote!((), self.0) };
     let push = |op: TokenStream| quote!(__out.push(__Op(__Ops::#variant(#op))));
     let implement = |write: &TokenStream, party, verb, declare: TokenStream, body: TokenStream| {
         let (gate, bound) = gate(model, slot, party, verb);

@@ -26,10 +26,18 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String), String> {
         return Err(MALFORMED.into());
     }
     let (mut schema, mut root_file, mut options) = ("public".to_owned(), None, Vec::new());
-    for (raw, (key, value)) in url.query().unwrap_or_default().split('&').filter(|raw| !raw.is_empty()).zip(url.query_pairs()) {
+    for (raw, (key, value)) in url
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter(|raw| !raw.is_empty())
+        .zip(url.query_pairs())
+    {
         match (&*key, &*value) {
             ("schema", _) => schema = value.into(),
-            ("sslrootcert", _) => root_file = Some(value.into_owned()).filter(|file| file != "system"),
+            ("sslrootcert", _) => {
+                root_file = Some(value.into_owned()).filter(|file| file != "system")
+            }
             // The driver knows neither, but rustls always verifies the certificate and the name.
             ("sslmode", "verify-ca" | "verify-full") => options.push("sslmode=require"),
             _ => options.push(raw),
@@ -39,7 +47,8 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String), String> {
     url.set_query(Some(options.as_str()).filter(|options| !options.is_empty()));
     let config: tokio_postgres::Config = url.as_str().parse().map_err(|_| MALFORMED)?;
     let pool = Pool::builder(Manager::new(config, tls(root_file)?));
-    let pool = pool.max_size(CONNECTIONS).runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIMEOUT));
+    let pool =
+        pool.max_size(CONNECTIONS).runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIMEOUT));
     Ok((pool.build().map_err(|error| error.to_string())?, schema))
 }
 
@@ -53,9 +62,14 @@ fn tls(root_file: Option<String>) -> Result<MakeRustlsConnect, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
     // Naming the provider avoids a panic in programs that also link aws-lc.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds with a C compiler alone"
+    )]
     let fallback = || Arc::new(rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(CryptoProvider::get_default().cloned().unwrap_or_else(fallback));
+    let config = ClientConfig::builder_with_provider(
+        CryptoProvider::get_default().cloned().unwrap_or_else(fallback),
+    );
     let config = config.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
     Ok(MakeRustlsConnect::new(config.with_root_certificates(roots).with_no_client_auth()))
 }

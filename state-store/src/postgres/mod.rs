@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use deadpool_postgres::{Object, Pool, PoolError};
-use state_core::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written};
+use state_core::store::{
+    Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
+};
 use state_core::{BoxError, Status, ThreadInfo};
 use tokio_postgres::IsolationLevel;
 
@@ -93,7 +95,10 @@ impl Postgres {
         Db { client, schema: &self.schema }
     }
 
-    async fn persist<T, F: Future<Output = Result<T, PoolError>>>(&self, attempt: impl Fn() -> F) -> Result<T, BoxError> {
+    async fn persist<T, F: Future<Output = Result<T, PoolError>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, BoxError> {
         let (started, mut delay) = (Instant::now(), Duration::from_millis(10));
         loop {
             match attempt().await {
@@ -101,13 +106,19 @@ impl Postgres {
                     tokio::time::sleep(delay).await;
                     delay = (delay * 2).min(Duration::from_secs(1));
                 }
-                result => return result.map_err(|error| format!("Postgres: {}", describe(&error)).into()),
+                result => {
+                    return result.map_err(|error| format!("Postgres: {}", describe(&error)).into());
+                }
             }
         }
     }
 
     fn writable(&self) -> Result<(), BoxError> {
-        if self.access == Access::Read { Err("Postgres: the store was opened for reading only".into()) } else { Ok(()) }
+        if self.access == Access::Read {
+            Err("Postgres: the store was opened for reading only".into())
+        } else {
+            Ok(())
+        }
     }
 
     /// Makes a change exactly once.
@@ -130,7 +141,9 @@ impl Postgres {
 }
 
 /// Each statement must see what the transaction that it waited for has committed.
-async fn begin(client: &mut tokio_postgres::Client) -> Result<tokio_postgres::Transaction<'_>, tokio_postgres::Error> {
+async fn begin(
+    client: &mut tokio_postgres::Client,
+) -> Result<tokio_postgres::Transaction<'_>, tokio_postgres::Error> {
     client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await
 }
 
@@ -138,15 +151,23 @@ async fn begin(client: &mut tokio_postgres::Client) -> Result<tokio_postgres::Tr
 fn is_transient(error: &PoolError) -> bool {
     let PoolError::Backend(error) = error else { return matches!(error, PoolError::Timeout(_)) };
     match error.code().map(|state| state.code()) {
-        Some(code) => ["08", "57P", "53300", "40", "25P03"].iter().any(|class| code.starts_with(class)),
-        None => error.is_closed() || std::error::Error::source(error).is_some_and(|cause| cause.is::<std::io::Error>()),
+        Some(code) => {
+            ["08", "57P", "53300", "40", "25P03"].iter().any(|class| code.starts_with(class))
+        }
+        None => {
+            error.is_closed()
+                || std::error::Error::source(error)
+                    .is_some_and(|cause| cause.is::<std::io::Error>())
+        }
     }
 }
 
 /// The driver keeps the reason in an error's sources.
 fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -184,8 +205,17 @@ impl Store for Postgres {
         Box::pin(async move { self.change(Change::Write(&batch)).await })
     }
 
-    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool> {
-        Box::pin(async move { Ok(self.change(Change::Answer { thread, id, digest, answer: &answer }).await? == Written::Done) })
+    fn answer<'a>(
+        &'a self,
+        thread: &'a str,
+        id: &'a str,
+        digest: &'a str,
+        answer: Vec<u8>,
+    ) -> StoreFuture<'a, bool> {
+        Box::pin(async move {
+            Ok(self.change(Change::Answer { thread, id, digest, answer: &answer }).await?
+                == Written::Done)
+        })
     }
 
     fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
@@ -196,15 +226,28 @@ impl Store for Postgres {
         retried!(self.thread(thread))
     }
 
-    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>> {
+    fn threads<'a>(
+        &'a self,
+        after: &'a str,
+        status: Option<Status>,
+        limit: usize,
+    ) -> StoreFuture<'a, Vec<ThreadInfo>> {
         retried!(self.threads(after, status, limit))
     }
 
-    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
+    fn records<'a>(
+        &'a self,
+        thread: &'a str,
+        steps: Range<u64>,
+    ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
         retried!(self.records(thread, &steps))
     }
 
-    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
+    fn notes<'a>(
+        &'a self,
+        thread: &'a str,
+        prefix: &'a str,
+    ) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
         retried!(self.notes(thread, prefix))
     }
 

@@ -13,7 +13,8 @@ use tokio_postgres::{Error, GenericClient, Row};
 
 type Result<T> = std::result::Result<T, Error>;
 
-const INFO: &str = "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
+const INFO: &str =
+    "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
     token IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)";
 
 pub(super) struct Db<'a, C> {
@@ -49,7 +50,8 @@ fn info(row: &Row) -> Result<ThreadInfo> {
     let mut info = ThreadInfo::default();
     (info.id, info.uid, info.held) = (row.try_get(0)?, row.try_get(1)?, row.try_get(7)?);
     info.status = row.try_get::<_, &str>(2)?.parse().unwrap_or(Status::Stopped);
-    (info.steps, info.base, info.updated_at) = (number(row, 3)?..number(row, 4)?, number(row, 5)?, number(row, 6)?);
+    (info.steps, info.base, info.updated_at) =
+        (number(row, 3)?..number(row, 4)?, number(row, 5)?, number(row, 6)?);
     Ok(info)
 }
 
@@ -59,7 +61,10 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         if query!(self, sql, schema => TEXT).is_empty() {
             return Ok(None);
         }
-        query!(self, "SELECT version FROM @.state_format").first().map(|row| row.try_get(0)).transpose()
+        query!(self, "SELECT version FROM @.state_format")
+            .first()
+            .map(|row| row.try_get(0))
+            .transpose()
     }
 
     /// Until the transaction ends, so that processes that start together take turns.
@@ -77,23 +82,37 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     }
 
     pub async fn thread(&self, id: &str) -> Result<Option<ThreadInfo>> {
-        query!(self, format!("SELECT {INFO} FROM @.state_threads WHERE id = $1"), id => TEXT).first().map(info).transpose()
+        query!(self, format!("SELECT {INFO} FROM @.state_threads WHERE id = $1"), id => TEXT)
+            .first()
+            .map(info)
+            .transpose()
     }
 
-    pub async fn threads(&self, after: &str, status: Option<Status>, limit: usize) -> Result<Vec<ThreadInfo>> {
-        let sql = format!("SELECT {INFO} FROM @.state_threads WHERE id > $1 AND ($2 IS NULL OR status = $2) ORDER BY id LIMIT $3");
+    pub async fn threads(
+        &self,
+        after: &str,
+        status: Option<Status>,
+        limit: usize,
+    ) -> Result<Vec<ThreadInfo>> {
+        let sql = format!(
+            "SELECT {INFO} FROM @.state_threads WHERE id > $1 AND ($2 IS NULL OR status = $2) ORDER BY id LIMIT $3"
+        );
         query!(self, sql, after => TEXT, status.map(|status| status.to_string()) => TEXT, clamp(limit) => INT8).iter().map(info).collect()
     }
 
     pub async fn records(&self, thread: &str, steps: &Range<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
         let sql = "SELECT step, body FROM @.state_records WHERE thread = $1 AND step >= $2 AND step < $3 ORDER BY step";
-        let rows = query!(self, sql, thread => TEXT, clamp(steps.start) => INT8, clamp(steps.end) => INT8);
+        let rows =
+            query!(self, sql, thread => TEXT, clamp(steps.start) => INT8, clamp(steps.end) => INT8);
         rows.iter().map(|row| Ok((number(row, 0)?, row.try_get(1)?))).collect()
     }
 
     pub async fn notes(&self, thread: &str, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         let sql = "SELECT key, body FROM @.state_notes WHERE thread = $1 AND key >= $2 AND key < $2 || chr(127)";
-        query!(self, sql, thread => TEXT, prefix => TEXT).iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+        query!(self, sql, thread => TEXT, prefix => TEXT)
+            .iter()
+            .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+            .collect()
     }
 
     pub async fn questions(&self, query: QuestionQuery<'_>) -> Result<Vec<QuestionRow>> {
@@ -101,20 +120,32 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             QuestionQuery::All(thread) => ("thread = $1", thread, "", usize::MAX),
             QuestionQuery::Open(thread) => ("open AND thread = $1", thread, "", usize::MAX),
             QuestionQuery::One(thread, id) => ("thread = $1 AND id = $2", thread, id, 1),
-            QuestionQuery::OpenAfter(thread, id, limit) => ("open AND (thread, id) > ($1, $2)", thread, id, limit),
+            QuestionQuery::OpenAfter(thread, id, limit) => {
+                ("open AND (thread, id) > ($1, $2)", thread, id, limit)
+            }
         };
-        let sql = format!("SELECT thread, id, digest, open, body, answer FROM @.state_questions WHERE {filter} ORDER BY thread, id LIMIT $3");
+        let sql = format!(
+            "SELECT thread, id, digest, open, body, answer FROM @.state_questions WHERE {filter} ORDER BY thread, id LIMIT $3"
+        );
         let question = |row: &Row| {
             let mut question = QuestionRow::default();
-            (question.thread, question.id, question.digest) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
-            (question.open, question.body, question.answer) = (row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
+            (question.thread, question.id, question.digest) =
+                (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+            (question.open, question.body, question.answer) =
+                (row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
             Ok(question)
         };
-        query!(self, sql, thread => TEXT, id => TEXT, clamp(limit) => INT8).iter().map(question).collect()
+        query!(self, sql, thread => TEXT, id => TEXT, clamp(limit) => INT8)
+            .iter()
+            .map(question)
+            .collect()
     }
 
     pub async fn graph(&self, digest: &str) -> Result<Option<Vec<u8>>> {
-        query!(self, "SELECT body FROM @.state_graphs WHERE digest = $1", digest => TEXT).first().map(|row| row.try_get(0)).transpose()
+        query!(self, "SELECT body FROM @.state_graphs WHERE digest = $1", digest => TEXT)
+            .first()
+            .map(|row| row.try_get(0))
+            .transpose()
     }
 
     pub async fn acquire(&self, request: &Acquire) -> Result<Acquired> {
@@ -149,7 +180,9 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         }
         let changed = match *change {
             Change::Write(batch) => return self.write(batch).await,
-            Change::Delete(thread) => query!(self, "DELETE FROM @.state_threads WHERE id = $1 RETURNING 1", thread => TEXT),
+            Change::Delete(thread) => {
+                query!(self, "DELETE FROM @.state_threads WHERE id = $1 RETURNING 1", thread => TEXT)
+            }
             Change::Answer { thread, id, digest, answer } => {
                 let sql = "UPDATE @.state_questions SET answer = $4
                     WHERE thread = $1 AND id = $2 AND digest = $3 AND open AND answer IS NULL RETURNING 1";
@@ -211,7 +244,8 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             query!(self, sql, thread => TEXT);
         }
         for notes in batch.notes.chunks(512) {
-            let (keys, bodies): (Vec<&str>, Vec<Option<&[u8]>>) = notes.iter().map(|(key, body)| (&**key, body.as_deref())).unzip();
+            let (keys, bodies): (Vec<&str>, Vec<Option<&[u8]>>) =
+                notes.iter().map(|(key, body)| (&**key, body.as_deref())).unzip();
             let sql = "WITH given AS (SELECT * FROM unnest($2, $3) AS given (key, body)),
                 removed AS (DELETE FROM @.state_notes WHERE thread = $1 AND key IN (SELECT key FROM given WHERE body IS NULL))
                 INSERT INTO @.state_notes SELECT $1, key, body FROM given WHERE body IS NOT NULL
@@ -223,9 +257,18 @@ impl<C: GenericClient + Sync> Db<'_, C> {
 
     async fn write_summary(&self, batch: &Batch, steps: Range<u64>) -> Result<()> {
         let written = || batch.records.iter().map(|(step, _)| *step);
-        let first = written().chain(steps.clone().next()).min().unwrap_or(0).max(batch.prune_before.unwrap_or(0));
+        let first = written()
+            .chain(steps.clone().next())
+            .min()
+            .unwrap_or(0)
+            .max(batch.prune_before.unwrap_or(0));
         let end = written().map(|step| step + 1).fold(steps.end, u64::max);
-        if (first..end) == steps && batch.base.is_none() && batch.status.is_none() && batch.renew.is_none() && !batch.release {
+        if (first..end) == steps
+            && batch.base.is_none()
+            && batch.status.is_none()
+            && batch.renew.is_none()
+            && !batch.release
+        {
             return Ok(());
         }
         let sql = "UPDATE @.state_threads SET first_step = $2, end_step = $3, base = coalesce($4, base), status = coalesce($5, status),

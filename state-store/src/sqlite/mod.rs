@@ -9,7 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
-use state_core::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written};
+use state_core::store::{
+    Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
+};
 use state_core::{BoxError, Status, ThreadInfo};
 
 use crate::{Access, OpenError, must_create};
@@ -51,7 +53,8 @@ impl Sqlite {
     /// Opens the file with no more than this access.
     pub fn open_with(path: impl AsRef<Path>, access: Access) -> Result<Self, OpenError> {
         let path = path.as_ref();
-        Self::connect(path, access).map_err(|error| OpenError { store: format!("{path:?}"), reason: error.to_string() })
+        Self::connect(path, access)
+            .map_err(|error| OpenError { store: format!("{path:?}"), reason: error.to_string() })
     }
 
     fn connect(path: &Path, access: Access) -> Result<Self, BoxError> {
@@ -66,7 +69,9 @@ impl Sqlite {
             return Ok(Self { path, reader: Arc::new(first.into()), writer: None });
         }
         if first.is_readonly(c"main")? {
-            return Err("the file is read-only; make it writable, or open it with `Access::Read`".into());
+            return Err(
+                "the file is read-only; make it writable, or open it with `Access::Read`".into()
+            );
         }
         use_wal(&first).map_err(explain)?;
         if create {
@@ -85,7 +90,10 @@ impl Sqlite {
         format!("{:?}: {error}", self.path).into()
     }
 
-    fn read<T: Send + 'static>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static) -> StoreFuture<'_, T> {
+    fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> StoreFuture<'_, T> {
         let reader = self.reader.clone();
         Box::pin(async move {
             let read = move || query(&reader.lock().unwrap_or_else(PoisonError::into_inner));
@@ -94,16 +102,25 @@ impl Sqlite {
         })
     }
 
-    fn change<T: Send + 'static>(&self, change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static) -> StoreFuture<'_, T> {
+    fn change<T: Send + 'static>(
+        &self,
+        change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> StoreFuture<'_, T> {
         Box::pin(async move {
-            let writer = self.writer.as_ref().ok_or_else(|| self.failure("it was opened for reading only"))?;
+            let writer = self
+                .writer
+                .as_ref()
+                .ok_or_else(|| self.failure("it was opened for reading only"))?;
             writer.run(change).await.map_err(|error| self.failure(error))
         })
     }
 }
 
 fn connection(path: &Path, access: Access) -> Result<Connection, String> {
-    let has_log = || path.with_file_name(format!("{}-wal", path.file_name().unwrap_or_default().display())).exists();
+    let has_log = || {
+        path.with_file_name(format!("{}-wal", path.file_name().unwrap_or_default().display()))
+            .exists()
+    };
     let flags = match access {
         Access::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
         // Only a read-only connection leaves a log alone, but it would leave a new one behind.
@@ -111,7 +128,8 @@ fn connection(path: &Path, access: Access) -> Result<Connection, String> {
         _ => OpenFlags::SQLITE_OPEN_READ_WRITE,
     };
     let open = || {
-        let connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        let connection =
+            Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
         connection.busy_timeout(PATIENCE)?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.pragma_update(None, "query_only", access == Access::Read)?;
@@ -126,7 +144,10 @@ fn use_wal(connection: &Connection) -> rusqlite::Result<()> {
     let started = Instant::now();
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL") {
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && started.elapsed() < PATIENCE => {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && started.elapsed() < PATIENCE =>
+            {
                 std::thread::sleep(Duration::from_millis(5));
             }
             result => return result,
@@ -139,7 +160,9 @@ fn explain(error: rusqlite::Error) -> String {
         Some(ErrorCode::NotADatabase) => "; check the path",
         Some(ErrorCode::CannotOpen) => "; check that its folder exists and may be written",
         Some(ErrorCode::ReadOnly) => "; make the file and its folder writable",
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "; check that the disk has room, then resume",
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+            "; check that the disk has room, then resume"
+        }
         Some(ErrorCode::DatabaseCorrupt) => "; restore it from a backup",
         Some(ErrorCode::DatabaseBusy) => "; another process has held it for 30 seconds",
         _ => "",
@@ -156,7 +179,13 @@ impl Store for Sqlite {
         self.change(move |db| sql::write(db, &batch))
     }
 
-    fn answer<'a>(&'a self, thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> StoreFuture<'a, bool> {
+    fn answer<'a>(
+        &'a self,
+        thread: &'a str,
+        id: &'a str,
+        digest: &'a str,
+        answer: Vec<u8>,
+    ) -> StoreFuture<'a, bool> {
         let [thread, id, digest] = [thread, id, digest].map(String::from);
         self.change(move |db| sql::answer(db, &thread, &id, &digest, &answer))
     }
@@ -171,17 +200,30 @@ impl Store for Sqlite {
         self.read(move |db| sql::thread(db, &thread))
     }
 
-    fn threads<'a>(&'a self, after: &'a str, status: Option<Status>, limit: usize) -> StoreFuture<'a, Vec<ThreadInfo>> {
+    fn threads<'a>(
+        &'a self,
+        after: &'a str,
+        status: Option<Status>,
+        limit: usize,
+    ) -> StoreFuture<'a, Vec<ThreadInfo>> {
         let after = after.to_owned();
         self.read(move |db| sql::threads(db, &after, status, limit))
     }
 
-    fn records<'a>(&'a self, thread: &'a str, steps: Range<u64>) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
+    fn records<'a>(
+        &'a self,
+        thread: &'a str,
+        steps: Range<u64>,
+    ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
         let thread = thread.to_owned();
         self.read(move |db| sql::records(db, &thread, steps))
     }
 
-    fn notes<'a>(&'a self, thread: &'a str, prefix: &'a str) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
+    fn notes<'a>(
+        &'a self,
+        thread: &'a str,
+        prefix: &'a str,
+    ) -> StoreFuture<'a, Vec<(String, Vec<u8>)>> {
         let [thread, prefix] = [thread, prefix].map(String::from);
         self.read(move |db| sql::notes(db, &thread, &prefix))
     }
@@ -191,7 +233,9 @@ impl Store for Sqlite {
             QuestionQuery::All(thread) => ("thread = ?1", thread, "", usize::MAX),
             QuestionQuery::Open(thread) => ("open AND thread = ?1", thread, "", usize::MAX),
             QuestionQuery::One(thread, id) => ("thread = ?1 AND id = ?2", thread, id, 1),
-            QuestionQuery::OpenAfter(thread, id, limit) => ("open AND (thread, id) > (?1, ?2)", thread, id, limit),
+            QuestionQuery::OpenAfter(thread, id, limit) => {
+                ("open AND (thread, id) > (?1, ?2)", thread, id, limit)
+            }
         };
         let [thread, id] = [thread, id].map(String::from);
         self.read(move |db| sql::questions(db, filter, &thread, &id, limit))

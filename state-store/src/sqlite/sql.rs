@@ -20,11 +20,21 @@ fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
     db.prepare_cached(sql)?.execute(params)
 }
 
-fn one<T>(db: &Connection, sql: &str, params: impl Params, read: impl FnOnce(&Row<'_>) -> Result<T>) -> Result<Option<T>> {
+fn one<T>(
+    db: &Connection,
+    sql: &str,
+    params: impl Params,
+    read: impl FnOnce(&Row<'_>) -> Result<T>,
+) -> Result<Option<T>> {
     db.prepare_cached(sql)?.query_row(params, read).optional()
 }
 
-fn all<T>(db: &Connection, sql: &str, params: impl Params, read: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+fn all<T>(
+    db: &Connection,
+    sql: &str,
+    params: impl Params,
+    read: impl FnMut(&Row<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
     db.prepare_cached(sql)?.query_map(params, read)?.collect()
 }
 
@@ -59,8 +69,12 @@ pub fn version(db: &Connection) -> Result<Option<i64>> {
 fn info(row: &Row<'_>) -> Result<ThreadInfo> {
     let mut info = ThreadInfo::default();
     (info.id, info.uid) = (row.get(0)?, row.get(1)?);
-    info.status = row.get::<_, String>(2)?.parse().map_err(|e| Error::FromSqlConversionFailure(2, Type::Text, Box::new(e)))?;
-    (info.base, info.updated_at) = (row.get::<_, i64>(3)?.unsigned_abs(), row.get::<_, i64>(4)?.unsigned_abs());
+    info.status = row
+        .get::<_, String>(2)?
+        .parse()
+        .map_err(|e| Error::FromSqlConversionFailure(2, Type::Text, Box::new(e)))?;
+    (info.base, info.updated_at) =
+        (row.get::<_, i64>(3)?.unsigned_abs(), row.get::<_, i64>(4)?.unsigned_abs());
     info.held = row.get(5)? && row.get::<_, Option<i64>>(6)?.is_none_or(|expires| now() < expires);
     if let (Some(first), Some(last)) = (row.get(7)?, row.get(8)?) {
         info.steps = step_of(first)..step_of(last) + 1;
@@ -72,7 +86,12 @@ pub fn thread(db: &Connection, id: &str) -> Result<Option<ThreadInfo>> {
     one(db, &format!("{INFO} WHERE id = ?1"), [id], info)
 }
 
-pub fn threads(db: &Connection, after: &str, status: Option<Status>, limit: usize) -> Result<Vec<ThreadInfo>> {
+pub fn threads(
+    db: &Connection,
+    after: &str,
+    status: Option<Status>,
+    limit: usize,
+) -> Result<Vec<ThreadInfo>> {
     let sql = format!("{INFO} WHERE id > ?1 AND (?2 IS NULL OR status = ?2) ORDER BY id LIMIT ?3");
     all(db, &sql, (after, status.map(|status| status.to_string()), clamp(limit)), info)
 }
@@ -90,8 +109,16 @@ pub fn notes(db: &Connection, thread: &str, prefix: &str) -> Result<Vec<(String,
 }
 
 /// `filter` is one of this crate's own conditions, never a user's text.
-pub fn questions(db: &Connection, filter: &'static str, thread: &str, id: &str, limit: usize) -> Result<Vec<QuestionRow>> {
-    let sql = format!("SELECT thread, id, digest, open, body, answer IS NOT NULL, answer FROM state_questions WHERE {filter} ORDER BY thread, id LIMIT ?3");
+pub fn questions(
+    db: &Connection,
+    filter: &'static str,
+    thread: &str,
+    id: &str,
+    limit: usize,
+) -> Result<Vec<QuestionRow>> {
+    let sql = format!(
+        "SELECT thread, id, digest, open, body, answer IS NOT NULL, answer FROM state_questions WHERE {filter} ORDER BY thread, id LIMIT ?3"
+    );
     all(db, &sql, (thread, id, clamp(limit)), |row| {
         let mut question = QuestionRow::default();
         (question.thread, question.id, question.digest) = (row.get(0)?, row.get(1)?, row.get(2)?);
@@ -113,7 +140,8 @@ pub fn acquire(db: &Connection, request: &Acquire) -> Result<Acquired> {
     let sql = "UPDATE state_threads SET token = ?2, expires_at = ?3
         WHERE id = ?1 AND (token IS NULL OR expires_at <= ?4 OR token IN (?2, ?5) OR ?6)";
     let Acquire { thread: id, token, duration, replaces, take_over, .. } = request;
-    let granted = execute(db, sql, (id, token, duration.map(after), now(), replaces, take_over))? == 1;
+    let granted =
+        execute(db, sql, (id, token, duration.map(after), now(), replaces, take_over))? == 1;
     Ok(match thread(db, id)? {
         Some(info) if granted => Acquired::Granted(info),
         Some(_) => Acquired::Busy,
@@ -124,7 +152,9 @@ pub fn acquire(db: &Connection, request: &Acquire) -> Result<Acquired> {
 pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
     let sql = "SELECT key, (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32)
         FROM state_threads WHERE id = ?1 AND token = ?2";
-    let held = one(db, sql, (&batch.thread, &batch.token), |row| Ok((row.get::<_, i64>(0)?, row.get(1)?)))?;
+    let held = one(db, sql, (&batch.thread, &batch.token), |row| {
+        Ok((row.get::<_, i64>(0)?, row.get(1)?))
+    })?;
     let Some((key, last)): Option<(i64, Option<i64>)> = held else { return Ok(Written::LeaseLost) };
     if batch.expect_end.is_some_and(|end| end != last.map_or(0, |last| step_of(last) + 1)) {
         return Ok(Written::Stale);
@@ -147,17 +177,28 @@ pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
 
 fn write_records(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
     let slot = |step: u64| {
-        let slot = key.checked_mul(SLOTS).zip(u32::try_from(step).ok()).map(|(first, step)| first + i64::from(step));
+        let slot = key
+            .checked_mul(SLOTS)
+            .zip(u32::try_from(step).ok())
+            .map(|(first, step)| first + i64::from(step));
         slot.ok_or_else(|| Error::ToSqlConversionFailure("a thread has at most 2^32 steps".into()))
     };
     for (digest, body) in &batch.graphs {
-        execute(db, "INSERT INTO state_graphs VALUES (?1, ?2) ON CONFLICT DO NOTHING", (digest, body))?;
+        execute(
+            db,
+            "INSERT INTO state_graphs VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+            (digest, body),
+        )?;
     }
     for (step, body) in &batch.records {
         execute(db, "INSERT OR REPLACE INTO state_records VALUES (?1, ?2)", (slot(*step)?, body))?;
     }
     if let Some(step) = batch.prune_before {
-        execute(db, "DELETE FROM state_records WHERE slot >= ?1 AND slot < ?2", (slot(0)?, slot(step)?))?;
+        execute(
+            db,
+            "DELETE FROM state_records WHERE slot >= ?1 AND slot < ?2",
+            (slot(0)?, slot(step)?),
+        )?;
     }
     Ok(())
 }
@@ -174,8 +215,16 @@ fn write_open_step(db: &Connection, batch: &Batch) -> Result<()> {
     }
     for (key, body) in &batch.notes {
         match body {
-            Some(body) => execute(db, "INSERT OR REPLACE INTO state_notes VALUES (?1, ?2, ?3)", (thread, key, body))?,
-            None => execute(db, "DELETE FROM state_notes WHERE thread = ?1 AND key = ?2", (thread, key))?,
+            Some(body) => execute(
+                db,
+                "INSERT OR REPLACE INTO state_notes VALUES (?1, ?2, ?3)",
+                (thread, key, body),
+            )?,
+            None => execute(
+                db,
+                "DELETE FROM state_notes WHERE thread = ?1 AND key = ?2",
+                (thread, key),
+            )?,
         };
     }
     Ok(())
@@ -188,19 +237,35 @@ fn write_summary(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
             updated_at = CASE WHEN ?3 IS NULL THEN updated_at ELSE ?4 END,
             expires_at = coalesce(?5, expires_at), token = CASE WHEN ?6 THEN NULL ELSE token END WHERE key = ?1";
         let status = batch.status.map(|status| status.to_string());
-        execute(db, sql, (key, batch.base.map(clamp), status, now(), batch.renew.map(after), batch.release))?;
+        execute(
+            db,
+            sql,
+            (key, batch.base.map(clamp), status, now(), batch.renew.map(after), batch.release),
+        )?;
     }
     Ok(())
 }
 
-pub fn answer(db: &Connection, thread: &str, id: &str, digest: &str, answer: &[u8]) -> Result<bool> {
+pub fn answer(
+    db: &Connection,
+    thread: &str,
+    id: &str,
+    digest: &str,
+    answer: &[u8],
+) -> Result<bool> {
     let sql = "UPDATE state_questions SET answer = ?4 WHERE thread = ?1 AND id = ?2 AND digest = ?3 AND open AND answer IS NULL";
     Ok(execute(db, sql, (thread, id, digest, answer))? == 1)
 }
 
 pub fn delete(db: &Connection, thread: &str) -> Result<bool> {
-    let key = one(db, "DELETE FROM state_threads WHERE id = ?1 RETURNING key", [thread], |row| row.get::<_, i64>(0))?;
-    execute(db, "DELETE FROM state_records WHERE slot >= ?1 << 32 AND slot < (?1 + 1) << 32", [key])?;
+    let key = one(db, "DELETE FROM state_threads WHERE id = ?1 RETURNING key", [thread], |row| {
+        row.get::<_, i64>(0)
+    })?;
+    execute(
+        db,
+        "DELETE FROM state_records WHERE slot >= ?1 << 32 AND slot < (?1 + 1) << 32",
+        [key],
+    )?;
     execute(db, "DELETE FROM state_notes WHERE thread = ?1", [thread])?;
     execute(db, "DELETE FROM state_questions WHERE thread = ?1", [thread])?;
     Ok(key.is_some())

@@ -44,11 +44,16 @@ impl<T: Send, F: Fn(&Connection) -> rusqlite::Result<T> + Send> Job for Change<F
 impl Writer {
     pub fn start(db: Connection) -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let thread = std::thread::Builder::new().name("state-store".into()).spawn(move || serve(&db, &queue))?;
+        let thread = std::thread::Builder::new()
+            .name("state-store".into())
+            .spawn(move || serve(&db, &queue))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }
 
-    pub async fn run<T: Send + 'static>(&self, change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static) -> Result<T, String> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
         let (caller, reply) = oneshot::channel();
         if let Some(jobs) = &self.jobs {
             let _ = jobs.send(Box::new(Change { change, result: None, caller }));
@@ -68,14 +73,18 @@ impl Drop for Writer {
 
 fn serve(db: &Connection, queue: &mpsc::Receiver<Box<dyn Job>>) {
     while let Ok(first) = queue.recv() {
-        let mut group: Vec<_> = std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP).collect();
+        let mut group: Vec<_> =
+            std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP).collect();
         let failure = transact(db, &mut group).err();
-        let locked_out = failure.as_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(rusqlite::ErrorCode::DatabaseBusy);
+        let locked_out = failure.as_ref().and_then(rusqlite::Error::sqlite_error_code)
+            == Some(rusqlite::ErrorCode::DatabaseBusy);
         let (failure, alone) = (failure.map(explain), group.len() == 1);
         for mut job in group {
             // One bad write must not fail the runs that happened to share its transaction.
             let failure = match failure {
-                Some(_) if !alone && !locked_out => transact(db, std::slice::from_mut(&mut job)).err().map(explain),
+                Some(_) if !alone && !locked_out => {
+                    transact(db, std::slice::from_mut(&mut job)).err().map(explain)
+                }
                 _ => failure.clone(),
             };
             job.reply(failure);
@@ -87,7 +96,8 @@ fn transact(db: &Connection, jobs: &mut [Box<dyn Job>]) -> rusqlite::Result<()> 
     let execute = |sql: &str| db.prepare_cached(sql)?.execute([]).map(drop);
     // A deferred transaction can fail as busy at once, whatever the timeout.
     execute("BEGIN IMMEDIATE")?;
-    let committed = jobs.iter_mut().try_for_each(|job| job.run(db)).and_then(|()| execute("COMMIT"));
+    let committed =
+        jobs.iter_mut().try_for_each(|job| job.run(db)).and_then(|()| execute("COMMIT"));
     if !db.is_autocommit() {
         let _ = execute("ROLLBACK");
     }

@@ -129,7 +129,13 @@ impl Serializer for Encoder {
         self.compound(None)
     }
 
-    fn serialize_tuple_variant(self, _: &str, _: u32, variant: &'static str, _: usize) -> Result<Compound> {
+    fn serialize_tuple_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Compound> {
         self.compound(Some(variant))
     }
 
@@ -141,7 +147,13 @@ impl Serializer for Encoder {
         self.compound(None)
     }
 
-    fn serialize_struct_variant(self, _: &str, _: u32, variant: &'static str, _: usize) -> Result<Compound> {
+    fn serialize_struct_variant(
+        self,
+        _: &str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Compound> {
         self.compound(Some(variant))
     }
 }
@@ -228,7 +240,9 @@ impl ser::SerializeMap for Compound {
             }
             Value::String(key) => key,
             key @ (Value::Number(_) | Value::Bool(_)) => key.to_string(),
-            _ => return Err(Error::custom("a map's keys must be strings, numbers or unit variants")),
+            _ => {
+                return Err(Error::custom("a map's keys must be strings, numbers or unit variants"));
+            }
         };
         Ok(())
     }

@@ -60,7 +60,10 @@ pub trait ValueCodec<T> {
         let value = Self::decode(json)?;
         let again = Self::serialize(&value, Encoder::new(MAX_DEPTH + GATHER_DEPTH));
         match again.ok().and_then(|again| lost_key(json, &again)) {
-            Some(path) => Err(format!("its type has no place for the stored `{}`", path.trim_start_matches('.'))),
+            Some(path) => Err(format!(
+                "its type has no place for the stored `{}`",
+                path.trim_start_matches('.')
+            )),
             None => Ok(value),
         }
     }

@@ -39,29 +39,28 @@ impl<T> NeverVacant<T> for Probe<(), T> {}
 
 pub struct Pick<const FITS: bool>;
 
-pub trait Picked<R, Parts> {
+pub trait Picked<R, Key> {
     type Rule;
 }
 
-impl<R, Parts> Picked<R, Parts> for Pick<true> {
+impl<R, Key> Picked<R, Key> for Pick<true> {
     type Rule = R;
 }
 
-impl<R, Parts> Picked<R, Parts> for Pick<false> {
-    type Rule = Unfit<Parts>;
+impl<R, Key> Picked<R, Key> for Pick<false> {
+    type Rule = Unfit<Key>;
 }
 
 /// Stands in for a rule that does not fit. It never runs: the derive also emits an error.
-pub struct Unfit<Parts>(PhantomData<Parts>);
+pub struct Unfit<Key>(PhantomData<Key>);
 
-impl<T, Parts> Rule<T> for Unfit<Parts> {
-    type Key = String;
+impl<T, Key> Rule<T> for Unfit<Key> {
+    type Key = Key;
     type Item = T;
     type Op = ();
-    type Parts = Parts;
     type Undo = ();
 
-    fn op(_: Parts) {}
+    fn op(_: Key, _: T) {}
 
     fn apply(_: &mut T, (): (), _: &mut Merging<'_>) -> Merged<()> {
         refuse("the reducer does not fit the field's type")
@@ -70,7 +69,7 @@ impl<T, Parts> Rule<T> for Unfit<Parts> {
     fn undo(_: &mut T, (): (), _: &mut Memos, _: usize) {}
 }
 
-impl<T, C, Parts> StoredRule<T, C> for Unfit<Parts> {
+impl<T, C, Key> StoredRule<'_, T, C> for Unfit<Key> {
     fn encode_field(_: &T) -> Coded<Value> {
         no_such_field()
     }

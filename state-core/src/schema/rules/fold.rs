@@ -33,7 +33,7 @@ macro_rules! fold {
 
 macro_rules! stored_fold {
     ($rule:ty $(, $param:ident)?) => {
-        impl<T: Serialize + DeserializeOwned $(, $param)?> StoredRule<T, Serde> for $rule
+        impl<T: Serialize + DeserializeOwned $(, $param)?> StoredRule<'_, T, Serde> for $rule
         where
             Self: Rule<T, Op: Serialize + DeserializeOwned>,
         {

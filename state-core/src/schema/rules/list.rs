@@ -30,7 +30,7 @@ macro_rules! append {
             }
         }
 
-        impl<T: Part + Serialize + DeserializeOwned> StoredRule<$list<T>, Serde> for Append {
+        impl<T: Part + Serialize + DeserializeOwned> StoredRule<'_, $list<T>, Serde> for Append {
             field_codec!(Serde, $list<T>);
             op_codec!(T);
 
@@ -64,7 +64,7 @@ macro_rules! union {
             }
         }
 
-        impl<$($params)*> StoredRule<$set, Serde> for Union
+        impl<$($params)*> StoredRule<'_, $set, Serde> for Union
         where
             T: Serialize + DeserializeOwned,
         {

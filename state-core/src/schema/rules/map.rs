@@ -14,7 +14,9 @@ use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
 
 /// What the two rules need of a `BTreeMap` or a `HashMap`.
-pub trait Map: FromIterator<(Self::Key, Self::Value)> + IntoIterator<Item = (Self::Key, Self::Value)> {
+pub trait Map:
+    FromIterator<(Self::Key, Self::Value)> + IntoIterator<Item = (Self::Key, Self::Value)>
+{
     type Key: Part + Debug;
     type Value: Part;
     /// Which task put each key.
@@ -54,7 +56,12 @@ map!([K: Part + Debug + Eq + Hash, H: BuildHasher + Default] HashMap<K, V, H>, H
 /// A key, and the value that it had.
 type Before<M> = (<M as Map>::Key, Option<<M as Map>::Value>);
 
-fn put<M: Map>(map: &mut M, key: M::Key, value: M::Value, cx: &mut Merging<'_>) -> Merged<Before<M>> {
+fn put<M: Map>(
+    map: &mut M,
+    key: M::Key,
+    value: M::Value,
+    cx: &mut Merging<'_>,
+) -> Merged<Before<M>> {
     if cx.contested {
         let pass = cx.memos.pass;
         let first = M::claim(cx.memos.get::<PerPass<M::Claims>>(cx.field).at(pass), &key, cx.task);
@@ -67,7 +74,10 @@ fn put<M: Map>(map: &mut M, key: M::Key, value: M::Value, cx: &mut Merging<'_>) 
 }
 
 /// An entry as a map of its own, so that its key is spelt as the whole field spells it.
-fn encode_entry<M: Map + Serialize + DeserializeOwned>(key: &M::Key, value: &M::Value) -> Coded<Value> {
+fn encode_entry<M: Map + Serialize + DeserializeOwned>(
+    key: &M::Key,
+    value: &M::Value,
+) -> Coded<Value> {
     json::encode(&M::from_iter([(key.clone(), value.clone())]))
 }
 
@@ -85,11 +95,10 @@ impl<M: Map> Rule<M> for MergeMap {
     type Key = M::Key;
     type Item = M::Value;
     type Op = (M::Key, M::Value);
-    type Parts = Self::Op;
     type Undo = Before<M>;
 
-    fn op(entry: Self::Op) -> Self::Op {
-        entry
+    fn op(key: M::Key, value: M::Value) -> Self::Op {
+        (key, value)
     }
 
     fn apply(map: &mut M, (key, value): Self::Op, cx: &mut Merging<'_>) -> Merged<Before<M>> {
@@ -101,7 +110,7 @@ impl<M: Map> Rule<M> for MergeMap {
     }
 }
 
-impl<M: Map + Serialize + DeserializeOwned> StoredRule<M, Serde> for MergeMap {
+impl<M: Map + Serialize + DeserializeOwned> StoredRule<'_, M, Serde> for MergeMap {
     field_codec!(Serde, M);
 
     fn encode_op((key, value): &Self::Op) -> Coded<Value> {
@@ -136,7 +145,7 @@ impl<M: Map<Key = String>> Rule<M> for OwnKey {
     }
 }
 
-impl<M> StoredRule<M, Serde> for OwnKey
+impl<M> StoredRule<'_, M, Serde> for OwnKey
 where
     M: Map<Key = String, Value: Serialize + DeserializeOwned> + Serialize + DeserializeOwned,
 {

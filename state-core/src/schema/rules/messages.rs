@@ -23,8 +23,15 @@ pub enum Op<M> {
 
 pub enum Undo<M> {
     Appended,
-    Replaced { at: usize, before: M },
-    Removed { at: usize, rank: u64, before: M },
+    Replaced {
+        at: usize,
+        before: M,
+    },
+    Removed {
+        at: usize,
+        rank: u64,
+        before: M,
+    },
     /// The task had already removed this id.
     Nothing,
 }
@@ -77,10 +84,9 @@ impl<M: Part + Identified> Rule<Vec<M>> for Messages {
     type Key = ();
     type Item = M;
     type Op = Op<M>;
-    type Parts = M;
     type Undo = Undo<M>;
 
-    fn op(message: M) -> Op<M> {
+    fn op((): (), message: M) -> Op<M> {
         Op::Put(message)
     }
 
@@ -151,7 +157,9 @@ impl<M: Part + Identified> Rule<Vec<M>> for Messages {
     }
 }
 
-impl<M: Part + Identified + Serialize + DeserializeOwned> StoredRule<Vec<M>, Serde> for Messages {
+impl<M: Part + Identified + Serialize + DeserializeOwned> StoredRule<'_, Vec<M>, Serde>
+    for Messages
+{
     field_codec!(Serde, Vec<M>);
 
     fn encode_op(op: &Op<M>) -> Coded<Value> {

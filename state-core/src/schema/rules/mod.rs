@@ -36,17 +36,14 @@ impl<T: Clone + Send + Sync + 'static> Part for T {}
 
 /// A way to merge writes into a field of type `T`.
 pub trait Rule<T> {
-    /// The first part of the write type, for a map.
+    /// The first part of the write type for a map, and otherwise `()`.
     type Key;
     /// What the write type holds.
     type Item;
     type Op: Part;
     type Undo: Send + Sync + 'static;
 
-    /// The write type's contents: the item, or the key and the item.
-    type Parts;
-
-    fn op(parts: Self::Parts) -> Self::Op;
+    fn op(key: Self::Key, item: Self::Item) -> Self::Op;
 
     fn signal(_: Signal) -> Option<Self::Op> {
         None
@@ -59,7 +56,10 @@ pub trait Rule<T> {
 }
 
 /// A rule whose values have JSON, through the codec `C` where the field is written whole.
-pub trait StoredRule<T, C>: Rule<T> {
+///
+/// The lifetime is unused. A generated `where` bound over all lifetimes is assumed and not checked,
+/// so a state with a field that has no serde still compiles, and is just not `Stored`.
+pub trait StoredRule<'a, T, C>: Rule<T> {
     fn encode_field(field: &T) -> Coded<Value>;
 
     fn decode_field(field: &mut T, json: &Value) -> Coded<()>;
@@ -106,10 +106,9 @@ macro_rules! unkeyed {
         type Key = ();
         type Item = $item;
         type Op = $item;
-        type Parts = $item;
 
         #[inline]
-        fn op(item: $item) -> $item {
+        fn op((): (), item: $item) -> $item {
             item
         }
     };
@@ -132,7 +131,10 @@ pub type Merged<T> = Result<T, Box<Fault>>;
 /// Why a rule refused a write.
 pub enum Fault {
     /// The task with index `first` wrote this key or id in the same step.
-    SameKey { key: String, first: usize },
+    SameKey {
+        key: String,
+        first: usize,
+    },
     Refused(String),
 }
 

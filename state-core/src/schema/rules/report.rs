@@ -22,11 +22,10 @@ impl<T: Part> Rule<Reports<T>> for Report {
     type Key = ();
     type Item = T;
     type Op = Op<T>;
-    type Parts = T;
     /// The round before, if this write opened another.
     type Undo = Option<Vec<Entry<T>>>;
 
-    fn op(report: T) -> Op<T> {
+    fn op((): (), report: T) -> Op<T> {
         Op::Report(report)
     }
 
@@ -56,7 +55,7 @@ impl<T: Part> Rule<Reports<T>> for Report {
     }
 }
 
-impl<T: Part + Serialize + DeserializeOwned> StoredRule<Reports<T>, Serde> for Report {
+impl<T: Part + Serialize + DeserializeOwned> StoredRule<'_, Reports<T>, Serde> for Report {
     field_codec!(Serde, Reports<T>);
 
     fn encode_op(op: &Op<T>) -> Coded<Value> {

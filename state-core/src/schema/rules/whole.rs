@@ -22,7 +22,7 @@ impl<T: Part> Rule<T> for Whole {
     }
 }
 
-impl<T: Part, C: ValueCodec<T>> StoredRule<T, C> for Whole {
+impl<T: Part, C: ValueCodec<T>> StoredRule<'_, T, C> for Whole {
     field_codec!(C, T);
 
     fn encode_op(value: &T) -> Coded<Value> {

@@ -1,0 +1,114 @@
+//! The graphs of the ten workloads, and the states that they must end with.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use state_core::BuildError;
+use state_core::prelude::*;
+
+const REVIEWERS: [&str; 3] = ["legal", "security", "style"];
+
+#[derive(State, Clone, Debug, Default, PartialEq)]
+pub struct Work {
+    #[state(overwrite)]
+    counter: u64,
+    #[reducer(append)]
+    items: Vec<u64>,
+    #[reducer(append)]
+    messages: Vec<String>,
+}
+
+#[derive(State, Clone, Debug, Default, PartialEq)]
+pub struct Gate {
+    #[reducer(append)]
+    findings: Vec<Finding>,
+    #[owner("decide")]
+    decision: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Finding {
+    reviewer: String,
+    verdict: String,
+}
+
+pub type Workload<S> = Result<(Graph<S>, S), BuildError>;
+
+async fn count(state: Snapshot<Work>, _: NodeContext) -> NodeResult<work::Counter> {
+    Ok(work::Counter(state.counter + 1))
+}
+
+pub fn chain() -> Workload<Work> {
+    let (mut graph, mut last) = (Graph::builder(), START.to_owned());
+    for name in (0..10).map(|n| format!("n{n}")) {
+        graph =
+            graph.node(name.clone(), count).edge(std::mem::replace(&mut last, name.clone()), name);
+    }
+    Ok((graph.edge(last, END).build()?, Work { counter: 10, ..Work::default() }))
+}
+
+fn until(steps: u64) -> state_core::GraphBuilder<Work> {
+    Graph::<Work>::builder().edge(START, "start").route("start", ["start", END], move |state| {
+        if state.counter < steps { "start" } else { END }
+    })
+}
+
+pub fn counting_loop() -> Workload<Work> {
+    Ok((until(1_000).node("start", count).build()?, Work { counter: 1_000, ..Work::default() }))
+}
+
+fn message(step: u64) -> String {
+    let mut text = "x".repeat(1_024);
+    text.replace_range(..8, &format!("{step:08}"));
+    text
+}
+
+pub fn history(steps: u64) -> Workload<Work> {
+    let graph = until(steps).node("start", async |state, _| {
+        Ok((work::Counter(state.counter + 1), work::Messages(message(state.counter))))
+    });
+    Ok((
+        graph.build()?,
+        Work { counter: steps, messages: (0..steps).map(message).collect(), ..Work::default() },
+    ))
+}
+
+pub fn fan_out(tasks: u64) -> Workload<Work> {
+    let graph = Graph::<Work>::builder()
+        .node("start", async |_, _| Ok(()))
+        .worker("work", async |item: u64, _| Ok(work::Items(item)))
+        .node("sum", async |state, _| Ok(work::Counter(state.items.iter().sum())))
+        .edge(START, "start")
+        .map("start", move |_| 0..tasks, "work", "sum")
+        .edge("sum", END);
+    Ok((
+        graph.build()?,
+        Work { counter: (0..tasks).sum(), items: (0..tasks).collect(), ..Work::default() },
+    ))
+}
+
+pub fn gate(delay: Option<Duration>) -> Workload<Gate> {
+    let approval =
+        |reviewer: &str| Finding { reviewer: reviewer.into(), verdict: "approve".into() };
+    let decide = async |state: Snapshot<Gate>, _| {
+        let approvals =
+            state.findings.iter().filter(|finding| finding.verdict == "approve").count();
+        Ok(gate::Decision(if approvals == REVIEWERS.len() { "approve" } else { "reject" }.into()))
+    };
+    let mut graph =
+        Graph::builder().node("start", async |_, _| Ok(())).node(gate::owner::Decide, decide);
+    for reviewer in REVIEWERS {
+        let review = move |_, _| async move {
+            if let Some(delay) = delay {
+                tokio::time::sleep(delay).await;
+            }
+            Ok(gate::Findings(approval(reviewer)))
+        };
+        graph = graph.node(reviewer, review).edge("start", reviewer);
+    }
+    let graph = graph.edge(START, "start").join(REVIEWERS, "decide").edge("decide", END);
+    Ok((
+        graph.build()?,
+        Gate { findings: REVIEWERS.map(approval).into(), decision: "approve".into() },
+    ))
+}

@@ -1,0 +1,117 @@
+# Installs and starts the servers that tests need, on loopback. Source it; they stop on exit.
+# It needs Debian or Ubuntu, micromamba, Python and Node.js. Downloads are kept in $STATE_TOOLS.
+
+tools=${STATE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/state-core-tests}
+scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+scratch=$(mktemp -d)
+started=()
+mkdir -p "$tools"
+chmod 755 "$scratch"
+
+stop_services() {
+    [[ -f $scratch/pg/data/postmaster.pid ]] && "$scratch/pg_ctl" -m immediate stop >/dev/null
+    ((${#started[@]})) && kill "${started[@]}" 2>/dev/null
+    wait
+    rm -rf "$scratch"
+}
+trap 'status=$?; set +e; stop_services; exit $status' EXIT
+
+debian() {
+    dpkg -s "$@" >/dev/null 2>&1 && return
+    local sudo=()
+    ((EUID)) && sudo=(sudo)
+    "${sudo[@]}" apt-get update -qq
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$@"
+}
+
+conda() { # PROGRAM PACKAGE
+    [[ -x $tools/$1/bin/$1 ]] || micromamba create -q -y -p "$tools/$1" -c conda-forge "$2"
+}
+
+free_port() {
+    python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
+}
+
+serve() { # NAME COMMAND...
+    "${@:2}" >"$scratch/$1.log" 2>&1 &
+    started+=($!)
+}
+
+await() { # NAME COMMAND...
+    for _ in {1..240}; do
+        "${@:2}" >/dev/null 2>&1 && return
+        sleep 0.5
+    done
+    echo "$1 did not start:" >&2
+    cat "$scratch/$1.log" >&2
+    return 1
+}
+
+# Postgres with a password and TLS, and PgBouncer in transaction mode before it.
+start_postgres() {
+    debian postgresql pgbouncer openssl
+    local bin dir=$scratch/pg port pooler unprivileged=
+    bin=$(dirname "$(ls /usr/lib/postgresql/*/bin/initdb | sort -V | tail -1)")
+    port=$(free_port) pooler=$(free_port)
+    mkdir "$dir"
+    echo test-secret >"$dir/password"
+    echo '"postgres" "test-secret"' >"$dir/users"
+    local key=(openssl req -x509 -newkey rsa:2048 -nodes -days 2)
+    "${key[@]}" -subj /CN=test-ca -keyout "$dir/ca.key" -out "$dir/ca.crt" 2>/dev/null
+    "${key[@]}" -subj /CN=db -keyout "$dir/db.key" -out "$dir/db.crt" -CA "$dir/ca.crt" -CAkey "$dir/ca.key" \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+    printf '%s\n' '[databases]' "postgres = host=127.0.0.1 port=$port" '[pgbouncer]' \
+        'listen_addr = 127.0.0.1' "listen_port = $pooler" 'unix_socket_dir =' 'pool_mode = transaction' \
+        'default_pool_size = 3' 'auth_type = scram-sha-256' "auth_file = $dir/users" >"$dir/pgbouncer.ini"
+    if ((EUID == 0)); then
+        chown -R nobody "$dir"
+        unprivileged="setpriv --reuid=nobody --regid=nogroup --clear-groups"
+    fi
+    (cd "$dir" && $unprivileged "$bin/initdb" -D data -U postgres --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null)
+    printf '%s\n' "listen_addresses = '127.0.0.1'" "port = $port" "unix_socket_directories = ''" 'max_connections = 200' \
+        'ssl = on' "ssl_cert_file = '$dir/db.crt'" "ssl_key_file = '$dir/db.key'" >>"$dir/data/postgresql.conf"
+    printf '#!/bin/sh\ncd %s && exec %s %s/pg_ctl -D data -l log -w "$@"\n' "$dir" "$unprivileged" "$bin" >"$scratch/pg_ctl"
+    chmod +x "$scratch/pg_ctl"
+    "$scratch/pg_ctl" start >/dev/null
+    serve pgbouncer $unprivileged /usr/sbin/pgbouncer "$dir/pgbouncer.ini"
+    await pgbouncer "$bin/pg_isready" -h 127.0.0.1 -p "$pooler"
+    export TEST_POSTGRES="postgres://postgres:test-secret@127.0.0.1:$port/postgres?sslmode=disable"
+    export TEST_PGBOUNCER="postgres://postgres:test-secret@127.0.0.1:$pooler/postgres?sslmode=disable"
+    export TEST_POSTGRES_CA=$dir/ca.crt TEST_PG_CTL=$scratch/pg_ctl
+}
+
+start_temporal() {
+    conda temporal temporalio-cli
+    local temporal=$tools/temporal/bin/temporal port
+    port=$(free_port)
+    serve temporal env TEMPORAL_VERSION_CHECK_DISABLED=1 "$temporal" server start-dev --headless --ip 127.0.0.1 \
+        --port "$port" --dynamic-config-value frontend.enableServerVersionCheck=false
+    await temporal "$temporal" operator namespace describe -n default --address "127.0.0.1:$port"
+    export TEST_TEMPORAL=http://127.0.0.1:$port
+}
+
+start_model() {
+    conda llama-server llama.cpp
+    if [[ ! -f $tools/model.gguf ]]; then
+        python3 -m venv "$tools/python"
+        "$tools/python/bin/pip" install -q gguf huggingface_hub ml_dtypes safetensors
+        "$tools/python/bin/hf" download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir "$scratch/model" \
+            config.json model.safetensors tokenizer.json tokenizer_config.json
+        "$tools/python/bin/python" "$scripts/to_gguf.py" "$scratch/model" "$scratch/model.gguf"
+        mv "$scratch/model.gguf" "$tools/model.gguf"
+    fi
+    local port
+    port=$(free_port)
+    serve model "$tools/llama-server/bin/llama-server" -m "$tools/model.gguf" --host 127.0.0.1 --port "$port" \
+        --offline --no-ui -c 2048 -np 1 -t 1
+    await model curl -fsS "http://127.0.0.1:$port/health"
+    export TEST_MODEL=http://127.0.0.1:$port/v1
+}
+
+install_browser() {
+    command -v chromium >/dev/null || debian chromium
+    debian graphviz
+    [[ -d $tools/node/node_modules/mermaid ]] || npm install --silent --prefix "$tools/node" playwright-core@1 mermaid@11
+    TEST_CHROMIUM=$(command -v chromium)
+    export TEST_CHROMIUM NODE_PATH=$tools/node/node_modules
+}

@@ -1,0 +1,275 @@
+//! What `build()` accepts and refuses, the audit's warnings, and the diagrams.
+
+use crate::kit::*;
+
+fn plain(names: &'static str) -> GraphBuilder<Doc> {
+    Graph::builder().nodes(names, async |_, _| Ok(doc::Title(String::new())))
+}
+
+fn overwriting(names: &'static str) -> GraphBuilder<Doc> {
+    Graph::builder().nodes(names, async |_, _| Ok(doc::Count(1)))
+}
+
+fn one_of(graph: GraphBuilder<Doc>, from: &str, targets: &[&'static str]) -> GraphBuilder<Doc> {
+    let first = targets[0];
+    graph.route(from, targets, move |_| first)
+}
+
+fn mapped(
+    graph: GraphBuilder<Doc>,
+    from: &str,
+    worker: &'static str,
+    collector: &str,
+) -> GraphBuilder<Doc> {
+    graph.worker(worker, async |_: u8, _| Ok(log(""))).map(from, |_| [1_u8], worker, collector)
+}
+
+fn found(graph: &GraphBuilder<Doc>) -> Vec<(Rule, String)> {
+    let audit = graph.description().audit();
+    audit
+        .errors
+        .iter()
+        .chain(&audit.warnings)
+        .map(|finding| (finding.rule, finding.nodes.join(" ")))
+        .collect()
+}
+
+#[test]
+fn ordinary_patterns_are_clean_with_no_waiver() {
+    let patterns = [
+        ("exclusive branches", one_of(plain("a b"), START, &["a", "b"]).paths("a END, b END")),
+        (
+            "a choice after an uneven join",
+            one_of(plain("a b").idle("x y1 y2 j"), "j", &["a", "b"])
+                .paths("START x, START y1 y2, a END, b END")
+                .join(["x", "y2"], "j"),
+        ),
+        (
+            "a choice after even edges",
+            one_of(plain("a b").idle("x y j"), "j", &["a", "b"])
+                .paths("START x j, START y j, a END, b END"),
+        ),
+        (
+            "a choice after a deferral",
+            one_of(plain("a b").idle("x y j"), "j", &["a", "b"])
+                .paths("START x y j, START j, a END, b END")
+                .defer("j"),
+        ),
+        (
+            "a choice after a map",
+            one_of(mapped(plain("a b").idle("c"), START, "w", "c"), "c", &["a", "b"])
+                .paths("a END, b END"),
+        ),
+        (
+            "two exits of a loop",
+            one_of(plain("a b").idle("draft critic"), "critic", &["draft", "a", "b"])
+                .paths("START draft critic, a END, b END"),
+        ),
+        (
+            "escalation",
+            one_of(
+                one_of(plain("human answer").idle("bot"), START, &["human", "bot"]),
+                "bot",
+                &["human", "answer"],
+            )
+            .paths("human END, answer END"),
+        ),
+        ("a fallback", plain("a b").paths("START a END, b END").fallback("a", "b")),
+        (
+            "a join in a loop",
+            one_of(overwriting("top y2 j").idle("x y1"), "j", &["top", END])
+                .paths("START top x, top y1 y2")
+                .join(["x", "y2"], "j"),
+        ),
+        (
+            "nested maps",
+            mapped(
+                mapped(overwriting("part all"), START, "outer", "all"),
+                "outer",
+                "inner",
+                "part",
+            )
+            .paths("part all END"),
+        ),
+        (
+            "a map beside a deferral",
+            mapped(overwriting("c d"), START, "w", "c").paths("START d END, c d").defer("d"),
+        ),
+    ];
+    for (name, graph) in patterns {
+        assert_eq!(found(&graph), [], "{name}");
+    }
+}
+
+#[test]
+fn writers_that_can_meet_are_refused() {
+    let (parallel, second) = (Rule::ParallelWriters, Rule::SecondWriter);
+    let cases = [
+        (overwriting("a b").idle("x y").paths("START x a END, START y b END"), parallel, "a b"),
+        (
+            overwriting("a b")
+                .route_many(START, ["a", "b"], |_| Goto::to("a"))
+                .paths("a END, b END"),
+            parallel,
+            "a b",
+        ),
+        (
+            overwriting("a b").paths("START a END, START b END").defer("a").defer("b"),
+            parallel,
+            "a b",
+        ),
+        (
+            one_of(one_of(overwriting("a b"), START, &["a", END]), START, &["b", END])
+                .paths("a END, b END"),
+            parallel,
+            "a b",
+        ),
+        (
+            one_of(plain("a b").idle("boss"), "boss", &["a", "b", END])
+                .paths("START boss, a boss, b boss"),
+            second,
+            "a b",
+        ),
+        (plain("a b").idle("x").paths("START a END, START x b END"), second, "a b"),
+        (single(async |_, _| Ok((doc::Count(1), doc::Count(2)))), parallel, "n"),
+    ];
+    for (graph, rule, nodes) in cases {
+        assert_eq!(found(&graph)[0], (rule, nodes.into()));
+        assert!(graph.build().is_err());
+    }
+    let twice = one_of(plain("a b").idle("x r"), "r", &["a", "b"])
+        .paths("START r, START x r, a END, b END");
+    assert!(found(&twice).contains(&(second, "a b".into())));
+}
+
+#[test]
+fn a_reset_beside_a_write_is_refused() {
+    #[derive(State, Clone, Default)]
+    struct Pile {
+        #[reducer(append)]
+        #[state(reset_by = "clear")]
+        items: Vec<u8>,
+    }
+    let graph = || {
+        Graph::<Pile>::builder()
+            .node(pile::owner::Clear, async |_, _| Ok(pile::reset::Items))
+            .node("add", async |_, _| Ok(pile::Items(1)))
+    };
+    refused!(graph().paths("START clear END, START add END").build(); "`clear` can clear `items` in the step in which `add` writes it");
+    assert!(graph().paths("START clear add END").build().is_ok());
+}
+
+#[tokio::test]
+async fn a_waiver_covers_one_rule_on_one_field_and_the_commit_still_checks() {
+    let graph = || overwriting("a b").paths("START a END, START b END");
+    refused!(graph().waive(Rule::SecondWriter, "count", "why").waive(Rule::ParallelWriters, "title", "why").build(); "`count`");
+    refused!(graph().waive(Rule::Wiring, "count", "why").waive(Rule::RunsTwice, "cuont", "why").build(); "cannot be granted", "names no field");
+    let waived =
+        graph().waive(Rule::ParallelWriters, "count", "only one is ever set").build().unwrap();
+    assert!(
+        waived.audit().is_clean()
+            && waived.audit().to_string().contains("(waived: only one is ever set)")
+    );
+    refused!(waived.invoke(()).await, Conflict; "`count`");
+}
+
+#[test]
+fn each_warning_names_its_nodes() {
+    let put = |names| {
+        Graph::<Doc>::builder()
+            .nodes(names, async |_, _| Ok(doc::Notes(String::new(), String::new())))
+    };
+    let cases = [
+        (single(async |_, _| Ok(Update::new())), Rule::UntypedNode, "n"),
+        (single(async |_, _| Ok(vec![doc::Count(1)])), Rule::RepeatedWrite, "n"),
+        (
+            loggers("x y m").paths("START x m END, START m").paths("START y END"),
+            Rule::RunsTwice,
+            "m x",
+        ),
+        (
+            loggers("x")
+                .node("n", async |_, _| Ok(Goto::to(END)))
+                .goto("n", [END])
+                .paths("START n x END"),
+            Rule::GotoBesideEdge,
+            "n",
+        ),
+        (
+            loggers("c")
+                .worker("w", async |_: u8, _| Ok(()))
+                .route_many(START, ["w"], |_| Goto::none())
+                .paths("w c END"),
+            Rule::SendWithoutCollector,
+            "w",
+        ),
+        (
+            overwriting("a b").idle("x").paths("START a END, START x b END"),
+            Rule::UnorderedWriters,
+            "a b",
+        ),
+        (put("a b").idle("x").paths("START a END, START x b END"), Rule::UnorderedWriters, "a b"),
+        (put("a b").paths("START a END, START b END").defer("b"), Rule::UnorderedWriters, "a b"),
+    ];
+    for (graph, rule, nodes) in cases {
+        assert_eq!(found(&graph), [(rule, nodes.into())]);
+        assert!(graph.build().is_ok());
+    }
+    assert_eq!(found(&put("a b").paths("START a END, START b END")), []);
+    assert_eq!(found(&put("a b").paths("START a b END")), []);
+}
+
+#[derive(State, Clone, Default)]
+struct Gate {
+    #[reducer(append)]
+    findings: Vec<u8>,
+    #[owner("writer")]
+    decision: u8,
+}
+
+fn silent_gate() -> Graph<Gate> {
+    Graph::builder()
+        .nodes("a b", async |_, _| Ok(gate::Findings(1)))
+        .idle("writer")
+        .paths("START a writer END, START b writer")
+        .build()
+        .unwrap()
+}
+
+#[test]
+fn the_audit_is_a_table_and_json() {
+    let audit = silent_gate().audit();
+    let table = "field     merge   owner   writers\nfindings  append  -       a, b\ndecision  owned   writer  -\n\nwarning [silent_owner]: `decision` counts on `writer`";
+    assert!(audit.to_string().starts_with(table), "{audit}");
+    assert_eq!(
+        json!(audit)["fields"][0],
+        json!({ "name": "findings", "merge": "append", "owner": null, "writers": ["a", "b"] })
+    );
+    let description: state_core::Description =
+        serde_json::from_value(json!(silent_gate().description())).unwrap();
+    assert_eq!(description.audit(), audit);
+}
+
+#[test]
+#[should_panic = "silent_owner"]
+fn one_line_fails_on_a_warning() {
+    silent_gate().audit().assert_clean();
+}
+
+#[test]
+fn diagrams_show_writes_and_faults_and_keep_names_as_text() {
+    let (safe, broken) = (silent_gate(), plain("a b").paths("START a END, START b END"));
+    for (safe, broken) in [
+        (safe.description().dot(), broken.description().dot()),
+        (safe.description().mermaid(), broken.description().mermaid()),
+    ] {
+        assert!(
+            safe.contains("owner") && safe.contains("gather") && !safe.contains("#dc2626"),
+            "{safe}"
+        );
+        assert!(broken.contains("error") && broken.contains("#dc2626"), "{broken}");
+    }
+    let awkward = loggers("").node("\"]; <b>\\\n", async |_, _| Ok(()));
+    assert!(awkward.description().dot().contains(r#"label="\"]; <b>\\\\n""#));
+    assert!(awkward.description().mermaid().contains("(\"#34;#93;#59; #60;b#62;#92;#92;n\")"));
+}

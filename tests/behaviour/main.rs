@@ -1,0 +1,23 @@
+//! The library through its public API, with no server.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[macro_use]
+mod kit;
+
+mod audit;
+mod conformance;
+mod control;
+mod deploys;
+mod fields;
+mod gates;
+mod hazards;
+mod reports;
+mod soundness;
+mod sqlite;
+mod steps;
+mod subgraphs;
+mod test_kit;
+mod threads;
+mod values;

@@ -1,0 +1,59 @@
+//! A value is equal after a reload, or is refused at the write.
+
+use crate::kit::*;
+use crate::support::values::{check_values, store};
+
+#[tokio::test]
+async fn awkward_values_reload_equal_or_are_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    check_values(&Threads::in_memory()).await;
+    check_values(&Threads::new(state_store::Sqlite::open(dir.path().join("db")).unwrap())).await;
+}
+
+#[tokio::test]
+async fn a_value_over_the_size_limit_is_refused() {
+    refused!(store(&Threads::in_memory(), "x".repeat(32 << 20)).await, Unstorable; "`value`", "over 32 MiB");
+}
+
+#[tokio::test]
+async fn an_unstorable_write_is_refused_beside_a_slow_sibling_too() {
+    #[derive(State, Clone, Default)]
+    struct Ratio {
+        #[reducer(append)]
+        ratios: Vec<f64>,
+    }
+    let graph = Graph::<Ratio>::builder()
+        .node("bad", async |_, _| Ok(ratio::Ratios(f64::NAN)))
+        .node("slow", async |_, _| Ok((sleep(5).await, ratio::Ratios(1.0))));
+    let graph = graph.paths("START bad END, START slow END").build().unwrap();
+    let thread = graph.thread(&Threads::in_memory(), "t");
+    refused!(thread.run(()).await, Unstorable; "`bad`", "`ratios`", "NaN");
+    assert_eq!(thread.view(None).await.unwrap().next[0].node, "bad");
+    assert!(graph.invoke(()).stream().finish().await.unwrap().ratios[0].is_nan());
+}
+
+#[tokio::test]
+async fn serde_with_is_forwarded_and_rename_does_not_move_the_field() {
+    mod as_text {
+        pub fn serialize<S: serde::Serializer>(n: &u128, to: S) -> Result<S::Ok, S::Error> {
+            to.collect_str(n)
+        }
+        pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u128, D::Error> {
+            <String as serde::Deserialize>::deserialize(from)?
+                .parse()
+                .map_err(serde::de::Error::custom)
+        }
+    }
+    #[derive(State, Clone, Default, Serialize, Deserialize)]
+    #[serde(rename_all = "UPPERCASE")]
+    struct Wide {
+        #[serde(with = "as_text", rename = "kind", default)]
+        r#type: u128,
+    }
+    let (thread, _) = on_thread::<Wide>(single(async |_, _| Ok(wide::Type(u128::MAX))));
+    done(thread.run(()).await);
+    assert_eq!(
+        (thread.state().await.unwrap().r#type, &thread.view(None).await.unwrap().state["type"]),
+        (u128::MAX, &json!(u128::MAX.to_string()))
+    );
+}

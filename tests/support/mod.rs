@@ -1,0 +1,6 @@
+//! What several test programs share.
+#![allow(dead_code, reason = "each program uses a part")]
+
+pub mod conformance;
+pub mod process;
+pub mod values;

@@ -1,0 +1,14 @@
+use state_core::prelude::*;
+
+fn add(a: &mut u8, b: u8) -> u8 {
+    *a + b
+}
+
+#[derive(State, Clone, Default)]
+struct Gate {
+    #[reducer(with = add)]
+    count: u8,
+}
+
+fn main() {
+}

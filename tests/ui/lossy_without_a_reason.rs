@@ -1,0 +1,11 @@
+use state_core::prelude::*;
+
+#[derive(State, Clone, Default)]
+struct Gate {
+    #[reducer(last_write_wins)]
+    decision: u8,
+}
+
+fn main() {
+    let _ = Graph::<Gate>::builder().node("a", async |_, _| Ok(gate::Decision(1)));
+}

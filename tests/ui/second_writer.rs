@@ -1,0 +1,11 @@
+use state_core::prelude::*;
+
+#[derive(State, Clone, Default)]
+struct Gate {
+    #[owner("writer")]
+    decision: u8,
+}
+
+fn main() {
+    let _ = Graph::<Gate>::builder().node("tests", async |_, _| Ok(gate::Decision(1)));
+}

@@ -1,0 +1,12 @@
+use state_core::prelude::*;
+
+#[derive(State, Clone, Default)]
+struct Gate {
+    #[reducer(append)]
+    #[state(reset_by = "janitor")]
+    findings: Vec<u8>,
+}
+
+fn main() {
+    let _ = Graph::<Gate>::builder().node("a", async |_, _| Ok(gate::reset::Findings));
+}

@@ -1,0 +1,15 @@
+use state_core::prelude::*;
+
+#[derive(State, Clone, Default)]
+struct Other {
+    decision: u8,
+}
+
+#[derive(State, Clone, Default)]
+struct Gate {
+    decision: u8,
+}
+
+fn main() {
+    let _ = Graph::<Gate>::builder().node("a", async |_, _| Ok(other::Decision(1)));
+}
