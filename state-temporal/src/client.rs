@@ -1,0 +1,162 @@
+//! Starting, answering, watching and cancelling runs.
+
+use std::time::Duration;
+
+use state_core::__private::remote::{self, Cursor};
+use state_core::{Answer, Run, State, Stored, Thread, ThreadCall, Threads};
+use temporalio_client::errors::{
+    WorkflowGetResultError, WorkflowInteractionError, WorkflowStartError,
+};
+use temporalio_client::{
+    Client, ClientOptions, Connection, ConnectionOptions, Url, WorkflowHandle, WorkflowStartOptions,
+};
+use temporalio_common::error::IncomingError;
+
+use crate::activities::{Answering, Request};
+use crate::workflow::{Call, GraphRun, Phase, Stage};
+use crate::{Error, Worker};
+
+/// A connection to Temporal, and the task queue that runs graphs.
+#[derive(Clone)]
+pub struct Temporal {
+    pub(crate) client: Client,
+    pub(crate) task_queue: String,
+    heartbeat_timeout: Duration,
+}
+
+impl std::fmt::Debug for Temporal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Temporal").field("task_queue", &self.task_queue).finish_non_exhaustive()
+    }
+}
+
+impl Temporal {
+    /// Connects to a server such as `http://127.0.0.1:7233`.
+    pub async fn connect(address: &str, namespace: &str, task_queue: &str) -> Result<Self, Error> {
+        let options =
+            ConnectionOptions::new(address.parse::<Url>().map_err(Error::temporal)?).build();
+        let connection = Connection::connect(options).await.map_err(Error::temporal)?;
+        let client = Client::new(connection, ClientOptions::new(namespace).build())
+            .map_err(Error::temporal)?;
+        Ok(Self::new(client, task_queue))
+    }
+
+    /// Uses your own client, as for TLS or an API key.
+    pub fn new(client: Client, task_queue: &str) -> Self {
+        Self { client, task_queue: task_queue.into(), heartbeat_timeout: Duration::from_secs(10) }
+    }
+
+    /// For runs started here: how long a worker may be silent before its tasks go to another.
+    /// It is 10 seconds by default, and at least 1.
+    #[must_use]
+    pub fn heartbeat_timeout(self, timeout: Duration) -> Self {
+        Self { heartbeat_timeout: timeout.max(Duration::from_secs(1)), ..self }
+    }
+
+    /// A worker for this task queue, on the store that clients use too.
+    pub fn worker(&self, threads: &Threads) -> Worker {
+        Worker::new(self.clone(), threads.clone())
+    }
+
+    /// Stores a run's input, or a resume's or a fork's settings, and has workers do its steps.
+    ///
+    /// Workers must have the run's graph under this name and version. If the thread has a workflow
+    /// that waits at a pause, that one goes on, with the graph that it was started with.
+    pub async fn start<S: Stored>(
+        &self,
+        graph: &str,
+        version: u32,
+        run: Run<S, ThreadCall<S>>,
+    ) -> Result<Handle<S>, Error> {
+        let remote::HandedOver { thread, step_limit, paused } = remote::hand_over(run).await?;
+        let at = Cursor { thread: thread.id().into(), step_limit, ..Cursor::default() };
+        let call = Call {
+            request: Request { graph: (graph.into(), version), at },
+            heartbeat_timeout: self.heartbeat_timeout,
+            stage: if paused { Stage::waiting() } else { Stage::Begin },
+            ..Call::default()
+        };
+        let handle = self.handle(&thread);
+        loop {
+            let options =
+                WorkflowStartOptions::new(self.task_queue.clone(), self.workflow_id(&thread))
+                    .build();
+            match self.client.start_workflow(GraphRun::run, call.clone(), options).await {
+                Err(WorkflowStartError::AlreadyStarted { .. }) if !paused => {}
+                Ok(_) | Err(WorkflowStartError::AlreadyStarted { .. }) => return Ok(handle),
+                Err(error) => return Err(Error::temporal(error)),
+            }
+            match handle.workflow.signal(GraphRun::wake, step_limit, Default::default()).await {
+                // It ended in between, so another is needed after all.
+                Err(WorkflowInteractionError::NotFound(_)) => {}
+                woken => return woken.map(|()| handle).map_err(Error::temporal),
+            }
+        }
+    }
+
+    /// The latest run of this thread on this task queue, whoever started it.
+    pub fn handle<S: State>(&self, thread: &Thread<S>) -> Handle<S> {
+        Handle {
+            thread: thread.clone(),
+            workflow: self.client.get_workflow_handle(self.workflow_id(thread)),
+        }
+    }
+
+    fn workflow_id<S: State>(&self, thread: &Thread<S>) -> String {
+        format!("{}/{}", self.task_queue, thread.id())
+    }
+}
+
+/// A run on Temporal. Dropping the handle does not stop it.
+pub struct Handle<S: State> {
+    thread: Thread<S>,
+    workflow: WorkflowHandle<Client, GraphRun>,
+}
+
+impl<S: State> std::fmt::Debug for Handle<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Handle").field(&self.thread).finish()
+    }
+}
+
+impl<S: Stored> Handle<S> {
+    /// Waits for the run's end, through any pauses, and yields its final state.
+    pub async fn result(&self) -> Result<S, Error> {
+        match self.workflow.get_result(Default::default()).await {
+            Ok(step) => Ok(self.thread.state_at(step).await?),
+            Err(WorkflowGetResultError::Cancelled { .. }) => {
+                Err(remote::cancelled(self.thread.info().await?.steps.end).into())
+            }
+            Err(WorkflowGetResultError::Failed(failure)) => {
+                let own = if let IncomingError::Application(failure) = &*failure {
+                    failure.details().ok().flatten()
+                } else {
+                    None
+                };
+                Err(own.map_or_else(|| Error::temporal(failure), Error::Run))
+            }
+            Err(error) => Err(Error::temporal(error)),
+        }
+    }
+
+    /// Where it stands. This is a query, so a worker must be running.
+    pub async fn phase(&self) -> Result<Phase, Error> {
+        self.workflow.query(GraphRun::phase, (), Default::default()).await.map_err(Error::temporal)
+    }
+
+    /// As [`Journal::answer`](state_core::Journal::answer), and the run goes on at once.
+    ///
+    /// An answer stored any other way is found too, within a minute.
+    pub async fn answer(&self, question: &str, digest: &str, answer: Answer) -> Result<(), Error> {
+        let answering =
+            Answering { question: question.into(), digest: digest.into(), answer: answer.into() };
+        let refusal =
+            self.workflow.execute_update(GraphRun::answer, answering, Default::default()).await;
+        refusal.map_err(Error::temporal)?.map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// Asks it to stop. Finished tasks stay saved, and the thread can be resumed.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        self.workflow.cancel(Default::default()).await.map_err(Error::temporal)
+    }
+}

@@ -1,0 +1,82 @@
+//! A process that runs tasks and commits.
+
+use std::time::Duration;
+
+use state_core::__private::remote;
+use state_core::{Graph, Stored, Threads};
+use temporalio_client::WorkflowHistory;
+use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
+use temporalio_sdk::{Runtime, WorkerOptions};
+
+use crate::activities::Activities;
+use crate::workflow::GraphRun;
+use crate::{Error, Temporal};
+
+/// How long running tasks get to finish at a shutdown, before they are left to another worker.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// Serves a task queue with the graphs that it is given. See [`Temporal::worker`].
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    temporal: Temporal,
+    activities: Activities,
+}
+
+impl std::fmt::Debug for Worker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Worker")
+            .field("graphs", &self.activities.graphs.keys())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Worker {
+    pub(crate) fn new(temporal: Temporal, threads: Threads) -> Self {
+        Self { temporal, activities: Activities { threads, graphs: Default::default() } }
+    }
+
+    /// Adds a graph, with its dependencies. Give a changed graph a new version, and keep the old
+    /// one for as long as runs use it.
+    pub fn graph<S: Stored>(mut self, name: &str, version: u32, graph: Graph<S>) -> Self {
+        let host = remote::host(graph, self.activities.threads.clone());
+        self.activities.graphs.insert((name.into(), version), host);
+        self
+    }
+
+    /// Works until `shutdown` resolves, and then gives running tasks 30 seconds to finish.
+    ///
+    /// The future is not `Send`, so await it in `main` or on a thread of its own.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let runtime = Runtime::from_current_tokio(Default::default()).map_err(Error::temporal)?;
+        let options =
+            WorkerOptions::new(self.temporal.task_queue).register_activities(self.activities);
+        let options = options
+            .register_workflow::<GraphRun>()
+            .map_err(Error::temporal)?
+            .graceful_shutdown_period(GRACE);
+        let mut worker =
+            temporalio_sdk::Worker::new(&runtime, self.temporal.client, options.build())
+                .map_err(Error::temporal)?;
+        let stop = worker.shutdown_handle();
+        let stopper = async {
+            shutdown.await;
+            stop();
+            std::future::pending().await
+        };
+        tokio::select! {
+            ended = worker.run() => ended.map_err(Error::temporal),
+            never = stopper => never,
+        }
+    }
+
+    /// Checks that this release can take over a run in flight, given its history as the SDK's
+    /// `fetch_history` exports it.
+    pub async fn replay(history_json: &[u8]) -> Result<(), Error> {
+        let options = WorkflowReplayerOptions::new()
+            .register_workflow::<GraphRun>()
+            .map_err(Error::temporal)?;
+        let replayer = WorkflowReplayer::new(options.build()).map_err(Error::temporal)?;
+        let history = WorkflowHistory::from_json(history_json).map_err(Error::temporal)?;
+        replayer.replay_workflow(history).await.map_err(Error::temporal)
+    }
+}

@@ -1,0 +1,356 @@
+//! The one workflow. It is replayed, so it holds ids only, and does everything through activities.
+//!
+//! `tests/history.json` is a recorded run. A change here that breaks its replay would also break
+//! runs in flight, and needs `patched`.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use state_core::__private::remote::{Cursor, Found, Progress, cancelled, merge_errors};
+use state_core::Error;
+use temporalio_common::RetryPolicy;
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::workflows::{join_all, select};
+use temporalio_sdk::{
+    ActivityExecutionError, ActivityOptions, ApplicationFailure, ContinueAsNewOptions,
+    SyncWorkflowContext, WorkflowCancellationToken, WorkflowContext, WorkflowContextView,
+    WorkflowResult, WorkflowTermination,
+};
+
+use crate::activities::{Activities, Answering, Request};
+
+/// Temporal advises no more than this many pending activities.
+const MAX_IN_FLIGHT: usize = 500;
+
+/// Far below the server's limit of 51,200 events, so that a replay stays quick.
+const MAX_EVENTS: u32 = 4_000;
+
+const FIRST_POLL: Duration = Duration::from_secs(1);
+const LONGEST_POLL: Duration = Duration::from_secs(60);
+
+/// Where a run on Temporal stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Its tasks are running, or are about to.
+    #[default]
+    Running,
+    /// It waits for an answer, a resume, or another holder of the thread, and holds no lease.
+    Paused,
+    /// It failed, met a limit or was cancelled. Its thread can be resumed.
+    Stopped,
+    /// It ended.
+    Done,
+}
+
+/// All that the workflow knows. It is the input too, so it carries over a continue-as-new.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Call {
+    pub request: Request,
+    pub heartbeat_timeout: Duration,
+    pub stage: Stage,
+    /// A client has resumed the thread, and no `begin` has followed yet.
+    pub woken: bool,
+    /// An answer was stored since the last look, so the next need not wait.
+    pub answered: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Stage {
+    #[default]
+    Begin,
+    Tasks(Step),
+    Pause,
+    /// With how long to wait before looking in the store.
+    Wait(Duration),
+    Done(u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    /// Those not yet started, the last first.
+    todo: Vec<(String, Range<usize>)>,
+    lanes: usize,
+    waiting: bool,
+    error: Option<(usize, Error)>,
+}
+
+impl Stage {
+    pub fn waiting() -> Self {
+        Self::Wait(FIRST_POLL)
+    }
+}
+
+#[workflow]
+pub struct GraphRun {
+    call: Call,
+    phase: Phase,
+}
+
+type Cx = WorkflowContext<GraphRun>;
+
+#[workflow_methods]
+impl GraphRun {
+    #[init]
+    fn new(_: &WorkflowContextView, call: Call) -> Self {
+        let phase = if matches!(call.stage, Stage::Wait(_)) && !call.woken {
+            Phase::Paused
+        } else {
+            Phase::Running
+        };
+        Self { call, phase }
+    }
+
+    /// Yields the step that ended the run.
+    #[run(name = "state.run")]
+    pub async fn run(cx: &mut WorkflowContext<Self>) -> WorkflowResult<u64> {
+        let cx = &*cx;
+        loop {
+            let stage = cx.state_mut(|run| std::mem::take(&mut run.call.stage));
+            let next = match advance(cx, stage).await {
+                Ok(next) => next,
+                Err(error) => match stop(cx, error).await? {
+                    Some(termination) => return Err(termination),
+                    None => Stage::Begin,
+                },
+            };
+            if matches!(next, Stage::Done(_)) || is_long(cx) {
+                settle(cx).await;
+            }
+            let woken = cx.state(|run| run.call.woken);
+            match next {
+                Stage::Done(step) if !woken => {
+                    cx.state_mut(|run| run.phase = Phase::Done);
+                    return Ok(step);
+                }
+                // A new run may have been started on the thread just as this one ended.
+                Stage::Done(_) => {}
+                next => cx.state_mut(|run| run.call.stage = next),
+            }
+            if is_long(cx) && !cx.cancellation_token().is_cancelled() {
+                cx.continue_as_new(
+                    cx.state(|run| run.call.clone()),
+                    ContinueAsNewOptions::default(),
+                )?;
+            }
+        }
+    }
+
+    #[query]
+    pub fn phase(&self, _: &WorkflowContextView) -> Phase {
+        self.phase
+    }
+
+    /// A client has resumed the thread, or started a run on it, with this step limit.
+    #[signal]
+    pub fn wake(&mut self, _: &mut SyncWorkflowContext<Self>, step_limit: u32) {
+        (self.call.woken, self.call.request.at.step_limit, self.phase) =
+            (true, step_limit, Phase::Running);
+    }
+
+    /// Yields the refusal, if there is one.
+    #[update]
+    pub async fn answer(cx: &mut WorkflowContext<Self>, answering: Answering) -> Option<Error> {
+        let thread = cx.state(|run| run.call.request.at.thread.clone());
+        let stored = cx
+            .execute_activity(Activities::answer, (thread, answering), options(cx, "answer"))
+            .await;
+        let refusal = flatten(cx, stored).err();
+        if refusal.is_none() {
+            cx.state_mut(|run| run.call.answered = true);
+        }
+        refusal
+    }
+}
+
+async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
+    let request = || cx.state(|run| run.call.request.clone());
+    match stage {
+        Stage::Begin => {
+            let token = cx.uuid4();
+            cx.state_mut(|run| {
+                let at = &mut run.call.request.at;
+                (at.token, at.committed, run.call.woken, run.phase) =
+                    (token, 0, false, Phase::Running);
+            });
+            match flatten(
+                cx,
+                cx.execute_activity(Activities::begin, request(), options(cx, "begin")).await,
+            ) {
+                Err(Error::Busy { .. }) => Ok(Stage::waiting()),
+                progress => Ok(follow(cx, progress?)),
+            }
+        }
+        Stage::Tasks(step) => match run_tasks(cx, step).await {
+            step if !step.todo.is_empty() => Ok(Stage::Tasks(step)),
+            Step { error: Some((_, error)), .. } => Err(error),
+            Step { waiting: true, .. } => Ok(Stage::Pause),
+            _ => {
+                let progress = flatten(
+                    cx,
+                    cx.execute_activity(Activities::commit, request(), options(cx, "commit")).await,
+                )?;
+                cx.state_mut(|run| run.call.request.at.committed += 1);
+                Ok(follow(cx, progress))
+            }
+        },
+        Stage::Pause => {
+            flatten(
+                cx,
+                cx.execute_activity(Activities::pause, request(), options(cx, "pause")).await,
+            )?;
+            Ok(Stage::waiting())
+        }
+        Stage::Wait(delay) => wait(cx, delay).await,
+        done @ Stage::Done(_) => Ok(done),
+    }
+}
+
+fn follow(cx: &Cx, progress: Progress) -> Stage {
+    match progress {
+        Progress::Paused => Stage::Pause,
+        Progress::Done(step) => Stage::Done(step),
+        Progress::Step { step, mut tasks, waiting, cap } => {
+            cx.state_mut(|run| run.call.request.at.step = step);
+            tasks.reverse();
+            Stage::Tasks(Step {
+                todo: tasks,
+                lanes: cap.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT),
+                waiting,
+                error: None,
+            })
+        }
+    }
+}
+
+/// Each lane runs one task after another. They stop early when the history is long.
+async fn run_tasks(cx: &Cx, step: Step) -> Step {
+    let lanes = step.lanes.min(step.todo.iter().map(|(_, run)| run.len()).sum());
+    let (request, step) = (cx.state(|run| run.call.request.clone()), RefCell::new(step));
+    let next = || {
+        let todo = &mut step.borrow_mut().todo;
+        let (node, run) = todo.last_mut()?;
+        let next = (node.clone(), run.next()?);
+        todo.pop_if(|(_, run)| run.start == run.end);
+        Some(next)
+    };
+    let lane = async |_| {
+        while let Some((node, task)) = next() {
+            let ended = flatten(
+                cx,
+                cx.execute_activity(Activities::task, (request.clone(), task), options(cx, &node))
+                    .await,
+            );
+            let step = &mut *step.borrow_mut();
+            match ended {
+                Ok(finished) => step.waiting |= !finished,
+                Err(error) => {
+                    // Every other task would only meet the same end.
+                    if matches!(
+                        error,
+                        Error::Cancelled { .. }
+                            | Error::Deadline { .. }
+                            | Error::LeaseLost { .. }
+                            | Error::OutOfBudget { .. }
+                            | Error::Store(_)
+                    ) {
+                        step.todo.clear();
+                    }
+                    merge_errors(&mut step.error, task, error);
+                }
+            }
+            if is_long(cx) {
+                break;
+            }
+        }
+    };
+    join_all((0..lanes).map(lane)).await;
+    step.into_inner()
+}
+
+/// Waits for an update or a signal, and meanwhile looks for answers that were given elsewhere.
+async fn wait(cx: &Cx, delay: Duration) -> Result<Stage, Error> {
+    let has_news = |run: &GraphRun| run.call.woken || run.call.answered;
+    if !cx.state(has_news) {
+        cx.state_mut(|run| run.phase = Phase::Paused);
+        select! {
+            _ = cx.wait_condition(has_news) => {}
+            _ = cx.timer(delay) => {}
+        }
+    }
+    if cx.state(|run| run.call.woken) {
+        return Ok(Stage::Begin);
+    }
+    cx.state_mut(|run| run.call.answered = false);
+    let thread = cx.state(|run| run.call.request.at.thread.clone());
+    match flatten(cx, cx.execute_activity(Activities::look, thread, options(cx, "look")).await) {
+        Ok(Found::Work) => Ok(Stage::Begin),
+        Ok(Found::Done(step)) => Ok(Stage::Done(step)),
+        // A pause outlasts a store that is down.
+        Ok(Found::Nothing) | Err(Error::Store(_)) => Ok(Stage::Wait((delay * 2).min(LONGEST_POLL))),
+        Err(error) => Err(error),
+    }
+}
+
+/// Gives up the lease. Yields how the workflow ends, unless a client has resumed it meanwhile.
+async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Option<WorkflowTermination>> {
+    let at: Cursor = cx.state(|run| run.call.request.at.clone());
+    // The lease never expires, so this is tried for as long as it takes, also after a cancel.
+    let mut options = options(cx, "stop");
+    options.cancellation_token = Some(WorkflowCancellationToken::new());
+    options.retry_policy = Some(RetryPolicy::builder().maximum_interval(LONGEST_POLL).build());
+    let _ = cx.execute_activity(Activities::stop, (at, error.clone()), options).await?;
+    settle(cx).await;
+    let cancelled = cx.cancellation_token().is_cancelled();
+    if cx.state(|run| run.call.woken) && !cancelled {
+        return Ok(None);
+    }
+    cx.state_mut(|run| run.phase = Phase::Stopped);
+    if cancelled {
+        return Ok(Some(WorkflowTermination::Cancelled { details: None }));
+    }
+    let failure = ApplicationFailure::builder(error.to_string())
+        .type_name(error.kind())
+        .non_retryable(true)
+        .details(error);
+    Ok(Some(failure.build().into()))
+}
+
+/// Lets answers that are being stored get their replies.
+async fn settle(cx: &Cx) {
+    let _ = cx.wait_condition(|_| cx.all_handlers_finished()).await;
+}
+
+fn is_long(cx: &Cx) -> bool {
+    cx.history_length() > MAX_EVENTS || cx.continue_as_new_suggested()
+}
+
+/// These attempts are for dead workers and store failures. A node's own retries are within one.
+fn options(cx: &Cx, summary: &str) -> ActivityOptions {
+    let retries = RetryPolicy::builder()
+        .initial_interval(Duration::from_millis(200))
+        .maximum_interval(Duration::from_secs(20));
+    ActivityOptions::with_start_to_close_timeout(Duration::from_secs(365 * 24 * 3600))
+        .heartbeat_timeout(cx.state(|run| run.call.heartbeat_timeout))
+        .retry_policy(retries.maximum_attempts(12).build())
+        .summary(summary[..summary.floor_char_boundary(100)].to_owned())
+        .build()
+}
+
+fn flatten<T>(
+    cx: &Cx,
+    reply: Result<Result<T, Error>, ActivityExecutionError>,
+) -> Result<T, Error> {
+    reply.unwrap_or_else(|failure| {
+        if cx.cancellation_token().is_cancelled() {
+            return Err(cancelled(cx.state(|run| run.call.request.at.step)));
+        }
+        let causes =
+            std::iter::successors(Some(&failure as &dyn std::error::Error), |error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        Err(Error::Store(format!("an activity failed every attempt: {cause}").into()))
+    })
+}
