@@ -114,6 +114,7 @@ pub mod __private {
     pub use serde;
     pub use serde_json::Value;
 
+    pub use crate::audit::picture::Picture;
     pub use crate::graph::remote;
     pub use crate::schema::json::{Coded, Serde, ValueCodec};
     pub use crate::schema::manifest::{field, manifest};

@@ -2,6 +2,8 @@
 
 mod diagram;
 mod hazards;
+#[allow(missing_docs, reason = "public only for state-cli")]
+pub(crate) mod picture;
 mod report;
 mod shape;
 mod together;

@@ -15,7 +15,7 @@ use crate::run::Compiled;
 use crate::run::body::{Attempt, Body};
 use crate::run::context::NodeContext;
 use crate::run::policy::{Policy, Retry};
-use crate::schema::goto::{Arg, Goto};
+use crate::schema::goto::Goto;
 use crate::schema::json;
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
 use crate::schema::state::{Snapshot, State};
@@ -100,7 +100,9 @@ impl<S: State> GraphBuilder<S> {
                         .ok_or_else(|| format!("it is not a `{}`", type_name::<A>()))?,
                 )
             },
-            decode: |arg| json::decode::<A>(arg).map(|arg| Arc::new(arg) as Arg),
+            decode: |args| {
+                Ok(Arc::new(args.iter().map(json::decode).collect::<Result<Vec<A>, _>>()?))
+            },
         };
         self.add(name.name(), W::declare, body, Some(arg))
     }

@@ -193,7 +193,7 @@ async fn start<S: Stored>(
     checkpoint.spent = Default::default();
     terms.trace.get_or_insert_with(random_id);
     let mut driver = session.into_driver(checkpoint, None, settings, terms)?;
-    *lock(&driver.scope.shared().purse) = Default::default();
+    *driver.scope.shared().purse() = Default::default();
     driver.results.fresh = input;
     let next = driver.commit_recorded(Origin::Input).await?;
     Ok((driver, next))
@@ -243,7 +243,7 @@ pub(super) async fn resume<S: Stored>(
     }
     driver.recording.iter_mut().for_each(|recording| recording.begun = true);
     let unanswered = driver.skip_unanswered()?;
-    if !unanswered.is_empty() && driver.skipped.len() == driver.machine.position.tasks.len() {
+    if !unanswered.is_empty() && driver.skips_all() {
         return Ok((driver, Ok(Next::Paused)));
     }
     let next = driver.decide(false);

@@ -17,7 +17,7 @@ use crate::run::control::Control;
 use crate::run::driver::{Driver, Next};
 use crate::run::recording::Recording;
 use crate::run::scope::{Place, Scope};
-use crate::run::shared::{Settings, Shared};
+use crate::run::shared::{Rest, Settings, Shared};
 use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
@@ -140,18 +140,20 @@ pub(super) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
 }
 
 impl<S: State> Run<S> {
-    pub(crate) fn into_driver(self, machine: Machine<S>) -> Result<(Driver<S>, Output<S>), Error> {
+    #[inline]
+    pub(crate) fn into_driver(self, machine: Machine<S>) -> Result<Driver<S>, Error> {
         let Self { graph: Graph { compiled, deps }, input, settings, options, on: () } = self;
-        let (mut shared, mut codec) = (Shared::new(settings, Terms::default()), None);
+        let (mut terms, mut rest, mut recording) = (None, None, None);
         if let Some(mut options) = options {
-            codec = options.codec;
-            shared.uid = options.uid.take().map(Into::into).unwrap_or_default();
-            shared.terms = options.into_terms()?;
+            recording = options.codec.map(|codec| Box::new(Recording::new(codec)));
+            rest =
+                options.uid.take().map(|uid| Box::new(Rest { uid: uid.into(), ..Rest::default() }));
+            terms = Some(Box::new(options.into_terms()?));
         }
-        let scope = Scope::new(&compiled, deps, Place::Top(shared));
+        let scope = Scope::new(&compiled, deps, Place::Top(Shared::new(settings, terms, rest)));
         let mut driver = Driver::new(compiled, scope, machine);
-        driver.recording = codec.map(|codec| Box::new(Recording::new(codec)));
-        Ok((driver, input))
+        (driver.recording, driver.results.fresh) = (recording, input);
+        Ok(driver)
     }
 }
 
@@ -160,24 +162,21 @@ impl<S: State> IntoFuture for Run<S> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let prepared = self.into_driver(Machine::new(Arc::default(), Position::default(), 0));
-        let (mut driver, input) = match prepared {
-            Ok(prepared) => prepared,
-            Err(error) => return Box::pin(std::future::ready(Err(error))),
-        };
-        let span = driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared()));
-        let run = async move {
-            match driver.start(input).await? {
+        Box::pin(async move {
+            let mut driver =
+                self.into_driver(Machine::new(Arc::default(), Position::default(), 0))?;
+            let next =
+                match driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared())) {
+                    Some(span) => Box::pin(driver.start().instrument(span)).await?,
+                    None => driver.start().await?,
+                };
+            match next {
                 Next::Paused => Err(Error::PausedWithoutThread {
                     step: driver.machine.step,
                     tasks: driver.paused_tasks(),
                 }),
                 _ => Ok(driver.into_state()),
             }
-        };
-        match span {
-            Some(span) => Box::pin(run.instrument(span)),
-            None => Box::pin(run),
-        }
+        })
     }
 }

@@ -192,7 +192,7 @@ impl<S: Stored> Host<S> {
             .tasks
             .iter()
             .enumerate()
-            .filter(|(index, _)| !driver.skipped.contains(index))
+            .filter(|(index, _)| !driver.skipped.has(*index))
         {
             let name = driver.scope.wiring.name(task.node);
             match tasks.last_mut() {
@@ -286,7 +286,7 @@ impl<S: Stored> Remote for Host<S> {
                 return self.progress(at, info, &mut driver, next).await;
             }
             let (info, mut driver) = self.driver(&thread, at).await?;
-            if driver.skipped.len() != driver.machine.position.tasks.len() {
+            if !driver.skips_all() {
                 return Err(Error::LeaseLost { thread: at.thread.clone() });
             }
             let next = driver.commit_recorded(Origin::Step).await??;

@@ -17,7 +17,7 @@ use crate::run::checkpoint::{Checkpoint, Saved};
 use crate::run::driver::Driver;
 use crate::run::ledger::Ledger;
 use crate::run::scope::{Place, Scope};
-use crate::run::shared::{Settings, Shared};
+use crate::run::shared::{Rest, Settings, Shared};
 use crate::schema::author::Author;
 use crate::schema::name::listed;
 use crate::schema::state::State;
@@ -161,12 +161,13 @@ impl<'a, S: Stored> Session<'a, S> {
         };
         let mut ledger = Ledger::new(self.lease, self.notes, self.questions);
         ledger.remote = self.remote;
-        let shared = Shared {
+        let rest = Rest {
             purse: purse.into(),
             uid: self.info.uid.into(),
-            ledger: Arc::new(ledger).into(),
-            ..Shared::new(settings, terms)
+            ledger: ledger.into(),
+            ..Rest::default()
         };
+        let shared = Shared::new(settings, Some(terms.into()), Some(rest.into()));
         let scope = Scope::new(&graph.compiled, graph.deps.clone(), Place::Top(shared));
         let mut driver = checkpoint.into_driver(graph.compiled.clone(), scope, saved);
         driver.recording.iter_mut().for_each(|recording| recording.new_terms = new_terms);

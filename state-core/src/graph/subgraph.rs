@@ -125,10 +125,12 @@ impl NodeContext {
                 Driver::new(compiled, scope, Machine::new(Arc::default(), Position::default(), 0));
             driver.recording =
                 shared.settings.events.as_ref().map(|_| Box::new(Recording::new(Codec::new())));
-            next = driver.start(input).await?;
+            driver.results.fresh = input;
+            next = driver.start().await?;
         } else if records.is_empty() {
             driver = Checkpoint::initial().into_driver(compiled, scope, None);
-            next = driver.start(input).await?;
+            driver.results.fresh = input;
+            next = driver.start().await?;
         } else {
             driver = restore(compiled, scope, records).await?;
             driver.skip_unanswered()?.iter().for_each(|question| self.wait_for(call, question));

@@ -1,5 +1,6 @@
 //! A node's function with its types erased.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -10,13 +11,12 @@ use futures_util::FutureExt;
 
 use super::context::NodeContext;
 use crate::error::NodeResult;
-use crate::schema::goto::Arg;
 use crate::schema::rules::panic_text;
 use crate::schema::state::State;
 use crate::schema::writes::{Output, Writes};
 
 pub(crate) type Body<S> =
-    Box<dyn Fn(&Arc<S>, Option<&Arg>, NodeContext) -> Attempt<S> + Send + Sync>;
+    Box<dyn Fn(&Arc<S>, Option<&dyn Any>, NodeContext) -> Attempt<S> + Send + Sync>;
 
 /// One call of a node. It writes its result straight into the step's output.
 pub(crate) struct Attempt<S>(Pin<Box<dyn Running<S>>>);
@@ -63,7 +63,7 @@ impl<S: State> Attempt<S> {
     pub fn start(
         body: Option<&Body<S>>,
         state: &Arc<S>,
-        arg: Option<&Arg>,
+        arg: Option<&dyn Any>,
         cx: NodeContext,
     ) -> Self {
         let Some(body) = body else { return Self::failed("`START` is not a node".into()) };

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::context::NodeContext;
 use super::event::EventKind;
-use super::lock;
 use super::shared::Shared;
 use crate::error::Error;
 use crate::journal::frame;
@@ -46,10 +45,10 @@ impl Purse {
 impl Shared {
     /// Whether an attempt may start: no unit is used up.
     pub fn check_budget(&self, step: u64, task: impl Fn() -> Author) -> Result<(), Error> {
-        self.terms
+        self.terms()
             .budget
             .keys()
-            .try_for_each(|unit| self.afford(&lock(&self.purse), unit, 1, step, &task))
+            .try_for_each(|unit| self.afford(&self.purse(), unit, 1, step, &task))
     }
 
     fn afford(
@@ -61,7 +60,7 @@ impl Shared {
         task: impl Fn() -> Author,
     ) -> Result<(), Error> {
         let spent = purse.total(unit);
-        match self.terms.budget.get(unit) {
+        match self.terms().budget.get(unit) {
             Some(&limit) if spent.saturating_add(amount) > limit => {
                 Err(Error::OutOfBudget { step, task: task(), unit: unit.into(), limit, spent })
             }
@@ -91,12 +90,12 @@ impl NodeContext {
     /// What is left of this unit, or `None` if the run has no budget for it.
     pub fn remaining(&self, unit: &str) -> Option<u64> {
         let shared = self.scope.shared();
-        Some(shared.terms.budget.get(unit)?.saturating_sub(lock(&shared.purse).total(unit)))
+        Some(shared.terms().budget.get(unit)?.saturating_sub(shared.purse().total(unit)))
     }
 
     /// What the run has spent so far, by node.
     pub fn spending(&self) -> Spending {
-        let purse = lock(&self.scope.shared().purse);
+        let purse = self.scope.shared().purse();
         let mut spending = purse.committed.clone();
         spending.add_all(&purse.open_step);
         spending
@@ -106,14 +105,14 @@ impl NodeContext {
     pub fn envelope(&self) -> Envelope {
         let shared = self.scope.shared();
         let budget = shared
-            .terms
+            .terms()
             .budget
             .keys()
             .filter_map(|unit| Some((unit.clone(), self.remaining(unit)?)));
         Envelope {
             trace_id: shared.trace_id().into(),
             budget: budget.collect(),
-            deadline: shared.terms.deadline,
+            deadline: shared.terms().deadline,
         }
     }
 
@@ -133,12 +132,12 @@ impl NodeContext {
         let spent = match shared.lease() {
             Some(_) if shared.ledger().remote => self.spend_in_store(add).await,
             Some(_) => {
-                let mut purse = lock(&shared.purse);
+                let mut purse = shared.purse();
                 add(&mut purse)
                     .and_then(|()| shared.ledger().put(SPENT, &purse.open_step))
                     .inspect(|()| shared.ledger().flush_soon())
             }
-            None => add(&mut lock(&shared.purse)),
+            None => add(&mut shared.purse()),
         };
         spent.map_err(|error| self.halt(error))?;
         self.scope
@@ -168,13 +167,13 @@ impl NodeContext {
             if refused.replace(seen.clone()).is_some_and(|before| before == seen) {
                 return Err(lease.lost());
             }
-            let mut purse = Purse { committed: lock(&shared.purse).committed.clone(), open_step };
+            let mut purse = Purse { committed: shared.purse().committed.clone(), open_step };
             add(&mut purse)?;
             let notes = vec![(SPENT.into(), Some(frame::seal(SPENT, &purse.open_step)?))];
             let batch =
                 Batch { expect_notes: vec![(SPENT.into(), seen)], notes, ..Batch::default() };
             if ledger.write_for_task(batch).await? {
-                *lock(&shared.purse) = purse;
+                *shared.purse() = purse;
                 return Ok(());
             }
         }

@@ -15,7 +15,7 @@ use crate::journal::notes::{RESULT, SavedResult, WAIT, task_id};
 use crate::journal::record::{Plan, Terms};
 use crate::journal::spending::Spending;
 use crate::schema::author::Author;
-use crate::schema::goto::{Arg, Goto, Sends};
+use crate::schema::goto::{Args, Goto, Sends};
 use crate::schema::json::Coded;
 use crate::schema::manifest::Merge;
 use crate::schema::name::END;
@@ -143,7 +143,7 @@ impl<S: Stored> Checkpoint<S> {
             &mut writes,
             Commit { program: &graph.program, seed: &String::new, log: None, order: None },
         )?;
-        let tasks = machine.position.tasks.iter().filter(|task| task.item.is_none());
+        let tasks = machine.position.tasks.iter().filter(|task| task.send.is_none());
         Ok(tasks.map(|task| task.author(&graph.program.wiring)).collect())
     }
 
@@ -195,8 +195,8 @@ impl<S: State> Driver<S> {
             planned: self.planned,
             announced: self.announced.clone(),
             failures: self.scope.live().failures.clone(),
-            terms: shared.terms.clone(),
-            spent: super::lock(&shared.purse).committed.clone(),
+            terms: shared.terms().clone(),
+            spent: shared.purse().committed.clone(),
             growth: self
                 .recording
                 .as_ref()
@@ -212,7 +212,7 @@ impl<S: State> Driver<S> {
         let book = self.scope.shared().ledger().book();
         let mut unanswered = BTreeSet::new();
         for task in (0..self.machine.position.tasks.len())
-            .filter(|task| !self.skipped.contains(task))
+            .filter(|task| !self.skipped.has(*task))
             .collect::<Vec<_>>()
         {
             let key = format!("{}{WAIT}{}", self.scope.prefix(), task_id(self.planned, task));
@@ -246,10 +246,10 @@ fn node_id<S>(program: &Program<S>, name: &str) -> Coded<NodeId> {
         .ok_or_else(|| format!("the node `{name}` is gone"))
 }
 
-fn decode_arg<S>(program: &Program<S>, worker: NodeId, arg: &serde_json::Value) -> Coded<Arg> {
+fn decode_args<S>(program: &Program<S>, worker: NodeId, args: &[serde_json::Value]) -> Coded<Args> {
     let decoded = program.args[worker]
         .ok_or_else(|| "it is no longer a worker".into())
-        .and_then(|of| (of.decode)(arg));
+        .and_then(|of| (of.decode)(args));
     decoded.map_err(|why| {
         format!("a Send to `{}` does not decode: {why}", program.wiring.name(worker))
     })
@@ -257,17 +257,18 @@ fn decode_arg<S>(program: &Program<S>, worker: NodeId, arg: &serde_json::Value) 
 
 fn position<S>(program: &Program<S>, plan: &Plan) -> Coded<Position> {
     let (wiring, mut position, mut args) =
-        (&*program.wiring, Position::default(), plan.args.iter());
+        (&*program.wiring, Position::default(), plan.args.chunks(1));
     for Author { node: name, item } in &plan.tasks {
         let node = node_id(program, name)?;
-        let arg =
-            item.and_then(|_| args.next()).map(|arg| decode_arg(program, node, arg)).transpose()?;
-        if arg.is_none() && wiring.nodes[node].worker {
-            return Err(format!(
-                "it waits to run `{name}`, which is now a worker and needs an argument"
-            ));
+        match item.and_then(|item| Some((u32::try_from(item).ok()?, args.next()?))) {
+            Some((item, arg)) => position.send(node, item, decode_args(program, node, arg)?),
+            None if wiring.nodes[node].worker => {
+                return Err(format!(
+                    "it waits to run `{name}`, which is now a worker and needs an argument"
+                ));
+            }
+            None => position.tasks.push(Task::of(node)),
         }
-        position.tasks.push(Task { node, item: *item, arg });
     }
     for name in &plan.held {
         let node = node_id(program, name)?;
@@ -310,8 +311,8 @@ fn decode_result<S: Stored>(
     let mut goto = Goto { nodes: result.goto.clone(), sends: Vec::new() };
     for (worker, args) in &result.sends {
         let node = node_id(program, worker)?;
-        let args = args.iter().map(|arg| decode_arg(program, node, arg)).collect::<Coded<_>>()?;
-        goto.sends.push(Sends { worker: worker.clone(), args, arg_type: "stored argument" });
+        let args = decode_args(program, node, args)?;
+        goto.sends.push(Sends { worker: worker.clone(), args });
     }
     if !goto.nodes.is_empty() || !goto.sends.is_empty() {
         output.gotos.push((task, goto));

@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId, type_name};
 use std::fmt;
 use std::sync::Arc;
+use std::task::Waker;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -85,7 +86,7 @@ impl NodeContext {
 
     /// Whoever started the run, as given to [`Run::caller`](crate::Run::caller). A resume never changes it.
     pub fn caller<T: Serialize + DeserializeOwned>(&self) -> Result<T, Error> {
-        let caller = self.scope.shared().terms.caller.as_ref();
+        let caller = self.scope.shared().terms().caller.as_ref();
         let caller = caller.ok_or_else(|| "the run has none; start it with `caller`".to_owned());
         let refuse = |why| {
             Error::Invalid(format!(
@@ -115,7 +116,7 @@ impl NodeContext {
         let acted = self.scope.with_slot(step, task, attempt, |slot| {
             let result = act(slot.work());
             // This may be another tokio task, so the driver is told when it has reason to look.
-            (result, slot.waker.clone().filter(|_| slot.can_park()))
+            (result, slot.can_park().then(|| slot.waker.clone()))
         });
         let (result, waker) = acted.ok_or_else(|| {
             let task = self.task();
@@ -124,7 +125,8 @@ impl NodeContext {
             ))
         })?;
         if let Some(waker) = waker {
-            waker.wake();
+            self.scope.mark_stuck();
+            waker.into_iter().for_each(Waker::wake);
         }
         Ok(result)
     }

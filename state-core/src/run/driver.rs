@@ -1,6 +1,5 @@
 //! The loop: launch a step's tasks, wait for those that wait, commit, and decide what is next.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tracing::Instrument;
@@ -9,19 +8,22 @@ use super::Compiled;
 use super::event::EventKind;
 use super::recording::{Origin, Recording};
 use super::results::Results;
-use super::scope::Scope;
+use super::scope::{OwnedScope, Scope};
 use super::task::{Launch, Step};
 use crate::error::Error;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
 use crate::schema::state::State;
 use crate::schema::writes::Output;
-use crate::step::{Commit, Machine, StepLog};
+use crate::step::{Commit, Machine, StepLog, Task};
 use crate::wiring::NodeId;
 use crate::wiring::bits::Bits;
 
 /// Steps that never wait would otherwise keep the runtime's thread to themselves.
 const YIELD_EVERY: u32 = 1024;
+
+/// Up to this many, polling every task at each wake is cheaper than tracking which one woke.
+const FEW_TASKS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
@@ -32,13 +34,13 @@ pub(crate) enum Next {
 
 pub(crate) struct Driver<S: State> {
     pub graph: Arc<Compiled<S>>,
-    pub scope: Arc<Scope>,
+    pub scope: OwnedScope,
     pub machine: Machine<S>,
     pub results: Results<S>,
     /// The step that planned the pending tasks.
     pub planned: u64,
     /// The pending tasks that are not to be launched: saved, or still unanswered.
-    pub skipped: BTreeSet<usize>,
+    pub skipped: Bits,
     /// The pending nodes whose breakpoints a pause has shown.
     pub announced: Vec<NodeId>,
     /// In a subgraph, by node, how many steps it has run in.
@@ -46,14 +48,10 @@ pub(crate) struct Driver<S: State> {
     pub committed: u32,
     /// The nodes of the last steps before the limit.
     recent: Bits,
+    /// From how many committed steps on it matters which nodes ran.
+    watch_from: u32,
     /// Present if the run is stored or streamed.
     pub recording: Option<Box<Recording<S>>>,
-}
-
-impl<S: State> Drop for Driver<S> {
-    fn drop(&mut self) {
-        self.scope.close();
-    }
 }
 
 /// Borrows what tasks read, and leaves `results` free to be written.
@@ -81,7 +79,10 @@ impl<S: State> Driver<S> {
         let visits =
             if scope.nest().is_some() { vec![0; scope.wiring.nodes.len()] } else { Vec::new() };
         let (results, planned) = (Results::new(Output::new(0)), machine.step.saturating_sub(1));
-        let (skipped, announced, recent) = Default::default();
+        let watches_all = scope.wiring.has_breakpoints || scope.nest().is_some();
+        let watch_from =
+            if watches_all { 0 } else { last_steps(scope.shared().settings.step_limit) };
+        let (scope, (skipped, announced, recent)) = (OwnedScope(scope), Default::default());
         Self {
             graph,
             scope,
@@ -93,13 +94,13 @@ impl<S: State> Driver<S> {
             visits,
             committed: 0,
             recent,
+            watch_from,
             recording: None,
         }
     }
 
-    /// Begins a run with this input, and drives it.
-    pub async fn start(&mut self, input: Output<S>) -> Result<Next, Error> {
-        self.results.fresh = input;
+    /// Begins a run whose input is in `results`, and drives it.
+    pub async fn start(&mut self) -> Result<Next, Error> {
         let next = match self.recording {
             None => self.commit_unrecorded(&Origin::Input)?,
             Some(_) => Box::pin(self.commit_recorded(Origin::Input)).await??,
@@ -110,7 +111,12 @@ impl<S: State> Driver<S> {
     /// Runs steps until the run ends or pauses.
     pub async fn drive(&mut self, mut next: Next) -> Result<Next, Error> {
         while next == Next::Step {
-            let launched = self.launch();
+            let mut launched = self.launch();
+            if (1..=FEW_TASKS).contains(&launched.len())
+                && !self.scope.shared().can_be_interrupted()
+            {
+                step!(self).wait_together(&mut launched, &mut self.results.fresh).await;
+            }
             next = match launched.is_empty() && self.recording.is_none() {
                 true => self.commit_unrecorded(&Origin::Step)?,
                 false => Box::pin(self.finish_step(launched)).await?,
@@ -137,9 +143,12 @@ impl<S: State> Driver<S> {
         let set_up = scope.shared().is_observed()
             || scope.cap.is_some()
             || scope.every_node.as_ref().is_some_and(|p| p.needs_setup());
+        if self.machine.position.tasks.len() > FEW_TASKS {
+            self.results.fresh.writes.reserve(self.machine.position.tasks.len());
+        }
         let (step, mut launched) = (step!(self), Vec::new());
         for task in 0..self.machine.position.tasks.len() {
-            if !self.skipped.is_empty() && self.skipped.contains(&task) {
+            if self.skipped.has(task) {
                 continue;
             }
             let unfinished = if set_up {
@@ -196,39 +205,27 @@ impl<S: State> Driver<S> {
         self.results.save(&step!(self));
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit_unrecorded(&mut self, origin: &Origin) -> Result<Next, Error> {
         let pause = self.apply(origin, None)?;
         self.decide(pause)
     }
 
     /// Commits in memory, and says whether a task that committed has a breakpoint after it.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&mut self, origin: &Origin, log: Option<&mut StepLog<S>>) -> Result<bool, Error> {
-        let (scope, shared) = (&*self.scope, self.scope.shared());
-        scope.close();
+        self.scope.close();
         let mut pause = false;
-        let output = self.results.gather();
         if matches!(origin, Origin::Step) {
-            let ran = || self.machine.position.tasks.iter().map(|task| task.node);
-            pause = scope.wiring.has_breakpoints
-                && ran().any(|node| scope.wiring.nodes[node].pause_after);
-            if self.committed >= shared.settings.step_limit / 2
-                && shared.settings.step_limit - self.committed <= 100
-            {
-                ran().for_each(|node| _ = self.recent.insert(node));
-            }
-            if !self.visits.is_empty() {
-                ran().collect::<Bits>().iter().for_each(|node| self.visits[node] += 1);
+            if self.committed >= self.watch_from {
+                pause = self.note_tasks();
             }
             self.committed += 1;
         }
-        let mut failures = Vec::new();
-        for (task, error) in &output.failures {
-            failures
-                .push((self.machine.position.tasks[*task].author(&scope.wiring), error.clone()));
+        let (scope, shared, output) = (&**self.scope, self.scope.shared(), self.results.gather());
+        if !output.failures.is_empty() {
+            hand_on_failures(scope, &self.machine.position.tasks, &output.failures);
         }
-
         let seed = || {
             derive_id(&[shared.uid(), scope.nest().map_or("", |nest| &nest.call)])[..12].to_owned()
         };
@@ -246,49 +243,56 @@ impl<S: State> Driver<S> {
         .map(|()| self.machine.step - 1)?;
 
         self.results.clear();
-        if !self.skipped.is_empty() {
-            self.skipped.clear();
-        }
+        self.skipped.clear();
         if !matches!(origin, Origin::Edit { .. }) {
             self.announced.clear();
         }
-        if !failures.is_empty() {
-            failures.sort();
-            scope.live().failures = failures;
-        }
-        // On a thread, the commit's write does this.
-        if let Some(ledger) =
-            shared.ledger.get().filter(|ledger| ledger.lease.is_none() && scope.nest().is_none())
-        {
-            *ledger.book() = Default::default();
+        if let Some(ledger) = shared.used_ledger().filter(|_| scope.nest().is_none()) {
+            ledger.forget_if_unstored();
         }
         Ok(pause)
     }
 
+    /// Notes which nodes are about to commit, and says whether one has a breakpoint after it.
+    #[cold]
+    fn note_tasks(&mut self) -> bool {
+        let ran: Bits = self.machine.position.tasks.iter().map(|task| task.node).collect();
+        if self.committed >= last_steps(self.scope.shared().settings.step_limit) {
+            self.recent.add_all(&ran);
+        }
+        if !self.visits.is_empty() {
+            ran.iter().for_each(|node| self.visits[node] += 1);
+        }
+        ran.iter().any(|node| self.scope.wiring.nodes[node].pause_after)
+    }
+
     /// What follows a commit or a load.
-    #[inline]
+    #[inline(always)]
     pub fn decide(&mut self, pause_after: bool) -> Result<Next, Error> {
-        let (wiring, shared) = (&self.scope.wiring, self.scope.shared());
         let (position, step) = (&self.machine.position, self.machine.step);
         if position.tasks.is_empty() {
-            return position.check_finished(wiring, step - 1).map(|()| Next::Done);
+            return position.check_finished(&self.scope.wiring, step - 1).map(|()| Next::Done);
         }
-        if !pause_after && self.committed >= shared.settings.step_limit {
+        if !pause_after && self.committed >= self.scope.shared().settings.step_limit {
             return Err(self.step_limit());
         }
-        if wiring.has_breakpoints {
-            let marked = position
-                .tasks
-                .iter()
-                .map(|task| task.node)
-                .filter(|&node| wiring.nodes[node].pause_before);
-            let marked: Vec<NodeId> = marked.collect::<Bits>().iter().collect();
-            if pause_after || marked.iter().any(|node| !self.announced.contains(node)) {
-                self.announced = marked;
-                return Ok(Next::Paused);
-            }
+        if self.scope.wiring.has_breakpoints && self.announce(pause_after) {
+            return Ok(Next::Paused);
         }
-        shared.check(step).map(|()| Next::Step)
+        self.scope.shared().check(step).map(|()| Next::Step)
+    }
+
+    /// Whether to pause here. A pause shows the breakpoints of all the pending nodes.
+    #[cold]
+    fn announce(&mut self, pause_after: bool) -> bool {
+        let pending: Bits = self.machine.position.tasks.iter().map(|task| task.node).collect();
+        let marked: Vec<NodeId> =
+            pending.iter().filter(|&node| self.scope.wiring.nodes[node].pause_before).collect();
+        let pause = pause_after || marked.iter().any(|node| !self.announced.contains(node));
+        if pause {
+            self.announced = marked;
+        }
+        pause
     }
 
     #[cold]
@@ -309,6 +313,11 @@ impl<S: State> Driver<S> {
         }
     }
 
+    /// Whether no pending task is left to launch.
+    pub fn skips_all(&self) -> bool {
+        (0..self.machine.position.tasks.len()).all(|task| self.skipped.has(task))
+    }
+
     pub fn pending(&self) -> Vec<Author> {
         self.machine.position.tasks.iter().map(|task| task.author(&self.scope.wiring)).collect()
     }
@@ -323,9 +332,23 @@ impl<S: State> Driver<S> {
     }
 
     /// Takes the state out, by move unless a snapshot of it is still held.
+    #[inline]
     pub fn into_state(self) -> S {
-        let state = self.machine.state.clone();
-        drop(self);
-        Arc::unwrap_or_clone(state)
+        Arc::unwrap_or_clone(self.machine.state)
     }
+}
+
+/// Where the steps begin whose nodes the error at the limit names.
+fn last_steps(limit: u32) -> u32 {
+    (limit / 2).max(limit.saturating_sub(32))
+}
+
+/// Leaves the failures that fallbacks take over for the next step to read.
+#[cold]
+fn hand_on_failures(scope: &Scope, tasks: &[Task], failures: &[(usize, String)]) {
+    let named =
+        failures.iter().map(|(task, error)| (tasks[*task].author(&scope.wiring), error.clone()));
+    let live = &mut *scope.live();
+    live.failures = named.collect();
+    live.failures.sort();
 }

@@ -90,6 +90,14 @@ impl Ledger {
         self.book().put(key, value)
     }
 
+    /// Called at each top-level commit. On a thread, the commit's write does this.
+    #[cold]
+    pub fn forget_if_unstored(&self) {
+        if self.lease.is_none() {
+            *self.book() = Book::default();
+        }
+    }
+
     /// Starts to write what is unsent. A failure stops the run through its lease.
     pub fn flush_soon(self: &Arc<Self>) {
         if self.lease.is_some() && !std::mem::replace(&mut self.book().flush_queued, true) {

@@ -1,18 +1,18 @@
 //! A commit that is also stored, or streamed, or both.
 
+use std::any::Any;
+
 use serde_json::Value;
 
 use super::driver::{Driver, Next};
 use super::event::EventKind;
 use super::growth::Growth;
-use super::lock;
 use crate::error::Error;
 use crate::journal::notes::{RECORD, STOPS};
 use crate::journal::now;
 use crate::journal::record::{Arrivals, Base, Plan, Record, StepKind};
 use crate::journal::store::{Batch, Status};
 use crate::schema::author::Author;
-use crate::schema::goto::Arg;
 use crate::schema::name::{END, START};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
@@ -55,7 +55,7 @@ impl<S: State> Recording<S> {
 }
 
 impl<S> Program<S> {
-    pub fn encode_arg(&self, step: u64, worker: NodeId, arg: &Arg) -> Result<Value, Error> {
+    pub fn encode_arg(&self, step: u64, worker: NodeId, arg: &dyn Any) -> Result<Value, Error> {
         let json = self.args[worker]
             .map_or_else(|| Err("that node takes no argument".into()), |of| (of.encode)(arg));
         json.map_err(|why| {
@@ -139,14 +139,13 @@ impl<S: State> Driver<S> {
             let writers = writers
                 .map(|(field, node)| (wiring.fields[field].name.clone(), wiring.name(node).into()))
                 .collect();
-            let spent =
-                if is_top { lock(&shared.purse).committed.clone() } else { Default::default() };
+            let spent = if is_top { shared.purse().committed.clone() } else { Default::default() };
             recording.growth = Growth::new(&state, 0);
             record.base = Some(Base { state, writers, spent });
         }
         let whole = record.base.is_some();
         record.graph = (whole || recording.new_graph).then(|| self.graph.sealed().0.clone());
-        record.terms = (is_top && (whole || recording.new_terms)).then(|| shared.terms.clone());
+        record.terms = (is_top && (whole || recording.new_terms)).then(|| shared.terms().clone());
         record.from = recording.from;
         Ok(record)
     }
@@ -154,7 +153,7 @@ impl<S: State> Driver<S> {
     fn plan(&self, step: u64) -> Result<Plan, Error> {
         let (wiring, position) = (&self.scope.wiring, &self.machine.position);
         let args = position.tasks.iter().filter_map(|task| {
-            Some(self.graph.program.encode_arg(step, task.node, task.arg.as_ref()?))
+            Some(self.graph.program.encode_arg(step, task.node, position.arg(task)?))
         });
         let joins = position.waiting(wiring).map(|(join, arrived)| Arrivals {
             to: join.target.map_or(END, |target| wiring.name(target)).into(),
@@ -196,7 +195,7 @@ impl<S: State> Driver<S> {
             let close_step = record.kind != StepKind::Migration;
             if close_step {
                 record.stops = ledger.get(STOPS)?.unwrap_or_default();
-                let purse = &mut *lock(&shared.purse);
+                let purse = &mut *shared.purse();
                 record.spent = std::mem::take(&mut purse.open_step);
                 purse.committed.add_all(&record.spent);
             }

@@ -62,12 +62,12 @@ impl<S: State> Results<S> {
     #[inline]
     pub fn gather(&mut self) -> &mut Output<S> {
         if let Some(rest) = self.rest.as_mut().filter(|rest| rest.codec.is_some()) {
-            self.fresh.append(std::mem::replace(&mut rest.saved, Output::new(0)));
+            self.fresh.take_from(&mut rest.saved);
         }
         &mut self.fresh
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self) {
         self.fresh.clear();
         if let Some(rest) = &mut self.rest {
@@ -109,8 +109,8 @@ impl<S: State> Results<S> {
 
     fn add(&mut self, step: &Step<'_, S>, task: usize, end: TaskEnd<S>) {
         match end {
-            TaskEnd::Done(output) => {
-                self.fresh.append(output);
+            TaskEnd::Done(mut output) => {
+                self.fresh.take_from(&mut output);
                 self.finished(task);
             }
             TaskEnd::Paused(questions) => {
@@ -140,7 +140,7 @@ impl<S: State> Results<S> {
                 rest.halted.push((task, error));
             }
         }
-        rest.saved.append(std::mem::replace(&mut self.fresh, Output::new(0)));
+        rest.saved.take_from(&mut self.fresh);
         true
     }
 
@@ -187,7 +187,8 @@ fn encode<S: State>(
                 let reason = format!("sent to `{worker}`, which is not among its targets");
                 return Err(Error::Route { step: number, from, reason });
             };
-            let args = sends.args.iter().map(|arg| program.encode_arg(number, node, arg));
+            let args = (0..sends.args.count()).filter_map(|index| sends.args.arg(index));
+            let args = args.map(|arg| program.encode_arg(number, node, arg));
             saved.sends.push((worker.clone(), args.collect::<Result<_, _>>()?));
         }
     }

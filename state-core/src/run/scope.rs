@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
+use futures_util::task::AtomicWaker;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::context::NodeContext;
@@ -32,9 +33,29 @@ pub(crate) struct Scope {
     /// Whether `live` has anything in it. Most steps never look there.
     touched: AtomicBool,
     live: Mutex<Live>,
+    /// Whether a task of this step has a question open or has been halted, and whom to tell.
+    stuck: AtomicBool,
+    driver: AtomicWaker,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a run's own scope then takes one allocation")]
+/// The driver's hold on a scope. When that goes, so does the validity of every context.
+pub(crate) struct OwnedScope(pub Arc<Scope>);
+
+impl std::ops::Deref for OwnedScope {
+    type Target = Arc<Scope>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Scope> {
+        &self.0
+    }
+}
+
+impl Drop for OwnedScope {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 pub(crate) enum Place {
     Top(Shared),
     Nested(Nest),
@@ -121,15 +142,29 @@ impl Scope {
             };
         }
         let (wiring, open_step) = (graph.program.wiring.clone(), AtomicU64::new(u64::MAX));
-        let (touched, live) = Default::default();
-        Arc::new(Self { place, wiring, deps, every_node, cap, open_step, touched, live })
+        let (touched, live, stuck, driver) = Default::default();
+        Arc::new(Self {
+            place,
+            wiring,
+            deps,
+            every_node,
+            cap,
+            open_step,
+            touched,
+            live,
+            stuck,
+            driver,
+        })
     }
 
     #[inline]
     pub fn shared(&self) -> &Shared {
-        match &self.place {
-            Place::Top(shared) => shared,
-            Place::Nested(nest) => nest.caller.scope.shared(),
+        let mut scope = self;
+        loop {
+            match &scope.place {
+                Place::Top(shared) => return shared,
+                Place::Nested(nest) => scope = &nest.caller.scope,
+            }
         }
     }
 
@@ -164,9 +199,25 @@ impl Scope {
     pub fn close(&self) {
         self.open(u64::MAX);
         if self.touched.load(Ordering::Relaxed) {
-            *self.live() = Live::default();
-            self.touched.store(false, Ordering::Relaxed);
+            self.forget_tasks();
         }
+    }
+
+    #[cold]
+    fn forget_tasks(&self) {
+        *self.live() = Live::default();
+        self.touched.store(false, Ordering::Relaxed);
+        self.stuck.store(false, Ordering::Relaxed);
+    }
+
+    pub fn mark_stuck(&self) {
+        self.stuck.store(true, Ordering::Release);
+        self.driver.wake();
+    }
+
+    pub fn poll_stuck(&self, waker: &Waker) -> bool {
+        self.driver.register(waker);
+        self.stuck.load(Ordering::Acquire)
     }
 
     /// Acts on a task's slot, unless that attempt has ended.
@@ -189,8 +240,13 @@ impl Scope {
         let alone = Arc::strong_count(self) == 1;
         fence(Ordering::Acquire);
         if alone && !self.touched.load(Ordering::Relaxed) {
-            return None;
+            None
+        } else {
+            self.end_slot(task, attempt)
         }
+    }
+
+    fn end_slot(&self, task: usize, attempt: u32) -> Option<Box<Work>> {
         let mut work =
             std::mem::replace(self.live().slot(task), Slot { ended: attempt, ..Slot::default() })
                 .work?;

@@ -1,6 +1,7 @@
 //! What all the tasks of a run share, in its subgraphs too.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,6 +12,7 @@ use super::budget::Purse;
 use super::control::{Control, Order};
 use super::event::Event;
 use super::ledger::Ledger;
+use super::lock;
 use crate::error::Error;
 use crate::journal::lease::Lease;
 use crate::journal::record::Terms;
@@ -33,59 +35,101 @@ impl Default for Settings {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Shared {
     pub settings: Settings,
-    pub terms: Terms,
     /// Whether anyone collects this run's spans.
     pub traced: bool,
+    /// Most runs have no terms, and never ask for the rest, and then pay for neither.
+    terms: Option<Box<Terms>>,
+    rest: OnceLock<Box<Rest>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Rest {
     pub purse: Mutex<Purse>,
-    /// These cost nothing until a node asks for them, unless the run is on a thread.
     pub uid: OnceLock<String>,
     pub trace_id: OnceLock<String>,
-    pub ledger: OnceLock<Arc<Ledger>>,
+    pub ledger: Arc<Ledger>,
 }
+
+static NO_TERMS: Terms =
+    Terms { caller: None, budget: BTreeMap::new(), deadline: None, trace: None };
 
 impl Shared {
     #[inline]
-    pub fn new(settings: Settings, terms: Terms) -> Self {
+    pub fn new(settings: Settings, terms: Option<Box<Terms>>, rest: Option<Box<Rest>>) -> Self {
         let traced = tracing::span_enabled!(tracing::Level::INFO);
-        Self { settings, terms, traced, ..Self::default() }
+        Self { settings, traced, terms, rest: rest.map(Into::into).unwrap_or_default() }
+    }
+
+    #[inline]
+    pub fn terms(&self) -> &Terms {
+        self.terms.as_deref().unwrap_or(&NO_TERMS)
+    }
+
+    fn rest(&self) -> &Rest {
+        self.rest.get_or_init(Box::default)
+    }
+
+    pub fn purse(&self) -> MutexGuard<'_, Purse> {
+        lock(&self.rest().purse)
+    }
+
+    /// The ledger, if anything has used it.
+    #[inline]
+    pub fn used_ledger(&self) -> Option<&Arc<Ledger>> {
+        self.rest.get().map(|rest| &rest.ledger)
     }
 
     pub fn uid(&self) -> &str {
-        self.uid.get_or_init(random_id)
+        self.rest().uid.get_or_init(random_id)
     }
 
     pub fn trace_id(&self) -> &str {
-        self.terms.trace.as_ref().unwrap_or_else(|| self.trace_id.get_or_init(random_id))
+        self.terms().trace.as_ref().unwrap_or_else(|| self.rest().trace_id.get_or_init(random_id))
     }
 
     pub fn ledger(&self) -> &Arc<Ledger> {
-        self.ledger.get_or_init(Arc::default)
+        &self.rest().ledger
     }
 
+    #[inline]
     pub fn lease(&self) -> Option<&Arc<Lease>> {
-        self.ledger.get()?.lease.as_ref()
+        self.used_ledger()?.lease.as_ref()
     }
 
     /// Whether tasks are watched or checked before they start.
     #[inline]
     pub fn is_observed(&self) -> bool {
-        self.traced || self.settings.events.is_some() || !self.terms.budget.is_empty()
+        self.traced
+            || self.settings.events.is_some()
+            || self.terms.as_ref().is_some_and(|terms| !terms.budget.is_empty())
     }
 
     /// Whether the step may start.
     #[inline]
     pub fn check(&self, step: u64) -> Result<(), Error> {
+        if self.settings.control.is_none() && self.terms.is_none() {
+            Ok(())
+        } else {
+            self.check_orders(step)
+        }
+    }
+
+    fn check_orders(&self, step: u64) -> Result<(), Error> {
         match self.settings.control.as_ref().map_or(Order::Run, Control::order) {
             Order::Cancel => Err(Error::Cancelled { step }),
             Order::Drain => Err(Error::Drained { step }),
-            Order::Run if self.terms.deadline.is_some_and(|at| at <= now()) => {
+            Order::Run if self.terms().deadline.is_some_and(|at| at <= now()) => {
                 Err(Error::Deadline { step })
             }
             Order::Run => Ok(()),
         }
+    }
+
+    #[inline]
+    pub fn can_be_interrupted(&self) -> bool {
+        self.settings.control.is_some() || self.terms().deadline.is_some() || self.lease().is_some()
     }
 
     /// Resolves when the running tasks must be dropped, if anything can make it so.
@@ -94,7 +138,7 @@ impl Shared {
         if let Some(control) = &self.settings.control {
             causes.push(Box::pin(control.cancelled().map(move |()| Error::Cancelled { step })));
         }
-        if let Some(deadline) = self.terms.deadline {
+        if let Some(deadline) = self.terms().deadline {
             let wait = tokio::time::sleep(Duration::from_millis(deadline.saturating_sub(now())));
             causes.push(Box::pin(wait.map(move |()| Error::Deadline { step })));
         }

@@ -64,24 +64,36 @@ impl<S: State> Step<'_, S> {
 
     #[inline]
     fn start(&self, index: usize, attempt: u32) -> Attempt<S> {
-        let &Task { node, item, ref arg } = self.task(index);
+        let task = self.task(index);
+        let (node, item, arg) = (task.node, task.item(), self.machine.position.arg(task));
         let origin = self.visits.get(node).copied().unwrap_or(self.planned);
         let (step, steps_left) = (self.machine.step, self.steps_left);
         let ticket = Ticket { step, origin, task: index, node, item, attempt, steps_left };
         let cx = NodeContext { scope: self.scope.clone(), ticket };
-        Attempt::start(self.graph.bodies[node].as_ref(), &self.machine.state, arg.as_ref(), cx)
+        Attempt::start(self.graph.bodies[node].as_ref(), &self.machine.state, arg, cx)
     }
 
-    /// Polls a task once, in place. `None` means that it finished, and its result is in `out`.
+    /// Starts a task and polls it once, in place.
     #[inline]
     pub fn launch(&self, index: usize, out: &mut Output<S>) -> Option<Launch<S>> {
         if self.graph.policies[self.task(index).node].needs_setup() {
             return Some(Launch::NotStarted);
         }
-        let mut attempt = self.start(index, 1);
-        out.task = index;
         // One that is not ready is polled again at once, with a real waker.
-        let Poll::Ready(result) = attempt.poll(Waker::noop(), out) else {
+        self.poll_first(index, self.start(index, 1), Waker::noop(), out)
+    }
+
+    /// Polls a first attempt. `None` means that it finished, and its result is in `out`.
+    #[inline(always)]
+    pub fn poll_first(
+        &self,
+        index: usize,
+        mut attempt: Attempt<S>,
+        waker: &Waker,
+        out: &mut Output<S>,
+    ) -> Option<Launch<S>> {
+        out.task = index;
+        let Poll::Ready(result) = attempt.poll(waker, out) else {
             return Some(Launch::Waiting(attempt));
         };
         drop(attempt);
@@ -92,6 +104,28 @@ impl<S: State> Step<'_, S> {
                 Some(Launch::Troubled(result.err(), work))
             }
         }
+    }
+
+    /// Waits for a few plain tasks by polling them all at each wake, which needs no allocation.
+    /// It leaves in `launched` whatever comes to need more: a failure, or a question.
+    pub async fn wait_together(&self, launched: &mut Vec<(usize, Launch<S>)>, out: &mut Output<S>) {
+        poll_fn(|cx| {
+            let mut plain = true;
+            launched.retain_mut(|(index, launch)| {
+                let next = match std::mem::replace(launch, Launch::NotStarted) {
+                    Launch::Waiting(attempt) => self.poll_first(*index, attempt, cx.waker(), out),
+                    other => Some(other),
+                };
+                plain &= matches!(next, None | Some(Launch::Waiting(_)));
+                next.map(|next| *launch = next).is_some()
+            });
+            if launched.is_empty() || !plain || self.scope.poll_stuck(cx.waker()) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
     }
 
     /// Takes a task that did not finish at launch to its end.

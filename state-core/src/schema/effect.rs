@@ -47,8 +47,8 @@ pub enum Change {
 }
 
 impl Change {
-    /// Repeats the change on a field's JSON, or says why it does not apply.
-    pub(crate) fn replay(self, field: &mut Value) -> Result<(), &'static str> {
+    /// Repeats the change on a field's JSON, as loading a thread does, or says why it does not apply.
+    pub fn replay(self, field: &mut Value) -> Result<(), &'static str> {
         match (self, field) {
             (Self::Set(value) | Self::Reset(value) | Self::Total(_, value), field) => {
                 *field = value

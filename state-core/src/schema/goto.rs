@@ -5,8 +5,36 @@ use std::sync::Arc;
 
 use super::name::Name;
 
-/// A worker's argument.
-pub(crate) type Arg = Arc<dyn Any + Send + Sync>;
+/// The arguments of a batch of Sends, which share one allocation.
+pub(crate) type Args = Arc<dyn ArgList>;
+
+pub(crate) trait ArgList: Send + Sync {
+    fn count(&self) -> usize;
+
+    fn arg(&self, index: usize) -> Option<&dyn Any>;
+
+    fn type_name(&self) -> &'static str;
+}
+
+impl<A: Any + Send + Sync> ArgList for Vec<A> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn arg(&self, index: usize) -> Option<&dyn Any> {
+        Some(self.get(index)?)
+    }
+
+    fn type_name(&self) -> &'static str {
+        type_name::<A>()
+    }
+}
+
+impl std::fmt::Debug for dyn ArgList {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "[{}; {}]", self.type_name(), self.count())
+    }
+}
 
 /// The nodes to run next, and the Sends to make.
 ///
@@ -28,8 +56,7 @@ pub struct Goto {
 #[derive(Clone, Debug)]
 pub(crate) struct Sends {
     pub worker: String,
-    pub args: Vec<Arg>,
-    pub arg_type: &'static str,
+    pub args: Args,
 }
 
 impl Goto {
@@ -55,8 +82,8 @@ impl Goto {
         worker: impl Name,
         args: impl IntoIterator<Item = A>,
     ) -> Self {
-        let args = args.into_iter().map(|arg| Arc::new(arg) as Arg).collect();
-        self.sends.push(Sends { worker: worker.name().into(), args, arg_type: type_name::<A>() });
+        let args = Arc::new(Vec::from_iter(args));
+        self.sends.push(Sends { worker: worker.name().into(), args });
         self
     }
 }

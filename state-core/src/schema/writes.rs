@@ -143,13 +143,15 @@ impl<S: State> Output<S> {
         self.writes.extend(S::__signal(field, signal).map(|op| (self.task, Write::Op(op))));
     }
 
-    pub(crate) fn append(&mut self, mut other: Self) {
+    #[inline(never)]
+    pub(crate) fn take_from(&mut self, other: &mut Self) {
         self.writes.append(&mut other.writes);
         self.gotos.append(&mut other.gotos);
         self.failures.append(&mut other.failures);
     }
 
     /// Takes back the result that was added last.
+    #[cold]
     pub(crate) fn split_off_task(&mut self) -> Self {
         fn tail<T>(items: &mut Vec<(usize, T)>, task: usize) -> Vec<(usize, T)> {
             let own = items.iter().rev().take_while(|(by, _)| *by == task).count();
@@ -165,12 +167,21 @@ impl<S: State> Output<S> {
         if !self.writes.is_sorted_by_key(|(task, _)| *task) {
             self.writes.sort_by_key(|(task, _)| *task);
         }
-        self.gotos.sort_by_key(|(task, _)| *task);
-        self.failures.sort_by_key(|(task, _)| *task);
+        if self.gotos.len() + self.failures.len() > 1 {
+            self.gotos.sort_by_key(|(task, _)| *task);
+            self.failures.sort_by_key(|(task, _)| *task);
+        }
     }
 
     #[inline]
     pub(crate) fn clear(&mut self) {
+        if !(self.writes.is_empty() && self.gotos.is_empty() && self.failures.is_empty()) {
+            self.discard();
+        }
+    }
+
+    #[inline(never)]
+    fn discard(&mut self) {
         self.writes.clear();
         self.gotos.clear();
         self.failures.clear();
@@ -180,6 +191,9 @@ impl<S: State> Output<S> {
 /// The entries of one task, among entries in task order.
 #[inline]
 pub(crate) fn of_task<T>(entries: &[(usize, T)], task: usize) -> &[(usize, T)] {
+    if entries.is_empty() {
+        return entries;
+    }
     let start = entries.partition_point(|(by, _)| *by < task);
     let count = entries[start..].partition_point(|(by, _)| *by == task);
     &entries[start..start + count]

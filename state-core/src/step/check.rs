@@ -28,7 +28,7 @@ pub(super) fn check<S: State>(
         if !allowed {
             return Err(not_owner(wiring, position, field, *task, reset, step));
         }
-        if writes.len() > 1 {
+        if writes.len() > 1 && (rule.merge.is_exclusive() || rule.reset_by.is_some()) {
             let used = position.field(wiring, field);
             if used.pass != pass {
                 *used = FieldUse { pass, task: *task, reset, ..*used };
@@ -40,7 +40,10 @@ pub(super) fn check<S: State>(
         }
     }
     // Only now, so that rivals of one step are named as a conflict.
-    for (task, write) in writes.iter().filter(|_| !position.fields.is_empty()) {
+    for (task, write) in writes
+        .iter()
+        .filter(|_| const { S::MANIFEST.uses(Merge::Plain) } && !position.fields.is_empty())
+    {
         let (field, task) = (write.field(), &position.tasks[*task]);
         let first = position.fields[field].writer;
         if first != INPUT && first != task.node {

@@ -66,7 +66,7 @@ impl<S: State> Machine<S> {
         tasks.extend(
             kept.into_iter().filter(|node| !self.routed.triggers.contains(node)).map(Task::of),
         );
-        tasks.sort_by_key(|task| task.item.map_or(task.node, |_| usize::MAX));
+        tasks.sort_by_key(|task| task.send.map_or(task.node, |_| usize::MAX));
         Ok(())
     }
 
@@ -81,24 +81,15 @@ impl<S: State> Machine<S> {
         check(wiring, position, &output.writes, *step, memos.pass)?;
         routed.clear();
 
-        // A snapshot that someone still holds costs one clone here, and is never waited for.
-        let state = Arc::make_mut(state);
-        let mut pass = Pass {
-            wiring,
-            commit,
-            state,
-            position,
-            step: *step,
-            memos,
-            undo,
-            routed,
-            plain: Vec::new(),
-        };
-        if let Err(error) = pass.run(output) {
-            pass.roll_back();
+        let mut pass =
+            Pass { wiring, commit, position, step: *step, memos, undo, routed, plain: Vec::new() };
+        if let Err(error) = pass.run(state, output) {
+            pass.roll_back(state);
             return Err(error);
         }
-        for (field, node) in pass.plain {
+        for (field, node) in
+            pass.plain.into_iter().filter(|_| const { S::MANIFEST.uses(Merge::Plain) })
+        {
             position.set_writer(wiring, field, node);
         }
         undo.clear();
@@ -112,7 +103,6 @@ impl<S: State> Machine<S> {
 pub(super) struct Pass<'a, 'b, S: State> {
     pub wiring: &'a Wiring,
     commit: Commit<'b, S>,
-    state: &'a mut S,
     pub position: &'a Position,
     pub step: u64,
     memos: &'a mut Memos,
@@ -124,38 +114,42 @@ pub(super) struct Pass<'a, 'b, S: State> {
 
 impl<S: State> Pass<'_, '_, S> {
     #[inline]
-    fn run(&mut self, output: &mut Output<S>) -> Result<(), Error> {
+    fn run(&mut self, state: &mut Arc<S>, output: &mut Output<S>) -> Result<(), Error> {
         let tasks = &self.position.tasks;
         let mut rounds = Vec::new();
         self.check_rounds(output)?;
         if let [only] = &tasks[..] {
-            if only.node == INPUT {
-                self.open_first_rounds()?;
+            if const { S::MANIFEST.uses(Merge::Reports) } && only.node == INPUT {
+                self.open_first_rounds(Arc::make_mut(state))?;
             }
             // Its own writes are all the writes, so its router can wait for the real thing.
-            self.apply_all(output)?;
-            self.route(0, output, &mut rounds)?;
+            self.apply_all(state, output)?;
+            self.route(state, 0, output, &mut rounds)?;
         } else {
             for task in 0..tasks.len() {
-                self.route_on_own_writes(task, output, &mut rounds)?;
+                self.route_on_own_writes(state, task, output, &mut rounds)?;
             }
-            self.apply_all(output)?;
+            self.apply_all(state, output)?;
         }
-        for (field, task, expected) in rounds {
-            self.signal(task, field, Signal::Round(Some(expected)))?;
+        for (field, task, expected) in
+            rounds.into_iter().filter(|_| const { S::MANIFEST.uses(Merge::Reports) })
+        {
+            self.signal(Arc::make_mut(state), task, field, Signal::Round(Some(expected)))?;
         }
         match &mut self.commit.log {
-            Some(log) => log.add_totals(self.step, self.state),
+            Some(log) => log.add_totals(self.step, state),
             None => Ok(()),
         }
     }
 
-    fn roll_back(&mut self) {
+    #[inline(never)]
+    fn roll_back(&mut self, state: &mut Arc<S>) {
+        let state = Arc::make_mut(state);
         while let Some(undo) = self.undo.pop() {
             match undo {
-                Undo::Op(undo) => self.state.__undo(undo, self.memos),
+                Undo::Op(undo) => state.__undo(undo, self.memos),
                 Undo::Reset(field, mut before) => {
-                    self.state.__swap(&mut before, field);
+                    state.__swap(&mut before, field);
                     self.memos.forget(field);
                 }
             }
@@ -166,8 +160,13 @@ impl<S: State> Pass<'_, '_, S> {
         self.position.tasks[task].author(self.wiring)
     }
 
-    #[inline]
-    fn apply_all(&mut self, output: &mut Output<S>) -> Result<(), Error> {
+    #[inline(always)]
+    fn apply_all(&mut self, state: &mut Arc<S>, output: &mut Output<S>) -> Result<(), Error> {
+        if output.writes.is_empty() && output.failures.is_empty() {
+            return Ok(());
+        }
+        // A snapshot that someone still holds costs one clone here, and is never waited for.
+        let state = Arc::make_mut(state);
         self.memos.pass += 1;
         if let Some(order) = self.commit.order {
             let turns = order(self.position.tasks.len());
@@ -177,32 +176,45 @@ impl<S: State> Pass<'_, '_, S> {
             self.warn_of_drops(&output.writes);
         }
         if self.commit.log.is_some() {
-            output.writes.iter().try_for_each(|(task, write)| self.apply_and_log(*task, write))?;
+            output
+                .writes
+                .iter()
+                .try_for_each(|(task, write)| self.apply_and_log(state, *task, write))?;
         } else {
-            output.writes.drain(..).try_for_each(|(task, write)| self.apply(task, write))?;
+            // Popping costs less than draining does, for the few writes that most steps have.
+            output.writes.reverse();
+            while let Some((task, write)) = output.writes.pop() {
+                self.apply(state, task, write)?;
+            }
         }
-        for (task, reason) in &output.failures {
+        for (task, reason) in
+            output.failures.iter().filter(|_| const { S::MANIFEST.uses(Merge::Reports) })
+        {
             for field in self.failure_reports(*task) {
-                self.signal(*task, field, Signal::Failed(reason.clone()))?;
+                self.signal(state, *task, field, Signal::Failed(reason.clone()))?;
             }
         }
         Ok(())
     }
 
-    #[inline]
-    fn apply(&mut self, task: usize, write: Write<S>) -> Result<(), Error> {
-        let (field, Task { node, item, .. }) = (write.field(), &self.position.tasks[task]);
+    #[inline(always)]
+    fn apply(&mut self, state: &mut S, task: usize, write: Write<S>) -> Result<(), Error> {
+        let (field, writer) = (write.field(), &self.position.tasks[task]);
+        let node = &writer.node;
         let op = match write {
             Write::Op(op) => op,
             Write::Reset(_) => {
                 let mut before = Box::<S>::default();
-                self.state.__swap(&mut before, field);
+                state.__swap(&mut before, field);
                 self.memos.forget(field);
                 self.undo.push(Undo::Reset(field, before));
                 return Ok(());
             }
         };
-        if S::MANIFEST.fields[field].merge == Merge::Plain && *node != INPUT {
+        if const { S::MANIFEST.uses(Merge::Plain) }
+            && S::MANIFEST.fields[field].merge == Merge::Plain
+            && *node != INPUT
+        {
             self.plain.push((field, *node));
         }
         let (seed, step) = (self.commit.seed, self.step);
@@ -211,31 +223,37 @@ impl<S: State> Pass<'_, '_, S> {
             field,
             task,
             node: self.wiring.name(*node),
-            item: *item,
+            item: writer.item(),
             contested: self.position.tasks.len() > 1,
             id_prefix: &|| format!("{}-{step}", seed()),
         };
-        let undo = self
-            .state
-            .__apply(op, &mut merging)
-            .map_err(|fault| self.refusal(task, field, *fault))?;
+        let undo =
+            state.__apply(op, &mut merging).map_err(|fault| self.refusal(task, field, *fault))?;
         self.undo.push(Undo::Op(undo));
         Ok(())
     }
 
-    fn apply_and_log(&mut self, task: usize, write: &Write<S>) -> Result<(), Error> {
-        self.apply(task, write.clone())?;
+    #[inline(never)]
+    fn apply_and_log(&mut self, state: &mut S, task: usize, write: &Write<S>) -> Result<(), Error> {
+        self.apply(state, task, write.clone())?;
         let by = self.author(task);
         let Some(log) = &mut self.commit.log else { return Ok(()) };
         let change = match (write, self.undo.last()) {
-            (Write::Op(op), Some(Undo::Op(undo))) => (log.codec.change)(self.state, op, undo),
-            _ => (log.codec.encode_field)(self.state, write.field()).map(Change::Reset),
+            (Write::Op(op), Some(Undo::Op(undo))) => (log.codec.change)(state, op, undo),
+            _ => (log.codec.encode_field)(state, write.field()).map(Change::Reset),
         };
         log.add(self.step, write.field(), by, change)
     }
 
-    pub fn signal(&mut self, task: usize, field: usize, signal: Signal) -> Result<(), Error> {
-        S::__signal(field, signal).map_or(Ok(()), |op| self.apply_and_log(task, &Write::Op(op)))
+    pub fn signal(
+        &mut self,
+        state: &mut S,
+        task: usize,
+        field: usize,
+        signal: Signal,
+    ) -> Result<(), Error> {
+        S::__signal(field, signal)
+            .map_or(Ok(()), |op| self.apply_and_log(state, task, &Write::Op(op)))
     }
 
     #[cold]
@@ -267,24 +285,47 @@ impl<S: State> Pass<'_, '_, S> {
     #[inline]
     fn route_on_own_writes(
         &mut self,
+        state: &mut Arc<S>,
         task: usize,
         output: &Output<S>,
         rounds: &mut Rounds,
     ) -> Result<(), Error> {
         if self.wiring.nodes[self.position.tasks[task].node].routers.is_empty() {
-            return self.route(task, output, rounds);
+            return self.route(state, task, output, rounds);
         }
         self.memos.pass += 1;
         of_task(&output.writes, task)
             .iter()
-            .try_for_each(|(_, write)| self.apply(task, write.clone()))?;
-        self.route(task, output, rounds)?;
-        self.roll_back();
+            .try_for_each(|(_, write)| self.apply(Arc::make_mut(state), task, write.clone()))?;
+        self.route(state, task, output, rounds)?;
+        self.roll_back(state);
         Ok(())
     }
 
-    #[inline]
-    fn route(&mut self, task: usize, output: &Output<S>, rounds: &mut Rounds) -> Result<(), Error> {
+    #[inline(always)]
+    fn route(
+        &mut self,
+        state: &S,
+        task: usize,
+        output: &Output<S>,
+        rounds: &mut Rounds,
+    ) -> Result<(), Error> {
+        let node = &self.wiring.nodes[self.position.tasks[task].node];
+        let decides = node.goto.is_some() || !node.routers.is_empty() || !node.opens.is_empty();
+        if decides || !output.gotos.is_empty() || !output.failures.is_empty() {
+            return self.decide(state, task, output, rounds);
+        }
+        self.routed.follow_edges(&node.edges);
+        Ok(())
+    }
+
+    fn decide(
+        &mut self,
+        state: &S,
+        task: usize,
+        output: &Output<S>,
+        rounds: &mut Rounds,
+    ) -> Result<(), Error> {
         let id = self.position.tasks[task].node;
         let node = &self.wiring.nodes[id];
         let failure = of_task(&output.failures, task).first().map(|(_, reason)| reason);
@@ -292,24 +333,36 @@ impl<S: State> Pass<'_, '_, S> {
         let fallback = node.fallback.filter(|_| failure.is_some());
         if let Some(fallback) = fallback {
             self.routed.triggers.push(fallback);
+            self.routed.diverted.push(task);
         } else if let Err(reason) =
-            self.routed.follow(self.commit.program, id, of_task(&output.gotos, task), self.state)
+            self.routed.follow(self.commit.program, id, of_task(&output.gotos, task), state)
         {
             return Err(Error::Route { step: self.step, from: self.author(task), reason });
         }
-        if !node.opens.is_empty() {
+        if const { S::MANIFEST.uses(Merge::Reports) } && !node.opens.is_empty() {
             self.expect_reports(task, triggers, sends, rounds);
         }
-        if let Some(log) = &mut self.commit.log
+        if self.commit.log.is_some()
             && (failure.is_some() || node.goto.is_some() || !node.routers.is_empty())
         {
             let fixed = if fallback.is_some() { 0 } else { node.edges.len() };
-            let nodes = self.routed.triggers[triggers + fixed..].iter().map(|&node| Task::of(node));
-            let to = nodes.chain(self.routed.sends[sends..].iter().cloned());
-            let to = to.map(|task| task.author(self.wiring)).collect();
-            let from = self.position.tasks[task].author(self.wiring);
-            log.routes.push(Route { from, to, failure: failure.cloned() });
+            self.log_route(task, triggers + fixed, sends, failure);
         }
         Ok(())
+    }
+
+    /// Logs what a task chose, which is in `routed` from these offsets on.
+    #[inline(never)]
+    fn log_route(&mut self, task: usize, triggers: usize, sends: usize, failure: Option<&String>) {
+        let nodes = self.routed.triggers[triggers..].iter().map(|&node| Task::of(node));
+        let to = nodes.chain(self.routed.sends[sends..].iter().copied());
+        let route = Route {
+            from: self.author(task),
+            to: to.map(|task| task.author(self.wiring)).collect(),
+            failure: failure.cloned(),
+        };
+        if let Some(log) = &mut self.commit.log {
+            log.routes.push(route);
+        }
     }
 }

@@ -12,7 +12,7 @@ mod position;
 mod rounds;
 mod route;
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -23,7 +23,7 @@ pub(crate) use log::StepLog;
 pub(crate) use position::{Position, Task};
 
 use crate::schema::author::Author;
-use crate::schema::goto::{Arg, Goto};
+use crate::schema::goto::{Args, Goto};
 use crate::schema::json::Coded;
 use crate::schema::rules::Memos;
 use crate::schema::state::State;
@@ -51,8 +51,8 @@ pub(crate) enum Router<S> {
 pub(crate) struct ArgType {
     pub id: TypeId,
     pub name: &'static str,
-    pub encode: fn(&Arg) -> Coded<Value>,
-    pub decode: fn(&Value) -> Coded<Arg>,
+    pub encode: fn(&dyn Any) -> Coded<Value>,
+    pub decode: fn(&[Value]) -> Coded<Args>,
 }
 
 /// A run between two steps.
@@ -76,6 +76,6 @@ impl<S: State> Machine<S> {
 
 impl Task {
     pub fn author(&self, wiring: &Wiring) -> Author {
-        Author::new(wiring.name(self.node), self.item)
+        Author::new(wiring.name(self.node), self.item())
     }
 }

@@ -1,22 +1,38 @@
 //! Where a run stands: its next tasks, and what waits at joins and holds.
 
+use std::any::Any;
+
 use super::route::Routed;
 use crate::error::Error;
-use crate::schema::goto::Arg;
+use crate::schema::goto::Args;
 use crate::schema::name::END;
 use crate::wiring::{Hold, Join, NodeId, Wiring};
 
-#[derive(Clone)]
+/// Small and `Copy`, since a fan-out makes many.
+#[derive(Clone, Copy)]
 pub(crate) struct Task {
     pub node: NodeId,
-    /// For a Send: its place among the step's Sends to this worker, and its argument.
-    pub item: Option<usize>,
-    pub arg: Option<Arg>,
+    pub send: Option<Sent>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sent {
+    /// Its place among the step's Sends to this worker.
+    pub item: u32,
+    /// Where its argument is in `Position::args`.
+    pub batch: u32,
+    pub index: u32,
 }
 
 impl Task {
+    #[inline]
     pub fn of(node: NodeId) -> Self {
-        Self { node, item: None, arg: None }
+        Self { node, send: None }
+    }
+
+    #[inline]
+    pub fn item(&self) -> Option<usize> {
+        self.send.map(|sent| sent.item as usize)
     }
 }
 
@@ -24,6 +40,7 @@ impl Task {
 pub(crate) struct Position {
     /// The next step's tasks, in task order.
     pub tasks: Vec<Task>,
+    args: Vec<Args>,
     /// Deferred nodes and collectors that are triggered and wait, in ascending order.
     pub held: Vec<NodeId>,
     /// For each slot of each join, whether its source has arrived; then each join's count.
@@ -45,11 +62,27 @@ pub(super) struct FieldUse {
 
 impl Position {
     /// Forgets everything, as a new run does.
+    #[inline]
     pub fn clear(&mut self) {
         self.tasks.clear();
+        self.args.clear();
         self.held.clear();
         self.arrivals.clear();
         self.fields.clear();
+    }
+
+    /// Plans a Send whose argument is the only one in `arg`.
+    pub fn send(&mut self, node: NodeId, item: u32, arg: Args) {
+        self.tasks.push(Task {
+            node,
+            send: Some(Sent { item, batch: self.args.len() as u32, index: 0 }),
+        });
+        self.args.push(arg);
+    }
+
+    #[inline]
+    pub fn arg(&self, task: &Task) -> Option<&dyn Any> {
+        task.send.and_then(|sent| self.args.get(sent.batch as usize)?.arg(sent.index as usize))
     }
 
     pub(super) fn field(&mut self, wiring: &Wiring, field: usize) -> &mut FieldUse {
@@ -73,8 +106,11 @@ impl Position {
     }
 
     /// Records an arrival, and says whether it filled the join.
+    #[inline]
     pub fn arrive(&mut self, wiring: &Wiring, join: usize, slot: usize) -> bool {
-        self.arrivals.resize(wiring.join_slots + wiring.joins.len(), 0);
+        if self.arrivals.is_empty() {
+            self.arrivals = vec![0; wiring.join_slots + wiring.joins.len()];
+        }
         let new = 1 - std::mem::replace(&mut self.arrivals[slot], 1);
         self.arrivals[wiring.join_slots + join] += new;
         new == 1 && self.is_full(wiring, join)
@@ -102,6 +138,9 @@ impl Position {
 
     /// Checks that a run with no task left has really ended.
     pub fn check_finished(&self, wiring: &Wiring, step: u64) -> Result<(), Error> {
+        if self.arrivals.iter().all(|&arrived| arrived == 0) {
+            return Ok(());
+        }
         let Some((join, arrived)) = self.waiting(wiring).next() else { return Ok(()) };
         let missing = join.sources.iter().copied().filter(|source| !arrived.contains(source));
         let join = join.target.map_or(END, |target| wiring.name(target)).into();
@@ -109,31 +148,40 @@ impl Position {
     }
 
     /// Replaces the tasks that committed with those that they lead to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, wiring: &Wiring, routed: &mut Routed) {
-        if !self.arrivals.is_empty() || !routed.arrivals.is_empty() {
+        if !wiring.joins.is_empty() {
             self.pass_joins(wiring, routed);
         }
         self.tasks.clear();
-        if routed.triggers.len() > 1 {
+        if !routed.triggers.is_sorted_by(|a, b| a < b) {
             routed.triggers.sort_unstable();
             routed.triggers.dedup();
         }
         for &node in &routed.triggers {
-            match (&wiring.nodes[node].hold, self.held.binary_search(&node)) {
-                (None, _) => self.tasks.push(Task::of(node)),
-                (Some(_), Err(at)) => self.held.insert(at, node),
-                (Some(_), Ok(_)) => {}
+            if wiring.nodes[node].hold.is_none() {
+                self.tasks.push(Task::of(node));
+            } else if let Err(at) = self.held.binary_search(&node) {
+                self.held.insert(at, node);
             }
         }
         if !self.held.is_empty() {
             self.release(wiring, &routed.sends);
         }
-        if !routed.sends.is_empty() {
-            self.tasks.append(&mut routed.sends);
+        if !routed.args.is_empty() || !self.args.is_empty() {
+            self.add_sends(routed);
         }
     }
 
+    /// The Sends' buffer becomes the tasks', since it may be large.
+    #[inline(never)]
+    fn add_sends(&mut self, routed: &mut Routed) {
+        self.args = std::mem::take(&mut routed.args);
+        routed.sends.splice(..0, self.tasks.drain(..));
+        std::mem::swap(&mut self.tasks, &mut routed.sends);
+    }
+
+    #[inline(never)]
     fn pass_joins(&mut self, wiring: &Wiring, routed: &mut Routed) {
         // A full join is emptied by its target's commit, before that step's arrivals count.
         for task in 0..self.tasks.len() {
@@ -144,11 +192,15 @@ impl Position {
             }
         }
         let mut ended = Vec::new();
-        for &(join, slot) in &routed.arrivals {
-            if self.arrive(wiring, join, slot) {
-                match wiring.joins[join].target {
-                    Some(target) => routed.triggers.push(target),
-                    None => ended.push(join),
+        for task in
+            (0..self.tasks.len()).filter(|task| routed.diverted.binary_search(task).is_err())
+        {
+            for &(join, slot) in &wiring.nodes[self.tasks[task].node].arrivals {
+                if self.arrive(wiring, join, slot) {
+                    match wiring.joins[join].target {
+                        Some(target) => routed.triggers.push(target),
+                        None => ended.push(join),
+                    }
                 }
             }
         }
@@ -157,6 +209,7 @@ impl Position {
 
     /// Lets go each collector whose region is quiet or, if nothing at all is left to run, the
     /// deferred nodes that wait for no other held node.
+    #[inline(never)]
     fn release(&mut self, wiring: &Wiring, sends: &[Task]) {
         let free = |position: &Self, deferred: bool| -> Vec<NodeId> {
             let blocked = |hold: &Hold| {

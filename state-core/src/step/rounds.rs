@@ -42,14 +42,19 @@ impl<S: State> Pass<'_, '_, S> {
     }
 
     /// A run never sees the reports of the run before.
-    pub fn open_first_rounds(&mut self) -> Result<(), Error> {
+    pub fn open_first_rounds(&mut self, state: &mut S) -> Result<(), Error> {
         let wiring = self.wiring;
         for (field, rule) in
             wiring.fields.iter().enumerate().filter(|(_, f)| f.merge == Merge::Reports)
         {
             let listed: Vec<Author> =
                 rule.allowed.iter().map(|&node| Task::of(node).author(wiring)).collect();
-            self.signal(0, field, Signal::Round(Some(listed).filter(|listed| !listed.is_empty())))?;
+            self.signal(
+                state,
+                0,
+                field,
+                Signal::Round(Some(listed).filter(|listed| !listed.is_empty())),
+            )?;
         }
         Ok(())
     }
@@ -71,12 +76,12 @@ impl<S: State> Pass<'_, '_, S> {
             let nodes =
                 self.routed.triggers[triggers..].iter().filter(|&&node| !is_collector(node));
             let started =
-                nodes.map(|&node| Task::of(node)).chain(self.routed.sends[sends..].iter().cloned());
+                nodes.map(|&node| Task::of(node)).chain(self.routed.sends[sends..].iter().copied());
             for started in started
                 .filter(|started| listed.is_empty() && wiring.reports_to(started.node, field))
             {
                 let author = started.author(wiring);
-                if started.item.is_some() || !rounds[at].2.contains(&author) {
+                if started.send.is_some() || !rounds[at].2.contains(&author) {
                     rounds[at].2.push(author);
                 }
             }

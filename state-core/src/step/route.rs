@@ -2,9 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::position::Task;
+use super::position::{Sent, Task};
 use super::{Program, Router};
-use crate::schema::goto::{Goto, Sends};
+use crate::schema::goto::{Args, Goto, Sends};
 use crate::schema::name::{END, did_you_mean, listed};
 use crate::schema::rules::panic_text;
 use crate::wiring::{Choice, NodeId, Wiring};
@@ -14,10 +14,11 @@ use crate::wiring::{Choice, NodeId, Wiring};
 pub(super) struct Routed {
     pub triggers: Vec<NodeId>,
     pub sends: Vec<Task>,
-    /// Joins, each with the slot that is arrived at.
-    pub arrivals: Vec<(usize, usize)>,
+    pub args: Vec<Args>,
+    /// The tasks that took a fallback, and so arrive at no join.
+    pub diverted: Vec<usize>,
     /// By worker, how many Sends it has in `sends`.
-    items: Vec<(NodeId, usize)>,
+    items: Vec<(NodeId, u32)>,
 }
 
 /// The rest of a sentence that begins "the route from X".
@@ -27,9 +28,19 @@ impl Routed {
     #[inline]
     pub fn clear(&mut self) {
         self.triggers.clear();
-        self.sends.clear();
-        self.arrivals.clear();
-        self.items.clear();
+        self.diverted.clear();
+        if !self.items.is_empty() {
+            self.sends.clear();
+            self.args.clear();
+            self.items.clear();
+        }
+    }
+
+    #[inline(always)]
+    pub fn follow_edges(&mut self, edges: &[NodeId]) {
+        for &target in edges {
+            self.triggers.push(target);
+        }
     }
 
     /// `state` holds the task's own writes and no sibling's.
@@ -43,8 +54,7 @@ impl Routed {
     ) -> Result<(), Refusal> {
         let wiring = &*program.wiring;
         let node = &wiring.nodes[id];
-        node.edges.iter().for_each(|&target| self.triggers.push(target));
-        node.arrivals.iter().for_each(|&arrival| self.arrivals.push(arrival));
+        self.follow_edges(&node.edges);
         match node.goto {
             Some(choice) => {
                 self.take(program, &wiring.choices[choice], gotos.iter().map(|(_, goto)| goto))?
@@ -74,6 +84,7 @@ impl Routed {
         }
     }
 
+    #[inline(never)]
     fn take<'a, S>(
         &mut self,
         program: &Program<S>,
@@ -95,7 +106,7 @@ impl Routed {
         batches().try_for_each(|batch| self.send(program, choice, batch))
     }
 
-    #[inline]
+    #[inline(always)]
     fn trigger(&mut self, wiring: &Wiring, choice: &Choice, name: &str) -> Result<(), Refusal> {
         if choice.may_end && name == END {
             return Ok(());
@@ -114,12 +125,13 @@ impl Routed {
         choice: &Choice,
         batch: &Sends,
     ) -> Result<(), Refusal> {
-        let Sends { worker: name, args, arg_type } = batch;
+        let Sends { worker: name, args } = batch;
         let node = declared(&program.wiring, choice, name)?;
         let Some(wanted) = &program.args[node] else {
             return Err(format!("sent to `{name}`, which takes no argument; add it with `worker`"));
         };
-        if args.first().is_some_and(|arg| (**arg).type_id() != wanted.id) {
+        if args.arg(0).is_some_and(|arg| arg.type_id() != wanted.id) {
+            let arg_type = args.type_name();
             return Err(format!(
                 "sent a `{arg_type}` to `{name}`, which takes a `{}`",
                 wanted.name
@@ -129,23 +141,26 @@ impl Routed {
             self.items.push((node, 0));
             self.items.len() - 1
         });
-        let first = self.items[at].1;
-        self.items[at].1 += args.len();
-        let tasks = args.iter().enumerate();
-        self.sends.extend(tasks.map(|(at, arg)| Task {
-            node,
-            item: Some(first + at),
-            arg: Some(arg.clone()),
-        }));
+        let (first, batch) = (self.items[at].1, self.args.len() as u32);
+        let end = u32::try_from(args.count()).ok().and_then(|count| count.checked_add(first));
+        self.items[at].1 =
+            end.ok_or_else(|| format!("sent `{name}` more than {} items", u32::MAX))?;
+        let sent = |item: u32| Task { node, send: Some(Sent { item, batch, index: item - first }) };
+        self.sends.extend((first..self.items[at].1).map(sent));
+        self.args.push(args.clone());
         Ok(())
     }
 }
 
 /// Looks only among the choice's own targets.
-#[inline]
+#[inline(always)]
 fn declared(wiring: &Wiring, choice: &Choice, name: &str) -> Result<NodeId, Refusal> {
-    let found = choice.targets.binary_search_by(|&target| wiring.name(target).cmp(name));
-    found.map(|at| choice.targets[at]).map_err(|_| undeclared(wiring, choice, name))
+    let found = match choice.targets.len() {
+        // Lengths mostly differ, so a short scan compares fewer bytes than a search.
+        ..8 => choice.targets.iter().position(|&target| wiring.name(target) == name),
+        _ => choice.targets.binary_search_by(|&target| wiring.name(target).cmp(name)).ok(),
+    };
+    found.map(|at| choice.targets[at]).ok_or_else(|| undeclared(wiring, choice, name))
 }
 
 #[cold]

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Trace, trace};
-use crate::schema::goto::Arg;
+use crate::schema::goto::Args;
 use crate::schema::name::did_you_mean;
 use crate::step::{Machine, Position, Task};
 use crate::wiring::INPUT;
@@ -24,10 +24,15 @@ pub async fn run_worker<S: Stored>(
     arg: impl Any + Send + Sync,
     state: S,
 ) -> Trace<S> {
-    run_task(graph, worker.name(), Some(Arc::new(arg)), state).await
+    run_task(graph, worker.name(), Some(Arc::new(vec![arg])), state).await
 }
 
-async fn run_task<S: Stored>(graph: &Graph<S>, name: &str, arg: Option<Arg>, state: S) -> Trace<S> {
+async fn run_task<S: Stored>(
+    graph: &Graph<S>,
+    name: &str,
+    arg: Option<Args>,
+    state: S,
+) -> Trace<S> {
     let wiring = &graph.compiled.program.wiring;
     let Some(node) = wiring.id(name).filter(|&node| node != INPUT) else {
         let hint = did_you_mean(name, wiring.nodes.iter().map(|node| &*node.name));
@@ -37,11 +42,14 @@ async fn run_task<S: Stored>(graph: &Graph<S>, name: &str, arg: Option<Arg>, sta
         };
     };
     let mut position = Position::default();
-    position.tasks.push(Task { node, item: arg.as_ref().map(|_| 0), arg });
+    match arg {
+        Some(arg) => position.send(node, 0, arg),
+        None => position.tasks.push(Task::of(node)),
+    }
     let machine = Machine::new(Arc::new(state), position, 1);
     let step = |run: crate::Run<S>| -> futures_util::future::BoxFuture<'static, _> {
         Box::pin(async move {
-            let (mut driver, _) = run.into_driver(machine)?;
+            let mut driver = run.into_driver(machine)?;
             match driver.step().await {
                 // Once the step is committed, why the run cannot go on is no matter.
                 _ if driver.machine.step > 1 => Ok(driver.into_state()),

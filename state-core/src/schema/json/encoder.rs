@@ -241,7 +241,9 @@ impl ser::SerializeMap for Compound {
             Value::String(key) => key,
             key @ (Value::Number(_) | Value::Bool(_)) => key.to_string(),
             _ => {
-                return Err(Error::custom("a map's keys must be strings, numbers or unit variants"));
+                return Err(Error::custom(
+                    "a map's keys must be strings, numbers or unit variants",
+                ));
             }
         };
         Ok(())

@@ -1,0 +1,147 @@
+//! A drawing of a graph in no format: the fields, and who writes them, beside the flow.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::schema::manifest::Merge;
+use crate::schema::name::{END, START};
+use crate::wiring::description::{Description, FieldSpec, Link, Mark};
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Terminal,
+    Node,
+    Join,
+    Plain,
+    Owned,
+    Gather,
+    BrokenNode,
+    BrokenField,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line {
+    Always,
+    Chosen,
+    Write,
+    BrokenWrite,
+}
+
+/// Boxes are known by number, so that names are only ever labels.
+#[derive(Default)]
+pub struct Picture {
+    pub boxes: Vec<(Shape, Vec<String>)>,
+    pub lines: Vec<(usize, usize, Line, &'static str)>,
+    nodes: HashMap<String, usize>,
+}
+
+impl Picture {
+    pub fn of(description: &Description) -> Self {
+        let errors = description.audit().errors;
+        let mut picture = Self::default();
+        picture.node(START);
+        for node in &description.nodes {
+            let marks = description.marks.iter().filter(|(_, name)| *name == node.name);
+            let marks = marks.map(|(mark, _)| match mark {
+                Mark::Defer => "deferred",
+                Mark::Optional => "optional",
+                Mark::PauseBefore => "pauses before",
+                Mark::PauseAfter => "pauses after",
+            });
+            let traits =
+                [(node.worker, "one task per item"), (node.untyped, "untyped: may write anything")];
+            let notes =
+                marks.chain(traits.into_iter().filter_map(|(has, note)| has.then_some(note)));
+            let broken = errors.iter().any(|e| e.field.is_none() && e.nodes.contains(&node.name));
+            let id = picture.node(&node.name);
+            picture.boxes[id].0 = if broken { Shape::BrokenNode } else { Shape::Node };
+            picture.boxes[id].1.extend(notes.map(|note| format!("({note})")));
+        }
+        description.links.iter().for_each(|link| picture.link(link));
+        for field in &description.fields {
+            let errors = errors.iter().filter(|error| error.field.as_ref() == Some(&field.name));
+            let faults: Vec<String> =
+                errors.map(|error| format!("error: {}", error.rule)).collect();
+            picture.field(description, field, faults);
+        }
+        picture
+    }
+
+    fn add(&mut self, shape: Shape, text: Vec<String>) -> usize {
+        self.boxes.push((shape, text));
+        self.boxes.len() - 1
+    }
+
+    fn node(&mut self, name: &str) -> usize {
+        if let Some(&id) = self.nodes.get(name) {
+            return id;
+        }
+        let shape = if name == START || name == END { Shape::Terminal } else { Shape::BrokenNode };
+        let id = self.add(shape, vec![name.into()]);
+        self.nodes.insert(name.into(), id);
+        id
+    }
+
+    fn line(&mut self, from: &str, to: &str, line: Line, label: &'static str) {
+        let (from, to) = (self.node(from), self.node(to));
+        self.lines.push((from, to, line, label));
+    }
+
+    fn link(&mut self, link: &Link) {
+        match link {
+            Link::Edge { from, to } => self.line(from, to, Line::Always, ""),
+            Link::Join { from, to } => {
+                let join = self.add(Shape::Join, vec!["all".into()]);
+                for source in from {
+                    let source = self.node(source);
+                    self.lines.push((source, join, Line::Always, ""));
+                }
+                let target = self.node(to);
+                self.lines.push((join, target, Line::Always, ""));
+            }
+            Link::Route { from, targets, many } | Link::Goto { from, targets, many } => {
+                let label = if *many { "any of" } else { "one of" };
+                targets.iter().for_each(|to| self.line(from, to, Line::Chosen, label));
+            }
+            Link::Map { from, worker, collector } => {
+                self.line(from, worker, Line::Always, "each item");
+                self.line(worker, collector, Line::Always, "when all are done");
+            }
+            Link::Fallback { from: Some(from), to } => {
+                self.line(from, to, Line::Chosen, "on failure")
+            }
+            Link::Fallback { from: None, to } => {
+                let handler = self.node(to);
+                self.boxes[handler].1.push("(on any failure)".into());
+            }
+        }
+    }
+
+    fn field(&mut self, description: &Description, field: &FieldSpec, faults: Vec<String>) {
+        let line = if faults.is_empty() { Line::Write } else { Line::BrokenWrite };
+        let (shape, rule) = match (&field.owner, field.merge) {
+            (Some(owner), _) => (Shape::Owned, format!("owner: {owner}")),
+            (None, Merge::Plain | Merge::Overwrite | Merge::LastWriteWins) => {
+                (Shape::Plain, field.merge.to_string())
+            }
+            (None, merge) => (Shape::Gather, format!("gather: {merge}")),
+        };
+        let shape = if faults.is_empty() { shape } else { Shape::BrokenField };
+        let id = self.add(shape, [field.name.clone(), rule].into_iter().chain(faults).collect());
+        let writers = description.nodes.iter().flat_map(|node| {
+            let kinds = [(&node.writes, ""), (&node.resets, "reset")];
+            kinds
+                .into_iter()
+                .filter(|(set, _)| set.contains(&field.name))
+                .map(|(_, label)| (&*node.name, label))
+        });
+        let input = field.owner.as_deref().filter(|&owner| owner == START).map(|start| (start, ""));
+        for (writer, label) in writers.chain(input) {
+            let writer = self.node(writer);
+            self.lines.push((writer, id, line, label));
+        }
+    }
+}
