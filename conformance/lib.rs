@@ -10,3 +10,18 @@ pub use actions::{run_case, summarize};
 pub use case::{Action, Case};
 pub use graph::{Probe, build};
 pub use state::{Board, Values};
+
+/// Compiles and runs the code in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/fields.md")]
+    struct Fields;
+    #[doc = include_str!("../docs/graphs.md")]
+    struct Graphs;
+    #[doc = include_str!("../docs/runs.md")]
+    struct Runs;
+    #[doc = include_str!("../docs/threads.md")]
+    struct Threads;
+}

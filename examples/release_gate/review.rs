@@ -41,7 +41,9 @@ fn tests(output: &str) -> NodeResult<(Verdict, String)> {
             (Verdict::Hold, "the test run did not finish".into())
         }
         () if passed == 0 => {
-            return Err("it shows no test that passed; save the output of `cargo test` in it".into());
+            return Err(
+                "it shows no test that passed; save the output of `cargo test` in it".into()
+            );
         }
         () => (Verdict::Ship, format!("{passed} tests passed")),
     })

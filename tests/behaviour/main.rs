@@ -1,4 +1,5 @@
 //! The library through its public API, with no server.
+#![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a test's node on one line")]
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -48,9 +48,11 @@ use crate::schema::writes::{Output, Writes};
 pub struct Thread<S: State> {
     pub(crate) graph: Graph<S>,
     pub(crate) journal: Journal,
-    /// The thread's uid and where its last run ended, so that the next need not load it.
-    pub(crate) warm: Arc<Mutex<Option<(String, Checkpoint<S>)>>>,
+    pub(crate) warm: Arc<Mutex<Warm<S>>>,
 }
+
+/// The thread's uid and where its last run ended, so that the next need not load it.
+type Warm<S> = Option<(String, Checkpoint<S>)>;
 
 impl<S: State> std::fmt::Debug for Thread<S> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

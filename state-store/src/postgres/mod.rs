@@ -107,7 +107,8 @@ impl Postgres {
                     delay = (delay * 2).min(Duration::from_secs(1));
                 }
                 result => {
-                    return result.map_err(|error| format!("Postgres: {}", describe(&error)).into());
+                    return result
+                        .map_err(|error| format!("Postgres: {}", describe(&error)).into());
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 use tokio::sync::oneshot;
@@ -10,6 +11,8 @@ use super::explain;
 
 /// Keeps one transaction short enough for other processes to get their turn.
 const MAX_GROUP: usize = 256;
+
+const LINGER: Duration = Duration::from_micros(100);
 
 pub(super) struct Writer {
     jobs: Option<mpsc::Sender<Box<dyn Job>>>,
@@ -71,8 +74,20 @@ impl Drop for Writer {
     }
 }
 
+/// A run of quick steps sends its next commit sooner than a sleeping thread would wake for it.
+fn next_job(queue: &mpsc::Receiver<Box<dyn Job>>) -> Option<Box<dyn Job>> {
+    let idle_since = Instant::now();
+    while idle_since.elapsed() < LINGER {
+        match queue.try_recv() {
+            Ok(job) => return Some(job),
+            Err(_) => std::thread::yield_now(),
+        }
+    }
+    queue.recv().ok()
+}
+
 fn serve(db: &Connection, queue: &mpsc::Receiver<Box<dyn Job>>) {
-    while let Ok(first) = queue.recv() {
+    while let Some(first) = next_job(queue) {
         let mut group: Vec<_> =
             std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP).collect();
         let failure = transact(db, &mut group).err();

@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use state_core::Status;
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 refused, or there are findings; 2 bad usage or input; \
+    3 no such thread or step; 4 the store failed, or data is damaged or too new.";
+
+/// Reads and operates stored threads, whatever graph wrote them.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES)]
+pub struct Args {
+    /// A SQLite file, or a postgres:// URL
+    #[arg(
+        long,
+        global = true,
+        env = "STATE_STORE",
+        hide_env_values = true,
+        value_name = "PATH_OR_URL"
+    )]
+    pub store: Option<String>,
+    /// Prints JSON instead of tables
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Lists threads with their status
+    Threads {
+        /// running, paused, stopped or done
+        #[arg(long)]
+        status: Option<Status>,
+        /// Only ids that begin with this
+        #[arg(long, default_value = "")]
+        prefix: String,
+        /// Starts after this id
+        #[arg(long)]
+        after: Option<String>,
+        /// At most this many
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Shows a thread's state
+    Show {
+        thread: String,
+        /// After this step, instead of now
+        #[arg(long)]
+        step: Option<u64>,
+    },
+    /// Shows a thread's steps, with their tasks, writes, routes and spending
+    History {
+        thread: String,
+        /// Starts at this step
+        #[arg(long, default_value_t = 0)]
+        from: u64,
+        /// At most this many steps
+        #[arg(long)]
+        limit: Option<usize>,
+    },
+    /// Shows every write to a field, with its step and author
+    Blame { thread: String, field: String },
+    /// Lists the open questions of all threads, each with the exact call and its digest
+    Pending,
+    /// Approves a call. The application acts on it when it resumes the thread
+    Approve(Addressed),
+    /// Rejects a call
+    Reject {
+        #[command(flatten)]
+        to: Addressed,
+        /// Why; the node is told
+        #[arg(long)]
+        reason: String,
+    },
+    /// Answers a question with JSON. One that the program cannot decode reopens the question
+    Answer {
+        #[command(flatten)]
+        to: Addressed,
+        #[command(flatten)]
+        value: AnswerValue,
+    },
+    /// Audits a graph, and fails if there are findings
+    Audit(GraphSource),
+    /// Draws a graph, with who writes which field
+    Diagram {
+        #[command(flatten)]
+        graph: GraphSource,
+        #[arg(long, value_enum, default_value_t = Format::Mermaid)]
+        format: Format,
+    },
+    /// Lists the threads that a new version of a graph would strand, and fails if there are any
+    Check {
+        /// The JSON of the new `graph.description()`
+        description: PathBuf,
+    },
+    /// Writes a whole thread as JSON, for `import`
+    Export {
+        thread: String,
+        /// A file, instead of standard output
+        #[arg(long)]
+        out: Option<PathBuf>,
+    },
+    /// Adds an exported thread to the store, which is made if need be
+    Import {
+        /// The export, or - for standard input
+        file: PathBuf,
+    },
+    /// Forgets old steps. The state, pauses and approvals stay
+    Prune {
+        #[command(flatten)]
+        which: Selection,
+        /// How many of the latest steps to keep
+        #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+        keep: u64,
+    },
+    /// Deletes threads that are done
+    Delete {
+        #[command(flatten)]
+        which: Selection,
+        /// Also those that are running, paused or stopped
+        #[arg(long)]
+        force: bool,
+    },
+    /// Writes one HTML page that shows who wrote what, step by step
+    Report {
+        thread: String,
+        /// The file to write
+        #[arg(long)]
+        out: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Addressed {
+    pub thread: String,
+    /// The question's id, from `pending`
+    pub question: String,
+    /// The digest that `pending` showed beside the call that you read
+    #[arg(long)]
+    pub digest: String,
+    /// Who answers
+    #[arg(long, env = "STATE_USER")]
+    pub by: String,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct AnswerValue {
+    /// The answer, such as 3, true or '"text"'
+    #[arg(long, allow_hyphen_values = true, value_name = "JSON")]
+    pub value: Option<String>,
+    /// A file with the answer's JSON, or - for standard input
+    #[arg(long)]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct GraphSource {
+    /// The thread whose graph is meant
+    pub thread: Option<String>,
+    /// A file with the JSON of `graph.description()`, instead
+    #[arg(long)]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Mermaid,
+    Dot,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The threads; or choose them with --status and --older-than
+    #[arg(required_unless_present_any = ["status", "older_than"], conflicts_with_all = ["status", "older_than"])]
+    pub threads: Vec<String>,
+    /// Every thread with this status
+    #[arg(long)]
+    pub status: Option<Status>,
+    /// Every thread whose status was last set this long ago, such as 30d
+    #[arg(long, value_parser = humantime::parse_duration)]
+    pub older_than: Option<Duration>,
+    /// Says what would be done, and changes nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}

@@ -1,0 +1,176 @@
+//! `threads`, `show`, `history` and `blame`.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use state_core::{Effect, Entry, Error, Journal, Status, StepKind, Stop, ThreadInfo, Threads};
+
+use crate::output::{self, Output, brief, describe, list, row, spending, time};
+
+const PAGE: usize = 512;
+
+/// A thread that should be running and that nobody holds has lost its process.
+pub fn status(info: &ThreadInfo) -> String {
+    match info.status {
+        Status::Running if !info.held => "running (no holder)".into(),
+        status => status.to_string(),
+    }
+}
+
+pub async fn threads(
+    out: Output,
+    threads: &Threads,
+    status: Option<Status>,
+    prefix: &str,
+    after: Option<String>,
+    limit: usize,
+) -> Result<()> {
+    // The prefix less its last character sorts before every id that begins with it.
+    let before_prefix = prefix.char_indices().last().map_or("", |(at, _)| &prefix[..at]);
+    let (mut after, mut found) = (after.unwrap_or_default().max(before_prefix.into()), Vec::new());
+    while found.len() <= limit {
+        let page = threads.list(status, Some(&after), PAGE).await?;
+        let Some(last) = page.last() else { break };
+        after.clone_from(&last.id);
+        found.extend(page.into_iter().filter(|info| info.id.starts_with(prefix)));
+        if after.as_str() > prefix && !after.starts_with(prefix) {
+            break;
+        }
+    }
+    let more = found.len() > limit;
+    found.truncate(limit);
+    let rows = found.iter().map(|info| {
+        row![info.id, self::status(info), info.steps.end.saturating_sub(1), time(info.updated_at)]
+    });
+    out.print(&found, [row!["THREAD", "STATUS", "STEP", "UPDATED"]].into_iter().chain(rows))?;
+    if more {
+        eprintln!("there are more; give the last id to --after");
+    }
+    Ok(())
+}
+
+pub async fn show(out: Output, journal: &Journal, step: Option<u64>) -> Result<()> {
+    let (info, view) = (journal.info().await?, journal.view(step).await?);
+    let facts = [
+        ("status", if step.is_none() { status(&info) } else { String::new() }),
+        ("step", view.step.to_string()),
+        ("next", list(&view.next)),
+        ("caller", view.caller.as_ref().map(output::json).unwrap_or_default()),
+        ("spent", spending(&view.spent)),
+    ];
+    let facts =
+        facts.into_iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| row![name, fact]);
+    let stops = view.stops.last().map(|stop| row![stop.kind, stop.message]);
+    let fields = view.state.iter().map(|(field, value)| row![field, output::json(value)]);
+    let mut whole = json!(view);
+    (whole["thread"], whole["status"]) = (json!(info.id), json!(info.status));
+    out.print(&whole, facts.chain(stops).chain([row![], row!["FIELD", "VALUE"]]).chain(fields))
+}
+
+/// Hands over the steps a page at a time, so that only what is kept of them takes memory.
+pub async fn each_entry(
+    journal: &Journal,
+    mut from: u64,
+    mut limit: usize,
+    mut visit: impl FnMut(Entry) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let page = journal.history(from, limit.min(PAGE)).await?;
+        let Some(last) = page.last() else { return Ok(()) };
+        (from, limit) = (last.step + 1, limit - page.len());
+        page.into_iter().try_for_each(&mut visit)?;
+    }
+}
+
+pub fn title(entry: &Entry) -> String {
+    let what = match (entry.kind, &entry.by) {
+        (StepKind::Step, _) if entry.tasks.len() > 8 => {
+            format!("{}, and {} more", list(&entry.tasks[..8]), entry.tasks.len() - 8)
+        }
+        (StepKind::Step, _) => list(&entry.tasks),
+        (_, Some(who)) => format!("edit by {who} as {}", list(&entry.tasks)),
+        (kind, _) => kind.to_string(),
+    };
+    entry.from.map_or(what.clone(), |from| format!("{what}, from step {from}"))
+}
+
+fn change(effect: &Effect) -> String {
+    let (verb, what) = describe(&effect.change, brief);
+    format!("{verb} {what}{}", if effect.dropped { " (dropped)" } else { "" })
+}
+
+pub async fn history(
+    out: Output,
+    journal: &Journal,
+    from: u64,
+    limit: Option<usize>,
+) -> Result<()> {
+    let (mut entries, mut rows) = (Vec::new(), Vec::new());
+    let stop_row =
+        |stop: &Stop| row![format!("{}  {}: {}", time(stop.at), stop.kind, stop.message)];
+    each_entry(journal, from, limit.unwrap_or(usize::MAX), |mut entry| {
+        rows.extend(entry.stops.iter().map(stop_row));
+        rows.push(row![format!("{}  step {}: {}", time(entry.at), entry.step, title(&entry))]);
+        rows.extend(
+            entry
+                .effects
+                .iter()
+                .map(|effect| row!["", entry.author(effect), effect.field, change(effect)]),
+        );
+        for route in &entry.routes {
+            let to = if route.to.is_empty() { "END".into() } else { list(&route.to) };
+            let why = route
+                .failure
+                .as_ref()
+                .map(|failure| format!(", having failed: {failure}"))
+                .unwrap_or_default();
+            rows.push(row!["", route.from, "->", to + &why]);
+        }
+        rows.extend(
+            entry
+                .spent
+                .iter()
+                .map(|(node, unit, amount)| row!["", node, "spent", format!("{amount} {unit}")]),
+        );
+        entry.base = None;
+        entries.extend(out.json.then_some(entry));
+        Ok(())
+    })
+    .await?;
+    // What damaged step there may be was not asked for, so it must not hide those that were.
+    if limit.is_none() {
+        match journal.view(None).await {
+            Err(Error::Damaged { .. }) => {}
+            view => rows.extend(view?.stops.iter().map(stop_row)),
+        }
+    }
+    out.print(&entries, rows)
+}
+
+pub async fn blame(out: Output, journal: &Journal, field: &str) -> Result<()> {
+    let (mut writes, mut rows) = (Vec::new(), vec![row!["STEP", "AUTHOR", "WRITE"]]);
+    each_entry(journal, 0, usize::MAX, |entry| {
+        rows.extend(entry.from.map(|from| row![entry.step, "", format!("(goes back to step {from})")]));
+        for effect in entry.effects.iter().filter(|effect| effect.field == field) {
+            rows.push(row![entry.step, entry.author(effect), change(effect)]);
+            writes.push(json!({ "step": entry.step, "at": entry.at, "author": entry.author(effect), "change": effect.change, "dropped": effect.dropped }));
+        }
+        Ok(())
+    })
+    .await?;
+    if writes.is_empty() {
+        let state = journal.view(None).await?.state;
+        if !state.contains_key(field) {
+            bail!(
+                "thread {:?} has no field `{field}`; it has {}",
+                journal.id(),
+                list(state.keys())
+            );
+        }
+    }
+    out.print(&writes, rows)?;
+    match journal.info().await?.steps.start {
+        0 => {}
+        first => eprintln!("the steps before {first} were pruned"),
+    }
+    Ok(())
+}

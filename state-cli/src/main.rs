@@ -1,0 +1,112 @@
+//! Reads and operates stored threads, whatever graph wrote them.
+
+mod args;
+mod files;
+mod graphs;
+mod inspect;
+mod output;
+mod page;
+mod review;
+mod upkeep;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use state_core::{Answer, Error, Threads};
+use state_store::{Access, OpenError};
+
+use args::{Args, Command};
+use output::{Output, text};
+
+/// What `audit` and `check` end with if they find something.
+#[derive(Debug)]
+struct Findings;
+
+impl std::fmt::Display for Findings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("there are findings")
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Err(error) = run(Args::parse()).await else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    // A library error's message already includes its cause.
+    let message =
+        error.downcast_ref::<Error>().map_or_else(|| format!("{error:#}"), Error::to_string);
+    let _ = writeln!(std::io::stderr(), "state-cli: {}", text(message));
+    ExitCode::from(match error.downcast_ref() {
+        Some(Error::AnswerRefused { .. } | Error::Busy { .. }) => 1,
+        Some(Error::NotFound { .. }) => 3,
+        Some(Error::Store(_) | Error::Damaged { .. } | Error::NewerFormat { .. }) => 4,
+        _ if error.is::<OpenError>() => 4,
+        _ if error.is::<Findings>() => 1,
+        _ => 2,
+    })
+}
+
+/// Opens the store when a command comes to need it, with no more access than that needs.
+struct Store(Option<String>);
+
+impl Store {
+    async fn open(&self, access: Access) -> Result<Threads> {
+        let location = self.0.as_ref().context("give the store with --store, or in STATE_STORE")?;
+        Ok(state_store::open(location, access).await?)
+    }
+
+    async fn read(&self, thread: &str) -> Result<state_core::Journal> {
+        Ok(self.open(Access::Read).await?.journal(thread))
+    }
+}
+
+async fn run(args: Args) -> Result<()> {
+    let (store, out) = (Store(args.store), Output { json: args.json });
+    match args.command {
+        Command::Threads { status, prefix, after, limit } => {
+            inspect::threads(out, &store.open(Access::Read).await?, status, &prefix, after, limit)
+                .await
+        }
+        Command::Show { thread, step } => {
+            inspect::show(out, &store.read(&thread).await?, step).await
+        }
+        Command::History { thread, from, limit } => {
+            inspect::history(out, &store.read(&thread).await?, from, limit).await
+        }
+        Command::Blame { thread, field } => {
+            inspect::blame(out, &store.read(&thread).await?, &field).await
+        }
+        Command::Pending => review::pending(out, &store.open(Access::Read).await?).await,
+        Command::Approve(to) => review::answer(out, &store, Answer::approve(&to.by), to).await,
+        Command::Reject { to, reason } => {
+            review::answer(out, &store, Answer::reject(&to.by, reason), to).await
+        }
+        Command::Answer { to, value } => {
+            review::answer(out, &store, Answer::json(&to.by, value.read()?), to).await
+        }
+        Command::Audit(graph) => graphs::audit(out, &graph.load(&store).await?),
+        Command::Diagram { graph, format } => {
+            graphs::diagram(out, &graph.load(&store).await?, format)
+        }
+        Command::Check { description } => {
+            graphs::check(out, &files::read_json(&description)?, &store).await
+        }
+        Command::Export { thread, out } => {
+            let export = store.read(&thread).await?.export().await?;
+            files::write(out.as_deref(), &store, &(output::json(&export) + "\n"))
+        }
+        Command::Import { file } => upkeep::import(out, files::read_json(&file)?, &store).await,
+        Command::Prune { which, keep } => upkeep::prune(out, &store, &which, keep).await,
+        Command::Delete { which, force } => upkeep::delete(out, &store, &which, force).await,
+        Command::Report { thread, out } => {
+            files::write(Some(&out), &store, &page::render(&store.read(&thread).await?).await?)
+        }
+    }
+}

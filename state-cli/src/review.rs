@@ -1,0 +1,61 @@
+//! `pending`, `approve`, `reject` and `answer`.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use state_core::{Answer, Question, Threads};
+use state_store::Access;
+
+use crate::args::{Addressed, AnswerValue};
+use crate::output::{self, Output, list, row, time};
+use crate::{Store, files};
+
+pub async fn pending(out: Output, threads: &Threads) -> Result<()> {
+    let mut questions: Vec<Question> = Vec::new();
+    loop {
+        let page = threads.pending(questions.last(), 512).await?;
+        if page.is_empty() {
+            break;
+        }
+        questions.extend(page);
+    }
+    questions.retain(Question::is_pending);
+    let mut rows = Vec::new();
+    for question in &questions {
+        let asker = list(question.callers.iter().chain([&question.task])).replace(", ", " > ");
+        rows.push(row!["thread", question.thread]);
+        rows.push(row!["question", question.id]);
+        rows.push(row![
+            "asked by",
+            format!("{asker} in step {}, at {}", question.step, time(question.asked_at))
+        ]);
+        rows.extend(question.expires_at.map(|at| row!["expires", time(at)]));
+        rows.extend(question.reopened.as_ref().map(|why| row!["reopened", why]));
+        rows.extend(question.expects.as_ref().map(|wanted| row!["wants a", wanted]));
+        rows.push(row![
+            if question.expects.is_some() { "asks" } else { "call" },
+            format!("{} {}", output::json(&question.key), output::json(&question.payload))
+        ]);
+        rows.extend([row!["digest", question.digest], row![]]);
+    }
+    rows.pop();
+    rows.extend(questions.is_empty().then(|| row!["nothing is pending"]));
+    out.print(&questions, rows)
+}
+
+pub async fn answer(out: Output, store: &Store, answer: Answer, to: Addressed) -> Result<()> {
+    let journal = store.open(Access::Write).await?.journal(&to.thread);
+    journal.info().await?;
+    journal.answer(to.question.trim(), &to.digest.trim().to_lowercase(), answer).await?;
+    let stored = json!({ "thread": to.thread, "question": to.question, "stored": true });
+    out.print(&stored, [row!["stored; it takes effect when the application resumes the thread"]])
+}
+
+impl AnswerValue {
+    pub fn read(&self) -> Result<Value> {
+        match (&self.file, &self.value) {
+            (Some(file), _) => files::read_json(file),
+            (_, value) => serde_json::from_str(value.as_deref().unwrap_or_default())
+                .context("--value is not JSON; text needs its quotes, as in --value '\"yes\"'"),
+        }
+    }
+}

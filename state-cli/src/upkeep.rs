@@ -1,0 +1,101 @@
+//! `import`, `prune` and `delete`.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, anyhow};
+use serde_json::json;
+use state_core::{Error, Export, Journal, Status, ThreadInfo, Threads};
+use state_store::Access;
+
+use crate::args::Selection;
+use crate::output::{Output, row};
+use crate::{Findings, Store};
+
+pub async fn import(out: Output, export: Export, store: &Store) -> Result<()> {
+    let info = store.open(Access::Create).await?.import(export).await?.info().await?;
+    out.print(&info, [row!["imported", info.id, info.status]])
+}
+
+pub async fn prune(out: Output, store: &Store, which: &Selection, keep: u64) -> Result<()> {
+    each_thread(out, store, which, async |journal, info| {
+        Ok(Ok(match which.dry_run {
+            true => format!(
+                "would prune {} steps",
+                (info.steps.end - info.steps.start).saturating_sub(keep)
+            ),
+            false => format!("pruned {} steps", journal.prune(keep).await?),
+        }))
+    })
+    .await
+}
+
+pub async fn delete(out: Output, store: &Store, which: &Selection, force: bool) -> Result<()> {
+    each_thread(out, store, which, async |journal, _| {
+        // It may have been run again since it was listed.
+        let info = journal.info().await?;
+        Ok(match () {
+            () if !force && (info.held || info.status != Status::Done) => {
+                Err(format!("kept: it is {}; add --force", info.status))
+            }
+            () if which.dry_run => Ok("would delete".into()),
+            () => Ok(journal.delete().await.map(|()| "deleted".into())?),
+        })
+    })
+    .await
+}
+
+/// `act` says what it did, or why it left the thread. One that is left does not stop the rest.
+async fn each_thread(
+    out: Output,
+    store: &Store,
+    which: &Selection,
+    act: impl AsyncFn(&Journal, &ThreadInfo) -> Result<Result<String, String>, Error>,
+) -> Result<()> {
+    let threads = store.open(if which.dry_run { Access::Read } else { Access::Write }).await?;
+    let chosen = select(&threads, which).await?;
+    let (mut results, mut shown) = (Vec::new(), Instant::now());
+    for (done, info) in chosen.iter().enumerate() {
+        if shown.elapsed() > Duration::from_secs(1) {
+            eprintln!("{done} of {} threads", chosen.len());
+            shown = Instant::now();
+        }
+        let result = act(&threads.journal(&info.id), info).await;
+        results.push((&info.id, result.unwrap_or_else(|error| Err(format!("kept: {error}")))));
+    }
+    let said = |result: &Result<String, String>| result.clone().unwrap_or_else(|why| why);
+    let report: Vec<_> = results
+        .iter()
+        .map(|(id, result)| json!({ "thread": id, "ok": result.is_ok(), "result": said(result) }))
+        .collect();
+    let rows = results.iter().map(|(id, result)| row![id, said(result)]);
+    let printed =
+        out.print(&report, rows.chain(results.is_empty().then(|| row!["no thread matches"])));
+    match results.iter().filter(|(_, result)| result.is_err()).count() {
+        0 => printed,
+        kept => {
+            Err(anyhow!("{kept} of {} threads were left as they are", results.len())
+                .context(Findings))
+        }
+    }
+}
+
+async fn select(threads: &Threads, which: &Selection) -> Result<Vec<ThreadInfo>> {
+    let mut chosen: Vec<ThreadInfo> = Vec::new();
+    for id in &which.threads {
+        chosen.push(threads.journal(id).info().await?);
+    }
+    while which.threads.is_empty() {
+        let page = threads.list(which.status, chosen.last().map(|last| &*last.id), 512).await?;
+        if page.is_empty() {
+            break;
+        }
+        chosen.extend(page);
+    }
+    let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+    chosen.retain(|info| {
+        which
+            .older_than
+            .is_none_or(|age| now.saturating_sub(Duration::from_millis(info.updated_at)) >= age)
+    });
+    Ok(chosen)
+}

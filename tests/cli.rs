@@ -1,0 +1,198 @@
+//! The command line, as a program on a real file.
+#![allow(dead_code, reason = "the sample shares files with the examples")]
+
+#[path = "support/sample.rs"]
+mod sample;
+mod support;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use state_core::Threads;
+use state_store::Sqlite;
+use support::process::built;
+
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| built(&["--bin", "state-cli"]));
+
+struct Shell(tempfile::TempDir);
+
+impl Shell {
+    async fn new() -> Self {
+        let shell = Self(tempfile::tempdir().unwrap());
+        sample::fill(&shell.threads(), false).await;
+        shell
+    }
+
+    fn threads(&self) -> Threads {
+        Threads::new(Sqlite::open(self.0.path().join("db")).unwrap())
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(&*PROGRAM);
+        command
+            .current_dir(&self.0)
+            .env("STATE_STORE", "db")
+            .env("STATE_USER", "ana")
+            .args(line.split(' '));
+        command
+    }
+
+    /// Asserts the exit code, and that the output has these parts and nothing unprintable.
+    #[track_caller]
+    fn run(&self, line: &str, code: i32, parts: &[&str]) -> String {
+        let output = self.command(line).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(output.status.code(), Some(code), "{line}: {text}");
+        let squeezed = Vec::from_iter(text.split(' ').filter(|word| !word.is_empty())).join(" ");
+        assert!(parts.iter().all(|part| squeezed.contains(part)), "{line}: {text}");
+        assert!(
+            !text.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'),
+            "{text:?}"
+        );
+        text
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --json"), 0, &[])).unwrap()
+    }
+
+    /// `THREAD QUESTION --digest DIGEST`, as `pending` shows them.
+    fn address(&self, thread: &str) -> String {
+        let pending = self.json("pending");
+        let question = pending
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|question| question["thread"] == thread)
+            .unwrap();
+        format!(
+            "{thread} {} --digest {}",
+            question["id"].as_str().unwrap(),
+            question["digest"].as_str().unwrap()
+        )
+    }
+
+    fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        self.0
+            .path()
+            .read_dir()
+            .unwrap()
+            .map(|file| file.unwrap().path())
+            .map(|path| (path.clone(), std::fs::read(path).unwrap()))
+            .collect()
+    }
+}
+
+#[tokio::test]
+async fn reading_shows_who_wrote_what_and_changes_nothing() {
+    let shell = Shell::new().await;
+    let before = shell.files();
+    shell.run("threads", 0, &["ask paused 0", "clash stopped 0", "release done 2"]);
+    shell.run("threads --status paused --limit 1", 0, &["ask", "there are more"]);
+    assert_eq!(shell.json("threads --status paused --after ask")[0]["id"], "pay");
+    assert_eq!(shell.json("threads --prefix drop").as_array().unwrap().len(), 1);
+    shell.run("show release", 0, &["decision \"roll_back\""]);
+    shell.run("show release --step 1", 0, &["next writer", "decision null"]);
+    shell.run("show pay", 0, &["spent 7 tokens by pay"]);
+    assert_eq!(shell.json("show pay")["state"]["log"][1], sample::HOSTILE);
+    shell.run(
+        "history clash",
+        0,
+        &["START -> a, b", "conflict: step 1: `a` and `b` both wrote `laps`"],
+    );
+    assert_eq!(
+        shell.json("history release --from 1 --limit 1")[0]["tasks"],
+        json!(["changelog", "metrics", "tests"])
+    );
+    shell.run("blame release decision", 0, &["2 writer set \"roll_back\""]);
+    shell.run("blame drop status", 0, &["1 a set \"a\" (dropped)", "1 b set \"b\"\n"]);
+    shell.run(
+        "pending",
+        0,
+        &["\"cents\":18446744073709551615", "\\u001b[2J\\u009b\\u202e\\r", "wants a u8"],
+    );
+    shell.run("audit release", 0, &["decision owned writer writer"]);
+    shell.run("audit drop", 1, &["lossy_reducer", "untyped_node"]);
+    shell.run("diagram release --format dot", 0, &["digraph", "owner: writer"]);
+    shell.run("prune release --keep 1 --dry-run", 0, &["would prune 2 steps"]);
+    shell.run("delete --status done --dry-run", 0, &["release would delete"]);
+    shell.run("blame release decison", 2, &["no field `decison`", "decision"]);
+    shell.run("show ghost", 3, &["\"ghost\" is not in the store"]);
+    shell.run("show release --step 9", 3, &["has steps 0 to 2"]);
+    shell.run("threads --store missing", 4, &["no such file"]);
+    shell.run("report release --out db", 2, &["is the store itself"]);
+    assert!(shell.files() == before);
+}
+
+#[tokio::test]
+async fn an_answer_is_bound_to_its_digest_and_acted_on_by_the_application() {
+    let shell = Shell::new().await;
+    let resume = async |id| sample::desk().thread(&shell.threads(), id).resume().await.unwrap();
+    let to = shell.address("pay");
+    shell.run(&format!("approve {to}0"), 1, &["digest"]);
+    shell.run(&format!("answer {to} --value true"), 1, &["approve or reject"]);
+    shell.run(&format!("approve {to}"), 0, &["stored"]);
+    shell.run(&format!("reject {to} --reason late"), 1, &["\"ana\" has answered it already"]);
+    assert_eq!(resume("pay").await.done().unwrap().paid.unwrap()["cents"], u64::MAX);
+
+    let to = shell.address("ask");
+    shell.run(&format!("answer {to} --value three"), 2, &["needs its quotes"]);
+    shell.run(&format!("answer {to} --value -3"), 0, &[]);
+    assert!(resume("ask").await.paused().is_some());
+    shell.run("pending", 0, &["reopened the answer by \"ana\" did not fit"]);
+    std::fs::write(shell.0.path().join("utf16.json"), b"\xff\xfe3\x00\r\x00\n\x00").unwrap();
+    shell.run(&format!("answer {to} --file utf16.json"), 0, &[]);
+    assert_eq!(resume("ask").await.done().unwrap().log[2], "3");
+    shell.run("pending", 0, &["nothing is pending"]);
+}
+
+#[tokio::test]
+async fn a_thread_moves_and_a_new_graph_is_checked() {
+    let shell = Shell::new().await;
+    shell.run("export pay --out pay.json", 0, &[]);
+    shell.run("import pay.json --store other", 0, &["imported pay paused"]);
+    shell.run("import pay.json --store other", 2, &["in the store already"]);
+    assert_eq!(shell.json("export pay --store other"), shell.json("export pay"));
+    shell.run(&format!("reject {} --reason no --store other", shell.address("pay")), 0, &[]);
+
+    let description = json!(sample::desk().description()).to_string();
+    std::fs::write(shell.0.path().join("same.json"), format!("\u{feff}{description}\r\n")).unwrap();
+    std::fs::write(shell.0.path().join("new.json"), description.replace("\"ask\"", "\"inquire\""))
+        .unwrap();
+    shell.run("check same.json", 0, &["every thread fits"]);
+    shell.run("check new.json", 1, &["ask it waits to run the node `ask`"]);
+    shell.run("diagram --file new.json", 0, &["flowchart", "inquire"]);
+    shell.run("audit --file pay.json", 2, &["not the JSON that this command takes"]);
+}
+
+#[tokio::test]
+async fn upkeep_spares_unfinished_threads_unless_forced() {
+    let shell = Shell::new().await;
+    shell.run("prune release pay --keep 1", 0, &["release pruned 2 steps", "pay pruned 0 steps"]);
+    shell.run("blame release decision", 0, &["writer", "before 2 were pruned"]);
+    shell.run("delete --older-than 30d", 0, &["no thread matches"]);
+    shell.run("delete pay release", 1, &["pay kept: it is paused", "release deleted"]);
+    shell.run("delete --older-than 0s --force", 0, &["pay deleted"]);
+    assert_eq!(shell.json("threads"), json!([]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reading_works_beside_a_live_run_and_a_closed_pipe_is_quiet() {
+    let shell = Shell::new().await;
+    let thread = sample::desk().thread(&shell.threads(), "lap");
+    let mut events = thread.run(sample::desk::Log("lap".into())).step_limit(2_000).stream();
+    while events.next().await.unwrap().step < 5 {}
+    shell.run("threads --prefix lap", 0, &["lap running "]);
+    shell.run("prune lap --keep 1", 1, &["held by another run"]);
+    let run = tokio::spawn(events.finish());
+    shell.run("show lap", 0, &["\"lap 4\""]);
+    assert!(run.await.unwrap().unwrap().done().is_some());
+
+    let mut child =
+        shell.command("history lap").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}

@@ -1,0 +1,236 @@
+//! The Postgres store, on a real server.
+
+mod support;
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use state_core::Error;
+use state_core::prelude::*;
+use state_core::testing::check_store;
+use state_store::{Access, Postgres};
+use support::process::{child, child_task, service, stdout};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+/// The URL of a schema that no other test uses.
+fn fresh(server: &str) -> String {
+    format!("{}&schema=t{}", service(server), fastrand::u64(..))
+}
+
+async fn open(url: &str) -> Threads {
+    state_store::open(url, Access::Create).await.unwrap()
+}
+
+#[derive(State, Clone, Debug, Default)]
+struct Till {
+    #[reducer(append)]
+    turns: Vec<u64>,
+    #[reducer(sum)]
+    paid: u64,
+}
+
+/// Appends 0, 1, 2 and so on, and calls `each` before every step.
+fn counting(steps: usize, each: impl Fn(usize) + Send + Sync + 'static) -> Graph<Till> {
+    let turn = move |state: Snapshot<Till>, _| {
+        each(state.turns.len());
+        async move { Ok(till::Turns(state.turns.len() as u64)) }
+    };
+    let graph = Graph::builder().node("n", turn).edge(START, "n");
+    graph
+        .route(
+            "n",
+            ["n", END],
+            move |state: &Till| if state.turns.len() < steps { "n" } else { END },
+        )
+        .build()
+        .unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn the_suite_and_the_cases_pass_directly_and_through_a_transaction_pooler() {
+    for server in ["TEST_POSTGRES", "TEST_PGBOUNCER"] {
+        let store = Postgres::connect(&fresh(server)).await.unwrap();
+        check_store(&store).await.unwrap();
+        support::values::check_values(&Threads::new(store.clone())).await;
+        support::conformance::check_all(async || Ok(Threads::new(store.clone()))).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format() {
+    use state_store::deadpool_postgres::{Config, tokio_postgres::NoTls};
+    let pool = Config { url: Some(service("TEST_POSTGRES")), ..Config::new() }
+        .create_pool(None, NoTls)
+        .unwrap();
+    let number = fastrand::u32(..);
+    let schema = format!("My \"@{number}\"; --");
+    check_store(&Postgres::with_pool(pool.clone(), &schema).await.unwrap()).await.unwrap();
+    pool.get()
+        .await
+        .unwrap()
+        .batch_execute(&format!("UPDATE \"My \"\"@{number}\"\"; --\".state_format SET version = 2"))
+        .await
+        .unwrap();
+    assert!(Postgres::with_pool(pool, &schema).await.unwrap_err().to_string().contains("format 2"));
+    assert!(
+        Postgres::connect_with(&fresh("TEST_POSTGRES"), Access::Read)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("holds no threads")
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn tls_verifies_the_server_and_no_error_shows_a_password() {
+    let tls = fresh("TEST_POSTGRES").replace("disable", "verify-full");
+    let store = Postgres::connect(&format!("{tls}&sslrootcert={}", service("TEST_POSTGRES_CA")))
+        .await
+        .unwrap();
+    check_store(&store).await.unwrap();
+    let wrong = |password: &str| service("TEST_POSTGRES").replace("test-secret", password);
+    let refusals = [
+        (tls, "sslrootcert"),
+        (wrong("bad-secret"), "password authentication failed"),
+        (wrong("a@secret"), "authentication"),
+        (wrong("a/secret"), "percent-encode"),
+        (wrong("secret") + "&secret=1", "unknown option"),
+    ];
+    for (url, reason) in refusals {
+        let error = Postgres::connect(&url).await.unwrap_err();
+        let shown = format!("{error} {error:?} {store:?}");
+        assert!(shown.contains(reason) && !shown.contains("secret"), "{shown}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_run_outlives_a_crash_and_restart_of_the_server() {
+    let runs = Arc::new(AtomicUsize::new(0));
+    let seen = runs.clone();
+    let graph = counting(20, move |turn| {
+        seen.fetch_add(1, SeqCst);
+        if turn == 10 {
+            stdout(Command::new(service("TEST_PG_CTL")).args(["-m", "immediate", "stop"]));
+            std::thread::spawn(|| stdout(Command::new(service("TEST_PG_CTL")).arg("start")));
+        }
+    });
+    let thread = graph.thread(&open(&fresh("TEST_POSTGRES")).await, "t");
+    assert!(thread.run(()).await.unwrap().done().is_some());
+    assert_eq!(
+        (thread.state().await.unwrap().turns, runs.load(SeqCst)),
+        (Vec::from_iter(0..20), 20)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_commit_whose_reply_is_lost_takes_effect_once() {
+    let url = fresh("TEST_POSTGRES");
+    open(&url).await;
+    let server = url.split(['@', '/']).nth(3).unwrap().to_owned();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = url.replace(&server, &listener.local_addr().unwrap().to_string());
+    let commits = Arc::new(AtomicUsize::new(0));
+    let counted = commits.clone();
+    // A proxy that hangs up instead of passing on every other reply to a commit.
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let (mut from_server, mut to_server) =
+                tokio::net::TcpStream::connect(&server).await.unwrap().into_split();
+            let ((mut from_client, mut to_client), commits) =
+                (client.into_split(), counted.clone());
+            tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+            tokio::spawn(async move {
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(read @ 1..) = from_server.read(&mut buffer).await {
+                    let lost = buffer[..read].windows(7).any(|bytes| bytes == b"COMMIT\0")
+                        && commits.fetch_add(1, SeqCst) % 2 == 0;
+                    if lost || to_client.write_all(&buffer[..read]).await.is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+    });
+    let thread = counting(5, |_| ()).thread(&open(&url).await, "t");
+    assert!(thread.run(()).await.unwrap().done().is_some());
+    assert_eq!(thread.state().await.unwrap().turns, [0, 1, 2, 3, 4]);
+    let refund = refund().thread(&open(&url).await, "refund");
+    let question = refund.run(()).await.unwrap().paused().unwrap().questions.remove(0);
+    refund.answer(&question.id, &question.digest, Answer::approve("ana")).await.unwrap();
+    assert_eq!(refund.resume().await.unwrap().done().unwrap().paid, 240);
+    assert!(commits.load(SeqCst) >= 24);
+}
+
+/// Pays once for each thread, and then only takes turns.
+fn refund() -> Graph<Till> {
+    let pay = async |state: Snapshot<Till>, cx: NodeContext| {
+        if state.paid > 0 {
+            return Ok(None);
+        }
+        let bank = async |cents, key| Ok((println!("payment {key}"), cents).1);
+        Ok(Some(till::Paid(cx.redeem(cx.approve("refund", 240).await??, bank).await?)))
+    };
+    Graph::builder().node("pay", pay).edge(START, "pay").edge("pay", END).build().unwrap()
+}
+
+/// Takes one turn on each thread, and on the way approves and resumes whatever it finds paused.
+#[tokio::test]
+#[ignore = "a child process of another test"]
+async fn child_races() {
+    let task = child_task();
+    let (racer, url) = task.split_once(' ').unwrap();
+    let threads = open(url).await;
+    let turn = async |id: u32| {
+        let thread = refund().thread(&threads, id.to_string());
+        loop {
+            match thread.run(till::Turns(racer.parse().unwrap())).await {
+                Ok(_) => return,
+                Err(Error::Busy { .. }) => {
+                    tokio::time::sleep(std::time::Duration::from_millis(5)).await
+                }
+                Err(Error::PendingWork { .. }) => {
+                    for question in thread.questions().await.unwrap() {
+                        let _ = thread
+                            .answer(&question.id, &question.digest, Answer::approve(racer))
+                            .await;
+                    }
+                    assert!(matches!(thread.resume().await, Ok(_) | Err(Error::Busy { .. })));
+                }
+                Err(error) => panic!("{error}"),
+            }
+        }
+    };
+    for ids in Vec::from_iter(0..100).chunks(4) {
+        futures_util::future::join_all(ids.iter().copied().map(turn)).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn eight_processes_start_at_once_and_race_over_100_threads() {
+    let url = fresh("TEST_POSTGRES");
+    let racers = Vec::from_iter((0..8).map(|racer| {
+        child("child_races", &format!("{racer} {url}"))
+            .stdout(std::process::Stdio::piped())
+            .spawn()
+            .unwrap()
+    }));
+    let mut payments = 0;
+    for output in racers.into_iter().map(|racer| racer.wait_with_output().unwrap()) {
+        assert!(output.status.success());
+        payments += String::from_utf8(output.stdout).unwrap().matches("payment ").count();
+    }
+    let threads = open(&url).await;
+    for id in 0..100 {
+        let mut state = refund().thread(&threads, id.to_string()).state().await.unwrap();
+        state.turns.sort_unstable();
+        assert_eq!((state.turns, state.paid), (Vec::from_iter(0..8), 240));
+    }
+    assert_eq!(payments, 100);
+}
