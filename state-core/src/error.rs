@@ -20,7 +20,7 @@ const GATHER: &str = "gather them in one field with a reducer such as `append`, 
 /// `step` counts commits: the input is step 0, and a thread goes on counting from run to run.
 /// `field` is a field's Rust name, and `thread` a thread's id. After any error, the state is as
 /// the last commit left it. Match variants with `..`, since they may gain fields.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are explained above and by the messages")]
@@ -142,7 +142,7 @@ pub enum Error {
 
     /// Another run holds the thread.
     #[error(
-        "thread {thread:?} is held by another run; wait for it, or use `take_over` if it is dead"
+        "thread {thread:?} is held by another run; wait for it to end or its lease to expire, or use `take_over` if it is dead"
     )]
     #[non_exhaustive]
     Busy { thread: String },
@@ -199,6 +199,13 @@ pub enum Error {
     /// The API was used in a way that cannot work; the message says how to fix it.
     #[error("{0}")]
     Invalid(String),
+}
+
+/// The message with its advice, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} [{}]", self.kind())
+    }
 }
 
 fn clash(field: &str, writers: &[Author]) -> String {

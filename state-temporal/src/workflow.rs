@@ -178,7 +178,7 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
             });
             match flatten(
                 cx,
-                cx.execute_activity(Activities::begin, request(), options(cx, "begin")).await,
+                cx.execute_activity(Activities::begin, request(), uncancellable(cx, "begin")).await,
             ) {
                 Err(Error::Busy { .. }) => Ok(Stage::waiting()),
                 progress => Ok(follow(cx, progress?)),
@@ -191,7 +191,8 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
             _ => {
                 let progress = flatten(
                     cx,
-                    cx.execute_activity(Activities::commit, request(), options(cx, "commit")).await,
+                    cx.execute_activity(Activities::commit, request(), uncancellable(cx, "commit"))
+                        .await,
                 )?;
                 cx.state_mut(|run| run.call.request.at.committed += 1);
                 Ok(follow(cx, progress))
@@ -200,7 +201,7 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
         Stage::Pause => {
             flatten(
                 cx,
-                cx.execute_activity(Activities::pause, request(), options(cx, "pause")).await,
+                cx.execute_activity(Activities::pause, request(), uncancellable(cx, "pause")).await,
             )?;
             Ok(Stage::waiting())
         }
@@ -299,8 +300,7 @@ async fn wait(cx: &Cx, delay: Duration) -> Result<Stage, Error> {
 async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Option<WorkflowTermination>> {
     let at: Cursor = cx.state(|run| run.call.request.at.clone());
     // The lease never expires, so this is tried for as long as it takes, also after a cancel.
-    let mut options = options(cx, "stop");
-    options.cancellation_token = Some(WorkflowCancellationToken::new());
+    let mut options = uncancellable(cx, "stop");
     options.retry_policy = Some(RetryPolicy::builder().maximum_interval(LONGEST_POLL).build());
     let _ = cx.execute_activity(Activities::stop, (at, error.clone()), options).await?;
     settle(cx).await;
@@ -338,6 +338,13 @@ fn options(cx: &Cx, summary: &str) -> ActivityOptions {
         .retry_policy(retries.maximum_attempts(12).build())
         .summary(summary[..summary.floor_char_boundary(100)].to_owned())
         .build()
+}
+
+/// What takes or gives up the lease runs to its end, so that a cancel cannot overtake it.
+fn uncancellable(cx: &Cx, summary: &str) -> ActivityOptions {
+    let mut options = options(cx, summary);
+    options.cancellation_token = Some(WorkflowCancellationToken::new());
+    options
 }
 
 fn flatten<T>(

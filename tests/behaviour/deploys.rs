@@ -235,3 +235,18 @@ async fn a_paused_subgraph_follows_its_own_migrations() {
     done(outer(migrated(), &threads, &tally).resume().await);
     assert_eq!(tally.count("work"), 1);
 }
+
+#[tokio::test]
+async fn trimming_old_migrations_does_not_repeat_the_rest() {
+    let all = [
+        Migration::rename_field("name", "title"),
+        Migration::drop_field("count"),
+        Migration::new_field("count"),
+    ];
+    let graph = |from: usize| {
+        all[from..].iter().cloned().fold(loggers("a").paths("START a END"), GraphBuilder::migrate)
+    };
+    let threads = Threads::in_memory();
+    done(graph(0).build().unwrap().thread(&threads, "t").run(doc::Count(7)).await);
+    assert_eq!(done(graph(1).build().unwrap().thread(&threads, "t").run(()).await).count, 7);
+}

@@ -162,10 +162,14 @@ async fn rejection_and_expiry_reach_the_node() {
     refused!(thread.answer(&question.id, &question.digest, Answer::approve("ana")).await; "expired");
     refused!(thread.resume().await; "the request for approval expired");
 
-    let thread = gate(1_500);
+    let thread = gate(3_000);
     paused(approved(&thread).await);
-    sleep(1_500).await;
+    let late = gate(3_000);
+    paused(late.run(()).await);
+    reply(&late, Answer::approve("ana")).await;
+    sleep(3_000).await;
     refused!(thread.resume().await; "it has expired");
+    refused!(late.resume().await; "the request for approval expired");
 }
 
 #[tokio::test]
@@ -361,4 +365,20 @@ async fn a_digest_sees_every_digit_and_no_map_order() {
         digest(json!({ "b": 1, "a": 2 })).await,
         "d3626ac30a87e6f7a6428233b3c68299976865fa5508e4267c5415c76af7a772"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_question_inside_recorded_work_still_pauses() {
+    let (thread, _) = on_thread(single::<Till, _, _>(async |_, cx| {
+        let cents = cx.once("outer", async { Ok(cx.ask::<u64>("cents", "?").await?) }).await?;
+        let confirm = async |cents, _| Ok((cx.ask::<()>("sure", "?").await?, cents).1);
+        Ok(till::Paid(cx.redeem(cx.approve("refund", cents).await??, confirm).await?))
+    }));
+    paused(thread.run(()).await);
+    for answer in [Answer::value("ana", 7_u64), Answer::approve("ana")] {
+        reply(&thread, answer).await;
+        paused(thread.resume().await);
+    }
+    reply(&thread, Answer::value("ana", ())).await;
+    assert_eq!(done(thread.resume().await).paid, [7]);
 }

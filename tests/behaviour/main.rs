@@ -14,6 +14,7 @@ mod deploys;
 mod fields;
 mod gates;
 mod hazards;
+mod remote;
 mod reports;
 mod soundness;
 mod sqlite;

@@ -147,3 +147,15 @@ async fn endless_nesting_is_refused() {
     .unwrap();
     refused!(recurse.clone().provide(recurse).thread(&Threads::in_memory(), "t").run(()).await; "more than 32 deep");
 }
+
+#[tokio::test]
+async fn a_resume_can_discard_results_that_a_subgraphs_commit_refused() {
+    let put = async |_, cx: NodeContext| {
+        Ok(doc::Notes(note(&cx, "run").max(2).to_string(), String::new()))
+    };
+    let inner = Graph::<Doc>::builder().nodes("a b", put).paths("START a END, START b END");
+    let (thread, _) = on_thread(calling(inner.build().unwrap(), joined));
+    refused!(thread.run(()).await; "both wrote the key");
+    refused!(thread.resume().await; "both wrote the key");
+    done(thread.resume().discard().await);
+}

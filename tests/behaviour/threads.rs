@@ -48,6 +48,11 @@ async fn pending_work_is_dropped_only_on_request() {
         on_thread(loggers("a b c").paths("START a b END, START c END").pause_before("a"));
     paused(thread.run(()).await);
     refused!(thread.edit("ana", "a", ()).await, PendingWork; "`c` still to run");
+    let sends =
+        loggers("").worker("w", async |_: u8, _| Ok(())).map(START, |_| [1_u8, 2], "w", END);
+    let (thread, _) = on_thread(sends.pause_before("w"));
+    paused(thread.run(()).await);
+    refused!(thread.edit("ana", "w", ()).await, PendingWork; "`w[0]` and `w[1]`");
     let failing = single::<Doc, _, _>(async |_, cx| {
         cx.once("k", async { Ok(()) }).await.and(NodeResult::<()>::Err("no".into()))
     });

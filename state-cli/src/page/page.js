@@ -40,6 +40,13 @@ function code(text, attributes = {}) {
   return shown;
 }
 
+/** An object by its parts, the shortest first, since that is usually the verdict. */
+function glance({ what, parts }, attributes) {
+  if (!parts?.length || parts.length > 8) return code(what, attributes);
+  const part = ([key, value], rank) => make("span", { class: "part" }, quiet(`${key} `), code(value, rank ? {} : { class: "lead" }), " ");
+  return [...parts].sort((a, b) => a[1].length - b[1].length).map(part);
+}
+
 /** The last few of many, with a button for the rest. */
 function latest(items, few, render, tag = "table") {
   const body = make(tag, {}, items.slice(-few).map(render));
@@ -107,7 +114,7 @@ function showSummary(index) {
   const decisions = last.filter(({ effect }) => effect.what !== "null").sort((a, b) => b.step - a.step).slice(0, 4);
   const decision = ({ step, effect }, rank) => {
     const owner = fields.get(effect.field).owner === effect.author ? ", its only writer," : "";
-    const value = code(effect.what, { class: rank === 0 && effect.what.length < 26 ? "short" : "" });
+    const value = make("div", {}, glance(effect, { class: rank === 0 && effect.what.length < 26 ? "short" : "" }));
     return make("div", { class: "decision" }, fieldLink(effect.field), " by ", make("b", {}, effect.author), `${owner} in step ${step}`, value);
   };
   byId("decided-title").textContent = index === steps.length - 1 ? "Decided" : `Decided by step ${steps[index].step}`;
@@ -115,7 +122,7 @@ function showSummary(index) {
 
   const cleared = new Map(writes.map(({ effect }, at) => [effect.field, at, effect.clears]).filter(([, , clears]) => clears));
   const given = (write, at) => (isWhole(write) ? write.effect.author === "START" : at > (cleared.get(write.effect.field) ?? -1));
-  const evidence = ({ effect }) => row(make("b", {}, effect.author === "START" ? "input" : effect.author), fieldLink(effect.field), code(effect.what));
+  const evidence = ({ effect }) => row(make("b", {}, effect.author === "START" ? "input" : effect.author), fieldLink(effect.field), glance(effect));
   const inRun = new Set(run.map((step) => step.step));
   const asked = data.questions.filter((asked) => inRun.has(asked.step));
   fill("evidence", latest(writes.filter(given), 6, evidence), steps[index].gaps.map(gap), latest(asked, 3, question, "div"));

@@ -104,9 +104,20 @@ impl Steps {
         };
         let (field, author, node) =
             (text(&effect.field), text(entry.author(effect)), text(&effect.by.node));
+        let value = match &effect.change {
+            Change::Append(filed) if verb == "report" => Some(&filed["report"][1]),
+            Change::Set(value)
+            | Change::Append(value)
+            | Change::Put(_, value)
+            | Change::Replace(_, value) => Some(value),
+            _ => None,
+        };
+        let parts = value.and_then(Value::as_object).map(|map| {
+            Vec::from_iter(map.iter().map(|(key, value)| [text(key), output::json(value)]))
+        });
         let clears = matches!(effect.change, Change::Reset(_));
         Ok(
-            json!({ "field": field, "author": author, "node": node, "verb": verb, "what": what, "dropped": effect.dropped, "clears": clears, "op": op }),
+            json!({ "field": field, "author": author, "node": node, "verb": verb, "what": what, "parts": parts, "dropped": effect.dropped, "clears": clears, "op": op }),
         )
     }
 

@@ -63,6 +63,9 @@ impl<S: State> GraphBuilder<S> {
     }
 
     /// Adds a node. Its return type is its write set. An owner is added by its marker.
+    ///
+    /// Its future cannot borrow from the closure. Give it clients with [`Graph::provide`], or clone
+    /// what it needs first: `move |_, _| { let client = client.clone(); async move { .. } }`.
     pub fn node<N, W, F, Fut>(self, name: N, body: F) -> Self
     where
         N: Name + 'static,
@@ -158,7 +161,8 @@ impl<S: State> GraphBuilder<S> {
 
     /// After `from`, runs the one target that `choose` names. `from` may be `START`.
     ///
-    /// `choose` sees the step's starting state with that task's own writes, and no sibling's.
+    /// `choose` sees the step's starting state with that task's own writes, and no sibling's. The
+    /// name cannot borrow from the state: return `state.next.clone()`.
     pub fn route<N: Name>(
         self,
         from: impl Name,

@@ -231,7 +231,9 @@ pub(super) async fn resume<S: Stored>(
     let ledger = driver.scope.shared().ledger().clone();
     if discard {
         let book = &mut *ledger.book();
-        let results: Vec<String> = book.notes.under(RESULT).map(|(key, _)| key.clone()).collect();
+        // Subgraphs keep theirs under the task that called them.
+        let results: Vec<String> =
+            book.notes.0.keys().filter(|key| key.contains(RESULT)).cloned().collect();
         results.iter().for_each(|key| book.remove(key));
     }
     if terms != before {

@@ -110,7 +110,11 @@ impl<S: Stored> Edit<S> {
                     .iter()
                     .map(|task| task.author(&self.thread.graph.compiled.program.wiring))
                     .collect();
-                at_risk.retain(|task| task.node != self.node && !survivors.contains(task));
+                // The edit stands in for one task of its node, not for all of a worker's Sends.
+                let replaces = at_risk.iter().filter(|task| task.node == self.node).count() == 1;
+                at_risk.retain(|task| {
+                    !(survivors.contains(task) || replaces && task.node == self.node)
+                });
             }
             session.refuse_to_drop(&at_risk)?;
         }

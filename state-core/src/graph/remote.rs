@@ -324,11 +324,18 @@ pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), E
         info => info?.steps.end,
     };
     let lease = Arc::new(adopt(threads, &Cursor { step, ..at.clone() }));
-    if matches!(error, Error::Misfit { .. } | Error::Damaged { .. } | Error::NewerFormat { .. }) {
-        return already_left(lease.write(Batch { release: true, ..Batch::default() }).await);
+    // A thread that does not fit, or cannot be read, is left as it is.
+    if !matches!(error, Error::Misfit { .. } | Error::Damaged { .. } | Error::NewerFormat { .. }) {
+        let ledger = Ledger::new(lease.clone(), journal.notes(RUN).await?, Vec::new());
+        already_left(leave(&ledger, Status::Stopped, error.kind(), error.to_string()).await)?;
     }
-    let ledger = Ledger::new(lease, journal.notes(RUN).await?, Vec::new());
-    already_left(leave(&ledger, Status::Stopped, error.kind(), error.to_string()).await)
+    // A commit that landed meanwhile would have made that write stale, with the lease still held.
+    lease.release().await;
+    if lease.is_released() {
+        Ok(())
+    } else {
+        Err(Error::store("the lease could not be released".into()))
+    }
 }
 
 /// What a coordinator that waits at a pause finds.

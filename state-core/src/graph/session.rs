@@ -154,7 +154,8 @@ impl<'a, S: Stored> Session<'a, S> {
         settings: Settings,
         terms: Terms,
     ) -> Result<Driver<S>, Error> {
-        let (graph, new_terms) = (&self.thread.graph, terms != checkpoint.terms);
+        let (graph, new_terms) =
+            (&self.thread.graph, terms != checkpoint.terms || self.notes.0.contains_key(TERMS));
         let purse = Purse {
             committed: std::mem::take(&mut checkpoint.spent),
             open_step: self.notes.get(SPENT)?.unwrap_or_default(),

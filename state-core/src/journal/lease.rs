@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -116,13 +116,15 @@ impl Lease {
         failure.ok().flatten().unwrap_or_else(|| self.lost())
     }
 
-    async fn keep_alive(self: Arc<Self>, duration: Duration) {
+    /// Holds the lease weakly, so that the store closes with its last user and not when this is next polled.
+    async fn keep_alive(lease: Weak<Self>, duration: Duration) {
         loop {
             tokio::time::sleep(duration / 3).await;
-            let renewal = self.address(Batch { renew: Some(duration), ..Batch::default() });
+            let Some(lease) = lease.upgrade() else { return };
+            let renewal = lease.address(Batch { renew: Some(duration), ..Batch::default() });
             // A renewal that errs is tried again; only a refusal says that the lease is gone.
-            if matches!(self.store.write(renewal).await, Ok(Written::LeaseLost)) {
-                self.lost();
+            if matches!(lease.store.write(renewal).await, Ok(Written::LeaseLost)) {
+                lease.lost();
                 return;
             }
         }
@@ -155,7 +157,8 @@ impl Holding {
         // Made first, so that a drop while the store is answering still releases.
         let mut holding = Self { lease, runtime, heartbeat: None };
         let info = holding.lease.acquire(request).await?;
-        let heartbeat = duration.map(|duration| holding.lease.clone().keep_alive(duration));
+        let heartbeat =
+            duration.map(|duration| Lease::keep_alive(Arc::downgrade(&holding.lease), duration));
         holding.heartbeat = heartbeat.map(|heartbeat| holding.runtime.spawn(heartbeat));
         Ok((holding, info))
     }

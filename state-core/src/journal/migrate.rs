@@ -271,8 +271,12 @@ pub(crate) fn fit(
     let mut thread = OldThread { image, results, merges, nodes };
     let mut unknown_fields = false;
     // The thread's own code had these already, so they must not happen to it again.
-    let applied = old.migrations.iter().zip(&new.migrations).take_while(|(a, b)| a == b).count();
-    for (at, migration) in new.migrations.iter().enumerate().skip(applied) {
+    let mut applied = &old.migrations[..];
+    for (at, migration) in new.migrations.iter().enumerate() {
+        if let Some(found) = applied.iter().position(|earlier| earlier == migration) {
+            applied = &applied[found + 1..];
+            continue;
+        }
         let has = |thread: &OldThread, field: &String| thread.image.base.state.contains_key(field);
         match migration {
             MigrationSpec::RenameField(from, to) if has(&thread, from) && !has(&thread, to) => {

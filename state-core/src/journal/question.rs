@@ -22,7 +22,7 @@ pub struct Question {
     pub digest: String,
     /// The step that asked.
     pub step: u64,
-    /// The task that asked.
+    /// The task that asked, under the name that its node had then.
     pub task: Author,
     /// If that is in a subgraph, the tasks that called it, outermost first.
     pub callers: Vec<Author>,

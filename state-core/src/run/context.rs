@@ -114,9 +114,9 @@ impl NodeContext {
     pub(crate) fn with_work<T>(&self, act: impl FnOnce(&mut Work) -> T) -> Result<T, Error> {
         let Ticket { step, task, attempt, .. } = self.ticket;
         let acted = self.scope.with_slot(step, task, attempt, |slot| {
-            let result = act(slot.work());
+            let (could_park, result) = (slot.can_park(), act(slot.work()));
             // This may be another tokio task, so the driver is told when it has reason to look.
-            (result, slot.can_park().then(|| slot.waker.clone()))
+            (result, (slot.can_park() && !could_park).then(|| slot.waker.clone()))
         });
         let (result, waker) = acted.ok_or_else(|| {
             let task = self.task();

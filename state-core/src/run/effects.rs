@@ -1,5 +1,8 @@
 //! Work that must not be repeated, though nodes run at least once.
 
+use std::future::poll_fn;
+use std::pin::pin;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -53,7 +56,7 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned,
     {
-        let _busy = self.busy()?;
+        let mut busy = Some(self.busy()?);
         let (shared, ledger) = (self.scope.shared(), self.scope.shared().ledger());
         let what = || format!("the result of {key:?} in `{}`", self.task());
         let recorded = ledger.get::<Value>(note).map_err(|error| self.halt(error))?;
@@ -67,7 +70,18 @@ impl NodeContext {
             })?
         } else {
             shared.lease().map_or(Ok(()), |lease| lease.check())?;
-            let value = work.await?;
+            let mut work = pin!(work);
+            let blocks = || {
+                self.with_work(|work| work.waiting.len() + usize::from(work.halt.is_some()))
+                    .unwrap_or(0)
+            };
+            let polled = poll_fn(|cx| {
+                let (before, polled) = (blocks(), work.as_mut().poll(cx));
+                // Work that itself waits for an answer cannot finish first, so the pause must not wait for it.
+                busy.take_if(|_| blocks() > before);
+                polled
+            });
+            let value = polled.await?;
             let json = json::encode(&value).map_err(|reason| Error::unstorable(what(), reason))?;
             self.with_work(|_| ())?;
             ledger.put(note, &json)?;

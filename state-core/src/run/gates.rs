@@ -52,7 +52,7 @@ pub enum Rejected {
         /// Why.
         reason: String,
     },
-    /// Nobody answered in time.
+    /// Nobody answered in time, or the thread was not resumed in time.
     #[error("the request for approval expired")]
     Expired,
 }
@@ -160,7 +160,7 @@ impl NodeContext {
         F: Future<Output = NodeResult<R>>,
     {
         let Approved { call, question, by } = approved;
-        let _busy = self.busy()?;
+        let busy = self.busy()?;
         let shown = json::encode(&call).map_err(|reason| self.not_approved(&reason))?;
         let note = self.note_key("redeem", &question);
         if !self.with_work(|work| work.keys.insert(note.clone()))? {
@@ -169,7 +169,12 @@ impl NodeContext {
         let claimed = self.claim(&question, &json::digest(&shown), &by).await;
         let key = claimed.map_err(|error| if error.halts() { self.halt(error) } else { error })?;
         let idempotency_key = derive_id(&[self.scope.shared().uid(), "redeem", &question]);
-        self.recorded(&note, &key, async { run(call, idempotency_key).await }).await
+        // `recorded` is in flight by the time that it polls this.
+        let call = async {
+            drop(busy);
+            run(call, idempotency_key).await
+        };
+        self.recorded(&note, &key, call).await
     }
 
     fn request_approval<T>(
@@ -184,8 +189,10 @@ impl NodeContext {
         self.gate(
             Request { key, payload: json::encode(&call), expects: None, valid_for },
             |question, answer| {
+                let too_late = question.claim.is_none() && question.is_expired(now());
                 let (question, by) = (question.id.clone(), answer.by.clone());
                 match &answer.reply {
+                    Reply::Approved if too_late => Ok(Err(Rejected::Expired)),
                     Reply::Approved => Ok(Ok(Approved { call, question, by })),
                     Reply::Rejected(reason) => Ok(Err(Rejected::By { by, reason: reason.clone() })),
                     Reply::Expired => Ok(Err(Rejected::Expired)),

@@ -7,15 +7,15 @@ use crate::schema::state::State;
 use crate::schema::writes::Write;
 use crate::wiring::{INPUT, Wiring};
 
-/// `pass` must differ from that of every earlier check.
 #[inline]
 pub(super) fn check<S: State>(
     wiring: &Wiring,
     position: &mut Position,
     writes: &[(usize, Write<S>)],
     step: u64,
-    pass: u64,
 ) -> Result<(), Error> {
+    position.checks += 1;
+    let pass = position.checks;
     for (task, write) in writes {
         let (field, node) = (write.field(), position.tasks[*task].node);
         let rule = &wiring.fields[field];

@@ -77,8 +77,7 @@ impl<S: State> Machine<S> {
         if position.tasks.len() > 1 {
             output.sort();
         }
-        memos.pass += 1;
-        check(wiring, position, &output.writes, *step, memos.pass)?;
+        check(wiring, position, &output.writes, *step)?;
         routed.clear();
 
         let mut pass =

@@ -48,6 +48,8 @@ pub(crate) struct Position {
     arrivals: Vec<u32>,
     /// By field. Empty until a plain field is written or a step has several writes.
     pub(super) fields: Vec<FieldUse>,
+    /// Counts the checks, so that `fields` need not be wiped between them.
+    pub(super) checks: u64,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,0 +1,35 @@
+//! The pieces that `state-temporal` drives, repeated and overlapping as activities can be.
+
+use state_core::__private::remote::{Cursor, Progress, hand_over, host};
+
+use crate::kit::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_late_attempt_is_fenced_and_a_repeated_call_changes_nothing() {
+    let node = async |_, cx: NodeContext| {
+        let attempt = note(&cx, cx.task());
+        sleep(if attempt == 1 { 50 } else { 0 }).await;
+        Ok((doc::Count(cx.step()), log(format!("{}{attempt}", cx.task()))))
+    };
+    let (threads, tally) = (Threads::in_memory(), Tally::default());
+    let graph = Graph::<Doc>::builder().nodes("a b", node).paths("START a b END");
+    let graph = graph.build().unwrap().provide(tally.clone());
+    let (thread, worker) = (graph.thread(&threads, "t"), host(graph.clone(), threads.clone()));
+    hand_over(thread.run(()).budget("calls", 0)).await.unwrap();
+    hand_over(thread.resume().budget("calls", 5)).await.unwrap();
+    let mut at =
+        Cursor { thread: "t".into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+    let mut progress = worker.begin(&at).await.unwrap();
+    while let Progress::Step { step, .. } = progress {
+        at.step = step;
+        let second = async { (sleep(1).await, worker.run_task(&at, 0).await).1 };
+        let (late, second) = tokio::join!(worker.run_task(&at, 0), second);
+        refused!(late, LeaseLost;);
+        assert!(second.unwrap() && worker.run_task(&at, 0).await.unwrap());
+        progress = worker.commit(&at).await.unwrap();
+        assert_eq!(json!(worker.commit(&at).await.unwrap()), json!(progress));
+    }
+    assert_eq!(thread.state().await.unwrap().log, ["a2", "b2"]);
+    done(thread.fork(1).await);
+    assert_eq!((tally.all().len(), thread.info().await.unwrap().held), (5, false));
+}
