@@ -32,7 +32,7 @@ fn graph() -> Result<Graph<Book>, state_core::BuildError> {
         .node(book::owner::Reduce, reduce)
         .map(START, |state| state.chapters.clone(), "summarize", "reduce")
         .optional("summarize")
-        .max_concurrency(2)
+        .max_concurrency("summarize", 2)
         .edge("reduce", END)
         .build()
 }

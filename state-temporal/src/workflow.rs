@@ -4,6 +4,7 @@
 //! runs in flight, and needs `patched`.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -74,8 +75,24 @@ pub struct Step {
     /// Those not yet started, the last first.
     todo: Vec<(String, Range<usize>)>,
     lanes: usize,
+    /// For each node with a cap of its own, how many more of its tasks may be in flight.
+    turns: BTreeMap<String, usize>,
     waiting: bool,
     error: Option<(usize, Error)>,
+}
+
+impl Step {
+    /// The next task whose node has a turn free.
+    fn start_task(&mut self) -> Option<(String, usize)> {
+        let at = self.todo.iter().rposition(|(node, _)| self.turns.get(node) != Some(&0))?;
+        let (node, run) = &mut self.todo[at];
+        let (node, task) = (node.clone(), run.next()?);
+        if run.start == run.end {
+            self.todo.remove(at);
+        }
+        self.turns.entry(node.clone()).and_modify(|free| *free -= 1);
+        Some((node, task))
+    }
 }
 
 impl Stage {
@@ -214,12 +231,13 @@ fn follow(cx: &Cx, progress: Progress) -> Stage {
     match progress {
         Progress::Paused => Stage::Pause,
         Progress::Done(step) => Stage::Done(step),
-        Progress::Step { step, mut tasks, waiting, cap } => {
+        Progress::Step { step, mut tasks, waiting, cap, node_caps } => {
             cx.state_mut(|run| run.call.request.at.step = step);
             tasks.reverse();
             Stage::Tasks(Step {
                 todo: tasks,
                 lanes: cap.unwrap_or(usize::MAX).min(MAX_IN_FLIGHT),
+                turns: node_caps,
                 waiting,
                 error: None,
             })
@@ -231,13 +249,7 @@ fn follow(cx: &Cx, progress: Progress) -> Stage {
 async fn run_tasks(cx: &Cx, step: Step) -> Step {
     let lanes = step.lanes.min(step.todo.iter().map(|(_, run)| run.len()).sum());
     let (request, step) = (cx.state(|run| run.call.request.clone()), RefCell::new(step));
-    let next = || {
-        let todo = &mut step.borrow_mut().todo;
-        let (node, run) = todo.last_mut()?;
-        let next = (node.clone(), run.next()?);
-        todo.pop_if(|(_, run)| run.start == run.end);
-        Some(next)
-    };
+    let next = || step.borrow_mut().start_task();
     let lane = async |_| {
         while let Some((node, task)) = next() {
             let ended = flatten(
@@ -246,6 +258,7 @@ async fn run_tasks(cx: &Cx, step: Step) -> Step {
                     .await,
             );
             let step = &mut *step.borrow_mut();
+            step.turns.entry(node).and_modify(|free| *free += 1);
             match ended {
                 Ok(finished) => step.waiting |= !finished,
                 Err(error) => {

@@ -382,6 +382,39 @@ async fn errors_and_limits_mean_what_they_mean_locally() {
 
 #[tokio::test]
 #[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_workers_cap_holds_back_its_own_tasks_only() {
+    let site = Site::new().await;
+    let task = async |_: u64, cx: NodeContext| {
+        let (world, node) = (cx.dependency::<World>()?, cx.task().node);
+        world.note(&format!("+{node}"));
+        // Nothing ends until all that the cap allows is running.
+        while world.count("+capped") < 2 || world.count("+free") < 3 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let running = world.count("+capped") - world.count("-capped");
+        world.note(&format!("-{node}"));
+        Ok(job::Items(running as u64))
+    };
+    let graph = Graph::<Job>::builder()
+        .worker("capped", task)
+        .worker("free", task)
+        .node(job::owner::Pay, async |_, _| Ok(()))
+        .map(START, |_| 0..6_u64, "capped", "pay")
+        .map(START, |_| 0..3_u64, "free", "pay")
+        .edge("pay", END)
+        .timeout(state_core::EVERY_NODE, Duration::from_secs(60))
+        .max_concurrency("capped", 2);
+    let graph = graph.build().unwrap().provide(site.world.clone());
+    let check = async {
+        let handle = site.start(graph.thread(&site.threads, "t").run(())).await;
+        let running = handle.result().await.unwrap().items;
+        assert_eq!((running.len(), running.iter().max()), (9, Some(&2)));
+    };
+    site.temporal.worker(&site.threads).graph("job", 1, graph.clone()).run(check).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
 async fn a_cancelled_run_frees_its_thread() {
     let site = Site::new().await;
     let (_worker, thread) = (site.spawn_worker(), site.thread("t"));

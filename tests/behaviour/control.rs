@@ -193,13 +193,30 @@ async fn the_cap_counts_the_tasks_of_subgraphs_too() {
         let graph = Graph::<Doc>::builder()
             .worker("w", call)
             .map(START, |_| 0..5_u8, "w", END)
-            .max_concurrency(cap)
+            .max_concurrency(state_core::EVERY_NODE, cap)
             .build()
             .unwrap();
         let seen =
             graph.provide(inner.clone()).provide(Tally::default()).invoke(()).await.unwrap().log;
         assert_eq!((seen.len(), seen.iter().max().unwrap()), (20, &cap.to_string()));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workers_cap_holds_back_its_own_tasks_only() {
+    let started = tokio::time::Instant::now();
+    let work = move |_: u8, cx: NodeContext| async move {
+        sleep(10).await;
+        Ok(log(format!("{} {}", cx.task().node, started.elapsed().as_millis())))
+    };
+    let graph = |cap| {
+        let graph = Graph::<Doc>::builder().worker("a", work).worker("b", work);
+        let graph = graph.map(START, |_| 0..3_u8, "a", END).map(START, |_| 0..3_u8, "b", END);
+        graph.max_concurrency("a", cap).build()
+    };
+    let ends = graph(2).unwrap().invoke(()).await.unwrap().log;
+    assert_eq!(ends, ["a 10", "a 10", "a 20", "b 10", "b 10", "b 10"]);
+    refused!(graph(0); "never lets `a` run");
 }
 
 #[tokio::test]

@@ -3,9 +3,9 @@ use state_core::prelude::*;
 #[derive(State, Clone, Default)]
 struct Gate {
     #[owner("writer")]
-    decision: u8,
+    decision: bool,
 }
 
 fn main() {
-    let _ = Graph::<Gate>::builder().node("tests", async |_, _| Ok(gate::Decision(1)));
+    let _ = Graph::<Gate>::builder().node("tests", async |_, _| Ok(gate::Decision(true)));
 }

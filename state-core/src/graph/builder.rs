@@ -34,7 +34,6 @@ pub struct GraphBuilder<S: State> {
     /// Each map's worker, with the type of its items.
     mapped: Vec<(String, TypeId, &'static str)>,
     policies: Vec<(String, Policy)>,
-    max_concurrency: Option<usize>,
 }
 
 impl<S: State> std::fmt::Debug for GraphBuilder<S> {
@@ -58,7 +57,6 @@ impl<S: State> GraphBuilder<S> {
             rewrites,
             mapped,
             policies,
-            max_concurrency: None,
         }
     }
 
@@ -284,9 +282,11 @@ impl<S: State> GraphBuilder<S> {
         self.mark(Mark::Optional, node.name())
     }
 
-    /// Runs at most this many tasks of one run at a time.
-    pub fn max_concurrency(self, tasks: usize) -> Self {
-        Self { max_concurrency: Some(tasks.min(tokio::sync::Semaphore::MAX_PERMITS)), ..self }
+    /// Runs at most this many of a worker's tasks at a time or, for [`EVERY_NODE`], this many
+    /// tasks in all. Each run counts its own.
+    pub fn max_concurrency(self, node: impl Name, tasks: usize) -> Self {
+        let cap = Some(tasks.min(tokio::sync::Semaphore::MAX_PERMITS));
+        self.policy(node.name(), Policy { cap, ..Policy::default() })
     }
 }
 
@@ -329,7 +329,7 @@ impl<S: State> GraphBuilder<S> {
                 return Err(BuildError { findings });
             }
         };
-        let Self { description, routers, rewrites, max_concurrency, .. } = self;
+        let Self { description, routers, rewrites, .. } = self;
         let mut bodies: Vec<Option<Body<S>>> = wiring.nodes.iter().map(|_| None).collect();
         let (mut args, mut policies) =
             (vec![None; bodies.len()], vec![Policy::default(); bodies.len()]);
@@ -345,6 +345,7 @@ impl<S: State> GraphBuilder<S> {
                 .map_or_else(|| every_node.get_or_insert_default(), |id| &mut policies[id]);
             *slot = policy.or(slot);
         }
+        let max_concurrency = every_node.as_mut().and_then(|policy| policy.cap.take());
         let program = Program { wiring: Arc::new(wiring), routers, args };
         let (every_node, sealed) = (every_node.map(Arc::new), Default::default());
         let compiled = Compiled {
@@ -371,7 +372,7 @@ impl<S: State> GraphBuilder<S> {
         {
             let hint = did_you_mean(node, nodes.iter().map(|node| &*node.name));
             let message = format!(
-                "a retry, a timeout or an offload names `{node}`, which is not a node of the graph{hint}"
+                "a retry, a timeout, a cap or an offload names `{node}`, which is not a node of the graph{hint}"
             );
             faults.push(Finding::wiring(vec![node.clone()], message));
         }
@@ -389,11 +390,10 @@ impl<S: State> GraphBuilder<S> {
                 faults.push(Finding::wiring(vec![worker.clone()], message));
             }
         }
-        if self.max_concurrency == Some(0) {
-            faults.push(Finding::wiring(
-                Vec::new(),
-                "`max_concurrency(0)` lets nothing run; allow at least 1".into(),
-            ));
+        for (node, _) in self.policies.iter().filter(|(_, policy)| policy.cap == Some(0)) {
+            let message =
+                format!("a `max_concurrency` of 0 never lets `{node}` run; allow at least 1");
+            faults.push(Finding::wiring(vec![node.clone()], message));
         }
         faults
     }

@@ -15,7 +15,8 @@ pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> +
 ///
 /// A thread has *records*, numbered without gaps; *notes*, a small map that belongs to its open
 /// step; and *questions*. Graph descriptions are shared by all threads. Each method is one
-/// transaction. `state_core::testing::check_store` tests an implementation.
+/// transaction. `state_core::testing::check_store` tests an implementation. Any method that a
+/// later release adds will have a default.
 pub trait Store: Send + Sync + 'static {
     /// Takes a thread's lease.
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired>;

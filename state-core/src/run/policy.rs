@@ -1,4 +1,4 @@
-//! Retries and timeouts.
+//! Retries, timeouts and caps.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -88,6 +88,8 @@ pub(crate) struct Policy {
     pub retry: Option<Retry>,
     pub timeout: Option<Duration>,
     pub offload: bool,
+    /// How many of its tasks may run at once.
+    pub cap: Option<usize>,
 }
 
 impl Policy {
@@ -97,12 +99,13 @@ impl Policy {
             retry,
             timeout: self.timeout.or(outer.timeout),
             offload: self.offload || outer.offload,
+            cap: self.cap.or(outer.cap),
         }
     }
 
     /// Whether something must be set up before the node is first polled.
     #[inline]
     pub fn needs_setup(&self) -> bool {
-        self.timeout.is_some() || self.offload
+        self.timeout.is_some() || self.offload || self.cap.is_some()
     }
 }

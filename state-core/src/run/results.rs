@@ -84,9 +84,9 @@ impl<S: State> Results<S> {
         if launched.is_empty() {
             return Ok(());
         }
-        let shared = step.scope.shared();
+        let (shared, turns) = (step.scope.shared(), step.turns());
         let mut running: FuturesUnordered<_> =
-            launched.into_iter().map(|(at, launch)| step.finish(at, launch)).collect();
+            launched.into_iter().map(|(at, launch)| step.finish(at, launch, &turns)).collect();
         // A subgraph is dropped with the task that called it.
         let mut interruption =
             step.scope.nest().is_none().then(|| shared.interruption(step.machine.step)).flatten();

@@ -1,11 +1,13 @@
 //! One task from its first attempt to its end: waiting, pausing, timeouts and retries.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
+use tokio::sync::Semaphore;
 
 use super::Compiled;
 use super::body::Attempt;
@@ -18,6 +20,7 @@ use crate::schema::author::Author;
 use crate::schema::state::State;
 use crate::schema::writes::Output;
 use crate::step::{Machine, Task};
+use crate::wiring::NodeId;
 
 /// What the tasks of a step have in common.
 pub(super) struct Step<'a, S: State> {
@@ -48,6 +51,9 @@ pub(super) enum TaskEnd<S: State> {
     },
     Halted(Box<Error>),
 }
+
+/// For each of a step's nodes that has a cap of its own, the turns that its tasks share.
+type Turns = BTreeMap<NodeId, Semaphore>;
 
 /// An attempt's own result, or `None` if it was dropped before it had one.
 type Returned<S> = Option<NodeResult<Output<S>>>;
@@ -128,8 +134,23 @@ impl<S: State> Step<'_, S> {
         .await;
     }
 
+    pub fn turns(&self) -> Turns {
+        let mut turns = Turns::new();
+        for &Task { node, .. } in &self.machine.position.tasks {
+            if let Some(cap) = self.graph.policies[node].cap {
+                turns.entry(node).or_insert_with(|| Semaphore::new(cap));
+            }
+        }
+        turns
+    }
+
     /// Takes a task that did not finish at launch to its end.
-    pub async fn finish(&self, index: usize, mut launch: Launch<S>) -> (usize, TaskEnd<S>) {
+    pub async fn finish(
+        &self,
+        index: usize,
+        mut launch: Launch<S>,
+        turns: &Turns,
+    ) -> (usize, TaskEnd<S>) {
         // The usual case stays small, since many runs may be waiting in it at once.
         if let Launch::Waiting(attempt) = launch {
             let returned = self.attend(index, 1, attempt, false).await;
@@ -140,10 +161,14 @@ impl<S: State> Step<'_, S> {
                 (returned, work) => Launch::Troubled(returned.and_then(Result::err), work),
             };
         }
-        (index, Box::pin(self.supervise(index, launch)).await)
+        (index, Box::pin(self.supervise(index, launch, turns)).await)
     }
 
-    async fn supervise(&self, index: usize, mut launch: Launch<S>) -> TaskEnd<S> {
+    async fn supervise(&self, index: usize, mut launch: Launch<S>, turns: &Turns) -> TaskEnd<S> {
+        let _turn = match turns.get(&self.task(index).node) {
+            Some(turns) => turns.acquire().await.ok(),
+            None => None,
+        };
         let (scope, step) = (self.scope, self.machine.step);
         let own = &self.graph.policies[self.task(index).node];
         let policy = scope.every_node.as_ref().map_or_else(|| own.clone(), |outer| own.or(outer));

@@ -8,7 +8,7 @@ pub const START: &str = "START";
 /// Where a branch ends. Reaching it stops no other branch.
 pub const END: &str = "END";
 
-/// Stands for all the nodes of a graph, in a retry, a timeout or a fallback.
+/// Stands for all the nodes of a graph, in a retry, a timeout, a fallback or a cap.
 pub const EVERY_NODE: &str = "*";
 
 /// A node's name: a `&str`, a `String` or an owner's marker.
