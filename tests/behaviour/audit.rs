@@ -210,6 +210,25 @@ fn each_warning_names_its_nodes() {
         ),
         (put("a b").idle("x").paths("START a END, START x b END"), Rule::UnorderedWriters, "a b"),
         (put("a b").paths("START a END, START b END").defer("b"), Rule::UnorderedWriters, "a b"),
+        (
+            one_of(put("a b").idle("top x j"), "j", &["top", END])
+                .paths("START top a, top x b")
+                .join(["a", "b"], "j"),
+            Rule::UnorderedWriters,
+            "a b",
+        ),
+        (loggers("d m").paths("START d m END, START m").defer("d"), Rule::RunsTwice, "m d"),
+        (
+            loggers("a b m").paths("START a, START b, START m END").join(["a", "b"], "m"),
+            Rule::RunsTwice,
+            "m a",
+        ),
+        (mapped(loggers("c m"), START, "w", "c").paths("c m END, START m"), Rule::RunsTwice, "m c"),
+        (
+            mapped(loggers("c x y"), START, "w", "c").paths("START x y c END"),
+            Rule::RunsTwice,
+            "c x",
+        ),
     ];
     for (graph, rule, nodes) in cases {
         assert_eq!(found(&graph), [(rule, nodes.into())]);
@@ -248,6 +267,9 @@ fn the_audit_is_a_table_and_json() {
     let description: state_core::Description =
         serde_json::from_value(json!(silent_gate().description())).unwrap();
     assert_eq!(description.audit(), audit);
+    let writer =
+        Graph::<Gate>::builder().node(gate::owner::Writer, async |_, _| Ok(gate::Decision(1)));
+    writer.paths("START writer END").build().unwrap().audit().assert_clean();
 }
 
 #[test]
@@ -272,4 +294,27 @@ fn diagrams_show_writes_and_faults_and_keep_names_as_text() {
     let awkward = loggers("").node("\"]; <b>\\\n", async |_, _| Ok(()));
     assert!(awkward.description().dot().contains(r#"label="\"]; <b>\\\\n""#));
     assert!(awkward.description().mermaid().contains("(\"#34;#93;#59; #60;b#62;#92;#92;n\")"));
+}
+
+#[test]
+fn a_long_way_to_a_writer_is_shown_by_its_ends() {
+    let graph =
+        plain("x y").idle("a b c d e f g h i").paths("START a b c d e f g h x y END, a i END");
+    refused!(graph.build(); "START -> a -> b -> c -> d -> e -> f -> g -> h -> x; START -> a -> b -> c -> ... -> g -> h -> x -> y)");
+}
+
+#[test]
+fn a_graph_past_the_limits_is_refused() {
+    let is_too_large = |graph: GraphBuilder<Doc>| {
+        graph
+            .build()
+            .is_err_and(|error| error.to_string().contains("the limits are 5000 and 50000"))
+    };
+    let nodes = |count| (0..count).fold(Graph::builder(), |graph, _| graph.idle("n"));
+    assert_eq!([5_000, 5_001, 5_002].map(|count| is_too_large(nodes(count))), [false, true, true]);
+    let links = |sources| nodes(1).paths("START n END").join(vec![START; sources], "n");
+    assert_eq!(
+        [49_998, 49_999, 50_000].map(|count| is_too_large(links(count))),
+        [false, true, true]
+    );
 }

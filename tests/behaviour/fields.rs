@@ -299,3 +299,11 @@ async fn a_sum_starts_from_its_default() {
     let (thread, _) = on_thread::<Ten>(single(async |_, _| Ok(ten::N(5))));
     assert_eq!((done(thread.run(()).await).n, thread.state().await.unwrap().n), (15, 15));
 }
+
+#[tokio::test]
+async fn a_task_may_reset_and_then_write_beside_siblings_that_do_neither() {
+    let refill = async |_, _| Ok((all::reset::Queue, all::Queue(2)));
+    let graph = Graph::<All>::builder().idle("_first").node(all::owner::A, refill);
+    let graph = graph.paths("START _first END, START a END").build().unwrap();
+    assert_eq!(graph.invoke(all::Queue(1)).await.unwrap().queue, [2]);
+}

@@ -117,6 +117,7 @@ async fn a_voided_approval_stays_void_when_the_payload_returns() {
     );
     let void =
         thread.questions().await.unwrap().into_iter().find(|q| q.void && q.payload == 240).unwrap();
+    assert!(!void.open);
     let ticket =
         serde_json::from_value(json!({ "call": 240, "question": void.id, "by": "ana" })).unwrap();
     refused!(thread.run(till::Ticket(ticket)).discard().await; "voided");
@@ -161,6 +162,7 @@ async fn rejection_and_expiry_reach_the_node() {
     let question = paused(thread.run(()).await).questions.remove(0);
     refused!(thread.answer(&question.id, &question.digest, Answer::approve("ana")).await; "expired");
     refused!(thread.resume().await; "the request for approval expired");
+    refused!(thread.answer(&question.id, &question.digest, Answer::approve("ana")).await; "it has expired");
 
     let thread = gate(3_000);
     paused(approved(&thread).await);
@@ -381,4 +383,30 @@ async fn a_question_inside_recorded_work_still_pauses() {
     }
     reply(&thread, Answer::value("ana", ())).await;
     assert_eq!(done(thread.resume().await).paid, [7]);
+}
+
+#[tokio::test]
+async fn questions_show_in_the_order_of_their_keys_with_the_type_that_they_want() {
+    let keys = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
+    let (thread, _) = on_thread(single::<Doc, _, _>(move |_, cx| async move {
+        let asked = keys.map(|key| cx.ask::<Vec<Value>>(key, "?"));
+        Ok(futures_util::future::try_join_all(asked).await.map(drop)?)
+    }));
+    let questions = paused(thread.run(()).await).questions;
+    assert_eq!(Vec::from_iter(questions.iter().map(|question| &question.key)), keys);
+    assert_eq!(questions[0].expects.as_deref(), Some("Vec<Value>"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_inside_recorded_work_stops_the_run() {
+    let endless = loggers("n").paths("START n").route("n", ["n", END], |_| "n").build().unwrap();
+    let graph = single::<Doc, _, _>(async |_, cx| {
+        cx.once("outer", async {
+            Ok(cx.call("inner", cx.dependency::<Graph<Doc>>()?, ()).await?.count)
+        })
+        .await
+        .map(doc::Count)
+    });
+    let run = graph.build().unwrap().provide(endless).invoke(()).step_limit(3);
+    refused!(tokio::time::timeout(Duration::from_secs(1), run).await.unwrap(), StepLimit;);
 }

@@ -73,9 +73,16 @@ async fn h02_silencing_the_conflict_is_reported() {
 #[tokio::test]
 async fn h03_a_second_node_overwrites_a_step_later() {
     refused!(typed("a b").paths("START a b END").build(); "`a` and `b` can each write the plain field `title`", "START -> a -> b");
+    refused!(untyped("a b").paths("START a b END").build().unwrap().invoke(()).await, SecondWriter; "`title`");
     let (thread, _) = on_thread(untyped("a b").paths("START a b END").pause_before("b"));
     paused(thread.run(doc::Title("input".into())).await);
     refused!(thread.resume().await, SecondWriter; "step 2", "`b` would erase what `a` wrote to `title`");
+    // A fork stores the state afresh, and must keep who wrote it.
+    let (thread, _) =
+        on_thread(untyped("a b").idle("x").paths("START a x b END").pause_before("b"));
+    paused(thread.run(()).await);
+    paused(thread.fork(1).discard().await);
+    refused!(thread.resume().await, SecondWriter; "what `a` wrote");
 
     #[derive(State, Clone, Default)]
     struct Laps {

@@ -15,6 +15,7 @@ mod fields;
 mod gates;
 mod hazards;
 mod remote;
+mod replay;
 mod reports;
 mod soundness;
 mod sqlite;

@@ -93,7 +93,7 @@ async fn only_an_expected_task_can_complete_a_round() {
     let vote = async |_, _| Ok(Update::<Poll>::new().with(poll::Votes(1)));
     let graph = poll().nodes("a late", vote).paths("open a late tally END").build().unwrap();
     assert_eq!(graph.invoke(()).await.unwrap().rounds, ["an unexpected report from `late`"]);
-    refused!(graph.invoke(poll::Votes(1)).await, NotOwner; "`START`");
+    refused!(graph.invoke(poll::Votes(1)).await, NotOwner; "`START` may not write `votes`, only `a` and `late` may");
     let beside = poll().nodes("a", vote).paths("START a END, open tally END").build().unwrap();
     refused!(beside.invoke(()).await, Conflict; "`a` and `open`", "`votes`");
 }
@@ -107,4 +107,27 @@ fn reporters_that_no_round_covers_do_not_build() {
     let voters = |names| poll().nodes(names, async |_, _| Ok(poll::Votes(1)));
     refused!(voters("a").paths("open tally a END").build(); "only the tasks that `open` starts");
     refused!(voters("a").paths("open a tally END, START a").build(); "`open` can clear `votes`");
+}
+
+#[tokio::test]
+async fn one_opener_keeps_the_rounds_of_two_fields_apart() {
+    #[derive(State, Clone, Default)]
+    struct Two {
+        #[reducer(reports)]
+        #[state(opened_by = "open")]
+        items: Reports<u8>,
+        #[reducer(reports)]
+        #[state(opened_by = "open")]
+        checks: Reports<u8>,
+    }
+    let graph = Graph::<Two>::builder()
+        .idle("open collect")
+        .worker("w", async |item: u8, _| Ok(two::Items(item)))
+        .node("check", async |_, _| -> NodeResult<two::Checks> { Err("no".into()) })
+        .optional("check")
+        .map("open", |_| [7_u8], "w", "collect");
+    let (thread, _) = on_thread(graph.paths("START open check END, collect END"));
+    let state = done(thread.run(()).await);
+    assert_eq!(json!(state.items.complete().unwrap()), json!([[["w", 0], 7]]));
+    assert_eq!(state.checks.complete().unwrap_err().to_string(), "`check` failed: no");
 }

@@ -178,34 +178,6 @@ async fn a_failed_save_stops_the_run_even_if_the_node_ignores_it() {
 }
 
 #[tokio::test]
-async fn a_clock_that_is_behind_reorders_nothing() {
-    use sha2::{Digest, Sha256};
-    let store = Hooked::new(|batch| {
-        for (step, bytes) in &mut batch.records {
-            let mut record: Value = serde_json::from_slice(&bytes[11..]).unwrap();
-            record["at"] = json!(record["at"].as_u64().unwrap() - 5_000 * *step);
-            let checksum = String::from_iter(
-                Sha256::digest(format!("{step}:{record}"))[..4]
-                    .iter()
-                    .map(|byte| format!("{byte:02x}")),
-            );
-            *bytes = format!("1:{checksum}:{record}").into();
-        }
-        async { Ok(()) }
-    });
-    let thread = loggers("a b c")
-        .paths("START a b c END")
-        .build()
-        .unwrap()
-        .thread(&Threads::new(store), "t");
-    done(thread.run(()).await);
-    assert!(
-        thread.history(0, 9).await.unwrap().is_sorted_by(|a, b| a.at > b.at && a.step < b.step)
-    );
-    assert_eq!(thread.state().await.unwrap().log, ["a", "b", "c"]);
-}
-
-#[tokio::test]
 async fn pruning_keeps_the_pause_and_all_that_the_state_needs() {
     let (thread, _) = on_thread(till().pause_before("pay"));
     paused(thread.run(till::Cents(1)).await);
@@ -220,33 +192,6 @@ async fn pruning_keeps_the_pause_and_all_that_the_state_needs() {
     );
     assert_eq!(thread.history(0, 9).await.unwrap()[0].step, 2);
     refused!(thread.fork(1).await, NotFound;);
-}
-
-#[tokio::test]
-async fn loading_reads_the_state_and_not_the_threads_age() {
-    let store = Hooked::new(|_| async { Ok(()) });
-    let rewrite = single::<Doc, _, _>(async |s, _| {
-        Ok((
-            doc::Title("x".repeat(1_000)),
-            doc::Notes("k".into(), "y".repeat(1_000)),
-            doc::Count(s.count + 1),
-        ))
-    });
-    let graph = rewrite
-        .route("n", ["n", END], |state| if state.count < 1_000 { "n" } else { END })
-        .build()
-        .unwrap();
-    let thread = graph.thread(&Threads::new(store.clone()), "t");
-    done(thread.run(()).step_limit(1_000).await);
-    assert_eq!(
-        (thread.state().await.unwrap().count, thread.state_at(517).await.unwrap().count),
-        (1_000, 517)
-    );
-    let bases =
-        thread.history(0, 1_001).await.unwrap().iter().filter(|entry| entry.base.is_some()).count();
-    *store.bytes_read.lock().unwrap() = 0;
-    thread.state().await.unwrap();
-    assert!(*store.bytes_read.lock().unwrap() < 80_000 && bases < 50, "{bases}");
 }
 
 #[tokio::test]
@@ -296,4 +241,35 @@ async fn threads_are_listed_by_status_and_any_id_is_plain_data() {
     for id in ["", "a\0", &"x".repeat(513)] {
         refused!(graph.thread(&threads, id).run(()).await, Invalid; "1 to 512 bytes");
     }
+}
+
+#[tokio::test]
+async fn each_run_may_have_another_writer_of_a_plain_field() {
+    let graph = Graph::<Doc>::builder().nodes("a b", async |_, cx| Ok(doc::Title(cx.task().node)));
+    let graph = graph.route(START, ["a", "b"], |state| if state.title == "a" { "b" } else { "a" });
+    let (thread, _) = on_thread(graph.paths("a END, b END"));
+    for writer in ["a", "b", "a"] {
+        assert_eq!(done(thread.run(()).await).title, writer);
+    }
+}
+
+#[tokio::test]
+async fn an_edit_replaces_its_own_nodes_held_trigger_and_no_other() {
+    for (as_node, expected) in [("x", &["edit", "d"][..]), ("d", &["edit"])] {
+        let graph = loggers("x d").paths("START x END, START d END").defer("d");
+        let (thread, _) = on_thread(graph.pause_before("x"));
+        paused(thread.run(()).await);
+        refused!(thread.edit("ana", as_node, Goto::to("d")).discard().await, Route; "no `goto` targets");
+        thread.edit("ana", as_node, log("edit")).discard().await.unwrap();
+        assert_eq!(done(thread.resume().await).log, expected);
+    }
+}
+
+#[tokio::test]
+async fn history_lists_what_a_router_chose_and_no_fixed_edge() {
+    let graph = loggers("n fixed chosen").paths("START n fixed END, chosen END");
+    let (thread, _) = on_thread(graph.route("n", ["chosen"], |_| "chosen"));
+    done(thread.run(()).await);
+    let routes = Vec::from_iter(thread.history(0, 9).await.unwrap().into_iter().map(|e| e.routes));
+    assert_eq!(json!(routes), json!([[], [{ "from": "n", "to": ["chosen"] }], []]));
 }

@@ -35,12 +35,12 @@ pub(super) fn reducers(description: &Description) -> Vec<Finding> {
 
 pub(super) fn find(facts: &Facts) -> Vec<Finding> {
     let forward = forward_links(&facts.successors);
-    let mut found = Vec::new();
+    let (later, mut found) = (Bits::closure(forward.clone()), Vec::new());
     silent_owners(facts, &mut found);
     repeated_writes(facts, &mut found);
     (1..facts.wiring.nodes.len()).for_each(|node| node_habits(facts, node, &mut found));
-    uneven_branches(facts, &forward, &mut found);
-    unordered_writers(facts, &Bits::closure(forward), &mut found);
+    uneven_branches(facts, &forward, &later, &mut found);
+    unordered_writers(facts, &later, &mut found);
     found
 }
 
@@ -117,22 +117,13 @@ fn node_habits(facts: &Facts, id: NodeId, found: &mut Vec<Finding>) {
     }
 }
 
-/// A node runs twice if, while it runs, another task is on its way to trigger it.
-fn uneven_branches(facts: &Facts, forward: &[Bits], found: &mut Vec<Finding>) {
+/// A node runs twice if, while it runs, another is on its way to trigger it.
+fn uneven_branches(facts: &Facts, forward: &[Bits], later: &[Bits], found: &mut Vec<Finding>) {
     let wiring = facts.wiring;
-    let direct: Vec<Bits> = (0..wiring.nodes.len())
-        .map(|id| {
-            let targets = wiring.choices_of(id).flat_map(|choice| &choice.targets);
-            let targets = wiring.nodes[id].edges.iter().chain(targets).copied();
-            targets.filter(|&to| forward[id].has(to) && wiring.nodes[to].hold.is_none()).collect()
-        })
-        .collect();
-    let onward = Bits::closure(direct);
-    for (id, node) in wiring.nodes.iter().enumerate().filter(|(_, node)| !node.worker) {
-        let meets = forward.iter().filter(|targets| targets.has(id)).count() > 1;
-        let is_late =
-            |&other: &NodeId| onward[other].has(id) && facts.together().share_a_step(id, other);
-        if let Some(late) = (0..wiring.nodes.len()).filter(|_| meets).find(is_late) {
+    let meets = |id: NodeId| forward.iter().filter(|targets| targets.has(id)).count() > 1;
+    for (id, node) in wiring.nodes.iter().enumerate().filter(|(id, n)| !n.worker && meets(*id)) {
+        let beside = facts.together().beside(id, wiring);
+        if let Some(late) = beside.iter().find(|&other| later[other].has(id)) {
             let message = format!(
                 "`{}` can run twice: once for a short branch, and again when the branch through \
                  `{}` arrives; use `join`, or `defer` it",

@@ -68,7 +68,7 @@ impl Sqlite {
         if access == Access::Read {
             return Ok(Self { path, reader: Arc::new(first.into()), writer: None });
         }
-        if first.is_readonly(c"main")? {
+        if first.is_readonly(rusqlite::MAIN_DB)? {
             return Err(
                 "the file is read-only; make it writable, or open it with `Access::Read`".into()
             );
