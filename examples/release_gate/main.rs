@@ -51,7 +51,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_most_severe_verdict_wins() {
-        let cases: [(&str, &[u8], Verdict); 7] = [
+        let cases: [(&str, &[u8], Verdict); 9] = [
             ("other.txt", b"", Verdict::Ship),
             (
                 "tests.txt",
@@ -75,6 +75,8 @@ mod tests {
             ),
             ("CHANGELOG.md", b"\xef\xbb\xbf## 3.0.0 [YANKED]\n## 2.0.0", Verdict::RollBack),
             ("CHANGELOG.md", b"## 3.0.0\n### Known issues\n- Slow.", Verdict::Hold),
+            ("CHANGELOG.md", b"# Log\r## 3.0.0\r- Known issue: slow.", Verdict::Hold),
+            ("CHANGELOG.md", b"## 3.0.0\n- Known\xc2\xa0issue: slow.", Verdict::Hold),
         ];
         for (file, contents, verdict) in cases {
             assert_eq!(

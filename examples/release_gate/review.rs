@@ -6,6 +6,7 @@ use state_core::prelude::*;
 use super::graph::{Finding, Verdict};
 
 pub async fn review(text: String, cx: NodeContext) -> NodeResult<Finding> {
+    let text = text.replace('\r', "\n").replace('\u{a0}', " ");
     let (verdict, reason) = match cx.task().node.as_str() {
         "tests" => tests(&text)?,
         "metrics" => metrics(&text)?,

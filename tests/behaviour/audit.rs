@@ -182,11 +182,7 @@ fn each_warning_names_its_nodes() {
     let cases = [
         (single(async |_, _| Ok(Update::new())), Rule::UntypedNode, "n"),
         (single(async |_, _| Ok(vec![doc::Count(1)])), Rule::RepeatedWrite, "n"),
-        (
-            loggers("x y m").paths("START x m END, START m").paths("START y END"),
-            Rule::RunsTwice,
-            "m x",
-        ),
+        (loggers("x y m z").paths("START x m z END, START m, START y END"), Rule::RunsTwice, "m x"),
         (
             loggers("x")
                 .node("n", async |_, _| Ok(Goto::to(END)))

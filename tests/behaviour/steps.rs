@@ -225,3 +225,11 @@ fn build_reports_every_wiring_fault_at_once() {
     refused!(Graph::<Doc>::builder().build(); "nothing leaves `START`");
     refused!((0..5_001).fold(loggers(""), |graph, n| graph.node(n.to_string(), async |_, _| Ok(()))).build(); "limits are 5000");
 }
+
+#[tokio::test]
+async fn a_join_that_has_fired_is_not_blamed_for_one_that_has_not() {
+    let graph = loggers("a b first second skipped").paths("START a, START b, second END");
+    let graph = graph.route("a", ["skipped", END], |_| END);
+    let graph = graph.join(["a", "b"], "first").join(["first", "skipped"], "second");
+    refused!(graph.build().unwrap().invoke(()).await, JoinIncomplete; "into `second`", "for `skipped`");
+}

@@ -44,7 +44,7 @@ pub fn lay_out(description: &Description) -> Option<Value> {
         &mut graph,
         Some(LayoutOptions {
             nodesep: 18.0,
-            ranksep: 38.0,
+            ranksep: 46.0,
             edgesep: 12.0,
             ..LayoutOptions::default()
         }),
@@ -56,8 +56,23 @@ pub fn lay_out(description: &Description) -> Option<Value> {
     });
     let lines = picture.lines.iter().enumerate().filter_map(|(name, (from, to, line, label))| {
         let placed = graph.edge(&from.to_string(), &to.to_string(), Some(&name.to_string()))?;
-        let points = Vec::from_iter(placed.points.iter().map(|point| [point.x, point.y]));
+        let mut points = Vec::from_iter(placed.points.iter().map(|point| [point.x, point.y]));
+        if from != to
+            && let [start, bends @ .., end] = &mut points[..]
+        {
+            *start = port(graph.node(&from.to_string())?, *bends.first()?)?;
+            *end = port(graph.node(&to.to_string())?, *bends.last()?)?;
+        }
         Some(json!({ "from": from, "to": to, "line": line, "label": label, "points": points }))
     });
     Some(json!({ "boxes": Vec::from_iter(boxes), "lines": Vec::from_iter(lines) }))
+}
+
+/// Where a line meets a box: on its top or bottom, since from a side it would cross the next box.
+fn port(placed: &NodeLabel, [toward_x, toward_y]: [f64; 2]) -> Option<[f64; 2]> {
+    let (x, y, reach) = (placed.x?, placed.y?, placed.width / 4.0);
+    Some([
+        x + ((toward_x - x) / 4.0).clamp(-reach, reach),
+        y + (placed.height / 2.0).copysign(toward_y - y),
+    ])
 }
