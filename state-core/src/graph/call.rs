@@ -116,7 +116,7 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         info: ThreadInfo,
     ) -> Result<(Driver<S>, Result<Next, Error>), Error> {
         let Self { input, settings, options, on, .. } = self;
-        let given = options.unwrap_or_default().into_terms()?;
+        let given = options.unwrap_or_default().take_terms()?;
         let session = Session::open(&on.thread, lease, info).await?;
         if on.action != Action::Run && given.caller.is_some() {
             return Err(Error::Invalid(

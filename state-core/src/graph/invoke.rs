@@ -68,10 +68,13 @@ impl<S: State> Default for Options<S> {
 }
 
 impl<S: State> Options<S> {
-    pub fn into_terms(self) -> Result<Terms, Error> {
-        let caller =
-            self.caller.transpose().map_err(|reason| Error::unstorable("the caller", reason))?;
-        Ok(Terms { caller, ..self.terms })
+    pub fn take_terms(&mut self) -> Result<Terms, Error> {
+        let caller = self
+            .caller
+            .take()
+            .transpose()
+            .map_err(|reason| Error::unstorable("the caller", reason))?;
+        Ok(Terms { caller, ..std::mem::take(&mut self.terms) })
     }
 }
 
@@ -140,20 +143,25 @@ pub(super) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
 }
 
 impl<S: State> Run<S> {
+    /// The part of starting that can fail. It is apart, since a `Result` would copy a whole driver.
     #[inline]
-    pub(crate) fn into_driver(self, machine: Machine<S>) -> Result<Driver<S>, Error> {
-        let Self { graph: Graph { compiled, deps }, input, settings, options, on: () } = self;
-        let (mut terms, mut rest, mut recording) = (None, None, None);
-        if let Some(mut options) = options {
-            recording = options.codec.map(|codec| Box::new(Recording::new(codec)));
+    pub(crate) fn open_scope(&mut self) -> Result<Arc<Scope>, Error> {
+        let (mut terms, mut rest) = (None, None);
+        if let Some(options) = &mut self.options {
             rest =
                 options.uid.take().map(|uid| Box::new(Rest { uid: uid.into(), ..Rest::default() }));
-            terms = Some(Box::new(options.into_terms()?));
+            terms = Some(Box::new(options.take_terms()?));
         }
-        let scope = Scope::new(&compiled, deps, Place::Top(Shared::new(settings, terms, rest)));
-        let mut driver = Driver::new(compiled, scope, machine);
-        (driver.recording, driver.results.fresh) = (recording, input);
-        Ok(driver)
+        let shared = Shared::new(std::mem::take(&mut self.settings), terms, rest);
+        Ok(Scope::new(&self.graph.compiled, self.graph.deps.take(), Place::Top(shared)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_driver(self, scope: Arc<Scope>) -> Driver<S> {
+        let machine = Machine::new(Arc::default(), Position::default(), 0);
+        let codec = self.options.and_then(|options| options.codec);
+        let recording = codec.map(|codec| Box::new(Recording::new(codec)));
+        Driver::new(self.graph.compiled, scope, machine, self.input, recording)
     }
 }
 
@@ -161,10 +169,10 @@ impl<S: State> IntoFuture for Run<S> {
     type Output = Result<S, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(self) -> Self::IntoFuture {
+    fn into_future(mut self) -> Self::IntoFuture {
         Box::pin(async move {
-            let mut driver =
-                self.into_driver(Machine::new(Arc::default(), Position::default(), 0))?;
+            let scope = self.open_scope()?;
+            let mut driver = self.into_driver(scope);
             let next =
                 match driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared())) {
                     Some(span) => Box::pin(driver.start().instrument(span)).await?,

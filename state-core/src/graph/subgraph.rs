@@ -121,11 +121,10 @@ impl NodeContext {
         let records = stored_records(&scope)?;
         let (mut driver, next);
         if shared.lease().is_none() {
-            driver =
-                Driver::new(compiled, scope, Machine::new(Arc::default(), Position::default(), 0));
-            driver.recording =
+            let machine = Machine::new(Arc::default(), Position::default(), 0);
+            let recording =
                 shared.settings.events.as_ref().map(|_| Box::new(Recording::new(Codec::new())));
-            driver.results.fresh = input;
+            driver = Driver::new(compiled, scope, machine, input, recording);
             next = driver.start().await?;
         } else if records.is_empty() {
             driver = Checkpoint::initial().into_driver(compiled, scope, None);

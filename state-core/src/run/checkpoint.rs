@@ -166,8 +166,7 @@ impl<S: Stored> Checkpoint<S> {
             ..
         } = self;
         scope.live().failures = failures;
-        let mut driver = Driver::new(graph, scope, Machine::new(state, position, step));
-        (driver.planned, driver.announced) = (planned, announced);
+
         let recording = Recording {
             growth,
             new_graph,
@@ -175,7 +174,9 @@ impl<S: Stored> Checkpoint<S> {
             new_terms: false,
             ..Recording::new(Codec::new())
         };
-        driver.recording = Some(Box::new(recording));
+        let machine = Machine::new(state, position, step);
+        let mut driver = Driver::new(graph, scope, machine, Output::new(0), Some(recording.into()));
+        (driver.planned, driver.announced) = (planned, announced);
         let Saved { stored, output } =
             saved.unwrap_or(Saved { stored: BTreeMap::new(), output: Output::new(0) });
         driver.results.save_with(Codec::new(), output);
@@ -292,7 +293,7 @@ fn position<S>(program: &Program<S>, plan: &Plan) -> Coded<Position> {
                 stored.arrived.iter().any(|name| name == wiring.name(**source))
             };
             for (offset, _) in join.sources.iter().enumerate().filter(arrived) {
-                position.arrive(wiring, index, join.first_slot + offset);
+                position.arrivals.add(wiring, index, join.first_slot + offset);
             }
         }
     }

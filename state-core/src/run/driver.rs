@@ -74,11 +74,17 @@ macro_rules! step {
 }
 
 impl<S: State> Driver<S> {
-    #[inline]
-    pub fn new(graph: Arc<Compiled<S>>, scope: Arc<Scope>, machine: Machine<S>) -> Self {
+    #[inline(always)]
+    pub fn new(
+        graph: Arc<Compiled<S>>,
+        scope: Arc<Scope>,
+        machine: Machine<S>,
+        input: Output<S>,
+        recording: Option<Box<Recording<S>>>,
+    ) -> Self {
         let visits =
             if scope.nest().is_some() { vec![0; scope.wiring.nodes.len()] } else { Vec::new() };
-        let (results, planned) = (Results::new(Output::new(0)), machine.step.saturating_sub(1));
+        let (results, planned) = (Results::new(input), machine.step.saturating_sub(1));
         let watches_all = scope.wiring.has_breakpoints || scope.nest().is_some();
         let watch_from =
             if watches_all { 0 } else { last_steps(scope.shared().settings.step_limit) };
@@ -95,7 +101,7 @@ impl<S: State> Driver<S> {
             committed: 0,
             recent,
             watch_from,
-            recording: None,
+            recording,
         }
     }
 
@@ -332,7 +338,7 @@ impl<S: State> Driver<S> {
     }
 
     /// Takes the state out, by move unless a snapshot of it is still held.
-    #[inline]
+    #[inline(always)]
     pub fn into_state(self) -> S {
         Arc::unwrap_or_clone(self.machine.state)
     }

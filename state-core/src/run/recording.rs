@@ -155,7 +155,7 @@ impl<S: State> Driver<S> {
         let args = position.tasks.iter().filter_map(|task| {
             Some(self.graph.program.encode_arg(step, task.node, position.arg(task)?))
         });
-        let joins = position.waiting(wiring).map(|(join, arrived)| Arrivals {
+        let joins = position.arrivals.waiting(wiring).map(|(join, arrived)| Arrivals {
             to: join.target.map_or(END, |target| wiring.name(target)).into(),
             from: wiring.names(join.sources.iter().copied()),
             arrived: wiring.names(arrived),

@@ -55,7 +55,8 @@ impl<S: State> Machine<S> {
         let pending = std::mem::replace(&mut self.position.tasks, vec![Task::of(node)]);
         let stays = |task: &&Task| {
             let spec = &wiring.nodes[task.node];
-            let joined = spec.joins.iter().any(|&join| self.position.is_full(wiring, join));
+            let joined =
+                spec.joins.iter().any(|&join| self.position.arrivals.is_full(wiring, join));
             task.node != node && (joined || spec.hold.is_some())
         };
         let kept: Vec<NodeId> = pending.iter().filter(stays).map(|task| task.node).collect();

@@ -5,6 +5,7 @@
 //! writes against the manifest, routes, applies, and only then moves the position on. If any part
 //! fails, the state and the position are as they were.
 
+mod arrivals;
 mod check;
 mod commit;
 mod log;

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 
+use super::arrivals::Arrivals;
 use super::route::Routed;
 use crate::error::Error;
 use crate::schema::goto::Args;
 use crate::schema::name::END;
-use crate::wiring::{Hold, Join, NodeId, Wiring};
+use crate::wiring::{Hold, NodeId, Wiring};
 
 /// Small and `Copy`, since a fan-out makes many.
 #[derive(Clone, Copy)]
@@ -43,9 +44,7 @@ pub(crate) struct Position {
     args: Vec<Args>,
     /// Deferred nodes and collectors that are triggered and wait, in ascending order.
     pub held: Vec<NodeId>,
-    /// For each slot of each join, whether its source has arrived; then each join's count.
-    /// Empty until the first arrival.
-    arrivals: Vec<u32>,
+    pub arrivals: Arrivals,
     /// By field. Empty until a plain field is written or a step has several writes.
     pub(super) fields: Vec<FieldUse>,
     /// Counts the checks, so that `fields` need not be wiped between them.
@@ -107,43 +106,9 @@ impl Position {
             .filter(|&(_, node)| node != crate::wiring::INPUT)
     }
 
-    /// Records an arrival, and says whether it filled the join.
-    #[inline]
-    pub fn arrive(&mut self, wiring: &Wiring, join: usize, slot: usize) -> bool {
-        if self.arrivals.is_empty() {
-            self.arrivals = vec![0; wiring.join_slots + wiring.joins.len()];
-        }
-        let new = 1 - std::mem::replace(&mut self.arrivals[slot], 1);
-        self.arrivals[wiring.join_slots + join] += new;
-        new == 1 && self.is_full(wiring, join)
-    }
-
-    pub(super) fn is_full(&self, wiring: &Wiring, join: usize) -> bool {
-        let count = self.arrivals.get(wiring.join_slots + join);
-        count.is_some_and(|&count| count as usize == wiring.joins[join].sources.len())
-    }
-
-    fn empty(&mut self, wiring: &Wiring, join: usize) {
-        let Join { first_slot, sources, .. } = &wiring.joins[join];
-        self.arrivals[*first_slot..][..sources.len()].fill(0);
-        self.arrivals[wiring.join_slots + join] = 0;
-    }
-
-    /// Each join that has arrivals, with the sources that have arrived.
-    pub fn waiting<'a>(&self, wiring: &'a Wiring) -> impl Iterator<Item = (&'a Join, Vec<NodeId>)> {
-        let counts = self.arrivals.get(wiring.join_slots..).unwrap_or_default();
-        wiring.joins.iter().zip(counts).filter(|(_, count)| **count > 0).map(|(join, _)| {
-            let slots = join.sources.iter().zip(&self.arrivals[join.first_slot..]);
-            (join, slots.filter(|(_, arrived)| **arrived == 1).map(|(&source, _)| source).collect())
-        })
-    }
-
     /// Checks that a run with no task left has really ended.
     pub fn check_finished(&self, wiring: &Wiring, step: u64) -> Result<(), Error> {
-        if self.arrivals.iter().all(|&arrived| arrived == 0) {
-            return Ok(());
-        }
-        let Some((join, arrived)) = self.waiting(wiring).next() else { return Ok(()) };
+        let Some((join, arrived)) = self.arrivals.waiting(wiring).next() else { return Ok(()) };
         let missing = join.sources.iter().copied().filter(|source| !arrived.contains(source));
         let join = join.target.map_or(END, |target| wiring.name(target)).into();
         Err(Error::JoinIncomplete { step, join, missing: wiring.names(missing) })
@@ -186,19 +151,19 @@ impl Position {
     #[inline(never)]
     fn pass_joins(&mut self, wiring: &Wiring, routed: &mut Routed) {
         // A full join is emptied by its target's commit, before that step's arrivals count.
-        for task in 0..self.tasks.len() {
-            for &join in &wiring.nodes[self.tasks[task].node].joins {
-                if self.is_full(wiring, join) {
-                    self.empty(wiring, join);
+        if !self.arrivals.is_unused() {
+            for task in &self.tasks {
+                for &join in &wiring.nodes[task.node].joins {
+                    self.arrivals.empty_if_full(wiring, join);
                 }
             }
         }
         let mut ended = Vec::new();
-        for task in
-            (0..self.tasks.len()).filter(|task| routed.diverted.binary_search(task).is_err())
-        {
-            for &(join, slot) in &wiring.nodes[self.tasks[task].node].arrivals {
-                if self.arrive(wiring, join, slot) {
+        for (at, task) in self.tasks.iter().enumerate() {
+            for &(join, slot) in &wiring.nodes[task.node].arrivals {
+                if routed.diverted.binary_search(&at).is_err()
+                    && self.arrivals.add(wiring, join, slot)
+                {
                     match wiring.joins[join].target {
                         Some(target) => routed.triggers.push(target),
                         None => ended.push(join),
@@ -206,7 +171,7 @@ impl Position {
                 }
             }
         }
-        ended.into_iter().for_each(|join| self.empty(wiring, join));
+        ended.into_iter().for_each(|join| self.arrivals.empty_if_full(wiring, join));
     }
 
     /// Lets go each collector whose region is quiet or, if nothing at all is left to run, the

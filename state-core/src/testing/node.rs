@@ -47,9 +47,11 @@ async fn run_task<S: Stored>(
         None => position.tasks.push(Task::of(node)),
     }
     let machine = Machine::new(Arc::new(state), position, 1);
-    let step = |run: crate::Run<S>| -> futures_util::future::BoxFuture<'static, _> {
+    let step = |mut run: crate::Run<S>| -> futures_util::future::BoxFuture<'static, _> {
         Box::pin(async move {
-            let mut driver = run.into_driver(machine)?;
+            let scope = run.open_scope()?;
+            let mut driver = run.into_driver(scope);
+            driver.machine = machine;
             match driver.step().await {
                 // Once the step is committed, why the run cannot go on is no matter.
                 _ if driver.machine.step > 1 => Ok(driver.into_state()),
