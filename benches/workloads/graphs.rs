@@ -104,9 +104,9 @@ pub fn gate(delay: Option<Duration>) -> Workload<Gate> {
             }
             Ok(gate::Findings(approval(reviewer)))
         };
-        graph = graph.node(reviewer, review).edge("start", reviewer);
+        graph = graph.node(reviewer, review).edge("start", reviewer).edge(reviewer, "decide");
     }
-    let graph = graph.edge(START, "start").join(REVIEWERS, "decide").edge("decide", END);
+    let graph = graph.edge(START, "start").edge("decide", END);
     Ok((
         graph.build()?,
         Gate { findings: REVIEWERS.map(approval).into(), decision: "approve".into() },
