@@ -82,6 +82,17 @@ fn ordinary_patterns_are_clean_with_no_waiver() {
                 .join(["x", "y2"], "j"),
         ),
         (
+            "a loop back to parallel nodes",
+            one_of(loggers("a b m again"), "m", &["again", END])
+                .paths("START a m, START b m, again a, again b"),
+        ),
+        (
+            "a loop back to joined nodes",
+            one_of(loggers("a b m again"), "m", &["again", END])
+                .paths("START a, START b, again a, again b")
+                .join(["a", "b"], "m"),
+        ),
+        (
             "nested maps",
             mapped(
                 mapped(overwriting("part all"), START, "outer", "all"),
@@ -212,6 +223,11 @@ fn each_warning_names_its_nodes() {
                 .join(["a", "b"], "j"),
             Rule::UnorderedWriters,
             "a b",
+        ),
+        (
+            one_of(loggers("top a b m z"), "z", &["top", END]).paths("START top a b m z, top m"),
+            Rule::RunsTwice,
+            "m a",
         ),
         (loggers("d m").paths("START d m END, START m").defer("d"), Rule::RunsTwice, "m d"),
         (

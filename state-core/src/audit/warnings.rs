@@ -1,5 +1,6 @@
 //! What builds, but may not do what was meant.
 
+use super::laps::forward_links;
 use super::{Facts, Finding, involved};
 use crate::schema::manifest::Merge;
 use crate::schema::name::listed;
@@ -170,27 +171,4 @@ fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
             found.push(facts.finding(Rule::UnorderedWriters, Some(index), &nodes, message));
         }
     }
-}
-
-/// The links without those that close a loop, as a depth-first walk from `START` finds them.
-fn forward_links(successors: &[Bits]) -> Vec<Bits> {
-    let mut forward = vec![Bits::default(); successors.len()];
-    let (mut seen, mut left) = (Bits::from_iter([INPUT]), Bits::default());
-    let mut path = vec![(INPUT, successors[INPUT].iter())];
-    while let Some((from, rest)) = path.last_mut() {
-        let from = *from;
-        match rest.next() {
-            Some(to) if seen.insert(to) => {
-                forward[from].insert(to);
-                path.push((to, successors[to].iter()));
-            }
-            Some(to) if left.has(to) => _ = forward[from].insert(to),
-            Some(_) => {}
-            None => {
-                left.insert(from);
-                path.pop();
-            }
-        }
-    }
-    forward
 }
