@@ -84,7 +84,7 @@ impl<S: State> Results<S> {
         if launched.is_empty() {
             return Ok(());
         }
-        let (shared, turns) = (step.scope.shared(), step.turns());
+        let (shared, turns) = (step.scope.shared(), step.turns(&launched));
         let mut running: FuturesUnordered<_> =
             launched.into_iter().map(|(at, launch)| step.finish(at, launch, &turns)).collect();
         // A subgraph is dropped with the task that called it.

@@ -134,9 +134,9 @@ impl<S: State> Step<'_, S> {
         .await;
     }
 
-    pub fn turns(&self) -> Turns {
+    pub fn turns(&self, launched: &[(usize, Launch<S>)]) -> Turns {
         let mut turns = Turns::new();
-        for &Task { node, .. } in &self.machine.position.tasks {
+        for node in launched.iter().map(|(index, _)| self.task(*index).node) {
             if let Some(cap) = self.graph.policies[node].cap {
                 turns.entry(node).or_insert_with(|| Semaphore::new(cap));
             }
