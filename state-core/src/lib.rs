@@ -44,15 +44,23 @@ mod schema;
 
 mod error;
 
+mod frame;
+
 mod wiring;
 
 mod audit;
 
 mod step;
 
+mod open_step;
+
 mod journal;
 
-mod run;
+mod session;
+
+mod exec;
+
+mod drive;
 
 mod graph;
 
@@ -61,22 +69,22 @@ pub mod testing;
 
 pub use audit::{Audit, BuildError, FieldAudit, Finding};
 pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
+pub use exec::budget::Envelope;
+pub use exec::context::NodeContext;
+pub use exec::control::Control;
+pub use exec::event::{Event, EventKind};
+pub use exec::gates::{Approved, Rejected};
+pub use exec::policy::Retry;
 pub use graph::{Edit, Events, Graph, GraphBuilder, Outcome, Pause, Run, Thread, ThreadCall};
 pub use journal::export::Export;
 pub use journal::history::{Entry, View};
 pub use journal::migrate::{Migration, OldThread};
-pub use journal::question::{Answer, Question, Reply};
 pub use journal::record::{StepKind, Stop};
-pub use journal::spending::Spending;
 pub use journal::store::{Status, ThreadInfo};
 pub use journal::thread::Journal;
 pub use journal::threads::{Stranded, Threads};
-pub use run::budget::Envelope;
-pub use run::context::NodeContext;
-pub use run::control::Control;
-pub use run::event::{Event, EventKind};
-pub use run::gates::{Approved, Rejected};
-pub use run::policy::Retry;
+pub use open_step::question::{Answer, Question, Reply};
+pub use open_step::spending::Spending;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
 pub use schema::goto::Goto;
@@ -115,7 +123,7 @@ pub mod __private {
     pub use serde_json::Value;
 
     pub use crate::audit::picture::Picture;
-    pub use crate::graph::remote;
+    pub use crate::drive::remote;
     pub use crate::schema::json::{Coded, Serde, ValueCodec};
     pub use crate::schema::manifest::{field, manifest};
     pub use crate::schema::name::printable;

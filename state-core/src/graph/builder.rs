@@ -10,11 +10,11 @@ use serde::de::DeserializeOwned;
 use super::Graph;
 use crate::audit::{BuildError, Finding};
 use crate::error::NodeResult;
+use crate::exec::Compiled;
+use crate::exec::body::{Attempt, Body};
+use crate::exec::context::NodeContext;
+use crate::exec::policy::{Policy, Retry};
 use crate::journal::migrate::{Migration, Rewrite};
-use crate::run::Compiled;
-use crate::run::body::{Attempt, Body};
-use crate::run::context::NodeContext;
-use crate::run::policy::{Policy, Retry};
 use crate::schema::goto::Goto;
 use crate::schema::json;
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
@@ -48,7 +48,7 @@ fn names(list: impl IntoIterator<Item: Name>) -> Vec<String> {
 
 /// Nodes.
 impl<S: State> GraphBuilder<S> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (bodies, routers, rewrites, mapped, policies) = Default::default();
         Self {
             description: Description::of(&S::MANIFEST),

@@ -7,24 +7,24 @@ use serde::Serialize;
 use tracing::Instrument;
 
 use super::invoke::{Run, run_span};
-use super::session::Session;
 use super::thread::Thread;
+use crate::drive::commit::Origin;
+use crate::drive::driver::{Driver, Next};
 use crate::error::Error;
+use crate::exec::lock;
+use crate::exec::shared::Settings;
 use crate::journal::lease::Lease;
-use crate::journal::notes::{Notes, RESULT, TERMS};
-use crate::journal::question::Question;
 use crate::journal::random_id;
 use crate::journal::record::{StepKind, Terms};
 use crate::journal::store::{Acquire, Batch, Status, ThreadInfo};
-use crate::run::checkpoint::Checkpoint;
-use crate::run::driver::{Driver, Next};
-use crate::run::lock;
-use crate::run::recording::Origin;
-use crate::run::shared::Settings;
+use crate::open_step::notes::{Notes, RESULT, TERMS};
+use crate::open_step::question::Question;
 use crate::schema::author::Author;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
+use crate::session::call::Session;
+use crate::session::checkpoint::Checkpoint;
 
 /// How a run on a thread ended, if not with an error.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,21 +67,21 @@ impl<S> Outcome<S> {
 /// The second parameter of a [`Run`] that is on a thread.
 #[derive(Debug)]
 pub struct ThreadCall<S: State> {
-    pub(super) thread: Thread<S>,
-    pub(super) action: Action,
-    pub(super) discard: bool,
-    pub(super) take_over: bool,
+    pub(crate) thread: Thread<S>,
+    pub(crate) action: Action,
+    pub(crate) discard: bool,
+    pub(crate) take_over: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Run,
     Resume,
     Fork(u64),
 }
 
 impl<S: State> ThreadCall<S> {
-    pub(super) fn new(thread: Thread<S>, action: Action) -> Self {
+    pub(crate) fn new(thread: Thread<S>, action: Action) -> Self {
         Self { thread, action, discard: false, take_over: false }
     }
 }
@@ -104,13 +104,13 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         self
     }
 
-    pub(super) fn request(&self) -> Acquire {
+    pub(crate) fn request(&self) -> Acquire {
         let create = (self.on.action == Action::Run).then(random_id);
         Acquire { create, take_over: self.on.take_over, ..Acquire::default() }
     }
 
     /// Loads the thread and does what precedes the first step. It returns what follows that.
-    pub(super) async fn begin(
+    pub(crate) async fn begin(
         self,
         lease: Arc<Lease>,
         info: ThreadInfo,
@@ -208,7 +208,7 @@ fn amended(mut terms: Terms, given: Terms) -> Terms {
     }
 }
 
-pub(super) async fn resume<S: Stored>(
+pub(crate) async fn resume<S: Stored>(
     mut session: Session<'_, S>,
     settings: Settings,
     given: Terms,

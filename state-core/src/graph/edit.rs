@@ -2,18 +2,18 @@
 
 use futures_util::future::BoxFuture;
 
-use super::session::Session;
 use super::thread::Thread;
+use crate::drive::commit::Origin;
 use crate::error::Error;
-use crate::journal::notes::Notes;
+use crate::exec::shared::Settings;
 use crate::journal::store::{Acquire, Status};
-use crate::run::recording::Origin;
-use crate::run::shared::Settings;
+use crate::open_step::notes::Notes;
 use crate::schema::author::Author;
 use crate::schema::name::did_you_mean;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
+use crate::session::call::Session;
 use crate::wiring::NodeId;
 
 /// An edit that is made when it is awaited, and yields its step. It runs no node: resume for that.
@@ -38,7 +38,7 @@ impl<S: State> std::fmt::Debug for Edit<S> {
 }
 
 impl<S: Stored> Edit<S> {
-    pub(super) fn new(thread: Thread<S>, by: String, node: String, writes: Output<S>) -> Self {
+    pub(crate) fn new(thread: Thread<S>, by: String, node: String, writes: Output<S>) -> Self {
         Self { thread, by, node, writes, at: None, discard: false, take_over: false }
     }
 

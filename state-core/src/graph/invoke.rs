@@ -9,15 +9,15 @@ use serde_json::Value;
 use tracing::Instrument;
 
 use super::Graph;
+use crate::drive::commit::Recording;
+use crate::drive::driver::{Driver, Next};
 use crate::error::Error;
+use crate::exec::budget::Envelope;
+use crate::exec::control::Control;
+use crate::exec::scope::{Place, Scope};
+use crate::exec::shared::{Rest, Settings, Shared};
 use crate::journal::millis;
 use crate::journal::record::Terms;
-use crate::run::budget::Envelope;
-use crate::run::control::Control;
-use crate::run::driver::{Driver, Next};
-use crate::run::recording::Recording;
-use crate::run::scope::{Place, Scope};
-use crate::run::shared::{Rest, Settings, Shared};
 use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
@@ -85,7 +85,7 @@ impl<S: State, On> std::fmt::Debug for Run<S, On> {
 }
 
 impl<S: State, On> Run<S, On> {
-    pub(super) fn new(graph: Graph<S>, input: Output<S>, on: On) -> Self {
+    pub(crate) fn new(graph: Graph<S>, input: Output<S>, on: On) -> Self {
         Self { graph, input, settings: Settings::default(), options: None, on }
     }
 
@@ -137,7 +137,7 @@ impl<S: State, On> Run<S, On> {
     }
 }
 
-pub(super) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
+pub(crate) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
     let thread = shared.lease().map(|lease| &*lease.thread);
     tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id())
 }

@@ -1,14 +1,11 @@
 //! The front door: the builder, graphs, runs, threads and subgraphs.
 
 mod builder;
-mod call;
+pub(crate) mod call;
 mod edit;
 mod invoke;
-pub mod remote;
-mod session;
 mod stream;
-mod subgraph;
-mod thread;
+pub(crate) mod thread;
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
@@ -22,13 +19,13 @@ pub use thread::Thread;
 
 use crate::audit::Audit;
 use crate::error::Error;
+use crate::exec::Compiled;
+use crate::exec::scope::Deps;
 use crate::journal::threads::{Stranded, Threads};
-use crate::run::Compiled;
-use crate::run::checkpoint::Checkpoint;
-use crate::run::scope::Deps;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
+use crate::session::checkpoint::Checkpoint;
 use crate::wiring::description::Description;
 
 /// A graph that has passed [`build`](GraphBuilder::build). It is cheap to clone, and any number of

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::call::{Outcome, ThreadCall};
 use super::invoke::Run;
 use crate::error::Error;
-use crate::run::event::{Event, EventKind};
+use crate::exec::event::{Event, EventKind};
 use crate::schema::stored::{Codec, Stored};
 
 /// How many events a run may be ahead of its reader.

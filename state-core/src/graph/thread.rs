@@ -9,11 +9,11 @@ use super::edit::Edit;
 use super::invoke::Run;
 use crate::error::Error;
 use crate::journal::thread::Journal;
-use crate::run::checkpoint::Checkpoint;
 use crate::schema::name::Name;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
+use crate::session::checkpoint::Checkpoint;
 
 /// A durable conversation with a graph: runs, pauses, edits and forks, each step stored before the
 /// next starts. One call holds it at a time, across processes.
@@ -69,7 +69,7 @@ impl<S: State> Deref for Thread<S> {
 }
 
 impl<S: Stored> Thread<S> {
-    pub(super) fn new(graph: Graph<S>, journal: Journal) -> Self {
+    pub(crate) fn new(graph: Graph<S>, journal: Journal) -> Self {
         Self { graph, journal, warm: Arc::default() }
     }
 

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::FORMAT;
 use super::image::Image;
-use super::notes::{self, RECORD};
-use super::question::Question;
 use super::record::Record;
 use super::store::{Acquire, Batch, QuestionQuery, Status};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
+use crate::frame::FORMAT;
+use crate::open_step::notes::{self, RECORD};
+use crate::open_step::question::Question;
 use crate::schema::json::digest;
 use crate::wiring::description::Description;
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::record::{Record, StepKind, Stop};
-use super::spending::Spending;
+use crate::open_step::spending::Spending;
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::image::Image;
-use super::notes::SavedResult;
 use crate::error::BoxError;
+use crate::open_step::notes::SavedResult;
 use crate::schema::manifest::Merge;
 use crate::schema::name::{END, START};
 use crate::schema::stored::RESET;

@@ -3,16 +3,12 @@
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
 pub(crate) mod export;
-pub(crate) mod frame;
 pub(crate) mod history;
 pub(crate) mod image;
 pub(crate) mod lease;
 pub(crate) mod memory;
 pub(crate) mod migrate;
-pub(crate) mod notes;
-pub(crate) mod question;
 pub(crate) mod record;
-pub(crate) mod spending;
 pub(crate) mod store;
 pub(crate) mod thread;
 pub(crate) mod threads;

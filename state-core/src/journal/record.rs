@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::frame::{self, is_default};
-use super::spending::Spending;
 use crate::error::Error;
+use crate::frame::{self, is_default};
+use crate::open_step::spending::Spending;
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;

@@ -3,13 +3,13 @@
 use super::history::{Entry, View};
 use super::image::{self, Image};
 use super::lease::Holding;
-use super::notes::{self, Notes};
 use super::now;
-use super::question::{Answer, Question};
-use super::spending::Spending;
 use super::store::{Acquire, Batch, QuestionQuery, Store, ThreadInfo};
 use super::threads::Threads;
 use crate::error::Error;
+use crate::open_step::notes::{self, Notes};
+use crate::open_step::question::{Answer, Question};
+use crate::open_step::spending::Spending;
 use crate::wiring::description::Description;
 
 const MAX_ID_BYTES: usize = 512;

@@ -10,11 +10,11 @@ use serde::Serialize;
 use super::image::Image;
 use super::memory::MemoryStore;
 use super::migrate::fit;
-use super::notes::{Notes, RESULT};
-use super::question::Question;
 use super::store::{QuestionQuery, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
+use crate::open_step::notes::{Notes, RESULT};
+use crate::open_step::question::Question;
 use crate::wiring::description::Description;
 
 /// The threads of one store. It is cheap to clone.

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use serde_json::{Map, Value};
 
 use super::Failure;
-use crate::run::lock;
+use crate::exec::lock;
 use crate::store::{Acquire, Acquired, Batch, MemoryStore, QuestionQuery, QuestionRow};
 use crate::store::{Store, StoreFuture, Written};
 use crate::{

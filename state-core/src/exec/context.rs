@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::event::EventKind;
 use super::scope::{Scope, Work};
 use crate::error::Error;
-use crate::journal::notes::{TASK, task_id};
+use crate::open_step::notes::{TASK, task_id};
 use crate::schema::author::Author;
 use crate::schema::json::{self, derive_id};
 use crate::wiring::NodeId;

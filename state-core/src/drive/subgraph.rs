@@ -6,19 +6,19 @@ use futures_util::future::{BoxFuture, pending};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Graph;
+use super::commit::Recording;
+use super::driver::{Driver, Next};
 use crate::error::Error;
+use crate::exec::context::NodeContext;
+use crate::exec::scope::{Nest, Place, Scope};
+use crate::graph::Graph;
 use crate::journal::image::Image;
-use crate::journal::notes::{self, RECORD};
 use crate::journal::record::{Record, StepKind};
-use crate::run::checkpoint::Checkpoint;
-use crate::run::context::NodeContext;
-use crate::run::driver::{Driver, Next};
-use crate::run::recording::Recording;
-use crate::run::scope::{Nest, Place, Scope};
+use crate::open_step::notes::{self, RECORD};
 use crate::schema::json::{self, derive_id};
 use crate::schema::stored::{Codec, Stored};
 use crate::schema::writes::{Output, Writes};
+use crate::session::checkpoint::Checkpoint;
 use crate::step::{Machine, Position};
 use crate::wiring::bits::Bits;
 use crate::wiring::description::{Description, MigrationSpec};
@@ -280,7 +280,7 @@ fn stored_records(scope: &Scope) -> Result<Vec<Record>, Error> {
 }
 
 async fn restore<C: Stored>(
-    graph: Arc<crate::run::Compiled<C>>,
+    graph: Arc<crate::exec::Compiled<C>>,
     scope: Arc<Scope>,
     records: Vec<Record>,
 ) -> Result<Driver<C>, Error> {

@@ -11,12 +11,12 @@ use tokio::sync::mpsc;
 use super::budget::Purse;
 use super::control::{Control, Order};
 use super::event::Event;
-use super::ledger::Ledger;
 use super::lock;
 use crate::error::Error;
 use crate::journal::lease::Lease;
 use crate::journal::record::Terms;
 use crate::journal::{now, random_id};
+use crate::session::writer::Ledger;
 use crate::step;
 
 /// What the caller chose for one call.

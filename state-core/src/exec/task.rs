@@ -23,7 +23,7 @@ use crate::step::{Machine, Task};
 use crate::wiring::NodeId;
 
 /// What the tasks of a step have in common.
-pub(super) struct Step<'a, S: State> {
+pub(crate) struct Step<'a, S: State> {
     pub graph: &'a Compiled<S>,
     pub scope: &'a Arc<Scope>,
     pub machine: &'a Machine<S>,
@@ -34,14 +34,14 @@ pub(super) struct Step<'a, S: State> {
 }
 
 /// How far a task got when it was launched.
-pub(super) enum Launch<S> {
+pub(crate) enum Launch<S> {
     NotStarted,
     Waiting(Attempt<S>),
     /// It failed, or returned with a question open.
     Troubled(Option<NodeError>, Option<Box<Work>>),
 }
 
-pub(super) enum TaskEnd<S: State> {
+pub(crate) enum TaskEnd<S: State> {
     Done(Output<S>),
     /// It waits for these questions.
     Paused(Vec<String>),

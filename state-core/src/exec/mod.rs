@@ -1,21 +1,13 @@
-//! The one async driver: it runs node bodies, and hands their results to the step machine.
-//!
-//! Invoke, stream, resume and subgraph calls all build a [`driver::Driver`] and call `drive`.
+//! One task: its context, attempts, timeouts and budget.
 
 pub(crate) mod body;
 pub(crate) mod budget;
-pub(crate) mod checkpoint;
 pub(crate) mod context;
 pub(crate) mod control;
-pub(crate) mod driver;
 pub(crate) mod effects;
 pub(crate) mod event;
 pub(crate) mod gates;
-pub(crate) mod growth;
-pub(crate) mod ledger;
 pub(crate) mod policy;
-pub(crate) mod recording;
-pub(crate) mod results;
 pub(crate) mod scope;
 pub(crate) mod shared;
 pub(crate) mod task;

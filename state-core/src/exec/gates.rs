@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::context::NodeContext;
-use super::ledger::Book;
 use crate::error::{Error, NodeResult};
-use crate::journal::question::{Answer, Question, Reply, short_type_name};
+use crate::frame;
+use crate::journal::now;
 use crate::journal::store::{Batch, QuestionQuery};
-use crate::journal::{frame, now};
+use crate::open_step::question::{Answer, Question, Reply, short_type_name};
 use crate::schema::json::{self, Coded, derive_id};
+use crate::session::writer::Book;
 
 /// A ticket for one approved call. It may be kept in the state for a later node.
 ///

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Compiled;
-use super::driver::Driver;
 use super::growth::Growth;
-use super::recording::Recording;
-use super::scope::Scope;
+use crate::drive::commit::Recording;
+use crate::drive::driver::Driver;
 use crate::error::Error;
+use crate::exec::Compiled;
+use crate::exec::scope::Scope;
 use crate::journal::image::Image;
 use crate::journal::migrate::{Code, fit};
-use crate::journal::notes::{RESULT, SavedResult, WAIT, task_id};
 use crate::journal::record::{Plan, Terms};
-use crate::journal::spending::Spending;
+use crate::open_step::notes::{RESULT, SavedResult, WAIT, task_id};
+use crate::open_step::spending::Spending;
 use crate::schema::author::Author;
 use crate::schema::goto::{Args, Goto, Sends};
 use crate::schema::json::Coded;

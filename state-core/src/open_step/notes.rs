@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::frame::{self, is_default};
 use crate::error::Error;
+use crate::frame::{self, is_default};
 use crate::schema::author::Author;
 
 /// The step's stops, terms changed by a resume, spending, and breakpoints shown late.

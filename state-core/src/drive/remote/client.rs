@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::drive::driver::Next;
 use crate::error::Error;
 use crate::graph::{Run, Thread, ThreadCall};
-use crate::journal::question::Answer;
-use crate::run::driver::Next;
+use crate::open_step::question::Answer;
 use crate::schema::json::Coded;
 use crate::schema::stored::Stored;
 

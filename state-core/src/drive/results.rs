@@ -5,9 +5,9 @@ use std::task::Poll;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use super::task::{Launch, Step, TaskEnd};
 use crate::error::{Cause, Error};
-use crate::journal::notes::{RESULT, SavedResult, WAIT, task_id};
+use crate::exec::task::{Launch, Step, TaskEnd};
+use crate::open_step::notes::{RESULT, SavedResult, WAIT, task_id};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::schema::writes::{Output, of_task};
@@ -76,7 +76,7 @@ impl<S: State> Results<S> {
     }
 
     /// Runs tasks to their ends. Results are saved whenever it has to wait for the others.
-    pub(super) async fn collect(
+    pub(crate) async fn collect(
         &mut self,
         step: &Step<'_, S>,
         launched: Vec<(usize, Launch<S>)>,
@@ -126,7 +126,7 @@ impl<S: State> Results<S> {
     }
 
     /// Puts the unsaved results in the ledger, and says whether there were any.
-    pub(super) fn save(&mut self, step: &Step<'_, S>) -> bool {
+    pub(crate) fn save(&mut self, step: &Step<'_, S>) -> bool {
         let Some(rest) = self.rest.as_mut().filter(|rest| !rest.unsaved.is_empty()) else {
             return false;
         };
@@ -145,7 +145,7 @@ impl<S: State> Results<S> {
     }
 
     /// Whether every task finished; or else the error of the first, in task order, that has one.
-    pub(super) fn verdict(&mut self, step: &Step<'_, S>) -> Result<bool, Error> {
+    pub(crate) fn verdict(&mut self, step: &Step<'_, S>) -> Result<bool, Error> {
         let Some(rest) = &mut self.rest else { return Ok(true) };
         if let Some((_, error)) = rest.halted.iter().min_by_key(|(task, _)| *task) {
             return Err(error.clone());

@@ -4,9 +4,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::frame;
-use super::store::{QuestionQuery, QuestionRow, Store};
 use crate::error::Error;
+use crate::frame;
+use crate::journal::store::{QuestionQuery, QuestionRow, Store};
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
 

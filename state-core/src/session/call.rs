@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use super::call::Pause;
-use super::thread::Thread;
+use super::checkpoint::{Checkpoint, Saved};
+use super::writer::Ledger;
+use crate::drive::driver::Driver;
 use crate::error::Error;
+use crate::exec::budget::Purse;
+use crate::exec::scope::{Place, Scope};
+use crate::exec::shared::{Rest, Settings, Shared};
+use crate::graph::call::Pause;
+use crate::graph::thread::Thread;
 use crate::journal::image::Image;
 use crate::journal::lease::Lease;
-use crate::journal::notes::{ANNOUNCED, Notes, RESULT, SPENT, STOPS, TASK, TERMS};
 use crate::journal::now;
-use crate::journal::question::{Answer, Question, Reply};
 use crate::journal::record::{Stop, Terms};
 use crate::journal::store::{Batch, QuestionQuery, Status, ThreadInfo};
-use crate::run::budget::Purse;
-use crate::run::checkpoint::{Checkpoint, Saved};
-use crate::run::driver::Driver;
-use crate::run::ledger::Ledger;
-use crate::run::scope::{Place, Scope};
-use crate::run::shared::{Rest, Settings, Shared};
+use crate::open_step::notes::{ANNOUNCED, Notes, RESULT, SPENT, STOPS, TASK, TERMS};
+use crate::open_step::question::{Answer, Question, Reply};
 use crate::schema::author::Author;
 use crate::schema::name::listed;
 use crate::schema::state::State;

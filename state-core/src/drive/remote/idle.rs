@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cursor, adopt, already_left};
 use crate::error::Error;
-use crate::graph::session::leave;
-use crate::journal::notes::{self, RESULT, RUN, WAIT};
 use crate::journal::now;
-use crate::journal::question::Question;
 use crate::journal::store::{QuestionQuery, Status};
 use crate::journal::threads::Threads;
-use crate::run::ledger::Ledger;
+use crate::open_step::notes::{self, RESULT, RUN, WAIT};
+use crate::open_step::question::Question;
+use crate::session::call::leave;
+use crate::session::writer::Ledger;
 
 /// Stores why the run stopped, and gives up the lease.
 pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), Error> {

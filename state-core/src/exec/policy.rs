@@ -55,7 +55,7 @@ impl Retry {
     }
 
     /// How long to wait after this attempt, if another is to be made.
-    pub(super) fn delay(&self, attempt: u32, error: &NodeError) -> Option<Duration> {
+    pub(crate) fn delay(&self, attempt: u32, error: &NodeError) -> Option<Duration> {
         if attempt >= self.attempts
             || is_final(error)
             || self.when.as_ref().is_some_and(|when| !when(error))

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::lock;
 use crate::error::Error;
-use crate::journal::frame;
+use crate::exec::lock;
+use crate::frame;
 use crate::journal::lease::Lease;
-use crate::journal::notes::Notes;
-use crate::journal::question::Question;
 use crate::journal::store::Batch;
+use crate::open_step::notes::Notes;
+use crate::open_step::question::Question;
 
 /// Without a lease it only remembers, which is what a retry needs.
 #[derive(Default)]

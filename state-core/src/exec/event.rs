@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::Error;
-use crate::journal::question::Question;
+use crate::open_step::question::Question;
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;

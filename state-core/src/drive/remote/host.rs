@@ -8,23 +8,24 @@ use futures_util::future::{BoxFuture, try_join3};
 use tokio::sync::OnceCell;
 
 use super::{Cursor, Progress, Remote, adopt, already_left};
+use crate::drive::commit::Origin;
+use crate::drive::driver::{Driver, Next};
 use crate::error::Error;
+use crate::exec::lock;
+use crate::exec::shared::Settings;
+use crate::frame;
 use crate::graph::call::resume;
-use crate::graph::session::Session;
 use crate::graph::{Graph, Thread};
 use crate::journal::image::{self, Image};
-use crate::journal::notes::{Notes, RESULT, RUN, TASK, task_id};
-use crate::journal::question::Question;
+use crate::journal::random_id;
 use crate::journal::record::Terms;
 use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::journal::threads::Threads;
-use crate::journal::{frame, random_id};
-use crate::run::checkpoint::Checkpoint;
-use crate::run::driver::{Driver, Next};
-use crate::run::lock;
-use crate::run::recording::Origin;
-use crate::run::shared::Settings;
+use crate::open_step::notes::{Notes, RESULT, RUN, TASK, task_id};
+use crate::open_step::question::Question;
 use crate::schema::stored::Stored;
+use crate::session::call::Session;
+use crate::session::checkpoint::Checkpoint;
 
 /// How many runs' states a worker keeps loaded, for each graph.
 const CACHED_RUNS: usize = 64;

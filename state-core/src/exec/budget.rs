@@ -8,10 +8,10 @@ use super::context::NodeContext;
 use super::event::EventKind;
 use super::shared::Shared;
 use crate::error::Error;
-use crate::journal::frame;
-use crate::journal::notes::{Notes, SPENT};
-use crate::journal::spending::Spending;
+use crate::frame;
 use crate::journal::store::Batch;
+use crate::open_step::notes::{Notes, SPENT};
+use crate::open_step::spending::Spending;
 use crate::schema::author::Author;
 
 /// What a run has left, to send to another service. Give it to

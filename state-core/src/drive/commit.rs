@@ -5,17 +5,17 @@ use std::any::Any;
 use serde_json::Value;
 
 use super::driver::{Driver, Next};
-use super::event::EventKind;
-use super::growth::Growth;
 use crate::error::Error;
-use crate::journal::notes::{RECORD, STOPS};
+use crate::exec::event::EventKind;
 use crate::journal::now;
 use crate::journal::record::{Arrivals, Base, Plan, Record, StepKind};
 use crate::journal::store::{Batch, Status};
+use crate::open_step::notes::{RECORD, STOPS};
 use crate::schema::author::Author;
 use crate::schema::name::{END, START};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
+use crate::session::growth::Growth;
 use crate::step::{Program, StepLog};
 use crate::wiring::NodeId;
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tracing::Instrument;
 
-use super::Compiled;
-use super::event::EventKind;
-use super::recording::{Origin, Recording};
+use super::commit::{Origin, Recording};
 use super::results::Results;
-use super::scope::{OwnedScope, Scope};
-use super::task::{Launch, Step};
 use crate::error::Error;
+use crate::exec::Compiled;
+use crate::exec::event::EventKind;
+use crate::exec::scope::{OwnedScope, Scope};
+use crate::exec::task::{Launch, Step};
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
 use crate::schema::state::State;

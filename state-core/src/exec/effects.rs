@@ -47,7 +47,7 @@ impl NodeContext {
         derive_id(&[self.scope.shared().uid(), &self.task_id(), key])
     }
 
-    pub(super) async fn recorded<T>(
+    pub(crate) async fn recorded<T>(
         &self,
         note: &str,
         key: &str,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use crate::journal::frame;
+use crate::frame;
 use crate::schema::effect::{Change, Effect};
 use crate::schema::json::weight;
 
