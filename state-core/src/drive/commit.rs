@@ -8,7 +8,7 @@ use super::driver::{Driver, Next};
 use crate::error::Error;
 use crate::exec::event::EventKind;
 use crate::journal::now;
-use crate::journal::record::{Arrivals, Base, Plan, Record, StepKind};
+use crate::journal::record::{Base, Plan, Record, StepKind, WaitingJoin};
 use crate::journal::store::{Batch, Status};
 use crate::open_step::notes::{RECORD, STOPS};
 use crate::schema::author::Author;
@@ -155,7 +155,7 @@ impl<S: State> Driver<S> {
         let args = position.tasks.iter().filter_map(|task| {
             Some(self.graph.program.encode_arg(step, task.node, position.arg(task)?))
         });
-        let joins = position.arrivals.waiting(wiring).map(|(join, arrived)| Arrivals {
+        let joins = position.arrivals.waiting(wiring).map(|(join, arrived)| WaitingJoin {
             to: join.target.map_or(END, |target| wiring.name(target)).into(),
             from: wiring.names(join.sources.iter().copied()),
             arrived: wiring.names(arrived),

@@ -8,10 +8,10 @@ use tokio::sync::watch;
 ///
 /// Clones share their state, and neither order can be taken back.
 #[derive(Clone, Debug, Default)]
-pub struct Control(Arc<watch::Sender<Order>>);
+pub struct Control(Arc<watch::Sender<Directive>>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Order {
+pub(crate) enum Directive {
     #[default]
     Run,
     Drain,
@@ -26,23 +26,23 @@ impl Control {
 
     /// Drops the running nodes now. Finished tasks stay saved, and a thread can be resumed.
     pub fn cancel(&self) {
-        self.give(Order::Cancel);
+        self.give(Directive::Cancel);
     }
 
     /// Lets each run commit the step that it is in, and then stops it: for a deploy.
     pub fn drain(&self) {
-        self.give(Order::Drain);
+        self.give(Directive::Drain);
     }
 
-    fn give(&self, order: Order) {
-        self.0.send_modify(|given| *given = order.max(*given));
+    fn give(&self, directive: Directive) {
+        self.0.send_modify(|given| *given = directive.max(*given));
     }
 
-    pub(crate) fn order(&self) -> Order {
+    pub(crate) fn directive(&self) -> Directive {
         *self.0.borrow()
     }
 
     pub(crate) async fn cancelled(&self) {
-        let _ = self.0.subscribe().wait_for(|order| *order == Order::Cancel).await;
+        let _ = self.0.subscribe().wait_for(|given| *given == Directive::Cancel).await;
     }
 }

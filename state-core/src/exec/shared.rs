@@ -9,7 +9,7 @@ use futures_util::future::{BoxFuture, select_all};
 use tokio::sync::mpsc;
 
 use super::budget::Purse;
-use super::control::{Control, Order};
+use super::control::{Control, Directive};
 use super::event::Event;
 use super::lock;
 use crate::error::Error;
@@ -26,7 +26,7 @@ pub(crate) struct Settings {
     pub control: Option<Control>,
     pub events: Option<mpsc::Sender<Event>>,
     /// For the order test.
-    pub order: Option<Arc<step::Order>>,
+    pub order: Option<Arc<step::WriteOrder>>,
 }
 
 impl Default for Settings {
@@ -112,18 +112,18 @@ impl Shared {
         if self.settings.control.is_none() && self.terms.is_none() {
             Ok(())
         } else {
-            self.check_orders(step)
+            self.check_directive(step)
         }
     }
 
-    fn check_orders(&self, step: u64) -> Result<(), Error> {
-        match self.settings.control.as_ref().map_or(Order::Run, Control::order) {
-            Order::Cancel => Err(Error::Cancelled { step }),
-            Order::Drain => Err(Error::Drained { step }),
-            Order::Run if self.terms().deadline.is_some_and(|at| at <= now()) => {
+    fn check_directive(&self, step: u64) -> Result<(), Error> {
+        match self.settings.control.as_ref().map_or(Directive::Run, Control::directive) {
+            Directive::Cancel => Err(Error::Cancelled { step }),
+            Directive::Drain => Err(Error::Drained { step }),
+            Directive::Run if self.terms().deadline.is_some_and(|at| at <= now()) => {
                 Err(Error::Deadline { step })
             }
-            Order::Run => Ok(()),
+            Directive::Run => Ok(()),
         }
     }
 

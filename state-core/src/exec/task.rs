@@ -53,7 +53,7 @@ pub(crate) enum TaskEnd<S: State> {
 }
 
 /// For each of a step's nodes that has a cap of its own, the turns that its tasks share.
-type Turns = BTreeMap<NodeId, Semaphore>;
+type NodeCaps = BTreeMap<NodeId, Semaphore>;
 
 /// An attempt's own result, or `None` if it was dropped before it had one.
 type Returned<S> = Option<NodeResult<Output<S>>>;
@@ -134,8 +134,8 @@ impl<S: State> Step<'_, S> {
         .await;
     }
 
-    pub fn turns(&self, launched: &[(usize, Launch<S>)]) -> Turns {
-        let mut turns = Turns::new();
+    pub fn turns(&self, launched: &[(usize, Launch<S>)]) -> NodeCaps {
+        let mut turns = NodeCaps::new();
         for node in launched.iter().map(|(index, _)| self.task(*index).node) {
             if let Some(cap) = self.graph.policies[node].cap {
                 turns.entry(node).or_insert_with(|| Semaphore::new(cap));
@@ -149,7 +149,7 @@ impl<S: State> Step<'_, S> {
         &self,
         index: usize,
         mut launch: Launch<S>,
-        turns: &Turns,
+        turns: &NodeCaps,
     ) -> (usize, TaskEnd<S>) {
         // The usual case stays small, since many runs may be waiting in it at once.
         if let Launch::Waiting(attempt) = launch {
@@ -164,7 +164,7 @@ impl<S: State> Step<'_, S> {
         (index, Box::pin(self.supervise(index, launch, turns)).await)
     }
 
-    async fn supervise(&self, index: usize, mut launch: Launch<S>, turns: &Turns) -> TaskEnd<S> {
+    async fn supervise(&self, index: usize, mut launch: Launch<S>, turns: &NodeCaps) -> TaskEnd<S> {
         let _turn = match turns.get(&self.task(index).node) {
             Some(turns) => turns.acquire().await.ok(),
             None => None,
@@ -279,15 +279,15 @@ impl<S: State> Step<'_, S> {
         mut attempt: Attempt<S>,
         offload: bool,
     ) -> Returned<S> {
-        let signal = Arc::new(Signal::default());
+        let flag = Arc::new(WakeFlag::default());
         let can_park = || {
             self.scope.with_slot(self.machine.step, index, number, |slot| {
-                slot.waker.get_or_insert_with(|| signal.clone().into());
+                slot.waker.get_or_insert_with(|| flag.clone().into());
                 slot.can_park()
             })
         };
         loop {
-            let waker = Waker::from(signal.clone());
+            let waker = Waker::from(flag.clone());
             let polled;
             (attempt, polled) = match offload {
                 true => Box::pin(poll_elsewhere(attempt, waker, index)).await,
@@ -299,11 +299,11 @@ impl<S: State> Step<'_, S> {
             if can_park() == Some(true) {
                 // A future that only yielded wakes itself by the time that this comes back.
                 tokio::task::yield_now().await;
-                if !signal.woken.load(SeqCst) && can_park() == Some(true) {
+                if !flag.woken.load(SeqCst) && can_park() == Some(true) {
                     return None;
                 }
             }
-            signal.wait().await;
+            flag.wait().await;
         }
     }
 }
@@ -335,19 +335,19 @@ async fn poll_elsewhere<S: State>(
 
 /// A waker that can be asked whether it was woken.
 #[derive(Default)]
-struct Signal {
+struct WakeFlag {
     woken: AtomicBool,
     driver: AtomicWaker,
 }
 
-impl Wake for Signal {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
         self.woken.store(true, SeqCst);
         self.driver.wake();
     }
 }
 
-impl Signal {
+impl WakeFlag {
     /// Always yields first, so that a node that wakes itself cannot starve its siblings.
     async fn wait(&self) {
         let mut yielded = false;

@@ -105,7 +105,7 @@ pub(crate) struct Plan {
     #[serde(skip_serializing_if = "is_default")]
     pub held: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub joins: Vec<Arrivals>,
+    pub joins: Vec<WaitingJoin>,
     /// The nodes whose breakpoints a pause has shown.
     #[serde(skip_serializing_if = "is_default")]
     pub announced: Vec<String>,
@@ -118,7 +118,7 @@ pub(crate) struct Plan {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Arrivals {
+pub(crate) struct WaitingJoin {
     pub to: String,
     pub from: Vec<String>,
     pub arrived: Vec<String>,

@@ -33,12 +33,12 @@ use super::name::listed;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Reports<T>(pub(crate) Vec<Entry<T>>);
+pub struct Reports<T>(pub(crate) Vec<Filing<T>>);
 
 /// Stored as a list, so that a report costs its own size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry<T> {
+pub enum Filing<T> {
     Expected(Vec<Author>),
     Report(Author, T),
     Failed(Author, String),
@@ -58,7 +58,7 @@ impl<T> Reports<T> {
     /// Says who is missing, failed, reported twice or was not asked.
     pub fn complete(&self) -> Result<Vec<(&Author, &T)>, Incomplete> {
         let expected = match self.0.first() {
-            Some(Entry::Expected(expected)) => Some(expected),
+            Some(Filing::Expected(expected)) => Some(expected),
             _ => None,
         };
         let mut gaps = Incomplete { unopened: expected.is_none(), ..Incomplete::default() };
@@ -68,9 +68,9 @@ impl<T> Reports<T> {
         let mut heard: Vec<(usize, Option<(&Author, &T)>)> = vec![(0, None); expected.len()];
         for entry in &self.0 {
             let (by, report) = match entry {
-                Entry::Expected(_) => continue,
-                Entry::Report(by, value) => (by, Some((by, value))),
-                Entry::Failed(by, reason) => {
+                Filing::Expected(_) => continue,
+                Filing::Report(by, value) => (by, Some((by, value))),
+                Filing::Failed(by, reason) => {
                     gaps.failed.push((by.clone(), reason.clone()));
                     (by, None)
                 }
@@ -97,7 +97,7 @@ impl<T> Reports<T> {
     /// The reports that did arrive, repeats included. Others may be missing.
     pub fn partial(&self) -> impl Iterator<Item = (&Author, &T)> {
         self.0.iter().filter_map(|entry| match entry {
-            Entry::Report(by, value) => Some((by, value)),
+            Filing::Report(by, value) => Some((by, value)),
             _ => None,
         })
     }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::manifest::Manifest;
-use super::rules::{Memos, Merged, Merging, Signal};
+use super::rules::{Memos, Merged, Merging, MetaWrite};
 
 /// The state of a graph. Derive it; see [the derive](macro@crate::State).
 #[diagnostic::on_unimplemented(note = "put `#[derive(State, Clone, Default)]` on `{Self}`")]
@@ -35,7 +35,7 @@ pub trait State: Clone + Default + Send + Sync + 'static {
     fn __undo(&mut self, undo: Self::Undo, memos: &mut Memos);
 
     #[doc(hidden)]
-    fn __signal(field: usize, signal: Signal) -> Option<Self::Op>;
+    fn __meta_write(field: usize, meta: MetaWrite) -> Option<Self::Op>;
 
     /// Exchanges a field that can be reset with that of `other`.
     #[doc(hidden)]

@@ -6,7 +6,7 @@ use super::effect::Change;
 use super::json::{self, Coded};
 use super::manifest::Merge;
 use super::name::{did_you_mean, listed};
-use super::rules::Signal;
+use super::rules::MetaWrite;
 use super::state::State;
 use super::writes::Write;
 
@@ -107,8 +107,9 @@ pub(crate) fn decode_write<S: Stored>(name: &str, value: &Value) -> Coded<Write<
     let field = field_index::<S>(name)?;
     let removal = value.get(REMOVE).filter(|_| S::MANIFEST.fields[field].merge == Merge::Messages);
     let op = match removal {
-        Some(id) => json::decode(id)
-            .and_then(|id| S::__signal(field, Signal::Remove(id)).map_or_else(no_such_field, Ok)),
+        Some(id) => json::decode(id).and_then(|id| {
+            S::__meta_write(field, MetaWrite::Remove(id)).map_or_else(no_such_field, Ok)
+        }),
         None => S::__decode_op(field, value),
     };
     op.map(Write::Op).map_err(|reason| format!("the write to `{name}` does not decode: {reason}"))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::goto::Goto;
 use super::name::Name;
-use super::rules::Signal;
+use super::rules::MetaWrite;
 use super::state::State;
 
 /// What the writer `N` may return for the state `S`: a write, a [`Goto`], an
@@ -139,8 +139,8 @@ impl<S: State> Output<S> {
     }
 
     /// Adds a write that holds no value.
-    pub fn signal(&mut self, field: usize, signal: Signal) {
-        self.writes.extend(S::__signal(field, signal).map(|op| (self.task, Write::Op(op))));
+    pub fn meta_write(&mut self, field: usize, meta: MetaWrite) {
+        self.writes.extend(S::__meta_write(field, meta).map(|op| (self.task, Write::Op(op))));
     }
 
     #[inline(never)]

@@ -12,13 +12,13 @@ use crate::error::Error;
 use crate::schema::author::Author;
 use crate::schema::effect::Change;
 use crate::schema::manifest::Merge;
-use crate::schema::rules::{Fault, Memos, Merging, Signal};
+use crate::schema::rules::{Fault, Memos, Merging, MetaWrite};
 use crate::schema::state::State;
 use crate::schema::writes::{Output, Write, of_task};
 use crate::wiring::{INPUT, NodeId, Wiring};
 
 /// Gives each of so many tasks its turn to be applied, in place of task order.
-pub(crate) type Order = dyn Fn(usize) -> Vec<usize> + Send + Sync;
+pub(crate) type WriteOrder = dyn Fn(usize) -> Vec<usize> + Send + Sync;
 
 /// What a commit needs from its driver.
 pub(crate) struct Commit<'a, S: State> {
@@ -26,7 +26,7 @@ pub(crate) struct Commit<'a, S: State> {
     /// Text that is this run's alone, for the ids of messages.
     pub seed: &'a (dyn Fn() -> String + Sync),
     pub log: Option<&'a mut StepLog<S>>,
-    pub order: Option<&'a Order>,
+    pub order: Option<&'a WriteOrder>,
 }
 
 pub(super) enum Undo<S: State> {
@@ -134,7 +134,7 @@ impl<S: State> Pass<'_, '_, S> {
         for (field, task, expected) in
             rounds.into_iter().filter(|_| const { S::MANIFEST.uses(Merge::Reports) })
         {
-            self.signal(Arc::make_mut(state), task, field, Signal::Round(Some(expected)))?;
+            self.meta_write(Arc::make_mut(state), task, field, MetaWrite::Round(Some(expected)))?;
         }
         match &mut self.commit.log {
             Some(log) => log.add_totals(self.step, state),
@@ -191,7 +191,7 @@ impl<S: State> Pass<'_, '_, S> {
             output.failures.iter().filter(|_| const { S::MANIFEST.uses(Merge::Reports) })
         {
             for field in self.failure_reports(*task) {
-                self.signal(state, *task, field, Signal::Failed(reason.clone()))?;
+                self.meta_write(state, *task, field, MetaWrite::Failed(reason.clone()))?;
             }
         }
         Ok(())
@@ -245,14 +245,14 @@ impl<S: State> Pass<'_, '_, S> {
         log.add(self.step, write.field(), by, change)
     }
 
-    pub fn signal(
+    pub fn meta_write(
         &mut self,
         state: &mut S,
         task: usize,
         field: usize,
-        signal: Signal,
+        meta: MetaWrite,
     ) -> Result<(), Error> {
-        S::__signal(field, signal)
+        S::__meta_write(field, meta)
             .map_or(Ok(()), |op| self.apply_and_log(state, task, &Write::Op(op)))
     }
 

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(crate) use commit::{Commit, Order};
+pub(crate) use commit::{Commit, WriteOrder};
 pub use log::Route;
 pub(crate) use log::StepLog;
 pub(crate) use position::{Position, Task};

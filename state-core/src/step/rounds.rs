@@ -6,7 +6,7 @@ use super::position::Task;
 use crate::error::Error;
 use crate::schema::author::Author;
 use crate::schema::manifest::Merge;
-use crate::schema::rules::Signal;
+use crate::schema::rules::MetaWrite;
 use crate::schema::state::State;
 use crate::schema::writes::Output;
 use crate::wiring::NodeId;
@@ -49,11 +49,11 @@ impl<S: State> Pass<'_, '_, S> {
         {
             let listed: Vec<Author> =
                 rule.allowed.iter().map(|&node| Task::of(node).author(wiring)).collect();
-            self.signal(
+            self.meta_write(
                 state,
                 0,
                 field,
-                Signal::Round(Some(listed).filter(|listed| !listed.is_empty())),
+                MetaWrite::Round(Some(listed).filter(|listed| !listed.is_empty())),
             )?;
         }
         Ok(())

@@ -6,7 +6,7 @@
 //!     pub mod owner { pub struct Writer; }
 //! }
 //! const _: () = {
-//!     impl Channel for gate::Findings { type Item = <Append as Rule<Vec<Finding>>>::Item; }
+//!     impl Channel for gate::Findings { type Item = <Append as MergeRule<Vec<Finding>>>::Item; }
 //!     impl<N> Writes<Gate, N> for gate::Findings { .. }
 //!     impl State for Gate { .. }
 //!     impl Stored for Gate where Append: StoredRule<Vec<Finding>> { .. }
@@ -53,13 +53,13 @@ impl Slot<'_> {
     fn bound(&self, model: &Model) -> WherePredicate {
         let (private, rule, ty) = (model.private(), &self.rule, &self.field.ty);
         let key = (!self.is_keyed()).then(|| quote!(Key = ()));
-        parse_quote!(#rule: #private::Rule<#ty, #key>)
+        parse_quote!(#rule: #private::MergeRule<#ty, #key>)
     }
 
-    /// `<Append as Rule<Vec<Finding>>>`
+    /// `<Append as MergeRule<Vec<Finding>>>`
     fn as_rule(&self, model: &Model) -> TokenStream {
         let (private, rule, ty) = (model.private(), &self.rule, &self.field.ty);
-        quote!(<#rule as #private::Rule<#ty>>)
+        quote!(<#rule as #private::MergeRule<#ty>>)
     }
 }
 

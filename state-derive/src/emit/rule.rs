@@ -68,7 +68,7 @@ pub(super) fn emit(model: &Model, slot: &Slot) -> TokenStream {
         type #alias = <#private::Pick<{
             use #private::DoesNotFit as _;
             <#private::Probe<#rule, #ty>>::FITS
-        }> as #private::Picked<#rule, #key>>::Rule;
+        }> as #private::Picked<#rule, #key>>::MergeRule;
     });
     if slot.field.faulty {
         return tokens;
@@ -85,7 +85,7 @@ pub(super) fn emit(model: &Model, slot: &Slot) -> TokenStream {
             )]
             trait FitsReducer {}
             #[diagnostic::do_not_recommend]
-            impl<__T> FitsReducer for __T where #rule: #private::Rule<__T> {}
+            impl<__T> FitsReducer for __T where #rule: #private::MergeRule<__T> {}
             const fn __fits<__T: FitsReducer>() {}
             __fits::<#ty>();
         };

@@ -16,12 +16,12 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
     let index: Vec<_> = slots.iter().map(|slot| slot.index).collect();
     let field: Vec<_> = slots.iter().map(|slot| &slot.field.ident).collect();
     let rule: Vec<_> = slots.iter().map(|slot| slot.as_rule(model)).collect();
-    let signals = slots
+    let meta_writes = slots
         .iter()
         .filter(|slot| matches!(slot.field.rule(), Some(Reducer::Messages | Reducer::Reports(_))))
         .map(|slot| {
             let (Slot { index, variant, .. }, rule) = (slot, slot.as_rule(model));
-            quote!(#index => #rule::signal(__signal).map(__Ops::#variant),)
+            quote!(#index => #rule::meta_write(__meta).map(__Ops::#variant),)
         });
     let swaps = slots.iter().filter(|slot| slot.field.reset_by.is_some()).map(|slot| {
         let (index, field) = (slot.index, &slot.field.ident);
@@ -80,9 +80,9 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
-            fn __signal(__field: #usize, __signal: #private::Signal) -> ::core::option::Option<Self::Op> {
+            fn __meta_write(__field: #usize, __meta: #private::MetaWrite) -> ::core::option::Option<Self::Op> {
                 let __op: ::core::option::Option<__Ops #arguments> = match __field {
-                    #(#signals)*
+                    #(#meta_writes)*
                     _ => ::core::option::Option::None,
                 };
                 __op.map(__Op)

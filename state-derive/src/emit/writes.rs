@@ -53,7 +53,7 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
         tokens.extend(implement(&write, &field.reset_by, "reset", quote!(reset), body));
     }
     if matches!(field.rule(), Some(Reducer::Messages)) {
-        let body = quote!(__out.signal(#index, #private::Signal::Remove(self.0)));
+        let body = quote!(__out.meta_write(#index, #private::MetaWrite::Remove(self.0)));
         tokens.extend(implement(&quote!(#module::remove::#name), &None, "", quote!(write), body));
     }
     tokens

@@ -6,14 +6,14 @@ use std::marker::PhantomData;
 
 use serde_json::Value;
 
-use super::{Memos, Merged, Merging, Rule, StoredRule, refuse};
+use super::{Memos, MergeRule, Merged, Merging, StoredRule, refuse};
 use crate::schema::effect::Change;
 use crate::schema::json::Coded;
 use crate::schema::stored::no_such_field;
 
 pub struct Probe<R, T>(PhantomData<(R, T)>);
 
-impl<R: Rule<T>, T> Probe<R, T> {
+impl<R: MergeRule<T>, T> Probe<R, T> {
     pub const FITS: bool = true;
 }
 
@@ -40,21 +40,21 @@ impl<T> NeverVacant<T> for Probe<(), T> {}
 pub struct Pick<const FITS: bool>;
 
 pub trait Picked<R, Key> {
-    type Rule;
+    type MergeRule;
 }
 
 impl<R, Key> Picked<R, Key> for Pick<true> {
-    type Rule = R;
+    type MergeRule = R;
 }
 
 impl<R, Key> Picked<R, Key> for Pick<false> {
-    type Rule = Unfit<Key>;
+    type MergeRule = Unfit<Key>;
 }
 
 /// Stands in for a rule that does not fit. It never runs: the derive also emits an error.
 pub struct Unfit<Key>(PhantomData<Key>);
 
-impl<T, Key> Rule<T> for Unfit<Key> {
+impl<T, Key> MergeRule<T> for Unfit<Key> {
     type Key = Key;
     type Item = T;
     type Op = ();

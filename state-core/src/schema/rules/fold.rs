@@ -12,12 +12,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Memos, Merged, Merging, Part, PerPass, Rule, StoredRule};
+use super::{Memos, MergeRule, Merged, Merging, Part, PerPass, StoredRule};
 use super::{field_codec, op_codec, refuse, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
 
-/// The rest of a fold's [`Rule`]: its undo record is the value before, if that changed.
+/// The rest of a fold's [`MergeRule`]: its undo record is the value before, if that changed.
 macro_rules! fold {
     ($write:ty) => {
         unkeyed!($write);
@@ -35,7 +35,7 @@ macro_rules! stored_fold {
     ($rule:ty $(, $param:ident)?) => {
         impl<T: Serialize + DeserializeOwned $(, $param)?> StoredRule<'_, T, Serde> for $rule
         where
-            Self: Rule<T, Op: Serialize + DeserializeOwned>,
+            Self: MergeRule<T, Op: Serialize + DeserializeOwned>,
         {
             field_codec!(Serde, T);
             op_codec!(Self::Op);
@@ -74,7 +74,7 @@ numbers!(f32, f64 => |a, b| Some(a + b).filter(|sum| sum.is_finite()));
 
 pub struct Sum;
 
-impl<T: Number> Rule<T> for Sum {
+impl<T: Number> MergeRule<T> for Sum {
     fold!(T);
 
     #[inline]
@@ -95,7 +95,7 @@ fn keep_if<T: PartialOrd>(field: &mut T, write: T, wanted: Ordering) -> Merged<O
 
 pub struct Max;
 
-impl<T: Part + PartialOrd> Rule<T> for Max {
+impl<T: Part + PartialOrd> MergeRule<T> for Max {
     fold!(T);
 
     fn apply(field: &mut T, write: T, _: &mut Merging<'_>) -> Merged<Option<T>> {
@@ -110,7 +110,7 @@ pub trait Vacancy<T> {
 
 pub struct Min<V>(PhantomData<V>);
 
-impl<T: Part + PartialOrd, V: Vacancy<T>> Rule<T> for Min<V> {
+impl<T: Part + PartialOrd, V: Vacancy<T>> MergeRule<T> for Min<V> {
     fold!(T);
 
     fn apply(field: &mut T, write: T, _: &mut Merging<'_>) -> Merged<Option<T>> {
@@ -150,7 +150,7 @@ impl<E: Display> FoldResult for Result<(), E> {
 
 pub struct Custom<F>(PhantomData<F>);
 
-impl<T: Part, F: Fold<T, Write: Part>> Rule<T> for Custom<F> {
+impl<T: Part, F: Fold<T, Write: Part>> MergeRule<T> for Custom<F> {
     fold!(F::Write);
 
     fn apply(field: &mut T, write: F::Write, cx: &mut Merging<'_>) -> Merged<Option<T>> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Memos, Merged, Merging, Part, Rule, StoredRule, field_codec, op_codec, unkeyed};
+use super::{Memos, MergeRule, Merged, Merging, Part, StoredRule, field_codec, op_codec, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
 
@@ -15,7 +15,7 @@ pub struct Append;
 
 macro_rules! append {
     ($list:ident, $push:ident, $pop:ident) => {
-        impl<T: Part> Rule<$list<T>> for Append {
+        impl<T: Part> MergeRule<$list<T>> for Append {
             unkeyed!(T);
             type Undo = ();
 
@@ -48,7 +48,7 @@ pub struct Union;
 
 macro_rules! union {
     ([$($params:tt)*] $set:ty) => {
-        impl<$($params)*> Rule<$set> for Union {
+        impl<$($params)*> MergeRule<$set> for Union {
             unkeyed!(T);
             /// The item, if it was new.
             type Undo = Option<T>;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Fault, Memos, Merged, Merging, Part, PerPass, Rule, StoredRule};
+use super::{Fault, Memos, MergeRule, Merged, Merging, Part, PerPass, StoredRule};
 use super::{field_codec, op_codec, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
@@ -91,7 +91,7 @@ fn put_change(entry: Value) -> Coded<Change> {
 
 pub struct MergeMap;
 
-impl<M: Map> Rule<M> for MergeMap {
+impl<M: Map> MergeRule<M> for MergeMap {
     type Key = M::Key;
     type Item = M::Value;
     type Op = (M::Key, M::Value);
@@ -132,7 +132,7 @@ impl<M: Map + Serialize + DeserializeOwned> StoredRule<'_, M, Serde> for MergeMa
 
 pub struct OwnKey;
 
-impl<M: Map<Key = String>> Rule<M> for OwnKey {
+impl<M: Map<Key = String>> MergeRule<M> for OwnKey {
     unkeyed!(M::Value);
     type Undo = Before<M>;
 

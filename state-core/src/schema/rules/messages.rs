@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Fault, Memos, Merged, Merging, Part, PerPass, Rule, Signal, StoredRule};
+use super::{Fault, Memos, MergeRule, Merged, Merging, MetaWrite, Part, PerPass, StoredRule};
 use super::{field_codec, refuse};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
@@ -80,7 +80,7 @@ impl Index {
     }
 }
 
-impl<M: Part + Identified> Rule<Vec<M>> for Messages {
+impl<M: Part + Identified> MergeRule<Vec<M>> for Messages {
     type Key = ();
     type Item = M;
     type Op = Op<M>;
@@ -90,9 +90,9 @@ impl<M: Part + Identified> Rule<Vec<M>> for Messages {
         Op::Put(message)
     }
 
-    fn signal(signal: Signal) -> Option<Op<M>> {
-        match signal {
-            Signal::Remove(id) => Some(Op::Remove(id)),
+    fn meta_write(meta: MetaWrite) -> Option<Op<M>> {
+        match meta {
+            MetaWrite::Remove(id) => Some(Op::Remove(id)),
             _ => None,
         }
     }

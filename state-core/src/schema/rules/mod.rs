@@ -35,7 +35,7 @@ pub trait Part: Clone + Send + Sync + 'static {}
 impl<T: Clone + Send + Sync + 'static> Part for T {}
 
 /// A way to merge writes into a field of type `T`.
-pub trait Rule<T> {
+pub trait MergeRule<T> {
     /// The first part of the write type for a map, and otherwise `()`.
     type Key;
     /// What the write type holds.
@@ -45,7 +45,7 @@ pub trait Rule<T> {
 
     fn op(key: Self::Key, item: Self::Item) -> Self::Op;
 
-    fn signal(_: Signal) -> Option<Self::Op> {
+    fn meta_write(_: MetaWrite) -> Option<Self::Op> {
         None
     }
 
@@ -59,7 +59,7 @@ pub trait Rule<T> {
 ///
 /// The lifetime is unused. A generated `where` bound over all lifetimes is assumed and not checked,
 /// so a state with a field that has no serde still compiles, and is just not `Stored`.
-pub trait StoredRule<'a, T, C>: Rule<T> {
+pub trait StoredRule<'a, T, C>: MergeRule<T> {
     fn encode_field(field: &T) -> Coded<Value>;
 
     fn decode_field(field: &mut T, json: &Value) -> Coded<()>;
@@ -100,7 +100,7 @@ macro_rules! op_codec {
 }
 use op_codec;
 
-/// The `op` of a [`Rule`] whose write has no key and is applied as it is.
+/// The `op` of a [`MergeRule`] whose write has no key and is applied as it is.
 macro_rules! unkeyed {
     ($item:ty) => {
         type Key = ();
@@ -117,7 +117,7 @@ use unkeyed;
 
 /// A write that holds no value of the field's own types.
 #[derive(Clone)]
-pub enum Signal {
+pub enum MetaWrite {
     /// Removes a message.
     Remove(String),
     /// Files a failure as a report.

@@ -4,45 +4,45 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Memos, Merged, Merging, Part, Rule, Signal, StoredRule, field_codec, refuse};
+use super::{Memos, MergeRule, Merged, Merging, MetaWrite, Part, StoredRule, field_codec, refuse};
 use crate::schema::author::Author;
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde, ValueCodec};
-use crate::schema::reports::{Entry, Reports};
+use crate::schema::reports::{Filing, Reports};
 
 pub struct Report;
 
 #[derive(Clone)]
 pub enum Op<T> {
     Report(T),
-    Signal(Signal),
+    MetaWrite(MetaWrite),
 }
 
-impl<T: Part> Rule<Reports<T>> for Report {
+impl<T: Part> MergeRule<Reports<T>> for Report {
     type Key = ();
     type Item = T;
     type Op = Op<T>;
     /// The round before, if this write opened another.
-    type Undo = Option<Vec<Entry<T>>>;
+    type Undo = Option<Vec<Filing<T>>>;
 
     fn op((): (), report: T) -> Op<T> {
         Op::Report(report)
     }
 
-    fn signal(signal: Signal) -> Option<Op<T>> {
-        Some(Op::Signal(signal))
+    fn meta_write(meta: MetaWrite) -> Option<Op<T>> {
+        Some(Op::MetaWrite(meta))
     }
 
     fn apply(reports: &mut Reports<T>, op: Op<T>, cx: &mut Merging<'_>) -> Merged<Self::Undo> {
         let by = Author::new(cx.node, cx.item);
         match op {
-            Op::Report(report) => reports.0.push(Entry::Report(by, report)),
-            Op::Signal(Signal::Failed(reason)) => reports.0.push(Entry::Failed(by, reason)),
-            Op::Signal(Signal::Round(expected)) => {
-                let round = expected.map(Entry::Expected).into_iter().collect();
+            Op::Report(report) => reports.0.push(Filing::Report(by, report)),
+            Op::MetaWrite(MetaWrite::Failed(reason)) => reports.0.push(Filing::Failed(by, reason)),
+            Op::MetaWrite(MetaWrite::Round(expected)) => {
+                let round = expected.map(Filing::Expected).into_iter().collect();
                 return Ok(Some(std::mem::replace(&mut reports.0, round)));
             }
-            Op::Signal(Signal::Remove(_)) => return refuse("a report cannot be removed"),
+            Op::MetaWrite(MetaWrite::Remove(_)) => return refuse("a report cannot be removed"),
         }
         Ok(None)
     }
@@ -61,7 +61,7 @@ impl<T: Part + Serialize + DeserializeOwned> StoredRule<'_, Reports<T>, Serde> f
     fn encode_op(op: &Op<T>) -> Coded<Value> {
         match op {
             Op::Report(report) => json::encode(report),
-            Op::Signal(_) => Err("only the executor opens a round or files a failure".into()),
+            Op::MetaWrite(_) => Err("only the executor opens a round or files a failure".into()),
         }
     }
 

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Memos, Merged, Merging, Part, Rule, StoredRule, field_codec, unkeyed};
+use super::{Memos, MergeRule, Merged, Merging, Part, StoredRule, field_codec, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{Coded, ValueCodec};
 
 pub struct Whole;
 
-impl<T: Part> Rule<T> for Whole {
+impl<T: Part> MergeRule<T> for Whole {
     unkeyed!(T);
     type Undo = T;
 
