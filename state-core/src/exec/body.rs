@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 
 use super::context::NodeContext;
 use crate::error::NodeResult;
-use crate::schema::rules::panic_text;
+use crate::schema::panics::panic_text;
 use crate::schema::state::State;
 use crate::schema::writes::{Output, Writes};
 

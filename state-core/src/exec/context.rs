@@ -105,7 +105,7 @@ impl NodeContext {
         self.with_work(|_| ())?;
         if self.scope.shared().settings.events.is_some() {
             let what = || format!("the event of `{}`", self.task());
-            let value = json::show(&value).map_err(|reason| Error::unstorable(what(), reason))?;
+            let value = json::plain(&value).map_err(|reason| Error::unstorable(what(), reason))?;
             self.scope.emit(self.step(), || EventKind::Custom { task: self.task(), value }).await;
         }
         Ok(())

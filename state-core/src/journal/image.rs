@@ -90,12 +90,9 @@ impl Image {
             );
             return Err(Error::NotFound { what });
         }
-        let base = if info.base <= step { info.base } else { find_base(store, info, step).await? };
         let mut image = Self::default();
-        for start in (base..=step).step_by(PAGE as usize) {
-            for (at, record, bytes) in
-                read(store, &info.id, start..(start + PAGE).min(step + 1)).await?
-            {
+        for page in pages(base_of(store, info, step).await?..step + 1) {
+            for (at, record, bytes) in read(store, &info.id, page).await? {
                 image.apply(&info.id, at, record, bytes)?;
             }
         }
@@ -103,7 +100,15 @@ impl Image {
     }
 }
 
-async fn find_base(store: &dyn Store, info: &ThreadInfo, step: u64) -> Result<u64, Error> {
+pub(super) fn pages(steps: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    steps.clone().step_by(PAGE as usize).map(move |start| start..(start + PAGE).min(steps.end))
+}
+
+/// The latest step, up to `step`, whose record holds the whole state.
+pub(super) async fn base_of(store: &dyn Store, info: &ThreadInfo, step: u64) -> Result<u64, Error> {
+    if info.base <= step {
+        return Ok(info.base);
+    }
     let (mut end, mut page) = (step + 1, 4);
     while end > info.steps.start {
         let start = end.saturating_sub(page).max(info.steps.start);

@@ -8,8 +8,9 @@ use super::store::{Acquire, Batch, QuestionQuery, Store, ThreadInfo};
 use super::threads::Threads;
 use crate::error::Error;
 use crate::open_step::notes::{self, Notes};
-use crate::open_step::question::{Answer, Question};
+use crate::open_step::question::{Answer, Question, Reply};
 use crate::open_step::spending::Spending;
+use crate::schema::json::{self, numbers};
 use crate::wiring::description::Description;
 
 const MAX_ID_BYTES: usize = 512;
@@ -101,6 +102,11 @@ impl Journal {
         mut answer: Answer,
     ) -> Result<(), Error> {
         answer.at = now();
+        if let Reply::Value(value) = &mut answer.reply
+            && let Ok(portable) = json::show(value)
+        {
+            *value = portable;
+        }
         let refuse =
             |reason: String| Err(Error::AnswerRefused { question: question.into(), reason });
         // The second lap learns why the store refused.
@@ -137,6 +143,7 @@ impl Journal {
             for (step, mut record, _) in
                 kept.into_iter().filter(|(_, record, _)| record.base.is_none())
             {
+                self.refuse_to_round(&info, step).await?;
                 let before = Image::load(self.store()?, &info, Some(step - 1)).await?;
                 record.base = Some(before.base);
                 record.graph.get_or_insert(before.graph);
@@ -152,6 +159,25 @@ impl Journal {
         };
         let pruned = pruned.await;
         holding.end(pruned).await
+    }
+
+    /// Format 1 took numbers of any length from a build with serde_json's `arbitrary_precision`.
+    /// A prune rewrites what leads up to `step`, and any other build would round them.
+    async fn refuse_to_round(&self, info: &ThreadInfo, step: u64) -> Result<(), Error> {
+        let base = image::base_of(self.store()?, info, step).await?;
+        for page in image::pages(base..step + 1) {
+            for (at, bytes) in self.store()?.records(&self.id, page).await.map_err(Error::store)? {
+                let json = bytes.splitn(3, |&byte| byte == b':').last().unwrap_or_default();
+                if let Some(number) = numbers::first_rounded(json) {
+                    return Err(Error::Invalid(format!(
+                        "step {at} of thread {:?} holds the number {number:.40}, which this program \
+                         would round; prune it from one that has serde_json's `arbitrary_precision`",
+                        self.id
+                    )));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Deletes the thread. A run that still holds it has its next write refused.

@@ -184,7 +184,7 @@ impl Question {
                 format!("it asks for a `{wanted}`, not a `{given}`")
             }
             (_, Reply::Value(value), ..) => {
-                format!("the value cannot be stored: {}", json::encode(value).err()?)
+                format!("the value cannot be stored: {}", json::show(value).err()?)
             }
             (_, _, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
             _ => return None,

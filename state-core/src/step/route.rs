@@ -1,12 +1,10 @@
 //! Follows a finished task's edges, `goto` and routers.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use super::position::{Sent, Task};
 use super::{Program, Router};
 use crate::schema::goto::{Args, Goto, Sends};
 use crate::schema::name::{END, did_you_mean, listed};
-use crate::schema::rules::panic_text;
+use crate::schema::panics::guarded;
 use crate::wiring::{Choice, NodeId, Wiring};
 
 /// What a step's tasks lead to, in task order. Nothing here touches the position yet.
@@ -64,8 +62,7 @@ impl Routed {
         }
         for &choice in &node.routers {
             let choice = &wiring.choices[choice];
-            let routed = catch_unwind(AssertUnwindSafe(|| self.ask(program, choice, state)));
-            routed.unwrap_or_else(|panic| Err(panic_text(&*panic)))?;
+            guarded(|| self.ask(program, choice, state))?;
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! `serde_json::to_value`, but refusing what that would quietly turn into something else.
 
+use std::any::type_name;
+
 use serde::ser::{self, Error as _, Serialize, Serializer};
 use serde_json::value::Serializer as Plain;
 use serde_json::{Error, Map, Result, Value};
 
-use super::{MAX_DEPTH, canonical};
+use super::key_order::{KEY_ORDER, MapOrder, UNSETTLED};
+use super::{MAX_DEPTH, canonical, numbers};
 
 /// serde_json passes raw values and big numbers under keys that begin so, and reads them back.
 const RESERVED: &str = "$serde_json::private::";
@@ -12,21 +15,42 @@ const RESERVED: &str = "$serde_json::private::";
 #[derive(Clone, Copy)]
 pub(super) struct Encoder {
     levels_left: usize,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// It will be decoded, so the order of a map of any type can be put to the test.
+    Store,
+    /// It will be digested and read, so only a map that is known to have an order keeps it.
+    Show,
+    /// It is passed on as serde_json would write it.
+    Plain,
 }
 
 impl Encoder {
-    pub fn new(depth: usize) -> Self {
-        Self { levels_left: depth }
+    pub fn new(depth: usize, purpose: Purpose) -> Self {
+        Self { levels_left: depth, purpose }
     }
 
     fn deeper(self) -> Result<Self> {
         let too_deep = || Error::custom(format!("it nests more than {MAX_DEPTH} levels deep"));
-        self.levels_left.checked_sub(1).map(Self::new).ok_or_else(too_deep)
+        Ok(Self { levels_left: self.levels_left.checked_sub(1).ok_or_else(too_deep)?, ..self })
     }
 
     fn compound(self, variant: Option<&'static str>) -> Result<Compound> {
         let inner = if variant.is_some() { self.deeper()?.deeper()? } else { self.deeper()? };
-        Ok(Compound { inner, variant, items: Vec::new(), entries: Map::new(), key: String::new() })
+        let (items, entries, key) = Default::default();
+        Ok(Compound { inner, variant, items, entries, key, order_list: None })
+    }
+
+    fn map(self, order: MapOrder) -> Result<Compound> {
+        let order_list = match (order, self.purpose) {
+            (MapOrder::Meaningful, Purpose::Store | Purpose::Show) => Some(KEY_ORDER),
+            (MapOrder::Unknown, Purpose::Store) => Some(UNSETTLED),
+            _ => None,
+        };
+        Ok(Compound { order_list, ..self.compound(None)? })
     }
 }
 
@@ -35,6 +59,10 @@ fn tagged(variant: Option<&str>, value: Value) -> Value {
         Some(variant) => Value::Object(Map::from_iter([(variant.to_owned(), value)])),
         None => value,
     }
+}
+
+fn number(text: &str) -> Result<Value> {
+    numbers::portable(text).map(Value::Number).map_err(Error::custom)
 }
 
 macro_rules! scalars {
@@ -59,8 +87,15 @@ impl Serializer for Encoder {
     scalars!(serialize_bool: bool, serialize_char: char, serialize_str: &str);
     scalars!(serialize_i8: i8, serialize_i16: i16, serialize_i32: i32, serialize_i64: i64);
     scalars!(serialize_u8: u8, serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
-    scalars!(serialize_i128: i128, serialize_u128: u128, serialize_bytes: &[u8]);
-    scalars!(serialize_unit_struct: &'static str);
+    scalars!(serialize_bytes: &[u8], serialize_unit_struct: &'static str);
+
+    fn serialize_i128(self, value: i128) -> Result<Value> {
+        number(&value.to_string())
+    }
+
+    fn serialize_u128(self, value: u128) -> Result<Value> {
+        number(&value.to_string())
+    }
 
     fn serialize_f32(self, value: f32) -> Result<Value> {
         self.serialize_f64(value.into())
@@ -111,7 +146,7 @@ impl Serializer for Encoder {
         let mut items: Vec<Value> =
             items.into_iter().map(|item| item.serialize(inner)).collect::<Result<_>>()?;
         // Equal hash sets iterate differently, and only the type's name tells serde that it is one.
-        if std::any::type_name::<I>().split('<').next().is_some_and(|n| n.ends_with("HashSet")) {
+        if type_name::<I>().split('<').next().is_some_and(|n| n.ends_with("HashSet")) {
             items.sort_by_cached_key(canonical);
         }
         Ok(Value::Array(items))
@@ -139,8 +174,20 @@ impl Serializer for Encoder {
         self.compound(Some(variant))
     }
 
+    fn collect_map<K: Serialize, V: Serialize, I: IntoIterator<Item = (K, V)>>(
+        self,
+        entries: I,
+    ) -> Result<Value> {
+        let mut map = self.map(MapOrder::of::<I>())?;
+        for (key, value) in entries {
+            ser::SerializeMap::serialize_key(&mut map, &key)?;
+            map.add_entry(&value)?;
+        }
+        ser::SerializeMap::end(map)
+    }
+
     fn serialize_map(self, _: Option<usize>) -> Result<Compound> {
-        self.compound(None)
+        self.map(MapOrder::Unknown)
     }
 
     fn serialize_struct(self, _: &str, _: usize) -> Result<Compound> {
@@ -162,9 +209,12 @@ impl Serializer for Encoder {
 pub(super) struct Compound {
     inner: Encoder,
     variant: Option<&'static str>,
+    /// An array's items or, with `order_list`, a map's keys as they came.
     items: Vec<Value>,
     entries: Map<String, Value>,
     key: String,
+    /// The key under which this map lists its order, if it does.
+    order_list: Option<&'static str>,
 }
 
 impl Compound {
@@ -176,11 +226,17 @@ impl Compound {
         Ok(())
     }
 
+    fn add_entry<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        let key = std::mem::take(&mut self.key);
+        self.items.extend(self.order_list.map(|_| key.as_str().into()));
+        self.insert(key, value)
+    }
+
     fn object(self) -> Result<Value> {
         match self.entries.iter().next() {
             Some((key, Value::String(text))) if key.starts_with(RESERVED) => {
                 match serde_json::from_str(text)? {
-                    number @ Value::Number(_) => Ok(number),
+                    Value::Number(parsed) => number(&parsed.to_string()),
                     raw => raw.serialize(self.inner),
                 }
             }
@@ -238,6 +294,13 @@ impl ser::SerializeMap for Compound {
             Value::String(key) if key.starts_with(RESERVED) => {
                 return Err(Error::custom(format!("serde_json reserves the key {key:?}")));
             }
+            Value::String(key)
+                if key.starts_with(KEY_ORDER) && self.inner.purpose == Purpose::Store =>
+            {
+                return Err(Error::custom(format!(
+                    "the key {key:?} is reserved for a map's order"
+                )));
+            }
             Value::String(key) => key,
             key @ (Value::Number(_) | Value::Bool(_)) => key.to_string(),
             _ => {
@@ -250,11 +313,20 @@ impl ser::SerializeMap for Compound {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
-        let key = std::mem::take(&mut self.key);
-        self.insert(key, value)
+        // This is how serde_json's own map comes. It has an order only in some builds, and that
+        // must change no digest.
+        if self.order_list.is_some() && type_name::<T>() == type_name::<Value>() {
+            self.order_list = None;
+        }
+        self.add_entry(value)
     }
 
-    fn end(self) -> Result<Value> {
+    fn end(mut self) -> Result<Value> {
+        let is_sorted = || self.items.is_sorted_by_key(Value::as_str);
+        if let Some(list) = self.order_list.filter(|_| !is_sorted()) {
+            self.entries.insert(list.into(), std::mem::take(&mut self.items).into());
+            self.entries.sort_keys();
+        }
         self.object()
     }
 }

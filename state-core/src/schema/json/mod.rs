@@ -1,15 +1,17 @@
 //! JSON that is known to load again, and its digests.
 
 mod encoder;
-
-use std::fmt::Write as _;
+mod key_order;
+pub(crate) mod numbers;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use encoder::Encoder;
+use super::panics::guarded;
+use encoder::{Encoder, Purpose};
+use key_order::{InOrder, KEY_ORDER};
 
 /// A value, or why it has no faithful JSON or does not decode.
 pub type Coded<T> = Result<T, String>;
@@ -31,11 +33,7 @@ pub trait ValueCodec<T> {
 
     /// Encodes one write, within the limits.
     fn encode(value: &T) -> Coded<Value> {
-        let json = round_trip::<T, Self>(value, MAX_DEPTH)?;
-        if weight(&json) > MAX_BYTES {
-            return Err(format!("it is over {} MiB; store a reference to it", MAX_BYTES >> 20));
-        }
-        Ok(json)
+        round_trip::<T, Self>(value, MAX_DEPTH).and_then(within_limit)
     }
 
     /// Encodes a whole field, which many writes may have grown past the size of one.
@@ -44,22 +42,23 @@ pub trait ValueCodec<T> {
     }
 
     fn decode(json: &Value) -> Coded<T> {
-        Self::deserialize(json).map_err(|error| {
-            // Tracking the path is slow, so only a failure pays for it.
-            let mut track = serde_path_to_error::Track::new();
-            let _ = Self::deserialize(serde_path_to_error::Deserializer::new(json, &mut track));
-            match track.path().to_string().as_str() {
-                "." => error.to_string(),
-                path => format!("at `{path}`: {error}"),
-            }
+        if !key_order::holds(json, KEY_ORDER) {
+            return guarded(|| Self::deserialize(json).map_err(|e| locate::<T, Self>(json, e)));
+        }
+        // A `Value` would hand over its keys sorted. Text hands them over as they are written.
+        let text = serde_json::to_vec(&InOrder(json)).map_err(|error| error.to_string())?;
+        guarded(|| {
+            Self::deserialize(&mut serde_json::Deserializer::from_slice(&text))
+                .map_err(|error| locate::<T, Self>(&key_order::unordered(json.clone()), error))
         })
     }
 
     /// Decodes what was stored, and refuses if the type no longer has a place for all of it.
     fn decode_whole(json: &Value) -> Coded<T> {
         let value = Self::decode(json)?;
-        let again = Self::serialize(&value, Encoder::new(MAX_DEPTH + GATHER_DEPTH));
-        match again.ok().and_then(|again| lost_key(json, &again)) {
+        let encoder = Encoder::new(MAX_DEPTH + GATHER_DEPTH, Purpose::Plain);
+        let again = guarded(|| Ok(Self::serialize(&value, encoder).ok()))?;
+        match again.and_then(|again| lost_key(json, &again)) {
             Some(path) => Err(format!(
                 "its type has no place for the stored `{}`",
                 path.trim_start_matches('.')
@@ -90,19 +89,54 @@ pub(crate) fn decode<T: Serialize + DeserializeOwned>(json: &Value) -> Coded<T> 
     Serde::decode_whole(json)
 }
 
-/// Encodes a value that is shown or read as JSON, so its type need not decode.
+/// Encodes a value that a person is shown, so its type need not decode.
 pub(crate) fn show<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
-    encode(&value.serialize(Encoder::new(MAX_DEPTH)).map_err(|error| error.to_string())?)
+    encode_only(value, Purpose::Show)
+}
+
+/// As [`show`], but with no list of any map's order.
+pub(crate) fn plain<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
+    encode_only(value, Purpose::Plain).map(key_order::unordered)
+}
+
+fn encode_only<T: Serialize + ?Sized>(value: &T, purpose: Purpose) -> Coded<Value> {
+    let encode = || value.serialize(Encoder::new(MAX_DEPTH, purpose)).map_err(|e| e.to_string());
+    guarded(encode).and_then(within_limit)
+}
+
+fn within_limit(json: Value) -> Coded<Value> {
+    if weight(&json) > MAX_BYTES {
+        return Err(format!("it is over {} MiB; store a reference to it", MAX_BYTES >> 20));
+    }
+    Ok(json)
 }
 
 fn round_trip<T, C: ValueCodec<T> + ?Sized>(value: &T, depth: usize) -> Coded<Value> {
-    let encode = |value: &T| C::serialize(value, Encoder::new(depth)).map_err(|e| e.to_string());
-    let json = encode(value)?;
-    let again = C::decode(&json).map_err(|error| format!("its JSON does not decode: {error}"))?;
-    if encode(&again)? != json {
-        return Err("its JSON decodes to a different value".into());
+    let encode = |value: &T| {
+        C::serialize(value, Encoder::new(depth, Purpose::Store)).map_err(|error| error.to_string())
+    };
+    let reload = |json: &Value| {
+        encode(&C::decode(json).map_err(|error| format!("its JSON does not decode: {error}"))?)
+    };
+    guarded(|| {
+        let mut json = encode(value)?;
+        key_order::settle(&mut json, reload)?;
+        let again = reload(&json)?;
+        if again != json && key_order::unordered(again) != key_order::unordered(json.clone()) {
+            return Err("its JSON decodes to a different value".into());
+        }
+        Ok(json)
+    })
+}
+
+/// Says where a value failed to decode. Tracking the path is slow, so only a failure pays for it.
+fn locate<T, C: ValueCodec<T> + ?Sized>(json: &Value, error: serde_json::Error) -> String {
+    let mut track = serde_path_to_error::Track::new();
+    let _ = C::deserialize(serde_path_to_error::Deserializer::new(json, &mut track));
+    match track.path().to_string().as_str() {
+        "." => error.to_string(),
+        path => format!("at `{path}`: {error}"),
     }
-    Ok(json)
 }
 
 /// About how many bytes the JSON takes.
@@ -121,7 +155,7 @@ fn lost_key(stored: &Value, kept: &Value) -> Option<String> {
         (Value::Object(stored), Value::Object(kept)) => stored.iter().find_map(|(key, value)| {
             let below = match kept.get(key) {
                 Some(kept) => lost_key(value, kept)?,
-                None if value.is_null() => return None,
+                None if value.is_null() || key == KEY_ORDER => return None,
                 None => String::new(),
             };
             Some(format!(".{key}{below}"))
@@ -170,8 +204,6 @@ pub(crate) fn derive_id(parts: &[&str]) -> String {
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(2 * bytes.len()), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
 }

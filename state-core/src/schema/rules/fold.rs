@@ -1,11 +1,9 @@
 //! Fields that fold their writes into one value: `sum`, `max`, `min` and `with`.
 
-use std::any::Any;
 use std::cmp::Ordering;
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::mem::replace;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -16,6 +14,7 @@ use super::{Memos, MergeRule, Merged, Merging, Part, PerPass, StoredRule};
 use super::{field_codec, op_codec, refuse, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
+use crate::schema::panics::guarded;
 
 /// The rest of a fold's [`MergeRule`]: its undo record is the value before, if that changed.
 macro_rules! fold {
@@ -158,8 +157,7 @@ impl<T: Part, F: Fold<T, Write: Part>> MergeRule<T> for Custom<F> {
         let pass = cx.memos.pass;
         let copied = replace(cx.memos.get::<PerPass<bool>>(cx.field).at(pass), true);
         let before = (!copied).then(|| field.clone());
-        let folded = catch_unwind(AssertUnwindSafe(|| F::fold(field, write)));
-        match folded.unwrap_or_else(|panic| Err(panic_text(&*panic))) {
+        match guarded(|| F::fold(field, write)) {
             Ok(()) => Ok(before),
             Err(reason) => {
                 Self::undo(field, before, cx.memos, cx.field);
@@ -167,10 +165,4 @@ impl<T: Part, F: Fold<T, Write: Part>> MergeRule<T> for Custom<F> {
             }
         }
     }
-}
-
-pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<&str>().copied();
-    let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    format!("panicked: {}", text.unwrap_or("(no message)"))
 }

@@ -27,8 +27,6 @@ pub use messages::Messages;
 pub use report::Report;
 pub use whole::Whole;
 
-pub(crate) use fold::panic_text;
-
 /// What every part of a state is.
 pub trait Part: Clone + Send + Sync + 'static {}
 
