@@ -71,10 +71,10 @@ async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format(
     pool.get()
         .await
         .unwrap()
-        .batch_execute(&format!("UPDATE \"My \"\"@{number}\"\"; --\".state_format SET version = 2"))
+        .batch_execute(&format!("UPDATE \"My \"\"@{number}\"\"; --\".state_format SET version = 3"))
         .await
         .unwrap();
-    assert!(Postgres::with_pool(pool, &schema).await.unwrap_err().to_string().contains("format 2"));
+    assert!(Postgres::with_pool(pool, &schema).await.unwrap_err().to_string().contains("format 3"));
     assert!(
         Postgres::connect_with(&fresh("TEST_POSTGRES"), Access::Read)
             .await

@@ -71,17 +71,33 @@ pub async fn open(location: &str, access: Access) -> Result<Threads, OpenError> 
     }
 }
 
-/// Whether to make the tables, given the version that they are at, if they are there.
+/// What opening a store must do to its tables.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-fn must_create(version: Option<i64>, access: Access) -> Result<bool, String> {
+#[derive(Clone, Copy, PartialEq)]
+enum Setup {
+    Nothing,
+    Create,
+    /// From format 1.
+    Upgrade,
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Setup {
     /// The layout of the tables. Each record states the format of its own contents.
-    const VERSION: i64 = 1;
-    match version {
-        Some(VERSION) => Ok(false),
-        Some(other) => Err(format!(
-            "it is in format {other}, and this release reads format {VERSION}; upgrade state-store"
-        )),
-        None if access == Access::Create => Ok(true),
-        None => Err("it holds no threads; check the location".into()),
+    const VERSION: i64 = 2;
+
+    /// `version` is that of the tables, if they are there.
+    fn needed(version: Option<i64>, access: Access) -> Result<Self, String> {
+        match version {
+            Some(Self::VERSION) => Ok(Self::Nothing),
+            Some(1) if access == Access::Read => Ok(Self::Nothing),
+            Some(1) => Ok(Self::Upgrade),
+            Some(other) => Err(format!(
+                "it is in format {other}, and this release reads formats up to {}; upgrade state-store",
+                Self::VERSION
+            )),
+            None if access == Access::Create => Ok(Self::Create),
+            None => Err("it holds no threads; check the location".into()),
+        }
     }
 }

@@ -54,9 +54,10 @@ async fn a_damaged_record_is_named_and_loses_nothing_else() {
             "step 2 of thread \"hurt\" is damaged",
         ),
         ("DELETE FROM state_records WHERE slot = (1 << 32) + 2", "step 2 is missing"),
+        ("DELETE FROM state_records WHERE slot = (1 << 32) + 3", "step 3 is missing"),
         (
-            "UPDATE state_records SET body = '2' || substr(body, 2) WHERE slot = (1 << 32) + 2",
-            "format 2",
+            "UPDATE state_records SET body = '3' || substr(body, 2) WHERE slot = (1 << 32) + 2",
+            "format 3",
         ),
     ];
     for (damage, message) in damages {
@@ -70,6 +71,37 @@ async fn a_damaged_record_is_named_and_loses_nothing_else() {
         assert_eq!((hurt.state_at(1).await.unwrap().count, done(hurt.fork(1).await).count), (1, 3));
         assert_eq!(whole.state().await.unwrap().count, 3);
     }
+}
+
+#[tokio::test]
+async fn a_thread_whose_newest_records_are_gone_does_not_go_back_in_time() {
+    for kept in [0, 2, 3] {
+        let dir = tempfile::tempdir().unwrap();
+        let thread = appending(1).thread(&open(dir.path().join("db")), "t");
+        done(thread.run(()).await);
+        done(thread.run(()).await);
+        let db = rusqlite::Connection::open(dir.path().join("db")).unwrap();
+        db.execute("DELETE FROM state_records WHERE slot >= (1 << 32) + ?1", [kept]).unwrap();
+        refused!(thread.state().await, Damaged; &format!("step {kept} is missing"));
+        refused!(thread.export().await, Damaged;);
+        refused!(thread.run(()).await, Damaged;);
+    }
+}
+
+#[tokio::test]
+async fn format_1_is_read_as_it_is_and_upgraded_once_by_ten_writers() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    std::fs::write(&path, include_bytes!("../stores/v1.db")).unwrap();
+    let reader = Threads::new(Sqlite::open_with(&path, Access::Read).unwrap()).journal("paused");
+    let before = reader.export().await.unwrap();
+    assert!(std::fs::read(&path).unwrap() == include_bytes!("../stores/v1.db"));
+    std::thread::scope(|writers| (0..10).for_each(|_| drop(writers.spawn(|| open(&path)))));
+    assert_eq!(open(&path).journal("paused").export().await.unwrap(), before);
+    let db = rusqlite::Connection::open(&path).unwrap();
+    let upgraded = "SELECT version, end_step FROM state_format, state_threads";
+    let upgraded = db.query_row(upgraded, [], |row| Ok((row.get(0)?, row.get(1)?))).unwrap();
+    assert_eq!(upgraded, (2, reader.info().await.unwrap().steps.end as i64));
 }
 
 #[test]
@@ -90,9 +122,9 @@ fn a_file_that_is_no_store_is_refused_and_left_alone() {
     drop(open(path("db")));
     rusqlite::Connection::open(path("db"))
         .unwrap()
-        .execute("UPDATE state_format SET version = 2", [])
+        .execute("UPDATE state_format SET version = 3", [])
         .unwrap();
-    refused!(Sqlite::open(path("db")); "format 2", "upgrade");
+    refused!(Sqlite::open(path("db")); "format 3", "upgrade");
 }
 
 /// Runs a thread where it must fail, and prints why.

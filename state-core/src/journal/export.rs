@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::image::Image;
+use super::image::{self, Image};
 use super::record::Record;
 use super::store::{Acquire, Batch, QuestionQuery, Status};
 use super::thread::Journal;
@@ -102,6 +102,9 @@ impl Journal {
             let after = self.info().await?;
             if (&after.steps, &after.uid) != (&info.steps, &info.uid) {
                 continue;
+            }
+            if let Some(step) = image::first_missing(info.steps.clone(), &records) {
+                return Err(image::missing(&self.id, step));
             }
             let mut thread = Contents {
                 id: info.id,

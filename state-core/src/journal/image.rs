@@ -130,17 +130,23 @@ pub(crate) async fn read(
     thread: &str,
     steps: Range<u64>,
 ) -> Result<Vec<(u64, Record, usize)>, Error> {
-    let mut rows = store.records(thread, steps.clone()).await.map_err(Error::store)?.into_iter();
-    let records = steps.map(|step| match rows.next() {
-        Some((at, bytes)) if at == step => {
-            Ok((step, Record::unseal(thread, step, &bytes)?, bytes.len()))
-        }
-        _ => Err(Error::damaged(
-            format_args!("thread {thread:?}"),
-            format_args!("step {step} is missing"),
-        )),
-    });
-    records.collect()
+    let rows = store.records(thread, steps.clone()).await.map_err(Error::store)?;
+    if let Some(step) = first_missing(steps, &rows) {
+        return Err(missing(thread, step));
+    }
+    let unseal = |(step, bytes): (u64, Vec<u8>)| {
+        Ok((step, Record::unseal(thread, step, &bytes)?, bytes.len()))
+    };
+    rows.into_iter().map(unseal).collect()
+}
+
+pub(super) fn first_missing(mut steps: Range<u64>, rows: &[(u64, Vec<u8>)]) -> Option<u64> {
+    let mut found = rows.iter().map(|(step, _)| *step);
+    steps.find(|&step| found.next() != Some(step))
+}
+
+pub(super) fn missing(thread: &str, step: u64) -> Error {
+    Error::damaged(format_args!("thread {thread:?}"), format_args!("step {step} is missing"))
 }
 
 impl Description {

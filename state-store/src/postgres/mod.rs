@@ -13,7 +13,7 @@ use state_core::store::{
 use state_core::{BoxError, Status, ThreadInfo};
 use tokio_postgres::IsolationLevel;
 
-use crate::{Access, OpenError, must_create};
+use crate::{Access, OpenError, Setup};
 use sql::{Change, Db};
 
 /// How long to keep trying while the server is away, as it is during a restart.
@@ -79,14 +79,16 @@ impl Postgres {
 
     async fn migrate(&self, name: &str) -> Result<(), BoxError> {
         let mut client = self.pool.get().await?;
-        if !must_create(self.on(&**client).version(name).await?, self.access)? {
+        if Setup::needed(self.on(&**client).version(name).await?, self.access)? == Setup::Nothing {
             return Ok(());
         }
         let transaction = begin(&mut client).await?;
         let db = self.on(&transaction);
         db.lock_migrations().await?;
-        if must_create(db.version(name).await?, self.access)? {
-            db.create(name).await?;
+        match Setup::needed(db.version(name).await?, self.access)? {
+            Setup::Create => db.create(name).await?,
+            Setup::Upgrade => db.upgrade().await?,
+            Setup::Nothing => {}
         }
         Ok(transaction.commit().await?)
     }

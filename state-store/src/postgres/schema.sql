@@ -1,5 +1,5 @@
 CREATE TABLE @.state_format (version bigint NOT NULL);
-INSERT INTO @.state_format VALUES (1);
+INSERT INTO @.state_format VALUES (2);
 
 CREATE TABLE @.state_threads (
     id text COLLATE "C" PRIMARY KEY,

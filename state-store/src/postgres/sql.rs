@@ -81,6 +81,12 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         self.client.batch_execute(&include_str!("schema.sql").replace('@', self.schema)).await
     }
 
+    /// Format 2 has the same tables, but rows that a release of format 1 cannot read.
+    pub async fn upgrade(&self) -> Result<()> {
+        query!(self, "UPDATE @.state_format SET version = 2");
+        Ok(())
+    }
+
     pub async fn thread(&self, id: &str) -> Result<Option<ThreadInfo>> {
         query!(self, format!("SELECT {INFO} FROM @.state_threads WHERE id = $1"), id => TEXT)
             .first()

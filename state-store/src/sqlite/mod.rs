@@ -14,7 +14,7 @@ use state_core::store::{
 };
 use state_core::{BoxError, Status, ThreadInfo};
 
-use crate::{Access, OpenError, must_create};
+use crate::{Access, OpenError, Setup};
 use writer::Writer;
 
 /// How long to wait for another process's transaction.
@@ -64,7 +64,7 @@ impl Sqlite {
             return Err("there is no such file".into());
         }
         let mut first = connection(&path, access)?;
-        let create = must_create(sql::version(&first).map_err(explain)?, access)?;
+        let setup = Setup::needed(sql::version(&first).map_err(explain)?, access)?;
         if access == Access::Read {
             return Ok(Self { path, reader: Arc::new(first.into()), writer: None });
         }
@@ -74,11 +74,15 @@ impl Sqlite {
             );
         }
         use_wal(&first).map_err(explain)?;
-        if create {
+        if setup != Setup::Nothing {
             let transaction = first.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have got there first.
-            if must_create(sql::version(&transaction)?, access)? {
+            let setup = Setup::needed(sql::version(&transaction)?, access)?;
+            if setup == Setup::Create {
                 transaction.execute_batch(include_str!("schema.sql")).map_err(explain)?;
+            }
+            if setup != Setup::Nothing {
+                transaction.execute_batch(include_str!("upgrade_2.sql")).map_err(explain)?;
             }
             transaction.commit().map_err(explain)?;
         }

@@ -1,3 +1,4 @@
+-- Format 1. A new file gets this, and then each upgrade.
 CREATE TABLE state_format (version INTEGER NOT NULL);
 INSERT INTO state_format VALUES (1);
 
@@ -12,7 +13,7 @@ CREATE TABLE state_threads (
     expires_at INTEGER
 );
 
--- slot = the thread's key * 2^32 + the step. With no index to keep, a commit writes one page.
+-- slot = the thread's key * 2^32 + the step. That leaves a commit no index to keep.
 CREATE TABLE state_records (slot INTEGER PRIMARY KEY, body BLOB NOT NULL);
 
 CREATE TABLE state_notes (

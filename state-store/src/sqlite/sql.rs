@@ -11,10 +11,11 @@ use state_core::{Status, ThreadInfo};
 /// How many slots each thread has.
 const SLOTS: i64 = 1 << 32;
 
+/// `end_step` comes through the `*`, since a reader may have a file of format 1, which lacks it.
 const INFO: &str = "SELECT id, uid, status, base, updated_at, token IS NOT NULL, expires_at,
     (SELECT min(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32),
-    (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32)
-    FROM state_threads";
+    (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32),
+    * FROM state_threads";
 
 fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
     db.prepare_cached(sql)?.execute(params)
@@ -66,6 +67,12 @@ pub fn version(db: &Connection) -> Result<Option<i64>> {
     }
 }
 
+/// Where a thread's steps end. Its newest records may be lost, and then its row knows better. A
+/// process of format 1 that still has the file open adds records and leaves the row behind.
+fn end_of_steps(stated: i64, last_slot: Option<i64>) -> u64 {
+    last_slot.map_or(0, |last| step_of(last) + 1).max(stated.unsigned_abs())
+}
+
 fn info(row: &Row<'_>) -> Result<ThreadInfo> {
     let mut info = ThreadInfo::default();
     (info.id, info.uid) = (row.get(0)?, row.get(1)?);
@@ -76,9 +83,12 @@ fn info(row: &Row<'_>) -> Result<ThreadInfo> {
     (info.base, info.updated_at) =
         (row.get::<_, i64>(3)?.unsigned_abs(), row.get::<_, i64>(4)?.unsigned_abs());
     info.held = row.get(5)? && row.get::<_, Option<i64>>(6)?.is_none_or(|expires| now() < expires);
-    if let (Some(first), Some(last)) = (row.get(7)?, row.get(8)?) {
-        info.steps = step_of(first)..step_of(last) + 1;
-    }
+    let stated_end = match row.get("end_step") {
+        Err(Error::InvalidColumnName(_)) => 0,
+        stated => stated?,
+    };
+    let first = row.get::<_, Option<i64>>(7)?.map_or(info.base, step_of);
+    info.steps = first..end_of_steps(stated_end, row.get(8)?);
     Ok(info)
 }
 
@@ -150,13 +160,13 @@ pub fn acquire(db: &Connection, request: &Acquire) -> Result<Acquired> {
 }
 
 pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
-    let sql = "SELECT key, (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32)
+    let sql = "SELECT key, end_step, (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32)
         FROM state_threads WHERE id = ?1 AND token = ?2";
     let held = one(db, sql, (&batch.thread, &batch.token), |row| {
-        Ok((row.get::<_, i64>(0)?, row.get(1)?))
+        Ok((row.get::<_, i64>(0)?, end_of_steps(row.get(1)?, row.get(2)?)))
     })?;
-    let Some((key, last)): Option<(i64, Option<i64>)> = held else { return Ok(Written::LeaseLost) };
-    if batch.expect_end.is_some_and(|end| end != last.map_or(0, |last| step_of(last) + 1)) {
+    let Some((key, end)) = held else { return Ok(Written::LeaseLost) };
+    if batch.expect_end.is_some_and(|expected| expected != end) {
         return Ok(Written::Stale);
     }
     for (note, expected) in &batch.expect_notes {
@@ -165,7 +175,7 @@ pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
             return Ok(Written::Stale);
         }
     }
-    if batch.release && last.is_none() && batch.records.is_empty() {
+    if batch.release && end == 0 && batch.records.is_empty() {
         delete(db, &batch.thread)?;
     } else {
         write_records(db, key, batch)?;
@@ -230,8 +240,11 @@ fn write_open_step(db: &Connection, batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-/// Most steps change none of this, and so leave the thread's page unwritten.
 fn write_summary(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
+    if let Some(last) = batch.records.iter().map(|(step, _)| *step).max() {
+        let sql = "UPDATE state_threads SET end_step = max(end_step, ?2 + 1) WHERE key = ?1";
+        execute(db, sql, (key, clamp(last)))?;
+    }
     if batch.base.is_some() || batch.status.is_some() || batch.renew.is_some() || batch.release {
         let sql = "UPDATE state_threads SET base = coalesce(?2, base), status = coalesce(?3, status),
             updated_at = CASE WHEN ?3 IS NULL THEN updated_at ELSE ?4 END,

@@ -1,0 +1,6 @@
+UPDATE state_format SET version = 2;
+
+-- Where a thread's steps should end, so that the loss of its newest records is noticed.
+ALTER TABLE state_threads ADD COLUMN end_step INTEGER NOT NULL DEFAULT 0;
+UPDATE state_threads SET end_step = coalesce(
+    (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32) - (key << 32) + 1, 0);
