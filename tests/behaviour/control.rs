@@ -21,14 +21,6 @@ pub async fn logged(run: impl IntoFuture) -> String {
     std::fs::read_to_string(file).unwrap()
 }
 
-fn around(inner: GraphBuilder<Doc>) -> GraphBuilder<Doc> {
-    let inner = inner.build().unwrap();
-    single(move |_, cx: NodeContext| {
-        let call = cx.call("inner", &inner, ());
-        async { Ok(Vec::from_iter(call.await?.log.into_iter().map(doc::Log))) }
-    })
-}
-
 #[tokio::test]
 async fn a_stream_tells_the_whole_story_and_serializes() {
     let talk = async |_, cx: NodeContext| {

@@ -94,6 +94,15 @@ where
     Graph::builder().node("n", body).paths("START n END")
 }
 
+/// One node, `n`, that calls `inner` and logs what that logged.
+pub fn around(inner: GraphBuilder<Doc>) -> GraphBuilder<Doc> {
+    let inner = inner.build().unwrap();
+    single(move |_, cx: NodeContext| {
+        let call = cx.call("inner", &inner, ());
+        async { Ok(Vec::from_iter(call.await?.log.into_iter().map(doc::Log))) }
+    })
+}
+
 /// What nodes have done, outside the state.
 #[derive(Clone, Default)]
 pub struct Tally(Arc<Mutex<Vec<String>>>);

@@ -11,6 +11,7 @@ mod audit;
 mod conformance;
 mod control;
 mod deploys;
+mod failures;
 mod fields;
 mod gates;
 mod hazards;

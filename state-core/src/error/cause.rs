@@ -1,6 +1,8 @@
 //! The errors of nodes and stores, whose types are the user's.
 
+use std::any::TypeId;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -15,15 +17,60 @@ pub struct NodeError(pub(crate) BoxError);
 
 impl<E: Into<BoxError>> From<E> for NodeError {
     fn from(error: E) -> Self {
-        Self(error.into())
+        Self(as_anyhow(error).map_or_else(Into::into, |error| Box::new(Anyhow(error))))
     }
 }
 
 impl NodeError {
-    /// The error that it was made from, if that is an `E`.
+    /// The outermost `E` among the error and its causes. It looks through `anyhow`, through
+    /// `source()`, and into a subgraph's failure.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.downcast_ref()
+        self.chain().find_map(|error| error.downcast_ref())
     }
+
+    pub(crate) fn chain(&self) -> impl Iterator<Item = &AnyError> {
+        chain(&*self.0)
+    }
+}
+
+type AnyError = dyn std::error::Error + 'static;
+
+/// An error and its causes. Some wrappers answer `source()` for the error that they hold, which
+/// would skip it.
+fn chain(outermost: &AnyError) -> impl Iterator<Item = &AnyError> {
+    std::iter::successors(Some(outermost), |error| {
+        if let Some(Cause(held)) = error.downcast_ref() {
+            Some(&**held)
+        } else if let Some(Anyhow(held)) = error.downcast_ref() {
+            Some(held.as_ref())
+        } else if let Some(held) = error.downcast_ref().and_then(std::io::Error::get_ref) {
+            Some(held)
+        } else {
+            error.source()
+        }
+    })
+}
+
+/// Boxing an `anyhow::Error` hides the type of the error in it for good, so it is kept whole.
+#[derive(thiserror::Error)]
+#[error(transparent)]
+struct Anyhow(anyhow::Error);
+
+impl fmt::Debug for Anyhow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// `Any` would do this safely, but needs `E: 'static`, and then `?` would refuse a borrowed `&str`.
+#[expect(unsafe_code, reason = "safe Rust cannot test the type of a value that may borrow")]
+fn as_anyhow<E>(error: E) -> Result<anyhow::Error, E> {
+    if typeid::of::<E>() != TypeId::of::<anyhow::Error>() {
+        return Err(error);
+    }
+    // SAFETY: the ids ignore only lifetimes, and `anyhow::Error` has none, so `E` is that type.
+    // The original is never dropped, so the copy is its only owner.
+    Ok(unsafe { std::mem::transmute_copy::<E, anyhow::Error>(&ManuallyDrop::new(error)) })
 }
 
 impl fmt::Debug for NodeError {
@@ -38,15 +85,16 @@ impl fmt::Display for NodeError {
     }
 }
 
-/// The error of a node or a store, inside an [`Error`]. Serialized, it keeps only its message.
+/// The error of a node or a store, inside an [`Error`](crate::Error). Serialized, it keeps only
+/// its message.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Cause(pub(crate) Arc<dyn std::error::Error + Send + Sync>);
 
 impl Cause {
-    /// The original error, if that is an `E`. A subgraph's is an [`Error`].
+    /// As [`NodeError::downcast_ref`]. A subgraph's error is an [`Error`](crate::Error).
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.downcast_ref()
+        chain(&*self.0).find_map(|error| error.downcast_ref())
     }
 }
 

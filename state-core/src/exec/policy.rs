@@ -71,7 +71,7 @@ impl Retry {
 
 /// A conflict, a refused approval or a misused key would only happen again.
 fn is_final(error: &NodeError) -> bool {
-    error.downcast_ref::<Error>().is_some_and(|error| {
+    error.chain().filter_map(|cause| cause.downcast_ref::<Error>()).any(|error| {
         !matches!(
             error,
             Error::NodeFailed { .. }

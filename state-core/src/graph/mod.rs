@@ -71,10 +71,17 @@ impl<S: State> Graph<S> {
 
     /// Gives nodes a client or a tool, which they get by its type with
     /// [`dependency`](crate::NodeContext::dependency). It is never stored.
+    ///
+    /// A second value of one type replaces the first, with a warning through `tracing`.
     #[must_use]
     pub fn provide<T: Any + Send + Sync>(mut self, dependency: T) -> Self {
-        Arc::make_mut(self.deps.get_or_insert_default())
-            .insert(TypeId::of::<T>(), Arc::new(dependency));
+        let deps = Arc::make_mut(self.deps.get_or_insert_default());
+        if deps.insert(TypeId::of::<T>(), Arc::new(dependency)).is_some() {
+            tracing::warn!(
+                "`provide` replaced the graph's earlier `{}`; to keep both, wrap each in a type of its own",
+                std::any::type_name::<T>()
+            );
+        }
         self
     }
 
