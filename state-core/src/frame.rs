@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use crate::error::Error;
 use crate::schema::json::hex;
 
-/// The version of the stored format.
-pub(crate) const FORMAT: u32 = 1;
+/// The version of the stored format. Earlier ones are read too.
+pub(crate) const FORMAT: u32 = 2;
 
 /// The most that one record or note may take. Both SQLite and Postgres hold a gigabyte.
 pub(crate) const MAX_BYTES: usize = 512 << 20;
@@ -39,19 +39,22 @@ pub(crate) fn seal(place: &str, value: &impl Serialize) -> Result<Vec<u8>, Error
     Ok(bytes)
 }
 
+pub(crate) fn format_of(bytes: &[u8]) -> Option<u32> {
+    str::from_utf8(bytes.split(|&byte| byte == b':').next()?).ok()?.parse().ok()
+}
+
 /// `what` names the bytes in an error.
 pub(crate) fn unseal<T: DeserializeOwned>(
     place: &str,
     bytes: &[u8],
     what: impl Display,
 ) -> Result<T, Error> {
-    let mut parts = bytes.splitn(3, |&byte| byte == b':');
-    let format = parts.next().and_then(|format| str::from_utf8(format).ok()?.parse::<u32>().ok());
-    match (format, parts.next(), parts.next()) {
+    let mut parts = bytes.splitn(3, |&byte| byte == b':').skip(1);
+    match (format_of(bytes), parts.next(), parts.next()) {
         (Some(found), ..) if found > FORMAT => {
             Err(Error::NewerFormat { what: what.to_string(), found })
         }
-        (Some(FORMAT), Some(stated), Some(json)) if stated == checksum(place, json).as_bytes() => {
+        (Some(1..), Some(stated), Some(json)) if stated == checksum(place, json).as_bytes() => {
             serde_json::from_slice(json).map_err(|error| Error::damaged(what, error))
         }
         _ => Err(Error::damaged(what, "its checksum does not match")),

@@ -9,7 +9,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use state_core::__private::remote::{Cursor, Found, Progress, cancelled, merge_errors};
+use state_core::__private::remote::{
+    Cursor, Found, Progress, cancelled, ends_every_task, merge_errors,
+};
 use state_core::Error;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
@@ -262,15 +264,7 @@ async fn run_tasks(cx: &Cx, step: Step) -> Step {
             match ended {
                 Ok(finished) => step.waiting |= !finished,
                 Err(error) => {
-                    // Every other task would only meet the same end.
-                    if matches!(
-                        error,
-                        Error::Cancelled { .. }
-                            | Error::Deadline { .. }
-                            | Error::LeaseLost { .. }
-                            | Error::OutOfBudget { .. }
-                            | Error::Store(_)
-                    ) {
+                    if ends_every_task(&error) {
                         step.todo.clear();
                     }
                     merge_errors(&mut step.error, task, error);

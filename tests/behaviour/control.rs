@@ -272,7 +272,7 @@ async fn a_node_sees_what_is_left_and_an_overdraft_stops_the_next() {
     );
     paused(thread.run(()).budget("tokens", 100).step_limit(7).await);
     refused!(thread.resume().await, OutOfBudget; "`c`", "120 spent");
-    assert_eq!(thread.state().await.unwrap().log, ["Some(100) 6", "Some(40) 99"]);
+    assert_eq!(thread.state().await.unwrap().log, ["Some(100) 6", "Some(40) 6"]);
 }
 
 /// `quick` finishes. `slow`, in a subgraph, hangs the first time and notes when it is dropped.

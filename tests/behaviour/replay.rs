@@ -49,6 +49,7 @@ async fn a_record_is_as_the_manual_shows_it() {
     let manual = include_str!("../../docs/format.md").split("```").nth(1).unwrap();
     let mut shown: Value = manual.trim_start_matches("json").parse().unwrap();
     shown["at"] = stored["at"].clone();
+    shown["next"]["nonce"] = stored["next"]["nonce"].clone();
     assert_eq!(stored, shown);
 }
 

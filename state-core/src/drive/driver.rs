@@ -1,340 +1,237 @@
-//! The loop: launch a step's tasks, wait for those that wait, commit, and decide what is next.
+//! One graph's place in a run, and its commit in memory.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use tracing::Instrument;
+use futures_util::FutureExt;
 
-use super::commit::{Origin, Recording};
+use super::brakes::{Brakes, Next};
 use super::results::Results;
 use crate::error::Error;
-use crate::exec::Compiled;
-use crate::exec::event::EventKind;
-use crate::exec::scope::{OwnedScope, Scope};
-use crate::exec::task::{Launch, Step};
+use crate::exec::compiled::{Compiled, Runnable};
+use crate::exec::scope::{OwnedScope, Place, Scope};
+use crate::exec::shared::{Settings, Shared};
+use crate::exec::task::StepTasks;
+use crate::open_step::Awaited;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
+use crate::schema::panics::panic_text;
 use crate::schema::state::State;
+use crate::schema::stored::{Codec, Stored};
 use crate::schema::writes::Output;
-use crate::step::{Commit, Machine, StepLog, Task};
+use crate::session::call::Prepared;
+use crate::session::checkpoint::Checkpoint;
+use crate::session::naming::Naming;
+use crate::session::recorder::Recorder;
+use crate::step::{Commit, Machine, StepLog};
 use crate::wiring::NodeId;
 use crate::wiring::bits::Bits;
 
-/// Steps that never wait would otherwise keep the runtime's thread to themselves.
-const YIELD_EVERY: u32 = 1024;
-
-/// Up to this many, polling every task at each wake is cheaper than tracking which one woke.
-const FEW_TASKS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Next {
+/// Whose writes a commit takes.
+pub(crate) enum Origin {
+    Input,
     Step,
-    Done,
-    Paused,
+    Edit { node: NodeId, by: String },
 }
 
 pub(crate) struct Driver<S: State> {
     pub graph: Arc<Compiled<S>>,
     pub scope: OwnedScope,
     pub machine: Machine<S>,
-    pub results: Results<S>,
-    /// The step that planned the pending tasks.
-    pub planned: u64,
+    pub(super) results: Results<S>,
     /// The pending tasks that are not to be launched: saved, or still unanswered.
-    pub skipped: Bits,
-    /// The pending nodes whose breakpoints a pause has shown.
-    pub announced: Vec<NodeId>,
-    /// In a subgraph, by node, how many steps it has run in.
-    pub visits: Vec<u64>,
-    pub committed: u32,
-    /// The nodes of the last steps before the limit.
-    recent: Bits,
-    /// From how many committed steps on it matters which nodes ran.
-    watch_from: u32,
+    pub(super) skipped: Bits,
+    pub(super) brakes: Brakes,
+    /// Present on a thread and in a subgraph.
+    pub(super) naming: Option<Box<Naming>>,
     /// Present if the run is stored or streamed.
-    pub recording: Option<Box<Recording<S>>>,
+    pub(super) logging: Option<Box<Logging<S>>>,
 }
 
-/// Borrows what tasks read, and leaves `results` free to be written.
-macro_rules! step {
-    ($driver:ident) => {
-        Step {
-            graph: &$driver.graph,
-            scope: &$driver.scope,
-            machine: &$driver.machine,
-            planned: $driver.planned,
-            visits: &$driver.visits,
-            steps_left: $driver
-                .scope
-                .shared()
-                .settings
-                .step_limit
-                .saturating_sub($driver.committed + 1),
+pub(super) struct Logging<S: State> {
+    pub codec: Codec<S>,
+    /// Present if it is stored.
+    pub recorder: Option<Recorder<S>>,
+}
+
+impl<S: Stored> Driver<S> {
+    /// A thread's own graph, under the terms that it was prepared with.
+    pub(super) fn of_thread(
+        graph: &Runnable<S>,
+        prepared: Prepared<S>,
+        settings: Settings,
+    ) -> Self {
+        let terms = prepared.recorder.as_ref().map(|recorder| Box::new(recorder.terms().clone()));
+        let step_limit = settings.step_limit.or(terms.as_ref().and_then(|terms| terms.step_limit));
+        let shared =
+            Shared::new(Settings { step_limit, ..settings }, terms, Some(prepared.writer.clone()));
+        Self::prepared(graph.clone(), Place::Top(shared), prepared)
+    }
+
+    pub(super) fn prepared(mut graph: Runnable<S>, place: Place, prepared: Prepared<S>) -> Self {
+        let Prepared { checkpoint, saved, naming, recorder, .. } = prepared;
+        let Checkpoint { state, position, step, announced, failures, .. } = checkpoint;
+        let scope = graph.open_scope(place);
+        scope.live().failures = failures;
+        let (codec, is_streamed) = (Codec::new(), scope.shared().settings.events.is_some());
+        let machine = Machine::new(state, position, step);
+        let mut driver = Self::new(graph.compiled, scope, machine, Output::new(0), None);
+        if recorder.is_some() {
+            driver.results.save_with(codec, saved.output);
         }
-    };
+        driver.logging =
+            (is_streamed || recorder.is_some()).then(|| Box::new(Logging { codec, recorder }));
+        (driver.skipped, driver.brakes.announced) = (saved.tasks, announced);
+        driver.naming = Some(Box::new(naming));
+        driver
+    }
 }
 
 impl<S: State> Driver<S> {
+    /// For a run with no thread. A stream needs the `codec`.
     #[inline(always)]
     pub fn new(
         graph: Arc<Compiled<S>>,
         scope: Arc<Scope>,
         machine: Machine<S>,
         input: Output<S>,
-        recording: Option<Box<Recording<S>>>,
+        codec: Option<Codec<S>>,
     ) -> Self {
-        let visits =
-            if scope.nest().is_some() { vec![0; scope.wiring.nodes.len()] } else { Vec::new() };
-        let (results, planned) = (Results::new(input), machine.step.saturating_sub(1));
-        let watches_all = scope.wiring.has_breakpoints || scope.nest().is_some();
-        let watch_from =
-            if watches_all { 0 } else { last_steps(scope.shared().settings.step_limit) };
-        let (scope, (skipped, announced, recent)) = (OwnedScope(scope), Default::default());
         Self {
             graph,
-            scope,
+            brakes: Brakes::new(&scope),
+            scope: OwnedScope(scope),
             machine,
-            results,
-            planned,
-            skipped,
-            announced,
-            visits,
-            committed: 0,
-            recent,
-            watch_from,
-            recording,
+            results: Results::new(input),
+            skipped: Bits::default(),
+            naming: None,
+            logging: codec.map(|codec| Box::new(Logging { codec, recorder: None })),
         }
     }
 
-    /// Begins a run whose input is in `results`, and drives it.
-    pub async fn start(&mut self) -> Result<Next, Error> {
-        let next = match self.recording {
-            None => self.commit_unrecorded(&Origin::Input)?,
-            Some(_) => Box::pin(self.commit_recorded(Origin::Input)).await??,
-        };
-        self.drive(next).await
-    }
-
-    /// Runs steps until the run ends or pauses.
-    pub async fn drive(&mut self, mut next: Next) -> Result<Next, Error> {
-        while next == Next::Step {
-            let mut launched = self.launch();
-            if (1..=FEW_TASKS).contains(&launched.len())
-                && !self.scope.shared().can_be_interrupted()
-            {
-                step!(self).wait_together(&mut launched, &mut self.results.fresh).await;
-            }
-            next = match launched.is_empty() && self.recording.is_none() {
-                true => self.commit_unrecorded(&Origin::Step)?,
-                false => Box::pin(self.finish_step(launched)).await?,
-            };
-            if self.committed.is_multiple_of(YIELD_EVERY) {
-                tokio::task::yield_now().await;
-            }
-        }
-        Ok(next)
-    }
-
-    /// Runs and commits one step.
-    #[cfg(feature = "testing")]
-    pub async fn step(&mut self) -> Result<Next, Error> {
-        let launched = self.launch();
-        self.finish_step(launched).await
-    }
-
-    /// Starts the step's tasks, and returns those that did not finish at once.
+    /// What tasks read, apart from where their results go.
     #[inline]
-    fn launch(&mut self) -> Vec<(usize, Launch<S>)> {
-        self.scope.open(self.machine.step);
-        let scope = &self.scope;
-        let set_up = scope.shared().is_observed()
-            || scope.cap.is_some()
-            || scope.every_node.as_ref().is_some_and(|p| p.needs_setup());
-        if self.machine.position.tasks.len() > FEW_TASKS {
-            self.results.fresh.writes.reserve(self.machine.position.tasks.len());
-        }
-        let (step, mut launched) = (step!(self), Vec::new());
-        for task in 0..self.machine.position.tasks.len() {
-            if self.skipped.has(task) {
-                continue;
-            }
-            let unfinished = if set_up {
-                Some(Launch::NotStarted)
-            } else {
-                step.launch(task, &mut self.results.fresh)
-            };
-            match unfinished {
-                Some(launch) => launched.push((task, launch)),
-                None => self.results.finished(task),
-            }
-        }
-        launched
-    }
-
-    async fn finish_step(&mut self, launched: Vec<(usize, Launch<S>)>) -> Result<Next, Error> {
-        let span = match self.scope.shared().traced {
-            true => tracing::info_span!("step", step = self.machine.step),
-            false => tracing::Span::none(),
+    pub(super) fn tasks(&mut self) -> (StepTasks<'_, S>, &mut Results<S>, &Bits) {
+        let tasks = StepTasks {
+            graph: &self.graph,
+            scope: &self.scope,
+            machine: &self.machine,
+            names: self.naming.as_ref().map(|naming| &naming.names),
+            steps_left: self.scope.shared().step_limit().saturating_sub(self.brakes.committed + 1),
         };
-        if !self.settle(launched).instrument(span.clone()).await? {
-            return Ok(Next::Paused);
-        }
-        match self.recording {
-            None => span.in_scope(|| self.commit_unrecorded(&Origin::Step)),
-            Some(_) => Box::pin(self.commit_recorded(Origin::Step).instrument(span)).await?,
-        }
+        (tasks, &mut self.results, &self.skipped)
     }
 
-    /// Waits for the tasks, and says whether all finished. If not, those that did are saved.
-    async fn settle(&mut self, launched: Vec<(usize, Launch<S>)>) -> Result<bool, Error> {
-        let step = step!(self);
-        if !launched.is_empty() && step.scope.shared().settings.events.is_some() {
-            let tasks = launched.iter().map(|(task, _)| step.author(*task)).collect();
-            step.scope.emit(step.machine.step, || EventKind::StepStarted { tasks }).await;
-        }
-        let collected = self.results.collect(&step, launched).await;
-        if collected.is_ok() && matches!(self.results.verdict(&step), Ok(true)) {
-            return Ok(true);
-        }
-        self.results.save(&step);
-        collected.and_then(|()| self.results.verdict(&step))
-    }
-
-    /// Runs one task and saves its result, for another driver to commit. Says whether it finished.
-    pub async fn run_only(&mut self, task: usize) -> Result<bool, Error> {
-        self.scope.open(self.machine.step);
-        let finished = self.settle(vec![(task, Launch::NotStarted)]).await?;
-        self.save_results();
-        Ok(self.results.verdict(&step!(self))? && finished)
-    }
-
-    pub fn save_results(&mut self) {
-        self.results.save(&step!(self));
-    }
-
-    #[inline(always)]
-    fn commit_unrecorded(&mut self, origin: &Origin) -> Result<Next, Error> {
-        let pause = self.apply(origin, None)?;
-        self.decide(pause)
+    pub(super) fn save_results(&mut self) {
+        let (tasks, results, _) = self.tasks();
+        results.save(&tasks);
     }
 
     /// Commits in memory, and says whether a task that committed has a breakpoint after it.
     #[inline(always)]
-    pub fn apply(&mut self, origin: &Origin, log: Option<&mut StepLog<S>>) -> Result<bool, Error> {
+    pub(super) fn apply(
+        &mut self,
+        origin: &Origin,
+        log: Option<&mut StepLog<S>>,
+    ) -> Result<bool, Error> {
         self.scope.close();
-        let mut pause = false;
-        if matches!(origin, Origin::Step) {
-            if self.committed >= self.watch_from {
-                pause = self.note_tasks();
-            }
-            self.committed += 1;
-        }
         let (scope, shared, output) = (&**self.scope, self.scope.shared(), self.results.gather());
+        let pause =
+            matches!(origin, Origin::Step) && self.brakes.count_step(scope, &self.machine.position);
         if !output.failures.is_empty() {
-            hand_on_failures(scope, &self.machine.position.tasks, &output.failures);
+            hand_on_failures(scope, &self.machine, &output.failures);
         }
         let seed = || {
-            derive_id(&[shared.uid(), scope.nest().map_or("", |nest| &nest.call)])[..12].to_owned()
+            let call = scope.nest().map_or("", |nest| &nest.call);
+            derive_id(&[&shared.writer().open().uid, call])[..12].to_owned()
         };
-        let commit = Commit {
-            program: &self.graph.program,
-            seed: &seed,
-            log,
-            order: shared.settings.order.as_deref(),
-        };
-        self.planned = match origin {
+        let program = &self.graph.blueprint.program;
+        let commit = Commit { program, seed: &seed, log, order: shared.settings.order.as_deref() };
+        match origin {
             Origin::Step => self.machine.commit(output, commit),
             Origin::Input => self.machine.start(output, commit),
             Origin::Edit { node, .. } => self.machine.edit(*node, output, commit),
-        }
-        .map(|()| self.machine.step - 1)?;
+        }?;
 
         self.results.clear();
         self.skipped.clear();
         if !matches!(origin, Origin::Edit { .. }) {
-            self.announced.clear();
+            self.brakes.announced.clear();
         }
-        if let Some(ledger) = shared.used_ledger().filter(|_| scope.nest().is_none()) {
-            ledger.forget_if_unstored();
+        if shared.writer_if_used().is_some() {
+            self.open_next_step();
         }
         Ok(pause)
     }
 
-    /// Notes which nodes are about to commit, and says whether one has a breakpoint after it.
+    /// Names the new tasks. With no thread, no record will close the step, so this does.
     #[cold]
-    fn note_tasks(&mut self) -> bool {
-        let ran: Bits = self.machine.position.tasks.iter().map(|task| task.node).collect();
-        if self.committed >= last_steps(self.scope.shared().settings.step_limit) {
-            self.recent.add_all(&ran);
+    fn open_next_step(&mut self) {
+        let (program, writer) = (&self.graph.blueprint.program, self.scope.shared().writer());
+        match &mut self.naming {
+            Some(naming) => {
+                naming.plan(program, &self.machine.position, self.machine.step - 1, writer)
+            }
+            None => drop(writer.open().close()),
         }
-        if !self.visits.is_empty() {
-            ran.iter().for_each(|node| self.visits[node] += 1);
-        }
-        ran.iter().any(|node| self.scope.wiring.nodes[node].pause_after)
     }
 
     /// What follows a commit or a load.
     #[inline(always)]
-    pub fn decide(&mut self, pause_after: bool) -> Result<Next, Error> {
-        let (position, step) = (&self.machine.position, self.machine.step);
-        if position.tasks.is_empty() {
-            return position.check_finished(&self.scope.wiring, step - 1).map(|()| Next::Done);
-        }
-        if !pause_after && self.committed >= self.scope.shared().settings.step_limit {
-            return Err(self.step_limit());
-        }
-        if self.scope.wiring.has_breakpoints && self.announce(pause_after) {
-            return Ok(Next::Paused);
-        }
-        self.scope.shared().check(step).map(|()| Next::Step)
+    pub(super) fn decide(&mut self, pause_after: bool) -> Result<Next, Error> {
+        self.brakes.decide(&self.scope, &self.machine.position, self.machine.step, pause_after)
     }
 
-    /// Whether to pause here. A pause shows the breakpoints of all the pending nodes.
-    #[cold]
-    fn announce(&mut self, pause_after: bool) -> bool {
-        let pending: Bits = self.machine.position.tasks.iter().map(|task| task.node).collect();
-        let marked: Vec<NodeId> =
-            pending.iter().filter(|&node| self.scope.wiring.nodes[node].pause_before).collect();
-        let pause = pause_after || marked.iter().any(|node| !self.announced.contains(node));
-        if pause {
-            self.announced = marked;
-        }
-        pause
+    /// The step that planned the pending tasks.
+    pub(super) fn planned(&self) -> u64 {
+        self.naming
+            .as_ref()
+            .map_or(self.machine.step.saturating_sub(1), |naming| naming.names.planned)
     }
 
-    #[cold]
-    fn step_limit(&self) -> Error {
-        let (wiring, successors) = (&self.scope.wiring, self.scope.wiring.successors());
-        let pending: Bits = self.machine.position.tasks.iter().map(|task| task.node).collect();
-        let mut seen = self.recent.clone();
-        seen.add_all(&pending);
-        let mut nodes = wiring
-            .names(seen.iter().filter(|&node| Bits::reach(node, &successors, None).has(node)));
-        if nodes.is_empty() {
-            nodes = wiring.names(pending.iter());
+    /// Leaves out the paused tasks that have nothing to go on with, and returns what they wait for.
+    pub(super) fn skip_waiting(&mut self, deployed: bool) -> Result<Vec<Awaited>, Error> {
+        let writer = self.scope.shared().writer();
+        let waiting = writer.open().wake(self.scope.run(), self.planned(), deployed)?;
+        let pending = self.machine.position.tasks.len();
+        for &task in waiting.keys().filter(|&&task| task < pending) {
+            self.skipped.insert(task);
+            self.results.paused(task);
         }
-        Error::StepLimit {
-            step: self.machine.step,
-            limit: self.scope.shared().settings.step_limit,
-            nodes,
-        }
+        Ok(waiting.into_values().flatten().collect())
     }
 
     /// Whether no pending task is left to launch.
-    pub fn skips_all(&self) -> bool {
+    pub(super) fn skips_all(&self) -> bool {
         (0..self.machine.position.tasks.len()).all(|task| self.skipped.has(task))
     }
 
-    pub fn pending(&self) -> Vec<Author> {
-        self.machine.position.tasks.iter().map(|task| task.author(&self.scope.wiring)).collect()
+    pub(super) fn pending(&self) -> Vec<Author> {
+        self.machine.position.authors(&self.scope.wiring)
     }
 
-    /// At a pause: the tasks that wait for an answer or, at a breakpoint, all that are pending.
-    pub fn paused_tasks(&mut self) -> Vec<Author> {
+    /// The error of a run that has paused with no thread.
+    pub fn paused_without_thread(&mut self) -> Error {
         let pending = self.pending();
-        match self.results.waiting() {
+        let tasks = match self.results.waiting() {
             [] => pending,
             waiting => waiting.iter().map(|&task| pending[task].clone()).collect(),
-        }
+        };
+        Error::PausedWithoutThread { step: self.machine.step, tasks }
+    }
+
+    pub(super) fn recorder(&self) -> Option<&Recorder<S>> {
+        self.logging.as_ref()?.recorder.as_ref()
+    }
+
+    /// The thread as its last commit left it.
+    pub(super) fn checkpoint(&self) -> Option<Checkpoint<S>> {
+        let mut checkpoint = self.recorder()?.checkpoint(&self.machine);
+        checkpoint.names = (*self.naming.as_ref()?.names).clone();
+        checkpoint.announced.clone_from(&self.brakes.announced);
+        checkpoint.failures.clone_from(&self.scope.live().failures);
+        checkpoint.spent = self.scope.shared().writer().open().spent_before.clone();
+        Some(checkpoint)
     }
 
     /// Takes the state out, by move unless a snapshot of it is still held.
@@ -344,17 +241,21 @@ impl<S: State> Driver<S> {
     }
 }
 
-/// Where the steps begin whose nodes the error at the limit names.
-fn last_steps(limit: u32) -> u32 {
-    (limit / 2).max(limit.saturating_sub(32))
+/// Makes an error of a panic in whatever code of the user's the work calls.
+pub(crate) fn without_unwinding<T>(
+    work: impl Future<Output = Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    let caught = AssertUnwindSafe(work).catch_unwind();
+    caught.map(|ended| {
+        ended.unwrap_or_else(|panic| Err(Error::Panicked { message: panic_text(&*panic) }))
+    })
 }
 
 /// Leaves the failures that fallbacks take over for the next step to read.
 #[cold]
-fn hand_on_failures(scope: &Scope, tasks: &[Task], failures: &[(usize, String)]) {
-    let named =
-        failures.iter().map(|(task, error)| (tasks[*task].author(&scope.wiring), error.clone()));
+fn hand_on_failures<S: State>(scope: &Scope, machine: &Machine<S>, failures: &[(usize, String)]) {
+    let author = |task: usize| machine.position.tasks[task].author(&scope.wiring);
     let live = &mut *scope.live();
-    live.failures = named.collect();
+    live.failures = failures.iter().map(|(task, error)| (author(*task), error.clone())).collect();
     live.failures.sort();
 }

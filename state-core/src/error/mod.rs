@@ -182,6 +182,20 @@ pub enum Error {
     #[non_exhaustive]
     NotApproved { task: Author, reason: String },
 
+    /// A task has run an approved call, or begun to, and came back asking for another in its place.
+    #[error(
+        "`{task}` has redeemed the approval {key:?} for {approved:.1000}, and now asks for \
+         {asked:.1000}; compute the call inside `once` so that it cannot change, or `discard()` the run"
+    )]
+    #[non_exhaustive]
+    CallChanged { task: Author, key: String, approved: String, asked: String },
+
+    /// Code of yours that is no node, router or reducer panicked: a `Drop`, a `Clone`, a retry's
+    /// predicate.
+    #[error("code that the run called {message}")]
+    #[non_exhaustive]
+    Panicked { message: String },
+
     /// What is stored cannot be read.
     #[error("{what} is damaged: {reason}; restore it from a backup")]
     #[non_exhaustive]
@@ -241,6 +255,15 @@ impl Error {
         Self::NotFound { what: format!("thread {thread:?}") }
     }
 
+    pub(crate) fn misfit(thread: &str, changes: Vec<String>) -> Self {
+        Self::Misfit { thread: thread.into(), changes }
+    }
+
+    /// Whether this says that the code cannot work with what is stored.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Misfit { .. } | Self::Damaged { .. } | Self::NewerFormat { .. })
+    }
+
     /// Whether this stops the whole run, so that no retry, fallback or adapter may handle it.
     pub(crate) fn halts(&self) -> bool {
         matches!(
@@ -252,6 +275,8 @@ impl Error {
                 | Self::Drained { .. }
                 | Self::LeaseLost { .. }
                 | Self::Misfit { .. }
+                | Self::CallChanged { .. }
+                | Self::Panicked { .. }
                 | Self::Damaged { .. }
                 | Self::NewerFormat { .. }
                 | Self::Store(_)

@@ -9,9 +9,9 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::FutureExt;
 
-use super::context::NodeContext;
+use super::scope::NodeContext;
 use crate::error::NodeResult;
-use crate::schema::panics::panic_text;
+use crate::schema::panics::{guarded, panic_text};
 use crate::schema::state::State;
 use crate::schema::writes::{Output, Writes};
 
@@ -19,7 +19,26 @@ pub(crate) type Body<S> =
     Box<dyn Fn(&Arc<S>, Option<&dyn Any>, NodeContext) -> Attempt<S> + Send + Sync>;
 
 /// One call of a node. It writes its result straight into the step's output.
-pub(crate) struct Attempt<S>(Pin<Box<dyn Running<S>>>);
+pub(crate) struct Attempt<S>(Option<Pin<Box<dyn Running<S>>>>);
+
+impl<S> Attempt<S> {
+    /// Drops the node's future, which runs the `Drop` of all that it holds.
+    #[inline]
+    pub fn dispose(&mut self) -> Result<(), String> {
+        guarded(|| {
+            self.0 = None;
+            Ok(())
+        })
+    }
+}
+
+impl<S> Drop for Attempt<S> {
+    /// It is dropped for a timeout or a stop, and that error is the one to report.
+    #[inline]
+    fn drop(&mut self) {
+        let _ = self.dispose();
+    }
+}
 
 trait Running<S>: Send {
     fn poll_into(
@@ -51,7 +70,8 @@ impl<S: State> Attempt<S> {
     pub fn new<N: 'static, W: Writes<S, N>>(
         future: impl Future<Output = NodeResult<W>> + Send + 'static,
     ) -> Self {
-        Self(Box::pin(future.map(|result| result.map(|writes| By::<W, N>(writes, PhantomData)))))
+        let future = future.map(|result| result.map(|writes| By::<W, N>(writes, PhantomData)));
+        Self(Some(Box::pin(future)))
     }
 
     pub fn failed(reason: String) -> Self {
@@ -73,7 +93,8 @@ impl<S: State> Attempt<S> {
 
     #[inline]
     pub fn poll(&mut self, waker: &Waker, out: &mut Output<S>) -> Poll<NodeResult> {
-        let poll = || self.0.as_mut().poll_into(&mut Context::from_waker(waker), out);
+        let Some(future) = &mut self.0 else { return Poll::Pending };
+        let poll = || future.as_mut().poll_into(&mut Context::from_waker(waker), out);
         catch_unwind(AssertUnwindSafe(poll))
             .unwrap_or_else(|panic| Poll::Ready(Err(panic_text(&*panic).into())))
     }

@@ -2,41 +2,18 @@
 
 use std::any::{Any, TypeId, type_name};
 use std::fmt;
-use std::sync::Arc;
 use std::task::Waker;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::event::EventKind;
-use super::scope::{Scope, Work};
+use super::scope::{AttemptId, NodeContext};
+use super::work::Work;
 use crate::error::Error;
-use crate::open_step::notes::{TASK, task_id};
+use crate::open_step::{Awaited, TaskId, TaskInfo, TaskNames};
 use crate::schema::author::Author;
-use crate::schema::json::{self, derive_id};
-use crate::wiring::NodeId;
-
-/// A node's link to its run: dependencies, effects, questions, subgraphs, budget and events.
-///
-/// It is cheap to clone. Once its task has ended, the methods that act give an error.
-#[derive(Clone)]
-pub struct NodeContext {
-    pub(crate) scope: Arc<Scope>,
-    pub(crate) ticket: Ticket,
-}
-
-/// Which attempt of which task a context belongs to.
-#[derive(Clone, Copy)]
-pub(crate) struct Ticket {
-    pub step: u64,
-    /// In a top-level run, the step that planned the task. In a subgraph, how often its node ran before.
-    pub origin: u64,
-    pub task: usize,
-    pub node: NodeId,
-    pub item: Option<usize>,
-    pub attempt: u32,
-    pub steps_left: u32,
-}
+use crate::schema::json;
 
 impl fmt::Debug for NodeContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,22 +27,22 @@ impl fmt::Debug for NodeContext {
 impl NodeContext {
     /// This task: its node's name and, for a worker, its item.
     pub fn task(&self) -> Author {
-        Author::new(self.scope.wiring.name(self.ticket.node), self.ticket.item)
+        Author::new(self.scope.wiring.name(self.attempt.node), self.attempt.item)
     }
 
     /// The number of this step.
     pub fn step(&self) -> u64 {
-        self.ticket.step
+        self.attempt.step
     }
 
     /// Which attempt this is, from 1. A resume counts afresh.
     pub fn attempt(&self) -> u32 {
-        self.ticket.attempt
+        self.attempt.number
     }
 
     /// How many steps this call may still commit after this one.
     pub fn remaining_steps(&self) -> u32 {
-        self.ticket.steps_left
+        self.attempt.steps_left
     }
 
     /// In a fallback node: the tasks that failed in the step before, with their errors.
@@ -112,8 +89,8 @@ impl NodeContext {
     }
 
     pub(crate) fn with_work<T>(&self, act: impl FnOnce(&mut Work) -> T) -> Result<T, Error> {
-        let Ticket { step, task, attempt, .. } = self.ticket;
-        let acted = self.scope.with_slot(step, task, attempt, |slot| {
+        let AttemptId { step, task, number, .. } = self.attempt;
+        let acted = self.scope.with_slot(step, task, number, |slot| {
             let (could_park, result) = (slot.can_park(), act(slot.work()));
             // This may be another tokio task, so the driver is told when it has reason to look.
             (result, (slot.can_park() && !could_park).then(|| slot.waker.clone()))
@@ -135,6 +112,11 @@ impl NodeContext {
     pub(crate) fn halt(&self, error: Error) -> Error {
         let _ = self.with_work(|work| _ = work.halt.get_or_insert(error.clone()));
         error
+    }
+
+    /// Passes on an error of the open step, and stops the run if it is one that must.
+    pub(crate) fn halt_if_fatal(&self, error: Error) -> Error {
+        if error.halts() { self.halt(error) } else { error }
     }
 
     pub(crate) fn use_key(&self, key: &str) -> Result<(), Error> {
@@ -160,22 +142,29 @@ impl NodeContext {
         })
     }
 
-    /// Names the task, the same in every attempt and after any resume.
-    pub(crate) fn task_id(&self) -> String {
-        let Ticket { origin, task, node, item, .. } = self.ticket;
-        match self.scope.nest() {
-            None => task_id(origin, task),
-            Some(nest) => {
-                let item = item.map(|item| item.to_string()).unwrap_or_default();
-                derive_id(&[&nest.call, &nest.first_names[node], &item, &origin.to_string()])
-            }
+    /// Makes this task wait, and so every task above it: no caller can swallow the pause.
+    /// `call` is the subgraph call that the wait came through, if any.
+    pub(crate) fn wait_for(&self, call: &str, awaited: &Awaited) {
+        for (cx, call) in [(self, call)].into_iter().chain(self.lineage().skip(1)) {
+            let _ = cx.with_work(|work| work.waiting.push((call.into(), awaited.clone())));
         }
     }
 
-    /// The key of one of this task's notes. All are under the top-level task's id.
-    pub(crate) fn note_key(&self, kind: &str, key: &str) -> String {
-        let top = self.lineage().last().map_or(self, |(top, _)| top);
-        format!("{TASK}{}/{kind}/{}", top.task_id(), derive_id(&[&self.task_id(), key]))
+    pub(crate) fn task_id(&self) -> TaskId {
+        let AttemptId { step, task, .. } = self.attempt;
+        let unstored = TaskNames { planned: step.saturating_sub(1), ..TaskNames::default() };
+        self.names.as_deref().unwrap_or(&unstored).id(task, self.scope.nest().map(|nest| nest.root))
+    }
+
+    pub(crate) fn task_info(&self) -> TaskInfo {
+        TaskInfo {
+            id: self.task_id(),
+            author: self.task(),
+            callers: self.scope.callers().to_vec(),
+            calls: self.scope.calls().to_vec(),
+            call: self.scope.nest().map(|nest| nest.call.clone()).unwrap_or_default(),
+            step: self.lineage().last().map_or(0, |(top, _)| top.step()),
+        }
     }
 }
 

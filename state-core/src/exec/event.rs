@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::Error;
-use crate::open_step::question::Question;
+use crate::open_step::{Breakpoint, Question};
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;
@@ -16,6 +16,9 @@ pub struct Event {
     /// In a subgraph, the tasks that called it, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callers: Vec<Author>,
+    /// The key that each of those tasks gave to its call, which tells apart the calls of one task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<String>,
     /// The step, of the subgraph if there are callers.
     pub step: u64,
     /// What happened. In JSON its fields stand beside `step`, and `type` names it.
@@ -61,7 +64,12 @@ pub enum EventKind {
     StepCommitted { next: Vec<Author> },
     /// The run paused. This is its last event.
     #[non_exhaustive]
-    Paused { next: Vec<Author>, questions: Vec<Question> },
+    Paused {
+        next: Vec<Author>,
+        questions: Vec<Question>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        breakpoints: Vec<Breakpoint>,
+    },
     /// The run stopped, or was refused. This is its last event.
     #[non_exhaustive]
     Stopped { error: Error, message: String },

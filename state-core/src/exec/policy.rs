@@ -54,6 +54,12 @@ impl Retry {
         Self { when: Some(Arc::new(retries)), ..self }
     }
 
+    /// Whether so many crashes in a row have used up the attempts. One alone never has, since it
+    /// says nothing about the node.
+    pub(super) fn gives_up_after(&self, crashes: u32) -> bool {
+        crashes >= self.attempts.max(2)
+    }
+
     /// How long to wait after this attempt, if another is to be made.
     pub(crate) fn delay(&self, attempt: u32, error: &NodeError) -> Option<Duration> {
         if attempt >= self.attempts

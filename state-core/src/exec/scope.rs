@@ -1,23 +1,44 @@
 //! One graph's part in a run, and what its running tasks have under way.
 
 use std::any::{Any, TypeId};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
 use futures_util::task::AtomicWaker;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
-use super::context::NodeContext;
 use super::event::{Event, EventKind};
 use super::policy::Policy;
 use super::shared::Shared;
-use super::{Compiled, lock};
-use crate::error::Error;
+use super::work::Work;
+use crate::open_step::{RunId, TaskNames, TaskSlot};
 use crate::schema::author::Author;
-use crate::schema::state::State;
-use crate::wiring::Wiring;
+use crate::session::writer::lock;
+use crate::wiring::{NodeId, Wiring};
+
+/// A node's link to its run: dependencies, effects, questions, subgraphs, budget and events.
+///
+/// It is cheap to clone. Once its task has ended, the methods that act give an error.
+#[derive(Clone)]
+pub struct NodeContext {
+    pub(crate) scope: Arc<Scope>,
+    pub(crate) attempt: AttemptId,
+    /// The top-level tasks of a run with no thread need none.
+    pub(crate) names: Option<Arc<TaskNames>>,
+}
+
+/// Which attempt of which task a context belongs to.
+#[derive(Clone, Copy)]
+pub(crate) struct AttemptId {
+    pub step: u64,
+    pub task: usize,
+    pub node: NodeId,
+    pub item: Option<usize>,
+    pub number: u32,
+    pub steps_left: u32,
+}
 
 /// Clients and tools, by type.
 pub(crate) type Deps = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
@@ -28,7 +49,7 @@ pub(crate) struct Scope {
     pub deps: Option<Arc<Deps>>,
     pub every_node: Option<Arc<Policy>>,
     pub cap: Option<Arc<Semaphore>>,
-    /// The step whose contexts are valid.
+    /// The step whose contexts are valid. Between steps it is `u64::MAX`.
     open_step: AtomicU64,
     /// Whether `live` has anything in it. Most steps never look there.
     touched: AtomicBool,
@@ -38,7 +59,7 @@ pub(crate) struct Scope {
     driver: AtomicWaker,
 }
 
-/// The driver's hold on a scope. When that goes, so does the validity of every context.
+/// The driver's handle on a scope. Dropping it ends every context, even those that nodes have kept.
 pub(crate) struct OwnedScope(pub Arc<Scope>);
 
 impl std::ops::Deref for OwnedScope {
@@ -64,13 +85,14 @@ pub(crate) enum Place {
 /// How a subgraph hangs from the task that called it.
 pub(crate) struct Nest {
     pub caller: NodeContext,
+    /// The tasks that lead here, outermost first, and the key that each gave to its call.
     pub callers: Vec<Author>,
-    /// Names the call. It is the same in every attempt.
+    pub calls: Vec<String>,
+    /// The first of those tasks.
+    pub root: TaskSlot,
+    /// The id of the call, and of this attempt of it.
     pub call: String,
-    /// The start of the keys of this attempt's records and results.
-    pub prefix: String,
-    /// By node, its name when the call was first made, so that a rename changes no key.
-    pub first_names: Vec<String>,
+    pub run: RunId,
 }
 
 #[derive(Default)]
@@ -86,27 +108,6 @@ pub(crate) struct Slot {
     ended: u32,
     pub waker: Option<Waker>,
     work: Option<Box<Work>>,
-}
-
-/// What an attempt has done through its context.
-#[derive(Default)]
-pub(crate) struct Work {
-    pub keys: HashSet<String>,
-    /// Unanswered questions, each with the subgraph call that it came through, if any.
-    pub waiting: Vec<(String, String)>,
-    /// How many `once`, `redeem` and subgraph calls are in flight, and how many of the last.
-    pub busy: usize,
-    pub calls: usize,
-    /// An error that the node may not handle.
-    pub halt: Option<Error>,
-    pub permit: Option<OwnedSemaphorePermit>,
-}
-
-impl Work {
-    /// Whether the attempt's own result no longer counts.
-    pub fn is_stuck(&self) -> bool {
-        self.halt.is_some() || !self.waiting.is_empty()
-    }
 }
 
 impl Slot {
@@ -130,9 +131,14 @@ impl Live {
 
 impl Scope {
     #[inline]
-    pub fn new<S: State>(graph: &Compiled<S>, deps: Option<Arc<Deps>>, place: Place) -> Arc<Self> {
-        let mut every_node = graph.every_node.clone();
-        let mut cap = graph.max_concurrency.map(|limit| Arc::new(Semaphore::new(limit)));
+    pub(super) fn new(
+        place: Place,
+        wiring: Arc<Wiring>,
+        deps: Option<Arc<Deps>>,
+        mut every_node: Option<Arc<Policy>>,
+        max_concurrency: Option<usize>,
+    ) -> Arc<Self> {
+        let mut cap = max_concurrency.map(|limit| Arc::new(Semaphore::new(limit)));
         if let Place::Nested(nest) = &place {
             let outer = &nest.caller.scope;
             cap = cap.or_else(|| outer.cap.clone());
@@ -141,7 +147,7 @@ impl Scope {
                 (own, outer) => own.or_else(|| outer.clone()),
             };
         }
-        let (wiring, open_step) = (graph.program.wiring.clone(), AtomicU64::new(u64::MAX));
+        let open_step = AtomicU64::new(u64::MAX);
         let (touched, live, stuck, driver) = Default::default();
         Arc::new(Self {
             place,
@@ -180,8 +186,12 @@ impl Scope {
         self.nest().map_or(&[], |nest| &nest.callers)
     }
 
-    pub fn prefix(&self) -> &str {
-        self.nest().map_or("", |nest| &nest.prefix)
+    pub fn calls(&self) -> &[String] {
+        self.nest().map_or(&[], |nest| &nest.calls)
+    }
+
+    pub fn run(&self) -> &RunId {
+        self.nest().map_or(RunId::TOP, |nest| &nest.run)
     }
 
     pub fn live(&self) -> MutexGuard<'_, Live> {
@@ -260,6 +270,7 @@ impl Scope {
             // Boxed, so that a run that nobody hears carries no room for an event.
             let _ = Box::pin(events.send(Event {
                 callers: self.callers().to_vec(),
+                calls: self.calls().to_vec(),
                 step,
                 kind: kind(),
             }))

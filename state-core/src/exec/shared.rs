@@ -1,65 +1,72 @@
 //! What all the tasks of a run share, in its subgraphs too.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_all};
 use tokio::sync::mpsc;
 
-use super::budget::Purse;
 use super::control::{Control, Directive};
 use super::event::Event;
-use super::lock;
 use crate::error::Error;
+use crate::journal::ambient::{Ambient, random_id};
 use crate::journal::lease::Lease;
-use crate::journal::record::Terms;
-use crate::journal::{now, random_id};
-use crate::session::writer::Ledger;
-use crate::step;
+use crate::open_step::Terms;
+use crate::schema::author::Author;
+use crate::schema::json::derive_id;
+use crate::session::writer::StepWriter;
+use crate::step::WriteOrder;
+
+const DEFAULT_STEP_LIMIT: u32 = 100;
 
 /// What the caller chose for one call.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
-    pub step_limit: u32,
+    pub step_limit: Option<u32>,
     pub control: Option<Control>,
     pub events: Option<mpsc::Sender<Event>>,
     /// For the order test.
-    pub order: Option<Arc<step::WriteOrder>>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { step_limit: 100, control: None, events: None, order: None }
-    }
+    pub order: Option<Arc<WriteOrder>>,
 }
 
 pub(crate) struct Shared {
     pub settings: Settings,
     /// Whether anyone collects this run's spans.
     pub traced: bool,
-    /// Most runs have no terms, and never ask for the rest, and then pay for neither.
+    /// Whether earlier calls have crashed in this step, so that a task may have no attempt left.
+    pub after_crashes: bool,
+    /// Most runs have no terms, and never need an open step, and then pay for neither.
     terms: Option<Box<Terms>>,
-    rest: OnceLock<Box<Rest>>,
+    writer: OnceLock<Arc<StepWriter>>,
 }
 
-#[derive(Default)]
-pub(crate) struct Rest {
-    pub purse: Mutex<Purse>,
-    pub uid: OnceLock<String>,
-    pub trace_id: OnceLock<String>,
-    pub ledger: Arc<Ledger>,
-}
-
-static NO_TERMS: Terms =
-    Terms { caller: None, budget: BTreeMap::new(), deadline: None, trace: None };
+static NO_TERMS: Terms = Terms {
+    caller: None,
+    budget: BTreeMap::new(),
+    deadline: None,
+    step_limit: None,
+    trace: None,
+    began: 0,
+};
 
 impl Shared {
     #[inline]
-    pub fn new(settings: Settings, terms: Option<Box<Terms>>, rest: Option<Box<Rest>>) -> Self {
+    pub fn new(
+        settings: Settings,
+        terms: Option<Box<Terms>>,
+        writer: Option<Arc<StepWriter>>,
+    ) -> Self {
         let traced = tracing::span_enabled!(tracing::Level::INFO);
-        Self { settings, traced, terms, rest: rest.map(Into::into).unwrap_or_default() }
+        let after_crashes = writer.as_ref().is_some_and(|writer| writer.open().crashes() > 0);
+        let writer = writer.map(OnceLock::from).unwrap_or_default();
+        Self { settings, traced, after_crashes, terms, writer }
+    }
+
+    #[inline]
+    pub fn step_limit(&self) -> u32 {
+        self.settings.step_limit.unwrap_or(DEFAULT_STEP_LIMIT)
     }
 
     #[inline]
@@ -67,41 +74,37 @@ impl Shared {
         self.terms.as_deref().unwrap_or(&NO_TERMS)
     }
 
-    fn rest(&self) -> &Rest {
-        self.rest.get_or_init(Box::default)
+    pub fn writer(&self) -> &Arc<StepWriter> {
+        self.writer.get_or_init(|| Arc::new(StepWriter::unstored(&random_id())))
     }
 
-    pub fn purse(&self) -> MutexGuard<'_, Purse> {
-        lock(&self.rest().purse)
-    }
-
-    /// The ledger, if anything has used it.
     #[inline]
-    pub fn used_ledger(&self) -> Option<&Arc<Ledger>> {
-        self.rest.get().map(|rest| &rest.ledger)
-    }
-
-    pub fn uid(&self) -> &str {
-        self.rest().uid.get_or_init(random_id)
-    }
-
-    pub fn trace_id(&self) -> &str {
-        self.terms().trace.as_ref().unwrap_or_else(|| self.rest().trace_id.get_or_init(random_id))
-    }
-
-    pub fn ledger(&self) -> &Arc<Ledger> {
-        &self.rest().ledger
+    pub fn writer_if_used(&self) -> Option<&Arc<StepWriter>> {
+        self.writer.get()
     }
 
     #[inline]
     pub fn lease(&self) -> Option<&Arc<Lease>> {
-        self.used_ledger()?.lease.as_ref()
+        self.writer_if_used()?.lease.as_ref()
+    }
+
+    pub fn now(&self) -> u64 {
+        self.writer_if_used()
+            .map_or_else(|| Ambient::default().now(), |writer| writer.ambient.now())
+    }
+
+    pub fn trace_id(&self) -> String {
+        self.terms()
+            .trace
+            .clone()
+            .unwrap_or_else(|| derive_id(&[&self.writer().open().uid, "trace"]))
     }
 
     /// Whether tasks are watched or checked before they start.
     #[inline]
     pub fn is_observed(&self) -> bool {
         self.traced
+            || self.after_crashes
             || self.settings.events.is_some()
             || self.terms.as_ref().is_some_and(|terms| !terms.budget.is_empty())
     }
@@ -120,11 +123,28 @@ impl Shared {
         match self.settings.control.as_ref().map_or(Directive::Run, Control::directive) {
             Directive::Cancel => Err(Error::Cancelled { step }),
             Directive::Drain => Err(Error::Drained { step }),
-            Directive::Run if self.terms().deadline.is_some_and(|at| at <= now()) => {
+            Directive::Run if self.terms().deadline.is_some_and(|at| at <= self.now()) => {
                 Err(Error::Deadline { step })
             }
             Directive::Run => Ok(()),
         }
+    }
+
+    /// Whether an attempt may start: no unit is used up.
+    pub fn check_budget(&self, step: u64, task: impl Fn() -> Author) -> Result<(), Error> {
+        for (unit, &limit) in &self.terms().budget {
+            let spent = self.writer().open().spent_of(unit);
+            if spent >= limit {
+                return Err(Error::OutOfBudget {
+                    step,
+                    task: task(),
+                    unit: unit.clone(),
+                    limit,
+                    spent,
+                });
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -139,7 +159,8 @@ impl Shared {
             causes.push(Box::pin(control.cancelled().map(move |()| Error::Cancelled { step })));
         }
         if let Some(deadline) = self.terms().deadline {
-            let wait = tokio::time::sleep(Duration::from_millis(deadline.saturating_sub(now())));
+            let wait =
+                tokio::time::sleep(Duration::from_millis(deadline.saturating_sub(self.now())));
             causes.push(Box::pin(wait.map(move |()| Error::Deadline { step })));
         }
         if let Some(lease) = self.lease() {

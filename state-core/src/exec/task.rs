@@ -3,33 +3,33 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Poll, Wake, Waker};
+use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
 use tokio::sync::Semaphore;
 
-use super::Compiled;
+use super::attend::{Returned, attend};
 use super::body::Attempt;
-use super::context::{NodeContext, Ticket};
+use super::compiled::Compiled;
 use super::event::EventKind;
 use super::policy::Policy;
-use super::scope::{Scope, Work};
-use crate::error::{Cause, Error, NodeError, NodeResult};
+use super::scope::{AttemptId, NodeContext, Scope};
+use super::work::Work;
+use crate::error::{Cause, Error, NodeError};
+use crate::open_step::{Awaited, TaskNames};
 use crate::schema::author::Author;
+use crate::schema::panics::guarded;
 use crate::schema::state::State;
 use crate::schema::writes::Output;
 use crate::step::{Machine, Task};
 use crate::wiring::NodeId;
 
-/// What the tasks of a step have in common.
-pub(crate) struct Step<'a, S: State> {
+/// The tasks of one step, and what they have in common.
+pub(crate) struct StepTasks<'a, S: State> {
     pub graph: &'a Compiled<S>,
     pub scope: &'a Arc<Scope>,
     pub machine: &'a Machine<S>,
-    pub planned: u64,
-    /// In a subgraph, by node, how many steps it has run in.
-    pub visits: &'a [u64],
+    pub names: Option<&'a Arc<TaskNames>>,
     pub steps_left: u32,
 }
 
@@ -43,22 +43,15 @@ pub(crate) enum Launch<S> {
 
 pub(crate) enum TaskEnd<S: State> {
     Done(Output<S>),
-    /// It waits for these questions.
-    Paused(Vec<String>),
-    Failed {
-        attempts: u32,
-        cause: Cause,
-    },
-    Halted(Box<Error>),
+    Paused(Vec<Awaited>),
+    /// It stops the run with this error.
+    Stopped(Box<Error>),
 }
 
-/// For each of a step's nodes that has a cap of its own, the turns that its tasks share.
+/// The permits of each of a step's nodes that has a cap of its own.
 type NodeCaps = BTreeMap<NodeId, Semaphore>;
 
-/// An attempt's own result, or `None` if it was dropped before it had one.
-type Returned<S> = Option<NodeResult<Output<S>>>;
-
-impl<S: State> Step<'_, S> {
+impl<S: State> StepTasks<'_, S> {
     #[inline]
     fn task(&self, index: usize) -> &Task {
         &self.machine.position.tasks[index]
@@ -72,10 +65,9 @@ impl<S: State> Step<'_, S> {
     fn start(&self, index: usize, attempt: u32) -> Attempt<S> {
         let task = self.task(index);
         let (node, item, arg) = (task.node, task.item(), self.machine.position.arg(task));
-        let origin = self.visits.get(node).copied().unwrap_or(self.planned);
         let (step, steps_left) = (self.machine.step, self.steps_left);
-        let ticket = Ticket { step, origin, task: index, node, item, attempt, steps_left };
-        let cx = NodeContext { scope: self.scope.clone(), ticket };
+        let attempt = AttemptId { step, task: index, node, item, number: attempt, steps_left };
+        let cx = NodeContext { scope: self.scope.clone(), attempt, names: self.names.cloned() };
         Attempt::start(self.graph.bodies[node].as_ref(), &self.machine.state, arg, cx)
     }
 
@@ -134,14 +126,14 @@ impl<S: State> Step<'_, S> {
         .await;
     }
 
-    pub fn turns(&self, launched: &[(usize, Launch<S>)]) -> NodeCaps {
-        let mut turns = NodeCaps::new();
+    pub fn caps(&self, launched: &[(usize, Launch<S>)]) -> NodeCaps {
+        let mut caps = NodeCaps::new();
         for node in launched.iter().map(|(index, _)| self.task(*index).node) {
             if let Some(cap) = self.graph.policies[node].cap {
-                turns.entry(node).or_insert_with(|| Semaphore::new(cap));
+                caps.entry(node).or_insert_with(|| Semaphore::new(cap));
             }
         }
-        turns
+        caps
     }
 
     /// Takes a task that did not finish at launch to its end.
@@ -149,11 +141,11 @@ impl<S: State> Step<'_, S> {
         &self,
         index: usize,
         mut launch: Launch<S>,
-        turns: &NodeCaps,
+        caps: &NodeCaps,
     ) -> (usize, TaskEnd<S>) {
         // The usual case stays small, since many runs may be waiting in it at once.
         if let Launch::Waiting(attempt) = launch {
-            let returned = self.attend(index, 1, attempt, false).await;
+            let returned = attend(self.scope, (self.machine.step, index, 1), attempt, false).await;
             launch = match (returned, self.scope.end_attempt(index, 1)) {
                 (Some(Ok(output)), work) if work.as_ref().is_none_or(|work| !work.is_stuck()) => {
                     return (index, TaskEnd::Done(output));
@@ -161,18 +153,25 @@ impl<S: State> Step<'_, S> {
                 (returned, work) => Launch::Troubled(returned.and_then(Result::err), work),
             };
         }
-        (index, Box::pin(self.supervise(index, launch, turns)).await)
+        (index, Box::pin(self.supervise(index, launch, caps)).await)
     }
 
-    async fn supervise(&self, index: usize, mut launch: Launch<S>, turns: &NodeCaps) -> TaskEnd<S> {
-        let _turn = match turns.get(&self.task(index).node) {
-            Some(turns) => turns.acquire().await.ok(),
+    async fn supervise(&self, index: usize, mut launch: Launch<S>, caps: &NodeCaps) -> TaskEnd<S> {
+        let _permit = match caps.get(&self.task(index).node) {
+            Some(caps) => caps.acquire().await.ok(),
             None => None,
         };
         let (scope, step) = (self.scope, self.machine.step);
         let own = &self.graph.policies[self.task(index).node];
         let policy = scope.every_node.as_ref().map_or_else(|| own.clone(), |outer| own.or(outer));
         let task = || self.author(index);
+        if let Some(crashes) = self.crash_loop(&policy) {
+            let error = format!(
+                "its process died, or its run was dropped, {crashes} times in a row while it ran; \
+                 resume to try again"
+            );
+            return self.failed(index, crashes, error.into()).await;
+        }
         let mut attempt = 1;
         loop {
             let (returned, work) = match std::mem::replace(&mut launch, Launch::NotStarted) {
@@ -181,9 +180,9 @@ impl<S: State> Step<'_, S> {
                     (self.attempt(index, attempt, &policy).await, scope.end_attempt(index, attempt))
                 }
             };
-            let Work { halt, waiting, .. } = work.map(|work| *work).unwrap_or_default();
+            let Work { halt, waiting, retried, .. } = work.map(|work| *work).unwrap_or_default();
             let error = match (halt, returned) {
-                (Some(halt), _) => return TaskEnd::Halted(Box::new(halt)),
+                (Some(halt), _) => return TaskEnd::Stopped(Box::new(halt)),
                 (None, Some(Ok(output))) if waiting.is_empty() => {
                     scope.emit(step, || EventKind::TaskFinished { task: task() }).await;
                     return TaskEnd::Done(output);
@@ -191,33 +190,23 @@ impl<S: State> Step<'_, S> {
                 (None, Some(Err(error))) if waiting.is_empty() => error,
                 _ => {
                     return TaskEnd::Paused(
-                        waiting.into_iter().map(|(_, question)| question).collect(),
+                        waiting.into_iter().map(|(_, awaited)| awaited).collect(),
                     );
                 }
             };
-            // A subgraph inherits a graph-wide retry, so its failure has had those attempts already.
-            let spent = own.retry.is_none()
-                && matches!(error.downcast_ref(), Some(Error::NodeFailed { attempts: 2.., .. }));
-            let Some(delay) = policy
-                .retry
-                .as_ref()
-                .filter(|_| !spent)
-                .and_then(|retry| retry.delay(attempt, &error))
-            else {
-                scope
-                    .emit(step, || EventKind::TaskFailed { task: task(), error: error.to_string() })
-                    .await;
-                return self.failed(index, attempt, error);
+            let delay = match retry_delay(&policy, own.retry.is_none(), &retried, attempt, &error) {
+                Ok(Some(delay)) => delay,
+                Ok(None) => return self.failed(index, attempt, error).await,
+                Err(message) => return TaskEnd::Stopped(Box::new(Error::Panicked { message })),
             };
             let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
-            scope
-                .emit(step, || EventKind::Retrying {
-                    task: task(),
-                    attempt,
-                    error: error.to_string(),
-                    delay_ms,
-                })
-                .await;
+            let retrying = || EventKind::Retrying {
+                task: task(),
+                attempt,
+                error: error.to_string(),
+                delay_ms,
+            };
+            scope.emit(step, retrying).await;
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
@@ -225,10 +214,27 @@ impl<S: State> Step<'_, S> {
         }
     }
 
-    fn failed(&self, index: usize, attempts: u32, error: NodeError) -> TaskEnd<S> {
+    /// How many crashes in a row there have been, if they leave a task under this policy no attempt.
+    fn crash_loop(&self, policy: &Policy) -> Option<u32> {
+        let shared = self.scope.shared();
+        let retry = policy.retry.as_ref().filter(|_| shared.after_crashes)?;
+        Some(shared.writer().open().crashes()).filter(|&crashes| retry.gives_up_after(crashes))
+    }
+
+    async fn failed(&self, index: usize, attempts: u32, error: NodeError) -> TaskEnd<S> {
+        let (step, task) = (self.machine.step, self.author(index));
+        let failed = || EventKind::TaskFailed { task: task.clone(), error: error.to_string() };
+        self.scope.emit(step, failed).await;
         let node = &self.scope.wiring.nodes[self.task(index).node];
         if node.fallback.is_none() && !node.optional {
-            return TaskEnd::Failed { attempts, cause: Cause(error.0.into()) };
+            let (cause, others) = (Cause(error.0.into()), Vec::new());
+            return TaskEnd::Stopped(Box::new(Error::NodeFailed {
+                step,
+                task,
+                attempts,
+                cause,
+                others,
+            }));
         }
         let mut output = Output::new(index);
         output.failures.push((index, error.to_string()));
@@ -255,8 +261,9 @@ impl<S: State> Step<'_, S> {
             }
         }
         scope.emit(step, || EventKind::TaskStarted { task: self.author(index), attempt }).await;
-        let running =
-            async { self.attend(index, attempt, self.start(index, attempt), policy.offload).await };
+        let running = async {
+            attend(scope, (step, index, attempt), self.start(index, attempt), policy.offload).await
+        };
         let span = match shared.traced {
             true => tracing::info_span!("task", task = %self.author(index), attempt),
             false => tracing::Span::none(),
@@ -270,97 +277,24 @@ impl<S: State> Step<'_, S> {
             }
         }
     }
-
-    /// Polls an attempt until it returns, or is idle with a question open and nothing in flight.
-    async fn attend(
-        &self,
-        index: usize,
-        number: u32,
-        mut attempt: Attempt<S>,
-        offload: bool,
-    ) -> Returned<S> {
-        let flag = Arc::new(WakeFlag::default());
-        let can_park = || {
-            self.scope.with_slot(self.machine.step, index, number, |slot| {
-                slot.waker.get_or_insert_with(|| flag.clone().into());
-                slot.can_park()
-            })
-        };
-        loop {
-            let waker = Waker::from(flag.clone());
-            let polled;
-            (attempt, polled) = match offload {
-                true => Box::pin(poll_elsewhere(attempt, waker, index)).await,
-                false => poll_here(attempt, &waker, index),
-            };
-            if polled.is_some() {
-                return polled;
-            }
-            if can_park() == Some(true) {
-                // A future that only yielded wakes itself by the time that this comes back.
-                tokio::task::yield_now().await;
-                if !flag.woken.load(SeqCst) && can_park() == Some(true) {
-                    return None;
-                }
-            }
-            flag.wait().await;
-        }
-    }
 }
 
-fn poll_here<S: State>(
-    mut attempt: Attempt<S>,
-    waker: &Waker,
-    index: usize,
-) -> (Attempt<S>, Returned<S>) {
-    let mut output = Output::new(index);
-    match attempt.poll(waker, &mut output) {
-        Poll::Ready(result) => (attempt, Some(result.map(|()| output))),
-        Poll::Pending => (attempt, None),
-    }
-}
-
-/// Each poll moves to the blocking pool and back, so that pausing works as it does in place.
-async fn poll_elsewhere<S: State>(
-    attempt: Attempt<S>,
-    waker: Waker,
-    index: usize,
-) -> (Attempt<S>, Returned<S>) {
-    let span = tracing::Span::current();
-    let polled =
-        tokio::task::spawn_blocking(move || span.in_scope(|| poll_here(attempt, &waker, index)))
-            .await;
-    polled.unwrap_or_else(|error| (Attempt::failed(String::new()), Some(Err(error.into()))))
-}
-
-/// A waker that can be asked whether it was woken.
-#[derive(Default)]
-struct WakeFlag {
-    woken: AtomicBool,
-    driver: AtomicWaker,
-}
-
-impl Wake for WakeFlag {
-    fn wake(self: Arc<Self>) {
-        self.woken.store(true, SeqCst);
-        self.driver.wake();
-    }
-}
-
-impl WakeFlag {
-    /// Always yields first, so that a node that wakes itself cannot starve its siblings.
-    async fn wait(&self) {
-        let mut yielded = false;
-        poll_fn(|cx| {
-            self.driver.register(cx.waker());
-            if !std::mem::replace(&mut yielded, true) {
-                if self.woken.load(SeqCst) {
-                    cx.waker().wake_by_ref();
-                }
-                return Poll::Pending;
-            }
-            if self.woken.swap(false, SeqCst) { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
+/// How long to wait for another attempt, if there is to be one. It fails if the predicate panics.
+///
+/// A subgraph inherits a retry that `is_graph_wide`, so a failure that passes on one of those that
+/// were `retried` there, whether as its cause or in its own words, has had its attempts.
+fn retry_delay(
+    policy: &Policy,
+    is_graph_wide: bool,
+    retried: &[String],
+    attempt: u32,
+    error: &NodeError,
+) -> Result<Option<Duration>, String> {
+    guarded(|| {
+        let passes_on =
+            |message: &String| error.chain().any(|cause| cause.to_string().contains(message));
+        let retry =
+            policy.retry.as_ref().filter(|_| !(is_graph_wide && retried.iter().any(passes_on)));
+        Ok(retry.and_then(|retry| retry.delay(attempt, error)))
+    })
 }

@@ -7,19 +7,20 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Graph;
+use super::handle::Graph;
 use crate::audit::{BuildError, Finding};
 use crate::error::NodeResult;
-use crate::exec::Compiled;
 use crate::exec::body::{Attempt, Body};
-use crate::exec::context::NodeContext;
+use crate::exec::compiled::{Compiled, Runnable};
 use crate::exec::policy::{Policy, Retry};
+use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
 use crate::schema::goto::Goto;
 use crate::schema::json;
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
 use crate::schema::state::{Snapshot, State};
 use crate::schema::writes::{WriteSet, Writes};
+use crate::session::blueprint::Blueprint;
 use crate::step::{ArgType, Program, Router};
 use crate::wiring::description::{Description, Link, Mark, NodeSpec, Rule, Waiver};
 
@@ -46,11 +47,11 @@ fn names(list: impl IntoIterator<Item: Name>) -> Vec<String> {
     list.into_iter().map(|name| name.name().into()).collect()
 }
 
-/// Nodes.
-impl<S: State> GraphBuilder<S> {
-    pub(crate) fn new() -> Self {
+impl<S: State> Graph<S> {
+    /// Starts to declare a graph.
+    pub fn builder() -> GraphBuilder<S> {
         let (bodies, routers, rewrites, mapped, policies) = Default::default();
-        Self {
+        GraphBuilder {
             description: Description::of(&S::MANIFEST),
             bodies,
             routers,
@@ -59,7 +60,10 @@ impl<S: State> GraphBuilder<S> {
             policies,
         }
     }
+}
 
+/// Nodes.
+impl<S: State> GraphBuilder<S> {
     /// Adds a node. Its return type is its write set. An owner is added by its marker.
     ///
     /// Its future cannot borrow from the closure. Give it clients with [`Graph::provide`], or clone
@@ -254,6 +258,9 @@ impl<S: State> GraphBuilder<S> {
     }
 
     /// Runs the node again when it fails.
+    ///
+    /// On a thread, the node also fails once the run has crashed or been dropped as many times in a
+    /// row as it has attempts, and at least twice, with no task getting further in between.
     pub fn retry(self, node: impl Name, retry: Retry) -> Self {
         self.policy(node.name(), Policy { retry: Some(retry), ..Policy::default() })
     }
@@ -347,18 +354,10 @@ impl<S: State> GraphBuilder<S> {
         }
         let max_concurrency = every_node.as_mut().and_then(|policy| policy.cap.take());
         let program = Program { wiring: Arc::new(wiring), routers, args };
-        let (every_node, sealed) = (every_node.map(Arc::new), Default::default());
-        let compiled = Compiled {
-            description,
-            program,
-            bodies,
-            policies,
-            every_node,
-            max_concurrency,
-            rewrites,
-            sealed,
-        };
-        Ok(Graph { compiled: Arc::new(compiled), deps: None })
+        let (blueprint, every_node) =
+            (Blueprint::new(description, program, rewrites), every_node.map(Arc::new));
+        let compiled = Compiled { blueprint, bodies, policies, every_node, max_concurrency };
+        Ok(Graph(Runnable { compiled: Arc::new(compiled), deps: None }))
     }
 
     /// The faults that the description alone does not show.

@@ -7,11 +7,12 @@ use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::mpsc;
 
-use super::call::{Outcome, ThreadCall};
-use super::invoke::Run;
+use super::run::Run;
+use super::thread_call::ThreadCall;
 use crate::error::Error;
 use crate::exec::event::{Event, EventKind};
 use crate::schema::stored::{Codec, Stored};
+use crate::session::leave::{Outcome, Pause};
 
 /// How many events a run may be ahead of its reader.
 const CAPACITY: usize = 64;
@@ -79,7 +80,8 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         self.listen(Self::into_future, |outcome| match outcome {
             Outcome::Done(_) => EventKind::Done,
             Outcome::Paused(pause) => {
-                EventKind::Paused { next: pause.next.clone(), questions: pause.questions.clone() }
+                let Pause { next, questions, breakpoints } = pause.clone();
+                EventKind::Paused { next, questions, breakpoints }
             }
         })
     }
@@ -129,7 +131,12 @@ impl<T> Stream for Events<T> {
                         EventKind::Stopped { error: error.clone(), message: error.to_string() }
                     }
                 };
-                Poll::Ready(Some(Event { callers: Vec::new(), step: this.step, kind }))
+                Poll::Ready(Some(Event {
+                    callers: Vec::new(),
+                    calls: Vec::new(),
+                    step: this.step,
+                    kind,
+                }))
             }
         }
     }

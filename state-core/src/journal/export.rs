@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::image::{self, Image};
+use super::questions;
 use super::record::Record;
-use super::store::{Acquire, Batch, QuestionQuery, Status};
+use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, Status};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::frame::FORMAT;
-use crate::open_step::notes::{self, RECORD};
-use crate::open_step::question::Question;
+use crate::open_step::{Part, Question, is_subgraph_record, unseal_note};
 use crate::schema::json::digest;
 use crate::wiring::description::Description;
 
@@ -37,7 +37,19 @@ struct Contents {
     records: Vec<String>,
     notes: BTreeMap<String, String>,
     questions: Vec<Question>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    damaged_questions: Vec<DamagedQuestion>,
     graphs: BTreeMap<String, String>,
+}
+
+/// A question that cannot be read moves as it is, so that the rest of its thread can move too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct DamagedQuestion {
+    id: String,
+    digest: String,
+    open: bool,
+    body: Vec<u8>,
+    answer: Option<Vec<u8>>,
 }
 
 impl Export {
@@ -68,10 +80,10 @@ impl Contents {
         for (key, text) in &self.notes {
             if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
                 return Err(damaged("a note's key is not ASCII"));
-            } else if key.contains(RECORD) {
-                graphs.extend(notes::unseal::<Record>(key, text.as_bytes())?.graph);
+            } else if is_subgraph_record(key) {
+                graphs.extend(unseal_note::<Record>(key, text.as_bytes())?.graph);
             } else {
-                notes::unseal::<serde::de::IgnoredAny>(key, text.as_bytes())?;
+                unseal_note::<serde::de::IgnoredAny>(key, text.as_bytes())?;
             }
         }
         graphs.sort_unstable();
@@ -97,8 +109,17 @@ impl Journal {
             let info = self.info().await?;
             let records =
                 store.records(&self.id, info.steps.clone()).await.map_err(Error::store)?;
-            let notes = self.notes("").await?.0;
-            let questions = Question::load(store, QuestionQuery::All(&self.id)).await?;
+            let notes = self.notes(Part::All).await?;
+            let (mut questions, mut damaged_questions) = (Vec::new(), Vec::new());
+            for row in questions::rows(store, QuestionQuery::All(&self.id)).await? {
+                match Question::from_row(&row) {
+                    Err(Error::Damaged { .. }) => {
+                        let QuestionRow { id, digest, open, body, answer, .. } = row;
+                        damaged_questions.push(DamagedQuestion { id, digest, open, body, answer });
+                    }
+                    question => questions.push(question?),
+                }
+            }
             let after = self.info().await?;
             if (&after.steps, &after.uid) != (&info.steps, &info.uid) {
                 continue;
@@ -114,6 +135,7 @@ impl Journal {
                 records: records.into_iter().map(|(_, bytes)| text(bytes)).collect(),
                 notes: notes.into_iter().map(|(key, bytes)| (key, text(bytes))).collect(),
                 questions,
+                damaged_questions,
                 graphs: BTreeMap::new(),
             };
             for digest in thread.verify()?.1 {
@@ -159,6 +181,18 @@ impl Threads {
             let row = Question { thread: thread.id.clone(), ..question }.to_row()?;
             Question::from_row(&row)?;
             batch.questions.push(row);
+        }
+        for DamagedQuestion { id, digest, open, body, answer } in thread.damaged_questions {
+            let thread = thread.id.clone();
+            batch.questions.push(QuestionRow {
+                thread,
+                id,
+                digest,
+                open,
+                body,
+                answer,
+                keeps_answer: false,
+            });
         }
         batch.records =
             (thread.first_step..).zip(thread.records.into_iter().map(Into::into)).collect();

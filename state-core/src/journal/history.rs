@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::record::{Record, StepKind, Stop};
-use crate::open_step::spending::Spending;
+use super::record::{Record, StepKind};
+use crate::open_step::{Spending, Stop, Uncommitted};
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;
@@ -33,6 +33,10 @@ pub struct Entry {
     pub routes: Vec<Route>,
     /// What they charged.
     pub spent: Spending,
+    /// Work since the step before that no write stands for: of a step that was discarded, or of a
+    /// task that was given up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub uncommitted: Vec<Uncommitted>,
     /// The tasks planned next.
     pub next: Vec<Author>,
     /// The whole state before `effects`, if the record holds it.
@@ -45,7 +49,22 @@ impl Entry {
         let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } =
             record;
         let (next, base) = (next.tasks, base.map(|base| base.state));
-        Self { step, kind, at, by, from, stops, tasks, effects, routes, spent, next, base }
+        let uncommitted = record.uncommitted;
+        Self {
+            step,
+            kind,
+            at,
+            by,
+            from,
+            stops,
+            tasks,
+            effects,
+            routes,
+            spent,
+            uncommitted,
+            next,
+            base,
+        }
     }
 
     /// Who made one of this step's writes: its task, or "edit by WHO as NODE".

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::record::{Base, Plan, Record, StepKind, Terms};
+use super::record::{Base, Plan, Record, StepKind};
 use super::store::{Store, ThreadInfo};
 use crate::error::Error;
+use crate::open_step::{TaskNames, Terms};
 use crate::schema::effect::Change;
 use crate::schema::json::sha256;
 use crate::schema::name::START;
@@ -28,6 +29,11 @@ impl Image {
     /// The step that planned the pending tasks.
     pub fn planned(&self) -> u64 {
         self.plan.planned.unwrap_or(self.step)
+    }
+
+    pub fn names(&self) -> TaskNames {
+        let (nonce, inner) = (self.plan.nonce.clone(), self.plan.names.clone());
+        TaskNames { planned: self.planned(), nonce, inner }
     }
 
     /// Replays one record, which took `bytes` in the store.

@@ -5,19 +5,27 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, WeakShared};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::random_id;
+use super::ambient::random_id;
 use super::store::{Acquire, Acquired, Batch, Store, ThreadInfo, Written};
 use crate::error::Error;
 
-/// By thread id, leases of this process whose runs were dropped and whose release has not
-/// landed. A drop cannot wait, so this is what lets the thread resume at once.
-static ABANDONED: Mutex<BTreeMap<(String, usize), String>> = Mutex::new(BTreeMap::new());
+/// How long a call waits for a dropped one on the same thread to store what it had done.
+const WIND_UP: Duration = Duration::from_secs(5);
 
-fn abandoned() -> MutexGuard<'static, BTreeMap<(String, usize), String>> {
+/// The token of a lease whose call was dropped, and the work of giving it up.
+type Abandoned = (String, Option<WeakShared<BoxFuture<'static, ()>>>);
+
+/// By thread and store, this process's leases that are still being given up. A drop cannot wait
+/// for that, so the next call on the thread does.
+static ABANDONED: Mutex<BTreeMap<(String, usize), Abandoned>> = Mutex::new(BTreeMap::new());
+
+fn abandoned() -> MutexGuard<'static, BTreeMap<(String, usize), Abandoned>> {
     ABANDONED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -55,28 +63,43 @@ impl Lease {
         Err(refusal)
     }
 
-    /// Writes the batch, unless one of its own expectations fails.
+    /// Writes the batch, unless the thread is not as the batch or this holder expects.
     pub async fn try_write(&self, mut batch: Batch) -> Result<bool, Error> {
         self.check()?;
-        let conditional = !batch.expect_notes.is_empty();
         let end = self.end.load(SeqCst);
         let new_end = batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
         let release = batch.release;
         batch.expect_notes.extend(self.fence.clone().map(|(key, value)| (key, Some(value))));
-        match self.store.write(Batch { expect_end: Some(end), ..self.address(batch) }).await {
+        // A commit deletes the fence, and a sibling's migration, which moves the end, does not.
+        let expect_end = (self.fence.is_none() || !batch.records.is_empty()).then_some(end);
+        match self.store.write(Batch { expect_end, ..self.address(batch) }).await {
             Ok(Written::Done) => {
                 self.end.fetch_max(new_end, SeqCst);
                 self.released.fetch_or(release, SeqCst);
                 Ok(true)
             }
-            Ok(Written::Stale) if conditional => Ok(false),
-            Ok(_) => Err(self.lost()),
+            Ok(Written::Stale) => Ok(false),
+            Ok(Written::LeaseLost) => Err(self.lost()),
             Err(error) => Err(self.fail(Error::store(error))),
         }
     }
 
     pub async fn write(&self, batch: Batch) -> Result<(), Error> {
-        self.try_write(batch).await.map(drop)
+        if self.try_write(batch).await? { Ok(()) } else { Err(self.lost()) }
+    }
+
+    /// What a holder reads after losing the thread may look damaged, since the next holder can
+    /// prune it or delete it meanwhile. This names the real cause.
+    pub async fn explain(&self, error: Error) -> Error {
+        let is_about_reads = error.is_refusal()
+            || matches!(error, Error::NotFound { .. } | Error::PendingWork { .. });
+        if !is_about_reads || self.is_released() {
+            return error;
+        }
+        match self.store.write(self.address(Batch::default())).await {
+            Ok(Written::LeaseLost) => self.lost(),
+            _ => error,
+        }
     }
 
     /// Gives the lease up if it is still held. If that fails, it expires.
@@ -140,6 +163,8 @@ pub(crate) struct Holding {
     pub lease: Arc<Lease>,
     runtime: Handle,
     heartbeat: Option<JoinHandle<()>>,
+    /// What to store first, if this is dropped with the lease still held.
+    pub last_words: Option<BoxFuture<'static, ()>>,
 }
 
 impl Holding {
@@ -152,10 +177,14 @@ impl Holding {
             Error::Invalid("threads need a tokio runtime; call this inside one".into())
         })?;
         let lease = Arc::new(Lease::adopt(store.clone(), thread, &random_id(), 0));
-        request.replaces = abandoned().get(&lease.key()).cloned();
+        let (token, winding_up) = abandoned().get(&lease.key()).cloned().unzip();
+        if let Some(winding_up) = winding_up.flatten().and_then(|work| work.upgrade()) {
+            let _ = tokio::time::timeout(WIND_UP, winding_up).await;
+        }
+        request.replaces = token;
         let duration = request.duration;
         // Made first, so that a drop while the store is answering still releases.
-        let mut holding = Self { lease, runtime, heartbeat: None };
+        let mut holding = Self { lease, runtime, heartbeat: None, last_words: None };
         let info = holding.lease.acquire(request).await?;
         let heartbeat =
             duration.map(|duration| Lease::keep_alive(Arc::downgrade(&holding.lease), duration));
@@ -164,7 +193,11 @@ impl Holding {
     }
 
     /// Passes on a result, having given the lease up.
-    pub async fn end<T>(self, result: T) -> T {
+    pub async fn end<T>(mut self, mut result: Result<T, Error>) -> Result<T, Error> {
+        self.last_words = None;
+        if let Err(error) = result {
+            result = Err(self.lease.explain(error).await);
+        }
         self.lease.release().await;
         result
     }
@@ -178,20 +211,28 @@ impl Drop for Holding {
         if self.lease.is_released() {
             return;
         }
-        let lease = self.lease.clone();
-        lease.fail(Error::Cancelled { step: lease.end.load(SeqCst) });
-        // A request that never got the lease must not hide the one that did.
-        if self.heartbeat.is_some() {
-            abandoned().insert(lease.key(), lease.token.clone());
-        } else {
-            abandoned().entry(lease.key()).or_insert_with(|| lease.token.clone());
-        }
-        self.runtime.spawn(async move {
+        let (lease, last_words) = (self.lease.clone(), self.last_words.take());
+        let wind_up = async move {
+            if let Some(last_words) = last_words {
+                last_words.await;
+            }
+            lease.fail(Error::Cancelled { step: lease.end.load(SeqCst) });
             lease.release().await;
             let mut abandoned = abandoned();
-            if lease.is_released() && abandoned.get(&lease.key()) == Some(&lease.token) {
+            let is_listed =
+                abandoned.get(&lease.key()).is_some_and(|(token, _)| *token == lease.token);
+            if is_listed && lease.is_released() {
                 abandoned.remove(&lease.key());
             }
-        });
+        };
+        let wind_up = wind_up.boxed().shared();
+        let listed = (self.lease.token.clone(), wind_up.downgrade());
+        // A request that never got the lease must not hide the one that did.
+        if self.heartbeat.is_some() {
+            abandoned().insert(self.lease.key(), listed);
+        } else {
+            abandoned().entry(self.lease.key()).or_insert(listed);
+        }
+        self.runtime.spawn(wind_up);
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::now;
+use super::ambient::millis;
 use super::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status, Store};
 use super::store::{StoreFuture, ThreadInfo, Written};
 
@@ -78,7 +78,11 @@ impl Thread {
             self.records = self.records.split_off(&step);
         }
         self.info.base = batch.base.unwrap_or(self.info.base);
-        for row in batch.questions {
+        for mut row in batch.questions {
+            if std::mem::take(&mut row.keeps_answer) {
+                row.answer =
+                    self.questions.remove(&row.id).and_then(|old| old.answer).or(row.answer);
+            }
             if row.open {
                 self.open.insert(row.id.clone());
             } else {
@@ -99,7 +103,7 @@ impl Thread {
             };
         }
         if let Some(status) = batch.status {
-            (self.info.status, self.info.updated_at) = (status, now());
+            (self.info.status, self.info.updated_at) = (status, millis(SystemTime::now()));
         }
         if batch.renew.is_some() {
             self.extend_lease(batch.renew);
@@ -117,7 +121,7 @@ impl Store for MemoryStore {
                 let info = ThreadInfo {
                     id: request.thread.clone(),
                     uid,
-                    updated_at: now(),
+                    updated_at: millis(SystemTime::now()),
                     ..Default::default()
                 };
                 tables

@@ -1,15 +1,17 @@
 //! Fits a stored thread to another version of its graph, by declared rules only.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::image::Image;
 use crate::error::BoxError;
-use crate::open_step::notes::SavedResult;
+use crate::open_step::{Carried, SavedResult};
 use crate::schema::manifest::Merge;
 use crate::schema::name::{END, START};
+use crate::schema::panics::guarded;
 use crate::schema::stored::RESET;
 use crate::wiring::description::{Description, Link, MigrationSpec};
 
@@ -83,8 +85,11 @@ impl Migration {
 /// A thread's JSON, for a [`Migration::to_version`] to change.
 pub struct OldThread<'a> {
     image: &'a mut Image,
-    results: &'a mut BTreeMap<usize, SavedResult>,
+    carried: &'a mut Carried,
+    /// By field, the rule under which it was stored.
     merges: BTreeMap<String, Merge>,
+    /// The fields whose saved writes a migration has been through.
+    explained: BTreeSet<String>,
     nodes: BTreeSet<String>,
 }
 
@@ -101,13 +106,26 @@ impl OldThread<'_> {
     }
 
     /// The writes to a field that finished tasks have saved, and that are not yet committed.
+    ///
+    /// A write that was saved under another merge rule than the field now has is refused, unless
+    /// a migration has asked for it here or through [`values`](Self::values). Leave each one as
+    /// the write that means the same under the new rule.
     pub fn saved_writes(&mut self, field: &str) -> impl Iterator<Item = &mut Value> {
-        saved_writes(self.results, field)
+        self.explained.insert(field.into());
+        saved_writes(&mut self.carried.results, field)
     }
 
     /// A field's value and then its saved writes, for a field whose writes have its own type.
     pub fn values(&mut self, field: &str) -> impl Iterator<Item = &mut Value> {
-        self.image.base.state.get_mut(field).into_iter().chain(saved_writes(self.results, field))
+        self.explained.insert(field.into());
+        let saved = saved_writes(&mut self.carried.results, field);
+        self.image.base.state.get_mut(field).into_iter().chain(saved)
+    }
+
+    /// The results that a node's tasks have recorded under this key in the open step: of
+    /// [`once`](crate::NodeContext::once), or of the call approved under it.
+    pub fn recorded(&mut self, node: &str, key: &str) -> impl Iterator<Item = &mut Value> {
+        self.carried.recorded(node, key, &self.image.plan.tasks, &self.image.names())
     }
 
     /// The arguments of the Sends that wait for a worker.
@@ -115,7 +133,7 @@ impl OldThread<'_> {
         let plan = &mut self.image.plan;
         let planned = plan.tasks.iter().filter(|task| task.item.is_some()).zip(&mut plan.args);
         let planned = planned.filter(move |(task, _)| task.node == worker).map(|(_, arg)| arg);
-        let sends = self.results.values_mut().flat_map(|result| &mut result.sends);
+        let sends = self.carried.results.values_mut().flat_map(|result| &mut result.sends);
         planned.chain(sends.filter(move |(to, _)| to == worker).flat_map(|(_, args)| args))
     }
 
@@ -129,7 +147,11 @@ impl OldThread<'_> {
         self.state().extend(new.map(String::from).zip(value));
         rekey(&mut self.image.base.writers, old, new);
         rekey(&mut self.merges, old, new);
-        for result in self.results.values_mut() {
+        if self.explained.remove(old) {
+            self.explained.extend(new.map(String::from));
+        }
+        for result in self.carried.results.values_mut() {
+            rekey(&mut result.reducers, old, new);
             result.writes.retain_mut(|(field, value)| match (field, value) {
                 (reset, Value::String(field)) if reset == RESET => rename(field, old, new),
                 (field, _) => rename(field, old, new),
@@ -139,12 +161,13 @@ impl OldThread<'_> {
 
     fn rename_node(&mut self, old: &str, new: &str) {
         self.nodes.insert(new.into());
+        self.carried.rename_node(old, new);
         let Image { plan, base, .. } = &mut *self.image;
         let joins = plan
             .joins
             .iter_mut()
             .flat_map(|j| j.from.iter_mut().chain(&mut j.arrived).chain([&mut j.to]));
-        let saved = self.results.values_mut();
+        let saved = self.carried.results.values_mut();
         let saved =
             saved.flat_map(|r| r.goto.iter_mut().chain(r.sends.iter_mut().map(|(to, _)| to)));
         let tasks = plan.tasks.iter_mut().chain(plan.failures.iter_mut().map(|(task, _)| task));
@@ -181,9 +204,11 @@ impl OldThread<'_> {
                 field.name
             ));
         }
+        changes.extend(self.changed_rules(new));
         let known: BTreeSet<&str> =
             new.nodes.iter().map(|node| &*node.name).chain([START, END]).collect();
         let saved = self
+            .carried
             .results
             .values()
             .flat_map(|r| r.goto.iter().chain(r.sends.iter().map(|(to, _)| to)));
@@ -215,12 +240,35 @@ impl OldThread<'_> {
         }
         changes
     }
+
+    /// A saved "add 5" must not be applied as "set to 5".
+    fn changed_rules(&self, new: &Description) -> Vec<String> {
+        let writes = self.carried.results.values().flat_map(|result| &result.writes);
+        let written: BTreeSet<&String> = writes.map(|(field, _)| field).collect();
+        let fields = new.fields.iter().filter(|field| written.contains(&field.name));
+        let changed =
+            fields.filter(|field| !self.explained.contains(&field.name)).filter_map(|field| {
+                let old = *self.merges.get(&field.name)?;
+                let same = old == field.merge || old.replaces() && field.merge.replaces();
+                (!same).then(|| changed_rule(&field.name, old, field.merge))
+            });
+        changed.collect()
+    }
+}
+
+pub(crate) fn changed_rule(field: &str, old: impl Display, new: impl Display) -> String {
+    format!(
+        "a finished task saved a write to `{field}` under `{old}`, and the field now has `{new}`; \
+         convert its `saved_writes` in a `Migration::to_version`, or run the task again with \
+         `resume().discard()`"
+    )
 }
 
 fn saved_writes<'a>(
     results: &'a mut BTreeMap<usize, SavedResult>,
     field: &str,
 ) -> impl Iterator<Item = &'a mut Value> {
+    results.values_mut().for_each(|result| drop(result.reducers.remove(field)));
     let writes = results.values_mut().flat_map(|result| &mut result.writes);
     writes.filter(move |(name, _)| name == field).map(|(_, value)| value)
 }
@@ -254,7 +302,7 @@ fn rename_reporter(entries: &mut [Value], old: &str, new: &str) {
 /// Without `code`, a thread that needs a migration's function is taken to fit once that has run.
 pub(crate) fn fit(
     image: &mut Image,
-    results: &mut BTreeMap<usize, SavedResult>,
+    carried: &mut Carried,
     old: &Description,
     new: &Description,
     code: Option<&Code<'_>>,
@@ -268,7 +316,7 @@ pub(crate) fn fit(
     }
     let merges = old.fields.iter().map(|field| (field.name.clone(), field.merge)).collect();
     let nodes = old.nodes.iter().map(|node| node.name.clone()).collect();
-    let mut thread = OldThread { image, results, merges, nodes };
+    let mut thread = OldThread { image, carried, merges, explained: BTreeSet::new(), nodes };
     let mut unknown_fields = false;
     // The thread's own code had these already, so they must not happen to it again.
     let mut applied = &old.migrations[..];
@@ -299,9 +347,10 @@ pub(crate) fn fit(
             MigrationSpec::DropNode(node) => _ = thread.nodes.remove(node),
             MigrationSpec::Version(version) if *version > old.version() => {
                 match code.and_then(|code| code.rewrites[at].as_ref()) {
-                    Some(rewrite) => rewrite(&mut thread).map_err(|error| {
-                        vec![format!("the migration to version {version} failed: {error}")]
-                    })?,
+                    Some(rewrite) => guarded(|| rewrite(&mut thread).map_err(|e| e.to_string()))
+                        .map_err(|error| {
+                            vec![format!("the migration to version {version} failed: {error}")]
+                        })?,
                     None => unknown_fields = true,
                 }
             }
@@ -309,6 +358,7 @@ pub(crate) fn fit(
         }
     }
     if unknown_fields {
+        thread.merges.clear();
         *thread.state() =
             new.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect();
     }

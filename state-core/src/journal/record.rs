@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::error::Error;
 use crate::frame::{self, is_default};
-use crate::open_step::spending::Spending;
+use crate::open_step::{Spending, Stop, Terms, Uncommitted};
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;
@@ -40,6 +40,8 @@ pub(crate) struct Record {
     pub routes: Vec<Route>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spent: Spending,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uncommitted: Vec<Uncommitted>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub next: Plan,
 }
@@ -79,20 +81,6 @@ pub(crate) struct Base {
     pub spent: Spending,
 }
 
-/// What a run was started with.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Terms {
-    #[serde(skip_serializing_if = "is_default")]
-    pub caller: Option<Value>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub budget: BTreeMap<String, u64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub deadline: Option<u64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub trace: Option<String>,
-}
-
 /// Where the run stands after a record, by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -112,9 +100,14 @@ pub(crate) struct Plan {
     /// The failures that led to a fallback among `tasks`.
     #[serde(skip_serializing_if = "is_default")]
     pub failures: Vec<(Author, String)>,
-    /// The step that planned the tasks, if not this one. A task's id is that and its index.
+    /// The step that planned the tasks, if not this one.
     #[serde(skip_serializing_if = "is_default")]
     pub planned: Option<u64>,
+    /// What names the tasks: a random value at the top level, and each one's name in a subgraph.
+    #[serde(skip_serializing_if = "is_default")]
+    pub nonce: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,18 +115,6 @@ pub(crate) struct WaitingJoin {
     pub to: String,
     pub from: Vec<String>,
     pub arrived: Vec<String>,
-}
-
-/// A time that a run paused or stopped.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Stop {
-    /// When, in milliseconds since the Unix epoch.
-    pub at: u64,
-    /// `paused`, or the error's [kind](Error::kind).
-    pub kind: String,
-    /// What it waited for, or the error.
-    pub message: String,
 }
 
 impl Record {
@@ -147,6 +128,12 @@ impl Record {
 }
 
 impl Plan {
+    /// Notes that a pause has shown the breakpoints of these nodes, if they are pending.
+    pub fn announce(&mut self, mut nodes: Vec<String>) {
+        nodes.retain(|node| self.tasks.iter().any(|task| task.node == *node));
+        self.announced = nodes;
+    }
+
     pub fn is_finished(&self) -> bool {
         self.tasks.is_empty() && self.joins.is_empty() && self.held.is_empty()
     }

@@ -172,7 +172,7 @@ pub struct Batch {
     pub prune_before: Option<u64>,
     /// The thread's new base.
     pub base: Option<u64>,
-    /// Questions to add or replace, answers included.
+    /// Questions to add or replace, answers included unless a row `keeps_answer`.
     pub questions: Vec<QuestionRow>,
     /// Deletes every note, and closes every question.
     pub close_step: bool,
@@ -213,6 +213,9 @@ pub struct QuestionRow {
     pub body: Vec<u8>,
     /// The answer.
     pub answer: Option<Vec<u8>>,
+    /// In a batch: an answer that is stored already stays. A store that ignores this can drop an
+    /// answer that arrives during a deploy, and the question is then pending again.
+    pub keeps_answer: bool,
 }
 
 /// Which questions to read.

@@ -1,16 +1,16 @@
 //! One thread, without its graph.
 
+use futures_util::future::try_join_all;
+
 use super::history::{Entry, View};
 use super::image::{self, Image};
 use super::lease::Holding;
-use super::now;
+use super::questions;
 use super::store::{Acquire, Batch, QuestionQuery, Store, ThreadInfo};
 use super::threads::Threads;
 use crate::error::Error;
-use crate::open_step::notes::{self, Notes};
-use crate::open_step::question::{Answer, Question, Reply};
-use crate::open_step::spending::Spending;
-use crate::schema::json::{self, numbers};
+use crate::open_step::{Answer, OpenStep, Part, Question};
+use crate::schema::json::numbers;
 use crate::wiring::description::Description;
 
 const MAX_ID_BYTES: usize = 512;
@@ -43,35 +43,28 @@ impl Journal {
     /// The thread at a step, or with `None` at its latest.
     pub async fn view(&self, step: Option<u64>) -> Result<View, Error> {
         let image = self.image(step).await?;
-        let mut notes = Notes::default();
-        if step.is_none() {
-            notes = self.notes(notes::RESULT).await?;
-            notes.0.append(&mut self.notes(notes::RUN).await?.0);
-        }
-        let next = notes::unfinished(&image.plan.tasks, &notes, image.planned())
-            .into_iter()
-            .cloned()
-            .collect();
-        let mut spent = image.base.spent;
-        spent.add_all(&notes.get::<Spending>(notes::SPENT)?.unwrap_or_default());
-        let stops = notes.get(notes::STOPS)?.unwrap_or_default();
+        let parts = if step.is_none() { &[Part::Results, Part::Run][..] } else { &[] };
+        let mut open = self.open_step("", parts).await?;
+        let planned = image.planned();
+        open.spent_before = image.base.spent;
         Ok(View {
             step: image.step,
             state: image.base.state,
-            next,
-            spent,
+            next: open.unfinished(planned, image.plan.tasks),
+            spent: open.spending(),
             caller: image.terms.caller,
-            stops,
+            stops: open.stops()?,
         })
     }
 
     /// Up to `limit` steps, oldest first, from the step `from` or the first that was not pruned.
     pub async fn history(&self, from: u64, limit: usize) -> Result<Vec<Entry>, Error> {
-        let steps = self.info().await?.steps;
-        let start = from.max(steps.start);
-        let end = start.saturating_add(limit as u64).min(steps.end);
-        let records = image::read(self.store()?, &self.id, start..end.max(start)).await?;
-        Ok(records.into_iter().map(|(step, record, _)| Entry::new(step, record)).collect())
+        let records = self.read_beside_prunes(|info| async move {
+            let start = from.max(info.steps.start);
+            let end = start.saturating_add(limit as u64).min(info.steps.end);
+            image::read(self.store()?, &self.id, start..end.max(start)).await
+        });
+        Ok(records.await?.into_iter().map(|(step, record, _)| Entry::new(step, record)).collect())
     }
 
     /// The description of the graph that last wrote it.
@@ -82,7 +75,10 @@ impl Journal {
     /// Every question that it has asked, oldest first. See [`Question::is_pending`].
     pub async fn questions(&self) -> Result<Vec<Question>, Error> {
         self.info().await?;
-        let mut questions = Question::load(self.store()?, QuestionQuery::All(&self.id)).await?;
+        let rows = questions::rows(self.store()?, QuestionQuery::All(&self.id)).await?;
+        let now = self.threads.ambient.now();
+        let read = rows.iter().map(|row| Ok(Question::from_row(row)?.seen_at(now)));
+        let mut questions = read.collect::<Result<Vec<_>, Error>>()?;
         Question::sort(&mut questions);
         Ok(questions)
     }
@@ -101,27 +97,19 @@ impl Journal {
         digest: &str,
         mut answer: Answer,
     ) -> Result<(), Error> {
-        answer.at = now();
-        if let Reply::Value(value) = &mut answer.reply
-            && let Ok(portable) = json::show(value)
-        {
-            *value = portable;
-        }
-        let refuse =
-            |reason: String| Err(Error::AnswerRefused { question: question.into(), reason });
+        answer.at = self.threads.ambient.now();
+        let refuse = |reason: String| Error::AnswerRefused { question: question.into(), reason };
         // The second lap learns why the store refused.
         for _ in 0..2 {
-            let query = QuestionQuery::One(&self.id, &question.replace('\0', " "));
-            let Some(found) = Question::load(self.store()?, query).await?.pop() else {
-                return refuse(format!("thread {:?} has no such question", self.id));
-            };
-            match found.objection(digest, &answer) {
-                Some(reason) => return refuse(reason),
-                None if found.settle(self.store()?, &answer).await? => return Ok(()),
-                None => {}
+            let found = Question::find(self.store()?, &self.id, question).await?;
+            let found = found
+                .ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
+            let accepted = found.accept(digest, answer.clone()).map_err(refuse)?;
+            if found.settle(self.store()?, &accepted).await? {
+                return Ok(());
             }
         }
-        refuse("it changed while the answer was being stored; show it again".into())
+        Err(refuse("it changed while the answer was being stored; show it again".into()))
     }
 
     /// Forgets all but the last `keep` steps (at least one), and says how many went.
@@ -207,18 +195,47 @@ impl Journal {
     }
 
     pub(crate) async fn image(&self, step: Option<u64>) -> Result<Image, Error> {
-        let info = self.info().await?;
-        match Image::load(self.store()?, &info, step).await {
-            // A prune may have taken records from under this reader.
-            Err(Error::Damaged { .. }) => {
-                Image::load(self.store()?, &self.info().await?, step).await
+        self.read_beside_prunes(|info| async move { Image::load(self.store()?, &info, step).await })
+            .await
+    }
+
+    /// A reader has no lease, so records that are missing may just have been pruned.
+    async fn read_beside_prunes<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        read: impl Fn(ThreadInfo) -> F,
+    ) -> Result<T, Error> {
+        let mut info = self.info().await?;
+        loop {
+            let before = (info.uid.clone(), info.steps.start);
+            let damage = match read(info).await {
+                Err(damage @ Error::Damaged { .. }) => damage,
+                read => return read,
+            };
+            info = self.info().await?;
+            if (&info.uid, info.steps.start) == (&before.0, before.1) {
+                return Err(damage);
             }
-            loaded => loaded,
         }
     }
 
-    pub(crate) async fn notes(&self, prefix: &str) -> Result<Notes, Error> {
-        let notes = self.store()?.notes(&self.id, prefix).await.map_err(Error::store)?;
-        Ok(Notes(notes.into_iter().collect()))
+    pub(crate) async fn notes(&self, part: Part<'_>) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        self.store()?.notes(&self.id, &part.prefix()).await.map_err(Error::store)
+    }
+
+    /// These parts of the open step, without its questions.
+    pub(crate) async fn open_step(&self, uid: &str, parts: &[Part<'_>]) -> Result<OpenStep, Error> {
+        let mut open = OpenStep::new(&self.id, uid);
+        open.load_notes(try_join_all(parts.iter().map(|&part| self.notes(part))).await?.concat())?;
+        Ok(open)
+    }
+
+    pub(crate) async fn load_questions(
+        &self,
+        open: &mut OpenStep,
+        query: QuestionQuery<'_>,
+    ) -> Result<(), Error> {
+        let rows = questions::rows(self.store()?, query).await?;
+        questions::load_into(open, &rows);
+        Ok(())
     }
 }

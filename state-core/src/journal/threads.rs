@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::ambient::Ambient;
 use super::image::Image;
 use super::memory::MemoryStore;
 use super::migrate::fit;
+use super::questions;
 use super::store::{QuestionQuery, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
-use crate::open_step::notes::{Notes, RESULT};
-use crate::open_step::question::Question;
+use crate::open_step::{Carried, Part, Question, RunId};
 use crate::wiring::description::Description;
 
 /// The threads of one store. It is cheap to clone.
@@ -32,6 +33,7 @@ use crate::wiring::description::Description;
 pub struct Threads {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) lease: Duration,
+    pub(crate) ambient: Ambient,
 }
 
 /// A thread that a version of a graph would refuse.
@@ -52,7 +54,7 @@ impl std::fmt::Debug for Threads {
 
 impl From<Arc<dyn Store>> for Threads {
     fn from(store: Arc<dyn Store>) -> Self {
-        Self { store, lease: Duration::from_secs(30) }
+        Self { store, lease: Duration::from_secs(30), ambient: Ambient::default() }
     }
 }
 
@@ -74,6 +76,14 @@ impl Threads {
         Self { lease: lease.clamp(Duration::from_millis(30), Duration::from_secs(1 << 30)), ..self }
     }
 
+    /// Takes the time from `now`, so that a test can let an approval expire without waiting.
+    /// Leases keep to the store's clock, and timeouts and backoff to tokio's.
+    #[must_use]
+    pub fn clock(mut self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.ambient.clock = Some(Arc::new(now));
+        self
+    }
+
     /// One thread, to read and operate without its graph.
     pub fn journal(&self, id: impl Into<String>) -> Journal {
         Journal { threads: self.clone(), id: id.into() }
@@ -91,24 +101,38 @@ impl Threads {
 
     /// Up to `limit` questions of all threads whose steps are open, from after `after`.
     ///
-    /// One with an `answer` waits for the application to resume its thread.
+    /// One with an `answer` waits for the application to resume its thread, and so does an
+    /// approval that has expired. One that is damaged is left out, with a warning.
     pub async fn pending(
         &self,
         after: Option<&Question>,
         limit: usize,
     ) -> Result<Vec<Question>, Error> {
-        let (thread, id) = after.map_or(("", ""), |after| (&after.thread, &after.id));
-        Question::load(&*self.store, QuestionQuery::OpenAfter(thread, id, limit)).await
+        let mut after =
+            after.map(|after| (after.thread.clone(), after.id.clone())).unwrap_or_default();
+        let (mut found, now) = (Vec::new(), self.ambient.now());
+        while found.len() < limit {
+            let wanted = limit - found.len();
+            let query = QuestionQuery::OpenAfter(&after.0, &after.1, wanted);
+            let rows = questions::rows(&*self.store, query).await?;
+            for row in &rows {
+                match Question::from_row(row) {
+                    Ok(question) => found.push(question.seen_at(now)),
+                    Err(error) => tracing::warn!(%error, "`pending` left a question out"),
+                }
+            }
+            let Some(last) = rows.last().filter(|_| rows.len() == wanted) else { break };
+            after = (last.thread.clone(), last.id.clone());
+        }
+        Ok(found)
     }
 
     /// The threads that the described graph would refuse, judged by names alone.
     ///
     /// [`Graph::stranded`](crate::Graph::stranded) also decodes their values and runs migrations.
     pub async fn stranded(&self, new: &Description) -> Result<Vec<Stranded>, Error> {
-        self.survey(new, |mut image, notes, old| {
-            let mut results =
-                notes.results("", image.planned()).map_err(|error| vec![error.to_string()])?;
-            fit(&mut image, &mut results, old, new, None)
+        self.survey(new, |mut image, mut carried, old| {
+            fit(&mut image, &mut carried, old, new, None)
         })
         .await
     }
@@ -117,7 +141,7 @@ impl Threads {
     pub(crate) async fn survey(
         &self,
         new: &Description,
-        fits: impl Fn(Image, Notes, &Description) -> Result<(), Vec<String>>,
+        fits: impl Fn(Image, Carried, &Description) -> Result<(), Vec<String>>,
     ) -> Result<Vec<Stranded>, Error> {
         let (mut stranded, mut after, mut graphs) = (Vec::new(), String::new(), HashMap::new());
         loop {
@@ -136,11 +160,13 @@ impl Threads {
                     };
                     let shared = old.nodes.iter().filter(|node| new.has_node(&node.name)).count();
                     let related = old.state == new.state || 2 * shared > old.nodes.len();
-                    Ok(if related {
-                        fits(image, journal.notes(RESULT).await?, old)
-                    } else {
-                        Ok(())
-                    })
+                    if !related {
+                        return Ok(Ok(()));
+                    }
+                    let parts = if image.plan.is_finished() { &[][..] } else { &[Part::All] };
+                    let open = journal.open_step("", parts).await?;
+                    let carried = open.carried(RunId::TOP, image.planned(), None)?;
+                    Ok(fits(image, carried, old))
                 };
                 let changes = match verdict.await {
                     Ok(Ok(())) | Err(Error::NotFound { .. }) => continue,

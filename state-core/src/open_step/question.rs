@@ -1,12 +1,11 @@
 //! Questions that a paused thread shows, and the answers that it takes.
 
+use std::any::type_name;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::Error;
-use crate::frame;
-use crate::journal::store::{QuestionQuery, QuestionRow, Store};
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
 
@@ -22,10 +21,13 @@ pub struct Question {
     pub digest: String,
     /// The step that asked.
     pub step: u64,
-    /// The task that asked, under the name that its node had then.
+    /// The task that asked. Once the question is closed, it keeps the name that its node had then.
     pub task: Author,
     /// If that is in a subgraph, the tasks that called it, outermost first.
     pub callers: Vec<Author>,
+    /// The key that each of those tasks gave to its call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<String>,
     /// The key that the node gave.
     pub key: String,
     /// The question, or the exact call.
@@ -36,11 +38,12 @@ pub struct Question {
     pub asked_at: u64,
     /// When an approval stops being valid.
     pub expires_at: Option<u64>,
-    /// Why an earlier answer did not fit, so that the question was reopened.
+    /// Why it is asked again: an answer did not fit, or an approval expired in the middle of its call.
     pub reopened: Option<String>,
-    /// Whether its step is still open.
+    /// Whether its step is still open, and still wants it.
     pub open: bool,
-    /// Whether the node came back with another payload, so that no answer to this one counts.
+    /// Whether no answer to it counts, because its node came back with another payload or the work
+    /// that wanted it was given up.
     pub void: bool,
     /// The answer, once there is one.
     pub answer: Option<Answer>,
@@ -49,6 +52,15 @@ pub struct Question {
     /// That task's id, which is the same in every attempt and no other fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) claim: Option<String>,
+    /// Why it is void, if not for another payload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) withdrawn: Option<String>,
+    /// The expired approval that this one asks for again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) renews: Option<String>,
+    /// The answer's type with its path, if that says more than `expects`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) type_path: Option<String>,
 }
 
 /// A reply, with who gave it. Store it with [`Journal::answer`](crate::Journal::answer).
@@ -61,9 +73,12 @@ pub struct Answer {
     pub at: u64,
     /// What they said.
     pub reply: Reply,
-    /// For a typed answer: its type's name, or why it has no JSON.
+    /// For a typed answer: its type's path, or why it has no JSON.
     #[serde(skip)]
     pub(crate) typed: Option<Coded<String>>,
+    /// That path, if it is not the one that the question has. The node decides what that means.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) other_type: Option<String>,
 }
 
 /// What an [`Answer`] says.
@@ -83,7 +98,11 @@ pub enum Reply {
 
 impl Answer {
     pub(crate) fn new(by: impl Into<String>, reply: Reply) -> Self {
-        Self { by: by.into(), at: 0, reply, typed: None }
+        Self { by: by.into(), at: 0, reply, typed: None, other_type: None }
+    }
+
+    pub(crate) fn expiry(at: u64) -> Self {
+        Self { at, ..Self::new("expiry", Reply::Expired) }
     }
 
     /// Approves the call.
@@ -99,7 +118,7 @@ impl Answer {
     /// Answers an `ask`. It is refused at once unless `A` is the type that the node asked for.
     pub fn value<A: Serialize + DeserializeOwned>(by: impl Into<String>, value: A) -> Self {
         let json = json::encode(&value);
-        let typed = Some(json.as_ref().map(|_| short_type_name::<A>()).map_err(Clone::clone));
+        let typed = Some(json.as_ref().map(|_| type_name::<A>().into()).map_err(Clone::clone));
         Self { typed, ..Self::json(by, json.unwrap_or_default()) }
     }
 
@@ -110,11 +129,21 @@ impl Answer {
     }
 }
 
+/// The paths in a type's name, each with the punctuation that follows it.
+fn paths(type_path: &str) -> impl Iterator<Item = &str> {
+    type_path.split_inclusive(|c: char| !c.is_alphanumeric() && !"_:{}".contains(c))
+}
+
 /// `Vec<String>` for `alloc::vec::Vec<alloc::string::String>`, so that moving a type is no change.
-pub(crate) fn short_type_name<T>() -> String {
-    let parts = std::any::type_name::<T>()
-        .split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-    parts.map(|part| part.rsplit("::").next().unwrap_or(part)).collect()
+pub(super) fn short_name(type_path: &str) -> String {
+    paths(type_path).map(|path| path.rsplit("::").next().unwrap_or(path)).collect()
+}
+
+/// Whether two types of one short name are really two types. A program that answers from another
+/// crate has to declare the type again, so only two in the same crate count.
+pub(super) fn are_namesakes(one: &str, other: &str) -> bool {
+    let crates = |name| paths(name).map(|path| path.split("::").next());
+    one != other && crates(one).eq(crates(other))
 }
 
 impl Question {
@@ -127,33 +156,17 @@ impl Question {
         self.expires_at.is_some_and(|at| at <= now)
     }
 
-    pub(crate) fn to_row(&self) -> Result<QuestionRow, Error> {
-        let body = frame::seal(&self.id, &Self { answer: None, ..self.clone() })?;
-        let answer =
-            self.answer.as_ref().map(|answer| frame::seal(&self.id, answer)).transpose()?;
-        let (thread, id, digest) = (self.thread.clone(), self.id.clone(), self.digest.clone());
-        Ok(QuestionRow { thread, id, digest, open: self.open, body, answer })
-    }
-
-    pub(crate) fn from_row(row: &QuestionRow) -> Result<Self, Error> {
-        let what = format_args!("question {:?} of thread {:?}", row.id, row.thread);
-        let body: Self = frame::unseal(&row.id, &row.body, what)?;
-        if body.id != row.id
-            || body.digest != row.digest
-            || json::digest(&body.payload) != row.digest
-        {
-            return Err(Error::damaged(what, "its payload does not match its digest"));
+    /// As a reader should see it: one that nobody can answer any more is not pending.
+    pub(crate) fn seen_at(mut self, now: u64) -> Self {
+        if self.is_pending() && self.is_expired(now) {
+            self.answer = self.expires_at.map(Answer::expiry);
         }
-        let answer =
-            row.answer.as_ref().map(|answer| frame::unseal(&row.id, answer, what)).transpose()?;
-        Ok(Self { thread: row.thread.clone(), open: row.open, answer, ..body })
+        self
     }
 
-    pub(crate) async fn load(
-        store: &dyn Store,
-        query: QuestionQuery<'_>,
-    ) -> Result<Vec<Self>, Error> {
-        store.questions(query).await.map_err(Error::store)?.iter().map(Self::from_row).collect()
+    pub(super) fn why_void(&self) -> Option<&str> {
+        let drifted = "the node has since asked with another payload";
+        self.void.then(|| self.withdrawn.as_deref().unwrap_or(drifted))
     }
 
     /// The order in which a person would meet them.
@@ -163,12 +176,24 @@ impl Question {
         });
     }
 
-    /// Why this answer cannot be stored.
-    pub(crate) fn objection(&self, digest: &str, answer: &Answer) -> Option<String> {
+    /// The answer as it is to be stored, or why it cannot be.
+    pub(crate) fn accept(&self, digest: &str, mut answer: Answer) -> Result<Answer, String> {
+        if let Some(objection) = self.objection(digest, &answer) {
+            return Err(objection);
+        }
+        if let Reply::Value(value) = &mut answer.reply {
+            *value =
+                json::show(value).map_err(|why| format!("the value cannot be stored: {why}"))?;
+        }
+        let given = answer.typed.clone().and_then(Result::ok);
+        answer.other_type =
+            given.filter(|given| self.type_path.as_ref().is_some_and(|path| path != given));
+        Ok(answer)
+    }
+
+    fn objection(&self, digest: &str, answer: &Answer) -> Option<String> {
         Some(match (&self.answer, &answer.reply, &self.expects, &answer.typed) {
-            _ if self.void => {
-                "the node has since asked with another payload; answer that question".into()
-            }
+            _ if self.void => format!("it is closed, since {}", self.why_void()?),
             (Some(Answer { reply: Reply::Expired, .. }), ..) => "it has expired".into(),
             (Some(earlier), ..) => format!("{:?} has answered it already", earlier.by),
             _ if !self.open => "an edit, a fork or a new input has closed it".into(),
@@ -180,20 +205,16 @@ impl Question {
             _ if answer.by.trim().is_empty() => "say who gives the answer".into(),
             (_, _, _, Some(Err(reason))) => format!("the value cannot be stored: {reason}"),
             (_, Reply::Value(_), None, _) => "it asks for an approval; approve or reject it".into(),
-            (_, Reply::Value(_), Some(wanted), Some(Ok(given))) if wanted != given => {
-                format!("it asks for a `{wanted}`, not a `{given}`")
+            (_, Reply::Value(_), Some(wanted), Some(Ok(given))) if *wanted != short_name(given) => {
+                format!(
+                    "it asks for a `{wanted}`, not a `{}`; if a deploy has changed the type, \
+                     send the value with `Answer::json`",
+                    short_name(given)
+                )
             }
-            (_, Reply::Value(value), ..) => {
-                format!("the value cannot be stored: {}", json::show(value).err()?)
-            }
+            (_, Reply::Value(_), ..) => return None,
             (_, _, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
             _ => return None,
         })
-    }
-
-    /// Stores the answer if the question is still pending.
-    pub(crate) async fn settle(&self, store: &dyn Store, answer: &Answer) -> Result<bool, Error> {
-        let bytes = frame::seal(&self.id, answer)?;
-        store.answer(&self.thread, &self.id, &self.digest, bytes).await.map_err(Error::store)
     }
 }

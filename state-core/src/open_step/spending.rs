@@ -4,6 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::OpenStep;
+use super::keys::Key;
+use super::outbox::Changes;
+use crate::error::Error;
+use crate::frame;
+use crate::schema::author::Author;
+
 /// Amounts charged, by node and unit. A subgraph's node is named `caller/node`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -38,5 +45,66 @@ impl Spending {
 
     pub(crate) fn add_all(&mut self, other: &Self) {
         other.iter().for_each(|(node, unit, amount)| self.add(node, unit, amount));
+    }
+}
+
+/// An amount that a task has spent, or is about to.
+pub(crate) struct Charge {
+    pub step: u64,
+    pub task: Author,
+    /// The task's node, after those of its callers.
+    pub path: String,
+    pub unit: String,
+    pub amount: u64,
+    /// The budget that must cover it, if it is charged beforehand.
+    pub within: Option<u64>,
+}
+
+impl OpenStep {
+    /// What the run has spent of this unit.
+    pub fn spent_of(&self, unit: &str) -> u64 {
+        self.spent_before.total(unit).saturating_add(self.spent.total(unit))
+    }
+
+    pub fn spending(&self) -> Spending {
+        let mut spending = self.spent_before.clone();
+        spending.add_all(&self.spent);
+        spending
+    }
+
+    /// A new run owes nothing to the one before.
+    pub fn forget_spending(&mut self) {
+        (self.spent_before, self.spent) = Default::default();
+    }
+
+    pub fn spend(&mut self, charge: &Charge) -> Result<(), Error> {
+        self.add_charge(charge)?;
+        if self.thread.is_empty() { Ok(()) } else { self.put(Key::spent(), &self.spent.clone()) }
+    }
+
+    /// As [`spend`](Self::spend), where other processes spend too. `stored` is the total as it
+    /// was just read, and the changes hold only if it has not moved since.
+    pub fn spend_if_unchanged(
+        &mut self,
+        charge: &Charge,
+        stored: Option<Vec<u8>>,
+    ) -> Result<Changes, Error> {
+        self.notes.set(&Key::spent(), stored.clone());
+        self.spent = self.notes.get(&Key::spent())?.unwrap_or_default();
+        self.add_charge(charge)?;
+        let Key(key) = Key::spent();
+        let notes = vec![(key.clone(), Some(frame::seal(&key, &self.spent)?))];
+        Ok(Changes { expect: vec![(key, stored)], notes, ..Changes::default() })
+    }
+
+    fn add_charge(&mut self, charge: &Charge) -> Result<(), Error> {
+        let Charge { step, task, path, unit, amount, within } = charge;
+        let spent = self.spent_of(unit);
+        if let Some(limit) = within.filter(|&limit| spent.saturating_add(*amount) > limit) {
+            let (step, task, unit) = (*step, task.clone(), unit.clone());
+            return Err(Error::OutOfBudget { step, task, unit, limit, spent });
+        }
+        self.spent.add(path, unit, *amount);
+        Ok(())
     }
 }

@@ -32,6 +32,9 @@ pub struct Field {
     pub reporters: &'static [&'static str],
     /// Why it is safe for `last_write_wins` to drop writes.
     pub reason: Option<&'static str>,
+    /// The name of its `with` function.
+    #[serde(skip)]
+    pub(crate) reducer: Option<&'static str>,
 }
 
 /// How a field's writes are merged.
@@ -94,6 +97,11 @@ impl Merge {
         matches!(self, Self::Plain | Self::Overwrite | Self::Owned)
     }
 
+    /// Whether a write is the field's new value.
+    pub(crate) fn replaces(self) -> bool {
+        self.is_exclusive() || self == Self::LastWriteWins
+    }
+
     /// Whether the result cannot be told from the writes without running code.
     pub(crate) fn is_fold(self) -> bool {
         matches!(self, Self::Sum | Self::Max | Self::Min | Self::Custom)
@@ -121,5 +129,10 @@ pub const fn field(
     reporters: &'static [&'static str],
     reason: Option<&'static str>,
 ) -> Field {
-    Field { name, merge, owner, reset_by, opened_by, reporters, reason }
+    Field { name, merge, owner, reset_by, opened_by, reporters, reason, reducer: None }
+}
+
+/// A row whose field is folded by the function with this name.
+pub const fn folded_by(reducer: &'static str, field: Field) -> Field {
+    Field { reducer: Some(reducer), ..field }
 }

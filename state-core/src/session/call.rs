@@ -1,249 +1,234 @@
-//! What every call on a thread does around its steps: load, refuse or discard, and leave a status.
+//! Loads a thread whose lease is held, and prepares it for a run, a resume or a fork.
 
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Saved};
-use super::writer::Ledger;
-use crate::drive::driver::Driver;
+use super::blueprint::Blueprint;
+use super::checkpoint::{Checkpoint, StoredAs};
+use super::naming::Naming;
+use super::recorder::Recorder;
+use super::results::Saved;
+use super::writer::StepWriter;
 use crate::error::Error;
-use crate::exec::budget::Purse;
-use crate::exec::scope::{Place, Scope};
-use crate::exec::shared::{Rest, Settings, Shared};
-use crate::graph::call::Pause;
-use crate::graph::thread::Thread;
+use crate::journal::ambient::random_id;
 use crate::journal::image::Image;
 use crate::journal::lease::Lease;
-use crate::journal::now;
-use crate::journal::record::{Stop, Terms};
-use crate::journal::store::{Batch, QuestionQuery, Status, ThreadInfo};
-use crate::open_step::notes::{ANNOUNCED, Notes, RESULT, SPENT, STOPS, TASK, TERMS};
-use crate::open_step::question::{Answer, Question, Reply};
+use crate::journal::store::{QuestionQuery, Status, ThreadInfo};
+use crate::journal::thread::Journal;
+use crate::open_step::{Carried, OpenStep, Part, RunId, Terms};
 use crate::schema::author::Author;
+use crate::schema::json::sha256;
 use crate::schema::name::listed;
 use crate::schema::state::State;
-use crate::schema::stored::Stored;
-use crate::wiring::description::Description;
+use crate::schema::stored::{Codec, Stored};
 
-/// How many stops of one step are kept.
-const STOPS_KEPT: usize = 20;
-
-/// A thread whose lease is held, with what the store has of its open step.
-pub(crate) struct Session<'a, S: State> {
-    pub thread: &'a Thread<S>,
+pub(crate) struct Session<'a, S> {
+    pub graph: &'a Blueprint<S>,
+    pub journal: &'a Journal,
     pub lease: Arc<Lease>,
     pub info: ThreadInfo,
-    pub notes: Notes,
-    pub questions: Vec<Question>,
-    /// Other processes run tasks of the same step.
-    pub remote: bool,
+    pub open: OpenStep,
 }
 
-impl<S: Stored> Thread<S> {
-    pub(crate) async fn restore(
-        &self,
-        image: Image,
-        notes: &Notes,
-    ) -> Result<(Checkpoint<S>, Saved<S>), Error> {
-        let graph = &self.graph.compiled;
-        let mut old = None;
-        if image.graph != graph.sealed().0 {
-            old = Some(Description::load(self.store()?, &image.graph).await?);
-        }
-        let results = notes.results("", image.planned())?;
-        Checkpoint::restore(graph, image, results, old.as_ref())
-            .map_err(|changes| self.misfit(changes))
-    }
+/// A thread or a subgraph that is ready to be driven.
+pub(crate) struct Prepared<S: State> {
+    pub checkpoint: Checkpoint<S>,
+    pub saved: Saved<S>,
+    pub naming: Naming,
+    /// A subgraph of a run with no thread has none.
+    pub recorder: Option<Recorder<S>>,
+    pub writer: Arc<StepWriter>,
+}
 
-    pub(crate) fn misfit(&self, changes: Vec<String>) -> Error {
-        Error::Misfit { thread: self.id.clone(), changes }
-    }
+/// Where a handle's last run ended, so that its next need not load the thread.
+pub(crate) struct Cached<S> {
+    pub checkpoint: Checkpoint<S>,
+    /// The digest of that run's last record. A restored thread can come to the same step another
+    /// way, but never with the same record, since each holds a random value.
+    pub last_record: String,
 }
 
 impl<'a, S: Stored> Session<'a, S> {
-    pub async fn open(
-        thread: &'a Thread<S>,
+    pub async fn load(
+        graph: &'a Blueprint<S>,
+        journal: &'a Journal,
         lease: Arc<Lease>,
         info: ThreadInfo,
     ) -> Result<Self, Error> {
-        let mut session = Self {
-            thread,
-            lease,
-            info,
-            notes: Notes::default(),
-            questions: Vec::new(),
-            remote: false,
+        let mut open = OpenStep::new(&info.id, &info.uid);
+        if info.status != Status::Done && !info.steps.is_empty() {
+            open.load_notes(journal.notes(Part::All).await?)?;
+            journal.load_questions(&mut open, QuestionQuery::Open(&info.id)).await?;
+        }
+        Ok(Self { graph, journal, lease, info, open })
+    }
+
+    /// Prepares for a new run's input.
+    pub async fn start(
+        mut self,
+        mut terms: Terms,
+        discard: bool,
+        cached: Option<Cached<S>>,
+    ) -> Result<Prepared<S>, Error> {
+        let checkpoint = match cached {
+            _ if self.info.steps.is_empty() => Checkpoint::default(),
+            Some(cached) if self.is_head(&cached).await? => cached.checkpoint,
+            _ => {
+                let mut head = self.image(None).await?;
+                let plan = std::mem::take(&mut head.plan);
+                match discard {
+                    true => self.discard(&plan.tasks, head.terms.began).await?,
+                    false => self.refuse_to_drop(&plan.tasks)?,
+                }
+                self.restore(head).await?
+            }
         };
-        if session.info.status != Status::Done && !session.info.steps.is_empty() {
-            session.notes = thread.notes("").await?;
-            session.load_questions().await?;
-        }
-        Ok(session)
+        terms.trace.get_or_insert_with(random_id);
+        terms.began = checkpoint.step;
+        let prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
+        prepared.writer.open().forget_spending();
+        Ok(prepared)
     }
 
-    pub async fn load_questions(&mut self) -> Result<(), Error> {
-        self.questions =
-            Question::load(self.thread.store()?, QuestionQuery::Open(&self.info.id)).await?;
-        Ok(())
+    async fn is_head(&self, cached: &Cached<S>) -> Result<bool, Error> {
+        let end = self.info.steps.end;
+        if cached.checkpoint.step != end || self.info.status != Status::Done {
+            return Ok(false);
+        }
+        let last = self.journal.store()?.records(&self.info.id, end - 1..end).await;
+        Ok(last.map_err(Error::store)?.iter().any(|(_, bytes)| sha256(bytes) == cached.last_record))
     }
 
-    /// Answers overdue approvals as expired. A person's answer that gets there first wins.
-    pub async fn expire_questions(&mut self) -> Result<(), Error> {
-        let expiry = Answer { at: now(), ..Answer::new("expiry", Reply::Expired) };
-        let overdue: Vec<&Question> =
-            self.questions.iter().filter(|q| q.is_pending() && q.is_expired(expiry.at)).collect();
-        for question in &overdue {
-            question.settle(self.thread.store()?, &expiry).await?;
+    /// Prepares to go on with the open step. Nothing is stored but the expiry of approvals.
+    pub async fn resume(mut self, given: Terms, discard: bool) -> Result<Prepared<S>, Error> {
+        let head = self.image(None).await?;
+        if discard && self.info.status != Status::Done {
+            self.open.discard_results(&head.plan.tasks)?;
         }
-        if overdue.is_empty() { Ok(()) } else { self.load_questions().await }
+        let before = self.open.changed_terms()?.unwrap_or_else(|| head.terms.clone());
+        let terms = before.clone().amended(given);
+        if terms != before {
+            self.open.change_terms(&terms)?;
+        }
+        let prepared = self.rejoin(head).await?;
+        prepared.writer.expire_questions().await?;
+        Ok(prepared)
+    }
+
+    /// Takes up the open step as it is, and stages a migration if another graph left it.
+    pub async fn rejoin(self, head: Image) -> Result<Prepared<S>, Error> {
+        self.open.check_questions()?;
+        let (graph, planned) = (self.graph, head.planned());
+        let mut carried = self.open.carried(RunId::TOP, planned, None)?;
+        let (checkpoint, saved) = Checkpoint::load(graph, self.journal, head, &mut carried).await?;
+        let migrates = checkpoint.is_deployed_over() && self.info.status != Status::Done;
+        let mut prepared = self.continue_from(checkpoint, saved)?;
+        if let Some(recorder) = prepared.recorder.as_mut().filter(|_| migrates) {
+            prepared.writer.open().stage_carried(RunId::TOP, planned, None, &carried)?;
+            recorder.migrate(graph, &prepared.writer, &mut prepared.checkpoint)?;
+        }
+        Ok(prepared)
+    }
+
+    /// Adds to the thread's latest checkpoint what has changed since its record.
+    pub fn continue_from(
+        self,
+        mut checkpoint: Checkpoint<S>,
+        saved: Saved<S>,
+    ) -> Result<Prepared<S>, Error> {
+        let wiring = &self.graph.program.wiring;
+        checkpoint
+            .announced
+            .extend(self.open.announced()?.iter().filter_map(|node| wiring.id(node)));
+        let terms = self.open.changed_terms()?;
+        Ok(self.prepare(checkpoint, saved, terms))
+    }
+
+    /// Stores that the thread goes back to `step`, and prepares to go on from there.
+    pub async fn fork(
+        mut self,
+        step: u64,
+        given: Terms,
+        discard: bool,
+    ) -> Result<Prepared<S>, Error> {
+        let (graph, checkpoint) = (self.graph, self.branch(step).await?);
+        self.leave_head_for(step, discard).await?;
+        let terms = checkpoint.terms.clone().amended(given);
+        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
+        if let Some(recorder) = &mut prepared.recorder {
+            recorder.from = Some(step);
+            recorder.fork(graph, &prepared.writer, &mut prepared.checkpoint).await?;
+        }
+        prepared.naming = Naming::new(prepared.checkpoint.names.clone(), None);
+        Ok(prepared)
     }
 
     pub async fn image(&self, step: Option<u64>) -> Result<Image, Error> {
-        Image::load(self.thread.store()?, &self.info, step).await
+        Image::load(self.journal.store()?, &self.info, step).await
+    }
+
+    /// The image in the user's types, without any work of its open step.
+    pub(super) async fn restore(&self, image: Image) -> Result<Checkpoint<S>, Error> {
+        Ok(Checkpoint::load(self.graph, self.journal, image, &mut Carried::default()).await?.0)
     }
 
     /// The thread at an earlier step, to go on from under the next free number.
-    pub async fn branch(&self, step: u64) -> Result<Checkpoint<S>, Error> {
-        let (checkpoint, _) =
-            self.thread.restore(self.image(Some(step)).await?, &Notes::default()).await?;
-        Ok(Checkpoint { step: self.info.steps.end, rebase: true, ..checkpoint })
+    pub(super) async fn branch(&self, step: u64) -> Result<Checkpoint<S>, Error> {
+        let checkpoint = self.restore(self.image(Some(step)).await?).await?;
+        Ok(Checkpoint { step: self.info.steps.end, stored_as: StoredAs::OtherState, ..checkpoint })
+    }
+
+    /// Makes way for a branch from `step`.
+    pub(super) async fn leave_head_for(&mut self, step: u64, discard: bool) -> Result<(), Error> {
+        if self.info.status == Status::Done {
+            return Ok(());
+        }
+        let head = match self.image(None).await {
+            // Going back is the way out of damage.
+            Err(error) if discard && error.is_refusal() => Image::default(),
+            head => head?,
+        };
+        match discard {
+            true => self.discard(&head.plan.tasks, head.terms.began.max(step + 1)).await,
+            false => self.refuse_to_drop(&head.plan.tasks),
+        }
+    }
+
+    /// Drops the open step, whose plan is `tasks`, and the approvals given from step `from` on.
+    pub(super) async fn discard(&mut self, tasks: &[Author], from: u64) -> Result<(), Error> {
+        if self.info.status != Status::Done {
+            self.journal.load_questions(&mut self.open, QuestionQuery::All(&self.info.id)).await?;
+            self.open.discard(tasks, from);
+        }
+        Ok(())
     }
 
     /// Refuses to go on if that would lose the open step's work, or these pending tasks.
-    pub fn refuse_to_drop(&self, tasks: &[Author]) -> Result<(), Error> {
-        let count = |prefix: &str, part: &str| {
-            self.notes.under(prefix).filter(|(key, _)| key.contains(part)).count()
-        };
-        let counts = [
-            (self.questions.len(), "open question"),
-            (count(RESULT, ""), "saved result"),
-            (count(TASK, "/once/") + count(TASK, "/redeem/"), "recorded effect"),
-            (count(TASK, "/call/"), "subgraph call"),
-        ];
-        let counts = counts.into_iter().filter(|(count, _)| *count > 0);
-        let mut work: Vec<String> = counts
-            .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }))
-            .collect();
+    pub(super) fn refuse_to_drop(&self, tasks: &[Author]) -> Result<(), Error> {
+        let mut work = self.open.work_at_risk();
         if !tasks.is_empty() {
             work.insert(0, format!("{} still to run", listed(tasks)));
         }
         if work.is_empty() {
-            Ok(())
-        } else {
-            Err(Error::PendingWork { thread: self.info.id.clone(), work })
+            return Ok(());
         }
+        Err(Error::PendingWork { thread: self.info.id.clone(), work })
     }
 
-    /// The run's terms, with what resumes have changed.
-    pub fn terms(&self, checkpoint: &Checkpoint<S>) -> Result<Terms, Error> {
-        Ok(self.notes.get(TERMS)?.unwrap_or_else(|| checkpoint.terms.clone()))
-    }
-
-    /// Adds the breakpoints that were shown after the last record was written.
-    pub fn announce(&self, checkpoint: &mut Checkpoint<S>) -> Result<(), Error> {
-        let late: Vec<String> = self.notes.get(ANNOUNCED)?.unwrap_or_default();
-        checkpoint.announced.extend(
-            late.iter().filter_map(|node| self.thread.graph.compiled.program.wiring.id(node)),
-        );
-        Ok(())
-    }
-
-    pub fn into_driver(
+    /// `terms` are the run's, if they are not those of the checkpoint.
+    pub(super) fn prepare(
         self,
-        mut checkpoint: Checkpoint<S>,
-        saved: Option<Saved<S>>,
-        settings: Settings,
-        terms: Terms,
-    ) -> Result<Driver<S>, Error> {
-        let (graph, new_terms) =
-            (&self.thread.graph, terms != checkpoint.terms || self.notes.0.contains_key(TERMS));
-        let purse = Purse {
-            committed: std::mem::take(&mut checkpoint.spent),
-            open_step: self.notes.get(SPENT)?.unwrap_or_default(),
-        };
-        let mut ledger = Ledger::new(self.lease, self.notes, self.questions);
-        ledger.remote = self.remote;
-        let rest = Rest {
-            purse: purse.into(),
-            uid: self.info.uid.into(),
-            ledger: ledger.into(),
-            ..Rest::default()
-        };
-        let shared = Shared::new(settings, Some(terms.into()), Some(rest.into()));
-        let scope = Scope::new(&graph.compiled, graph.deps.clone(), Place::Top(shared));
-        let mut driver = checkpoint.into_driver(graph.compiled.clone(), scope, saved);
-        driver.recording.iter_mut().for_each(|recording| recording.new_terms = new_terms);
-        Ok(driver)
+        checkpoint: Checkpoint<S>,
+        saved: Saved<S>,
+        terms: Option<Terms>,
+    ) -> Prepared<S> {
+        let Self { journal, lease, info, mut open, .. } = self;
+        open.format_1 = checkpoint.names.nonce.is_none();
+        open.spent_before = checkpoint.spent.clone();
+        let mut recorder = Recorder::new(Codec::new(), RunId::default(), &checkpoint);
+        terms.into_iter().for_each(|terms| recorder.change_terms(terms));
+        let writer =
+            StepWriter::new(lease, journal.threads.ambient.clone(), open, Some(info.status));
+        let naming = Naming::new(checkpoint.names.clone(), None);
+        Prepared { checkpoint, saved, naming, recorder: Some(recorder), writer: Arc::new(writer) }
     }
-}
-
-impl<S: State> Driver<S> {
-    pub(crate) fn has_begun(&self) -> bool {
-        self.recording.as_ref().is_some_and(|recording| recording.begun)
-    }
-
-    /// A run's last commit does this itself, but a fork can end with no step.
-    pub(crate) async fn leave_done(&self) -> Result<(), Error> {
-        let shared = self.scope.shared();
-        if shared.lease().is_some_and(|lease| !lease.is_released()) {
-            shared
-                .ledger()
-                .write(Batch {
-                    close_step: true,
-                    status: Some(Status::Done),
-                    release: true,
-                    ..Batch::default()
-                })
-                .await?;
-        }
-        Ok(())
-    }
-
-    /// Stores the pause, and gives up the lease.
-    pub(crate) async fn leave_paused(&mut self) -> Result<Pause, Error> {
-        let next = self.paused_tasks();
-        let ledger = self.scope.shared().ledger();
-        let mut questions: Vec<Question> =
-            ledger.book().questions.values().filter(|q| q.is_pending()).cloned().collect();
-        Question::sort(&mut questions);
-        if !self.announced.is_empty() {
-            ledger.put(ANNOUNCED, &self.scope.wiring.names(self.announced.iter().copied()))?;
-        }
-        let message = match questions.is_empty() {
-            true => format!("at a breakpoint, before {}", listed(&next)),
-            false => format!(
-                "for an answer to {}",
-                listed(questions.iter().map(|question| &question.key))
-            ),
-        };
-        leave(ledger, Status::Paused, "paused".into(), message).await?;
-        Ok(Pause { next, questions })
-    }
-
-    /// Stores why the run stopped, if it had begun and the store still takes writes.
-    pub(crate) async fn leave_stopped(&self, error: Error) -> Error {
-        if !self.has_begun() {
-            return error;
-        }
-        // Results that could not be saved matter more than why the run stopped.
-        leave(self.scope.shared().ledger(), Status::Stopped, error.kind(), error.to_string())
-            .await
-            .err()
-            .unwrap_or(error)
-    }
-}
-
-pub(crate) async fn leave(
-    ledger: &Ledger,
-    status: Status,
-    kind: String,
-    mut message: String,
-) -> Result<(), Error> {
-    message.truncate(message.floor_char_boundary(16 << 10));
-    let mut stops: Vec<Stop> = ledger.get(STOPS)?.unwrap_or_default();
-    if stops.last().is_none_or(|last| last.message != message) {
-        stops.drain(..stops.len().saturating_sub(STOPS_KEPT - 1));
-        stops.push(Stop { at: now(), kind, message });
-        ledger.put(STOPS, &stops)?;
-    }
-    ledger.write(Batch { status: Some(status), release: true, ..Batch::default() }).await.map(drop)
 }

@@ -1,6 +1,19 @@
-//! One call on one thread.
+//! One call on one thread: take the lease, load, fit to the code, save, release.
+//!
+//! A [`call::Session`] loads a thread and prepares it for a run, a resume, a fork or an edit. From
+//! then on its steps are stored through a [`recorder::Recorder`], and all that comes before each
+//! commit through a [`writer::StepWriter`], until the call ends in one of the ways in `leave`.
 
+pub(crate) mod blueprint;
 pub(crate) mod call;
 pub(crate) mod checkpoint;
-pub(crate) mod growth;
+mod edit;
+mod growth;
+pub(crate) mod leave;
+pub(crate) mod naming;
+pub(crate) mod plan;
+pub(crate) mod recorder;
+pub(crate) mod results;
+mod shared_step;
+pub(crate) mod subgraph;
 pub(crate) mod writer;

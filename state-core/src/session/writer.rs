@@ -1,144 +1,218 @@
-//! The open step's notes and questions: read from memory, and written behind in batches.
+//! Shares a step's [`OpenStep`] among its tasks, and stores what that has to store.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use futures_util::future::BoxFuture;
 
 use crate::error::Error;
-use crate::exec::lock;
-use crate::frame;
+use crate::journal::ambient::Ambient;
 use crate::journal::lease::Lease;
-use crate::journal::store::Batch;
-use crate::open_step::notes::Notes;
-use crate::open_step::question::Question;
+use crate::journal::store::{Batch, QuestionRow, Status};
+use crate::open_step::{Changes, OpenStep, Question, Writers};
+
+/// No user code runs under these locks, so a poisoned one holds nothing half-done.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The write that is under way. It is kept here, so that if its caller is dropped the next
+/// writer finishes it.
+type InFlight = Option<BoxFuture<'static, Result<bool, Error>>>;
+
+/// The right to write next. Holding it across each write makes writes land in order.
+pub(super) type Turn<'a> = tokio::sync::MutexGuard<'a, InFlight>;
 
 /// Without a lease it only remembers, which is what a retry needs.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct StepWriter {
     pub lease: Option<Arc<Lease>>,
-    /// Other processes run tasks of this step, so the store has notes that the book has not.
-    pub remote: bool,
-    book: Mutex<Book>,
-    /// Held across each write, so that writes land in the order that they were made.
-    turn: tokio::sync::Mutex<()>,
-}
-
-#[derive(Default)]
-pub(crate) struct Book {
-    pub notes: Notes,
-    pub questions: BTreeMap<String, Question>,
-    /// The subgraph calls made since the step was loaded. One made again is a retry's.
-    pub called: BTreeSet<String>,
-    unsent_notes: BTreeSet<String>,
-    unsent_questions: BTreeSet<String>,
-    pub unsent_graphs: Vec<(String, Vec<u8>)>,
+    pub ambient: Ambient,
+    open: Mutex<OpenStep>,
+    pub(super) statuses: Mutex<Statuses>,
+    in_flight: tokio::sync::Mutex<InFlight>,
     /// A flush is waiting for its turn, and will take whatever is unsent by then.
-    flush_queued: bool,
+    flush_queued: AtomicBool,
 }
 
-impl Book {
-    pub fn put(&mut self, key: &str, value: &impl Serialize) -> Result<(), Error> {
-        self.notes.0.insert(key.into(), frame::seal(key, value)?);
-        self.unsent_notes.insert(key.into());
-        Ok(())
-    }
-
-    pub fn remove(&mut self, key: &str) {
-        self.notes.0.remove(key);
-        self.unsent_notes.insert(key.into());
-    }
-
-    pub fn put_question(&mut self, question: Question) {
-        self.unsent_questions.insert(question.id.clone());
-        self.questions.insert(question.id.clone(), question);
-    }
-
-    /// Adds what is unsent to the batch.
-    fn send(&mut self, batch: &mut Batch) -> Result<(), Error> {
-        for id in std::mem::take(&mut self.unsent_questions) {
-            batch.questions.extend(self.questions.get(&id).map(Question::to_row).transpose()?);
-        }
-        for key in std::mem::take(&mut self.unsent_notes).into_iter().filter(|_| !batch.close_step)
-        {
-            let value = self.notes.0.get(&key).cloned();
-            batch.notes.push((key, value));
-        }
-        batch.graphs.append(&mut self.unsent_graphs);
-        Ok(())
-    }
+#[derive(Clone, Copy, Default)]
+pub(super) struct Statuses {
+    /// The thread's, as the call found it, for as long as the call has committed nothing.
+    pub found: Option<Status>,
+    /// What the call has made it. A call that is refused before that leaves no trace.
+    pub given: Option<Status>,
 }
 
-impl Ledger {
-    pub fn new(lease: Arc<Lease>, notes: Notes, questions: Vec<Question>) -> Self {
-        let questions =
-            questions.into_iter().map(|question| (question.id.clone(), question)).collect();
-        let book = Mutex::new(Book { notes, questions, ..Book::default() });
-        Self { lease: Some(lease), book, ..Self::default() }
+impl StepWriter {
+    /// For a run with no thread.
+    pub fn unstored(uid: &str) -> Self {
+        Self { open: OpenStep::new("", uid).into(), ..Self::default() }
     }
 
-    pub fn book(&self) -> MutexGuard<'_, Book> {
-        lock(&self.book)
+    pub fn new(lease: Arc<Lease>, ambient: Ambient, open: OpenStep, found: Option<Status>) -> Self {
+        let statuses = Statuses { found, given: None }.into();
+        Self { lease: Some(lease), ambient, open: open.into(), statuses, ..Self::default() }
     }
 
-    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
-        self.book().notes.get(key)
+    pub fn open(&self) -> MutexGuard<'_, OpenStep> {
+        lock(&self.open)
     }
 
-    pub fn put(&self, key: &str, value: &impl Serialize) -> Result<(), Error> {
-        self.book().put(key, value)
+    /// From here on the call leaves a status, and a reason if it stops.
+    pub fn begin(&self) {
+        lock(&self.statuses).given.get_or_insert(Status::Running);
     }
 
-    /// Called at each top-level commit. On a thread, the commit's write does this.
-    #[cold]
-    pub fn forget_if_unstored(&self) {
-        if self.lease.is_none() {
-            *self.book() = Book::default();
-        }
+    pub fn has_begun(&self) -> bool {
+        lock(&self.statuses).given.is_some()
     }
 
     /// Starts to write what is unsent. A failure stops the run through its lease.
     pub fn flush_soon(self: &Arc<Self>) {
-        if self.lease.is_some() && !std::mem::replace(&mut self.book().flush_queued, true) {
-            let ledger = self.clone();
-            tokio::spawn(async move { ledger.write(Batch::default()).await });
+        if self.lease.is_some()
+            && self.open().saves_early()
+            && !self.flush_queued.swap(true, SeqCst)
+        {
+            let writer = self.clone();
+            tokio::spawn(async move { writer.write(Batch::default()).await });
         }
     }
 
-    /// Waits until all that was put so far is durable.
+    /// Waits until all that the step was told so far is durable.
     pub async fn flush(self: &Arc<Self>) -> Result<(), Error> {
-        self.write_for_task(Batch::default()).await.map(drop)
+        let Some(lease) = &self.lease else { return Ok(()) };
+        if self.in_flight.try_lock().is_ok_and(|idle| idle.is_none() && !self.open().has_changes())
+        {
+            return lease.check();
+        }
+        let writer = self.clone();
+        detached(lease, async move { writer.write(Batch::default()).await }).await
     }
 
-    /// Writes on a task of its own, since a node's future may be dropped, or left unpolled,
-    /// while its write carries the notes of others. Says whether the batch's expectations held.
-    pub async fn write_for_task(self: &Arc<Self>, batch: Batch) -> Result<bool, Error> {
-        let Some(lease) = &self.lease else { return Ok(true) };
-        let ledger = self.clone();
-        let written = tokio::spawn(async move { ledger.write(batch).await }).await;
-        written.unwrap_or_else(|error| Err(lease.fail(Error::store(error.into()))))
+    /// Writes the batch together with what is unsent.
+    pub async fn write(&self, batch: Batch) -> Result<(), Error> {
+        self.write_with(batch, |open, _| open.next_changes()).await
     }
 
-    /// Writes the batch with what is unsent. A conditional batch goes alone, since it may be refused.
-    pub async fn write(&self, mut batch: Batch) -> Result<bool, Error> {
-        let Some(lease) = &self.lease else { return Ok(true) };
-        let _turn = self.turn.lock().await;
-        if batch.expect_notes.is_empty() {
-            let mut book = self.book();
-            book.flush_queued = false;
-            book.send(&mut batch).map_err(|error| lease.fail(error))?;
-            if batch.close_step {
-                // Most steps leave nothing behind, and then the store need not look.
-                batch.close_step =
-                    self.remote || !book.notes.0.is_empty() || !book.questions.is_empty();
-                *book = Book::default();
-            }
-        }
-        let idle = batch.records.is_empty() && batch.notes.is_empty() && batch.questions.is_empty();
-        if idle && batch.graphs.is_empty() && batch.status.is_none() {
-            return lease.check().map(|()| true);
-        }
-        lease.try_write(batch).await
+    /// Writes the batch, which ends the open step.
+    pub(super) async fn close_step(&self, batch: Batch) -> Result<(), Error> {
+        self.open().accept();
+        self.write_with(batch, |open, batch| {
+            lock(&self.statuses).found = None;
+            let changes;
+            (changes, batch.close_step) = open.close();
+            changes
+        })
+        .await
     }
+
+    async fn write_with(
+        &self,
+        mut batch: Batch,
+        take: impl Fn(&mut OpenStep, &mut Batch) -> Changes,
+    ) -> Result<(), Error> {
+        let Some(lease) = &self.lease else { return Ok(()) };
+        let mut turn = self.turn().await;
+        self.flush_queued.store(false, SeqCst);
+        let changes = loop {
+            // One lock for both, or progress could slip in between and overtake its migration.
+            let apart = {
+                let mut open = self.open();
+                match open.next_apart() {
+                    Some(apart) => apart,
+                    None => break take(&mut open, &mut batch),
+                }
+            };
+            self.write_apart(&mut turn, lease, apart).await?;
+        };
+        if let Some(status) = batch.status {
+            lock(&self.statuses).given = Some(status);
+        }
+        let batch = merged(batch, changes).map_err(|error| lease.fail(error))?;
+        let is_idle =
+            batch.records.is_empty() && batch.notes.is_empty() && batch.questions.is_empty();
+        if is_idle && batch.graphs.is_empty() && batch.status.is_none() {
+            return lease.check();
+        }
+        send(&mut turn, lease, batch, false).await.map(drop)
+    }
+
+    /// Another process may have stored the same migration first, or claimed the same approval.
+    async fn write_apart(
+        &self,
+        turn: &mut Turn<'_>,
+        lease: &Arc<Lease>,
+        changes: Changes,
+    ) -> Result<(), Error> {
+        let has_rivals = self.open().writers != Writers::ThisProcess;
+        let claim = changes
+            .claims
+            .clone()
+            .map(|id| (id, changes.notes.iter().map(|(key, _)| key.clone()).collect()));
+        let batch = merged(Batch::default(), changes).map_err(|error| lease.fail(error))?;
+        if let (false, Some((id, notes))) = (send(turn, lease, batch, has_rivals).await?, claim) {
+            let stored = Question::find(&*lease.store, &lease.thread, &id).await;
+            let stored = stored.map_err(|error| lease.fail(error))?;
+            // If nobody has claimed it, what refused the write was this attempt's fence.
+            let stored =
+                stored.filter(|stored| stored.redeemed_by.is_some()).ok_or_else(|| lease.lost())?;
+            self.open().lost_claim(stored, notes);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn turn(&self) -> Turn<'_> {
+        let mut turn = self.in_flight.lock().await;
+        if let Some(dropped) = &mut *turn {
+            // A failure stays with the lease.
+            let _ = dropped.await;
+            *turn = None;
+        }
+        turn
+    }
+}
+
+/// Says whether the store took the batch. Unless it `may_be_stale`, a refusal means that the
+/// lease is lost.
+pub(super) async fn send(
+    turn: &mut Turn<'_>,
+    lease: &Arc<Lease>,
+    batch: Batch,
+    may_be_stale: bool,
+) -> Result<bool, Error> {
+    let lease = lease.clone();
+    let write = async move {
+        if may_be_stale {
+            lease.try_write(batch).await
+        } else {
+            lease.write(batch).await.map(|()| true)
+        }
+    };
+    let written = turn.insert(Box::pin(write)).await;
+    **turn = None;
+    written
+}
+
+/// Runs work that takes the turn on a task of its own, since a node's future may be left unpolled.
+pub(super) async fn detached<T: Send + 'static>(
+    lease: &Lease,
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work).await.unwrap_or_else(|error| Err(lease.fail(Error::store(error.into()))))
+}
+
+pub(crate) fn merged(mut batch: Batch, changes: Changes) -> Result<Batch, Error> {
+    for (question, keeps_answer) in changes.questions {
+        batch.questions.push(QuestionRow { keeps_answer, ..question.to_row()? });
+    }
+    if let Some(record) = changes.migration {
+        batch.base = record.is_base.then_some(record.step);
+        batch.records.push((record.step, record.bytes));
+    }
+    Ok(Batch {
+        expect_notes: changes.expect,
+        notes: changes.notes,
+        graphs: changes.graphs,
+        ..batch
+    })
 }

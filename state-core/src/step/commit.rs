@@ -136,10 +136,18 @@ impl<S: State> Pass<'_, '_, S> {
         {
             self.meta_write(Arc::make_mut(state), task, field, MetaWrite::Round(Some(expected)))?;
         }
-        match &mut self.commit.log {
-            Some(log) => log.add_totals(self.step, state),
-            None => Ok(()),
-        }
+        if self.commit.log.is_some() { self.finish_log(state) } else { Ok(()) }
+    }
+
+    /// A Send that cannot be stored fails the commit here, while it can still be undone.
+    fn finish_log(&mut self, state: &S) -> Result<(), Error> {
+        let Some(log) = &mut self.commit.log else { return Ok(()) };
+        let sends = self.routed.sends.iter().filter(|_| log.strict);
+        let args = sends.filter_map(|task| {
+            Some(self.commit.program.encode_arg(self.step, task.node, task.arg(&self.routed.args)?))
+        });
+        log.args = args.collect::<Result<_, _>>()?;
+        log.add_totals(self.step, state)
     }
 
     #[inline(never)]

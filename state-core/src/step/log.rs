@@ -1,6 +1,7 @@
 //! What a commit did, for a journal, a stream or a trace.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::error::Error;
 use crate::schema::author::Author;
@@ -29,6 +30,8 @@ pub(crate) struct StepLog<S: State> {
     pub strict: bool,
     pub effects: Vec<Effect>,
     pub routes: Vec<Route>,
+    /// If `strict`, the arguments of the Sends that the step made.
+    pub args: Vec<Value>,
     /// By field, the index of its last effect.
     last: Vec<Option<usize>>,
 }
@@ -36,7 +39,7 @@ pub(crate) struct StepLog<S: State> {
 impl<S: State> StepLog<S> {
     pub fn new(codec: Codec<S>, strict: bool) -> Self {
         let last = vec![None; S::MANIFEST.fields.len()];
-        Self { codec, strict, effects: Vec::new(), routes: Vec::new(), last }
+        Self { codec, strict, effects: Vec::new(), routes: Vec::new(), args: Vec::new(), last }
     }
 
     pub(super) fn add(

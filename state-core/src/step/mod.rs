@@ -23,12 +23,13 @@ pub use log::Route;
 pub(crate) use log::StepLog;
 pub(crate) use position::{Position, Task};
 
+use crate::error::Error;
 use crate::schema::author::Author;
 use crate::schema::goto::{Args, Goto};
 use crate::schema::json::Coded;
 use crate::schema::rules::Memos;
 use crate::schema::state::State;
-use crate::wiring::Wiring;
+use crate::wiring::{NodeId, Wiring};
 
 /// The parts of a graph that a commit needs: all but the nodes' bodies.
 pub(crate) struct Program<S> {
@@ -37,6 +38,15 @@ pub(crate) struct Program<S> {
     pub routers: Vec<Option<Router<S>>>,
     /// By node, for workers.
     pub args: Vec<Option<ArgType>>,
+}
+
+impl<S> Program<S> {
+    pub fn encode_arg(&self, step: u64, worker: NodeId, arg: &dyn Any) -> Result<Value, Error> {
+        let json = self.args[worker]
+            .map_or_else(|| Err("that node takes no argument".into()), |of| (of.encode)(arg));
+        let what = format_args!("step {step}: a Send to `{}`", self.wiring.name(worker));
+        json.map_err(|why| Error::unstorable(what, why))
+    }
 }
 
 /// Calls back with the chosen name, so that it need not be copied.

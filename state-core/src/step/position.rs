@@ -5,6 +5,7 @@ use std::any::Any;
 use super::arrivals::Arrivals;
 use super::route::Routed;
 use crate::error::Error;
+use crate::schema::author::Author;
 use crate::schema::goto::Args;
 use crate::schema::name::END;
 use crate::wiring::{Hold, NodeId, Wiring};
@@ -34,6 +35,10 @@ impl Task {
     #[inline]
     pub fn item(&self) -> Option<usize> {
         self.send.map(|sent| sent.item as usize)
+    }
+
+    pub(super) fn arg<'a>(&self, batches: &'a [Args]) -> Option<&'a dyn Any> {
+        self.send.and_then(|sent| batches.get(sent.batch as usize)?.arg(sent.index as usize))
     }
 }
 
@@ -83,7 +88,11 @@ impl Position {
 
     #[inline]
     pub fn arg(&self, task: &Task) -> Option<&dyn Any> {
-        task.send.and_then(|sent| self.args.get(sent.batch as usize)?.arg(sent.index as usize))
+        task.arg(&self.args)
+    }
+
+    pub fn authors(&self, wiring: &Wiring) -> Vec<Author> {
+        self.tasks.iter().map(|task| task.author(wiring)).collect()
     }
 
     pub(super) fn field(&mut self, wiring: &Wiring, field: usize) -> &mut FieldUse {

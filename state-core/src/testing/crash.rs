@@ -1,12 +1,12 @@
 //! Stops a run at every write to its store, and checks that resuming gives the same result.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use serde_json::{Map, Value};
 
 use super::Failure;
-use crate::exec::lock;
+use crate::session::writer::lock;
 use crate::store::{Acquire, Acquired, Batch, MemoryStore, QuestionQuery, QuestionRow};
 use crate::store::{Store, StoreFuture, Written};
 use crate::{
@@ -38,15 +38,13 @@ pub async fn crash_test<S: Stored>(
 ) -> Result<usize, Failure> {
     let trial = async |crash: Option<usize>| {
         let (graph, store) = (graph(), MemoryStore::default());
-        let doomed =
-            std::sync::Arc::new(Doomed { store: store.clone(), moments_left: Mutex::new(crash) });
-        let thread =
-            graph.thread(&Threads::from(doomed.clone() as std::sync::Arc<dyn Store>), "crash test");
+        let doomed = Arc::new(Doomed { store: store.clone(), moments_left: Mutex::new(crash) });
+        let thread = graph.thread(&repeatable(doomed.clone()), "crash test");
         let first = finish(&thread, &start, &answer).await;
         if *lock(&doomed.moments_left) != Some(0) {
             return first.map(|state| (state, false));
         }
-        let survivor = Threads::new(Doomed { store, moments_left: Mutex::new(None) });
+        let survivor = repeatable(Arc::new(Doomed { store, moments_left: Mutex::new(None) }));
         finish(&graph.thread(&survivor, "crash test"), &start, &answer)
             .await
             .map(|state| (state, true))
@@ -80,6 +78,13 @@ pub async fn crash_test<S: Stored>(
     }
 }
 
+/// Threads whose keys are the same in every trial.
+fn repeatable(store: Arc<dyn Store>) -> Threads {
+    let mut threads = Threads::from(store);
+    threads.ambient.same_nonce = true;
+    threads
+}
+
 /// Does what an application would: starts, answers and resumes until the thread is done.
 async fn finish<S: Stored>(
     thread: &Thread<S>,
@@ -97,7 +102,7 @@ async fn finish<S: Stored>(
                 {
                     thread.answer(&question.id, &question.digest, answer(question)).await?;
                 }
-                thread.resume().step_limit(start(thread).settings.step_limit)
+                thread.resume()
             }
         };
         let _ = run.take_over().await?;

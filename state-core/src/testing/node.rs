@@ -33,7 +33,7 @@ async fn run_task<S: Stored>(
     arg: Option<Args>,
     state: S,
 ) -> Trace<S> {
-    let wiring = &graph.compiled.program.wiring;
+    let wiring = &graph.0.blueprint().program.wiring;
     let Some(node) = wiring.id(name).filter(|&node| node != INPUT) else {
         let hint = did_you_mean(name, wiring.nodes.iter().map(|node| &*node.name));
         return Trace {
@@ -55,7 +55,7 @@ async fn run_task<S: Stored>(
             match driver.step().await {
                 // Once the step is committed, why the run cannot go on is no matter.
                 _ if driver.machine.step > 1 => Ok(driver.into_state()),
-                Ok(_) => Err(Error::PausedWithoutThread { step: 1, tasks: driver.paused_tasks() }),
+                Ok(()) => Err(driver.paused_without_thread()),
                 Err(error) => Err(error),
             }
         })

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Failure, trace};
 use crate::schema::json::sorted;
 use crate::schema::stored::Codec;
-use crate::{Change, EventKind, Merge, Run, Stored};
+use crate::{Change, EventKind, Run, Stored};
 
 /// Enough for every order of four tasks. Larger steps get their reverse and a fixed sample.
 const ORDERS: usize = 24;
@@ -83,7 +83,7 @@ async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failur
             }
             EventKind::StepCommitted { .. } => {
                 for (field, merge) in std::mem::take(&mut written) {
-                    let is_whole = merge.is_exclusive() || merge == Merge::LastWriteWins;
+                    let is_whole = merge.replaces();
                     let value = match &state[field] {
                         Value::Array(items) if !is_whole => sorted(items)
                             .iter()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::Failure;
-use crate::journal::random_id;
+use crate::journal::ambient::random_id;
 use crate::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, Written};
 use crate::{BoxError, Status, ThreadInfo};
 
@@ -115,6 +115,7 @@ impl Subject<'_> {
             open: true,
             body: bytes(1),
             answer: None,
+            keeps_answer: false,
         }
     }
 

@@ -128,9 +128,13 @@ fn manifest_row(model: &Model, slot: &Slot) -> TokenStream {
         _ => (&[][..], None),
     };
     let (name, reason) = (&field.name, option(reason));
-    quote! {
+    let row = quote! {
         #private::field(
             #name, #root::Merge::#merge, #owner, #reset_by, #opened_by, &[#(#reporters),*], #reason,
         )
-    }
+    };
+    let Some(Reducer::With { function, .. }) = field.rule() else { return row };
+    // Without its path, so that moving the function is no change of rule.
+    let function = function.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
+    quote!(#private::folded_by(#function, #row))
 }

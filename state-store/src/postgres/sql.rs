@@ -239,10 +239,11 @@ impl<C: GenericClient + Sync> Db<'_, C> {
 
     async fn write_open_step(&self, batch: &Batch) -> Result<()> {
         let thread = &batch.thread;
-        for QuestionRow { id, digest, open, body, answer, .. } in &batch.questions {
-            let sql = "INSERT INTO @.state_questions VALUES ($1, $2, $3, $4, $5, $6)
-                ON CONFLICT (thread, id) DO UPDATE SET digest = $3, open = $4, body = $5, answer = $6";
-            query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, open => BOOL, body => BYTEA, answer => BYTEA);
+        for QuestionRow { id, digest, open, body, answer, keeps_answer, .. } in &batch.questions {
+            let sql = "INSERT INTO @.state_questions AS stored VALUES ($1, $2, $3, $4, $5, $6)
+                ON CONFLICT (thread, id) DO UPDATE SET digest = $3, open = $4, body = $5,
+                answer = coalesce(CASE WHEN $7 THEN stored.answer END, $6)";
+            query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, open => BOOL, body => BYTEA, answer => BYTEA, keeps_answer => BOOL);
         }
         if batch.close_step {
             let sql = "WITH cleared AS (DELETE FROM @.state_notes WHERE thread = $1)

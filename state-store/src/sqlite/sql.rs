@@ -215,9 +215,10 @@ fn write_records(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
 
 fn write_open_step(db: &Connection, batch: &Batch) -> Result<()> {
     let thread = &batch.thread;
-    for QuestionRow { id, digest, open, body, answer, .. } in &batch.questions {
-        let sql = "INSERT OR REPLACE INTO state_questions VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-        execute(db, sql, (thread, id, digest, open, body, answer))?;
+    for QuestionRow { id, digest, open, body, answer, keeps_answer, .. } in &batch.questions {
+        let sql = "INSERT INTO state_questions VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (thread, id) DO UPDATE
+            SET digest = ?3, open = ?4, body = ?5, answer = coalesce(CASE WHEN ?7 THEN answer END, ?6)";
+        execute(db, sql, (thread, id, digest, open, body, answer, keeps_answer))?;
     }
     if batch.close_step {
         execute(db, "DELETE FROM state_notes WHERE thread = ?1", [thread])?;

@@ -4,28 +4,28 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use futures_util::future::{BoxFuture, try_join3};
+use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 
-use super::{Cursor, Progress, Remote, adopt, already_left};
-use crate::drive::commit::Origin;
-use crate::drive::driver::{Driver, Next};
+use super::protocol::{Cursor, Progress, Remote, adopt, already_left};
+use crate::drive::brakes::Next;
+use crate::drive::driver::{Driver, Origin, without_unwinding};
+use crate::drive::local::resume;
 use crate::error::Error;
-use crate::exec::lock;
+use crate::exec::compiled::Runnable;
 use crate::exec::shared::Settings;
-use crate::frame;
-use crate::graph::call::resume;
-use crate::graph::{Graph, Thread};
+use crate::journal::ambient::random_id;
 use crate::journal::image::{self, Image};
-use crate::journal::random_id;
-use crate::journal::record::Terms;
+use crate::journal::lease::Lease;
 use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
+use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::open_step::notes::{Notes, RESULT, RUN, TASK, task_id};
-use crate::open_step::question::Question;
+use crate::open_step::{Carried, OpenStep, Part, RunId, TaskSlot, Terms, Writers};
 use crate::schema::stored::Stored;
-use crate::session::call::Session;
+use crate::session::call::{Prepared, Session};
 use crate::session::checkpoint::Checkpoint;
+use crate::session::results::Saved;
+use crate::session::writer::{lock, merged};
 
 /// How many runs' states a worker keeps loaded, for each graph.
 const CACHED_RUNS: usize = 64;
@@ -33,24 +33,246 @@ const CACHED_RUNS: usize = 64;
 /// A step's state, loaded once for all its tasks.
 type Loaded<S> = Arc<OnceCell<(ThreadInfo, Checkpoint<S>)>>;
 
-struct Host<S: Stored> {
-    graph: Graph<S>,
+pub(crate) struct Host<S: Stored> {
+    graph: Runnable<S>,
     threads: Threads,
-    /// By lease and step, the most recent last.
+    /// By lease and step, the most recent last. While a lease lasts, nobody else changes the thread.
     cache: Mutex<VecDeque<(String, u64, Loaded<S>)>>,
 }
 
-/// Serves this graph's runs on these threads.
-pub fn host<S: Stored>(graph: Graph<S>, threads: Threads) -> Box<dyn Remote> {
-    Box::new(Host { graph, threads, cache: Mutex::default() })
-}
+impl<S: Stored> Remote for Host<S> {
+    fn begin<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>> {
+        self.piece(at, async {
+            let (journal, lease) =
+                (self.threads.journal(&at.thread), Arc::new(adopt(&self.threads, at)));
+            let info = lease.acquire(Acquire::default()).await?;
+            let session =
+                Session::load(self.graph.blueprint(), &journal, lease.clone(), info.clone())
+                    .await?;
+            let (mut driver, next) =
+                resume(&self.graph, session, settings(at), Terms::default(), false, None).await?;
+            if !driver.scope.shared().writer().has_begun() {
+                lease.release().await;
+            }
+            self.progress(at, info, &mut driver, next?).await
+        })
+    }
 
-fn settings(at: &Cursor) -> Settings {
-    Settings { step_limit: at.step_limit, ..Settings::default() }
+    fn run_task<'a>(&'a self, at: &'a Cursor, task: usize) -> BoxFuture<'a, Result<bool, Error>> {
+        self.piece(at, async move {
+            let (journal, attempt) =
+                (self.threads.journal(&at.thread), TaskSlot { planned: at.step, index: task });
+            let (lease, is_migrating) = self.fence(at, attempt).await?;
+            let mut driver = match is_migrating {
+                true => self.load_whole(&journal, lease, at, Some(attempt)).await?.1,
+                false => self.load_task(&journal, lease, at, attempt).await?,
+            };
+            let writer = driver.scope.shared().writer().clone();
+            let slot = TaskSlot { planned: driver.planned(), index: task };
+            let is_due = task < driver.machine.position.tasks.len()
+                && !writer.open().has_result(RunId::TOP, slot);
+            let finished = match driver.scope.shared().check(at.step) {
+                _ if !is_due => Ok(true),
+                Ok(()) => driver.run_only(task).await,
+                Err(error) => Err(error),
+            };
+            writer.leave_task(finished.as_ref().err()).await.and(finished)
+        })
+    }
+
+    fn commit<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>> {
+        self.piece(at, async {
+            let journal = self.threads.journal(&at.thread);
+            let end = journal.info().await?.steps.end;
+            if end > at.step {
+                return self.find_commit(&journal, at).await;
+            }
+            let (info, mut driver) = match end < at.step {
+                true => {
+                    self.load_whole(&journal, adopt_at(&self.threads, at, end), at, None).await?
+                }
+                false => self.load_results(&journal, at).await?,
+            };
+            if !driver.skips_all() {
+                return Err(Error::LeaseLost { thread: at.thread.clone() });
+            }
+            let next = driver.commit_logged(Origin::Step).await??;
+            self.progress(at, info, &mut driver, next).await
+        })
+    }
+
+    fn pause<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<(), Error>> {
+        self.piece(at, async {
+            let journal = self.threads.journal(&at.thread);
+            let lease = adopt_at(&self.threads, at, journal.info().await?.steps.end);
+            let (_, mut driver) = self.rejoin(&journal, lease, at, None).await?;
+            // The pause shows the breakpoints of the pending nodes.
+            driver.brakes.announce(&driver.scope.wiring, &driver.machine.position, true);
+            already_left(driver.leave_paused().await.map(drop))
+        })
+    }
 }
 
 impl<S: Stored> Host<S> {
-    fn slot(&self, token: &str, step: u64) -> Loaded<S> {
+    pub fn new(graph: Runnable<S>, threads: Threads) -> Self {
+        Self { graph, threads, cache: Mutex::default() }
+    }
+
+    fn piece<'a, T: Send>(
+        &'a self,
+        at: &'a Cursor,
+        work: impl Future<Output = Result<T, Error>> + Send + 'a,
+    ) -> BoxFuture<'a, Result<T, Error>> {
+        Box::pin(async {
+            match without_unwinding(work).await {
+                Err(error) => Err(adopt(&self.threads, at).explain(error).await),
+                done => done,
+            }
+        })
+    }
+
+    /// Shuts out the task's earlier attempts, so that what is read next is final. Also says whether
+    /// the step's number counts a migration that no task has yet stored.
+    async fn fence(&self, at: &Cursor, attempt: TaskSlot) -> Result<(Lease, bool), Error> {
+        let batch = merged(Batch::default(), OpenStep::fence(attempt, &random_id())?)?;
+        // A sibling may store the migration between the second try and the third.
+        for end in [at.step, at.step.saturating_sub(1), at.step] {
+            let mut lease = adopt_at(&self.threads, at, end);
+            if lease.try_write(batch.clone()).await? {
+                lease.fence = batch
+                    .notes
+                    .first()
+                    .and_then(|(key, value)| Some((key.clone(), value.clone()?)));
+                return Ok((lease, end < at.step));
+            }
+        }
+        Err(Error::LeaseLost { thread: at.thread.clone() })
+    }
+
+    /// An earlier attempt committed, and its reply was lost.
+    async fn find_commit(&self, journal: &Journal, at: &Cursor) -> Result<Progress, Error> {
+        let landed = image::read(journal.store()?, &at.thread, at.step..at.step + 1).await?;
+        if landed.iter().all(|(_, record, _)| record.next.is_finished()) {
+            return Ok(Progress::Done(at.step));
+        }
+        let at = &Cursor { step: at.step + 1, committed: at.committed + 1, ..at.clone() };
+        let (info, mut driver) =
+            self.load_whole(journal, adopt(&self.threads, at), at, None).await?;
+        let next =
+            if info.status == Status::Paused { Next::Paused } else { driver.decide(false)? };
+        self.progress(at, info, &mut driver, next).await
+    }
+
+    /// A driver with the whole of the thread's open step, and its migration if it needs one.
+    async fn rejoin(
+        &self,
+        journal: &Journal,
+        lease: Lease,
+        at: &Cursor,
+        attempt: Option<TaskSlot>,
+    ) -> Result<(ThreadInfo, Driver<S>), Error> {
+        let lease = Arc::new(lease);
+        let mut session = loop {
+            let session = Session::load(
+                self.graph.blueprint(),
+                journal,
+                lease.clone(),
+                journal.info().await?,
+            )
+            .await?;
+            // Notes from after a sibling's migration must not be migrated again.
+            if journal.info().await?.steps == session.info.steps {
+                break session;
+            }
+        };
+        session.open.writers = Writers::Many(attempt);
+        let (info, head) = (session.info.clone(), session.image(None).await?);
+        Ok((info, self.driver(session.rejoin(head).await?, at)))
+    }
+
+    /// [`rejoin`](Self::rejoin), where the thread must come to the cursor's step.
+    async fn load_whole(
+        &self,
+        journal: &Journal,
+        lease: Lease,
+        at: &Cursor,
+        attempt: Option<TaskSlot>,
+    ) -> Result<(ThreadInfo, Driver<S>), Error> {
+        let (info, driver) = self.rejoin(journal, lease, at, attempt).await?;
+        if driver.machine.step == at.step { Ok((info, driver)) } else { Err(other_graph(at)) }
+    }
+
+    /// A driver with what one task needs of the open step.
+    async fn load_task(
+        &self,
+        journal: &Journal,
+        lease: Lease,
+        at: &Cursor,
+        attempt: TaskSlot,
+    ) -> Result<Driver<S>, Error> {
+        let (info, checkpoint) = self.checkpoint(journal, at).await?;
+        let slot = TaskSlot { planned: checkpoint.names.planned, ..attempt };
+        let parts = [Part::Run, Part::Result(slot), Part::Task(slot), Part::Crashes(Some(attempt))];
+        let mut open = journal.open_step(&info.uid, &parts).await?;
+        open.writers = Writers::Many(Some(attempt));
+        if open.has_asked(slot) {
+            journal.load_questions(&mut open, QuestionQuery::Open(&at.thread)).await?;
+            open.check_questions()?;
+        }
+        let session =
+            Session { graph: self.graph.blueprint(), journal, lease: Arc::new(lease), info, open };
+        Ok(self.driver(session.continue_from(checkpoint, Saved::default())?, at))
+    }
+
+    /// A driver with what the commit needs of the open step.
+    async fn load_results(
+        &self,
+        journal: &Journal,
+        at: &Cursor,
+    ) -> Result<(ThreadInfo, Driver<S>), Error> {
+        let (info, checkpoint) = self.checkpoint(journal, at).await?;
+        // The commit changes the state in place once the cache lets go of it.
+        lock(&self.cache).retain(|(lease, ..)| *lease != at.token);
+        let mut open = journal.open_step(&info.uid, &[Part::Run, Part::Results]).await?;
+        open.writers = Writers::Many(None);
+        let (graph, results) =
+            (self.graph.blueprint(), open.results(RunId::TOP, checkpoint.names.planned)?);
+        let saved = Saved::decode(&graph.program, &checkpoint.position, &results);
+        let saved = saved.map_err(|changes| Error::misfit(&at.thread, changes))?;
+        let session = Session {
+            graph,
+            journal,
+            lease: Arc::new(adopt(&self.threads, at)),
+            info: info.clone(),
+            open,
+        };
+        Ok((info, self.driver(session.continue_from(checkpoint, saved)?, at)))
+    }
+
+    fn driver(&self, prepared: Prepared<S>, at: &Cursor) -> Driver<S> {
+        let mut driver = Driver::of_thread(&self.graph, prepared, settings(at));
+        driver.brakes.committed = at.committed;
+        driver
+    }
+
+    async fn checkpoint(
+        &self,
+        journal: &Journal,
+        at: &Cursor,
+    ) -> Result<(ThreadInfo, Checkpoint<S>), Error> {
+        let load = async || {
+            let (graph, info) = (self.graph.blueprint(), journal.info().await?);
+            let image =
+                Image::load(journal.store()?, &info, Some(at.step.saturating_sub(1))).await?;
+            if image.graph != graph.sealed().0 {
+                return Err(other_graph(at));
+            }
+            Ok((info, Checkpoint::load(graph, journal, image, &mut Carried::default()).await?.0))
+        };
+        self.cached(&at.token, at.step).get_or_try_init(load).await.cloned()
+    }
+
+    fn cached(&self, token: &str, step: u64) -> Loaded<S> {
         let mut cache = lock(&self.cache);
         let known =
             cache.iter().position(|(lease, ..)| lease == token).and_then(|at| cache.remove(at));
@@ -60,54 +282,6 @@ impl<S: Stored> Host<S> {
         }
         cache.push_back((token.into(), step, loaded.clone()));
         loaded
-    }
-
-    async fn load(
-        &self,
-        thread: &Thread<S>,
-        at: &Cursor,
-    ) -> Result<(ThreadInfo, Checkpoint<S>), Error> {
-        let load = async || {
-            let info = thread.info().await?;
-            let image =
-                Image::load(thread.store()?, &info, Some(at.step.saturating_sub(1))).await?;
-            if image.graph != self.graph.compiled.sealed().0 {
-                let change = "workers have different graphs under one name and version; give the new one a new version";
-                return Err(thread.misfit(vec![change.into()]));
-            }
-            Ok((info, thread.restore(image, &Notes::default()).await?.0))
-        };
-        self.slot(&at.token, at.step).get_or_try_init(load).await.cloned()
-    }
-
-    /// A driver at the cursor's step, with the saved results and the run's own notes.
-    async fn driver(
-        &self,
-        thread: &Thread<S>,
-        at: &Cursor,
-    ) -> Result<(ThreadInfo, Driver<S>), Error> {
-        let ((info, mut checkpoint), mut notes, mut run) =
-            try_join3(self.load(thread, at), thread.notes(RESULT), thread.notes(RUN)).await?;
-        // The commit changes the state in place once the cache lets go of it.
-        lock(&self.cache).retain(|(lease, ..)| *lease != at.token);
-        let saved =
-            checkpoint.decode(&self.graph.compiled.program, notes.results("", checkpoint.planned)?);
-        notes.0.append(&mut run.0);
-        let lease = Arc::new(adopt(&self.threads, at));
-        let session = Session {
-            thread,
-            lease,
-            info: info.clone(),
-            notes,
-            questions: Vec::new(),
-            remote: true,
-        };
-        session.announce(&mut checkpoint)?;
-        let (saved, terms) =
-            (saved.map_err(|changes| thread.misfit(changes))?, session.terms(&checkpoint)?);
-        let mut driver = session.into_driver(checkpoint, Some(saved), settings(at), terms)?;
-        driver.committed = at.committed;
-        Ok((info, driver))
     }
 
     async fn progress(
@@ -120,22 +294,23 @@ impl<S: Stored> Host<S> {
         let step = driver.machine.step;
         match next {
             Next::Paused => return Ok(Progress::Paused),
-            Next::Done if driver.has_begun() => {
-                return driver.leave_done().await.map(|()| Progress::Done(step - 1));
+            Next::Done => {
+                return driver
+                    .scope
+                    .shared()
+                    .writer()
+                    .leave_done()
+                    .await
+                    .map(|()| Progress::Done(step - 1));
             }
-            Next::Done => return Ok(Progress::Done(step - 1)),
-            Next::Step => drop(self.slot(&at.token, step).set((info, driver.checkpoint()))),
+            Next::Step => {}
         }
-        let mut tasks: Vec<(String, Range<usize>)> = Vec::new();
-        let mut node_caps = BTreeMap::new();
-        for (index, task) in driver
-            .machine
-            .position
-            .tasks
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !driver.skipped.has(*index))
-        {
+        if let Some(checkpoint) = driver.checkpoint() {
+            let _ = self.cached(&at.token, step).set((info, checkpoint));
+        }
+        let (mut tasks, mut node_caps) = (Vec::<(String, Range<usize>)>::new(), BTreeMap::new());
+        let pending = driver.machine.position.tasks.iter().enumerate();
+        for (index, task) in pending.filter(|(index, _)| !driver.skipped.has(*index)) {
             let name = driver.scope.wiring.name(task.node);
             match tasks.last_mut() {
                 Some((node, run)) if node == name && run.end == index => run.end += 1,
@@ -150,107 +325,16 @@ impl<S: Stored> Host<S> {
     }
 }
 
-impl<S: Stored> Remote for Host<S> {
-    fn begin<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>> {
-        Box::pin(async move {
-            let (thread, lease) =
-                (self.graph.thread(&self.threads, &at.thread), Arc::new(adopt(&self.threads, at)));
-            let info = lease.acquire(Acquire::default()).await?;
-            let session = Session::open(&thread, lease.clone(), info.clone()).await?;
-            let (mut driver, next) = resume(session, settings(at), Terms::default(), false).await?;
-            if !driver.has_begun() {
-                lease.release().await;
-            }
-            self.progress(at, info, &mut driver, next?).await
-        })
-    }
+fn settings(at: &Cursor) -> Settings {
+    Settings { step_limit: Some(at.step_limit), ..Settings::default() }
+}
 
-    fn run_task<'a>(&'a self, at: &'a Cursor, task: usize) -> BoxFuture<'a, Result<bool, Error>> {
-        Box::pin(async move {
-            let (thread, mut lease) =
-                (self.graph.thread(&self.threads, &at.thread), adopt(&self.threads, at));
-            // From here on the writes of any earlier attempt are refused, so what is read next is final.
-            let fence = format!("fence/{}", task_id(at.step, task));
-            let attempt = frame::seal(&fence, &random_id())?;
-            lease
-                .write(Batch {
-                    notes: vec![(fence.clone(), Some(attempt.clone()))],
-                    ..Batch::default()
-                })
-                .await?;
-            lease.fence = Some((fence, attempt));
+fn adopt_at(threads: &Threads, at: &Cursor, step: u64) -> Lease {
+    adopt(threads, &Cursor { step, ..at.clone() })
+}
 
-            let (info, checkpoint) = self.load(&thread, at).await?;
-            let id = task_id(checkpoint.planned, task);
-            let (result, own) = (format!("{RESULT}{id}"), format!("{TASK}{id}/"));
-            let (saved, notes, mut run) =
-                try_join3(thread.notes(&result), thread.notes(&own), thread.notes(RUN)).await?;
-            if saved.0.contains_key(&result) || task >= checkpoint.position.tasks.len() {
-                return Ok(true);
-            }
-            let mut session = Session {
-                thread: &thread,
-                lease: Arc::new(lease),
-                info,
-                notes,
-                questions: Vec::new(),
-                remote: true,
-            };
-            if !session.notes.0.is_empty() {
-                session.load_questions().await?;
-            }
-            session.notes.0.append(&mut run.0);
-            let terms = session.terms(&checkpoint)?;
-            let mut driver = session.into_driver(checkpoint, None, settings(at), terms)?;
-            driver.committed = at.committed;
-            driver.scope.shared().check(at.step)?;
-            let finished = driver.run_only(task).await;
-            driver.scope.shared().ledger().flush().await?;
-            finished
-        })
-    }
-
-    fn commit<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>> {
-        Box::pin(async move {
-            let thread = self.graph.thread(&self.threads, &at.thread);
-            let head = thread.info().await?;
-            if head.steps.end > at.step {
-                // An earlier attempt committed, and its reply was lost.
-                let landed = image::read(thread.store()?, &at.thread, at.step..at.step + 1).await?;
-                if landed.iter().all(|(_, record, _)| record.next.is_finished()) {
-                    return Ok(Progress::Done(at.step));
-                }
-                let at = &Cursor { step: at.step + 1, committed: at.committed + 1, ..at.clone() };
-                let (info, mut driver) = self.driver(&thread, at).await?;
-                let next = if head.status == Status::Paused {
-                    Next::Paused
-                } else {
-                    driver.decide(false)?
-                };
-                return self.progress(at, info, &mut driver, next).await;
-            }
-            let (info, mut driver) = self.driver(&thread, at).await?;
-            if !driver.skips_all() {
-                return Err(Error::LeaseLost { thread: at.thread.clone() });
-            }
-            let next = driver.commit_recorded(Origin::Step).await??;
-            self.progress(at, info, &mut driver, next).await
-        })
-    }
-
-    fn pause<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(async move {
-            let thread = self.graph.thread(&self.threads, &at.thread);
-            let at = &Cursor { step: thread.info().await?.steps.end, ..at.clone() };
-            let (_, mut driver) = self.driver(&thread, at).await?;
-            let questions =
-                Question::load(thread.store()?, QuestionQuery::Open(&at.thread)).await?;
-            driver.scope.shared().ledger().book().questions =
-                questions.into_iter().map(|q| (q.id.clone(), q)).collect();
-            // A breakpoint that this pause shows for the first time is announced by deciding again.
-            driver.committed = 0;
-            let _ = driver.decide(false);
-            already_left(driver.leave_paused().await.map(drop))
-        })
-    }
+fn other_graph(at: &Cursor) -> Error {
+    let change =
+        "workers have different graphs under one name and version; give the new one a new version";
+    Error::misfit(&at.thread, vec![change.into()])
 }

@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join3;
 use serde::{Deserialize, Serialize};
 
-use super::{Cursor, adopt, already_left};
+use super::protocol::{Cursor, adopt, already_left};
 use crate::error::Error;
-use crate::journal::now;
 use crate::journal::store::{QuestionQuery, Status};
 use crate::journal::threads::Threads;
-use crate::open_step::notes::{self, RESULT, RUN, WAIT};
-use crate::open_step::question::Question;
-use crate::session::call::leave;
-use crate::session::writer::Ledger;
+use crate::open_step::{Part, Writers};
+use crate::session::writer::StepWriter;
 
 /// Stores why the run stopped, and gives up the lease.
 pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), Error> {
@@ -23,10 +19,20 @@ pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), E
         info => info?.steps.end,
     };
     let lease = Arc::new(adopt(threads, &Cursor { step, ..at.clone() }));
-    // A thread that does not fit, or cannot be read, is left as it is.
-    if !matches!(error, Error::Misfit { .. } | Error::Damaged { .. } | Error::NewerFormat { .. }) {
-        let ledger = Ledger::new(lease.clone(), journal.notes(RUN).await?, Vec::new());
-        already_left(leave(&ledger, Status::Stopped, error.kind(), error.to_string()).await)?;
+    let stopped = async {
+        let mut open = journal.open_step("", &[Part::Run]).await?;
+        open.writers = Writers::Many(None);
+        // Code that does not fit leaves the thread as it was before this call set it running.
+        let was_paused = open.stops()?.last().is_some_and(|stop| stop.kind == "paused");
+        let found = if was_paused { Status::Paused } else { Status::Stopped };
+        let writer = StepWriter::new(lease.clone(), threads.ambient.clone(), open, Some(found));
+        writer.begin();
+        writer.leave_stopped(error).await
+    };
+    match stopped.await {
+        // Notes that cannot be read must not keep the lease, which never expires.
+        Err(error) if error.is_refusal() => {}
+        stopped => already_left(stopped)?,
     }
     // A commit that landed meanwhile would have made that write stale, with the lease still held.
     lease.release().await;
@@ -56,22 +62,10 @@ pub async fn look(threads: &Threads, thread: &str) -> Result<Found, Error> {
         Status::Done => return Ok(Found::Done(info.steps.end - 1)),
         Status::Running => !info.held,
         Status::Paused if !info.held => {
-            let questions = Question::load(journal.store()?, QuestionQuery::Open(thread));
-            let (questions, waits, results) =
-                try_join3(questions, journal.notes(WAIT), journal.notes(RESULT)).await?;
-            let due = questions
-                .iter()
-                .filter(|question| !question.is_pending() || question.is_expired(now()));
-            let due: std::collections::HashSet<&String> =
-                due.map(|question| &question.id).collect();
-            let unfinished = waits
-                .0
-                .iter()
-                .filter(|(key, _)| !results.0.contains_key(&key.replacen(WAIT, RESULT, 1)));
-            let waited = unfinished
-                .map(|(key, bytes)| notes::unseal::<Vec<String>>(key, bytes))
-                .collect::<Result<Vec<_>, _>>()?;
-            waited.iter().flatten().any(|question| due.contains(question))
+            let mut open = journal.open_step("", &[Part::Waits, Part::Results]).await?;
+            journal.load_questions(&mut open, QuestionQuery::Open(thread)).await?;
+            open.check_questions()?;
+            open.can_go_on(Some(threads.ambient.now()))?
         }
         _ => false,
     };

@@ -1,107 +1,11 @@
-//! A run in pieces that different processes can each do, and repeat: what `state-temporal` drives.
+//! The host that runs a call in pieces, which different processes can each do, and repeat: what
+//! `state-temporal` drives.
 //!
-//! The coordinator holds only a [`Cursor`]. It calls `begin`, then for each step `run_task` for
-//! every task and `commit`, and ends with `pause` or [`stop`] unless the run is done.
+//! The coordinator holds only a [`protocol::Cursor`]. It calls `begin`, then for each step
+//! `run_task` for every task and `commit`, and ends with `pause` or [`idle::stop`] unless the run
+//! is done. Each piece loads the part of the open step that it needs, so none has rules of its own.
 
-mod client;
-mod host;
-mod idle;
-
-use std::collections::BTreeMap;
-use std::ops::Range;
-
-use futures_util::future::BoxFuture;
-use serde::{Deserialize, Serialize};
-
-pub use client::{HandedOver, SentAnswer, hand_over};
-pub use host::host;
-pub use idle::{Found, look, stop};
-
-use crate::error::Error;
-use crate::journal::lease::Lease;
-use crate::journal::threads::Threads;
-
-/// Where a call stands.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Cursor {
-    /// The thread's id.
-    pub thread: String,
-    /// The lease, which does not expire.
-    pub token: String,
-    /// The open step.
-    pub step: u64,
-    /// How many steps the call may commit.
-    pub step_limit: u32,
-    /// How many it has.
-    pub committed: u32,
-}
-
-/// What follows a `begin` or a `commit`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Progress {
-    /// A step is open.
-    Step {
-        /// Its number.
-        step: u64,
-        /// The tasks to run, as runs of indexes that share a node.
-        tasks: Vec<(String, Range<usize>)>,
-        /// Whether others of its tasks still wait for an answer.
-        waiting: bool,
-        /// The graph's cap on concurrent tasks.
-        cap: Option<usize>,
-        /// The caps that its nodes have of their own.
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        node_caps: BTreeMap<String, usize>,
-    },
-    /// Call `pause`.
-    Paused,
-    /// The run ended with this step, and the lease is given up.
-    Done(u64),
-}
-
-/// A graph with its state's type erased.
-pub trait Remote: Send + Sync {
-    /// Takes the lease, and does what a resume does before its first step.
-    fn begin<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>>;
-
-    /// Runs a task, unless it has a saved result, and says whether it finished or paused.
-    fn run_task<'a>(&'a self, at: &'a Cursor, task: usize) -> BoxFuture<'a, Result<bool, Error>>;
-
-    /// Commits the saved results, unless that was done.
-    fn commit<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>>;
-
-    /// Stores the pause, and gives up the lease.
-    fn pause<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<(), Error>>;
-}
-
-fn adopt(threads: &Threads, at: &Cursor) -> Lease {
-    Lease::adopt(threads.store.clone(), &at.thread, &at.token, at.step)
-}
-
-/// A lease that is gone was given up by an earlier attempt, or taken over. Neither is left to do.
-fn already_left(result: Result<(), Error>) -> Result<(), Error> {
-    if let Err(Error::LeaseLost { .. }) = result { Ok(()) } else { result }
-}
-
-/// Folds a task's error into the one that its step fails with, as a local run would report it.
-pub fn merge_errors(first: &mut Option<(usize, Error)>, task: usize, error: Error) {
-    let rank = |(task, error): &(usize, Error)| (matches!(error, Error::NodeFailed { .. }), *task);
-    let mut pair = [Some((task, error)), first.take()];
-    pair.sort_by_key(|entry| entry.as_ref().map_or((true, usize::MAX), rank));
-    if let [
-        Some((_, Error::NodeFailed { others, .. })),
-        Some((_, Error::NodeFailed { task, others: more, .. })),
-    ] = &mut pair
-    {
-        // The list travels in a payload, so it cannot grow with the fan-out.
-        others.extend([task.clone()].into_iter().chain(more.drain(..)));
-        others.sort_by_key(|task| (task.item.is_some(), task.clone()));
-        others.truncate(1_000);
-    }
-    *first = pair[0].take();
-}
-
-/// The error of a run that was cancelled at this step.
-pub fn cancelled(step: u64) -> Error {
-    Error::Cancelled { step }
-}
+pub(crate) mod client;
+pub(crate) mod host;
+pub(crate) mod idle;
+pub(crate) mod protocol;

@@ -8,21 +8,31 @@ use serde::Serialize;
 use serde_json::Value;
 use tracing::Instrument;
 
-use super::Graph;
-use crate::drive::commit::Recording;
-use crate::drive::driver::{Driver, Next};
+use super::handle::Graph;
+use crate::drive::driver::{Driver, without_unwinding};
+use crate::drive::local::run_span;
 use crate::error::Error;
 use crate::exec::budget::Envelope;
 use crate::exec::control::Control;
 use crate::exec::scope::{Place, Scope};
-use crate::exec::shared::{Rest, Settings, Shared};
-use crate::journal::millis;
-use crate::journal::record::Terms;
+use crate::exec::shared::{Settings, Shared};
+use crate::journal::ambient::millis;
+use crate::open_step::Terms;
 use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
-use crate::schema::writes::Output;
+use crate::schema::writes::{Output, Writes};
+use crate::session::writer::StepWriter;
 use crate::step::{Machine, Position};
+
+impl<S: State> Graph<S> {
+    /// A run from the default state, with no thread. Await it for the final state.
+    ///
+    /// Nothing is stored, so a pause is an error.
+    pub fn invoke(&self, input: impl Writes<S>) -> Run<S> {
+        Run::new(self.clone(), Output::of(input), ())
+    }
+}
 
 /// A run that starts when it is awaited or [streamed](Self::stream). Dropping it then stops it.
 ///
@@ -94,8 +104,11 @@ impl<S: State, On> Run<S, On> {
     }
 
     /// How many steps this call may commit: 100 by default. Each subgraph call counts its own.
+    ///
+    /// A thread keeps it for the run, so each resume may commit as many. Given to a resume, it
+    /// replaces the old one.
     pub fn step_limit(mut self, steps: u32) -> Self {
-        self.settings.step_limit = steps;
+        self.settings.step_limit = Some(steps);
         self
     }
 
@@ -137,31 +150,24 @@ impl<S: State, On> Run<S, On> {
     }
 }
 
-pub(crate) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
-    let thread = shared.lease().map(|lease| &*lease.thread);
-    tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id())
-}
-
 impl<S: State> Run<S> {
     /// The part of starting that can fail. It is apart, since a `Result` would copy a whole driver.
     #[inline]
     pub(crate) fn open_scope(&mut self) -> Result<Arc<Scope>, Error> {
-        let (mut terms, mut rest) = (None, None);
+        let (mut terms, mut writer) = (None, None);
         if let Some(options) = &mut self.options {
-            rest =
-                options.uid.take().map(|uid| Box::new(Rest { uid: uid.into(), ..Rest::default() }));
+            writer = options.uid.as_deref().map(|uid| Arc::new(StepWriter::unstored(uid)));
             terms = Some(Box::new(options.take_terms()?));
         }
-        let shared = Shared::new(std::mem::take(&mut self.settings), terms, rest);
-        Ok(Scope::new(&self.graph.compiled, self.graph.deps.take(), Place::Top(shared)))
+        let shared = Shared::new(std::mem::take(&mut self.settings), terms, writer);
+        Ok(self.graph.0.open_scope(Place::Top(shared)))
     }
 
     #[inline(always)]
     pub(crate) fn into_driver(self, scope: Arc<Scope>) -> Driver<S> {
         let machine = Machine::new(Arc::default(), Position::default(), 0);
         let codec = self.options.and_then(|options| options.codec);
-        let recording = codec.map(|codec| Box::new(Recording::new(codec)));
-        Driver::new(self.graph.compiled, scope, machine, self.input, recording)
+        Driver::new(self.graph.0.compiled, scope, machine, self.input, codec)
     }
 }
 
@@ -170,21 +176,15 @@ impl<S: State> IntoFuture for Run<S> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(mut self) -> Self::IntoFuture {
-        Box::pin(async move {
+        Box::pin(without_unwinding(async move {
             let scope = self.open_scope()?;
             let mut driver = self.into_driver(scope);
-            let next =
+            let ended =
                 match driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared())) {
                     Some(span) => Box::pin(driver.start().instrument(span)).await?,
                     None => driver.start().await?,
                 };
-            match next {
-                Next::Paused => Err(Error::PausedWithoutThread {
-                    step: driver.machine.step,
-                    tasks: driver.paused_tasks(),
-                }),
-                _ => Ok(driver.into_state()),
-            }
-        })
+            if ended { Ok(driver.into_state()) } else { Err(driver.paused_without_thread()) }
+        }))
     }
 }

@@ -1,0 +1,221 @@
+//! The host that makes a whole call on a thread in this process.
+
+use std::sync::{Arc, Mutex};
+
+use tracing::Instrument;
+
+use super::brakes::Next;
+use super::driver::{Driver, Origin, without_unwinding};
+use crate::error::Error;
+use crate::exec::compiled::Runnable;
+use crate::exec::shared::{Settings, Shared};
+use crate::journal::ambient::random_id;
+use crate::journal::lease::Holding;
+use crate::journal::store::{Acquire, Batch, Status, ThreadInfo};
+use crate::journal::thread::Journal;
+use crate::open_step::Terms;
+use crate::schema::state::State;
+use crate::schema::stored::Stored;
+use crate::schema::writes::Output;
+use crate::session::call::{Cached, Session};
+use crate::session::leave::{Outcome, Pause};
+use crate::session::writer::lock;
+use crate::wiring::NodeId;
+
+/// What a handle remembers of its last run. Its clones share it.
+pub(crate) type Cache<S> = Arc<Mutex<Option<Cached<S>>>>;
+
+pub(crate) enum Action<S: State> {
+    Run(Output<S>),
+    Resume,
+    Fork(u64),
+    Edit { node: NodeId, by: String, writes: Output<S>, at: Option<u64> },
+}
+
+/// All that the caller has said of one call.
+pub(crate) struct Call<S: State> {
+    pub graph: Runnable<S>,
+    pub journal: Journal,
+    pub cache: Cache<S>,
+    pub settings: Settings,
+    pub terms: Terms,
+    pub discard: bool,
+    pub take_over: bool,
+}
+
+/// A driver that has done what precedes the first step, and what follows that.
+pub(super) type Begun<S> = (Driver<S>, Result<Next, Error>);
+
+impl<S: Stored> Call<S> {
+    /// Runs the thread until it ends, pauses or stops.
+    pub async fn run(self, action: Action<S>) -> Result<Outcome<S>, Error> {
+        let (mut holding, info) = self.hold(&action).await?;
+        let outcome = without_unwinding(self.run_held(&mut holding, info, action)).await;
+        holding.end(outcome).await
+    }
+
+    /// Commits an edit, and yields its step.
+    pub async fn edit(self, edit: Action<S>) -> Result<u64, Error> {
+        let (mut holding, info) = self.hold(&edit).await?;
+        let step = info.steps.end;
+        let edited = without_unwinding(self.begin(&mut holding, info, edit)).await;
+        holding.end(edited.map(|_| step)).await
+    }
+
+    pub(super) async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
+        let create = matches!(action, Action::Run(_)).then(random_id);
+        self.journal.hold(Acquire { create, take_over: self.take_over, ..Acquire::default() }).await
+    }
+
+    async fn run_held(
+        self,
+        holding: &mut Holding,
+        info: ThreadInfo,
+        action: Action<S>,
+    ) -> Result<Outcome<S>, Error> {
+        let (mut driver, mut next) = self.begin(holding, info, action).await?;
+        let span = run_span::<S>(driver.scope.shared());
+        loop {
+            let driven =
+                without_unwinding(async { driver.drive(next?).await }).instrument(span.clone());
+            let (ended, writer) = (driven.await, driver.scope.shared().writer().clone());
+            let answered = match ended {
+                Ok(true) => return self.finish(driver).await,
+                Ok(false) => {
+                    writer.refresh_answers().await.and_then(|()| writer.open().can_go_on(None))
+                }
+                Err(error) => Err(error),
+            };
+            match answered {
+                Ok(false) => return driver.leave_paused().await.map(Outcome::Paused),
+                // Its resume would have been refused as busy, so the answer is this call's to act on.
+                Ok(true) => (driver, next) = self.reload(holding, driver).await?,
+                Err(error) => return Err(driver.leave_stopped(error).await),
+            }
+        }
+    }
+
+    /// Loads the thread, and does what precedes the first step.
+    pub(super) async fn begin(
+        &self,
+        holding: &mut Holding,
+        info: ThreadInfo,
+        action: Action<S>,
+    ) -> Result<Begun<S>, Error> {
+        if !matches!(action, Action::Run(_)) && self.terms.caller.is_some() {
+            return Err(Error::Invalid(
+                "a run keeps the caller that it started with; give `caller` to `run` only".into(),
+            ));
+        }
+        let (terms, discard) = (self.terms.clone(), self.discard);
+        let mut session =
+            Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
+                .await?;
+        let (prepared, first_commit) = match action {
+            Action::Run(input) => {
+                let cached = lock(&self.cache).take();
+                (session.start(terms, discard, cached).await?, Some((Origin::Input, input)))
+            }
+            Action::Edit { node, by, writes, at } => (
+                session.edit(node, &writes, at, discard).await?,
+                Some((Origin::Edit { node, by }, writes)),
+            ),
+            Action::Fork(step) => (session.fork(step, terms, discard).await?, None),
+            Action::Resume => {
+                if session.info.status == Status::Running {
+                    session.open.crashed()?;
+                }
+                return resume(
+                    &self.graph,
+                    session,
+                    self.settings.clone(),
+                    terms,
+                    discard,
+                    Some(holding),
+                )
+                .await;
+            }
+        };
+        holding.last_words = Some(Box::pin(prepared.writer.clone().leave_dropped()));
+        let mut driver = Driver::of_thread(&self.graph, prepared, self.settings.clone());
+        let Some((origin, writes)) = first_commit else {
+            let next = driver.decide(false);
+            return Ok((driver, next));
+        };
+        driver.results.fresh = writes;
+        let next = driver.commit_logged(origin).await?;
+        Ok((driver, next))
+    }
+
+    /// Takes up the open step again, as a resume would, within the same call.
+    async fn reload(&self, holding: &mut Holding, paused: Driver<S>) -> Result<Begun<S>, Error> {
+        let writer = paused.scope.shared().writer();
+        writer.open().accept();
+        writer.flush().await?;
+        let (lease, info) = (holding.lease.clone(), self.journal.info().await?);
+        let session = Session::load(self.graph.blueprint(), &self.journal, lease, info).await?;
+        let settings = self.settings.clone();
+        let (mut driver, next) =
+            resume(&self.graph, session, settings, Terms::default(), false, Some(holding)).await?;
+        driver.brakes.committed = paused.brakes.committed;
+        Ok((driver, next))
+    }
+
+    async fn finish(self, driver: Driver<S>) -> Result<Outcome<S>, Error> {
+        driver.scope.shared().writer().leave_done().await?;
+        let last_record = driver.recorder().and_then(|recorder| recorder.last_record.clone());
+        if let Some((last_record, checkpoint)) = last_record.zip(driver.checkpoint()) {
+            *lock(&self.cache) = Some(Cached { checkpoint, last_record });
+        }
+        // If this was the last handle, its cache goes with it, and the state is moved out uncopied.
+        drop(self);
+        Ok(Outcome::Done(driver.into_state()))
+    }
+}
+
+/// Does what a resume does before its first step. A remote host has no `holding`.
+pub(super) async fn resume<S: Stored>(
+    graph: &Runnable<S>,
+    session: Session<'_, S>,
+    settings: Settings,
+    terms: Terms,
+    discard: bool,
+    holding: Option<&mut Holding>,
+) -> Result<Begun<S>, Error> {
+    let is_done = session.info.status == Status::Done;
+    let prepared = session.resume(terms, discard).await?;
+    let (writer, deployed) = (prepared.writer.clone(), prepared.checkpoint.is_deployed_over());
+    let mut driver = Driver::of_thread(graph, prepared, settings);
+    if is_done {
+        return Ok((driver, Ok(Next::Done)));
+    }
+    let waits = !driver.skip_waiting(deployed)?.is_empty();
+    writer.begin();
+    if let Some(holding) = holding {
+        holding.last_words = Some(Box::pin(writer.clone().leave_dropped()));
+    }
+    let next = if waits && driver.skips_all() { Ok(Next::Paused) } else { driver.decide(false) };
+    if matches!(next, Ok(Next::Step)) {
+        writer.write(Batch { status: Some(Status::Running), ..Batch::default() }).await?;
+    }
+    Ok((driver, next))
+}
+
+impl<S: State> Driver<S> {
+    pub(super) async fn leave_paused(&self) -> Result<Pause, Error> {
+        let writer = self.scope.shared().writer();
+        let next = writer.open().unfinished(self.planned(), self.pending());
+        let announced = self.scope.wiring.names(self.brakes.announced.iter().copied());
+        writer.leave_paused(next, &announced).await
+    }
+
+    /// Results that could not be saved matter more than why the run stopped.
+    pub(super) async fn leave_stopped(&self, error: Error) -> Error {
+        self.scope.shared().writer().leave_stopped(&error).await.err().unwrap_or(error)
+    }
+}
+
+pub(crate) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
+    let thread = shared.lease().map(|lease| &*lease.thread);
+    tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id())
+}

@@ -1,0 +1,33 @@
+//! What an attempt has done through its context.
+
+use std::collections::{HashMap, HashSet};
+use std::task::Waker;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::error::Error;
+use crate::open_step::{Awaited, Sequence};
+
+#[derive(Default)]
+pub(crate) struct Work {
+    pub keys: HashSet<String>,
+    /// What it waits for, each with the subgraph call that it came through, if any.
+    pub waiting: Vec<(String, Awaited)>,
+    /// How many `once`, `redeem` and subgraph calls are in flight, and how many of the last.
+    pub busy: usize,
+    pub calls: usize,
+    /// An error that the node may not handle.
+    pub halt: Option<Error>,
+    pub permit: Option<OwnedSemaphorePermit>,
+    /// By lane, the order of its calls, and who waits for which of them.
+    pub lanes: HashMap<String, (Sequence, HashMap<u32, Vec<Waker>>)>,
+    /// The message of each failure below it that has been retried already.
+    pub retried: Vec<String>,
+}
+
+impl Work {
+    /// Whether the attempt's own result no longer counts.
+    pub fn is_stuck(&self) -> bool {
+        self.halt.is_some() || !self.waiting.is_empty()
+    }
+}

@@ -1,0 +1,87 @@
+//! A graph that can be run.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use crate::audit::Audit;
+use crate::error::Error;
+use crate::exec::compiled::Runnable;
+use crate::journal::threads::{Stranded, Threads};
+use crate::schema::state::State;
+use crate::schema::stored::Stored;
+use crate::session::checkpoint::Checkpoint;
+use crate::wiring::description::Description;
+
+/// A graph that has passed [`build`](crate::GraphBuilder::build). It is cheap to clone, and any number of
+/// runs can share it.
+///
+/// ```
+/// use state_core::prelude::*;
+///
+/// #[derive(State, Clone, Default)]
+/// struct Greeting {
+///     name: String,
+///     text: String,
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = Graph::<Greeting>::builder()
+///     .node("greet", async |state, _| Ok(greeting::Text(format!("hello, {}", state.name))))
+///     .edge(START, "greet")
+///     .edge("greet", END)
+///     .build()?;
+/// let state = graph.invoke(greeting::Name("Ada".into())).await?;
+/// assert_eq!(state.text, "hello, Ada");
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Graph<S: State>(pub(crate) Runnable<S>);
+
+impl<S: State> std::fmt::Debug for Graph<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let nodes: Vec<&str> = self.description().nodes.iter().map(|node| &*node.name).collect();
+        f.debug_struct("Graph").field("state", &S::MANIFEST.state).field("nodes", &nodes).finish()
+    }
+}
+
+impl<S: State> Graph<S> {
+    /// Gives nodes a client or a tool, which they get by its type with
+    /// [`dependency`](crate::NodeContext::dependency). It is never stored.
+    ///
+    /// A second value of one type replaces the first, with a warning through `tracing`.
+    #[must_use]
+    pub fn provide<T: Any + Send + Sync>(mut self, dependency: T) -> Self {
+        let deps = Arc::make_mut(self.0.deps.get_or_insert_default());
+        if deps.insert(TypeId::of::<T>(), Arc::new(dependency)).is_some() {
+            tracing::warn!(
+                "`provide` replaced the graph's earlier `{}`; to keep both, wrap each in a type of its own",
+                std::any::type_name::<T>()
+            );
+        }
+        self
+    }
+
+    /// The graph as plain data, to draw or to save as JSON.
+    pub fn description(&self) -> &Description {
+        &self.0.blueprint().description
+    }
+
+    /// Each field with its writers, and what deserves a second look.
+    pub fn audit(&self) -> Audit {
+        self.description().audit()
+    }
+}
+
+impl<S: Stored> Graph<S> {
+    /// The stored threads that this graph would refuse, with why. It changes nothing, so call it
+    /// before a deploy.
+    ///
+    /// It looks at threads whose state has this one's name, or that have most of its nodes. A
+    /// subgraph that is paused inside a task is checked only when that resumes.
+    pub async fn stranded(&self, threads: &Threads) -> Result<Vec<Stranded>, Error> {
+        let survey = threads.survey(self.description(), |image, mut carried, old| {
+            Checkpoint::restore(self.0.blueprint(), image, &mut carried, Some(old)).map(drop)
+        });
+        survey.await
+    }
+}

@@ -1,0 +1,101 @@
+//! Running, resuming and forking a thread.
+
+use futures_util::future::BoxFuture;
+
+use super::run::Run;
+use super::thread::Thread;
+use crate::drive::local::{Action, Call};
+use crate::error::Error;
+use crate::open_step::Terms;
+use crate::schema::state::State;
+use crate::schema::stored::Stored;
+use crate::schema::writes::{Output, Writes};
+use crate::session::leave::Outcome;
+
+/// The second parameter of a [`Run`] that is on a thread.
+#[derive(Debug)]
+pub struct ThreadCall<S: State> {
+    pub(super) thread: Thread<S>,
+    kind: Kind,
+    discard: bool,
+    take_over: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Run,
+    Resume,
+    Fork(u64),
+}
+
+impl<S: Stored> Thread<S> {
+    /// Starts a run on the state that the last one left, or on the default state.
+    ///
+    /// If that run is unfinished, this is refused unless it is told to [`discard`](Run::discard) it.
+    pub fn run(&self, input: impl Writes<S>) -> Run<S, ThreadCall<S>> {
+        self.call(Kind::Run, Output::of(input))
+    }
+
+    /// Goes on after a pause, an error or a crash. Finished tasks do not run again, and nor do
+    /// those whose questions are still unanswered.
+    pub fn resume(&self) -> Run<S, ThreadCall<S>> {
+        self.call(Kind::Resume, Output::new(0))
+    }
+
+    /// Goes back to the state and the pending tasks after `step`, and runs on from there.
+    ///
+    /// History is kept. Tasks run afresh, with new idempotency keys and no answers; an approval
+    /// that was redeemed stays redeemed.
+    pub fn fork(&self, step: u64) -> Run<S, ThreadCall<S>> {
+        self.call(Kind::Fork(step), Output::new(0))
+    }
+
+    fn call(&self, kind: Kind, input: Output<S>) -> Run<S, ThreadCall<S>> {
+        let on = ThreadCall { thread: self.clone(), kind, discard: false, take_over: false };
+        Run::new(self.graph.clone(), input, on)
+    }
+}
+
+impl<S: Stored> Run<S, ThreadCall<S>> {
+    /// Lets a new run or a fork drop the thread's unfinished work: pending tasks, open questions,
+    /// saved results and `once` records. The history keeps what was done, as
+    /// [`Uncommitted`](crate::Uncommitted), and the run's unclaimed approvals become void.
+    ///
+    /// For a resume it drops only what stands in the way: the saved results, so that their tasks
+    /// run again, and any `once` record that no longer decodes.
+    pub fn discard(mut self) -> Self {
+        self.on.discard = true;
+        self
+    }
+
+    /// Takes the thread from whoever holds it, without waiting for their lease to expire. Their
+    /// next write is refused.
+    pub fn take_over(mut self) -> Self {
+        self.on.take_over = true;
+        self
+    }
+
+    pub(super) fn into_call(self) -> Result<(Call<S>, Action<S>), Error> {
+        let Self { input, settings, options, on, .. } = self;
+        let terms =
+            Terms { step_limit: settings.step_limit, ..options.unwrap_or_default().take_terms()? };
+        let action = match on.kind {
+            Kind::Run => Action::Run(input),
+            Kind::Resume => Action::Resume,
+            Kind::Fork(step) => Action::Fork(step),
+        };
+        Ok((Call { settings, terms, ..on.thread.into_call(on.discard, on.take_over) }, action))
+    }
+}
+
+impl<S: Stored> IntoFuture for Run<S, ThreadCall<S>> {
+    type Output = Result<Outcome<S>, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let (call, action) = self.into_call()?;
+            call.run(action).await
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! The names of a step's notes. Only this file knows how a store spells them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::schema::json::derive_id;
+
+/// A task's place in a plan: the step that made the plan, and the task's index in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TaskSlot {
+    pub planned: u64,
+    pub index: usize,
+}
+
+impl fmt::Display for TaskSlot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.planned, self.index)
+    }
+}
+
+/// Names a task: the same in every attempt and after any resume, and different from all others.
+#[derive(Clone, Debug)]
+pub(crate) struct TaskId {
+    /// The top-level task that it is or, in a subgraph, that it runs under.
+    pub root: TaskSlot,
+    pub(super) name: String,
+}
+
+impl TaskId {
+    /// Names what the task does under one of its own keys.
+    pub(super) fn call(&self, key: &str) -> String {
+        derive_id(&[&self.name, key])
+    }
+}
+
+/// One attempt of a subgraph call. The default is the top-level run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunId(String);
+
+impl RunId {
+    pub const TOP: &Self = &Self(String::new());
+
+    pub(super) fn of(task: &TaskId, attempts: &Key, attempt: u32) -> Self {
+        Self(format!("{}/", Key::of_task(task, "run", &format!("{}/{attempt}", attempts.0)).0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Key(pub(super) String);
+
+impl Key {
+    pub(super) fn stops() -> Self {
+        Self("run/stops".into())
+    }
+
+    pub(super) fn terms() -> Self {
+        Self("run/terms".into())
+    }
+
+    pub(super) fn spent() -> Self {
+        Self(Part::Spent.prefix())
+    }
+
+    pub(super) fn announced() -> Self {
+        Self("run/announced".into())
+    }
+
+    /// Present while a resume with `discard` is under way.
+    pub(super) fn discarding() -> Self {
+        Self("run/discarding".into())
+    }
+
+    /// Work that will not be committed. `name` tells one such note from another.
+    pub(super) fn uncommitted(name: &str) -> Self {
+        Self(format!("{}{name}", Part::Uncommitted.prefix()))
+    }
+
+    pub(super) fn crash(task: Option<TaskSlot>, name: &str) -> Self {
+        Self(format!("{}{name}", Part::Crashes(task).prefix()))
+    }
+
+    pub(super) fn fence(task: TaskSlot) -> Self {
+        Self(format!("fence/{task}"))
+    }
+
+    pub(super) fn claim(question: &str) -> Self {
+        Self(format!("claim/{question}"))
+    }
+
+    pub(super) fn result(run: &RunId, task: TaskSlot) -> Self {
+        Self(format!("{}result/{task}", run.0))
+    }
+
+    pub(super) fn wait(run: &RunId, task: TaskSlot) -> Self {
+        Self(format!("{}wait/{task}", run.0))
+    }
+
+    pub(super) fn record(run: &RunId, step: u64) -> Self {
+        Self(format!("{}{step:010}", Part::Records(run).prefix()))
+    }
+
+    pub(super) fn breakpoint(run: &RunId, planned: u64) -> Self {
+        Self(format!("{}break/{planned}", run.0))
+    }
+
+    /// The digest of the answers that a top-level task has been woken for.
+    pub(super) fn answers(root: TaskSlot) -> Self {
+        Self(format!("task/{root}/answers"))
+    }
+
+    fn of_task(task: &TaskId, kind: &str, key: &str) -> Self {
+        Self(format!("task/{}/{kind}/{}", task.root, task.call(key)))
+    }
+
+    pub(super) fn once(task: &TaskId, key: &str) -> Self {
+        Self::of_task(task, "once", key)
+    }
+
+    pub(super) fn redeem(task: &TaskId, question: &str) -> Self {
+        Self::of_task(task, "redeem", question)
+    }
+
+    pub(super) fn ask(task: &TaskId, key: &str) -> Self {
+        Self::of_task(task, "ask", key)
+    }
+
+    /// The question that asks again for an approval that expired after its claim.
+    pub(super) fn renewal(task: &TaskId, question: &str) -> Self {
+        Self(format!("task/{}/ask/{}", task.root, derive_id(&[&task.name, "renewal", question])))
+    }
+
+    pub(super) fn issued(task: &TaskId, key: &str) -> Self {
+        Self::of_task(task, "key", key)
+    }
+
+    pub(super) fn call(task: &TaskId, key: &str) -> Self {
+        Self::of_task(task, "call", key)
+    }
+
+    /// A call's attempts are counted within its caller's run, so a restart restarts all below it.
+    pub(super) fn attempts(call: &Self, within: &RunId) -> Self {
+        Self(format!("{}/{}", call.0, derive_id(&[&within.0])))
+    }
+
+    pub(super) fn rank(root: TaskSlot, lane: &str, key: &str) -> Self {
+        Self(format!("{}{}", Part::Lane(root, lane).prefix(), derive_id(&[key])))
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        match Vec::from_iter(self.0.split('/'))[..] {
+            ["task", _, "once", _] => Kind::Once,
+            ["task", _, "redeem", _] => Kind::Redeem,
+            ["task", _, "call", _] => Kind::Call,
+            ["result", _] | ["task", _, "run", _, "result", _] => Kind::Result,
+            ["task", _, "run", _, "record", _] => Kind::Record,
+            _ => Kind::Other,
+        }
+    }
+
+    /// The task of a result or a wait or, for a note under a top-level task, that task.
+    pub(super) fn slot(&self) -> Option<TaskSlot> {
+        let slot = match Vec::from_iter(self.0.split('/'))[..] {
+            [.., "result" | "wait", slot] | ["task", slot, ..] => slot.split_once('.')?,
+            _ => return None,
+        };
+        Some(TaskSlot { planned: slot.0.parse().ok()?, index: slot.1.parse().ok()? })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Once,
+    Redeem,
+    Call,
+    Result,
+    Record,
+    Other,
+}
+
+pub(crate) fn is_subgraph_record(key: &str) -> bool {
+    Key(key.into()).kind() == Kind::Record
+}
+
+/// A set of notes that a store can read in one query.
+#[derive(Clone, Copy)]
+pub(crate) enum Part<'a> {
+    All,
+    /// Those about the run as a whole.
+    Run,
+    Spent,
+    Uncommitted,
+    /// The calls that crashed or, where each task has its own process, that task's attempts.
+    Crashes(Option<TaskSlot>),
+    /// Those of the top-level tasks.
+    Results,
+    Waits,
+    /// This task's result, and those of the tasks whose indexes begin with its digits.
+    Result(TaskSlot),
+    ResultsOf(&'a RunId, u64),
+    WaitsOf(&'a RunId, u64),
+    Records(&'a RunId),
+    /// All that a top-level task and its subgraphs have done, or the questions among that.
+    Task(TaskSlot),
+    Asks(TaskSlot),
+    Lane(TaskSlot, &'a str),
+}
+
+impl Part<'_> {
+    pub fn prefix(self) -> String {
+        match self {
+            Self::All => String::new(),
+            Self::Run => "run/".into(),
+            Self::Spent => "run/spent".into(),
+            Self::Uncommitted => "run/uncommitted/".into(),
+            Self::Crashes(None) => "run/crash/".into(),
+            Self::Crashes(Some(task)) => format!("fence/{task}/"),
+            Self::Results => "result/".into(),
+            Self::Waits => "wait/".into(),
+            Self::Result(task) => Key::result(RunId::TOP, task).0,
+            Self::ResultsOf(run, planned) => format!("{}result/{planned}.", run.0),
+            Self::WaitsOf(run, planned) => format!("{}wait/{planned}.", run.0),
+            Self::Records(run) => format!("{}record/", run.0),
+            Self::Task(root) => format!("task/{root}/"),
+            Self::Asks(root) => format!("task/{root}/ask/"),
+            Self::Lane(root, lane) => format!("task/{root}/order/{lane}/"),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Whether an approved call may run, and under which key.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::gates::{Gate, Request, reinstated};
+use super::identity::TaskInfo;
+use super::keys::Key;
+use super::outbox::Changes;
+use super::question::{Answer, Question, Reply};
+use super::recorded::{Recorded, WorkId};
+use super::{OpenStep, Writers};
+use crate::error::Error;
+use crate::frame;
+use crate::schema::json::{self, derive_id};
+
+/// What a ticket says. None of it is trusted.
+pub(crate) struct Presented {
+    pub question: String,
+    pub by: String,
+    pub call: Value,
+}
+
+/// What the host must do next. It asks again after the first two.
+pub(crate) enum Redemption {
+    LookUp(Lookup),
+    /// The task has claimed the approval, which counts once that is stored.
+    StoreClaim,
+    /// The approval has expired, and the task waits for this question.
+    Wait(String),
+    Run(Grant),
+}
+
+/// Which questions the step must read before it can decide.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Lookup {
+    One(String),
+    Open,
+    All,
+}
+
+pub(crate) struct Grant {
+    pub work: WorkId,
+    /// The call as it was shown.
+    pub call: Value,
+    pub idempotency_key: String,
+}
+
+/// The rejections among the questions that have been read.
+#[derive(Default)]
+pub(super) struct Rejections {
+    /// By a call's key and digest, the latest step that rejected it, and who did.
+    latest: HashMap<(String, String), (u64, String)>,
+    read_open: bool,
+    read_all: bool,
+}
+
+impl Rejections {
+    pub fn note(&mut self, question: &Question) {
+        if let Some(Answer { reply: Reply::Rejected(_), by, .. }) = &question.answer {
+            let latest =
+                self.latest.entry((question.key.clone(), question.digest.clone())).or_default();
+            *latest = (question.step, by.clone()).max(std::mem::take(latest));
+        }
+    }
+}
+
+impl OpenStep {
+    /// The host has loaded what a [`Lookup`] asked for.
+    pub fn looked_up(&mut self, lookup: &Lookup) {
+        self.rejections.read_open |= *lookup == Lookup::Open;
+        self.rejections.read_all |= *lookup == Lookup::All;
+    }
+
+    pub fn knows(&self, lookup: &Lookup) -> bool {
+        match lookup {
+            Lookup::One(id) => self.questions.contains_key(id),
+            Lookup::Open => self.rejections.read_open || self.rejections.read_all,
+            Lookup::All => self.rejections.read_all,
+        }
+    }
+
+    pub fn redeem(
+        &mut self,
+        task: &TaskInfo,
+        ticket: &Presented,
+        now: u64,
+    ) -> Result<Redemption, Error> {
+        let refuse = |reason: String| Err(Error::NotApproved { task: task.author.clone(), reason });
+        let Some(question) = self.questions.get(&ticket.question).cloned() else {
+            return Ok(Redemption::LookUp(Lookup::One(ticket.question.clone())));
+        };
+        let approved = question.answer.as_ref().is_some_and(|answer| {
+            answer.reply == Reply::Approved && answer.by == ticket.by && question.renews.is_none()
+        });
+        match question.gate(now) {
+            _ if !approved => refuse("that question was not approved by the person named".into()),
+            Gate::Void(why) => refuse(format!("it was voided, since {why}; ask again")),
+            _ if question.digest != json::digest(&ticket.call)
+                && !question.shows_plainly(&ticket.call) =>
+            {
+                refuse("the call is not the one that was approved; ask again".into())
+            }
+            Gate::Claimed { by } if by == task.id.name => self.run_claimed(task, question, now),
+            Gate::Claimed { .. } => {
+                let first = question.redeemed_by.map(|task| task.to_string()).unwrap_or_default();
+                refuse(format!("`{first}` has redeemed it already; ask again"))
+            }
+            Gate::Expired => refuse("it has expired; ask again".into()),
+            Gate::Asked | Gate::Answered(_) => {
+                // Only a question of a later step can have rejected the call since.
+                let later = if question.step + 1 == task.step { Lookup::Open } else { Lookup::All };
+                if !question.open && !self.knows(&later) {
+                    return Ok(Redemption::LookUp(later));
+                }
+                if let Some((_, error)) = self.damaged.iter().find(|(of, _)| *of == question.digest)
+                {
+                    return Err(error.clone());
+                }
+                match self.rejections.latest.get(&(question.key.clone(), question.digest.clone())) {
+                    Some((step, by)) if *step > question.step => {
+                        refuse(format!("{by:?} has since rejected the same call, in step {step}"))
+                    }
+                    _ => self.claim(task, question).map(|()| Redemption::StoreClaim),
+                }
+            }
+        }
+    }
+
+    fn claim(&mut self, task: &TaskInfo, question: Question) -> Result<(), Error> {
+        let work = WorkId::approval(task, &question);
+        let started = Recorded::started(&work);
+        let (redeemed_by, claim) = (Some(task.author.clone()), Some(task.id.name.clone()));
+        let claimed = Question { redeemed_by, claim, ..question };
+        self.acted_outside();
+        if self.writers == Writers::ThisProcess {
+            self.put_question(claimed);
+            return self.put(work.note, &started);
+        }
+        // Steps follow one another, so only a task of this one can race for it.
+        let (Key(lock), started) = (Key::claim(&claimed.id), frame::seal(&work.note.0, &started)?);
+        self.notes.set(&work.note, Some(started.clone()));
+        self.questions.insert(claimed.id.clone(), claimed.clone());
+        let holder = frame::seal(&lock, &task.id.name)?;
+        self.outbox.claims.push_back(Changes {
+            expect: vec![(lock.clone(), None)],
+            notes: vec![(lock, Some(holder)), (work.note.0, Some(started))],
+            claims: Some(claimed.id.clone()),
+            questions: vec![(claimed, true)],
+            ..Changes::default()
+        });
+        Ok(())
+    }
+
+    /// Another process claimed the approval first. `stored` is the question as it left it.
+    pub fn lost_claim(&mut self, stored: Question, notes: Vec<String>) {
+        notes.into_iter().for_each(|key| _ = self.notes.set(&Key(key), None));
+        self.questions.insert(stored.id.clone(), stored);
+    }
+
+    /// An expired approval starts no new attempt. An earlier one may have reached the outside, so
+    /// it is not for the node to give up: a person decides, and the key stays the same.
+    fn run_claimed(
+        &mut self,
+        task: &TaskInfo,
+        question: Question,
+        now: u64,
+    ) -> Result<Redemption, Error> {
+        let work = WorkId::approval(task, &question);
+        let idempotency_key = derive_id(&[&self.uid, "redeem", &question.id]);
+        let is_valid = !question.is_expired(now) || self.replay(&work)?.is_some();
+        let run = Redemption::Run(Grant { work, call: question.payload.clone(), idempotency_key });
+        if is_valid {
+            return Ok(run);
+        }
+        let valid_for = question.expires_at.unwrap_or(0).saturating_sub(question.asked_at);
+        let note = Key::renewal(&task.id, &question.id);
+        match self.current_question(&note)?.cloned() {
+            Some(Question {
+                answer: Some(Answer { reply: Reply::Rejected(why), by, .. }), ..
+            }) => {
+                let reason = format!(
+                    "it expired, and {by:?} rejected another attempt ({why}); \
+                     an earlier attempt may have reached the outside"
+                );
+                return Err(Error::NotApproved { task: task.author.clone(), reason });
+            }
+            Some(Question { answer: Some(answer), void: false, .. })
+                if now < answer.at.saturating_add(valid_for) =>
+            {
+                return Ok(run);
+            }
+            Some(renewal @ Question { answer: None, .. }) => {
+                let waiting = Redemption::Wait(renewal.id.clone());
+                if renewal.void {
+                    self.put_question(reinstated(renewal));
+                }
+                return Ok(waiting);
+            }
+            _ => {}
+        }
+        let Question { id, key, payload, .. } = question;
+        let request = Request { key: &key, payload, answer_type: None, valid_for: None };
+        let renewal = self.new_question(task, note, request, now)?;
+        let reopened = Some(
+            "its approval expired after an attempt that may have reached the outside; \
+             approving tries again under the same idempotency key"
+                .into(),
+        );
+        let waiting = Redemption::Wait(renewal.id.clone());
+        self.put_question(Question { reopened, renews: Some(id), ..renewal });
+        Ok(waiting)
+    }
+}

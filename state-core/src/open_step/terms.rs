@@ -1,0 +1,129 @@
+//! What the step knows of the run as a whole: its terms, its stops, and its crashes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::keys::{Key, Part, TaskSlot};
+use super::outbox::Changes;
+use super::{OpenStep, Writers};
+use crate::error::Error;
+use crate::frame::{self, is_default};
+
+/// How many stops of one step are kept, and how much of each one's message.
+const STOPS_KEPT: usize = 20;
+const MESSAGE_BYTES: usize = 16 << 10;
+
+/// What a run was started with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Terms {
+    #[serde(skip_serializing_if = "is_default")]
+    pub caller: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub step_limit: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trace: Option<String>,
+    /// The step of the run's input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub began: u64,
+}
+
+impl Terms {
+    /// With the limits that a resume or a fork was given.
+    pub fn amended(mut self, given: Self) -> Self {
+        self.budget.extend(given.budget);
+        Self {
+            deadline: given.deadline.or(self.deadline),
+            step_limit: given.step_limit.or(self.step_limit),
+            trace: given.trace.or(self.trace),
+            ..self
+        }
+    }
+}
+
+/// A time that a run paused or stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stop {
+    /// When, in milliseconds since the Unix epoch.
+    pub at: u64,
+    /// `paused`, or the error's [kind](Error::kind).
+    pub kind: String,
+    /// What it waited for, or the error.
+    pub message: String,
+}
+
+impl OpenStep {
+    /// The run's terms, if a resume has changed them since the last record.
+    pub fn changed_terms(&self) -> Result<Option<Terms>, Error> {
+        self.notes.get(&Key::terms())
+    }
+
+    pub fn change_terms(&mut self, terms: &Terms) -> Result<(), Error> {
+        self.put(Key::terms(), terms)
+    }
+
+    /// The nodes whose breakpoints were shown after the last record was written.
+    pub fn announced(&self) -> Result<Vec<String>, Error> {
+        Ok(self.notes.get(&Key::announced())?.unwrap_or_default())
+    }
+
+    pub fn announce(&mut self, nodes: &[String]) -> Result<(), Error> {
+        if nodes.is_empty() { Ok(()) } else { self.put(Key::announced(), &nodes) }
+    }
+
+    pub fn stops(&self) -> Result<Vec<Stop>, Error> {
+        Ok(self.notes.get(&Key::stops())?.unwrap_or_default())
+    }
+
+    /// The call ends, and says why.
+    pub fn stop(&mut self, kind: &str, mut message: String, now: u64) -> Result<(), Error> {
+        self.remove(Key::discarding());
+        message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
+        let mut stops = self.stops()?;
+        if stops.last().is_some_and(|last| last.message == message) {
+            return Ok(());
+        }
+        stops.drain(..stops.len().saturating_sub(STOPS_KEPT - 1));
+        stops.push(Stop { at: now, kind: kind.into(), message });
+        self.put(Key::stops(), &stops)
+    }
+
+    pub(super) fn own_task(&self) -> Option<TaskSlot> {
+        match self.writers {
+            Writers::ThisProcess => None,
+            Writers::Many(task) => task,
+        }
+    }
+
+    /// How many calls in a row have died or been dropped with no progress between them.
+    pub fn crashes(&self) -> u32 {
+        let marks = self.notes.under(Part::Crashes(self.own_task())).count();
+        // A task in its own process has left a mark for the attempt that is running, too.
+        u32::try_from(marks).unwrap_or(u32::MAX).saturating_sub(self.own_task().is_some().into())
+    }
+
+    /// A call has died or been dropped while its tasks ran.
+    pub fn crashed(&mut self) -> Result<(), Error> {
+        self.put(Key::crash(None, &self.crashes().to_string()), &())
+    }
+
+    pub fn forget_crashes(&mut self) {
+        self.remove_all(Part::Crashes(self.own_task()));
+    }
+
+    /// Begins an attempt of a task in its own process. The first note shuts out earlier attempts,
+    /// as long as each of them expects its own value there. The second counts this one.
+    pub fn fence(task: TaskSlot, attempt: &str) -> Result<Changes, Error> {
+        let notes = [Key::fence(task), Key::crash(Some(task), attempt)]
+            .into_iter()
+            .map(|Key(key)| frame::seal(&key, &attempt).map(|bytes| (key, Some(bytes))));
+        Ok(Changes { notes: notes.collect::<Result<_, _>>()?, ..Changes::default() })
+    }
+}

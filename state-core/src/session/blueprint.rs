@@ -1,0 +1,44 @@
+//! What it takes to store a graph's threads and to load them again: all but its nodes' code.
+
+use std::sync::OnceLock;
+
+use crate::error::Error;
+use crate::journal::migrate::Rewrite;
+use crate::journal::store::Store;
+use crate::step::Program;
+use crate::wiring::description::Description;
+
+pub(crate) struct Blueprint<S> {
+    pub description: Description,
+    pub program: Program<S>,
+    /// By index among the description's migrations.
+    pub rewrites: Vec<Option<Rewrite>>,
+    sealed: OnceLock<(String, Vec<u8>)>,
+}
+
+impl<S> Blueprint<S> {
+    pub fn new(
+        description: Description,
+        program: Program<S>,
+        rewrites: Vec<Option<Rewrite>>,
+    ) -> Self {
+        Self { description, program, rewrites, sealed: OnceLock::new() }
+    }
+
+    /// The description's digest and bytes.
+    pub fn sealed(&self) -> &(String, Vec<u8>) {
+        self.sealed.get_or_init(|| self.description.seal())
+    }
+
+    /// The stored description with this digest, unless that is this graph's own.
+    pub async fn other_version(
+        &self,
+        store: &dyn Store,
+        digest: &str,
+    ) -> Result<Option<Description>, Error> {
+        if digest == self.sealed().0 {
+            return Ok(None);
+        }
+        Description::load(store, digest).await.map(Some)
+    }
+}

@@ -1,0 +1,49 @@
+//! Names the tasks of each new plan.
+
+use std::sync::Arc;
+
+use super::writer::StepWriter;
+use crate::open_step::{InnerNamer, TaskNames};
+use crate::schema::json;
+use crate::step::{Position, Program};
+
+pub(crate) struct Naming {
+    /// Those of the pending tasks.
+    pub names: Arc<TaskNames>,
+    subgraph: Option<Subgraph>,
+}
+
+pub(super) struct Subgraph {
+    pub namer: InnerNamer,
+    /// By node, its name when the call was first made, so that a rename changes no key.
+    pub first_names: Vec<String>,
+}
+
+impl Naming {
+    pub(super) fn new(names: TaskNames, subgraph: Option<Subgraph>) -> Self {
+        Self { names: Arc::new(names), subgraph }
+    }
+
+    /// Names the tasks that the step `planned` has left pending.
+    pub fn plan<S>(
+        &mut self,
+        program: &Program<S>,
+        position: &Position,
+        planned: u64,
+        writer: &StepWriter,
+    ) {
+        let Some(Subgraph { namer, first_names }) = &mut self.subgraph else {
+            let nonce = Some(writer.ambient.nonce());
+            self.names = Arc::new(TaskNames { planned, nonce, inner: Vec::new() });
+            return;
+        };
+        let tasks = position.tasks.iter().map(|task| {
+            let arg = position.arg(task).map(|arg| program.encode_arg(planned, task.node, arg));
+            // Only a run with no thread gets this far with an argument that has no JSON.
+            let digest = arg.and_then(Result::ok).map(|arg| json::digest(&arg));
+            (&*first_names[task.node], task.item(), digest.unwrap_or_default())
+        });
+        let inner = namer.name(&Vec::from_iter(tasks));
+        self.names = Arc::new(TaskNames { planned, nonce: None, inner });
+    }
+}

@@ -1,0 +1,208 @@
+//! Makes the record of each commit, and stores it.
+
+use std::sync::Arc;
+
+use super::blueprint::Blueprint;
+use super::checkpoint::{Checkpoint, StoredAs};
+use super::growth::Growth;
+use super::plan::{Standing, encode_args};
+use super::writer::StepWriter;
+use crate::error::Error;
+use crate::journal::record::{Base, Record, StepKind};
+use crate::journal::store::{Batch, Status};
+use crate::open_step::{RunId, StagedRecord, Terms};
+use crate::schema::json::sha256;
+use crate::schema::state::State;
+use crate::schema::stored::Codec;
+use crate::step::{Machine, Position};
+
+pub(crate) struct Recorder<S: State> {
+    codec: Codec<S>,
+    run: RunId,
+    growth: Growth,
+    stored_as: StoredAs,
+    terms: Terms,
+    terms_changed: bool,
+    /// The earlier step that the next record follows.
+    pub(super) from: Option<u64>,
+    /// The digest of the record that ended the run, once there is one.
+    pub last_record: Option<String>,
+}
+
+impl<S: State> Recorder<S> {
+    pub(super) fn new(codec: Codec<S>, run: RunId, checkpoint: &Checkpoint<S>) -> Self {
+        let Checkpoint { growth, stored_as, terms, .. } = checkpoint;
+        let (growth, stored_as, terms) = (growth.clone(), *stored_as, terms.clone());
+        Self {
+            codec,
+            run,
+            growth,
+            stored_as,
+            terms,
+            terms_changed: false,
+            from: None,
+            last_record: None,
+        }
+    }
+
+    pub(super) fn change_terms(&mut self, terms: Terms) {
+        (self.terms, self.terms_changed) = (terms, true);
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// The parts of a checkpoint that the machine and this know.
+    pub fn checkpoint(&self, machine: &Machine<S>) -> Checkpoint<S> {
+        let (state, position, step) =
+            (machine.state.clone(), machine.position.clone(), machine.step);
+        let (growth, terms, stored_as) = (self.growth.clone(), self.terms.clone(), self.stored_as);
+        let (names, announced, failures, spent) = Default::default();
+        Checkpoint {
+            state,
+            position,
+            step,
+            names,
+            announced,
+            failures,
+            terms,
+            spent,
+            growth,
+            stored_as,
+        }
+    }
+
+    fn is_top(&self) -> bool {
+        self.run == *RunId::TOP
+    }
+
+    /// The parts of a record that describe the thread before its step.
+    pub fn begin(
+        &mut self,
+        graph: &Blueprint<S>,
+        state: &S,
+        position: &Position,
+        writer: &StepWriter,
+    ) -> Result<Record, Error> {
+        let mut record = Record { at: writer.ambient.now(), from: self.from, ..Record::default() };
+        let whole = if self.stored_as == StoredAs::OtherState {
+            Some(self.codec.encode_state(state).map_err(|(field, why)| {
+                Error::unstorable(format_args!("the value of `{field}`"), why)
+            })?)
+        } else if self.is_top() && self.growth.may_be_due() {
+            let state = self.codec.encode_state(state).ok();
+            if self.growth.is_due(state.as_ref()) { state } else { None }
+        } else {
+            None
+        };
+        if let Some(state) = whole {
+            let wiring = &graph.program.wiring;
+            let name = |(field, node): (usize, _)| {
+                (wiring.fields[field].name.clone(), wiring.name(node).into())
+            };
+            let writers = position.writers().map(name).collect();
+            let spent =
+                self.is_top().then(|| writer.open().spent_before.clone()).unwrap_or_default();
+            self.growth = Growth::new(&state, 0);
+            record.base = Some(Base { state, writers, spent });
+        }
+        let is_base = record.base.is_some();
+        let is_new_graph = self.stored_as != StoredAs::ThisGraph;
+        record.graph = (is_base || is_new_graph).then(|| graph.sealed().0.clone());
+        record.terms =
+            (self.is_top() && (is_base || self.terms_changed)).then(|| self.terms.clone());
+        Ok(record)
+    }
+
+    /// Stores the record, and with it ends the open step. `status` is the thread's, if it changes.
+    pub async fn store(
+        &mut self,
+        graph: &Blueprint<S>,
+        writer: &Arc<StepWriter>,
+        step: u64,
+        record: &mut Record,
+        status: Option<Status>,
+    ) -> Result<(), Error> {
+        if self.stored_as != StoredAs::ThisGraph {
+            writer.open().add_graph(graph.sealed().clone());
+        }
+        if self.is_top() {
+            let summary = writer.open().summary()?;
+            (record.stops, record.spent) = (summary.stops, summary.spent);
+            record.uncommitted = summary.uncommitted;
+            let (bytes, release) = (self.seal(step, record)?, status == Some(Status::Done));
+            self.last_record = release.then(|| sha256(&bytes));
+            let (records, base) = (vec![(step, bytes)], record.base.as_ref().map(|_| step));
+            writer.close_step(Batch { records, base, status, release, ..Batch::default() }).await?;
+        } else {
+            writer.open().commit_inner(&self.run, step, record)?;
+            writer.flush().await?;
+        }
+        self.caught_up();
+        Ok(())
+    }
+
+    /// Stores that the thread goes back to the checkpoint, which then follows that record.
+    pub(super) async fn fork(
+        &mut self,
+        graph: &Blueprint<S>,
+        writer: &Arc<StepWriter>,
+        checkpoint: &mut Checkpoint<S>,
+    ) -> Result<(), Error> {
+        (checkpoint.names.planned, checkpoint.names.nonce) =
+            (checkpoint.step, Some(writer.ambient.nonce()));
+        let mut record = self.marker(StepKind::Fork, graph, writer, checkpoint)?;
+        self.store(graph, writer, checkpoint.step, &mut record, Some(Status::Running)).await?;
+        checkpoint.step += 1;
+        Ok(())
+    }
+
+    /// Stages the record with which this graph takes the checkpoint on. The open step stays open.
+    pub(super) fn migrate(
+        &mut self,
+        graph: &Blueprint<S>,
+        writer: &StepWriter,
+        checkpoint: &mut Checkpoint<S>,
+    ) -> Result<(), Error> {
+        let mut record = self.marker(StepKind::Migration, graph, writer, checkpoint)?;
+        record.next.planned = Some(checkpoint.names.planned);
+        let (step, is_base) = (checkpoint.step, record.base.is_some());
+        let staged = if self.is_top() {
+            Some(StagedRecord { step, bytes: self.seal(step, &record)?, is_base })
+        } else {
+            writer.open().stage_inner(&self.run, step, &record)?;
+            None
+        };
+        writer.open().stage_migration(staged, graph.sealed().clone());
+        self.caught_up();
+        checkpoint.step += 1;
+        Ok(())
+    }
+
+    /// A record that writes nothing, and plans what was planned.
+    fn marker(
+        &mut self,
+        kind: StepKind,
+        graph: &Blueprint<S>,
+        writer: &StepWriter,
+        checkpoint: &Checkpoint<S>,
+    ) -> Result<Record, Error> {
+        let Checkpoint { state, position, step, names, announced, failures, .. } = checkpoint;
+        let standing = Standing { position, failures: failures.clone(), names };
+        let wiring = &graph.program.wiring;
+        let mut next = standing.into_plan(wiring, encode_args(&graph.program, position, *step)?);
+        next.announce(wiring.names(announced.iter().copied()));
+        Ok(Record { kind, next, ..self.begin(graph, state, position, writer)? })
+    }
+
+    fn seal(&mut self, step: u64, record: &Record) -> Result<Vec<u8>, Error> {
+        let bytes = record.seal(step)?;
+        self.growth.add(if record.base.is_some() { 0 } else { bytes.len() }, &record.effects);
+        Ok(bytes)
+    }
+
+    fn caught_up(&mut self) {
+        (self.stored_as, self.terms_changed, self.from) = (StoredAs::ThisGraph, false, None);
+    }
+}
