@@ -2,7 +2,6 @@
 
 mod diagram;
 mod hazards;
-mod laps;
 #[allow(missing_docs, reason = "public only for state-cli")]
 pub(crate) mod picture;
 mod report;

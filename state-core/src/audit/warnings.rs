@@ -1,11 +1,11 @@
 //! What builds, but may not do what was meant.
 
-use super::laps::forward_links;
 use super::{Facts, Finding, involved};
 use crate::schema::manifest::Merge;
 use crate::schema::name::listed;
 use crate::wiring::bits::Bits;
 use crate::wiring::description::{Description, Rule};
+use crate::wiring::laps::forward_links;
 use crate::wiring::{INPUT, NodeId};
 
 pub(super) fn reducers(description: &Description) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod bits;
 pub(crate) mod description;
+pub(crate) mod laps;
 mod resolve;
 
 use crate::schema::manifest::Merge;

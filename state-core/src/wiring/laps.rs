@@ -1,14 +1,14 @@
 //! Tells the links that lead on within a lap of a loop from those that begin the next lap.
 
-use crate::wiring::bits::Bits;
-use crate::wiring::{INPUT, NodeId};
+use super::bits::Bits;
+use super::{INPUT, NodeId};
 
 /// The links without those that close a loop, by a depth-first walk from `START`.
 ///
 /// A loop can have several entries, as when it leads back to parallel nodes. The walk must not
 /// take the link back to one of them for the way in, so each is kept for the first node that
 /// links to it.
-pub(super) fn forward_links(successors: &[Bits]) -> Vec<Bits> {
+pub(crate) fn forward_links(successors: &[Bits]) -> Vec<Bits> {
     let mut forward = vec![Bits::default(); successors.len()];
     let mut first_source: Vec<Option<NodeId>> = vec![None; successors.len()];
     // For each node, what it leads to without passing its first source.
