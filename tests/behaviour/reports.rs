@@ -131,3 +131,85 @@ async fn one_opener_keeps_the_rounds_of_two_fields_apart() {
     assert_eq!(json!(state.items.complete().unwrap()), json!([[["w", 0], 7]]));
     assert_eq!(state.checks.complete().unwrap_err().to_string(), "`check` failed: no");
 }
+
+mod late {
+    use super::*;
+
+    #[derive(State, Clone, Debug, Default)]
+    struct Review {
+        #[state(overwrite)]
+        draft: u32,
+        #[state(overwrite)]
+        built: u32,
+        /// Each report is the draft that it is about.
+        #[reducer(reports("lint", "test"))]
+        #[state(opened_by = "write")]
+        checks: Reports<u32>,
+        #[reducer(append)]
+        seen: Vec<String>,
+    }
+
+    /// `lint` sends the first draft back while its build is on the way from `build` to `test`.
+    fn overtaken() -> GraphBuilder<Review> {
+        Graph::<Review>::builder()
+            .node("write", async |state, _| Ok(review::Draft(state.draft + 1)))
+            .node("lint", async |state, _| Ok(review::Checks(state.draft)))
+            .node("build", async |state, _| Ok(review::Built(state.draft)))
+            .node("test", async |state, _| Ok(review::Checks(state.built)))
+            .node("look", async |state, _| Ok(review::Seen(drafts(&state))))
+            .route("lint", ["write", "look"], |state| if state.draft < 2 { "write" } else { "look" })
+            .paths("START write lint, write build, test END, look END")
+    }
+
+    fn drafts(state: &Review) -> String {
+        match state.checks.complete() {
+            Ok(checks) => format!("{:?}", Vec::from_iter(checks.iter().map(|(_, draft)| draft))),
+            Err(gap) => gap.to_string(),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_report_on_an_earlier_round_fills_no_seat_however_it_travels() {
+        let shapes = || {
+            [
+                overtaken().idle("up").paths("build up test"),
+                overtaken().idle("a b").paths("build a, build b").join(["a", "b"], "test"),
+                overtaken()
+                    .worker("up", async |_: u8, _| Ok(()))
+                    .map("build", "up", "test", |_| [1_u8, 2]),
+            ]
+        };
+        for (whole, stepped) in shapes().into_iter().zip(shapes()) {
+            let graph = whole.build().unwrap();
+            assert!(graph.audit().to_string().contains("whose report is then late"));
+            let (mut states, threads) = (vec![graph.invoke(()).await.unwrap()], Threads::in_memory());
+            // A new handle for each step, so that lateness has to come from the store.
+            let graph = stepped.pause_before(state_core::EVERY_NODE).build().unwrap();
+            let mut outcome = graph.thread(&threads, "t").run(()).await.unwrap();
+            while matches!(outcome, Outcome::Paused(_)) {
+                outcome = graph.thread(&threads, "t").resume().await.unwrap();
+            }
+            states.extend(outcome.done());
+            for state in states {
+                let gap = "no report from `test`; a late report, on an earlier round, from `test`";
+                assert_eq!((drafts(&state), state.seen), ("[2, 2]".into(), vec![gap.into()]));
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn work_that_runs_beside_the_opener_in_each_lap_is_not_late() {
+        let graph = Graph::<Review>::builder()
+            .node("write", async |state, _| Ok(review::Draft(state.draft + 1)))
+            .nodes("lint test", async |state, _| Ok(review::Checks(state.draft)))
+            .node("look", async |state, _| Ok(review::Seen(drafts(&state))))
+            .idle("lap fetch")
+            .paths("START lap write lint, lap fetch")
+            .join(["write", "fetch"], "test")
+            .join(["lint", "test"], "look")
+            .route("look", ["lap", END], |state| if state.draft < 2 { "lap" } else { END });
+        let graph = graph.build().unwrap();
+        graph.audit().assert_clean();
+        assert_eq!(graph.invoke(()).await.unwrap().seen, ["[1, 1]", "[2, 2]"]);
+    }
+}

@@ -85,6 +85,9 @@ impl Steps {
                 Change::Append(filed) if filed.get("failed").is_some() => {
                     ("failed", output::json(&filed["failed"][1]))
                 }
+                Change::Append(filed) if filed.get("late").is_some() => {
+                    ("late report", output::json(&filed["late"][1]))
+                }
                 Change::Append(filed) => ("report", output::json(&filed["report"][1])),
                 _ => (
                     "open a round for",

@@ -42,6 +42,7 @@ pub(super) fn find(facts: &Facts) -> Vec<Finding> {
     (1..facts.wiring.nodes.len()).for_each(|node| node_habits(facts, node, &mut found));
     uneven_branches(facts, &forward, &later, &mut found);
     unordered_writers(facts, &later, &mut found);
+    late_reports(facts, &later, &mut found);
     found
 }
 
@@ -132,6 +133,30 @@ fn uneven_branches(facts: &Facts, forward: &[Bits], later: &[Bits], found: &mut 
                 wiring.name(late)
             );
             found.push(facts.finding(Rule::RunsTwice, None, &[id, late], message));
+        }
+    }
+}
+
+fn late_reports(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
+    let wiring = facts.wiring;
+    for (index, field) in wiring.fields.iter().enumerate() {
+        let Some(opener) = field.opened_by else { continue };
+        let beside = facts.together().beside(opener, wiring);
+        let reporter = |slow: NodeId| {
+            later[slow].iter().find(|&node| wiring.reports_to(node, index)).map(|node| (slow, node))
+        };
+        let mut overtaken = beside.iter().filter(|&node| field.in_round.has(node));
+        if let Some((slow, reporter)) = overtaken.find_map(reporter) {
+            let message = format!(
+                "`{}` can open another round of `{}` while the branch through `{}` is still on its \
+                 way to `{}`, whose report is then late and does not count; `join` the reporters \
+                 before the loop goes round",
+                wiring.name(opener),
+                field.name,
+                wiring.name(slow),
+                wiring.name(reporter)
+            );
+            found.push(facts.finding(Rule::LateReport, Some(index), &[opener, reporter], message));
         }
     }
 }

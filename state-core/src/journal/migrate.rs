@@ -146,6 +146,7 @@ impl OldThread<'_> {
         let value = self.state().remove(old);
         self.state().extend(new.map(String::from).zip(value));
         rekey(&mut self.image.base.writers, old, new);
+        rekey(&mut self.image.plan.late, old, new);
         rekey(&mut self.merges, old, new);
         if self.explained.remove(old) {
             self.explained.extend(new.map(String::from));
@@ -173,7 +174,10 @@ impl OldThread<'_> {
         let tasks = plan.tasks.iter_mut().chain(plan.failures.iter_mut().map(|(task, _)| task));
         let names =
             tasks.map(|task| &mut task.node).chain(&mut plan.held).chain(&mut plan.announced);
-        for name in names.chain(joins).chain(saved).chain(base.writers.values_mut()) {
+        let late = plan.late.values_mut().flat_map(|late| {
+            late.tasks.iter_mut().map(|task| &mut task.node).chain(&mut late.arrived)
+        });
+        for name in names.chain(late).chain(joins).chain(saved).chain(base.writers.values_mut()) {
             rename(name, old, Some(new));
         }
         for (field, merge) in &self.merges {

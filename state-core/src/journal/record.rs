@@ -94,6 +94,9 @@ pub(crate) struct Plan {
     pub held: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub joins: Vec<WaitingJoin>,
+    /// By field of reports, the work that an earlier round began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late: BTreeMap<String, LateWork>,
     /// The nodes whose breakpoints a pause has shown.
     #[serde(skip_serializing_if = "is_default")]
     pub announced: Vec<String>,
@@ -114,6 +117,17 @@ pub(crate) struct Plan {
 pub(crate) struct WaitingJoin {
     pub to: String,
     pub from: Vec<String>,
+    pub arrived: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct LateWork {
+    /// Pending or held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: Vec<Author>,
+    /// Sources that wait at a join.
+    #[serde(skip_serializing_if = "is_default")]
     pub arrived: Vec<String>,
 }
 

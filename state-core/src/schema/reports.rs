@@ -42,6 +42,8 @@ pub enum Filing<T> {
     Expected(Vec<Author>),
     Report(Author, T),
     Failed(Author, String),
+    /// A report on the work of an earlier round. It is kept, and fills no seat.
+    Late(Author, T),
 }
 
 impl<T> Default for Reports<T> {
@@ -66,9 +68,14 @@ impl<T> Reports<T> {
         let seats: HashMap<(&str, Option<usize>), usize> =
             expected.iter().enumerate().map(|(at, by)| ((&*by.node, by.item), at)).collect();
         let mut heard: Vec<(usize, Option<(&Author, &T)>)> = vec![(0, None); expected.len()];
+        let mut late = Vec::new();
         for entry in &self.0 {
             let (by, report) = match entry {
                 Filing::Expected(_) => continue,
+                Filing::Late(by, _) => {
+                    late.push(by.clone());
+                    continue;
+                }
                 Filing::Report(by, value) => (by, Some((by, value))),
                 Filing::Failed(by, reason) => {
                     gaps.failed.push((by.clone(), reason.clone()));
@@ -89,12 +96,12 @@ impl<T> Reports<T> {
             }
         }
         if gaps != Incomplete::default() {
-            return Err(gaps);
+            return Err(Incomplete { late, ..gaps });
         }
         Ok(heard.into_iter().filter_map(|(_, report)| report).collect())
     }
 
-    /// The reports that did arrive, repeats included. Others may be missing.
+    /// The reports on this round that did arrive, repeats included. Others may be missing.
     pub fn partial(&self) -> impl Iterator<Item = (&Author, &T)> {
         self.0.iter().filter_map(|entry| match entry {
             Filing::Report(by, value) => Some((by, value)),
@@ -115,6 +122,9 @@ pub struct Incomplete {
     pub repeated: Vec<Author>,
     /// Heard from, though not started by this round's opener.
     pub unexpected: Vec<Author>,
+    /// Heard from about an earlier round, which does not count in this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub late: Vec<Author>,
     /// The opener has not run, so nobody was asked.
     pub unopened: bool,
 }
@@ -125,6 +135,7 @@ impl fmt::Display for Incomplete {
             ("no report from", &self.missing),
             ("more than one report from", &self.repeated),
             ("an unexpected report from", &self.unexpected),
+            ("a late report, on an earlier round, from", &self.late),
         ];
         let groups = groups.iter().filter(|(_, authors)| !authors.is_empty());
         let mut parts: Vec<String> =

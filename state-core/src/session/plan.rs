@@ -1,12 +1,12 @@
 //! Where a run stands, from the indexes that it runs by to the names that it is stored by, and back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use super::results::{decode_args, node_id};
 use crate::error::Error;
-use crate::journal::record::{Plan, WaitingJoin};
+use crate::journal::record::{LateWork, Plan, WaitingJoin};
 use crate::open_step::TaskNames;
 use crate::schema::author::Author;
 use crate::schema::json::Coded;
@@ -36,6 +36,7 @@ impl Standing<'_> {
             args,
             held: wiring.names(position.held.iter().copied()),
             joins: joins.collect(),
+            late: late_work(wiring, position),
             announced: Vec::new(),
             failures,
             planned: None,
@@ -43,6 +44,22 @@ impl Standing<'_> {
             names: names.inner.clone(),
         }
     }
+}
+
+fn late_work(wiring: &Wiring, position: &Position) -> BTreeMap<String, LateWork> {
+    let work = position.late.iter().enumerate().map(|(field, late)| {
+        let waiting =
+            position.tasks.iter().copied().chain(position.held.iter().map(|&n| Task::of(n)));
+        let tasks = waiting.filter(|task| position.is_late(field, task));
+        let arrived = position.arrivals.waiting(wiring).flat_map(|(_, arrived)| arrived);
+        let work = LateWork {
+            tasks: tasks.map(|task| task.author(wiring)).collect(),
+            arrived: wiring.names(arrived.filter(|&source| late.arrivals.has(source))),
+        };
+        (&wiring.fields[field].name, work)
+    });
+    let work = work.filter(|(_, work)| *work != LateWork::default());
+    work.map(|(field, work)| (field.clone(), work)).collect()
 }
 
 pub(super) fn encode_args<S>(
@@ -94,6 +111,16 @@ pub(super) fn position<S>(program: &Program<S>, plan: &Plan) -> Coded<Position> 
                 position.arrivals.add(wiring, index, join.first_slot + offset);
             }
         }
+    }
+    for (field, rule) in wiring.fields.iter().enumerate() {
+        let Some(stored) = plan.late.get(&rule.name).filter(|_| rule.opened_by.is_some()) else {
+            continue;
+        };
+        let late = position.late_mut(wiring, field);
+        for task in &stored.tasks {
+            late.insert(node_id(program, &task.node)?, task.item);
+        }
+        late.arrivals = stored.arrived.iter().filter_map(|name| wiring.id(name)).collect();
     }
     Ok(position)
 }

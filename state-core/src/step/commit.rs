@@ -61,7 +61,12 @@ impl<S: State> Machine<S> {
         };
         let kept: Vec<NodeId> = pending.iter().filter(stays).map(|task| task.node).collect();
         self.position.held.retain(|&held| held != node);
+        let late = self.position.late_after_edit(wiring, node, &kept);
         self.commit(writes, commit)?;
+        for (field, node) in late.into_iter().filter(|late| !self.routed.triggers.contains(&late.1))
+        {
+            self.position.late_mut(wiring, field).insert(node, None);
+        }
         // One that the edit itself triggers is planned, or held, afresh.
         let tasks = &mut self.position.tasks;
         tasks.extend(
@@ -93,7 +98,11 @@ impl<S: State> Machine<S> {
             position.set_writer(wiring, field, node);
         }
         undo.clear();
-        position.advance(wiring, routed);
+        if const { S::MANIFEST.uses(Merge::Reports) } {
+            position.advance_rounds(wiring, routed);
+        } else {
+            position.advance(wiring, routed);
+        }
         *step += 1;
         Ok(())
     }
@@ -232,6 +241,8 @@ impl<S: State> Pass<'_, '_, S> {
             task,
             node: self.wiring.name(*node),
             item: writer.item(),
+            is_late: const { S::MANIFEST.uses(Merge::Reports) }
+                && self.position.is_late(field, writer),
             contested: self.position.tasks.len() > 1,
             id_prefix: &|| format!("{}-{step}", seed()),
         };
@@ -321,9 +332,13 @@ impl<S: State> Pass<'_, '_, S> {
         let node = &self.wiring.nodes[self.position.tasks[task].node];
         let decides = node.goto.is_some() || !node.routers.is_empty() || !node.opens.is_empty();
         if decides || !output.gotos.is_empty() || !output.failures.is_empty() {
-            return self.decide(state, task, output, rounds);
+            self.decide(state, task, output, rounds)?;
+        } else {
+            self.routed.follow_edges(&node.edges);
         }
-        self.routed.follow_edges(&node.edges);
+        if const { S::MANIFEST.uses(Merge::Reports) } {
+            self.routed.ends.push((self.routed.triggers.len(), self.routed.sends.len()));
+        }
         Ok(())
     }
 

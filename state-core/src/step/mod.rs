@@ -8,6 +8,7 @@
 mod arrivals;
 mod check;
 mod commit;
+mod late;
 mod log;
 mod position;
 mod rounds;

@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use super::arrivals::Arrivals;
+use super::late::Late;
 use super::route::Routed;
 use crate::error::Error;
 use crate::schema::author::Author;
@@ -50,6 +51,8 @@ pub(crate) struct Position {
     /// Deferred nodes and collectors that are triggered and wait, in ascending order.
     pub held: Vec<NodeId>,
     pub arrivals: Arrivals,
+    /// By field. Empty unless a field of reports has an opener.
+    pub late: Vec<Late>,
     /// By field. Empty until a plain field is written or a step has several writes.
     pub(super) fields: Vec<FieldUse>,
     /// Counts the checks, so that `fields` need not be wiped between them.
@@ -74,6 +77,7 @@ impl Position {
         self.args.clear();
         self.held.clear();
         self.arrivals.clear();
+        self.late.clear();
         self.fields.clear();
     }
 

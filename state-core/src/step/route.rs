@@ -15,6 +15,9 @@ pub(super) struct Routed {
     pub args: Vec<Args>,
     /// The tasks that took a fallback, and so arrive at no join.
     pub diverted: Vec<usize>,
+    /// For each task, where its part of `triggers` and of `sends` ends. Kept only if the state has
+    /// reports.
+    pub ends: Vec<(usize, usize)>,
     /// By worker, how many Sends it has in `sends`.
     items: Vec<(NodeId, u32)>,
 }
@@ -27,6 +30,7 @@ impl Routed {
     pub fn clear(&mut self) {
         self.triggers.clear();
         self.diverted.clear();
+        self.ends.clear();
         if !self.items.is_empty() {
             self.sends.clear();
             self.args.clear();

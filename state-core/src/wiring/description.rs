@@ -144,6 +144,8 @@ pub enum Rule {
     SendWithoutCollector,
     /// Warning: nodes in no set order can replace each other's value, key or message.
     UnorderedWriters,
+    /// Warning: an opener can run again while a report on its last round is still on its way.
+    LateReport,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -94,6 +94,8 @@ pub(crate) struct Field {
     pub allowed: Vec<NodeId>,
     pub reset_by: Option<NodeId>,
     pub opened_by: Option<NodeId>,
+    /// The nodes that the opener leads to before its loop's next lap.
+    pub in_round: Bits,
 }
 
 impl Wiring {

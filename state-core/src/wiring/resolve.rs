@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::bits::Bits;
 use super::description::{Description, Link, Mark};
+use super::laps::forward_links;
 use super::{Choice, Field, INPUT, Join, Node, NodeId, Wiring};
 use crate::schema::name::{END, START};
 
@@ -28,6 +29,7 @@ impl Wiring {
         }
         wiring.add_default_fallback(description);
         wiring.order_holds();
+        wiring.find_rounds();
         wiring
     }
 
@@ -63,11 +65,24 @@ impl Wiring {
                 allowed: field.owner.iter().chain(&field.reporters).filter_map(id).collect(),
                 reset_by: field.reset_by.as_ref().and_then(id),
                 opened_by: field.opened_by.as_ref().and_then(id),
+                in_round: Bits::default(),
             };
             if let Some(opener) = resolved.opened_by {
                 self.nodes[opener].opens.push(index);
             }
             self.fields.push(resolved);
+        }
+    }
+
+    fn find_rounds(&mut self) {
+        if self.fields.iter().all(|field| field.opened_by.is_none()) {
+            return;
+        }
+        let forward = forward_links(&self.successors());
+        for field in &mut self.fields {
+            if let Some(opener) = field.opened_by {
+                field.in_round = Bits::reach(opener, &forward, None);
+            }
         }
     }
 

@@ -147,6 +147,8 @@ pub struct Merging<'a> {
     pub(crate) task: usize,
     pub(crate) node: &'a str,
     pub(crate) item: Option<usize>,
+    /// Whether the task was begun by an earlier round of this field's reports.
+    pub(crate) is_late: bool,
     /// Whether other tasks write in this pass.
     pub(crate) contested: bool,
     /// The start of the ids that this step assigns.

@@ -36,6 +36,7 @@ impl<T: Part> MergeRule<Reports<T>> for Report {
     fn apply(reports: &mut Reports<T>, op: Op<T>, cx: &mut Merging<'_>) -> Merged<Self::Undo> {
         let by = Author::new(cx.node, cx.item);
         match op {
+            Op::Report(report) if cx.is_late => reports.0.push(Filing::Late(by, report)),
             Op::Report(report) => reports.0.push(Filing::Report(by, report)),
             Op::MetaWrite(MetaWrite::Failed(reason)) => reports.0.push(Filing::Failed(by, reason)),
             Op::MetaWrite(MetaWrite::Round(expected)) => {
