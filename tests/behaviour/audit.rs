@@ -330,3 +330,9 @@ fn a_graph_past_the_limits_is_refused() {
         [false, true, true]
     );
 }
+
+#[test]
+fn a_fallback_may_lead_where_the_nodes_edge_does() {
+    loggers("a b").paths("START a b END").fallback("a", "b").build().unwrap();
+    refused!(loggers("a b").paths("START a, b END").fallback("a", "b").build(); "no way from `a`");
+}

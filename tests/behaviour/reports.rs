@@ -157,7 +157,11 @@ mod late {
             .node("build", async |state, _| Ok(review::Built(state.draft)))
             .node("test", async |state, _| Ok(review::Checks(state.built)))
             .node("look", async |state, _| Ok(review::Seen(drafts(&state))))
-            .route("lint", ["write", "look"], |state| if state.draft < 2 { "write" } else { "look" })
+            .route(
+                "lint",
+                ["write", "look"],
+                |state| if state.draft < 2 { "write" } else { "look" },
+            )
             .paths("START write lint, write build, test END, look END")
     }
 
@@ -174,15 +178,19 @@ mod late {
             [
                 overtaken().idle("up").paths("build up test"),
                 overtaken().idle("a b").paths("build a, build b").join(["a", "b"], "test"),
-                overtaken()
-                    .worker("up", async |_: u8, _| Ok(()))
-                    .map("build", "up", "test", |_| [1_u8, 2]),
+                overtaken().worker("up", async |_: u8, _| Ok(())).map(
+                    "build",
+                    "up",
+                    "test",
+                    |_| [1_u8, 2],
+                ),
             ]
         };
         for (whole, stepped) in shapes().into_iter().zip(shapes()) {
             let graph = whole.build().unwrap();
             assert!(graph.audit().to_string().contains("whose report is then late"));
-            let (mut states, threads) = (vec![graph.invoke(()).await.unwrap()], Threads::in_memory());
+            let (mut states, threads) =
+                (vec![graph.invoke(()).await.unwrap()], Threads::in_memory());
             // A new handle for each step, so that lateness has to come from the store.
             let graph = stepped.pause_before(state_core::EVERY_NODE).build().unwrap();
             let mut outcome = graph.thread(&threads, "t").run(()).await.unwrap();

@@ -227,14 +227,14 @@ impl Faults<'_> {
 
     fn connections(&mut self) {
         let wiring = self.wiring;
-        let successors = wiring.successors();
-        let reached = Bits::reach(INPUT, &successors, None);
+        let reached = Bits::reach(INPUT, &wiring.successors(), None);
+        let successors = wiring.successors_on_success();
         // `END` is one more node here, and the search runs backwards from it.
         let end = wiring.nodes.len();
         let mut predecessors = vec![Bits::default(); end + 1];
         for (id, node) in wiring.nodes.iter().enumerate() {
             let mut onward =
-                successors[id].iter().filter(|&next| Some(next) != node.fallback).peekable();
+                successors[id].iter().peekable();
             if node.ends || (node.worker && onward.peek().is_none()) {
                 predecessors[end].insert(id);
             }

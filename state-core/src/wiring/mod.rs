@@ -122,19 +122,22 @@ impl Wiring {
 
     /// For each node, the nodes that can run because it did. A worker leads to its collector.
     pub fn successors(&self) -> Vec<Bits> {
+        let mut successors = self.successors_on_success();
+        for (node, successors) in self.nodes.iter().zip(&mut successors) {
+            node.fallback.into_iter().for_each(|fallback| _ = successors.insert(fallback));
+        }
+        successors
+    }
+
+    /// [`successors`](Self::successors), without the way that a failure takes.
+    pub fn successors_on_success(&self) -> Vec<Bits> {
         let mut successors: Vec<Bits> = (0..self.nodes.len())
             .map(|id| {
                 let node = &self.nodes[id];
                 let chosen = self.choices_of(id).flat_map(|c| c.targets.iter().chain(&c.collector));
                 let joined =
                     node.arrivals.iter().filter_map(|&(join, _)| self.joins[join].target.as_ref());
-                node.edges
-                    .iter()
-                    .chain(chosen)
-                    .chain(joined)
-                    .chain(&node.fallback)
-                    .copied()
-                    .collect()
+                node.edges.iter().chain(chosen).chain(joined).copied().collect()
             })
             .collect();
         for (worker, collector) in self.maps() {
