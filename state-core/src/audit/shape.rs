@@ -233,8 +233,7 @@ impl Faults<'_> {
         let end = wiring.nodes.len();
         let mut predecessors = vec![Bits::default(); end + 1];
         for (id, node) in wiring.nodes.iter().enumerate() {
-            let mut onward =
-                successors[id].iter().peekable();
+            let mut onward = successors[id].iter().peekable();
             if node.ends || (node.worker && onward.peek().is_none()) {
                 predecessors[end].insert(id);
             }

@@ -12,7 +12,7 @@ use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::frame::FORMAT;
-use crate::open_step::{Part, Question, is_subgraph_record, unseal_note};
+use crate::open_step::{Part, Question, is_subgraph_record, outlives_restore, unseal_note};
 use crate::schema::json::digest;
 use crate::wiring::description::Description;
 
@@ -196,8 +196,8 @@ impl Threads {
         }
         batch.records =
             (thread.first_step..).zip(thread.records.into_iter().map(Into::into)).collect();
-        batch.notes =
-            thread.notes.into_iter().map(|(key, text)| (key, Some(text.into()))).collect();
+        let notes = thread.notes.into_iter().filter(|(key, _)| outlives_restore(key));
+        batch.notes = notes.map(|(key, text)| (key, Some(text.into()))).collect();
 
         let journal = self.journal(thread.id);
         let (holding, info) = journal

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::OpenStep;
-use super::keys::{Key, TaskId, TaskSlot};
+use super::keys::{Key, Kind, Part, TaskId, TaskSlot};
 use crate::error::Error;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
@@ -110,6 +110,11 @@ impl InnerNamer {
     }
 }
 
+/// Whether an import keeps this note. The copy may be answered otherwise than its original was.
+pub(crate) fn outlives_restore(note: &str) -> bool {
+    note != Key::keys_fixed().0
+}
+
 impl OpenStep {
     /// The key of one of a task's calls to the outside.
     ///
@@ -128,6 +133,20 @@ impl OpenStep {
             return Ok(());
         }
         self.put(Key::issued(task, key), &self.answers_before(task, key)?)
+    }
+
+    /// After a crash, nobody knows which keys were handed out, so no later answer may change any.
+    pub fn fix_keys_after_crash(&mut self) -> Result<(), Error> {
+        let task_died = self.own_task().is_none()
+            && self.notes.of_kinds(Part::All, &[Kind::Attempt]).next().is_some();
+        if !(task_died || self.crashes() > 0) || !self.keys_follow_answers() {
+            return Ok(());
+        }
+        self.put(Key::keys_fixed(), &())
+    }
+
+    pub(super) fn keys_follow_answers(&self) -> bool {
+        !self.format_1 && self.notes.bytes(&Key::keys_fixed()).is_none()
     }
 
     fn answers_before(&self, task: &TaskId, key: &str) -> Result<Option<String>, Error> {

@@ -66,6 +66,11 @@ impl Key {
         Self("run/announced".into())
     }
 
+    /// Present once a crash may have lost the note that a key was issued.
+    pub(super) fn keys_fixed() -> Self {
+        Self("run/keys_fixed".into())
+    }
+
     /// Present while a resume with `discard` is under way.
     pub(super) fn discarding() -> Self {
         Self("run/discarding".into())
@@ -154,6 +159,7 @@ impl Key {
             ["task", _, "call", _] => Kind::Call,
             ["result", _] | ["task", _, "run", _, "result", _] => Kind::Result,
             ["task", _, "run", _, "record", _] => Kind::Record,
+            ["fence", _, _] => Kind::Attempt,
             _ => Kind::Other,
         }
     }
@@ -175,6 +181,8 @@ pub(super) enum Kind {
     Call,
     Result,
     Record,
+    /// Marks an attempt of a task in its own process, until that attempt ends.
+    Attempt,
     Other,
 }
 

@@ -34,7 +34,7 @@ pub(crate) use failure::step_error;
 pub use failure::{ends_every_task, merge_errors};
 pub use gates::Rejected;
 pub(crate) use gates::{Posed, Request};
-pub(crate) use identity::{InnerNamer, TaskInfo, TaskNames};
+pub(crate) use identity::{InnerNamer, TaskInfo, TaskNames, outlives_restore};
 pub(crate) use keys::{Part, RunId, TaskId, TaskSlot, is_subgraph_record};
 pub(crate) use notes::unseal as unseal_note;
 pub(crate) use order::{Lane, Rank, Sequence};

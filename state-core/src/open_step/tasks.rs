@@ -116,7 +116,7 @@ impl OpenStep {
                 waiting.insert(task.index, awaited);
                 continue;
             }
-            if run == RunId::TOP && !self.format_1 {
+            if run == RunId::TOP && self.keys_follow_answers() {
                 self.note_answers(task, &awaited)?;
             }
             self.remove(Key::wait(run, task));

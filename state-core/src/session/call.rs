@@ -131,7 +131,7 @@ impl<'a, S: Stored> Session<'a, S> {
 
     /// Adds to the thread's latest checkpoint what has changed since its record.
     pub fn continue_from(
-        self,
+        mut self,
         mut checkpoint: Checkpoint<S>,
         saved: Saved<S>,
     ) -> Result<Prepared<S>, Error> {
@@ -139,6 +139,7 @@ impl<'a, S: Stored> Session<'a, S> {
         checkpoint
             .announced
             .extend(self.open.announced()?.iter().filter_map(|node| wiring.id(node)));
+        self.open.fix_keys_after_crash()?;
         let terms = self.open.changed_terms()?;
         Ok(self.prepare(checkpoint, saved, terms))
     }
