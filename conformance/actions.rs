@@ -1,12 +1,14 @@
 //! Performs a case's actions, and reports each as the corpus does.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use state_core::{Answer, Error, Status, StepKind, Thread, Threads};
+use state_core::{Answer, Error, Outcome, Question, Status, StepKind, Thread, Threads};
 
 use crate::case::{Action, Case};
 use crate::graph::{Probe, build};
 use crate::state::Board;
+
+type Ended = Result<Option<Outcome<Board>>, Error>;
 
 /// One result for each action. `open` is called before each, and the graph is built anew, so
 /// that all that carries over is what was stored.
@@ -23,27 +25,41 @@ pub async fn run_case(case: &Case, open: impl AsyncFn() -> Result<Threads>) -> R
             thread.delete().await?;
         }
         let ended = perform(&thread, action).await?;
-        let state = thread.state().await?;
-        let mut result = summarize(ended.map(|()| state.clone()), &probe)?;
-        result["state"] = json!(state);
-        if result["outcome"] == "done" && thread.info().await?.status == Status::Paused {
-            let mut next: Vec<String> =
-                thread.view(None).await?.next.into_iter().map(|task| task.node).collect();
-            let mut asked: Vec<Value> = thread
-                .questions()
-                .await?
-                .into_iter()
-                .filter(|q| q.is_pending())
-                .map(|q| q.payload)
-                .collect();
-            next.sort();
-            asked.sort_by_key(|asked| asked["task"].as_str().map(String::from));
-            (result["outcome"], result["next"], result["interrupts"]) =
-                ("paused".into(), next.into(), asked.into());
-        }
-        results.push(result);
+        results.push(report(&thread, ended, &probe).await?);
     }
     Ok(results)
+}
+
+/// Reports what the call returned, once the store is seen to say the same. An edit returns no
+/// outcome, so there the store alone speaks.
+async fn report(thread: &Thread<Board>, ended: Ended, probe: &Probe) -> Result<Value> {
+    let (state, status) = (thread.state().await?, thread.info().await?.status);
+    let next = thread.view(None).await?.next;
+    let asked = Vec::from_iter(thread.questions().await?.into_iter().filter(Question::is_pending));
+    match &ended {
+        Ok(Some(Outcome::Done(returned))) => ensure!(
+            status == Status::Done && json!(returned) == json!(state),
+            "the run returned {}, and its thread is {status} with {}",
+            json!(returned),
+            json!(state)
+        ),
+        Ok(Some(Outcome::Paused(pause))) => ensure!(
+            status == Status::Paused && pause.next == next && pause.questions == asked,
+            "the run returned {pause:?}, and its thread is {status} with {next:?} and {asked:?}"
+        ),
+        Ok(None) | Err(_) => {}
+    }
+    let mut result = summarize(ended.map(|_| state.clone()), probe)?;
+    result["state"] = json!(state);
+    if result["outcome"] == "done" && status == Status::Paused {
+        let mut next = Vec::from_iter(next.into_iter().map(|task| task.node));
+        let mut asked = Vec::from_iter(asked.into_iter().map(|question| question.payload));
+        next.sort();
+        asked.sort_by_key(|asked| asked["task"].as_str().map(String::from));
+        (result["outcome"], result["next"], result["interrupts"]) =
+            ("paused".into(), next.into(), asked.into());
+    }
+    Ok(result)
 }
 
 /// The result of a run that did not pause.
@@ -63,7 +79,7 @@ pub fn summarize(ended: Result<Board, Error>, probe: &Probe) -> Result<Value> {
     )
 }
 
-async fn perform(thread: &Thread<Board>, action: &Action) -> Result<Result<(), Error>> {
+async fn perform(thread: &Thread<Board>, action: &Action) -> Result<Ended> {
     let run = match action {
         Action::Invoke { input, limit } => thread.run(input.update()).discard().step_limit(*limit),
         Action::Fork { checkpoint, limit } => {
@@ -92,10 +108,10 @@ async fn perform(thread: &Thread<Board>, action: &Action) -> Result<Result<(), E
             if let Some(checkpoint) = checkpoint {
                 edit = edit.at(step_of(thread, *checkpoint).await?);
             }
-            return Ok(edit.await.map(drop));
+            return Ok(edit.await.map(|_| None));
         }
     };
-    Ok(run.await.map(drop))
+    Ok(run.await.map(Some))
 }
 
 /// The corpus does not count the start of a fork as a checkpoint.
