@@ -1,0 +1,133 @@
+//! One deployed version in one process, and the two hosts that can run its calls.
+
+use std::rc::Rc;
+
+use futures_util::future::{BoxFuture, join_all};
+use state_core::__private::remote::{self, Cursor, Progress, Remote};
+use state_core::prelude::*;
+use state_core::{Error, Pause, Run, Thread, ThreadCall};
+
+use crate::graphs::Ledger;
+use crate::history::Finish;
+use crate::process::Pulse;
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Run,
+    Resume,
+    Fork(u64),
+    /// Writes as `sweep`, and ends the run.
+    Edit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub action: Action,
+    pub discard: bool,
+    pub take_over: bool,
+    pub is_remote: bool,
+}
+
+/// A pause, if the host returns one.
+pub type Ended = Result<Option<Pause>, Error>;
+
+pub trait Deployed {
+    fn call(&self, call: Call) -> BoxFuture<'_, Ended>;
+}
+
+/// It keeps its handle, and so its cache, whatever happens to the thread.
+struct App<S: Ledger> {
+    thread: Thread<S>,
+    worker: Box<dyn Remote>,
+    threads: Threads,
+    world: World,
+}
+
+pub trait Build {
+    fn deploy(&self, threads: &Threads, id: &str, world: &World, pulse: &Pulse)
+    -> Rc<dyn Deployed>;
+}
+
+impl<S: Ledger> Build for Graph<S> {
+    fn deploy(
+        &self,
+        threads: &Threads,
+        id: &str,
+        world: &World,
+        pulse: &Pulse,
+    ) -> Rc<dyn Deployed> {
+        let graph = self.clone().provide(world.clone()).provide(pulse.clone());
+        let (thread, threads, world) = (graph.thread(threads, id), threads.clone(), world.clone());
+        Rc::new(App { thread, worker: remote::host(graph, threads.clone()), threads, world })
+    }
+}
+
+impl<S: Ledger> App<S> {
+    fn input(&self) -> Update<S> {
+        S::input("", Some(self.world.facts().history.stamp(Finish::default())))
+    }
+
+    /// Schedules activities as Temporal may: in any order, and some of them twice.
+    async fn coordinate(&self, run: Run<S, ThreadCall<S>>) -> Result<(), Error> {
+        let remote::HandedOver { step_limit, paused, .. } = remote::hand_over(run).await?;
+        let token = format!("w{}", self.world.below(usize::MAX));
+        let mut at =
+            Cursor { thread: self.thread.id().into(), token, step_limit, ..Cursor::default() };
+        let ended = if paused { Ok(()) } else { self.schedule(&mut at).await };
+        if let Err(error) = &ended {
+            remote::stop(&self.threads, &at, error).await?;
+        }
+        ended
+    }
+
+    async fn schedule(&self, at: &mut Cursor) -> Result<(), Error> {
+        let (worker, world) = (&self.worker, &self.world);
+        let mut progress = worker.begin(at).await?;
+        while let Progress::Step { step, tasks, waiting, .. } = progress {
+            at.step = step;
+            let task = async |task: usize| {
+                world.dawdle().await;
+                let finished = worker.run_task(at, task).await?;
+                if finished && world.one_in(6) {
+                    worker.run_task(at, task).await
+                } else {
+                    Ok(finished)
+                }
+            };
+            let ended = join_all(tasks.into_iter().flat_map(|(_, run)| run).map(task)).await;
+            if ended.into_iter().collect::<Result<Vec<_>, _>>()?.contains(&false) || waiting {
+                return worker.pause(at).await;
+            }
+            progress = worker.commit(at).await?;
+            if world.one_in(6) && !matches!(progress, Progress::Done(_)) {
+                progress = worker.commit(at).await?;
+            }
+            at.committed += 1;
+        }
+        if matches!(progress, Progress::Paused) { worker.pause(at).await } else { Ok(()) }
+    }
+}
+
+impl<S: Ledger> Deployed for App<S> {
+    fn call(&self, Call { action, discard, take_over, is_remote }: Call) -> BoxFuture<'_, Ended> {
+        Box::pin(async move {
+            let run = match action {
+                Action::Run => self.thread.run(self.input()),
+                Action::Resume => self.thread.resume(),
+                Action::Fork(step) => self.thread.fork(step),
+                Action::Edit => {
+                    let edit = self.thread.edit("ana", "sweep", (self.input(), Goto::to(END)));
+                    let edit = if discard { edit.discard() } else { edit };
+                    return if take_over { edit.take_over() } else { edit }.await.map(|_| None);
+                }
+            };
+            let run = if discard { run.discard() } else { run };
+            let run = if take_over { run.take_over() } else { run };
+            match is_remote {
+                true => self.coordinate(run).await.map(|()| None),
+                false => run.await.map(Outcome::paused),
+            }
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Whole threads, simulated from a seed: random graphs, nodes that drift and fail, and an operator
+//! who crashes, deploys, forks and restores. A bank and a model of the history check the promise.
+//!
+//! `SEEDS=17..18 cargo test --test simulator memory` repeats one seed.
+
+mod bank;
+mod graphs;
+mod history;
+mod hosts;
+mod nodes;
+mod operator;
+mod process;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use operator::Operator;
+use state_core::store::{MemoryStore, Store};
+use state_store::{Postgres, Sqlite};
+use world::World;
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return default };
+    let (from, to) = text.split_once("..").expect("SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+/// Returns how often each thing of note happened.
+async fn simulate(seeds: Range<u64>, store: impl Fn() -> Arc<dyn Store>) -> BTreeMap<String, u64> {
+    let mut seen = BTreeMap::new();
+    for seed in seeds {
+        let world = World::new(seed);
+        let life = async { Operator::new(&world, store(), format!("t{seed}")).live().await };
+        let panicked = AssertUnwindSafe(life).catch_unwind().await.is_err();
+        let facts = world.facts();
+        if let Some(broken) = facts.broken.as_deref().or(panicked.then_some("a panic")) {
+            panic!("seed {seed}: {broken}\n{}", facts.short_trace());
+        }
+        facts.seen.iter().for_each(|(what, count)| *seen.entry(what.clone()).or_default() += count);
+    }
+    println!("{seen:#?}");
+    seen
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_memory() {
+    let seeds = seeds(0..1_000);
+    let many = seeds.end - seeds.start >= 1_000;
+    let seen = simulate(seeds, || Arc::new(MemoryStore::default())).await;
+    // A change that keeps the simulation from these would leave its checks with nothing to find.
+    let expected = "payment, repeated payment, rejection, renewal, call_changed, misfit, busy, \
+        pending_work, crash, outage, second holder, fork, edit, prune, restore, discarded write, \
+        dropped write, reset, breakpoint, remote call";
+    for what in expected.split(", ").filter(|_| many) {
+        assert!(seen.contains_key(what), "no seed came to this: {what}");
+    }
+}
+
+#[tokio::test]
+async fn on_sqlite() {
+    let dir = tempfile::tempdir().unwrap();
+    let store: Arc<dyn Store> = Arc::new(Sqlite::open(dir.path().join("t.db")).unwrap());
+    simulate(seeds(1_000..1_060), || store.clone()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn on_postgres() {
+    let server = std::env::var("TEST_POSTGRES").expect("TEST_POSTGRES is not set");
+    let url = format!("{server}&schema=t{}", fastrand::u64(..));
+    let store: Arc<dyn Store> = Arc::new(Postgres::connect(&url).await.unwrap());
+    simulate(seeds(2_000..2_100), || store.clone()).await;
+}

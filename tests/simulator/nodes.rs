@@ -1,0 +1,240 @@
+//! What the nodes do. They are ordinary programs: they drift, dawdle and fail.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, try_join};
+use serde::{Deserialize, Serialize};
+use state_core::Error;
+use state_core::prelude::*;
+
+use crate::bank::Payment;
+use crate::graphs::{Act, Ledger, Node};
+use crate::history::{self, Finish};
+use crate::process::Pulse;
+use crate::world::World;
+
+/// Where a task is, in the model's terms. It is also a worker's argument.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    /// Differs for any two steps whose states differ, and for any two subgraph calls or items.
+    path: String,
+    /// At the top level, what it saw of the log.
+    saw: Option<(u64, usize)>,
+    /// Whether it is a worker's, which cannot see the state.
+    is_sent: bool,
+}
+
+impl Place {
+    pub fn new(caller: &str, log: &[u64]) -> Self {
+        let saw = caller.is_empty().then(|| history::seen(log));
+        let path = saw.map_or(caller.into(), |(last, _)| format!("@{last}"));
+        Self { path, saw, is_sent: false }
+    }
+
+    pub fn for_item(&self, item: u32) -> Self {
+        Self { path: format!("{}#{item}", self.path), is_sent: true, ..self.clone() }
+    }
+}
+
+pub struct Script<S: State> {
+    node: Node,
+    /// By act.
+    subgraphs: Vec<Option<Graph<S>>>,
+}
+
+impl<S: Ledger> Script<S> {
+    pub fn new(node: &Node, renamed: bool) -> Self {
+        let subgraph =
+            |act: &Act| if let Act::Call(shape) = act { Some(shape.build(renamed)) } else { None };
+        Self { node: node.clone(), subgraphs: node.acts.iter().map(subgraph).collect() }
+    }
+
+    /// Yields the writes, and the place from which the task sends to workers.
+    pub fn run(
+        self: Arc<Self>,
+        place: Place,
+        state: Option<Snapshot<S>>,
+        cx: NodeContext,
+    ) -> BoxFuture<'static, NodeResult<(Update<S>, Place)>> {
+        Box::pin(async move {
+            let (world, name) = (cx.dependency::<World>()?.clone(), &self.node.name);
+            let path = format!("{}/{name}", place.path);
+            let task = Task { world: &world, cx: &cx };
+            task.start(&self.node, &path).await;
+            let mut update = Update::new();
+            for (at, (act, subgraph)) in self.node.acts.iter().zip(&self.subgraphs).enumerate() {
+                let (key, call) = (format!("k{at}"), format!("{path}:{at}"));
+                match act {
+                    Act::Once => task.once(&key, &call).await?,
+                    Act::Race => task.race(&key, &call).await?,
+                    Act::Ask => task.ask(&key, &call).await?,
+                    Act::Pay(valid_for) => {
+                        if let Some(ticket) = task.approve(&key, &call, *valid_for).await? {
+                            task.redeem(ticket).await?;
+                        }
+                    }
+                    Act::Promise => {
+                        update = update.with(task.approve(&key, &call, None).await?.map(S::keep));
+                    }
+                    Act::Honour => {
+                        task.honour(state.as_ref().and_then(|state| state.ticket())).await?
+                    }
+                    Act::Call(_) => {
+                        cx.call(&key, subgraph.as_ref().unwrap(), S::input(&call, None)).await?;
+                    }
+                }
+                task.stumble(8).await?;
+            }
+            task.stumble(30).await?;
+            let is_sweep = name == "sweep";
+            let finish = Finish {
+                task: path.clone(),
+                step: cx.step(),
+                saw: place.saw.filter(|_| !place.is_sent),
+                adds: if self.node.adds { 1 + world.below(9) as u64 } else { 0 },
+                resets: is_sweep && world.one_in(2),
+                scribbles: !is_sweep,
+            };
+            let stamp = place.saw.map_or(0, |_| world.facts().history.stamp(finish.clone()));
+            world.log(format!("    {path} returns {stamp}"));
+            // A worker's path must tell apart two attempts of its hub, as a plain task's does.
+            let sender = if place.saw.is_some() { Place::new("", &[stamp]) } else { place };
+            let writes = S::writes(state.as_deref(), stamp, &finish);
+            Ok((update.with(writes), sender))
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Task<'a> {
+    world: &'a World,
+    cx: &'a NodeContext,
+}
+
+impl Task<'_> {
+    async fn start(self, node: &Node, path: &str) {
+        self.breathe().await;
+        let mut facts = self.world.facts();
+        let verdict = facts.history.starts(path);
+        facts.check(verdict);
+        if node.has_breakpoint
+            && facts.shown.as_ref().is_some_and(|shown| !shown.contains(&node.name))
+        {
+            facts.check(Err(format!("{path} ran, and no pause had shown its breakpoint")));
+        }
+    }
+
+    /// A task of a dead process does nothing more.
+    async fn breathe(self) {
+        self.world.dawdle().await;
+        self.cx.dependency::<Pulse>().unwrap().while_alive().await;
+    }
+
+    async fn stumble(self, odds: usize) -> NodeResult {
+        self.breathe().await;
+        if self.world.trouble(odds) {
+            self.world.log(format!("    {} fails", self.cx.task()));
+            return Err(std::io::Error::other("bad luck").into());
+        }
+        Ok(())
+    }
+
+    async fn call_out(self, key: &str, call: &str, answer: Option<u64>) -> NodeResult {
+        self.breathe().await;
+        let key = self.cx.idempotency_key(key);
+        self.world.log(format!("    {call} calls out with {answer:?} under {key:.6}"));
+        {
+            let facts = &mut *self.world.facts();
+            let verdict = facts.bank.call(&key, call, answer, facts.epoch);
+            facts.check(verdict);
+        }
+        self.stumble(8).await
+    }
+
+    async fn once(self, key: &str, call: &str) -> NodeResult {
+        let work = async { self.call_out(key, call, None).await.map(|()| call.to_owned()) };
+        let record: String = self.cx.once(key, work).await?;
+        if record != call {
+            self.world.check(Err(format!("{call} was given the record of {record}")));
+        }
+        Ok(())
+    }
+
+    async fn race(self, key: &str, call: &str) -> NodeResult {
+        let order = Mutex::new(String::new());
+        let racer = async |name: char| {
+            self.once(&format!("{key}{name}"), &format!("{call}{name}")).await?;
+            order.lock().unwrap().push(name);
+            NodeResult::Ok(())
+        };
+        try_join(racer('x'), racer('y')).await?;
+        let order = order.into_inner().unwrap();
+        let first: String = self.cx.once(key, async { Ok(order.clone()) }).await?;
+        if first != order {
+            self.world.check(Err(format!("{call} finished as {first}, and replays as {order}")));
+        }
+        Ok(())
+    }
+
+    /// What it does next depends on the answer, which after a restore can be another. Its key is
+    /// then another too, unless a crash has fixed the step's keys.
+    async fn ask(self, key: &str, call: &str) -> NodeResult {
+        let answer: u64 = self.cx.ask(key, call).await?;
+        let is_covered = !self.world.facts().crashed_since_restore;
+        self.call_out(&format!("{key} after"), call, is_covered.then_some(answer)).await
+    }
+
+    async fn approve(
+        self,
+        key: &str,
+        invoice: &str,
+        valid_for: Option<Duration>,
+    ) -> NodeResult<Option<Approved<Payment>>> {
+        let drifts = self.world.trouble(8);
+        let cents = {
+            let facts = self.world.facts();
+            let tried = facts.bank.tried(invoice, facts.epoch);
+            if drifts { 960 - tried.unwrap_or(240) } else { tried.unwrap_or(240) }
+        };
+        let payment = Payment { invoice: invoice.into(), cents };
+        self.world.log(format!("    {invoice} asks for {cents}"));
+        let answer = match valid_for {
+            Some(span) => self.cx.approve_within(key, payment, span).await?,
+            None => self.cx.approve(key, payment).await?,
+        };
+        if answer.is_err() {
+            let facts = &mut *self.world.facts();
+            facts.saw("rejection");
+            facts.check(facts.bank.refusal(invoice, facts.epoch));
+        }
+        Ok(answer.ok())
+    }
+
+    async fn redeem(self, ticket: Approved<Payment>) -> NodeResult {
+        let by = ticket.by().to_owned();
+        let pay = async |payment: Payment, key: String| {
+            self.breathe().await;
+            self.world.log(format!("    {payment:?} is tried for {by} under {key:.6}"));
+            {
+                let facts = &mut *self.world.facts();
+                let verdict = facts.bank.attempt(&key, &payment, &by, (facts.epoch, facts.now));
+                facts.check(verdict);
+            }
+            self.stumble(8).await?;
+            let moved = self.world.facts().bank.pay(&key);
+            self.world.saw(if moved { "payment" } else { "repeated payment" });
+            self.stumble(5).await
+        };
+        self.cx.redeem(ticket, pay).await
+    }
+
+    /// The ticket may be spent or void by now, and that is no fault.
+    async fn honour(self, ticket: Option<Approved<Payment>>) -> NodeResult {
+        let Some(ticket) = ticket else { return Ok(()) };
+        match self.redeem(ticket).await {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::NotApproved { .. })) => Ok(()),
+            redeemed => redeemed,
+        }
+    }
+}

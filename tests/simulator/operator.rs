@@ -1,0 +1,398 @@
+//! The people around a thread, who do all that can be done to it, in any order.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use state_core::prelude::*;
+use state_core::store::{QuestionQuery, QuestionRow, Store};
+use state_core::{Error, Export, Journal, Question, Status};
+
+use crate::bank::Decision;
+use crate::graphs::{Shape, overwritten, summed};
+use crate::history::Timeline;
+use crate::hosts::{Action, Build, Call, Deployed, Ended};
+use crate::process::{Connection, Fuse, Mishap, Pulse};
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Version {
+    renamed: bool,
+    overwrites: bool,
+}
+
+#[derive(Default)]
+struct Process {
+    pulse: Pulse,
+    apps: HashMap<Version, Rc<dyn Deployed>>,
+}
+
+type Backup = (Export, Timeline, Vec<(String, Decision)>);
+type Stored = Option<(Status, Vec<(u64, Vec<u8>)>, Vec<(String, Vec<u8>)>, Vec<QuestionRow>)>;
+
+pub struct Operator {
+    world: World,
+    store: Arc<dyn Store>,
+    journal: Journal,
+    shape: Shape,
+    version: Version,
+    builds: HashMap<Version, Box<dyn Build>>,
+    processes: [Process; 2],
+    backup: Option<Backup>,
+    people: u32,
+}
+
+fn threads(world: &World, store: Arc<dyn Store>) -> Threads {
+    let world = world.clone();
+    Threads::from(store).clock(move || UNIX_EPOCH + Duration::from_millis(world.facts().now))
+}
+
+impl Operator {
+    pub fn new(world: &World, store: Arc<dyn Store>, id: String) -> Self {
+        let (shape, journal) =
+            (Shape::random(world, ""), threads(world, store.clone()).journal(id));
+        world.log(format!("{shape:?}"));
+        let (version, builds, processes, backup) = Default::default();
+        Self {
+            world: world.clone(),
+            store,
+            journal,
+            shape,
+            version,
+            builds,
+            processes,
+            backup,
+            people: 0,
+        }
+    }
+
+    pub async fn live(mut self) {
+        for _ in 0..2 + self.world.below(6 * self.world.size()) {
+            self.meddle().await;
+            if self.world.facts().broken.is_some() {
+                return;
+            }
+        }
+        self.calm_down().await;
+    }
+
+    async fn meddle(&mut self) {
+        let world = self.world.clone();
+        let Ok(info) = self.journal.info().await else {
+            return drop(self.call(Action::Run, false).await);
+        };
+        let any_step = info.steps.start + world.below(info.steps.clone().count()) as u64;
+        match world.below(20) {
+            0 | 1 => self.deploy(),
+            2 | 3 => {
+                world.log("two minutes pass".into());
+                world.facts().now += 120_000;
+            }
+            4 => drop(self.call(Action::Fork(any_step), !world.one_in(4)).await),
+            5 => {
+                drop(self.call([Action::Run, Action::Edit][world.below(2)], world.one_in(2)).await)
+            }
+            6 => self.prune().await,
+            7..10 => self.back_up_or_restore().await,
+            _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
+            _ => {
+                self.answer().await;
+                drop(self.call(Action::Resume, world.one_in(20)).await);
+            }
+        }
+    }
+
+    /// Whatever has happened, answers and resumes bring the run to its end.
+    async fn calm_down(&mut self) {
+        self.world.facts().is_calm = true;
+        for _ in 0..60 {
+            if self.journal.info().await.is_ok_and(|info| info.status == Status::Done) {
+                return;
+            }
+            let action =
+                if self.journal.info().await.is_ok() { Action::Resume } else { Action::Run };
+            self.answer().await;
+            match self.call(action, false).await {
+                Err(error) if is_misfit(&error) => {
+                    self.version.overwrites ^= true;
+                    // Saved writes of both versions can lie in different subgraphs.
+                    if self.world.one_in(8) {
+                        drop(self.call(Action::Run, true).await);
+                    }
+                }
+                // The approval was claimed for another amount, and the bank never heard of it.
+                Err(Error::CallChanged { .. }) => drop(self.call(Action::Run, true).await),
+                _ => {}
+            }
+        }
+        self.world.check(Err("the run never ends".into()));
+    }
+
+    fn deploy(&mut self) {
+        match self.world.one_in(3) {
+            true => self.version.renamed = true,
+            false => self.version.overwrites ^= true,
+        }
+        self.world.log(format!("deploy {:?}", self.version));
+    }
+
+    fn app(&mut self, process: usize) -> Rc<dyn Deployed> {
+        let Self { world, shape, version, journal, builds, .. } = self;
+        let Process { pulse, apps } = &mut self.processes[process];
+        let app = apps.entry(*version).or_insert_with(|| {
+            let connection = Connection { store: self.store.clone(), pulse: pulse.clone() };
+            let build = builds.entry(*version).or_insert_with(|| match version.overwrites {
+                true => Box::new(shape.build::<overwritten::Books>(version.renamed)),
+                false => Box::new(shape.build::<summed::Books>(version.renamed)),
+            });
+            build.deploy(&threads(world, Arc::new(connection)), journal.id(), world, pulse)
+        });
+        app.clone()
+    }
+
+    /// Tries again with `take_over` if a dead process holds the thread.
+    async fn call(&mut self, action: Action, discard: bool) -> Ended {
+        let call = Call { action, discard, take_over: false, is_remote: self.world.one_in(4) };
+        match self.try_call(call).await {
+            Err(Error::Busy { .. }) => self.try_call(Call { take_over: true, ..call }).await,
+            ended => ended,
+        }
+    }
+
+    async fn try_call(&mut self, call: Call) -> Ended {
+        let (world, process) = (self.world.clone(), usize::from(self.world.one_in(4)));
+        let fuse = world.trouble(3).then(|| Fuse {
+            mishap: [Mishap::Crash, Mishap::Crash, Mishap::Outage, Mishap::Freeze][world.below(4)],
+            writes_left: world.below(8),
+            lands: world.one_in(2),
+        });
+        world.log(format!("process {process}: {call:?}, {fuse:?}"));
+        let (app, pulse) = (self.app(process), self.processes[process].pulse.clone());
+        let before = self.stored().await;
+        let was = self.expect(call);
+        pulse.set_fuse(fuse);
+        let mut running = app.call(call);
+        let ended = tokio::select! {
+            biased;
+            () = pulse.halted() => None,
+            ended = &mut running => Some(ended),
+        };
+        let mishap = fuse.filter(|_| pulse.set_fuse(None).is_none()).map(|fuse| fuse.mishap);
+        let ended = match (mishap, ended) {
+            (Some(Mishap::Crash), _) => {
+                world.saw("crash");
+                drop(running);
+                self.processes[process] = Process::default();
+                Ok(None)
+            }
+            (_, Some(ended)) => ended,
+            (_, None) => {
+                world.saw("second holder");
+                let second =
+                    Call { action: Action::Resume, discard: false, take_over: true, ..call };
+                world.facts().shown = None;
+                let ended = self.app(1 - process).call(second).await;
+                world.log(format!("  the second holder: {}", describe(&ended)));
+                pulse.thaw();
+                running.await
+            }
+        };
+        world.log(format!("  {mishap:?}: {}", describe(&ended)));
+        self.note_end(call, mishap, &ended);
+        if let (None, Err(error)) = (mishap, &ended)
+            && matches!(
+                error,
+                Error::Busy { .. } | Error::PendingWork { .. } | Error::Misfit { .. }
+            )
+        {
+            self.check_refusal(call, error, before, was).await;
+        }
+        self.catch_up().await;
+        ended
+    }
+
+    /// Tells the model what the call allows. Returns the epoch before.
+    fn expect(&self, call: Call) -> u32 {
+        let mut facts = self.world.facts();
+        let was = facts.epoch;
+        facts.epoch += u32::from(matches!(call.action, Action::Fork(_)));
+        facts.history.timeline.may_discard |= call.discard;
+        // Only the local host returns its pause.
+        facts.shown.take_if(|_| call.is_remote);
+        was
+    }
+
+    fn note_end(&self, call: Call, mishap: Option<Mishap>, ended: &Ended) {
+        let mut facts = self.world.facts();
+        // These two stop every task where it stands, even one that is about to return.
+        let halted = matches!(ended, Err(Error::Misfit { .. } | Error::CallChanged { .. }));
+        facts.history.end_call(mishap.is_some() || halted);
+        facts.crashed_since_restore |= facts.was_restored && mishap.is_some();
+        facts.shown.take_if(|_| mishap.is_some());
+        let noted = [
+            (mishap == Some(Mishap::Outage), "outage"),
+            (call.is_remote, "remote call"),
+            (ended.is_ok() && matches!(call.action, Action::Fork(_)), "fork"),
+            (ended.is_ok() && call.action == Action::Edit, "edit"),
+        ];
+        noted.into_iter().filter(|note| note.0).for_each(|(_, what)| facts.saw(what));
+        match ended {
+            Ok(Some(pause)) => {
+                let inner = pause.breakpoints.iter().flat_map(|at| &at.next);
+                let nodes =
+                    pause.next.iter().chain(inner).map(|task| task.node.replace("_new", ""));
+                facts.shown.iter_mut().for_each(|shown| shown.extend(nodes.clone()));
+                pause.breakpoints.iter().for_each(|_| facts.saw("breakpoint"));
+            }
+            Ok(None) => {}
+            Err(error) => {
+                facts.saw(&error.kind());
+                let is_lost = matches!(
+                    error,
+                    Error::Store(_) | Error::LeaseLost { .. } | Error::NotFound { .. }
+                );
+                let causes = ["bad luck", "rejected another attempt", "its process died"];
+                let is_fair = matches!(&*error.kind(), "busy" | "pending_work" | "call_changed")
+                    || is_misfit(error)
+                    || causes.iter().any(|cause| error.to_string().contains(cause))
+                    || is_lost && mishap.is_some();
+                facts.check(if is_fair { Ok(()) } else { Err(format!("no cause for: {error}")) });
+            }
+        }
+    }
+
+    async fn check_refusal(&self, call: Call, error: &Error, before: Stored, epoch: u32) {
+        let mut after = self.stored().await;
+        // A subgraph is found not to fit only once its caller runs, and by then the call has begun.
+        let has_begun = matches!(error, Error::Misfit { changes, .. } if changes.iter().any(|c| c.contains("subgraph")));
+        if has_begun {
+            return;
+        }
+        // A remote call is taken in first, and a worker refuses it later.
+        if let (Some(after), Some(before), true) = (&mut after, &before, call.is_remote) {
+            after.0 = before.0;
+        }
+        self.world.facts().epoch = epoch;
+        self.world.check(match before == after {
+            true => Ok(()),
+            false => Err(format!("a refused call changed the store: {error}")),
+        });
+    }
+
+    async fn stored(&self) -> Stored {
+        let (store, id) = (&self.store, self.journal.id());
+        let info = store.thread(id).await.unwrap().filter(|info| !info.steps.is_empty())?;
+        let mut notes = store.notes(id, "").await.unwrap();
+        notes.sort();
+        let newest = store.records(id, info.steps.end - 1..info.steps.end).await.unwrap();
+        Some((info.status, newest, notes, store.questions(QuestionQuery::All(id)).await.unwrap()))
+    }
+
+    /// Shows the model the steps that it has not seen.
+    async fn catch_up(&self) {
+        let from = self.world.facts().history.timeline.next_step;
+        let entries = match self.journal.history(from, usize::MAX).await {
+            Err(Error::NotFound { .. }) => return,
+            entries => entries.unwrap(),
+        };
+        if entries.is_empty() {
+            return;
+        }
+        let state = self.journal.view(None).await.unwrap().state;
+        let mut facts = self.world.facts();
+        for entry in &entries {
+            match facts.history.follow(entry) {
+                Ok(noted) => noted.into_iter().for_each(|what| facts.saw(what)),
+                Err(complaint) => return facts.check(Err(complaint)),
+            }
+        }
+        if entries.iter().any(|entry| entry.kind != state_core::StepKind::Migration) {
+            facts.history.timeline.may_discard = false;
+        }
+        let verdict = facts.history.compare(&state);
+        facts.check(verdict);
+    }
+
+    async fn answer(&mut self) {
+        for question in self.journal.questions().await.unwrap_or_default() {
+            if question.is_pending() && !self.world.trouble(6) {
+                self.answer_one(&question).await;
+            } else if !question.is_pending() && self.world.one_in(16) {
+                let before = self.stored().await;
+                let late = self
+                    .journal
+                    .answer(&question.id, &question.digest, Answer::approve("late"))
+                    .await;
+                let is_refused = late.is_err() && before == self.stored().await;
+                self.world
+                    .check(is_refused.then_some(()).ok_or(format!("{question:?} took an answer")));
+            }
+        }
+    }
+
+    async fn answer_one(&mut self, question: &Question) {
+        self.people += 1;
+        let (by, approves) = (format!("p{}", self.people), !self.world.one_in(5));
+        let answer = match question.expects {
+            Some(_) => Answer::value(&by, u64::from(self.people)),
+            None if approves => Answer::approve(&by),
+            None => Answer::reject(&by, "no"),
+        };
+        self.world.log(format!("{by} answers {} with {:?}", question.payload, answer.reply));
+        self.journal.answer(&question.id, &question.digest, answer).await.unwrap();
+        if let Ok(shown) = serde_json::from_value(question.payload.clone()) {
+            let Question { expires_at, step, ref reopened, .. } = *question;
+            let decision =
+                Decision { shown, approves, expires_at, renews: reopened.is_some(), step };
+            reopened.iter().for_each(|_| self.world.saw("renewal"));
+            self.world.facts().bank.decisions.push((by, decision));
+        }
+    }
+
+    async fn prune(&self) {
+        let pruned = self.journal.prune(1 + self.world.below(3) as u64).await;
+        self.world.log(format!("prune: {pruned:?}"));
+        match pruned {
+            Err(Error::Busy { .. }) => {}
+            pruned => (0..pruned.unwrap().min(1)).for_each(|_| self.world.saw("prune")),
+        }
+        let state = self.journal.view(None).await.unwrap().state;
+        let verdict = self.world.facts().history.compare(&state);
+        self.world.check(verdict);
+    }
+
+    async fn back_up_or_restore(&mut self) {
+        let Some((export, timeline, decisions)) =
+            self.backup.clone().filter(|_| !self.world.one_in(4))
+        else {
+            self.world.log("back up".into());
+            let export = self.journal.export().await.unwrap();
+            let facts = self.world.facts();
+            self.backup =
+                Some((export, facts.history.timeline.clone(), facts.bank.decisions.clone()));
+            return;
+        };
+        self.world.log("restore".into());
+        self.journal.delete().await.unwrap();
+        threads(&self.world, self.store.clone()).import(export).await.unwrap();
+        let was_running = self.journal.info().await.unwrap().status == Status::Running;
+        let mut facts = self.world.facts();
+        (facts.history.timeline, facts.bank.decisions) = (timeline, decisions);
+        facts.epoch += 1;
+        (facts.was_restored, facts.crashed_since_restore) = (true, was_running);
+        facts.saw("restore");
+    }
+}
+
+fn is_misfit(error: &Error) -> bool {
+    matches!(error, Error::Misfit { .. })
+}
+
+fn describe(ended: &Ended) -> String {
+    match ended {
+        Ok(Some(pause)) => format!("paused, with {} questions", pause.questions.len()),
+        Ok(None) => "ended".into(),
+        Err(error) => error.to_string(),
+    }
+}

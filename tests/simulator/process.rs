@@ -1,0 +1,122 @@
+//! A process that can die, lose its connection or freeze, at any write to the store.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use state_core::store::*;
+use state_core::{Status, ThreadInfo};
+use tokio::sync::Notify;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    Crash,
+    /// The write fails, and the process goes on.
+    Outage,
+    /// The write hangs until `thaw`.
+    Freeze,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fuse {
+    pub mishap: Mishap,
+    pub writes_left: usize,
+    /// Whether the write that meets the mishap is stored.
+    pub lands: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Pulse(Arc<Vitals>);
+
+#[derive(Default)]
+struct Vitals {
+    fuse: Mutex<Option<Fuse>>,
+    is_dead: AtomicBool,
+    halted: Notify,
+    thawed: Notify,
+}
+
+impl Pulse {
+    /// Returns the fuse before, unless that has blown.
+    pub fn set_fuse(&self, fuse: Option<Fuse>) -> Option<Fuse> {
+        std::mem::replace(&mut self.0.fuse.lock().unwrap(), fuse)
+    }
+
+    /// Resolves at a crash or a freeze.
+    pub async fn halted(&self) {
+        self.0.halted.notified().await;
+    }
+
+    pub fn thaw(&self) {
+        self.0.thawed.notify_one();
+    }
+
+    pub async fn while_alive(&self) {
+        if self.0.is_dead.load(Relaxed) {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    fn burn(&self) -> Option<Fuse> {
+        let mut fuse = self.0.fuse.lock().unwrap();
+        fuse.take_if(|fuse| {
+            fuse.writes_left.checked_sub(1).map(|left| fuse.writes_left = left).is_none()
+        })
+    }
+}
+
+/// One process's connection to the store.
+pub struct Connection {
+    pub store: Arc<dyn Store>,
+    pub pulse: Pulse,
+}
+
+impl Connection {
+    fn store(&self) -> Result<&dyn Store, &'static str> {
+        if self.pulse.0.is_dead.load(Relaxed) { Err("dead") } else { Ok(&*self.store) }
+    }
+}
+
+macro_rules! forward {
+    ($($name:ident($($arg:ident: $ty:ty),*) -> $out:ty;)*) => {$(
+        fn $name<'a>(&'a self, $($arg: $ty),*) -> StoreFuture<'a, $out> {
+            Box::pin(async move { self.store()?.$name($($arg),*).await })
+        }
+    )*};
+}
+
+impl Store for Connection {
+    fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
+        Box::pin(async move {
+            let (store, vitals) = (self.store()?, &self.pulse.0);
+            let Some(Fuse { mishap, lands, .. }) = self.pulse.burn() else {
+                return store.write(batch).await;
+            };
+            vitals.is_dead.store(mishap == Mishap::Crash, Relaxed);
+            let landed = if lands { Some(store.write(batch.clone()).await?) } else { None };
+            if mishap != Mishap::Outage {
+                vitals.halted.notify_one();
+            }
+            if mishap != Mishap::Freeze {
+                return Err("the connection was lost".into());
+            }
+            vitals.thawed.notified().await;
+            match landed {
+                Some(written) => Ok(written),
+                None => store.write(batch).await,
+            }
+        })
+    }
+
+    forward! {
+        acquire(request: Acquire) -> Acquired;
+        answer(thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> bool;
+        delete(thread: &'a str) -> bool;
+        thread(thread: &'a str) -> Option<ThreadInfo>;
+        threads(after: &'a str, status: Option<Status>, limit: usize) -> Vec<ThreadInfo>;
+        records(thread: &'a str, steps: Range<u64>) -> Vec<(u64, Vec<u8>)>;
+        notes(thread: &'a str, prefix: &'a str) -> Vec<(String, Vec<u8>)>;
+        questions(query: QuestionQuery<'a>) -> Vec<QuestionRow>;
+        graph(digest: &'a str) -> Option<Vec<u8>>;
+    }
+}
