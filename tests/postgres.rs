@@ -1,5 +1,11 @@
 //! The Postgres store, on a real server.
+#![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a test's node on one line")]
 
+#[macro_use]
+#[path = "behaviour/kit.rs"]
+mod kit;
+#[path = "behaviour/open_step.rs"]
+mod open_step;
 mod support;
 
 use std::process::Command;
@@ -53,6 +59,7 @@ async fn the_suite_and_the_cases_pass_directly_and_through_a_transaction_pooler(
     for server in ["TEST_POSTGRES", "TEST_PGBOUNCER"] {
         let store = Postgres::connect(&fresh(server)).await.unwrap();
         check_store(&store).await.unwrap();
+        open_step::check_all(&open_step::with_test_clock(open(&fresh(server)).await)).await;
         support::values::check_values(&Threads::new(store.clone())).await;
         support::conformance::check_all(async || Ok(Threads::new(store.clone()))).await;
     }

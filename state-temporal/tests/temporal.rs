@@ -1,5 +1,11 @@
 //! Graphs on a real Temporal server, with their state in Postgres.
+#![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a test's node on one line")]
 
+#[macro_use]
+#[path = "../../tests/behaviour/kit.rs"]
+mod kit;
+#[path = "../../tests/behaviour/open_step.rs"]
+mod open_step;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -185,7 +191,7 @@ async fn until(condition: impl AsyncFn() -> bool) {
     tokio::time::timeout(Duration::from_secs(120), wait).await.expect("it never happened");
 }
 
-async fn until_paused(handle: &Handle<Job>) {
+async fn until_paused<S: state_core::Stored>(handle: &Handle<S>) {
     until(async || handle.phase().await.is_ok_and(|phase| phase == Phase::Paused)).await;
 }
 
@@ -449,4 +455,41 @@ async fn a_large_state_fans_out_wide_and_a_long_loop_continues_as_new() {
     let long = site.start(site.thread("long").run(what("lap")).step_limit(2_000)).await;
     assert_eq!(wide.result().await.unwrap().items, Vec::from_iter(0..2_500));
     assert_eq!(long.result().await.unwrap().count, 2_000);
+}
+
+/// Each call has a task queue and a worker of its own, as after a deploy.
+impl open_step::Host for Site {
+    fn threads(&self) -> Threads {
+        open_step::with_test_clock(self.threads.clone())
+    }
+
+    async fn call<S: state_core::Stored>(
+        &self,
+        graph: &Graph<S>,
+        run: state_core::Run<S, state_core::ThreadCall<S>>,
+    ) -> Result<Option<S>, Error> {
+        let queue = format!("{}-{}", self.name, self.world.note("call"));
+        let temporal =
+            Temporal::connect(&service("TEST_TEMPORAL"), "default", &queue).await.unwrap();
+        let mut ended = None;
+        let call = async {
+            let handle = temporal.start("job", 1, run).await?;
+            tokio::select! {
+                state = handle.result() => state.map(Some),
+                () = until_paused(&handle) => Ok(None),
+            }
+        };
+        let worker = temporal.worker(&self.threads()).graph("job", 1, graph.clone());
+        worker.run(async { ended = Some(call.await) }).await.unwrap();
+        ended.unwrap().map_err(|error| match error {
+            state_temporal::Error::Run(error) => error,
+            other => panic!("{other}"),
+        })
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn the_promise_holds_before_the_commit() {
+    open_step::check_all(&Site::new().await).await;
 }

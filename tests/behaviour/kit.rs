@@ -1,4 +1,5 @@
 //! Shorthands for the tests.
+#![allow(dead_code, unused_imports, reason = "the tests of servers use a part")]
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -161,13 +162,13 @@ pub async fn sleep(ms: u64) {
     tokio::time::sleep(Duration::from_millis(ms)).await;
 }
 
-type Hook = dyn Fn(&mut Batch) -> BoxFuture<'static, Result<(), &'static str>> + Send + Sync;
+pub type Hook = dyn Fn(&mut Batch) -> BoxFuture<'static, Result<(), &'static str>> + Send + Sync;
 
 /// A memory store that shows each batch to a hook first, and counts the bytes of records read.
 #[derive(Clone)]
 pub struct Hooked {
     pub store: MemoryStore,
-    hook: Arc<Hook>,
+    pub hook: Arc<Hook>,
     pub bytes_read: Arc<Mutex<usize>>,
 }
 

@@ -8,6 +8,7 @@ mod support;
 mod kit;
 
 mod audit;
+mod before_commit;
 mod conformance;
 mod control;
 mod deploys;
@@ -15,6 +16,8 @@ mod failures;
 mod fields;
 mod gates;
 mod hazards;
+mod layout;
+mod open_step;
 mod remote;
 mod replay;
 mod reports;

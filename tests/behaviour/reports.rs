@@ -163,6 +163,7 @@ mod late {
                 |state| if state.draft < 2 { "write" } else { "look" },
             )
             .paths("START write lint, write build, test END, look END")
+            .waive(Rule::ParallelWriters, "checks", "`write` and `test` take turns")
     }
 
     fn drafts(state: &Review) -> String {
@@ -180,9 +181,9 @@ mod late {
                 overtaken().idle("a b").paths("build a, build b").join(["a", "b"], "test"),
                 overtaken().worker("up", async |_: u8, _| Ok(())).map(
                     "build",
+                    |_| [1_u8, 2],
                     "up",
                     "test",
-                    |_| [1_u8, 2],
                 ),
             ]
         };
@@ -192,7 +193,11 @@ mod late {
             let (mut states, threads) =
                 (vec![graph.invoke(()).await.unwrap()], Threads::in_memory());
             // A new handle for each step, so that lateness has to come from the store.
-            let graph = stepped.pause_before(state_core::EVERY_NODE).build().unwrap();
+            let graph = ["write", "lint", "build", "test"]
+                .into_iter()
+                .fold(stepped, GraphBuilder::pause_before)
+                .build()
+                .unwrap();
             let mut outcome = graph.thread(&threads, "t").run(()).await.unwrap();
             while matches!(outcome, Outcome::Paused(_)) {
                 outcome = graph.thread(&threads, "t").resume().await.unwrap();
@@ -216,6 +221,7 @@ mod late {
             .join(["write", "fetch"], "test")
             .join(["lint", "test"], "look")
             .route("look", ["lap", END], |state| if state.draft < 2 { "lap" } else { END });
+        let graph = graph.waive(Rule::ReportRound, "checks", "the join waits for `write`");
         let graph = graph.build().unwrap();
         graph.audit().assert_clean();
         assert_eq!(graph.invoke(()).await.unwrap().seen, ["[1, 1]", "[2, 2]"]);
