@@ -109,13 +109,15 @@ fn carrier(model: &Model, slot: &Slot) -> TokenStream {
         },
         Some(Reducer::With { function, write }) => {
             let write = write.as_deref().unwrap_or(ty);
-            let fold = quote_spanned!(function.span()=> let __fold: fn(&mut #ty, #write) -> _ = #function;);
+            let name = quote!(__fold);
+            let fold =
+                quote_spanned!(function.span()=> let #name: fn(&mut #ty, #write) -> _ = #function;);
             quote! {
                 impl #params #private::Fold<#ty> for #carrier #arguments #bounds {
                     type Write = #write;
                     fn fold(__field: &mut #ty, __write: #write) -> #private::Folded {
                         #fold
-                        #private::FoldResult::into_folded(__fold(__field, __write))
+                        #private::FoldResult::into_folded(#name(__field, __write))
                     }
                 }
             }
