@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use state_core::{Effect, Entry, Error, Journal, Status, StepKind, Stop, ThreadInfo, Threads};
+use state_core::{
+    Author, Effect, Entry, Error, Journal, Status, StepKind, Stop, ThreadInfo, Threads, Uncommitted,
+};
 
 use crate::output::{self, Output, brief, describe, list, row, spending, time};
 
@@ -98,6 +100,25 @@ fn change(effect: &Effect) -> String {
     format!("{verb} {what}{}", if effect.dropped { " (dropped)" } else { "" })
 }
 
+fn uncommitted(work: &Uncommitted) -> Vec<Vec<String>> {
+    let lost = |task: &Author, what: &str, value: String| {
+        row!["", task, what, format!("not committed: {value}")]
+    };
+    match work {
+        Uncommitted::Writes { task, writes, .. } => {
+            writes.iter().map(|(field, value)| lost(task, field, output::json(value))).collect()
+        }
+        Uncommitted::Once { task, key, result, .. }
+        | Uncommitted::Redeemed { task, key, result, finished: true, .. } => {
+            vec![lost(task, key, format!("it ran, and returned {}", output::json(result)))]
+        }
+        Uncommitted::Redeemed { task, key, .. } => {
+            vec![lost(task, key, "it began, and may have reached the outside".into())]
+        }
+        _ => Vec::new(),
+    }
+}
+
 pub async fn history(
     out: Output,
     journal: &Journal,
@@ -116,6 +137,7 @@ pub async fn history(
                 .iter()
                 .map(|effect| row!["", entry.author(effect), effect.field, change(effect)]),
         );
+        rows.extend(entry.uncommitted.iter().flat_map(uncommitted));
         for route in &entry.routes {
             let to = if route.to.is_empty() { "END".into() } else { list(&route.to) };
             let why = route
