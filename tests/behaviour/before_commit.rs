@@ -244,3 +244,91 @@ async fn a_lease_that_is_lost_before_a_prune_is_not_called_damage() {
     refused!(worker.run_task(&at, 0).await, LeaseLost;);
     refused!(worker.commit(&at).await, LeaseLost;);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_does_not_wait_for_calls_that_the_node_no_longer_polls() {
+    let (thread, _) = on_thread(single::<Doc, _, _>(async |_, cx: NodeContext| {
+        let draft = async |ms: u64| {
+            cx.once(&format!("draft {ms}"), async { Ok((sleep(ms).await, ms).1) }).await
+        };
+        let (mut drafts, mut sent) = (
+            futures_util::stream::FuturesUnordered::from_iter([30, 10, 20].map(draft)),
+            Vec::new(),
+        );
+        while let Some(draft) = drafts.next().await.transpose()? {
+            sent.push(log(cx.approve(&format!("send {draft}"), draft).await??.call()));
+        }
+        Ok(sent)
+    }));
+    let mut outcome = thread.run(()).await;
+    for _ in 0..3 {
+        paused(outcome);
+        reply(&thread, Answer::approve("ana")).await;
+        outcome = thread.resume().await;
+    }
+    assert_eq!(done(outcome).log, ["10", "20", "30"]);
+
+    let (thread, _) = on_thread(single::<Doc, _, _>(async |_, cx: NodeContext| {
+        let size = cx.ask::<u64>("size", "?");
+        Ok(doc::Count(cx.once("order", async { Ok(size.await?) }).await?))
+    }));
+    paused(thread.run(()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_callers_timeout_does_not_swallow_a_stop_in_its_subgraph() {
+    let inner = single::<Doc, _, _>(async |_, cx| Ok(cx.reserve("calls", 2).await?));
+    let inner = inner.node("slow", async |_, _| Ok(sleep(900).await)).paths("START slow END");
+    let graph = around(inner).timeout("n", std::time::Duration::from_millis(50));
+    let (thread, _) =
+        on_thread(graph.idle("instead").fallback("n", "instead").paths("instead END"));
+    refused!(thread.run(()).budget("calls", 1).await, OutOfBudget;);
+}
+
+#[tokio::test]
+async fn an_approver_is_told_when_the_node_has_redeemed_an_equal_call() {
+    let (thread, _) = on_thread(single::<Doc, _, _>(async |_, cx: NodeContext| {
+        let key = if note(&cx, "try") < 3 { "refund" } else { "repay" };
+        cx.redeem(cx.approve(key, 240).await??, async |_, _| Ok(())).await?;
+        NodeResult::<()>::Err("no receipt".into())
+    }));
+    assert_eq!(paused(thread.run(()).await).questions[0].reopened, None);
+    reply(&thread, Answer::approve("ana")).await;
+    refused!(thread.resume().await, NodeFailed;);
+    let warning = paused(thread.resume().await).questions.remove(0).reopened.unwrap();
+    assert!(warning.contains("`n` has redeemed an equal call"), "{warning}");
+}
+
+#[tokio::test]
+async fn a_crash_at_any_write_leaves_no_discarded_result_under_a_new_merge_rule() {
+    #[derive(State, Clone, Default)]
+    struct Summed {
+        #[reducer(sum)]
+        total: u64,
+    }
+    #[derive(State, Clone, Default)]
+    struct Replaced {
+        #[state(overwrite)]
+        total: u64,
+    }
+    let paths = "START n END, START bad END";
+    let old = Graph::<Summed>::builder().node("n", async |_, _| Ok(summed::Total(5)));
+    let old = old
+        .node("bad", async |_, _| NodeResult::<()>::Err("no".into()))
+        .paths(paths)
+        .build()
+        .unwrap();
+    let new = Graph::<Replaced>::builder()
+        .node("n", async |state, _| Ok(replaced::Total(state.total + 5)));
+    let new = new.idle("bad").paths(paths).build().unwrap();
+    for last_write in 1..4 {
+        let (store, writes) = (MemoryStore::default(), Tally::default());
+        let threads = Threads::new(store.clone());
+        refused!(old.thread(&threads, "t").run(summed::Total(100)).await, NodeFailed;);
+        let dying = Hooked::new(move |_| {
+            std::future::ready(if writes.note("write") > last_write { Err("gone") } else { Ok(()) })
+        });
+        let _ = new.thread(&Threads::new(Hooked { store, ..dying }), "t").resume().discard().await;
+        assert_eq!(done(new.thread(&threads, "t").resume().take_over().await).total, 105);
+    }
+}

@@ -53,6 +53,8 @@ pub async fn check_all(host: &impl Host) {
     nobody_is_asked_about_a_subgraph_that_was_given_up(host).await;
     a_migration_rewrites_records_and_is_stored_only_with_progress(host).await;
     a_send_that_cannot_be_stored_repeats_no_task(host).await;
+    a_rejection_later_in_a_subgraph_outweighs_an_earlier_ticket(host).await;
+    a_call_that_never_returned_is_in_the_history(host).await;
 }
 
 /// One deploy of a graph, on one thread.
@@ -175,6 +177,8 @@ async fn a_saved_write_keeps_its_meaning_across_a_deploy(host: &impl Host) {
         with_gate(Graph::builder().node("add", add), paths)
     };
     refused!(old.deploy(new()).answer(yes()).await, Misfit; "`total`", "sum", "overwrite");
+    let units = Migration::to_version(2, |thread| Ok(thread.values("total").for_each(drop)));
+    refused!(old.deploy(new().migrate(units)).resume().await, Misfit; "`total`");
     let migration = Migration::to_version(2, |thread| {
         let before = thread.state()["total"].as_u64().unwrap();
         thread.saved_writes("total").for_each(|add| *add = json!(before + add.as_u64().unwrap()));
@@ -360,4 +364,37 @@ async fn a_send_that_cannot_be_stored_repeats_no_task(host: &impl Host) {
     refused!(app.call(app.thread.run(())).await, Unstorable; "`each`");
     refused!(app.resume().await, Unstorable; "`each`");
     assert_eq!(app.events("plan").len(), 1);
+}
+
+async fn a_rejection_later_in_a_subgraph_outweighs_an_earlier_ticket(host: &impl Host) {
+    #[derive(State, Clone, Default)]
+    struct Desk {
+        ticket: Option<Approved<u64>>,
+    }
+    let inner = Graph::<Desk>::builder()
+        .node("ask", async |_, cx| Ok(desk::Ticket(cx.approve("refund", 240).await?.ok())))
+        .node("confirm", async |_, cx| Ok(drop(cx.approve("refund", 240).await?)))
+        .node("pay", async |state, cx| pay(&cx, state.ticket.clone().unwrap()).await.map(drop));
+    let inner = inner.paths("START ask confirm pay END").build().unwrap();
+    let outer = single::<Doc, _, _>(move |_, cx: NodeContext| {
+        let call = cx.call("desk", &inner, ());
+        async { Ok(drop(call.await?)) }
+    });
+    let app = App::new(host, "overruled", outer);
+    app.run_to_pause().await;
+    assert!(app.answer(yes()).await.unwrap().is_none());
+    refused!(app.answer(Answer::reject("bo", "fraud")).await; "\"bo\" has since rejected");
+    assert!(app.events("paid").is_empty());
+}
+
+async fn a_call_that_never_returned_is_in_the_history(host: &impl Host) {
+    let refund = async |_, cx: NodeContext| {
+        let bank = async |_, _| NodeResult::<()>::Err("no reply".into());
+        Ok(log(cx.redeem(cx.approve("refund", 240).await??, bank).await.is_ok()))
+    };
+    let app = App::new(host, "unknown outcome", single::<Doc, _, _>(refund));
+    app.run_to_pause().await;
+    assert_eq!(app.answer(yes()).await.unwrap().unwrap().log, ["false"]);
+    let kept = app.thread.history(1, 1).await.unwrap().remove(0).uncommitted;
+    assert!(matches!(&kept[..], [Uncommitted::Redeemed { finished: false, .. }]), "{kept:?}");
 }

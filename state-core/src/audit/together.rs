@@ -138,7 +138,7 @@ impl<'a> Search<'a> {
             }
             earlier.add_all(&group);
         }
-        // A task that takes its fallback leaves nothing else.
+        // A task that takes its fallback follows none of its other links.
         if let Some(fallback) = node.fallback {
             earlier.insert(self.found.entry(fallback));
         }
@@ -165,7 +165,7 @@ impl<'a> Search<'a> {
     }
 
     fn pair(&mut self, a: Place, b: Place) {
-        // Triggers of one node merge; only Sends do not.
+        // A node that is triggered twice runs once, but a worker runs once for each Send.
         let merges = a == b && !self.wiring.nodes.get(a).is_some_and(|node| node.worker);
         if merges || !self.found.pairs[a].insert(b) {
             return;

@@ -19,7 +19,16 @@ use crate::session::subgraph::SubgraphCall;
 const MAX_DEPTH: usize = 32;
 
 /// Yields the subgraph's final state. If it pauses, or stops the whole run, this never resolves.
-pub(crate) async fn call<C: Stored>(
+pub(crate) fn call<C: Stored>(
+    cx: NodeContext,
+    key: String,
+    graph: Runnable<C>,
+    input: Output<C>,
+) -> impl Future<Output = Result<C, Error>> {
+    cx.clone().watched(Box::pin(call_in_turn(cx, key, graph, input)))
+}
+
+async fn call_in_turn<C: Stored>(
     cx: NodeContext,
     key: String,
     graph: Runnable<C>,

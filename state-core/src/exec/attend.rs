@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 
@@ -12,6 +13,10 @@ use super::scope::{Scope, Slot};
 use crate::error::{Error, NodeResult};
 use crate::schema::state::State;
 use crate::schema::writes::Output;
+
+/// How long a woken call may go unpolled before a pause stops waiting for it. One that runs in a
+/// task of its own needs a moment.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// An attempt's own result, or `None` if it was dropped before it had one.
 pub(super) type Returned<S> = Option<NodeResult<Output<S>>>;
@@ -34,7 +39,7 @@ pub(super) async fn attend<S: State>(
         let waker = Waker::from(flag.clone());
         let polled;
         (attempt, polled) = match offload {
-            true => Box::pin(poll_elsewhere(attempt, waker, index)).await,
+            true => Box::pin(poll_elsewhere(attempt, waker.clone(), index)).await,
             false => poll_here(attempt, &waker, index),
         };
         if polled.is_some() {
@@ -47,7 +52,17 @@ pub(super) async fn attend<S: State>(
                 break;
             }
         }
-        flag.wait().await;
+        let neglects_calls = || {
+            scope.with_slot(step, index, number, |slot| slot.neglects_its_calls(&waker))
+                == Some(true)
+        };
+        if !neglects_calls() {
+            flag.wait().await;
+        } else if Box::pin(tokio::time::timeout(PATIENCE, flag.wait())).await.is_err()
+            && neglects_calls()
+        {
+            break;
+        }
     }
     if let Err(message) = attempt.dispose() {
         let halt =

@@ -25,9 +25,11 @@ impl<S> Attempt<S> {
     /// Drops the node's future, which runs the `Drop` of all that it holds.
     #[inline]
     pub fn dispose(&mut self) -> Result<(), String> {
-        guarded(|| {
-            self.0 = None;
-            Ok(())
+        self.0.take().map_or(Ok(()), |future| {
+            guarded(|| {
+                drop(future);
+                Ok(())
+            })
         })
     }
 }

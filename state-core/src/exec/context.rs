@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::event::EventKind;
-use super::scope::{AttemptId, NodeContext};
+use super::scope::{AttemptId, NodeContext, Slot};
 use super::work::Work;
 use crate::error::Error;
 use crate::open_step::{Awaited, TaskId, TaskInfo, TaskNames};
@@ -91,9 +91,10 @@ impl NodeContext {
     pub(crate) fn with_work<T>(&self, act: impl FnOnce(&mut Work) -> T) -> Result<T, Error> {
         let AttemptId { step, task, number, .. } = self.attempt;
         let acted = self.scope.with_slot(step, task, number, |slot| {
-            let (could_park, result) = (slot.can_park(), act(slot.work()));
+            let standing = |slot: &mut Slot| (slot.work().is_stuck(), slot.can_park());
+            let (before, result) = (standing(slot), act(slot.work()));
             // This may be another tokio task, so the driver is told when it has reason to look.
-            (result, (slot.can_park() && !could_park).then(|| slot.waker.clone()))
+            (result, (standing(slot) > before).then(|| slot.waker.clone()))
         });
         let (result, waker) = acted.ok_or_else(|| {
             let task = self.task();
@@ -110,7 +111,9 @@ impl NodeContext {
 
     /// Stops the run with this error, whatever the node goes on to return.
     pub(crate) fn halt(&self, error: Error) -> Error {
-        let _ = self.with_work(|work| _ = work.halt.get_or_insert(error.clone()));
+        for (cx, _) in self.lineage() {
+            let _ = cx.with_work(|work| _ = work.halt.get_or_insert(error.clone()));
+        }
         error
     }
 
@@ -132,6 +135,14 @@ impl NodeContext {
     /// Keeps the task from being paused until the guard is dropped.
     pub(crate) fn busy(&self) -> Result<Busy<'_>, Error> {
         self.with_work(|work| work.busy += 1).map(|()| Busy(self))
+    }
+
+    /// Runs one of the task's calls, which holds a [`Busy`] for as long as a pause must wait.
+    pub(crate) fn watched<F: Future + Unpin>(
+        &self,
+        call: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        self.with_work(|work| work.in_flight.clone()).unwrap_or_default().watch(call)
     }
 
     /// This context, then those of the tasks that called its subgraph, each with the call that

@@ -1,6 +1,9 @@
 //! Pausing for a person: questions, approvals, and running what was approved.
 
 use std::any::type_name;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, pending, ready};
@@ -127,13 +130,27 @@ impl NodeContext {
         R: Serialize + DeserializeOwned,
         F: Future<Output = NodeResult<R>>,
     {
-        let Approved { call, question, by } = approved;
+        self.watched(pin!(self.run_approved(approved, run))).await
+    }
+
+    async fn run_approved<T, R, F>(
+        &self,
+        Approved { call, question, by }: Approved<T>,
+        run: impl FnOnce(T, String) -> F,
+    ) -> NodeResult<R>
+    where
+        T: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+        F: Future<Output = NodeResult<R>>,
+    {
         let busy = self.busy()?;
         let call = json::encode(&call).map_err(|reason| self.not_approved(&reason))?;
         // No key of the node's own holds a NUL in practice, so the two cannot meet.
         let name = format!("\0{question}");
         if !self.with_work(|work| work.keys.insert(name.clone()))? {
-            return Err(self.not_approved("this task has redeemed it already").into());
+            let reason = "this task has redeemed it already, or has tried to; to try again under \
+                          the same key, let the node fail and give it a retry";
+            return Err(self.not_approved(reason).into());
         }
         let (task, ticket) = (self.task_info(), Presented { question, by, call });
         let authorized = self.scope.shared().writer().authorize(&task, &ticket).await;
@@ -220,15 +237,23 @@ impl NodeContext {
             }
         };
         self.wait_for("", &Awaited::Question(question));
-        Box::pin(pending())
+        let cx = self.clone();
+        Box::pin(poll_fn(move |_| {
+            // A `once` that awaits this learns that it cannot finish before the pause.
+            let _ = cx.with_work(|work| work.blocked_polls += 1);
+            Poll::Pending
+        }))
     }
 
     async fn in_turn<T>(self, key: String, answer: T) -> Result<T, Error> {
         let _busy = self.busy()?;
         let mut place = InOrder::begin(&self, &key).map_err(|error| self.halt_if_fatal(error))?;
-        place.finish().await?;
-        place.hand_over().await;
-        Ok(answer)
+        self.watched(pin!(async {
+            place.finish().await?;
+            place.hand_over().await;
+            Ok(answer)
+        }))
+        .await
     }
 
     fn not_approved(&self, reason: &str) -> Error {

@@ -11,6 +11,7 @@ mod context;
 pub(crate) mod control;
 pub(crate) mod event;
 pub(crate) mod gates;
+mod in_flight;
 pub(crate) mod in_order;
 mod once;
 pub(crate) mod policy;

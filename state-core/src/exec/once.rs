@@ -41,7 +41,8 @@ impl NodeContext {
         T: Serialize + DeserializeOwned,
     {
         self.use_key(key)?;
-        self.recorded(&WorkId::once(&self.task_info(), key), key, work).await
+        let id = WorkId::once(&self.task_info(), key);
+        self.watched(pin!(self.recorded(&id, key, work))).await
     }
 
     /// 32 hex digits that are the same for this task and `key` in every attempt, and different for
@@ -76,8 +77,10 @@ impl NodeContext {
             writer.lease.as_ref().map_or(Ok(()), |lease| lease.check())?;
             let mut work = pin!(within(name, work));
             let obstacles = || {
-                self.with_work(|work| work.waiting.len() + usize::from(work.halt.is_some()))
-                    .unwrap_or(0)
+                self.with_work(|work| {
+                    work.waiting.len() + work.blocked_polls + usize::from(work.halt.is_some())
+                })
+                .unwrap_or(0)
             };
             let polled = poll_fn(|cx| {
                 let (before, polled) = (obstacles(), work.as_mut().poll(cx));

@@ -115,6 +115,10 @@ impl Slot {
         self.work.get_or_insert_default()
     }
 
+    pub fn neglects_its_calls(&self, attendant: &Waker) -> bool {
+        self.work.as_ref().is_some_and(|work| work.is_stuck() && work.neglects_its_calls(attendant))
+    }
+
     pub fn can_park(&self) -> bool {
         self.work.as_ref().is_some_and(|work| work.is_stuck() && work.busy == 0)
     }

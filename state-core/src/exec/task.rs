@@ -95,13 +95,16 @@ impl<S: State> StepTasks<'_, S> {
             return Some(Launch::Waiting(attempt));
         };
         drop(attempt);
-        match (result, self.scope.end_attempt(index, 1)) {
-            (Ok(()), work) if work.as_ref().is_none_or(|work| !work.is_stuck()) => None,
-            (result, work) => {
-                out.split_off_task();
-                Some(Launch::Troubled(result.err(), work))
-            }
+        let Some(work) = self.scope.end_attempt(index, 1) else {
+            let error = result.err()?;
+            out.split_off_task();
+            return Some(Launch::Troubled(Some(error), None));
+        };
+        if result.is_ok() && !work.is_stuck() {
+            return None;
         }
+        out.split_off_task();
+        Some(Launch::Troubled(result.err(), Some(work)))
     }
 
     /// Waits for a few plain tasks by polling them all at each wake, which needs no allocation.
@@ -153,7 +156,14 @@ impl<S: State> StepTasks<'_, S> {
                 (returned, work) => Launch::Troubled(returned.and_then(Result::err), work),
             };
         }
-        (index, Box::pin(self.supervise(index, launch, caps)).await)
+        let end = Box::pin(self.supervise(index, launch, caps)).await;
+        // The callers learn of a stop now, as their timeouts may end them before this step does.
+        if let (TaskEnd::Stopped(error), Some(nest)) = (&end, self.scope.nest())
+            && error.halts()
+        {
+            nest.caller.halt(Error::clone(error));
+        }
+        (index, end)
     }
 
     async fn supervise(&self, index: usize, mut launch: Launch<S>, caps: &NodeCaps) -> TaskEnd<S> {

@@ -1,10 +1,12 @@
 //! What an attempt has done through its context.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::task::Waker;
 
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::in_flight::InFlight;
 use crate::error::Error;
 use crate::open_step::{Awaited, Sequence};
 
@@ -16,6 +18,9 @@ pub(crate) struct Work {
     /// How many `once`, `redeem` and subgraph calls are in flight, and how many of the last.
     pub busy: usize,
     pub calls: usize,
+    pub in_flight: Arc<InFlight>,
+    /// Counts the polls of its unanswered questions.
+    pub blocked_polls: usize,
     /// An error that the node may not handle.
     pub halt: Option<Error>,
     pub permit: Option<OwnedSemaphorePermit>,
@@ -26,6 +31,12 @@ pub(crate) struct Work {
 }
 
 impl Work {
+    /// Whether all that keeps it from pausing is calls that could go on, and are not polled.
+    pub fn neglects_its_calls(&self, attendant: &Waker) -> bool {
+        self.in_flight.attendant.register(attendant);
+        self.busy > 0 && self.in_flight.neglected() >= self.busy
+    }
+
     /// Whether the attempt's own result no longer counts.
     pub fn is_stuck(&self) -> bool {
         self.halt.is_some() || !self.waiting.is_empty()

@@ -70,7 +70,8 @@ impl Lease {
         let new_end = batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
         let release = batch.release;
         batch.expect_notes.extend(self.fence.clone().map(|(key, value)| (key, Some(value))));
-        // A commit deletes the fence, and a sibling's migration, which moves the end, does not.
+        // A remote task expects its fence note instead of the thread's end. A commit deletes
+        // the note; a sibling's migration moves the end, but must not shut this task out.
         let expect_end = (self.fence.is_none() || !batch.records.is_empty()).then_some(end);
         match self.store.write(Batch { expect_end, ..self.address(batch) }).await {
             Ok(Written::Done) => {
@@ -183,7 +184,8 @@ impl Holding {
         }
         request.replaces = token;
         let duration = request.duration;
-        // Made first, so that a drop while the store is answering still releases.
+        // The guard is made before the store is asked, so that the lease is released even if
+        // this future is dropped while it waits.
         let mut holding = Self { lease, runtime, heartbeat: None, last_words: None };
         let info = holding.lease.acquire(request).await?;
         let heartbeat =

@@ -108,16 +108,16 @@ impl OldThread<'_> {
     /// The writes to a field that finished tasks have saved, and that are not yet committed.
     ///
     /// A write that was saved under another merge rule than the field now has is refused, unless
-    /// a migration has asked for it here or through [`values`](Self::values). Leave each one as
-    /// the write that means the same under the new rule.
+    /// a migration has asked for it here. Leave each one as the write
+    /// that means the same under the new rule.
     pub fn saved_writes(&mut self, field: &str) -> impl Iterator<Item = &mut Value> {
         self.explained.insert(field.into());
+        self.carried.results.values_mut().for_each(|result| drop(result.reducers.remove(field)));
         saved_writes(&mut self.carried.results, field)
     }
 
     /// A field's value and then its saved writes, for a field whose writes have its own type.
     pub fn values(&mut self, field: &str) -> impl Iterator<Item = &mut Value> {
-        self.explained.insert(field.into());
         let saved = saved_writes(&mut self.carried.results, field);
         self.image.base.state.get_mut(field).into_iter().chain(saved)
     }
@@ -272,7 +272,6 @@ fn saved_writes<'a>(
     results: &'a mut BTreeMap<usize, SavedResult>,
     field: &str,
 ) -> impl Iterator<Item = &'a mut Value> {
-    results.values_mut().for_each(|result| drop(result.reducers.remove(field)));
     let writes = results.values_mut().flat_map(|result| &mut result.writes);
     writes.filter(move |(name, _)| name == field).map(|(_, value)| value)
 }
@@ -322,7 +321,7 @@ pub(crate) fn fit(
     let nodes = old.nodes.iter().map(|node| node.name.clone()).collect();
     let mut thread = OldThread { image, carried, merges, explained: BTreeSet::new(), nodes };
     let mut unknown_fields = false;
-    // The thread's own code had these already, so they must not happen to it again.
+    // Skip the migrations that the code which wrote the thread had declared already.
     let mut applied = &old.migrations[..];
     for (at, migration) in new.migrations.iter().enumerate() {
         if let Some(found) = applied.iter().position(|earlier| earlier == migration) {

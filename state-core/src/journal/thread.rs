@@ -99,7 +99,7 @@ impl Journal {
     ) -> Result<(), Error> {
         answer.at = self.threads.ambient.now();
         let refuse = |reason: String| Error::AnswerRefused { question: question.into(), reason };
-        // The second lap learns why the store refused.
+        // If the store refuses, the question has just changed. Reading it again finds out how.
         for _ in 0..2 {
             let found = Question::find(self.store()?, &self.id, question).await?;
             let found = found

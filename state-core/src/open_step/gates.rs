@@ -122,7 +122,10 @@ impl OpenStep {
                 _ => self.put_question(Question { open: false, void: true, ..earlier }),
             }
         }
-        let question = self.new_question(task, note, request, now)?;
+        let mut question = self.new_question(task, note, request, now)?;
+        if question.expects.is_none() {
+            self.precedents.place(&mut question);
+        }
         let waiting = Posed::Waiting { question: question.id.clone() };
         self.put_question(question);
         Ok(waiting)
@@ -170,6 +173,7 @@ impl OpenStep {
             claim: None,
             withdrawn: None,
             renews: None,
+            follows: 0,
             type_path,
         })
     }
@@ -242,7 +246,7 @@ impl OpenStep {
             self.questions.get_mut(&stored.id).filter(|q| q.is_pending() && !unsent)
         {
             known.answer = stored.answer;
-            self.rejections.note(known);
+            self.precedents.note(known);
         }
     }
 
@@ -276,14 +280,16 @@ impl OpenStep {
         if run != RunId::TOP {
             return Ok(());
         }
+        let mut open = Vec::new();
         for id in self.asked_under(task)? {
             if let Some(question) =
                 self.questions.get(&id).filter(|q| q.why_void() == Some(UNWANTED))
             {
                 self.put_question(reinstated(question.clone()));
+                open.push(Awaited::Question(id));
             }
         }
-        Ok(())
+        if open.is_empty() { Ok(()) } else { self.put(Key::left_open(task), &open) }
     }
 
     /// Whether a top-level task, or a subgraph under it, has asked anything.

@@ -112,7 +112,8 @@ impl InnerNamer {
 
 /// Whether an import keeps this note. The copy may be answered otherwise than its original was.
 pub(crate) fn outlives_restore(note: &str) -> bool {
-    note != Key::keys_fixed().0
+    let note = Key(note.into());
+    note != Key::keys_fixed() && note.kind() != Kind::Attempt
 }
 
 impl OpenStep {

@@ -85,6 +85,11 @@ impl Key {
         Self(format!("{}{name}", Part::Crashes(task).prefix()))
     }
 
+    /// The questions that were open under a top-level task when it stopped the run.
+    pub(super) fn left_open(task: TaskSlot) -> Self {
+        Self(format!("{}{task}", Part::LeftOpen.prefix()))
+    }
+
     pub(super) fn fence(task: TaskSlot) -> Self {
         Self(format!("fence/{task}"))
     }
@@ -159,6 +164,7 @@ impl Key {
             ["task", _, "call", _] => Kind::Call,
             ["result", _] | ["task", _, "run", _, "result", _] => Kind::Result,
             ["task", _, "run", _, "record", _] => Kind::Record,
+            ["task", _, "key", _] => Kind::Issued,
             ["fence", _, _] => Kind::Attempt,
             _ => Kind::Other,
         }
@@ -167,7 +173,9 @@ impl Key {
     /// The task of a result or a wait or, for a note under a top-level task, that task.
     pub(super) fn slot(&self) -> Option<TaskSlot> {
         let slot = match Vec::from_iter(self.0.split('/'))[..] {
-            [.., "result" | "wait", slot] | ["task", slot, ..] => slot.split_once('.')?,
+            [.., "result" | "wait" | "left_open", slot] | ["task", slot, ..] => {
+                slot.split_once('.')?
+            }
             _ => return None,
         };
         Some(TaskSlot { planned: slot.0.parse().ok()?, index: slot.1.parse().ok()? })
@@ -181,6 +189,8 @@ pub(super) enum Kind {
     Call,
     Result,
     Record,
+    /// Says that an idempotency key has been handed out.
+    Issued,
     /// Marks an attempt of a task in its own process, until that attempt ends.
     Attempt,
     Other,
@@ -203,6 +213,7 @@ pub(crate) enum Part<'a> {
     /// Those of the top-level tasks.
     Results,
     Waits,
+    LeftOpen,
     /// This task's result, and those of the tasks whose indexes begin with its digits.
     Result(TaskSlot),
     ResultsOf(&'a RunId, u64),
@@ -224,6 +235,7 @@ impl Part<'_> {
             Self::Crashes(None) => "run/crash/".into(),
             Self::Crashes(Some(task)) => format!("fence/{task}/"),
             Self::Results => "result/".into(),
+            Self::LeftOpen => "left_open/".into(),
             Self::Waits => "wait/".into(),
             Self::Result(task) => Key::result(RunId::TOP, task).0,
             Self::ResultsOf(run, planned) => format!("{}result/{planned}.", run.0),

@@ -18,6 +18,7 @@ mod keys;
 mod notes;
 mod order;
 mod outbox;
+mod precedents;
 mod question;
 mod recorded;
 mod redeem;
@@ -76,7 +77,7 @@ pub(crate) struct OpenStep {
     questions: BTreeMap<String, Question>,
     /// The digest of each question that could not be read, with why.
     damaged: Vec<(String, Error)>,
-    rejections: redeem::Rejections,
+    precedents: precedents::Precedents,
     /// The subgraph calls made since the step was loaded. One that is made again is a retry's.
     calls_made: BTreeSet<Key>,
     /// What the run spent in its committed steps, and what it has spent in this one.
@@ -112,7 +113,7 @@ impl OpenStep {
         match question {
             Ok(question) => {
                 self.outbox.store_has_notes |= question.open;
-                self.rejections.note(&question);
+                self.precedents.note(&question);
                 self.questions.entry(question.id.clone()).or_insert(question);
             }
             Err(error) => {

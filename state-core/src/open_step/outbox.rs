@@ -74,7 +74,7 @@ impl OpenStep {
 
     fn set(&mut self, key: Key, bytes: Option<Vec<u8>>) {
         let before = self.notes.set(&key, bytes);
-        if !self.outbox.binding && key != Key::spent() {
+        if !self.outbox.binding && key != Key::spent() && key.kind() != Kind::Issued {
             self.outbox.as_loaded.entry(key.clone()).or_insert(before);
         }
         self.outbox.notes.insert(key);
@@ -165,7 +165,17 @@ impl OpenStep {
 
     /// The changes that need a transaction of their own, before all others.
     pub fn next_apart(&mut self) -> Option<Changes> {
-        let staged = self.outbox.staged.pop_front_if(|_| self.outbox.unsent_progress);
+        let mut staged = self.outbox.staged.pop_front_if(|_| self.outbox.unsent_progress);
+        // A migration has not checked the results that were discarded, so they must not outlive it.
+        if let Some(migration) = &mut staged
+            && self.outbox.notes.contains(&Key::discarding())
+        {
+            let discard = self.take_notes();
+            migration
+                .notes
+                .retain(|(key, _)| discard.binary_search_by(|(own, _)| own.cmp(key)).is_err());
+            migration.notes.extend(discard);
+        }
         let changes = staged.or_else(|| self.outbox.claims.pop_front())?;
         self.bind();
         Some(self.sent(changes))
@@ -174,14 +184,20 @@ impl OpenStep {
     /// All the other changes. Call [`next_apart`](Self::next_apart) first, until it has none.
     pub fn next_changes(&mut self) -> Changes {
         let mut changes = self.last_changes();
-        for key in std::mem::take(&mut self.outbox.notes) {
-            let bytes = self.notes.bytes(&key).cloned();
-            changes.notes.push((key.0, bytes));
-        }
+        changes.notes = self.take_notes();
         if std::mem::take(&mut self.outbox.unsent_progress) {
             self.bind();
         }
         self.sent(changes)
+    }
+
+    /// The changed notes, in the order of their keys.
+    fn take_notes(&mut self) -> Vec<(String, Option<Vec<u8>>)> {
+        let changed = std::mem::take(&mut self.outbox.notes).into_iter();
+        changed
+            .map(|key| (self.notes.bytes(&key).cloned(), key))
+            .map(|(bytes, key)| (key.0, bytes))
+            .collect()
     }
 
     /// What outlasts the step, whose notes go with its commit.
@@ -199,7 +215,7 @@ impl OpenStep {
     }
 
     /// Undoes the call, for code that does not fit, and says whether that was still possible.
-    /// What was spent stays spent.
+    /// What was spent stays spent, and a key that was handed out stays the same.
     pub fn take_back(&mut self) -> bool {
         let outbox = &mut self.outbox;
         if outbox.binding || (outbox.unsent_progress && outbox.staged.is_empty()) {

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::frame::is_default;
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
 
@@ -38,7 +39,8 @@ pub struct Question {
     pub asked_at: u64,
     /// When an approval stops being valid.
     pub expires_at: Option<u64>,
-    /// Why it is asked again: an answer did not fit, or an approval expired in the middle of its call.
+    /// Why it is asked again: an answer did not fit, or an approval expired in the middle of its
+    /// call, or the node has redeemed an equal call already.
     pub reopened: Option<String>,
     /// Whether its step is still open, and still wants it.
     pub open: bool,
@@ -58,6 +60,9 @@ pub struct Question {
     /// The expired approval that this one asks for again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) renews: Option<String>,
+    /// How many approvals of the same call, one after the other, came before it in its step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) follows: u32,
     /// The answer's type with its path, if that says more than `expects`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) type_path: Option<String>,

@@ -1,7 +1,5 @@
 //! Whether an approved call may run, and under which key.
 
-use std::collections::HashMap;
-
 use serde_json::Value;
 
 use super::gates::{Gate, Request, reinstated};
@@ -47,37 +45,18 @@ pub(crate) struct Grant {
     pub idempotency_key: String,
 }
 
-/// The rejections among the questions that have been read.
-#[derive(Default)]
-pub(super) struct Rejections {
-    /// By a call's key and digest, the latest step that rejected it, and who did.
-    latest: HashMap<(String, String), (u64, String)>,
-    read_open: bool,
-    read_all: bool,
-}
-
-impl Rejections {
-    pub fn note(&mut self, question: &Question) {
-        if let Some(Answer { reply: Reply::Rejected(_), by, .. }) = &question.answer {
-            let latest =
-                self.latest.entry((question.key.clone(), question.digest.clone())).or_default();
-            *latest = (question.step, by.clone()).max(std::mem::take(latest));
-        }
-    }
-}
-
 impl OpenStep {
     /// The host has loaded what a [`Lookup`] asked for.
     pub fn looked_up(&mut self, lookup: &Lookup) {
-        self.rejections.read_open |= *lookup == Lookup::Open;
-        self.rejections.read_all |= *lookup == Lookup::All;
+        self.precedents.has_read_open |= *lookup == Lookup::Open;
+        self.precedents.has_read_all |= *lookup == Lookup::All;
     }
 
     pub fn knows(&self, lookup: &Lookup) -> bool {
         match lookup {
             Lookup::One(id) => self.questions.contains_key(id),
-            Lookup::Open => self.rejections.read_open || self.rejections.read_all,
-            Lookup::All => self.rejections.read_all,
+            Lookup::Open => self.precedents.has_read_open || self.precedents.has_read_all,
+            Lookup::All => self.precedents.has_read_all,
         }
     }
 
@@ -118,8 +97,8 @@ impl OpenStep {
                 {
                     return Err(error.clone());
                 }
-                match self.rejections.latest.get(&(question.key.clone(), question.digest.clone())) {
-                    Some((step, by)) if *step > question.step => {
+                match self.precedents.rejected_since(&question) {
+                    Some((by, step)) => {
                         refuse(format!("{by:?} has since rejected the same call, in step {step}"))
                     }
                     _ => self.claim(task, question).map(|()| Redemption::StoreClaim),
@@ -134,6 +113,7 @@ impl OpenStep {
         let (redeemed_by, claim) = (Some(task.author.clone()), Some(task.id.name.clone()));
         let claimed = Question { redeemed_by, claim, ..question };
         self.acted_outside();
+        self.precedents.note(&claimed);
         if self.writers == Writers::ThisProcess {
             self.put_question(claimed);
             return self.put(work.note, &started);

@@ -1,6 +1,6 @@
 //! Which tasks have finished, which wait, and which are due to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -84,6 +84,8 @@ impl OpenStep {
         }
         if result.failure.is_some() {
             self.give_up(task)?;
+        } else {
+            self.keep_unfinished(task)?;
         }
         self.withdraw_unwanted(task, &[])
     }
@@ -106,6 +108,9 @@ impl OpenStep {
         planned: u64,
         deployed: bool,
     ) -> Result<BTreeMap<usize, Vec<Awaited>>, Error> {
+        if run == RunId::TOP {
+            self.note_answers_since_stop()?;
+        }
         let mut waiting = BTreeMap::new();
         for (task, awaited) in self.waits(run, Part::WaitsOf(run, planned))? {
             let holds_back = |question: &Question| {
@@ -124,17 +129,33 @@ impl OpenStep {
         Ok(waiting)
     }
 
+    fn note_answers_since_stop(&mut self) -> Result<(), Error> {
+        let left_open = self.notes.all::<Vec<Awaited>>(Part::LeftOpen)?;
+        let left_open =
+            Vec::from_iter(left_open.into_iter().map(|(key, asked)| (key.clone(), asked)));
+        for (key, asked) in left_open {
+            if self.keys_follow_answers() {
+                self.note_answers(slot_of(&key)?, &asked)?;
+            }
+            self.remove(key);
+        }
+        Ok(())
+    }
+
     /// Adds these answers to those that the task's new idempotency keys cover.
+    /// They are summed, so that it does not matter how they were spread over resumes.
     fn note_answers(&mut self, task: TaskSlot, awaited: &[Awaited]) -> Result<(), Error> {
         let answered = awaited.iter().filter_map(|awaited| self.asked(awaited));
-        let replies: BTreeMap<_, _> =
-            answered.filter_map(|q| Some((&q.id, &q.answer.as_ref()?.reply))).collect();
-        if replies.is_empty() {
+        let mut digests = BTreeSet::from_iter(
+            answered.filter_map(|q| Some(digest(&json!([q.id, q.answer.as_ref()?.reply])))),
+        );
+        if digests.is_empty() {
             return Ok(());
         }
-        let earlier: Option<String> = self.notes.get(&Key::answers(task))?;
-        let covered = digest(&json!([earlier, replies]));
-        self.put(Key::answers(task), &covered)
+        digests.extend(self.notes.get::<String>(&Key::answers(task))?);
+        let numbers =
+            digests.iter().filter_map(|hex| u128::from_str_radix(hex.get(..32)?, 16).ok());
+        self.put(Key::answers(task), &format!("{:032x}", numbers.fold(0, u128::wrapping_add)))
     }
 
     /// Whether a paused top-level task has an answer to go on with or, given the time, an expiry.

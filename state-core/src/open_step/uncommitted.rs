@@ -17,6 +17,7 @@ use crate::schema::json::weight;
 const MAX_BYTES: usize = 64 << 20;
 
 /// Work that no committed write stands for, since its step was discarded or its task given up.
+/// An approved call that never returned is listed too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -74,6 +75,25 @@ impl OpenStep {
         if work.is_empty() { Ok(()) } else { self.put(Key::uncommitted(&root.to_string()), &work) }
     }
 
+    /// A task has ended well, though an approved call of its never returned.
+    pub(super) fn keep_unfinished(&mut self, root: TaskSlot) -> Result<(), Error> {
+        let calls = self.unfinished_calls(Part::Task(root));
+        if calls.is_empty() {
+            Ok(())
+        } else {
+            self.put(Key::uncommitted(&root.to_string()), &calls)
+        }
+    }
+
+    fn unfinished_calls(&self, part: Part<'_>) -> Vec<Uncommitted> {
+        let records = self.notes.of_kinds(part, &[Kind::Redeem]);
+        let calls = records.filter_map(|(note, bytes)| {
+            let record = Recorded::unseal(note, bytes).ok().filter(|record| record.unfinished)?;
+            Some(record.into_uncommitted(note, &author(note, &[])))
+        });
+        calls.collect()
+    }
+
     /// One that is unanswered here is voided too, since an approval may be on its way.
     fn void_approval(&mut self, id: &str, why: &str) {
         let may_run = self.questions.get(id).is_some_and(|question| {
@@ -117,7 +137,12 @@ impl OpenStep {
     pub(super) fn uncommitted(&self) -> Vec<Uncommitted> {
         let kept = self.notes.under(Part::Uncommitted);
         let kept = kept.filter_map(|(note, bytes)| unseal::<Vec<Uncommitted>>(&note.0, bytes).ok());
-        within_limit(kept.flatten().chain(self.discarded.iter().cloned()).collect())
+        let mut work = Vec::from_iter(kept.flatten().chain(self.discarded.iter().cloned()));
+        // The last task to finish saves no result, so its calls have not been kept yet.
+        let mut unfinished = self.unfinished_calls(Part::All);
+        unfinished.retain(|call| !work.contains(call));
+        work.append(&mut unfinished);
+        within_limit(work)
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> String {
 }
 
 /// Runs `code`, and makes a panic in it one more way to fail.
+#[inline(always)]
 pub(crate) fn guarded<T>(code: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|panic| Err(panic_text(&*panic)))
 }

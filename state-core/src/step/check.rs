@@ -39,7 +39,7 @@ pub(super) fn check<S: State>(
             }
         }
     }
-    // Only now, so that rivals of one step are named as a conflict.
+    // This comes last, so that two writers in one step get the clearer `Conflict` error.
     for (task, write) in writes
         .iter()
         .filter(|_| const { S::MANIFEST.uses(Merge::Plain) } && !position.fields.is_empty())

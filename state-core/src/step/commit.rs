@@ -67,7 +67,7 @@ impl<S: State> Machine<S> {
         {
             self.position.late_mut(wiring, field).insert(node, None);
         }
-        // One that the edit itself triggers is planned, or held, afresh.
+        // The commit has already planned or held any of them that the edit triggers.
         let tasks = &mut self.position.tasks;
         tasks.extend(
             kept.into_iter().filter(|node| !self.routed.triggers.contains(node)).map(Task::of),
@@ -131,7 +131,7 @@ impl<S: State> Pass<'_, '_, S> {
             if const { S::MANIFEST.uses(Merge::Reports) } && only.node == INPUT {
                 self.open_first_rounds(Arc::make_mut(state))?;
             }
-            // Its own writes are all the writes, so its router can wait for the real thing.
+            // With no siblings to hide from its router, the writes are applied once, before it.
             self.apply_all(state, output)?;
             self.route(state, 0, output, &mut rounds)?;
         } else {

@@ -38,6 +38,7 @@ impl Task {
         self.send.map(|sent| sent.item as usize)
     }
 
+    #[inline]
     pub(super) fn arg<'a>(&self, batches: &'a [Args]) -> Option<&'a dyn Any> {
         self.send.and_then(|sent| batches.get(sent.batch as usize)?.arg(sent.index as usize))
     }

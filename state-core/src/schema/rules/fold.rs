@@ -153,7 +153,7 @@ impl<T: Part, F: Fold<T, Write: Part>> MergeRule<T> for Custom<F> {
     fold!(F::Write);
 
     fn apply(field: &mut T, write: F::Write, cx: &mut Merging<'_>) -> Merged<Option<T>> {
-        // One copy, from before the pass's first write, undoes them all.
+        // The field is copied only before a commit's first write, since that copy undoes the rest.
         let pass = cx.memos.pass;
         let copied = replace(cx.memos.get::<PerPass<bool>>(cx.field).at(pass), true);
         let before = (!copied).then(|| field.clone());
