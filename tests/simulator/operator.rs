@@ -39,6 +39,8 @@ pub struct Operator {
     version: Version,
     builds: HashMap<Version, Box<dyn Build>>,
     processes: [Process; 2],
+    /// The process that takes most calls.
+    preferred: usize,
     backup: Option<Backup>,
     people: u32,
 }
@@ -53,7 +55,7 @@ impl Operator {
         let (shape, journal) =
             (Shape::random(world, ""), threads(world, store.clone()).journal(id));
         world.log(format!("{shape:?}"));
-        let (version, builds, processes, backup) = Default::default();
+        let (version, builds, processes, preferred, backup) = Default::default();
         Self {
             world: world.clone(),
             store,
@@ -62,6 +64,7 @@ impl Operator {
             version,
             builds,
             processes,
+            preferred,
             backup,
             people: 0,
         }
@@ -75,6 +78,7 @@ impl Operator {
             }
         }
         self.calm_down().await;
+        self.compare_state().await;
     }
 
     async fn meddle(&mut self) {
@@ -94,7 +98,9 @@ impl Operator {
                 drop(self.call([Action::Run, Action::Edit][world.below(2)], world.one_in(2)).await)
             }
             6 => self.prune().await,
-            7..10 => self.back_up_or_restore().await,
+            7..10 if self.backup.is_none() || world.one_in(4) => self.back_up().await,
+            7..10 => self.restore().await,
+            10 if info.status == Status::Done => self.relive().await,
             _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
             _ => {
                 self.answer().await;
@@ -129,6 +135,20 @@ impl Operator {
         self.world.check(Err("the run never ends".into()));
     }
 
+    /// Brings a restored thread to the same step by another way, behind the first process's back.
+    async fn relive(&mut self) {
+        self.back_up().await;
+        for lap in 0..3 {
+            self.preferred = lap % 2;
+            drop(self.call(Action::Run, false).await);
+            self.answer().await;
+            drop(self.call(Action::Resume, false).await);
+            if lap == 0 {
+                self.restore().await;
+            }
+        }
+    }
+
     fn deploy(&mut self) {
         match self.world.one_in(3) {
             true => self.version.renamed = true,
@@ -153,6 +173,9 @@ impl Operator {
 
     /// Tries again with `take_over` if a dead process holds the thread.
     async fn call(&mut self, action: Action, discard: bool) -> Ended {
+        if matches!(action, Action::Fork(_)) {
+            self.compare_state().await;
+        }
         let call = Call { action, discard, take_over: false, is_remote: self.world.one_in(4) };
         match self.try_call(call).await {
             Err(Error::Busy { .. }) => self.try_call(Call { take_over: true, ..call }).await,
@@ -161,7 +184,8 @@ impl Operator {
     }
 
     async fn try_call(&mut self, call: Call) -> Ended {
-        let (world, process) = (self.world.clone(), usize::from(self.world.one_in(4)));
+        let (world, process) =
+            (self.world.clone(), self.preferred ^ usize::from(self.world.one_in(6)));
         let fuse = world.trouble(3).then(|| Fuse {
             mishap: [Mishap::Crash, Mishap::Crash, Mishap::Outage, Mishap::Freeze][world.below(4)],
             writes_left: world.below(8),
@@ -194,6 +218,8 @@ impl Operator {
                 world.facts().shown = None;
                 let ended = self.app(1 - process).call(second).await;
                 world.log(format!("  the second holder: {}", describe(&ended)));
+                // A fork that froze before it was stored is still to come.
+                world.facts().epoch += u32::from(matches!(call.action, Action::Fork(_)));
                 pulse.thaw();
                 running.await
             }
@@ -296,10 +322,6 @@ impl Operator {
             Err(Error::NotFound { .. }) => return,
             entries => entries.unwrap(),
         };
-        if entries.is_empty() {
-            return;
-        }
-        let state = self.journal.view(None).await.unwrap().state;
         let mut facts = self.world.facts();
         for entry in &entries {
             match facts.history.follow(entry) {
@@ -310,8 +332,13 @@ impl Operator {
         if entries.iter().any(|entry| entry.kind != state_core::StepKind::Migration) {
             facts.history.timeline.may_discard = false;
         }
-        let verdict = facts.history.compare(&state);
-        facts.check(verdict);
+    }
+
+    /// A wrong value stays wrong, so this need only come before a step is lost from sight.
+    async fn compare_state(&self) {
+        let view = self.journal.view(None).await.unwrap();
+        let verdict = self.world.facts().history.compare(&view.state);
+        self.world.check(verdict);
     }
 
     async fn answer(&mut self) {
@@ -357,22 +384,19 @@ impl Operator {
             Err(Error::Busy { .. }) => {}
             pruned => (0..pruned.unwrap().min(1)).for_each(|_| self.world.saw("prune")),
         }
-        let state = self.journal.view(None).await.unwrap().state;
-        let verdict = self.world.facts().history.compare(&state);
-        self.world.check(verdict);
+        self.compare_state().await;
     }
 
-    async fn back_up_or_restore(&mut self) {
-        let Some((export, timeline, decisions)) =
-            self.backup.clone().filter(|_| !self.world.one_in(4))
-        else {
-            self.world.log("back up".into());
-            let export = self.journal.export().await.unwrap();
-            let facts = self.world.facts();
-            self.backup =
-                Some((export, facts.history.timeline.clone(), facts.bank.decisions.clone()));
-            return;
-        };
+    async fn back_up(&mut self) {
+        self.world.log("back up".into());
+        let export = self.journal.export().await.unwrap();
+        let facts = self.world.facts();
+        self.backup = Some((export, facts.history.timeline.clone(), facts.bank.decisions.clone()));
+    }
+
+    async fn restore(&mut self) {
+        let (export, timeline, decisions) = self.backup.clone().unwrap();
+        self.compare_state().await;
         self.world.log("restore".into());
         self.journal.delete().await.unwrap();
         threads(&self.world, self.store.clone()).import(export).await.unwrap();
