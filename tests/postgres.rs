@@ -75,12 +75,17 @@ async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format(
     let number = fastrand::u32(..);
     let schema = format!("My \"@{number}\"; --");
     check_store(&Postgres::with_pool(pool.clone(), &schema).await.unwrap()).await.unwrap();
-    pool.get()
-        .await
-        .unwrap()
-        .batch_execute(&format!("UPDATE \"My \"\"@{number}\"\"; --\".state_format SET version = 3"))
-        .await
-        .unwrap();
+    let (client, format) =
+        (pool.get().await.unwrap(), format!("\"My \"\"@{number}\"\"; --\".state_format"));
+    client.batch_execute(&format!("UPDATE {format} SET version = 1")).await.unwrap();
+    Postgres::with_pool(pool.clone(), &schema).await.unwrap();
+    assert_eq!(
+        client
+            .execute(&format!("UPDATE {format} SET version = 3 WHERE version = 2"), &[])
+            .await
+            .unwrap(),
+        1
+    );
     assert!(Postgres::with_pool(pool, &schema).await.unwrap_err().to_string().contains("format 3"));
     assert!(
         Postgres::connect_with(&fresh("TEST_POSTGRES"), Access::Read)

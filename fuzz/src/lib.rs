@@ -83,7 +83,7 @@ pub fn reseal(place: &str, sealed: &Value, edit: &[u8]) -> String {
     let mut json =
         sealed.as_str().and_then(|text| text.get(11..)?.parse().ok()).unwrap_or_default();
     mutate(&mut json, edit);
-    format!("1:{}:{json}", &sha256(&format!("{place}:{json}"))[..8])
+    format!("2:{}:{json}", &sha256(&format!("{place}:{json}"))[..8])
 }
 
 /// Bytes below 128 pick a way down. The next says what to do there, with the rest as JSON.

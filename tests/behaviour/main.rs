@@ -14,6 +14,7 @@ mod control;
 mod deploys;
 mod failures;
 mod fields;
+mod format_1;
 mod gates;
 mod hazards;
 mod layout;

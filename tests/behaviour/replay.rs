@@ -15,7 +15,7 @@ fn reseal(place: impl ToString, bytes: &mut Vec<u8>, change: impl FnOnce(&mut Va
     change(&mut json);
     let digest = Sha256::digest(format!("{}:{json}", place.to_string()));
     let checksum = String::from_iter(digest[..4].iter().map(|byte| format!("{byte:02x}")));
-    *bytes = format!("1:{checksum}:{json}").into();
+    *bytes = format!("2:{checksum}:{json}").into();
 }
 
 /// A finished run of `a b c`, whose records were changed on their way to the store.
