@@ -39,7 +39,6 @@ impl Brakes {
         pause
     }
 
-    #[cold]
     fn watch(&mut self, scope: &Scope, position: &Position) -> bool {
         let ran = pending(position);
         if self.committed >= last_steps(scope) {
@@ -70,7 +69,6 @@ impl Brakes {
     }
 
     /// Whether to pause here. A pause shows the breakpoints of all the pending nodes.
-    #[cold]
     pub fn announce(&mut self, wiring: &Wiring, position: &Position, pause_after: bool) -> bool {
         let marked = Vec::from_iter(
             pending(position).iter().filter(|&node| wiring.nodes[node].pause_before),
@@ -82,7 +80,6 @@ impl Brakes {
         pause
     }
 
-    #[cold]
     fn step_limit(&self, scope: &Scope, position: &Position, step: u64) -> Error {
         let (wiring, successors) = (&scope.wiring, scope.wiring.successors());
         let mut seen = self.recent.clone();

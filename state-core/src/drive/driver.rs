@@ -165,7 +165,6 @@ impl<S: State> Driver<S> {
     }
 
     /// Names the new tasks. With no thread, no record will close the step, so this does.
-    #[cold]
     fn open_next_step(&mut self) {
         let (program, writer) = (&self.graph.blueprint.program, self.scope.shared().writer());
         match &mut self.naming {
@@ -252,7 +251,6 @@ pub(crate) fn without_unwinding<T>(
 }
 
 /// Leaves the failures that fallbacks take over for the next step to read.
-#[cold]
 fn hand_on_failures<S: State>(scope: &Scope, machine: &Machine<S>, failures: &[(usize, String)]) {
     let author = |task: usize| machine.position.tasks[task].author(&scope.wiring);
     let live = &mut *scope.live();

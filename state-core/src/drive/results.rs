@@ -30,7 +30,6 @@ struct Endings<S: State> {
 }
 
 impl<S: State> Results<S> {
-    #[inline]
     pub fn new(fresh: Output<S>) -> Self {
         Self { fresh, endings: None }
     }
@@ -47,7 +46,6 @@ impl<S: State> Results<S> {
         (self.endings().codec, self.endings().saved) = (Some(codec), saved);
     }
 
-    #[inline]
     pub fn finished(&mut self, task: usize) {
         if let Some(endings) = self.endings.as_mut().filter(|endings| endings.codec.is_some()) {
             endings.unsaved.push(task);
@@ -59,7 +57,6 @@ impl<S: State> Results<S> {
     }
 
     /// All the results, for the commit.
-    #[inline]
     pub fn gather(&mut self) -> &mut Output<S> {
         if let Some(endings) = self.endings.as_mut().filter(|endings| endings.codec.is_some()) {
             self.fresh.take_from(&mut endings.saved);

@@ -217,7 +217,6 @@ impl Scope {
         }
     }
 
-    #[cold]
     fn forget_tasks(&self) {
         *self.live() = Live::default();
         self.touched.store(false, Ordering::Relaxed);

@@ -52,7 +52,6 @@ pub(crate) enum TaskEnd<S: State> {
 type NodeCaps = BTreeMap<NodeId, Semaphore>;
 
 impl<S: State> StepTasks<'_, S> {
-    #[inline]
     fn task(&self, index: usize) -> &Task {
         &self.machine.position.tasks[index]
     }

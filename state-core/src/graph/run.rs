@@ -152,7 +152,6 @@ impl<S: State, On> Run<S, On> {
 
 impl<S: State> Run<S> {
     /// The part of starting that can fail. It is apart, since a `Result` would copy a whole driver.
-    #[inline]
     pub(crate) fn open_scope(&mut self) -> Result<Arc<Scope>, Error> {
         let (mut terms, mut writer) = (None, None);
         if let Some(options) = &mut self.options {

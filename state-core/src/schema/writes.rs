@@ -87,7 +87,6 @@ pub(crate) enum Write<S: State> {
 }
 
 impl<S: State> Write<S> {
-    #[inline]
     pub fn field(&self) -> usize {
         match self {
             Self::Op(op) => S::__field(op),
@@ -128,7 +127,6 @@ impl<S: State> Output<S> {
     }
 
     /// Adds a write.
-    #[inline]
     pub fn push(&mut self, op: S::Op) {
         self.writes.push((self.task, Write::Op(op)));
     }
@@ -143,7 +141,6 @@ impl<S: State> Output<S> {
         self.writes.extend(S::__meta_write(field, meta).map(|op| (self.task, Write::Op(op))));
     }
 
-    #[inline(never)]
     pub(crate) fn take_from(&mut self, other: &mut Self) {
         self.writes.append(&mut other.writes);
         self.gotos.append(&mut other.gotos);
@@ -151,7 +148,6 @@ impl<S: State> Output<S> {
     }
 
     /// Takes back the result that was added last.
-    #[cold]
     pub(crate) fn split_off_task(&mut self) -> Self {
         fn tail<T>(items: &mut Vec<(usize, T)>, task: usize) -> Vec<(usize, T)> {
             let own = items.iter().rev().take_while(|(by, _)| *by == task).count();
@@ -180,7 +176,6 @@ impl<S: State> Output<S> {
         }
     }
 
-    #[inline(never)]
     fn discard(&mut self) {
         self.writes.clear();
         self.gotos.clear();
@@ -189,7 +184,6 @@ impl<S: State> Output<S> {
 }
 
 /// The entries of one task, among entries in task order.
-#[inline]
 pub(crate) fn of_task<T>(entries: &[(usize, T)], task: usize) -> &[(usize, T)] {
     if entries.is_empty() {
         return entries;
@@ -216,7 +210,6 @@ macro_rules! collection {
                 set.repeated($least, $most, W::declare);
             }
 
-            #[inline]
             fn write(self, out: &mut Output<S>) {
                 self.into_iter().for_each(|write| write.write(out));
             }
@@ -245,7 +238,6 @@ macro_rules! tuples {
                 $($rest::declare(set);)*
             }
 
-            #[inline]
             fn write(self, out: &mut Output<S>) {
                 let ($first_value, $($rest_value,)*) = self;
                 $first_value.write(out);

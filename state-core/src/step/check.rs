@@ -54,7 +54,6 @@ pub(super) fn check<S: State>(
     Ok(())
 }
 
-#[cold]
 fn not_owner(
     wiring: &Wiring,
     position: &Position,
@@ -76,7 +75,6 @@ fn not_owner(
 }
 
 /// Names every task that wrote the field, or that opens its round.
-#[cold]
 pub(super) fn conflict<S: State>(
     wiring: &Wiring,
     position: &Position,

@@ -159,7 +159,6 @@ impl<S: State> Pass<'_, '_, S> {
         log.add_totals(self.step, state)
     }
 
-    #[inline(never)]
     fn roll_back(&mut self, state: &mut Arc<S>) {
         let state = Arc::make_mut(state);
         while let Some(undo) = self.undo.pop() {
@@ -252,7 +251,6 @@ impl<S: State> Pass<'_, '_, S> {
         Ok(())
     }
 
-    #[inline(never)]
     fn apply_and_log(&mut self, state: &mut S, task: usize, write: &Write<S>) -> Result<(), Error> {
         self.apply(state, task, write.clone())?;
         let by = self.author(task);
@@ -275,7 +273,6 @@ impl<S: State> Pass<'_, '_, S> {
             .map_or(Ok(()), |op| self.apply_and_log(state, task, &Write::Op(op)))
     }
 
-    #[cold]
     fn refusal(&self, task: usize, field: usize, fault: Fault) -> Error {
         let (step, field, writer) =
             (self.step, self.wiring.fields[field].name.clone(), self.author(task));
@@ -375,7 +372,6 @@ impl<S: State> Pass<'_, '_, S> {
     }
 
     /// Logs what a task chose, which is in `routed` from these offsets on.
-    #[inline(never)]
     fn log_route(&mut self, task: usize, triggers: usize, sends: usize, failure: Option<&String>) {
         let nodes = self.routed.triggers[triggers..].iter().map(|&node| Task::of(node));
         let to = nodes.chain(self.routed.sends[sends..].iter().copied());

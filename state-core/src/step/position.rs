@@ -155,14 +155,12 @@ impl Position {
     }
 
     /// The Sends' buffer becomes the tasks', since it may be large.
-    #[inline(never)]
     fn add_sends(&mut self, routed: &mut Routed) {
         self.args = std::mem::take(&mut routed.args);
         routed.sends.splice(..0, self.tasks.drain(..));
         std::mem::swap(&mut self.tasks, &mut routed.sends);
     }
 
-    #[inline(never)]
     fn pass_joins(&mut self, wiring: &Wiring, routed: &mut Routed) {
         // A full join is emptied by its target's commit, before that step's arrivals count.
         if !self.arrivals.is_unused() {
@@ -190,7 +188,6 @@ impl Position {
 
     /// Lets go each collector whose region is quiet or, if nothing at all is left to run, the
     /// deferred nodes that wait for no other held node.
-    #[inline(never)]
     fn release(&mut self, wiring: &Wiring, sends: &[Task]) {
         let free = |position: &Self, deferred: bool| -> Vec<NodeId> {
             let blocked = |hold: &Hold| {

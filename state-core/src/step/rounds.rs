@@ -16,7 +16,6 @@ pub(super) type Rounds = Vec<(usize, usize, Vec<Author>)>;
 
 impl<S: State> Pass<'_, '_, S> {
     /// A round that opens in this step would wipe a report filed in it.
-    #[inline]
     pub fn check_rounds(&self, output: &Output<S>) -> Result<(), Error> {
         if const { !S::MANIFEST.uses(Merge::Reports) } {
             return Ok(());

@@ -85,7 +85,6 @@ impl Routed {
         }
     }
 
-    #[inline(never)]
     fn take<'a, S>(
         &mut self,
         program: &Program<S>,
@@ -164,7 +163,6 @@ fn declared(wiring: &Wiring, choice: &Choice, name: &str) -> Result<NodeId, Refu
     found.map(|at| choice.targets[at]).ok_or_else(|| undeclared(wiring, choice, name))
 }
 
-#[cold]
 fn undeclared(wiring: &Wiring, choice: &Choice, name: &str) -> Refusal {
     let targets =
         || choice.targets.iter().map(|&id| wiring.name(id)).chain(choice.may_end.then_some(END));

@@ -58,7 +58,6 @@ pub trait Number: Part + Copy {
 macro_rules! numbers {
     ($($ty:ty),* => |$a:ident, $b:ident| $plus:expr) => {$(
         impl Number for $ty {
-            #[inline]
             fn plus(self, $b: Self) -> Option<Self> {
                 let $a = self;
                 $plus
@@ -76,7 +75,6 @@ pub struct Sum;
 impl<T: Number> MergeRule<T> for Sum {
     fold!(T);
 
-    #[inline]
     fn apply(field: &mut T, write: T, _: &mut Merging<'_>) -> Merged<Option<T>> {
         match field.plus(write) {
             Some(sum) => Ok(Some(replace(field, sum))),

@@ -19,7 +19,6 @@ macro_rules! append {
             unkeyed!(T);
             type Undo = ();
 
-            #[inline]
             fn apply(list: &mut $list<T>, item: T, _: &mut Merging<'_>) -> Merged<()> {
                 list.$push(item);
                 Ok(())

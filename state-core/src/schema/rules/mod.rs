@@ -105,7 +105,6 @@ macro_rules! unkeyed {
         type Item = $item;
         type Op = $item;
 
-        #[inline]
         fn op((): (), item: $item) -> $item {
             item
         }

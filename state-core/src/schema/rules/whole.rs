@@ -12,7 +12,6 @@ impl<T: Part> MergeRule<T> for Whole {
     unkeyed!(T);
     type Undo = T;
 
-    #[inline]
     fn apply(field: &mut T, value: T, _: &mut Merging<'_>) -> Merged<T> {
         Ok(std::mem::replace(field, value))
     }
