@@ -96,7 +96,7 @@ impl<T> Reports<T> {
             }
         }
         if gaps != Incomplete::default() {
-            return Err(Incomplete { late, ..gaps });
+            return Err(Incomplete { late: late.into(), ..gaps });
         }
         Ok(heard.into_iter().filter_map(|(_, report)| report).collect())
     }
@@ -123,8 +123,8 @@ pub struct Incomplete {
     /// Heard from, though not started by this round's opener.
     pub unexpected: Vec<Author>,
     /// Heard from about an earlier round, which does not count in this one.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub late: Vec<Author>,
+    #[serde(default, skip_serializing_if = "<[Author]>::is_empty")]
+    pub late: Box<[Author]>,
     /// The opener has not run, so nobody was asked.
     pub unopened: bool,
 }
@@ -132,7 +132,7 @@ pub struct Incomplete {
 impl fmt::Display for Incomplete {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let groups = [
-            ("no report from", &self.missing),
+            ("no report from", &self.missing[..]),
             ("more than one report from", &self.repeated),
             ("an unexpected report from", &self.unexpected),
             ("a late report, on an earlier round, from", &self.late),

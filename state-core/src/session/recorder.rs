@@ -103,7 +103,7 @@ impl<S: State> Recorder<S> {
             };
             let writers = position.writers().map(name).collect();
             let spent =
-                self.is_top().then(|| writer.open().spent_before.clone()).unwrap_or_default();
+                if self.is_top() { writer.open().spent_before.clone() } else { Default::default() };
             self.growth = Growth::new(&state, 0);
             record.base = Some(Base { state, writers, spent });
         }
