@@ -286,6 +286,8 @@ impl OpenStep {
                 self.questions.get(&id).filter(|q| q.why_void() == Some(UNWANTED))
             {
                 self.put_question(reinstated(question.clone()));
+            }
+            if self.questions.get(&id).is_some_and(Question::is_pending) {
                 open.push(Awaited::Question(id));
             }
         }
