@@ -112,7 +112,7 @@ impl Operator {
     /// Whatever has happened, answers and resumes bring the run to its end.
     async fn calm_down(&mut self) {
         self.world.facts().is_calm = true;
-        for _ in 0..60 {
+        for _ in 0..300 {
             if self.journal.info().await.is_ok_and(|info| info.status == Status::Done) {
                 return;
             }

@@ -33,7 +33,8 @@ impl NodeContext {
     }
 
     /// Charges before the work, and only if the budget covers it, so that parallel branches
-    /// cannot overdraw it together. On a thread it is stored before this returns.
+    /// cannot overdraw it together. If the unit has a budget, the charge is stored before this
+    /// returns.
     ///
     /// # Errors
     ///
@@ -77,7 +78,7 @@ impl NodeContext {
         let within = limit.filter(|_| ahead);
         let charge = Charge { step: self.step(), task, path, unit: unit.into(), amount, within };
         // A charge that a crash could forget would let a crash loop spend without end.
-        let must_last = ahead || limit.is_some();
+        let must_last = limit.is_some();
         shared.writer().spend(charge, must_last).await.map_err(|error| self.halt(error))?;
         let charged = || EventKind::Charged { task: self.task(), unit: unit.into(), amount };
         self.scope.emit(self.step(), charged).await;
