@@ -105,7 +105,7 @@ fn uncommitted(work: &Uncommitted) -> Vec<Vec<String>> {
         row!["", task, what, format!("not committed: {value}")]
     };
     match work {
-        Uncommitted::Writes { task, writes, .. } => {
+        Uncommitted::Saved { task, writes, .. } => {
             writes.iter().map(|(field, value)| lost(task, field, output::json(value))).collect()
         }
         Uncommitted::Once { task, key, result, .. }

@@ -289,7 +289,7 @@ async fn a_discard_voids_its_runs_tickets_and_keeps_what_was_done(host: &impl Ho
     refused!(app.answer(Answer::reject("bo", "fraud")).await; "its run was discarded");
     assert!(app.events("paid").is_empty());
     let kept = app.thread.history(2, 1).await.unwrap().remove(0).uncommitted;
-    let [Uncommitted::Once { result, .. }, Uncommitted::Writes { writes, .. }] = &kept[..] else {
+    let [Uncommitted::Once { result, .. }, Uncommitted::Saved { writes, .. }] = &kept[..] else {
         panic!("{kept:?}")
     };
     assert_eq!(json!([result, writes]), json!([7, [["notes", 7]]]));

@@ -111,7 +111,7 @@ impl History {
             books.scratch.extend(finish.scribbles.then_some(stamp));
         }
         for work in &entry.uncommitted {
-            let Uncommitted::Writes { writes, .. } = work else { continue };
+            let Uncommitted::Saved { writes, .. } = work else { continue };
             ensure!(timeline.may_discard, "step {step} discards {writes:?} unasked");
             let stamps = writes.iter().filter(|(field, _)| field == "log");
             timeline.settled.extend(stamps.map(|(_, stamp)| stamp.as_u64().unwrap()));

@@ -25,7 +25,7 @@ const MAX_BYTES: usize = 64 << 20;
 pub enum Uncommitted {
     /// A finished task returned these writes, each a field and a value.
     #[non_exhaustive]
-    Writes { task: Author, writes: Vec<(String, Value)> },
+    Saved { task: Author, writes: Vec<(String, Value)> },
     /// A `once` with this key returned this result.
     #[non_exhaustive]
     Once { task: Author, key: String, result: Value },
@@ -118,7 +118,7 @@ impl OpenStep {
     pub(super) fn saved_writes(&self, tasks: &[Author]) -> Vec<Uncommitted> {
         let results = self.notes.under(Part::Results).filter_map(|(note, bytes)| {
             let SavedResult { writes, .. } = unseal(&note.0, bytes).ok()?;
-            (!writes.is_empty()).then(|| Uncommitted::Writes { task: author(note, tasks), writes })
+            (!writes.is_empty()).then(|| Uncommitted::Saved { task: author(note, tasks), writes })
         });
         results.collect()
     }
@@ -159,7 +159,7 @@ fn within_limit(mut work: Vec<Uncommitted>) -> Vec<Uncommitted> {
     };
     for work in &mut work {
         match work {
-            Uncommitted::Writes { writes, .. } => {
+            Uncommitted::Saved { writes, .. } => {
                 writes.iter_mut().for_each(|(_, value)| fit(value))
             }
             Uncommitted::Once { result, .. } | Uncommitted::Redeemed { result, .. } => fit(result),
