@@ -198,21 +198,25 @@ async fn child_races() {
     let task = child_task();
     let (racer, url) = task.split_once(' ').unwrap();
     let threads = open(url).await;
+    let back_off = || tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(1..20)));
     let turn = async |id: u32| {
         let thread = refund().thread(&threads, id.to_string());
         loop {
             match thread.run(till::Turns(racer.parse().unwrap())).await {
                 Ok(_) => return,
-                Err(Error::Busy { .. }) => {
-                    tokio::time::sleep(std::time::Duration::from_millis(5)).await
-                }
+                Err(Error::Busy { .. }) => back_off().await,
                 Err(Error::PendingWork { .. }) => {
                     for question in thread.questions().await.unwrap() {
                         let _ = thread
                             .answer(&question.id, &question.digest, Answer::approve(racer))
                             .await;
                     }
-                    assert!(matches!(thread.resume().await, Ok(_) | Err(Error::Busy { .. })));
+                    // A refused run holds the lease too. If the racers went back to trying
+                    // those, a resume would almost never get its turn.
+                    while let Err(error) = thread.resume().await {
+                        assert!(matches!(error, Error::Busy { .. }), "{error}");
+                        back_off().await;
+                    }
                 }
                 Err(error) => panic!("{error}"),
             }
