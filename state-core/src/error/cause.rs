@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::BoxError;
+use super::{BoxError, Error};
 
 /// What a node returns: its writes, or any error.
 pub type NodeResult<W = ()> = Result<W, NodeError>;
@@ -18,6 +18,13 @@ pub struct NodeError(pub(crate) BoxError);
 impl<E: Into<BoxError>> From<E> for NodeError {
     fn from(error: E) -> Self {
         Self(as_anyhow(error).map_or_else(Into::into, |error| Box::new(Anyhow(error))))
+    }
+}
+
+/// For `?` in a test or a `main` that calls a node's function itself.
+impl From<NodeError> for anyhow::Error {
+    fn from(NodeError(error): NodeError) -> Self {
+        error.downcast().map_or_else(Self::from_boxed, |held: Box<Anyhow>| held.0)
     }
 }
 
@@ -39,7 +46,8 @@ type AnyError = dyn std::error::Error + 'static;
 /// would skip it.
 fn chain(outermost: &AnyError) -> impl Iterator<Item = &AnyError> {
     std::iter::successors(Some(outermost), |error| {
-        if let Some(Cause(held)) = error.downcast_ref() {
+        let cause = error.downcast_ref().or_else(|| error.downcast_ref().and_then(Error::cause));
+        if let Some(Cause(held)) = cause {
             Some(&**held)
         } else if let Some(Anyhow(held)) = error.downcast_ref() {
             Some(held.as_ref())
@@ -85,14 +93,14 @@ impl fmt::Display for NodeError {
     }
 }
 
-/// The error of a node or a store, inside an [`Error`](crate::Error). Serialized, it keeps only
+/// The error of a node or a store, inside an [`Error`]. Serialized, it keeps only
 /// its message.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Cause(pub(crate) Arc<dyn std::error::Error + Send + Sync>);
 
 impl Cause {
-    /// As [`NodeError::downcast_ref`]. A subgraph's error is an [`Error`](crate::Error).
+    /// As [`NodeError::downcast_ref`]. A subgraph's error is an [`Error`].
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         chain(&*self.0).find_map(|error| error.downcast_ref())
     }

@@ -1,6 +1,7 @@
 //! Everything that can stop a run or refuse a call.
 
 mod cause;
+mod message;
 
 use std::fmt;
 use std::time::Duration;
@@ -8,227 +9,141 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::author::Author;
-use crate::schema::name::listed;
 pub use cause::{Cause, NodeError, NodeResult};
 
 /// Any error, boxed: what a [`Store`](crate::store::Store) or a migration fails with.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-const GATHER: &str = "gather them in one field with a reducer such as `append`, \
-    and give the decision an owner";
 
 /// Why a run stopped, or why a call was refused.
 ///
 /// `step` counts commits: the input is step 0, and a thread goes on counting from run to run.
 /// `field` is a field's Rust name, and `thread` a thread's id. After any error, the state is as
 /// the last commit left it. Match variants with `..`, since they may gain fields.
-#[derive(Clone, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are explained above and by the messages")]
 pub enum Error {
     /// Writes of one step cannot all be kept.
-    #[error("step {step}: {}, so nothing was committed; {GATHER}", clash(field, writers))]
     #[non_exhaustive]
     Conflict { step: u64, field: String, writers: Vec<Author> },
 
     /// Two tasks of one step wrote the same map key or message id.
-    #[error(
-        "step {step}: {} both wrote the key {key} of `{field}`, so nothing was committed; \
-         give each its own key",
-        listed(writers)
-    )]
     #[non_exhaustive]
     KeyConflict { step: u64, field: String, key: String, writers: Vec<Author> },
 
     /// A second node wrote a plain field in one run.
-    #[error(
-        "step {step}: `{second}` would erase what `{first}` wrote to `{field}` in this run; \
-         {GATHER}, or mark it `#[state(overwrite)]` if each write is meant to replace the last"
-    )]
     #[non_exhaustive]
     SecondWriter { step: u64, field: String, first: String, second: Author },
 
     /// The manifest does not let this writer make this write.
-    #[error(
-        "step {step}: `{writer}` may not {} `{field}`, only {} may; write to a field of its own",
-        if *reset { "reset" } else { "write" }, listed(allowed)
-    )]
     #[non_exhaustive]
     NotOwner { step: u64, field: String, writer: Author, allowed: Vec<String>, reset: bool },
 
     /// A reducer refused a write: a sum overflowed, or a `with` function failed.
-    #[error("step {step}: `{field}` refused the write from `{writer}`: {reason}")]
     #[non_exhaustive]
     Reducer { step: u64, field: String, writer: Author, reason: String },
 
     /// A router or a `Goto` chose what was not declared.
-    #[error("step {step}: the route from `{from}` {reason}")]
     #[non_exhaustive]
     Route { step: u64, from: Author, reason: String },
 
     /// Nothing is left to run, and a join has only some of its sources.
-    #[error(
-        "step {step}: the run ended while the join into `{join}` was still waiting for {}; \
-         route to every source, or defer `{join}` so that it takes whoever ran",
-        listed(missing)
-    )]
     #[non_exhaustive]
     JoinIncomplete { step: u64, join: String, missing: Vec<String> },
 
     /// A task failed, after its retries. `others` failed in the same step.
-    #[error(
-        "step {step}: `{task}` failed{}: {cause}{}",
-        if *attempts > 1 { format!(" after {attempts} attempts") } else { String::new() },
-        if others.is_empty() { String::new() } else { format!(" (so did {})", listed(others)) }
-    )]
     #[non_exhaustive]
-    NodeFailed {
-        step: u64,
-        task: Author,
-        attempts: u32,
-        #[source]
-        cause: Cause,
-        others: Vec<Author>,
-    },
+    NodeFailed { step: u64, task: Author, attempts: u32, cause: Cause, others: Vec<Author> },
 
     /// An attempt outlasted its policy's timeout. It is the cause of a `NodeFailed`.
-    #[error("timed out after {after:?}")]
     #[non_exhaustive]
     TimedOut { after: Duration },
 
     /// The call committed as many steps as it may. On a thread, resume to go on.
-    #[error(
-        "step {step}: stopped at the limit of {limit} steps, while running {}; \
-         give the loop a way out, or raise `step_limit`",
-        listed(nodes)
-    )]
     #[non_exhaustive]
     StepLimit { step: u64, limit: u32, nodes: Vec<String> },
 
     /// The budget ran out. On a thread, resume with a larger one.
-    #[error(
-        "step {step}: the budget of {limit} {unit} ran out before `{task}` could finish ({spent} spent); resume with a larger one"
-    )]
     #[non_exhaustive]
     OutOfBudget { step: u64, task: Author, unit: String, limit: u64, spent: u64 },
 
     /// The deadline passed. On a thread, resume with a later one.
-    #[error("step {step}: the deadline passed; resume with a later one")]
     #[non_exhaustive]
     Deadline { step: u64 },
 
     /// The run was cancelled. On a thread, it can be resumed.
-    #[error("step {step}: the run was cancelled")]
     #[non_exhaustive]
     Cancelled { step: u64 },
 
     /// The run stopped between steps, as asked. On a thread, it can be resumed.
-    #[error("the run was drained before step {step}")]
     #[non_exhaustive]
     Drained { step: u64 },
 
     /// A run with no thread came to a question or a breakpoint.
-    #[error(
-        "step {step}: the run paused at {}, but `invoke` has no thread to keep it on; \
-         run it with `graph.thread(..)`",
-        listed(tasks)
-    )]
     #[non_exhaustive]
     PausedWithoutThread { step: u64, tasks: Vec<Author> },
 
     /// A value would not load again as it is, so it was not stored.
-    #[error("{what} cannot be stored: {reason}")]
     #[non_exhaustive]
     Unstorable { what: String, reason: String },
 
     /// Another run holds the thread.
-    #[error(
-        "thread {thread:?} is held by another run; wait for it to end or its lease to expire, or use `take_over` if it is dead"
-    )]
     #[non_exhaustive]
     Busy { thread: String },
 
     /// The thread was taken over or deleted while this run held it.
-    #[error("thread {thread:?} was taken over or deleted, so this run's write was refused")]
     #[non_exhaustive]
     LeaseLost { thread: String },
 
     /// The thread, or that step of it, is not in the store.
-    #[error("{what} is not in the store")]
     #[non_exhaustive]
     NotFound { what: String },
 
     /// The call would drop unfinished work, and was not asked to.
-    #[error(
-        "thread {thread:?} has {}; resume it first, or add `discard()` to drop that",
-        work.join(", and ")
-    )]
     #[non_exhaustive]
     PendingWork { thread: String, work: Vec<String> },
 
     /// The code no longer fits what is stored. The thread is untouched.
-    #[error("thread {thread:?} does not fit this code, and was left as it is: {}", changes.join("; "))]
     #[non_exhaustive]
     Misfit { thread: String, changes: Vec<String> },
 
     /// The answer was not stored.
-    #[error("the answer to question {question:?} was refused: {reason}")]
     #[non_exhaustive]
     AnswerRefused { question: String, reason: String },
 
     /// An [`Approved`](crate::Approved) does not authorize this call, which did not run.
-    #[error("`{task}` cannot redeem this approval: {reason}")]
     #[non_exhaustive]
     NotApproved { task: Author, reason: String },
 
     /// A task has run an approved call, or begun to, and came back asking for another in its place.
-    #[error(
-        "`{task}` has redeemed the approval {key:?} for {approved:.1000}, and now asks for \
-         {asked:.1000}; compute the call inside `once` so that it cannot change, or `discard()` the run"
-    )]
     #[non_exhaustive]
     CallChanged { task: Author, key: String, approved: String, asked: String },
 
     /// Code of yours that is no node, router or reducer panicked: a `Drop`, a `Clone`, a retry's
     /// predicate.
-    #[error("code that the run called {message}")]
     #[non_exhaustive]
     Panicked { message: String },
 
     /// What is stored cannot be read.
-    #[error("{what} is damaged: {reason}; restore it from a backup")]
     #[non_exhaustive]
     Damaged { what: String, reason: String },
 
     /// A later release wrote this, in a format that this one does not know.
-    #[error(
-        "{what} is in format {found}, which is newer than this release reads; upgrade state-core"
-    )]
     #[non_exhaustive]
     NewerFormat { what: String, found: u32 },
 
     /// The store failed. The run stopped at its last commit, and can be resumed.
-    #[error("the store failed: {0}")]
-    Store(#[source] Cause),
+    Store(Cause),
 
     /// The API was used in a way that cannot work; the message says how to fix it.
-    #[error("{0}")]
     Invalid(String),
 }
 
-/// The message with its advice, since this is what `main` and `unwrap` print.
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self} [{}]", self.kind())
-    }
-}
-
-fn clash(field: &str, writers: &[Author]) -> String {
-    match writers {
-        [only] => format!("`{only}` wrote `{field}` more than once"),
-        [_, _] => format!("{} both wrote `{field}`", listed(writers)),
-        _ => format!("{} all wrote `{field}`", listed(writers)),
+/// The message has the cause in it already, so the chain goes on with what caused that.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause()?.source()
     }
 }
 
@@ -237,6 +152,13 @@ impl Error {
     pub fn kind(&self) -> String {
         let tagged = serde_json::to_value(self).unwrap_or_default();
         tagged.as_object().and_then(|tagged| tagged.keys().next().cloned()).unwrap_or_default()
+    }
+
+    fn cause(&self) -> Option<&Cause> {
+        match self {
+            Self::NodeFailed { cause, .. } | Self::Store(cause) => Some(cause),
+            _ => None,
+        }
     }
 
     pub(crate) fn store(error: BoxError) -> Self {
