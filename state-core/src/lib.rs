@@ -127,6 +127,7 @@ pub mod __private {
     pub use crate::schema::json::{Coded, Serde, ValueCodec};
     pub use crate::schema::manifest::{field, folded_by, manifest};
     pub use crate::schema::name::printable;
+    pub use crate::schema::rights::*;
     pub use crate::schema::rules::*;
     pub use crate::schema::state::{Channel, Never};
     pub use crate::schema::stored::no_such_field;

@@ -105,9 +105,8 @@ impl Model {
     /// The nodes that need a marker, each once.
     pub fn owners(&self) -> Vec<&LitStr> {
         let mut owners: Vec<&LitStr> = Vec::new();
-        let parties = self.fields.iter().flat_map(|field| [&field.owner, &field.reset_by]);
-        for party in parties.flatten() {
-            if let Party::Node(name) = &party.value
+        for party in self.fields.iter().flat_map(Field::parties) {
+            if let Party::Node(name) = party
                 && owners.iter().all(|known| known.value() != name.value())
             {
                 owners.push(name);
@@ -144,6 +143,11 @@ impl Field {
             generics::replace_self(ty, this);
         }
         Some(field)
+    }
+
+    /// Those who have a right to it that the compiler checks.
+    pub fn parties(&self) -> impl Iterator<Item = &Party> {
+        self.owner.iter().chain(&self.reset_by).map(|party| &party.value)
     }
 
     pub fn rule(&self) -> Option<&Reducer> {

@@ -18,6 +18,14 @@ pub fn type_name(name: &str, span: Span) -> Ident {
     first_valid([name.clone(), format!("{name}_"), format!("_{name}")], span)
 }
 
+/// An identifier that reads like the node's name, for the compiler to show.
+pub fn spelt(node: &str) -> Ident {
+    let is_word = node.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let word =
+        syn::parse_str(if is_word && !node.starts_with(char::is_numeric) { node } else { "" });
+    word.unwrap_or_else(|_| type_name(node, Span::call_site()))
+}
+
 fn first_valid(candidates: [String; 3], span: Span) -> Ident {
     // `parse_str` would make the compiler report its own error for these.
     let lexes = |name: &&String| {

@@ -11,6 +11,8 @@ pub(crate) mod name;
 pub(crate) mod panics;
 pub(crate) mod reports;
 #[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod rights;
+#[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod rules;
 pub(crate) mod state;
 pub(crate) mod stored;

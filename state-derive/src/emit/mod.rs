@@ -117,8 +117,3 @@ fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
     predicates.extend(slots.iter().filter(|slot| slot.is_generic()).map(|slot| slot.bound(model)));
     generics
 }
-
-/// Text for a `#[diagnostic]` attribute, which reads braces as placeholders.
-fn diagnostic_text(text: &str) -> String {
-    text.replace('{', "{{").replace('}', "}}")
-}

@@ -1,5 +1,7 @@
 //! The module of write types and owner markers.
 
+use std::collections::BTreeSet;
+
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{GenericParam, Ident};
@@ -25,6 +27,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
         side_write(model, slot, &doc, quote!((pub ::std::string::String)))
     });
     let removals = submodule("remove", "Writes that remove a message.", removals.collect());
+    let names = shown_names(model);
     quote! {
         #[doc = #doc]
         #vis mod #module {
@@ -32,6 +35,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
             #owners
             #resets
             #removals
+            #names
         }
     }
 }
@@ -46,6 +50,20 @@ fn generated(ident: &Ident) -> Ident {
 fn submodule(name: &str, doc: &str, items: TokenStream) -> Option<TokenStream> {
     let name = format_ident!("{name}");
     (!items.is_empty()).then(|| quote!(#[doc = #doc] pub mod #name { #items }))
+}
+
+/// Types that stand for fields and nodes in the compiler's messages.
+fn shown_names(model: &Model) -> TokenStream {
+    let fields = model.fields.iter().filter(|field| field.parties().next().is_some());
+    let fields = fields.map(|field| generated(&field.ident));
+    let nodes = BTreeSet::from_iter(model.owners().into_iter().map(|n| names::spelt(&n.value())));
+    let nodes = nodes.into_iter();
+    quote! {
+        #[doc(hidden)]
+        pub mod field { #(pub enum #fields {})* }
+        #[doc(hidden)]
+        pub mod node { #(pub enum #nodes {})* }
+    }
 }
 
 fn write_type(model: &Model, slot: &Slot) -> TokenStream {

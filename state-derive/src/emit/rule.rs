@@ -64,32 +64,23 @@ pub(super) fn emit(model: &Model, slot: &Slot) -> TokenStream {
     let (private, rule, alias, ty) =
         (model.private(), declared(model, slot), &slot.rule, &slot.field.ty);
     let key = if slot.is_keyed() { quote!(::std::string::String) } else { quote!(()) };
+    let fits = quote!({
+        use #private::DoesNotFit as _;
+        <#private::Probe<#rule, #ty>>::FITS
+    });
     tokens.extend(quote! {
-        type #alias = <#private::Pick<{
-            use #private::DoesNotFit as _;
-            <#private::Probe<#rule, #ty>>::FITS
-        }> as #private::Picked<#rule, #key>>::MergeRule;
+        type #alias = <#private::Pick<#fits> as #private::Picked<#rule, #key>>::MergeRule;
     });
     if slot.field.faulty {
         return tokens;
     }
-    let message =
-        format!("`#[reducer({reducer})]` does not fit `{}.{}`", model.ident, slot.field.name);
-    let label = format!("`{reducer}` needs {needs}");
-    tokens.extend(quote! {
-        const _: () = {
-            #[diagnostic::on_unimplemented(
-                message = #message,
-                label = #label,
-                note = "change the field's type, or choose another reducer"
-            )]
-            trait FitsReducer {}
-            #[diagnostic::do_not_recommend]
-            impl<__T> FitsReducer for __T where #rule: #private::MergeRule<__T> {}
-            const fn __fits<__T: FitsReducer>() {}
-            __fits::<#ty>();
-        };
-    });
+    let message = format!(
+        "`#[reducer({reducer})]` does not fit `{}.{}`, since it needs {needs}; \
+         change the field's type, or choose another reducer",
+        model.ident, slot.field.name
+    );
+    let refuse = quote_spanned!(ty.span()=> ::core::panic!("{}", #message));
+    tokens.extend(quote!(const _: () = match #fits { true => {} false => #refuse };));
     tokens
 }
 

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Generics, parse_quote};
 
-use super::{Slot, diagnostic_text};
+use super::Slot;
 use crate::model::{Declared, Model, Party, Reducer};
 use crate::names;
 
@@ -17,15 +17,14 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     let keyed = slot.is_keyed();
     let parts = if keyed { quote!(self.0, self.1) } else { quote!((), self.0) };
     let push = |op: TokenStream| quote!(__out.push(__Op(__Ops::#variant(#op))));
-    let implement = |write: &TokenStream, party, verb, declare: TokenStream, body: TokenStream| {
-        let (gate, bound) = gate(model, slot, party, verb);
+    let implement = |write: &TokenStream, party, right, declare: TokenStream, body: TokenStream| {
+        let bound = gate(model, slot, party, right);
         let (root, state) = (&model.root, &model.ident);
         let (_, state_arguments, _) = state_generics.split_for_impl();
         let mut generics = state_generics.clone();
         generics.params.push(parse_quote!(__N #bound));
         let (params, _, bounds) = generics.split_for_impl();
         quote! {
-            #gate
             #[automatically_derived]
             impl #params #root::Writes<#state #state_arguments, __N> for #write #bounds {
                 fn declare(__set: &mut #private::WriteSet) {
@@ -47,10 +46,10 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     };
     tokens.extend(debug(slot, &write, &rule, keyed));
     let body = push(quote!(#rule::op(#parts)));
-    tokens.extend(implement(&write, &field.owner, "write", quote!(write), body));
+    tokens.extend(implement(&write, &field.owner, "MayWrite", quote!(write), body));
     if field.reset_by.is_some() {
         let (write, body) = (quote!(#module::reset::#name), quote!(__out.reset(#index)));
-        tokens.extend(implement(&write, &field.reset_by, "reset", quote!(reset), body));
+        tokens.extend(implement(&write, &field.reset_by, "MayReset", quote!(reset), body));
     }
     if matches!(field.rule(), Some(Reducer::Messages)) {
         let body = quote!(__out.meta_write(#index, #private::MetaWrite::Remove(self.0)));
@@ -59,44 +58,21 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     tokens
 }
 
-/// A trait that only the entitled writer has, so that the compiler can say who that is.
-fn gate(
-    model: &Model,
-    slot: &Slot,
-    party: &Option<Declared<Party>>,
-    verb: &str,
-) -> (TokenStream, TokenStream) {
-    let Some(party) = party.as_ref().filter(|_| !slot.field.faulty) else {
-        return Default::default();
-    };
-    let (root, private, module) = (&model.root, model.private(), &model.module);
-    let field = format!("{}.{}", model.ident, slot.field.name);
-    let (who, holder, note) = match &party.value {
-        Party::Input => {
-            let note = "write what this node finds to another field".to_owned();
-            ("the input".to_owned(), quote!(#root::Input), note)
+/// The bound that only the entitled writer's name meets. `right` names the library's trait.
+fn gate(model: &Model, slot: &Slot, party: &Option<Declared<Party>>, right: &str) -> TokenStream {
+    let (private, module, field) = (model.private(), &model.module, &slot.field.ident);
+    match party.as_ref().filter(|_| !slot.field.faulty).map(|party| &party.value) {
+        None => TokenStream::new(),
+        Some(Party::Input) => {
+            let right = format_ident!("{right}Input");
+            quote!(: #private::#right<#module::field::#field>)
         }
-        Party::Node(name) => {
+        Some(Party::Node(name)) => {
+            let (right, node) = (format_ident!("{right}"), names::spelt(&name.value()));
             let marker = names::type_name(&name.value(), Span::call_site());
-            let note = format!(
-                "gather this result in a field with a reducer, and let the owner decide; \
-                 the owner itself is added as `{module}::owner::{marker}`"
-            );
-            (format!("the node {:?}", name.value()), quote!(#module::owner::#marker), note)
+            quote!(: #private::#right<#module::field::#field, #module::node::#node, #module::owner::#marker>)
         }
-    };
-    let message = diagnostic_text(&format!("only {who} may {verb} `{field}`"));
-    let label = format!("this would {verb} `{}`", slot.field.name);
-    let verb = names::type_name(verb, Span::call_site());
-    let gate = format_ident!("May{verb}{}", slot.field.write_type, span = Span::call_site());
-    let tokens = quote! {
-        #[diagnostic::on_unimplemented(message = #message, label = #label, note = #note)]
-        pub trait #gate {}
-        impl #gate for #holder {}
-        #[diagnostic::do_not_recommend]
-        impl #gate for #private::AtCommit {}
-    };
-    (tokens, quote!(: #gate))
+    }
 }
 
 /// `Debug` where the value has it. The unused lifetime keeps a false bound from being an error.
