@@ -32,6 +32,7 @@
 //! | To | See |
 //! |---|---|
 //! | declare fields, reducers and owners | [the derive](macro@State), [`Reports`], [`Message`] |
+//! | declare what a node reads | [`Reads`] |
 //! | wire and check a graph | [`GraphBuilder`], [`Goto`], [`Audit`], [`Description`] |
 //! | run it, with limits and events | [`Run`], [`Events`], [`Control`] |
 //! | pause, approve, record effects, call subgraphs | [`NodeContext`] |
@@ -90,6 +91,7 @@ pub use schema::goto::Goto;
 pub use schema::manifest::{Field, Manifest, Merge};
 pub use schema::message::{Identified, Message, Role};
 pub use schema::name::{END, EVERY_NODE, Name, START};
+pub use schema::reads::{ReadSet, Reads};
 pub use schema::reports::{Incomplete, Reports};
 pub use schema::state::{Snapshot, State};
 pub use schema::stored::Stored;
@@ -106,7 +108,7 @@ pub mod prelude {
     pub use crate::{
         Answer, Approved, END, Goto, Graph, Message, NodeContext, NodeResult, Outcome,
     };
-    pub use crate::{Reports, START, Snapshot, State, Threads, Update};
+    pub use crate::{Reads, Reports, START, Snapshot, State, Threads, Update};
 }
 
 /// For those who write a [`Store`](store::Store). `state-store` has SQLite and Postgres.
@@ -125,11 +127,12 @@ pub mod __private {
     pub use crate::audit::picture::Picture;
     pub use crate::graph::remote;
     pub use crate::schema::json::{Coded, Serde, ValueCodec};
-    pub use crate::schema::manifest::{field, folded_by, manifest};
+    pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
     pub use crate::schema::name::printable;
+    pub use crate::schema::reads::{Includes, MayRead, View};
     pub use crate::schema::rights::*;
     pub use crate::schema::rules::*;
-    pub use crate::schema::state::{Channel, Never};
+    pub use crate::schema::state::{Channel, IsState, Never};
     pub use crate::schema::stored::no_such_field;
     pub use crate::schema::writes::{AtCommit, Output, WriteSet};
 }

@@ -1,5 +1,7 @@
 //! Parses `#[reducer(..)]`, `#[owner(..)]` and `#[state(..)]`.
 
+use std::collections::HashSet;
+
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::ext::IdentExt;
@@ -21,7 +23,7 @@ const REDUCERS: &[&str] = &[
     "with",
     "last_write_wins",
 ];
-const FIELD_OPTIONS: &[&str] = &["overwrite", "reset_by", "opened_by"];
+const FIELD_OPTIONS: &[&str] = &["overwrite", "per_run", "readers", "reset_by", "opened_by"];
 const STRUCT_OPTIONS: &[&str] = &["module", "crate"];
 
 #[derive(Default)]
@@ -165,6 +167,8 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
         let tokens: TokenStream = key.to_token_stream();
         let repeated = match key.to_string().as_str() {
             "overwrite" => field.overwrite.replace(Declared { value: (), tokens }).is_some(),
+            "per_run" => std::mem::replace(&mut field.per_run, true),
+            "readers" => !std::mem::replace(&mut field.readers, readers(&key, input)?).is_empty(),
             "reset_by" => {
                 let value = party(assigned(input)?)?;
                 field.reset_by.replace(Declared { value, tokens }).is_some()
@@ -180,6 +184,19 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
         };
         if repeated { Err(at(&key, format!("`{key}` is given twice; keep one"))) } else { Ok(()) }
     })
+}
+
+fn readers(key: &Ident, input: ParseStream) -> Result<Vec<Party>> {
+    let empty = || at(key, "list the nodes that may read it, as in `readers(\"a\", \"b\")`");
+    if !input.peek(token::Paren) {
+        return Err(empty());
+    }
+    let inner;
+    parenthesized!(inner in input);
+    let mut names = Vec::from_iter(inner.parse_terminated(node_name, Token![,])?);
+    let mut seen = HashSet::new();
+    names.retain(|name| seen.insert(name.value()));
+    if names.is_empty() { Err(empty()) } else { Ok(names.into_iter().map(Party::Node).collect()) }
 }
 
 fn each_option(input: ParseStream, mut option: impl FnMut(Ident) -> Result<()>) -> Result<()> {

@@ -31,6 +31,9 @@ pub struct Field {
     pub overwrite: Option<Declared<()>>,
     pub reset_by: Option<Declared<Party>>,
     pub opened_by: Option<Declared<Party>>,
+    pub per_run: bool,
+    /// Empty if any node may read it.
+    pub readers: Vec<Party>,
     pub serde: SerdeAttrs,
     /// An attribute was wrong, so nothing more is asserted about this field.
     pub faulty: bool,
@@ -96,6 +99,12 @@ impl Model {
         }
     }
 
+    /// The struct's type, with its parameters.
+    pub fn this(&self) -> TokenStream {
+        let (ident, (_, arguments, _)) = (&self.ident, self.generics.split_for_impl());
+        quote!(#ident #arguments)
+    }
+
     /// The hidden module through which generated code reaches the library.
     pub fn private(&self) -> TokenStream {
         let root = &self.root;
@@ -130,6 +139,8 @@ impl Field {
             overwrite: None,
             reset_by: None,
             opened_by: None,
+            per_run: false,
+            readers: Vec::new(),
             serde: SerdeAttrs::parse(&source.attrs),
             faulty: false,
             ident,
@@ -147,7 +158,7 @@ impl Field {
 
     /// Those who have a right to it that the compiler checks.
     pub fn parties(&self) -> impl Iterator<Item = &Party> {
-        self.owner.iter().chain(&self.reset_by).map(|party| &party.value)
+        self.owner.iter().chain(&self.reset_by).map(|party| &party.value).chain(&self.readers)
     }
 
     pub fn rule(&self) -> Option<&Reducer> {

@@ -18,6 +18,13 @@ pub fn type_name(name: &str, span: Span) -> Ident {
     first_valid([name.clone(), format!("{name}_"), format!("_{name}")], span)
 }
 
+/// The name without the user's span, so that an item that nobody uses is not their dead code.
+pub fn generated(ident: &Ident) -> Ident {
+    let mut ident = ident.clone();
+    ident.set_span(Span::call_site());
+    ident
+}
+
 /// An identifier that reads like the node's name, for the compiler to show.
 pub fn spelt(node: &str) -> Ident {
     let is_word = node.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

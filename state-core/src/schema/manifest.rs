@@ -32,6 +32,10 @@ pub struct Field {
     pub reporters: &'static [&'static str],
     /// Why it is safe for `last_write_wins` to drop writes.
     pub reason: Option<&'static str>,
+    /// Whether it goes back to its default as each run begins.
+    pub per_run: bool,
+    /// The only nodes that may read it, if they are listed.
+    pub readers: &'static [&'static str],
     /// The name of its `with` function.
     #[serde(skip)]
     pub(crate) reducer: Option<&'static str>,
@@ -89,6 +93,15 @@ impl Manifest {
         }
         false
     }
+
+    /// As [`uses`](Self::uses), for fields that last for one run.
+    pub(crate) const fn has_per_run(&self) -> bool {
+        let mut fields = self.fields;
+        while let [Field { per_run: false, .. }, rest @ ..] = fields {
+            fields = rest;
+        }
+        !fields.is_empty()
+    }
 }
 
 impl Merge {
@@ -129,7 +142,18 @@ pub const fn field(
     reporters: &'static [&'static str],
     reason: Option<&'static str>,
 ) -> Field {
-    Field { name, merge, owner, reset_by, opened_by, reporters, reason, reducer: None }
+    let (per_run, readers, reducer) = (false, &[], None);
+    Field { name, merge, owner, reset_by, opened_by, reporters, reason, per_run, readers, reducer }
+}
+
+/// A row whose field lasts for one run.
+pub const fn per_run(field: Field) -> Field {
+    Field { per_run: true, ..field }
+}
+
+/// A row whose field only these nodes may read.
+pub const fn read_by(readers: &'static [&'static str], field: Field) -> Field {
+    Field { readers, ..field }
 }
 
 /// A row whose field is folded by the function with this name.

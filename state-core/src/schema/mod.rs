@@ -9,6 +9,7 @@ pub(crate) mod manifest;
 pub(crate) mod message;
 pub(crate) mod name;
 pub(crate) mod panics;
+pub(crate) mod reads;
 pub(crate) mod reports;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod rights;

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::manifest::Manifest;
+use super::reads::View;
 use super::rules::{Memos, Merged, Merging, MetaWrite};
 
 /// The state of a graph. Derive it; see [the derive](macro@crate::State).
@@ -21,6 +22,10 @@ pub trait State: Clone + Default + Send + Sync + 'static {
     /// What it takes to reverse one write.
     #[doc(hidden)]
     type Undo: Send + Sync + 'static;
+
+    /// A snapshot with a method for each field, which only the read set `R` unlocks.
+    #[doc(hidden)]
+    type View<R>: View<Self>;
 
     #[doc(hidden)]
     fn __field(op: &Self::Op) -> usize;
@@ -64,11 +69,18 @@ impl<S> Deref for Snapshot<S> {
 
 /// Gives a write type the types that it holds, which its module cannot name.
 pub trait Channel {
+    /// Its state, unless that has parameters.
+    type State;
     /// A map's key.
     type Key;
     /// The value.
     type Item;
 }
+
+/// Lets generated code assume a state's supertraits, so that a missing one is reported only once.
+pub trait IsState: Clone + Default + Send + Sync + 'static {}
+
+impl<S: State> IsState for S {}
 
 /// A value that cannot exist, and mentions `S`.
 pub struct Never<S>(Infallible, PhantomData<fn() -> S>);

@@ -40,6 +40,7 @@ impl<S: State> Machine<S> {
     pub fn start(&mut self, input: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
         self.position.clear();
         self.position.tasks.push(Task::of(INPUT));
+        self.begins_run = true;
         self.commit(input, commit)
     }
 
@@ -79,7 +80,8 @@ impl<S: State> Machine<S> {
     /// Commits the results of `position.tasks`. With a log, `output` is left whole to be saved.
     pub fn commit(&mut self, output: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
         let wiring = &*commit.program.wiring;
-        let Self { state, position, step, memos, undo, routed } = self;
+        let Self { state, position, step, memos, undo, routed, begins_run } = self;
+        let begins_run = const { S::MANIFEST.has_per_run() } && std::mem::take(begins_run);
         if position.tasks.len() > 1 {
             output.sort();
         }
@@ -88,7 +90,7 @@ impl<S: State> Machine<S> {
 
         let mut pass =
             Pass { wiring, commit, position, step: *step, memos, undo, routed, plain: Vec::new() };
-        if let Err(error) = pass.run(state, output) {
+        if let Err(error) = pass.run(state, output, begins_run) {
             pass.roll_back(state);
             return Err(error);
         }
@@ -123,10 +125,18 @@ pub(super) struct Pass<'a, 'b, S: State> {
 
 impl<S: State> Pass<'_, '_, S> {
     #[inline]
-    fn run(&mut self, state: &mut Arc<S>, output: &mut Output<S>) -> Result<(), Error> {
+    fn run(
+        &mut self,
+        state: &mut Arc<S>,
+        output: &mut Output<S>,
+        begins_run: bool,
+    ) -> Result<(), Error> {
         let tasks = &self.position.tasks;
         let mut rounds = Vec::new();
         self.check_rounds(output)?;
+        if begins_run {
+            self.forget_last_run(Arc::make_mut(state))?;
+        }
         if let [only] = &tasks[..] {
             if const { S::MANIFEST.uses(Merge::Reports) } && only.node == INPUT {
                 self.open_first_rounds(Arc::make_mut(state))?;
@@ -146,6 +156,14 @@ impl<S: State> Pass<'_, '_, S> {
             self.meta_write(Arc::make_mut(state), task, field, MetaWrite::Round(Some(expected)))?;
         }
         if self.commit.log.is_some() { self.finish_log(state) } else { Ok(()) }
+    }
+
+    /// Returns the `per_run` fields to their defaults, as writes of the input.
+    fn forget_last_run(&mut self, state: &mut S) -> Result<(), Error> {
+        let fields = S::MANIFEST.fields.iter().enumerate().filter(|(_, field)| field.per_run);
+        fields
+            .into_iter()
+            .try_for_each(|(field, _)| self.apply_and_log(state, 0, &Write::Reset(field)))
     }
 
     /// A Send that cannot be stored fails the commit here, while it can still be undone.

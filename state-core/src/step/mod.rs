@@ -73,6 +73,8 @@ pub(crate) struct Machine<S: State> {
     pub position: Position,
     /// The number of the next commit.
     pub step: u64,
+    /// Whether that commit is of a run's input.
+    begins_run: bool,
     memos: Memos,
     /// Buffers that each commit reuses.
     undo: Vec<commit::Undo<S>>,
@@ -82,7 +84,7 @@ pub(crate) struct Machine<S: State> {
 impl<S: State> Machine<S> {
     pub fn new(state: Arc<S>, position: Position, step: u64) -> Self {
         let (memos, routed) = Default::default();
-        Self { state, position, step, memos, undo: Vec::new(), routed }
+        Self { state, position, step, begins_run: false, memos, undo: Vec::new(), routed }
     }
 }
 

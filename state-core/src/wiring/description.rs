@@ -38,6 +38,10 @@ pub(crate) struct FieldSpec {
     pub reporters: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub per_run: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -169,6 +173,8 @@ impl Description {
             opened_by: field.opened_by.map(Into::into),
             reporters: field.reporters.iter().map(|&name| name.into()).collect(),
             reason: field.reason.map(Into::into),
+            per_run: field.per_run,
+            readers: field.readers.iter().map(|&name| name.into()).collect(),
         });
         Self { state: manifest.state.into(), fields: fields.collect(), ..Self::default() }
     }

@@ -8,12 +8,15 @@
 //! const _: () = {
 //!     impl Channel for gate::Findings { type Item = <Append as MergeRule<Vec<Finding>>>::Item; }
 //!     impl<N> Writes<Gate, N> for gate::Findings { .. }
+//!     impl<N> ReadSet<Gate, N> for gate::Findings { .. }
+//!     impl<R> __View<R> { fn findings(&self) -> &Vec<Finding> where R: Includes<..> }
 //!     impl State for Gate { .. }
 //!     impl Stored for Gate where Append: StoredRule<Vec<Finding>> { .. }
 //! };
 //! ```
 
 mod module;
+mod reads;
 mod rule;
 mod state;
 mod stored;
@@ -56,6 +59,13 @@ impl Slot<'_> {
         parse_quote!(#rule: #private::MergeRule<#ty, #key>)
     }
 
+    /// `gate::Findings`
+    fn write_type(&self, model: &Model) -> TokenStream {
+        let (module, name) = (&model.module, &self.field.write_type);
+        let (_, arguments, _) = self.generics.split_for_impl();
+        quote!(#module::#name #arguments)
+    }
+
     /// `<Append as MergeRule<Vec<Finding>>>`
     fn as_rule(&self, model: &Model) -> TokenStream {
         let (private, rule, ty) = (model.private(), &self.rule, &self.field.ty);
@@ -69,15 +79,18 @@ pub fn emit(model: &Model) -> TokenStream {
     let generics = state_generics(model, &slots);
     let module = module::emit(model, &slots);
     let rules = slots.iter().map(|slot| rule::emit(model, slot));
-    let writes = slots.iter().map(|slot| writes::emit(model, slot, &generics));
+    let assumed = assuming_state(model, &generics);
+    let writes = slots.iter().map(|slot| writes::emit(model, slot, &assumed));
+    let reads = reads::emit(model, &slots, &generics);
     let state = state::emit(model, &slots, &generics);
-    let stored = stored::emit(model, &slots, &generics);
+    let stored = stored::emit(model, &slots, &assumed);
     quote! {
         #module
         #[allow(deprecated)]
         const _: () = {
             #(#rules)*
             #(#writes)*
+            #reads
             #state
             #stored
         };
@@ -115,5 +128,12 @@ fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
         });
     }
     predicates.extend(slots.iter().filter(|slot| slot.is_generic()).map(|slot| slot.bound(model)));
+    generics
+}
+
+/// For impls other than that of `State`, which alone should complain of a missing `Default`.
+fn assuming_state(model: &Model, generics: &Generics) -> Generics {
+    let (mut generics, state, private) = (generics.clone(), model.this(), model.private());
+    generics.make_where_clause().predicates.push(parse_quote!(for<'__a> #state: #private::IsState));
     generics
 }

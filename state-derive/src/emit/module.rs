@@ -8,14 +8,17 @@ use syn::{GenericParam, Ident};
 
 use super::Slot;
 use crate::model::{Model, Reducer};
-use crate::names;
+use crate::names::{self, generated};
 
 pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
     let Model { ident, vis, module, .. } = model;
     let doc = format!("The writes that nodes can make to `{ident}`.");
     let writes = slots.iter().map(|slot| write_type(model, slot));
-    let owners =
-        submodule("owner", "Markers by which owners are added to a graph.", markers(model));
+    let owners = submodule(
+        "owner",
+        "Markers by which owners and listed readers are added to a graph.",
+        markers(model),
+    );
     let resets = slots.iter().filter(|slot| slot.field.reset_by.is_some()).map(|slot| {
         let doc = format!("Returns `{}` to its initial value.", slot.field.name);
         side_write(model, slot, &doc, TokenStream::new())
@@ -38,13 +41,6 @@ pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
             #names
         }
     }
-}
-
-/// The name without the user's span, so that a write type that nobody uses is not their dead code.
-fn generated(ident: &Ident) -> Ident {
-    let mut ident = ident.clone();
-    ident.set_span(Span::call_site());
-    ident
 }
 
 fn submodule(name: &str, doc: &str, items: TokenStream) -> Option<TokenStream> {

@@ -23,12 +23,16 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             let (Slot { index, variant, .. }, rule) = (slot, slot.as_rule(model));
             quote!(#index => #rule::meta_write(__meta).map(__Ops::#variant),)
         });
-    let swaps = slots.iter().filter(|slot| slot.field.reset_by.is_some()).map(|slot| {
-        let (index, field) = (slot.index, &slot.field.ident);
-        quote!(#index => ::core::mem::swap(&mut self.#field, &mut __other.#field),)
-    });
+    let swaps = slots
+        .iter()
+        .filter(|slot| slot.field.reset_by.is_some() || slot.field.per_run)
+        .map(|slot| {
+            let (index, field) = (slot.index, &slot.field.ident);
+            quote!(#index => ::core::mem::swap(&mut self.#field, &mut __other.#field),)
+        });
     // A variant that cannot exist uses every parameter, and gives a struct with no fields a match.
     let never = quote!(Never(#private::Never<#state #arguments>));
+    let view = super::reads::view_type(model);
     let usize = quote!(::core::primitive::usize);
     quote! {
         // Private enums inside public structs, so that no private field type is exposed.
@@ -43,16 +47,17 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
 
             type Op = __Op #arguments;
             type Undo = __Undo #arguments;
+            type View<__R> = #view;
 
             #[inline]
-            fn __field(__op: &Self::Op) -> #usize {
+            fn __field(__op: &__Op #arguments) -> #usize {
                 match &__op.0 {
                     #(__Ops::#variant(_) => #index,)*
                     __Ops::Never(__never) => __never.reached(),
                 }
             }
 
-            fn __copy(__op: &Self::Op) -> Self::Op {
+            fn __copy(__op: &__Op #arguments) -> __Op #arguments {
                 match &__op.0 {
                     #(__Ops::#variant(__op) => __Op(__Ops::#variant(::core::clone::Clone::clone(__op))),)*
                     __Ops::Never(__never) => __never.reached(),
@@ -62,9 +67,9 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             #[inline]
             fn __apply(
                 &mut self,
-                __op: Self::Op,
+                __op: __Op #arguments,
                 __cx: &mut #private::Merging<'_>,
-            ) -> #private::Merged<Self::Undo> {
+            ) -> #private::Merged<__Undo #arguments> {
                 match __op.0 {
                     #(__Ops::#variant(__op) => ::core::result::Result::Ok(__Undo(__Undos::#variant(
                         #rule::apply(&mut self.#field, __op, __cx)?
@@ -73,14 +78,14 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
-            fn __undo(&mut self, __undo: Self::Undo, __memos: &mut #private::Memos) {
+            fn __undo(&mut self, __undo: __Undo #arguments, __memos: &mut #private::Memos) {
                 match __undo.0 {
                     #(__Undos::#variant(__undo) => #rule::undo(&mut self.#field, __undo, __memos, #index),)*
                     __Undos::Never(__never) => __never.reached(),
                 }
             }
 
-            fn __meta_write(__field: #usize, __meta: #private::MetaWrite) -> ::core::option::Option<Self::Op> {
+            fn __meta_write(__field: #usize, __meta: #private::MetaWrite) -> ::core::option::Option<__Op #arguments> {
                 let __op: ::core::option::Option<__Ops #arguments> = match __field {
                     #(#meta_writes)*
                     _ => ::core::option::Option::None,
@@ -128,11 +133,18 @@ fn manifest_row(model: &Model, slot: &Slot) -> TokenStream {
         _ => (&[][..], None),
     };
     let (name, reason) = (&field.name, option(reason));
-    let row = quote! {
+    let mut row = quote! {
         #private::field(
             #name, #root::Merge::#merge, #owner, #reset_by, #opened_by, &[#(#reporters),*], #reason,
         )
     };
+    if field.per_run {
+        row = quote!(#private::per_run(#row));
+    }
+    if !field.readers.is_empty() {
+        let readers = field.readers.iter().map(Party::name);
+        row = quote!(#private::read_by(&[#(#readers),*], #row));
+    }
     let Some(Reducer::With { function, .. }) = field.rule() else { return row };
     // Without its path, so that moving the function is no change of rule.
     let function = function.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();

@@ -12,8 +12,9 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     let (private, module, field) = (model.private(), &model.module, slot.field);
     let Slot { variant, index, .. } = slot;
     let (name, rule) = (&field.write_type, slot.as_rule(model));
-    let (params, arguments, bounds) = slot.generics.split_for_impl();
-    let write = quote!(#module::#name #arguments);
+    let (params, _, bounds) = slot.generics.split_for_impl();
+    let write = slot.write_type(model);
+    let state = if model.generics.params.is_empty() { model.this() } else { quote!(()) };
     let keyed = slot.is_keyed();
     let parts = if keyed { quote!(self.0, self.1) } else { quote!((), self.0) };
     let push = |op: TokenStream| quote!(__out.push(__Op(__Ops::#variant(#op))));
@@ -40,6 +41,7 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     let mut tokens = quote! {
         #[automatically_derived]
         impl #params #private::Channel for #write #bounds {
+            type State = #state;
             type Key = #rule::Key;
             type Item = #rule::Item;
         }
