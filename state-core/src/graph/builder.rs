@@ -1,8 +1,7 @@
 //! Declares a graph.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,39 +11,34 @@ use crate::audit::{BuildError, Finding};
 use crate::error::NodeResult;
 use crate::exec::body::{Attempt, Body};
 use crate::exec::compiled::{Compiled, Runnable};
-use crate::exec::policy::{Policy, Retry};
+use crate::exec::policy::Policy;
 use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
-use crate::schema::goto::Goto;
 use crate::schema::json;
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
 use crate::schema::state::{Snapshot, State};
 use crate::schema::writes::{WriteSet, Writes};
 use crate::session::blueprint::Blueprint;
 use crate::step::{ArgType, Program, Router};
-use crate::wiring::description::{Description, Link, Mark, NodeSpec, Rule, Waiver};
+use crate::wiring::description::{Description, NodeSpec, Rule, Waiver};
 
 /// Declares a graph's nodes and links, in any order. See [`Graph`] for an example.
 #[must_use = "call `build()` to get the graph"]
 pub struct GraphBuilder<S: State> {
-    description: Description,
+    pub(super) description: Description,
     /// These follow the description's nodes, links and migrations.
     bodies: Vec<(Body<S>, Option<ArgType>)>,
-    routers: Vec<Option<Router<S>>>,
+    pub(super) routers: Vec<Option<Router<S>>>,
     rewrites: Vec<Option<Rewrite>>,
     /// Each map's worker, with the type of its items.
-    mapped: Vec<(String, TypeId, &'static str)>,
-    policies: Vec<(String, Policy)>,
+    pub(super) mapped: Vec<(String, TypeId, &'static str)>,
+    pub(super) policies: Vec<(String, Policy)>,
 }
 
 impl<S: State> std::fmt::Debug for GraphBuilder<S> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("GraphBuilder").field(&self.description).finish()
     }
-}
-
-fn names(list: impl IntoIterator<Item: Name>) -> Vec<String> {
-    list.into_iter().map(|name| name.name().into()).collect()
 }
 
 impl<S: State> Graph<S> {
@@ -81,7 +75,7 @@ impl<S: State> GraphBuilder<S> {
     }
 
     /// Adds a node that runs once for each item of a [`map`](Self::map), or each
-    /// [Send](Goto::send). It reads that argument, and not the state.
+    /// [Send](crate::Goto::send). It reads that argument, and not the state.
     pub fn worker<N, A, W, F, Fut>(self, name: N, body: F) -> Self
     where
         N: Name + 'static,
@@ -140,160 +134,6 @@ impl<S: State> GraphBuilder<S> {
         });
         self.bodies.push((body, arg));
         self
-    }
-}
-
-/// Links. A finished task takes all that its node has.
-impl<S: State> GraphBuilder<S> {
-    fn link(mut self, link: Link, router: Option<Router<S>>) -> Self {
-        self.description.links.push(link);
-        self.routers.push(router);
-        self
-    }
-
-    /// Runs `to` in the step after `from`.
-    pub fn edge(self, from: impl Name, to: impl Name) -> Self {
-        self.link(Link::Edge { from: from.name().into(), to: to.name().into() }, None)
-    }
-
-    /// Runs `to` once every source has run. A run that ends with only some of them is an error.
-    pub fn join(self, sources: impl IntoIterator<Item: Name>, to: impl Name) -> Self {
-        self.link(Link::Join { from: names(sources), to: to.name().into() }, None)
-    }
-
-    /// After `from`, runs the one target that `choose` names. `from` may be `START`.
-    ///
-    /// `choose` sees the step's starting state with that task's own writes, and no sibling's. The
-    /// name cannot borrow from the state: return `state.next.clone()`.
-    pub fn route<N: Name>(
-        self,
-        from: impl Name,
-        targets: impl IntoIterator<Item: Name>,
-        choose: impl Fn(&S) -> N + Send + Sync + 'static,
-    ) -> Self {
-        let router = Router::One(Box::new(move |state, chosen| chosen(choose(state).name())));
-        self.link(
-            Link::Route { from: from.name().into(), targets: names(targets), many: false },
-            Some(router),
-        )
-    }
-
-    /// As [`route`](Self::route), but `choose` may name several targets, and make Sends.
-    pub fn route_many(
-        self,
-        from: impl Name,
-        targets: impl IntoIterator<Item: Name>,
-        choose: impl Fn(&S) -> Goto + Send + Sync + 'static,
-    ) -> Self {
-        let link = Link::Route { from: from.name().into(), targets: names(targets), many: true };
-        self.link(link, Some(Router::Many(Box::new(choose))))
-    }
-
-    /// Declares the targets of which the [`Goto`] that `from` returns names one.
-    pub fn goto(self, from: impl Name, targets: impl IntoIterator<Item: Name>) -> Self {
-        self.link(
-            Link::Goto { from: from.name().into(), targets: names(targets), many: false },
-            None,
-        )
-    }
-
-    /// As [`goto`](Self::goto), but it may name several targets, and make Sends.
-    pub fn goto_many(self, from: impl Name, targets: impl IntoIterator<Item: Name>) -> Self {
-        self.link(
-            Link::Goto { from: from.name().into(), targets: names(targets), many: true },
-            None,
-        )
-    }
-
-    /// After `from`, runs `worker` for each item, and then `collector` once, even for no items.
-    ///
-    /// The collector also waits for whatever follows the workers, such as a nested map.
-    pub fn map<A: Any + Send + Sync, I: IntoIterator<Item = A>>(
-        mut self,
-        from: impl Name,
-        items: impl Fn(&S) -> I + Send + Sync + 'static,
-        worker: impl Name,
-        collector: impl Name,
-    ) -> Self {
-        let worker = worker.name().to_owned();
-        self.mapped.push((worker.clone(), TypeId::of::<A>(), type_name::<A>()));
-        let link = Link::Map {
-            from: from.name().into(),
-            worker: worker.clone(),
-            collector: collector.name().into(),
-        };
-        self.link(
-            link,
-            Some(Router::Many(Box::new(move |state| Goto::none().send(&worker, items(state))))),
-        )
-    }
-
-    fn mark(mut self, mark: Mark, node: &str) -> Self {
-        self.description.marks.push((mark, node.into()));
-        self
-    }
-
-    /// Holds the node's triggers until nothing else is left to run, and then runs it once.
-    pub fn defer(self, node: impl Name) -> Self {
-        self.mark(Mark::Defer, node.name())
-    }
-
-    /// Pauses the thread before each step in which the node is to run.
-    pub fn pause_before(self, node: impl Name) -> Self {
-        self.mark(Mark::PauseBefore, node.name())
-    }
-
-    /// Pauses the thread after each step in which the node ran.
-    pub fn pause_after(self, node: impl Name) -> Self {
-        self.mark(Mark::PauseAfter, node.name())
-    }
-}
-
-/// Failures and limits. Give [`EVERY_NODE`] as the node to set one for the whole graph; subgraphs
-/// inherit such a retry, timeout or cap unless they set their own.
-impl<S: State> GraphBuilder<S> {
-    fn policy(mut self, node: &str, policy: Policy) -> Self {
-        self.policies.push((node.into(), policy));
-        self
-    }
-
-    /// Runs the node again when it fails.
-    ///
-    /// On a thread, the node also fails once the run has crashed or been dropped as many times in a
-    /// row as it has attempts, and at least twice, with no task getting further in between.
-    pub fn retry(self, node: impl Name, retry: Retry) -> Self {
-        self.policy(node.name(), Policy { retry: Some(retry), ..Policy::default() })
-    }
-
-    /// Fails each attempt of the node that takes longer.
-    pub fn timeout(self, node: impl Name, timeout: Duration) -> Self {
-        self.policy(node.name(), Policy { timeout: Some(timeout), ..Policy::default() })
-    }
-
-    /// Polls the node on tokio's blocking pool, so that heavy work in it holds up no sibling.
-    ///
-    /// A timeout or a cancel then stops waiting for it, but cannot interrupt the work.
-    pub fn offload(self, node: impl Name) -> Self {
-        self.policy(node.name(), Policy { offload: true, ..Policy::default() })
-    }
-
-    /// When the node's last attempt fails, goes to `to` instead of along its links.
-    pub fn fallback(self, node: impl Name, to: impl Name) -> Self {
-        let from = Some(node.name().to_owned()).filter(|node| node != EVERY_NODE);
-        self.link(Link::Fallback { from, to: to.name().into() }, None)
-    }
-
-    /// When the node's last attempt fails, files that in its [`Reports`](crate::Reports) field
-    /// and goes on along its links.
-    pub fn optional(self, node: impl Name) -> Self {
-        self.mark(Mark::Optional, node.name())
-    }
-
-    /// Runs at most this many of a worker's tasks at a time or, for [`EVERY_NODE`], this many
-    /// tasks in all. Each run counts its own.
-    pub fn max_concurrency(self, node: impl Name, tasks: usize) -> Self {
-        let cap = Some(tasks.min(tokio::sync::Semaphore::MAX_PERMITS));
-        self.policy(node.name(), Policy { cap, ..Policy::default() })
     }
 }
 

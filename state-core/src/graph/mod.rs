@@ -3,6 +3,8 @@
 mod builder;
 mod edit;
 mod handle;
+mod links;
+mod policies;
 pub mod remote;
 mod run;
 mod stream;
