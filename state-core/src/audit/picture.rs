@@ -102,11 +102,11 @@ impl Picture {
                 let target = self.node(to);
                 self.lines.push((join, target, Line::Always, ""));
             }
-            Link::Route { from, targets, many } | Link::Goto { from, targets, many } => {
+            Link::Route { from, targets, many, .. } | Link::Goto { from, targets, many } => {
                 let label = if *many { "any of" } else { "one of" };
                 targets.iter().for_each(|to| self.line(from, to, Line::Chosen, label));
             }
-            Link::Map { from, worker, collector } => {
+            Link::Map { from, worker, collector, .. } => {
                 self.line(from, worker, Line::Always, "each item");
                 self.line(worker, collector, Line::Always, "when all are done");
             }

@@ -11,11 +11,15 @@ use crate::wiring::{INPUT, Wiring};
 struct Faults<'a> {
     description: &'a Description,
     wiring: &'a Wiring,
+    /// The names of the maps that a router or a `goto` can choose.
+    chosen_maps: HashSet<&'a String>,
     found: Vec<Finding>,
 }
 
 pub(super) fn faults(description: &Description, wiring: &Wiring) -> Vec<Finding> {
-    let mut faults = Faults { description, wiring, found: Vec::new() };
+    let maps = wiring.choices.iter().flat_map(|choice| &choice.maps);
+    let chosen_maps = maps.map(|(name, _)| name).collect();
+    let mut faults = Faults { description, wiring, chosen_maps, found: Vec::new() };
     faults.names();
     description.links.iter().for_each(|link| faults.link(link));
     faults.declarations();
@@ -68,13 +72,17 @@ impl Faults<'_> {
         for source in sources {
             if source == END {
                 self.add(source, format!("nothing follows `END`; remove the {kind} from it"));
-            } else {
+            } else if !self.chosen_maps.contains(source) {
                 self.known(source, || format!("the {kind} starts at"));
             }
         }
+        self.chosen_map(link);
         for target in link.targets() {
             if target == START {
                 self.add(from, format!("the {kind} from `{from}` leads to `START`; name a node"));
+            }
+            if self.chosen_maps.contains(target) {
+                continue;
             }
             self.known(target, || format!("the {kind} from `{from}` leads to"));
             let may_send = match link {
@@ -114,11 +122,30 @@ impl Faults<'_> {
         self.add(from, problem);
     }
 
+    /// A map's own name is no node, so only a choice can lead to it, and only the map from it.
+    fn chosen_map(&mut self, link: &Link) {
+        let (is_choice, is_map) = (
+            matches!(link, Link::Route { .. } | Link::Goto { .. }),
+            matches!(link, Link::Map { .. }),
+        );
+        let sources = link.sources().iter().filter(|_| !is_map);
+        let mut misused = sources.chain(link.targets().filter(|_| !is_choice));
+        if let Some(name) = misused.find(|name| self.chosen_maps.contains(name)) {
+            let message = format!(
+                "`{name}` names a map and not a node, so this {} cannot start or end there; \
+                 link to the map from a router, and on from its collector",
+                link.kind()
+            );
+            self.add(name, message);
+        }
+    }
+
     fn declarations(&mut self) {
         let mut seen = HashSet::new();
         for link in &self.description.links {
             let from = link.sources().first().map_or("any node", |from| from);
-            let single = matches!(link, Link::Goto { .. } | Link::Fallback { .. });
+            let single = matches!(link, Link::Goto { .. } | Link::Fallback { .. })
+                || link.sources().iter().any(|name| self.chosen_maps.contains(name));
             if single && !seen.insert((link.kind(), from)) {
                 self.add(from, format!("`{from}` has a {} declared twice; keep one", link.kind()));
             }
@@ -130,6 +157,10 @@ impl Faults<'_> {
                 (false, true) => self.add(name, format!("`{name}` has `goto` targets, but returns no `Goto`; return one, or use `edge`")),
                 _ => {}
             }
+        }
+        for subgraph in &self.description.subgraphs {
+            let role = || format!("the subgraph `{}` is declared for", subgraph.graph.state);
+            subgraph.callers.iter().for_each(|caller| self.known(caller, role));
         }
         for (mark, name) in &self.description.marks {
             self.known(name, || "a deferral, an optional branch or a breakpoint names".into());
@@ -159,6 +190,7 @@ impl Faults<'_> {
                 ("is reset by", field.reset_by.as_slice()),
                 ("is opened by", field.opened_by.as_slice()),
                 ("expects a report from", &field.reporters),
+                ("may be read by", &field.readers),
             ];
             for (role, names) in roles {
                 names
@@ -240,9 +272,9 @@ impl Faults<'_> {
             onward.for_each(|next| _ = predecessors[next].insert(id));
         }
         // A link to an unknown name is reported already, and is no dead end besides.
-        for link in
-            self.description.links.iter().filter(|l| l.targets().any(|t| wiring.id(t).is_none()))
-        {
+        let is_unknown =
+            |name: &String| wiring.id(name).is_none() && !self.chosen_maps.contains(name);
+        for link in self.description.links.iter().filter(|link| link.targets().any(is_unknown)) {
             link.sources()
                 .iter()
                 .filter_map(|from| wiring.id(from))

@@ -16,6 +16,7 @@ use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
 use crate::schema::json;
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
+use crate::schema::reads::{ReadSet, Reads, read_set};
 use crate::schema::state::{Snapshot, State};
 use crate::schema::writes::{WriteSet, Writes};
 use crate::session::blueprint::Blueprint;
@@ -33,6 +34,9 @@ pub struct GraphBuilder<S: State> {
     /// Each map's worker, with the type of its items.
     pub(super) mapped: Vec<(String, TypeId, &'static str)>,
     pub(super) policies: Vec<(String, Policy)>,
+    /// Each node's `may_skip` waits here until the graph declares a read set.
+    may_skip: Vec<(usize, Vec<String>)>,
+    pub(super) declares_reads: bool,
 }
 
 impl<S: State> std::fmt::Debug for GraphBuilder<S> {
@@ -44,7 +48,7 @@ impl<S: State> std::fmt::Debug for GraphBuilder<S> {
 impl<S: State> Graph<S> {
     /// Starts to declare a graph.
     pub fn builder() -> GraphBuilder<S> {
-        let (bodies, routers, rewrites, mapped, policies) = Default::default();
+        let (bodies, routers, rewrites, mapped, policies, may_skip) = Default::default();
         GraphBuilder {
             description: Description::of(&S::MANIFEST),
             bodies,
@@ -52,6 +56,8 @@ impl<S: State> Graph<S> {
             rewrites,
             mapped,
             policies,
+            may_skip,
+            declares_reads: false,
         }
     }
 }
@@ -62,25 +68,46 @@ impl<S: State> GraphBuilder<S> {
     ///
     /// Its future cannot borrow from the closure. Give it clients with [`Graph::provide`], or clone
     /// what it needs first: `move |_, _| { let client = client.clone(); async move { .. } }`.
+    // The compiler quotes the line of the bound that a closure misses, so the fix stands on it.
+    #[rustfmt::skip]
     pub fn node<N, W, F, Fut>(self, name: N, body: F) -> Self
     where
         N: Name + 'static,
-        F: Fn(Snapshot<S>, NodeContext) -> Fut + Send + Sync + 'static,
+        F: Fn(Snapshot<S>, NodeContext) -> Fut, // To capture `x`: move |_, _| { let x = x.clone(); async move { .. } }
+        F: Send + Sync + 'static,
         Fut: Future<Output = NodeResult<W>> + Send + 'static,
         W: Writes<S, N>,
     {
         let body: Body<S> =
             Box::new(move |state, _, cx| Attempt::new::<N, W>(body(Snapshot(state.clone()), cx)));
-        self.add(name.name(), W::declare, body, None)
+        self.add(name.name(), W::declare, body, None, None)
+    }
+
+    /// As [`node`](Self::node), for a node whose argument is its read set. See [`Reads`].
+    #[rustfmt::skip]
+    pub fn node_reading<N, R, W, F, Fut>(self, name: N, body: F) -> Self
+    where
+        N: Name + 'static,
+        R: ReadSet<S, N>,
+        F: Fn(Reads<R, S>, NodeContext) -> Fut, // To capture `x`: move |_, _| { let x = x.clone(); async move { .. } }
+        F: Send + Sync + 'static,
+        Fut: Future<Output = NodeResult<W>> + Send + 'static,
+        W: Writes<S, N>,
+    {
+        let body: Body<S> =
+            Box::new(move |state, _, cx| Attempt::new::<N, W>(body(Reads::of(state), cx)));
+        self.add(name.name(), W::declare, body, None, Some(read_set::<S, N, R>()))
     }
 
     /// Adds a node that runs once for each item of a [`map`](Self::map), or each
     /// [Send](crate::Goto::send). It reads that argument, and not the state.
+    #[rustfmt::skip]
     pub fn worker<N, A, W, F, Fut>(self, name: N, body: F) -> Self
     where
         N: Name + 'static,
         A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
-        F: Fn(A, NodeContext) -> Fut + Send + Sync + 'static,
+        F: Fn(A, NodeContext) -> Fut, // To capture `x`: move |_, _| { let x = x.clone(); async move { .. } }
+        F: Send + Sync + 'static,
         Fut: Future<Output = NodeResult<W>> + Send + 'static,
         W: Writes<S, N>,
     {
@@ -103,7 +130,7 @@ impl<S: State> GraphBuilder<S> {
                 Ok(Arc::new(args.iter().map(json::decode).collect::<Result<Vec<A>, _>>()?))
             },
         };
-        self.add(name.name(), W::declare, body, Some(arg))
+        self.add(name.name(), W::declare, body, Some(arg), None)
     }
 
     fn add(
@@ -112,6 +139,7 @@ impl<S: State> GraphBuilder<S> {
         declare: fn(&mut WriteSet),
         body: Body<S>,
         arg: Option<ArgType>,
+        reads: Option<Vec<String>>,
     ) -> Self {
         let mut set = WriteSet::default();
         declare(&mut set);
@@ -119,6 +147,8 @@ impl<S: State> GraphBuilder<S> {
         let exclusive = || {
             set.writes.iter().filter(|(index, _)| S::MANIFEST.fields[**index].merge.is_exclusive())
         };
+        self.declares_reads |= reads.is_some();
+        self.may_skip.push((self.bodies.len(), set.may_skip().map(field).collect()));
         self.description.nodes.push(NodeSpec {
             name: name.into(),
             writes: set.writes.keys().map(field).collect(),
@@ -128,11 +158,22 @@ impl<S: State> GraphBuilder<S> {
                 .map(|(at, _)| field(at))
                 .collect(),
             repeats: exclusive().filter(|(_, n)| n.least > 1).map(|(at, _)| field(at)).collect(),
+            reads,
+            may_skip: Vec::new(),
             worker: arg.is_some(),
             untyped: set.untyped,
             goto: set.goto,
         });
         self.bodies.push((body, arg));
+        self.describe_skips()
+    }
+
+    pub(super) fn describe_skips(mut self) -> Self {
+        if self.declares_reads {
+            for (node, fields) in self.may_skip.drain(..) {
+                self.description.nodes[node].may_skip = fields;
+            }
+        }
         self
     }
 }

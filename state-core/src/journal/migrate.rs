@@ -209,8 +209,7 @@ impl OldThread<'_> {
             ));
         }
         changes.extend(self.changed_rules(new));
-        let known: BTreeSet<&str> =
-            new.nodes.iter().map(|node| &*node.name).chain([START, END]).collect();
+        let known: BTreeSet<&str> = new.targets().chain([START, END]).collect();
         let saved = self
             .carried
             .results

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use super::state::{Channel, Snapshot, State};
 
@@ -33,10 +34,11 @@ use super::state::{Channel, Snapshot, State};
 /// Name the state too if it has parameters, or to read nothing: `Reads<(), Gate>`.
 pub struct Reads<R, S: State = <R as OfState>::State>(S::View<R>);
 
-impl<R, S: State> From<Snapshot<S>> for Reads<R, S> {
+impl<R, S: State> Reads<R, S> {
+    /// It takes no `self`, so that it hides no field of this name.
     #[inline]
-    fn from(snapshot: Snapshot<S>) -> Self {
-        Self(View::__of(snapshot))
+    pub(crate) fn of(state: &Arc<S>) -> Self {
+        Self(View::__of(Snapshot(state.clone())))
     }
 }
 
@@ -50,7 +52,7 @@ impl<R, S: State> Deref for Reads<R, S> {
 
 impl<R, S: State> Clone for Reads<R, S> {
     fn clone(&self) -> Self {
-        self.0.__snapshot().clone().into()
+        Self::of(&self.0.__snapshot().0)
     }
 }
 
@@ -69,6 +71,13 @@ impl<R, S: State> fmt::Debug for Reads<R, S> {
 pub trait ReadSet<S, N>: 'static {
     #[doc(hidden)]
     fn declare(fields: &mut BTreeSet<usize>);
+}
+
+/// The names of its fields, in the order that the state has them.
+pub(crate) fn read_set<S: State, N, R: ReadSet<S, N>>() -> Vec<String> {
+    let mut fields = BTreeSet::new();
+    R::declare(&mut fields);
+    fields.into_iter().map(|field| S::MANIFEST.fields[field].name.into()).collect()
 }
 
 /// What the derive emits for a state, to hang the fields' methods on.

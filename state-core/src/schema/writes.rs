@@ -38,6 +38,7 @@ pub enum AtCommit {}
 pub struct WriteSet {
     pub(crate) writes: BTreeMap<usize, Times>,
     pub(crate) resets: BTreeSet<usize>,
+    certain_resets: BTreeSet<usize>,
     pub(crate) untyped: bool,
     pub(crate) goto: bool,
     within: Times,
@@ -67,6 +68,13 @@ impl WriteSet {
     /// The type can hold a reset of this field.
     pub fn reset(&mut self, field: usize) {
         self.resets.insert(field);
+        self.certain_resets.extend((self.within.least > 0).then_some(field));
+    }
+
+    /// The fields that it can reset but need not or, if it cannot reset them, write but need not.
+    pub(crate) fn may_skip(&self) -> impl Iterator<Item = &usize> {
+        let writes = self.writes.iter().filter(|(at, n)| n.least == 0 && !self.resets.contains(at));
+        writes.map(|(field, _)| field).chain(self.resets.difference(&self.certain_resets))
     }
 
     fn repeated(&mut self, least: usize, most: usize, declare: fn(&mut Self)) {

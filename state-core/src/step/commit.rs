@@ -324,12 +324,15 @@ impl<S: State> Pass<'_, '_, S> {
         output: &Output<S>,
         rounds: &mut Rounds,
     ) -> Result<(), Error> {
-        if self.wiring.nodes[self.position.tasks[task].node].routers.is_empty() {
+        let node = &self.wiring.nodes[self.position.tasks[task].node];
+        if !node.has_routers {
             return self.route(state, task, output, rounds);
         }
         self.memos.pass += 1;
+        // To take back a write to a `with` field costs a copy of it, so what is not read is left out.
         of_task(&output.writes, task)
             .iter()
+            .filter(|(_, write)| node.router_reads.as_ref().is_none_or(|r| r.has(write.field())))
             .try_for_each(|(_, write)| self.apply(Arc::make_mut(state), task, write.clone()))?;
         self.route(state, task, output, rounds)?;
         self.roll_back(state);
@@ -339,7 +342,7 @@ impl<S: State> Pass<'_, '_, S> {
     #[inline(always)]
     fn route(
         &mut self,
-        state: &S,
+        state: &Arc<S>,
         task: usize,
         output: &Output<S>,
         rounds: &mut Rounds,
@@ -359,7 +362,7 @@ impl<S: State> Pass<'_, '_, S> {
 
     fn decide(
         &mut self,
-        state: &S,
+        state: &Arc<S>,
         task: usize,
         output: &Output<S>,
         rounds: &mut Rounds,

@@ -51,11 +51,13 @@ impl<S> Program<S> {
 }
 
 /// Calls back with the chosen name, so that it need not be copied.
-pub(crate) type OneOf<S> = Box<dyn Fn(&S, &mut dyn FnMut(&str)) + Send + Sync>;
+pub(crate) type OneOf<S> = Box<dyn Fn(&Arc<S>, &mut dyn FnMut(&str)) + Send + Sync>;
+
+pub(crate) type AnyOf<S> = Box<dyn Fn(&Arc<S>) -> Goto + Send + Sync>;
 
 pub(crate) enum Router<S> {
     One(OneOf<S>),
-    Many(Box<dyn Fn(&S) -> Goto + Send + Sync>),
+    Many(AnyOf<S>),
 }
 
 /// The type of a worker's argument.

@@ -1,5 +1,7 @@
 //! Follows a finished task's edges, `goto` and routers.
 
+use std::sync::Arc;
+
 use super::position::{Sent, Task};
 use super::{Program, Router};
 use crate::schema::goto::{Args, Goto, Sends};
@@ -52,15 +54,18 @@ impl Routed {
         program: &Program<S>,
         id: NodeId,
         gotos: &[(usize, Goto)],
-        state: &S,
+        state: &Arc<S>,
     ) -> Result<(), Refusal> {
         let wiring = &*program.wiring;
         let node = &wiring.nodes[id];
         self.follow_edges(&node.edges);
         match node.goto {
-            Some(choice) => {
-                self.take(program, &wiring.choices[choice], gotos.iter().map(|(_, goto)| goto))?
-            }
+            Some(choice) => self.take(
+                program,
+                &wiring.choices[choice],
+                gotos.iter().map(|(_, goto)| goto),
+                state,
+            )?,
             None if gotos.is_empty() => {}
             None => return Err("is a `Goto`, but the node has no `goto` targets".into()),
         }
@@ -72,15 +77,22 @@ impl Routed {
     }
 
     #[inline]
-    fn ask<S>(&mut self, program: &Program<S>, choice: &Choice, state: &S) -> Result<(), Refusal> {
+    fn ask<S>(
+        &mut self,
+        program: &Program<S>,
+        choice: &Choice,
+        state: &Arc<S>,
+    ) -> Result<(), Refusal> {
         self.triggers.extend(choice.collector);
         match &program.routers[choice.link] {
             Some(Router::One(router)) => {
                 let mut result = Ok(());
-                router(state, &mut |name| result = self.trigger(&program.wiring, choice, name));
+                router(state, &mut |name| result = self.choose(program, choice, name, state));
                 result
             }
-            Some(Router::Many(router)) => self.take(program, choice, [&router(state)].into_iter()),
+            Some(Router::Many(router)) => {
+                self.take(program, choice, [&router(state)].into_iter(), state)
+            }
             None => Ok(()),
         }
     }
@@ -90,6 +102,7 @@ impl Routed {
         program: &Program<S>,
         choice: &Choice,
         gotos: impl Iterator<Item = &'a Goto> + Clone,
+        state: &Arc<S>,
     ) -> Result<(), Refusal> {
         let names = || gotos.clone().flat_map(|goto| &goto.nodes);
         let batches = || gotos.clone().flat_map(|goto| &goto.sends);
@@ -102,8 +115,37 @@ impl Routed {
         if names().next().is_none() && batches().next().is_none() && !choice.may_end {
             return Err("chose nothing; choose a target, or declare `END` among them".into());
         }
-        names().try_for_each(|name| self.trigger(&program.wiring, choice, name))?;
+        for (at, name) in names().enumerate() {
+            // A map that is named twice runs once, as a node does.
+            if choice.maps.is_empty() || !names().take(at).any(|earlier| earlier == name) {
+                self.choose(program, choice, name, state)?;
+            }
+        }
         batches().try_for_each(|batch| self.send(program, choice, batch))
+    }
+
+    #[inline(always)]
+    fn choose<S>(
+        &mut self,
+        program: &Program<S>,
+        choice: &Choice,
+        name: &str,
+        state: &Arc<S>,
+    ) -> Result<(), Refusal> {
+        match choice.maps.iter().find(|(map, _)| map == name) {
+            Some(&(_, map)) => self.start_map(program, map, state),
+            None => self.trigger(&program.wiring, choice, name),
+        }
+    }
+
+    #[cold]
+    fn start_map<S>(
+        &mut self,
+        program: &Program<S>,
+        map: usize,
+        state: &Arc<S>,
+    ) -> Result<(), Refusal> {
+        guarded(|| self.ask(program, &program.wiring.choices[map], state))
     }
 
     #[inline(always)]
@@ -164,8 +206,10 @@ fn declared(wiring: &Wiring, choice: &Choice, name: &str) -> Result<NodeId, Refu
 }
 
 fn undeclared(wiring: &Wiring, choice: &Choice, name: &str) -> Refusal {
-    let targets =
-        || choice.targets.iter().map(|&id| wiring.name(id)).chain(choice.may_end.then_some(END));
+    let targets = || {
+        let nodes = choice.targets.iter().map(|&id| wiring.name(id));
+        nodes.chain(choice.maps.iter().map(|(map, _)| &**map)).chain(choice.may_end.then_some(END))
+    };
     let hint = did_you_mean(name, targets());
     format!("chose `{name}`, which is not among its targets ({}){hint}", listed(targets()))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::schema::manifest::{Manifest, Merge};
 use crate::schema::name::END;
 
-/// A graph as plain data: its fields, its nodes with their write sets, and the links between them.
+/// A graph as plain data: its fields, its nodes with what they read and write, and the links between them.
 ///
 /// It can be audited and drawn even if the graph does not build. It has serde, which is how the
 /// command line reads it, and every thread points to the description of the code that wrote it.
@@ -22,6 +22,15 @@ pub struct Description {
     pub(crate) waivers: Vec<Waiver>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) migrations: Vec<MigrationSpec>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) subgraphs: Vec<SubgraphSpec>,
+}
+
+/// A graph that nodes have declared that they call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SubgraphSpec {
+    pub callers: Vec<String>,
+    pub graph: Description,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +66,13 @@ pub(crate) struct NodeSpec {
     /// Fields that every result writes more than once.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repeats: Vec<String>,
+    /// Its read set, if it declares one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reads: Option<Vec<String>>,
+    /// Fields that a result need not write or reset, though it can. They are listed only in a graph
+    /// that declares reads, so that other graphs keep their digests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub may_skip: Vec<String>,
     /// It is reached by Sends, and reads its argument.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub worker: bool,
@@ -83,16 +99,21 @@ pub(crate) enum Link {
         from: String,
         targets: Vec<String>,
         many: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reads: Option<Vec<String>>,
     },
     Goto {
         from: String,
         targets: Vec<String>,
         many: bool,
     },
+    /// `from` is a node, or else a name by which routers choose the map.
     Map {
         from: String,
         worker: String,
         collector: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reads: Option<Vec<String>>,
     },
     /// With no `from`, it serves every node that has no other and is not downstream of `to`.
     Fallback {
@@ -150,6 +171,16 @@ pub enum Rule {
     UnorderedWriters,
     /// Warning: an opener can run again while a report on its last round is still on its way.
     LateReport,
+    /// Error: a node or a router can read a field whose `readers` do not list it.
+    UnlistedReader,
+    /// Warning: a field is read while a write to it can still be on its way.
+    EarlyRead,
+    /// Warning: a plain or owned field is read where no path has yet written it.
+    UnwrittenRead,
+    /// Warning: a path can skip a field's writer, so that its reader sees an earlier run's value.
+    StaleRead,
+    /// Warning: a write is replaced before anything can read it.
+    UnreadWrite,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -187,12 +218,32 @@ impl Description {
         versions.max().unwrap_or(1)
     }
 
+    pub(crate) fn declares_reads(&self) -> bool {
+        self.nodes.iter().any(|node| node.reads.is_some())
+            || self.links.iter().any(|link| link.reads().is_some())
+    }
+
+    /// The names that links can lead to: those of its nodes, and of its maps.
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &str> {
+        let maps = self.links.iter().filter(|link| matches!(link, Link::Map { .. }));
+        let nodes = self.nodes.iter().map(|node| &node.name);
+        nodes.chain(maps.flat_map(Link::sources)).map(String::as_str)
+    }
+
     pub(crate) fn has_node(&self, name: &str) -> bool {
         self.nodes.iter().any(|node| node.name == name)
     }
 }
 
 impl Link {
+    /// The read set of a router or a map, if it declares one.
+    pub fn reads(&self) -> Option<&[String]> {
+        match self {
+            Self::Route { reads, .. } | Self::Map { reads, .. } => reads.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn sources(&self) -> &[String] {
         match self {
             Self::Join { from, .. } => from,

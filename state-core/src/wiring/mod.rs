@@ -28,6 +28,8 @@ pub(crate) struct Wiring {
     /// How many sources the joins have in all.
     pub join_slots: usize,
     pub has_breakpoints: bool,
+    /// Whether any node or router has a read set.
+    pub declares_reads: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +40,13 @@ pub(crate) struct Node {
     /// The fields that its return type can write, and can reset.
     pub writes: Bits,
     pub resets: Bits,
+    /// Those of them that a result need not touch. See `NodeSpec::may_skip`.
+    pub may_skip: Bits,
+    /// What it can read. `None` is everything.
+    pub reads: Option<Bits>,
+    /// Whether a router or a map can look at the state after it, and what they can read there.
+    pub has_routers: bool,
+    pub router_reads: Option<Bits>,
     /// The fields whose round of reports it opens.
     pub opens: Vec<usize>,
     pub edges: Vec<NodeId>,
@@ -77,6 +86,10 @@ pub(crate) struct Choice {
     pub many: bool,
     pub is_map: bool,
     pub collector: Option<NodeId>,
+    /// What it can read. `None` is everything.
+    pub reads: Option<Bits>,
+    /// The maps that it can choose, each by its name and its place in `Wiring::choices`.
+    pub maps: Vec<(String, usize)>,
 }
 
 pub(crate) struct Join {
@@ -96,6 +109,9 @@ pub(crate) struct Field {
     pub opened_by: Option<NodeId>,
     /// The nodes that the opener leads to before its loop's next lap.
     pub in_round: Bits,
+    pub per_run: bool,
+    /// `None` if anyone may read it.
+    pub readers: Option<Bits>,
 }
 
 impl Wiring {
@@ -114,8 +130,28 @@ impl Wiring {
         nodes.into_iter().map(|node| self.name(node).to_owned()).collect()
     }
 
-    /// A node's `goto`, routers and maps.
+    /// [`own_choices`](Self::own_choices), and the maps that those can choose.
     pub fn choices_of(&self, node: NodeId) -> impl Iterator<Item = &Choice> {
+        self.own_choices(node).flat_map(|choice| {
+            std::iter::once(choice).chain(choice.maps.iter().map(|&(_, map)| &self.choices[map]))
+        })
+    }
+
+    /// What one pick of a choice can trigger. A choice of `many` makes any number of picks.
+    pub fn picks(&self, choice: &Choice) -> Vec<Vec<NodeId>> {
+        if choice.is_map {
+            let collector = Vec::from_iter(choice.collector);
+            return vec![[&choice.targets[..], &collector].concat(), collector];
+        }
+        let sends = choice.targets.iter().any(|&target| self.nodes[target].worker);
+        let mut picks = Vec::from_iter(choice.targets.iter().map(|&target| vec![target]));
+        picks.extend((choice.may_end || sends).then(Vec::new));
+        picks.extend(choice.maps.iter().flat_map(|&(_, map)| self.picks(&self.choices[map])));
+        picks
+    }
+
+    /// A node's `goto`, routers and maps.
+    pub fn own_choices(&self, node: NodeId) -> impl Iterator<Item = &Choice> {
         let node = &self.nodes[node];
         node.goto.iter().chain(&node.routers).map(|&choice| &self.choices[choice])
     }

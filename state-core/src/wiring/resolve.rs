@@ -16,6 +16,8 @@ impl Wiring {
         for (index, link) in description.links.iter().enumerate() {
             wiring.add_link(index, link);
         }
+        wiring.add_chosen_maps(description);
+        wiring.add_router_reads(description);
         for (mark, name) in &description.marks {
             let Some(id) = wiring.target(name) else { continue };
             let node = &mut wiring.nodes[id];
@@ -38,10 +40,7 @@ impl Wiring {
     }
 
     fn add_nodes(&mut self, description: &Description) {
-        let fields: HashMap<&str, usize> =
-            description.fields.iter().enumerate().map(|(at, field)| (&*field.name, at)).collect();
-        let set =
-            |names: &[String]| names.iter().filter_map(|n| fields.get(&**n).copied()).collect();
+        let set = field_sets(description);
         let named = description.nodes.iter().filter(|node| node.name != START && node.name != END);
         self.nodes.extend(named.map(|node| Node {
             name: node.name.clone(),
@@ -49,11 +48,14 @@ impl Wiring {
             untyped: node.untyped,
             writes: set(&node.writes),
             resets: set(&node.resets),
+            may_skip: set(&node.may_skip),
+            reads: node.reads.as_deref().map(&set).or(node.worker.then(Bits::default)),
             ..Node::default()
         }));
         self.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         self.nodes.dedup_by(|a, b| a.name == b.name);
-        self.nodes.insert(INPUT, Node { name: START.into(), ..Node::default() });
+        let reads = Some(Bits::default());
+        self.nodes.insert(INPUT, Node { name: START.into(), reads, ..Node::default() });
     }
 
     fn add_fields(&mut self, description: &Description) {
@@ -66,6 +68,9 @@ impl Wiring {
                 reset_by: field.reset_by.as_ref().and_then(id),
                 opened_by: field.opened_by.as_ref().and_then(id),
                 in_round: Bits::default(),
+                per_run: field.per_run,
+                readers: (!field.readers.is_empty())
+                    .then(|| field.readers.iter().filter_map(id).collect()),
             };
             if let Some(opener) = resolved.opened_by {
                 self.nodes[opener].opens.push(index);
@@ -89,14 +94,6 @@ impl Wiring {
     fn add_link(&mut self, index: usize, link: &Link) {
         let sources = sorted(link.sources().iter().filter_map(|name| self.id(name)));
         let Some(&from) = sources.first() else { return };
-        let choice = |targets: &[String], many: bool| Choice {
-            link: index,
-            targets: sorted(targets.iter().filter_map(|name| self.target(name))),
-            may_end: targets.iter().any(|name| name == END),
-            many,
-            is_map: false,
-            collector: None,
-        };
         match link {
             Link::Edge { to, .. } => {
                 let target = self.target(to);
@@ -104,28 +101,80 @@ impl Wiring {
                 self.nodes[from].ends |= to == END;
             }
             Link::Join { to, .. } => self.add_join(sources, to),
-            Link::Route { targets, many, .. } => {
-                self.add_choice(from, choice(targets, *many), false)
-            }
-            Link::Goto { targets, many, .. } => self.add_choice(from, choice(targets, *many), true),
-            Link::Map { worker, collector, .. } => {
-                let (may_end, collector) = (collector == END, self.target(collector));
-                let sends = choice(std::slice::from_ref(worker), true);
-                self.add_choice(from, Choice { may_end, collector, is_map: true, ..sends }, false);
+            Link::Route { .. } | Link::Map { .. } | Link::Goto { .. } => {
+                let choice = self.add_choice(index, link);
+                let node = &mut self.nodes[from];
+                match link {
+                    Link::Goto { .. } => node.goto = Some(choice),
+                    _ => node.routers.push(choice),
+                }
             }
             Link::Fallback { to, .. } => self.nodes[from].fallback = self.target(to),
         }
     }
 
-    fn add_choice(&mut self, from: NodeId, choice: Choice, is_goto: bool) {
-        let (node, index) = (&mut self.nodes[from], self.choices.len());
-        node.ends |= choice.may_end;
-        if is_goto {
-            node.goto = Some(index);
-        } else {
-            node.routers.push(index);
+    fn add_choice(&mut self, index: usize, link: &Link) -> usize {
+        let (targets, many, collector) = match link {
+            Link::Map { worker, collector, .. } => {
+                (std::slice::from_ref(worker), true, Some(collector))
+            }
+            Link::Route { targets, many, .. } | Link::Goto { targets, many, .. } => {
+                (&targets[..], *many, None)
+            }
+            _ => (&[][..], false, None),
+        };
+        self.choices.push(Choice {
+            link: index,
+            targets: sorted(targets.iter().filter_map(|name| self.target(name))),
+            may_end: targets.iter().chain(collector).any(|name| name == END),
+            many,
+            is_map: collector.is_some(),
+            collector: collector.and_then(|name| self.target(name)),
+            reads: None,
+            maps: Vec::new(),
+        });
+        self.choices.len() - 1
+    }
+
+    /// A map that starts at no node runs when a router or a `goto` chooses its name.
+    fn add_chosen_maps(&mut self, description: &Description) {
+        let choosers = self.choices.len();
+        let mut maps: HashMap<&String, usize> = HashMap::new();
+        for (index, link) in description.links.iter().enumerate() {
+            if let Link::Map { from, .. } = link
+                && self.id(from).is_none()
+            {
+                maps.insert(from, self.add_choice(index, link));
+            }
         }
-        self.choices.push(choice);
+        for choice in self.choices[..choosers].iter_mut().filter(|choice| !choice.is_map) {
+            for name in description.links[choice.link].targets() {
+                choice.maps.extend(maps.get(name).map(|&map| (name.clone(), map)));
+            }
+        }
+        for id in 0..self.nodes.len() {
+            let ends = self.choices_of(id).any(|choice| choice.may_end);
+            self.nodes[id].ends |= ends;
+        }
+    }
+
+    fn add_router_reads(&mut self, description: &Description) {
+        let set = field_sets(description);
+        self.declares_reads = description.declares_reads();
+        for choice in &mut self.choices {
+            choice.reads = match &description.links[choice.link] {
+                Link::Goto { .. } => Some(Bits::default()),
+                link => link.reads().map(&set),
+            };
+        }
+        for id in 0..self.nodes.len() {
+            let has_routers = self.choices_of(id).count() > self.nodes[id].goto.iter().count();
+            let reads = self.choices_of(id).try_fold(Bits::default(), |mut reads, choice| {
+                reads.add_all(choice.reads.as_ref()?);
+                Some(reads)
+            });
+            (self.nodes[id].has_routers, self.nodes[id].router_reads) = (has_routers, reads);
+        }
     }
 
     fn add_join(&mut self, sources: Vec<NodeId>, to: &str) {
@@ -188,6 +237,13 @@ impl Wiring {
             }
         }
     }
+}
+
+/// Turns the names of fields into a set of their indexes.
+fn field_sets(description: &Description) -> impl Fn(&[String]) -> Bits {
+    let fields: HashMap<&str, usize> =
+        description.fields.iter().enumerate().map(|(at, field)| (&*field.name, at)).collect();
+    move |names| names.iter().filter_map(|name| fields.get(&**name).copied()).collect()
 }
 
 fn sorted(ids: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
