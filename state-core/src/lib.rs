@@ -49,9 +49,9 @@ mod frame;
 
 mod wiring;
 
-mod audit;
-
 mod step;
+
+mod audit;
 
 mod open_step;
 

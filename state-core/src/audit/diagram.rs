@@ -30,37 +30,59 @@ fn label(text: &[String], escape: fn(char) -> Option<String>, line_break: &str) 
 }
 
 const WRITE_COLOUR: &str = "#2563eb";
+const READ_COLOUR: &str = "#9333ea";
 const BROKEN_COLOUR: &str = "#dc2626";
 
-impl Description {
-    /// A Mermaid flowchart of the flow and the writes, with any error in red.
-    pub fn mermaid(&self) -> String {
-        let picture = Picture::of(self);
+/// What Mermaid's renderer takes by default: edges, and UTF-16 units of text.
+const MERMAID_EDGES: usize = 500;
+const MERMAID_TEXT: usize = 50_000;
+
+impl Picture {
+    /// The titles of the subgraphs that begin at this box, outermost first, and how many end there.
+    fn groups_at(&self, id: usize) -> (impl Iterator<Item = (usize, &String)>, usize) {
+        let groups = self.groups.iter().enumerate().rev();
+        let opened = groups.filter(move |(_, (_, boxes))| boxes.start == id);
+        let closed = self.groups.iter().filter(|(_, boxes)| boxes.end == id + 1).count();
+        (opened.map(|(at, (title, _))| (at, title)), closed)
+    }
+
+    /// `None` if the renderer would refuse it.
+    fn mermaid(&self) -> Option<String> {
+        if self.lines.len() > MERMAID_EDGES {
+            return None;
+        }
         // Mermaid reads markup, Markdown and its own syntax in labels, so only plain text is spared.
         let escape = |c: char| {
             (c.is_ascii_punctuation() && !",.()".contains(c)).then(|| format!("#{};", c as u32))
         };
         let mut out = String::from("flowchart TD\n");
         let mut classes = Vec::new();
-        for (id, (shape, text)) in picture.boxes.iter().enumerate() {
+        for (id, (shape, text)) in self.boxes.iter().enumerate() {
             let (open, close) = match shape {
                 Shape::Terminal => ("([", "])"),
                 Shape::Join => ("((", "))"),
                 shape if is_field(*shape) => ("[(", ")]"),
                 _ => ("(", ")"),
             };
+            let (opened, closed) = self.groups_at(id);
+            for (group, title) in opened {
+                let title = label(std::slice::from_ref(title), escape, "");
+                let _ = writeln!(out, "  subgraph g{group}[\"{title}\"]");
+            }
             let text = label(text, escape, "<br>");
             let _ = writeln!(out, "  n{id}{open}\"{text}\"{close}:::{}", look(*shape).0);
+            out += &"  end\n".repeat(closed);
             if !classes.contains(&look(*shape)) {
                 classes.push(look(*shape));
             }
         }
-        for (at, (from, to, line, text)) in picture.lines.iter().enumerate() {
+        for (at, (from, to, line, text)) in self.lines.iter().enumerate() {
             let arrow = if matches!(line, Line::Always) { "-->" } else { "-.->" };
             let text = if text.is_empty() { String::new() } else { format!("|{text}|") };
             let _ = writeln!(out, "  n{from} {arrow}{text} n{to}");
             let _ = match line {
                 Line::Write => writeln!(out, "  linkStyle {at} stroke:{WRITE_COLOUR}"),
+                Line::Read => writeln!(out, "  linkStyle {at} stroke:{READ_COLOUR}"),
                 Line::BrokenWrite => {
                     writeln!(out, "  linkStyle {at} stroke:{BROKEN_COLOUR},stroke-width:3px")
                 }
@@ -70,7 +92,34 @@ impl Description {
         for (class, fill, stroke) in classes {
             let _ = writeln!(out, "  classDef {class} fill:{fill},stroke:{stroke},color:#111827");
         }
-        out
+        (out.encode_utf16().count() <= MERMAID_TEXT).then_some(out)
+    }
+}
+
+impl Description {
+    /// A Mermaid flowchart of the flow, the writes and the reads, with any error in red.
+    ///
+    /// Mermaid draws at most 500 edges and 50,000 characters. Past that this leaves out the reads
+    /// and writes, and then the whole graph, and a box in the chart says so.
+    pub fn mermaid(&self) -> String {
+        let mut picture = Picture::of(self);
+        let why = format!(
+            "Mermaid draws at most {MERMAID_EDGES} edges and {MERMAID_TEXT} characters, and this graph has {} edges.",
+            picture.lines.len()
+        );
+        let note = |what: &str| {
+            (Shape::Terminal, vec![why.clone(), format!("{what}. The DOT format draws it all.")])
+        };
+        let flow_only = |picture: &mut Picture| {
+            picture.lines.retain(|(.., line, _)| !matches!(line, Line::Write | Line::Read));
+            picture.boxes.push(note("Reads and writes are left out"));
+            picture.mermaid()
+        };
+        picture.mermaid().or_else(|| flow_only(&mut picture)).unwrap_or_else(|| {
+            let mut alone = Picture::default();
+            alone.boxes.push(note("So it is left out"));
+            alone.mermaid().unwrap_or_default()
+        })
     }
 
     /// The same picture as [`mermaid`](Self::mermaid), for Graphviz.
@@ -92,16 +141,23 @@ impl Description {
                 _ => "box",
             };
             let ((_, fill, stroke), text) = (look(*shape), label(text, escape, "\\n"));
+            let (opened, closed) = picture.groups_at(id);
+            for (group, title) in opened {
+                let title = label(std::slice::from_ref(title), escape, "");
+                let _ = writeln!(out, "  subgraph cluster_{group} {{\n  label=\"{title}\"");
+            }
             let _ = writeln!(
                 out,
                 "  n{id} [label=\"{text}\", shape={form}, fillcolor=\"{fill}\", color=\"{stroke}\"]"
             );
+            out += &"  }\n".repeat(closed);
         }
         for (from, to, line, text) in &picture.lines {
             let style = match line {
                 Line::Always => String::new(),
                 Line::Chosen => ", style=dashed".into(),
                 Line::Write => format!(", style=dotted, color=\"{WRITE_COLOUR}\""),
+                Line::Read => format!(", style=dotted, color=\"{READ_COLOUR}\""),
                 Line::BrokenWrite => format!(", style=bold, color=\"{BROKEN_COLOUR}\""),
             };
             let _ = writeln!(out, "  n{from} -> n{to} [label=\"{text}\"{style}]");

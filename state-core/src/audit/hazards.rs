@@ -1,13 +1,12 @@
-//! Wirings in which a write can be lost. `build()` refuses them.
+//! Wirings in which a write can be lost, or a private field read. `build()` refuses them.
 
-use std::collections::VecDeque;
-
+use super::paths::paths;
 use super::{Facts, Finding, involved};
 use crate::schema::manifest::Merge;
 use crate::schema::name::listed;
+use crate::wiring::NodeId;
 use crate::wiring::bits::Bits;
 use crate::wiring::description::Rule;
-use crate::wiring::{INPUT, NodeId};
 
 const GATHER: &str = "Gather their results in a field with a reducer such as `append`, \
     and give the decision an owner";
@@ -23,6 +22,7 @@ pub(super) fn find(facts: &Facts) -> Vec<Finding> {
         found.extend(repeated_write(facts, field));
         found.extend(cleared_beside_write(facts, field, &writers));
         found.extend(stray_reporters(facts, field, &writers));
+        found.extend(unlisted_readers(facts, field));
     }
     found
 }
@@ -143,26 +143,24 @@ fn stray_reporters(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Findi
     reporters.filter_map(finding).collect()
 }
 
-/// A shortest way from `START` to each of the first few nodes.
-fn paths(facts: &Facts, nodes: &[NodeId]) -> String {
-    let mut came_from = vec![None; facts.wiring.nodes.len()];
-    let mut todo = VecDeque::from([INPUT]);
-    while let Some(from) = todo.pop_front() {
-        for to in facts.successors[from].iter() {
-            if came_from[to].is_none() {
-                came_from[to] = Some(from);
-                todo.push_back(to);
-            }
-        }
+fn unlisted_readers(facts: &Facts, field: usize) -> Option<Finding> {
+    let (wiring, spec) = (facts.wiring, &facts.wiring.fields[field]);
+    let readers = spec.readers.as_ref()?;
+    let sees = |reads: &Option<Bits>| reads.as_ref().is_none_or(|reads| reads.has(field));
+    let (mut nodes, mut who) = (Vec::new(), Vec::new());
+    for (id, node) in wiring.nodes.iter().enumerate().filter(|(id, _)| !readers.has(*id)) {
+        let (own, routed) = (sees(&node.reads), sees(&node.router_reads));
+        who.extend(own.then(|| format!("`{}`", node.name)));
+        who.extend(routed.then(|| format!("a router or map after `{}`", node.name)));
+        nodes.extend((own || routed).then_some(id));
     }
-    let path = |&node: &NodeId| {
-        let back = std::iter::successors(Some(node), |&node| came_from[node]);
-        let mut names: Vec<&str> = back.map(|node| facts.wiring.name(node)).collect();
-        names.reverse();
-        if names.len() > 10 {
-            names.splice(4..names.len() - 4, ["..."]);
-        }
-        names.join(" -> ")
-    };
-    nodes.iter().take(3).map(path).collect::<Vec<_>>().join("; ")
+    let message = format!(
+        "only {} may read `{}`, but it is open to {}{}; a function that takes the whole state reads \
+         every field, so have it take `Reads<..>` instead, or list its node among the `readers`",
+        listed(wiring.names(readers.iter())),
+        spec.name,
+        who[..who.len().min(12)].join(", and to "),
+        if who.len() > 12 { ", and to more" } else { "" },
+    );
+    (!nodes.is_empty()).then(|| facts.finding(Rule::UnlistedReader, Some(field), &nodes, message))
 }

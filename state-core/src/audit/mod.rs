@@ -1,12 +1,18 @@
 //! What can be proved of a graph before it runs, and pictures of it.
 
+mod certain;
 mod diagram;
 mod hazards;
+mod pairs;
+mod paths;
 #[allow(missing_docs, reason = "public only for state-cli")]
 pub(crate) mod picture;
+mod places;
+mod reads;
 mod report;
 mod shape;
 mod together;
+mod unread;
 mod warnings;
 
 pub use report::{Audit, BuildError, FieldAudit, Finding};
@@ -14,7 +20,7 @@ pub use report::{Audit, BuildError, FieldAudit, Finding};
 use crate::schema::manifest::Manifest;
 use crate::wiring::bits::Bits;
 use crate::wiring::description::{Description, Rule};
-use crate::wiring::{MAX_NODES, NodeId, Wiring};
+use crate::wiring::{MAX_DEPTH, MAX_NODES, NodeId, Wiring};
 use together::Together;
 
 impl Manifest {
@@ -31,32 +37,48 @@ impl Description {
         let (wiring, mut errors) = resolve(self);
         let mut warnings = warnings::reducers(self);
         if let Some(wiring) = &wiring {
-            let facts = Facts::new(self, wiring);
-            errors.extend(hazards::find(&facts));
-            warnings.extend(warnings::find(&facts));
+            let [hazards, doubts] = Facts::new(self, wiring)
+                .confirmed(|facts| [hazards::find(facts), warnings::find(facts)]);
+            errors.extend(hazards);
+            warnings.extend(doubts);
         }
-        Audit::new(self, errors, warnings)
+        let mut audit = Audit::new(self, errors, warnings);
+        for subgraph in self.subgraphs.iter().filter(|_| wiring.is_some()) {
+            audit.include(subgraph, subgraph.graph.audit());
+        }
+        audit
     }
 
     /// The wiring, if the graph has no error that is not waived.
     pub(crate) fn check(&self) -> Result<Wiring, BuildError> {
         let (wiring, mut errors) = resolve(self);
         if let Some(wiring) = &wiring {
-            errors.extend(hazards::find(&Facts::new(self, wiring)));
+            let [hazards] = Facts::new(self, wiring).confirmed(|facts| [hazards::find(facts)]);
+            errors.extend(hazards);
         }
         errors.retain(|finding| finding.waiver(self).is_none());
         wiring.filter(|_| errors.is_empty()).ok_or(BuildError { findings: errors })
     }
+
+    /// How many nodes it has, with those of its subgraphs, and how deep those nest.
+    fn extent(&self) -> (usize, usize) {
+        let inner = self.subgraphs.iter().map(|subgraph| subgraph.graph.extent());
+        inner.fold((self.nodes.len(), 0), |own, inner| (own.0 + inner.0, own.1.max(inner.1 + 1)))
+    }
 }
 
 fn resolve(description: &Description) -> (Option<Wiring>, Vec<Finding>) {
-    let (nodes, links) = (description.nodes.len(), description.links.len());
+    let ((nodes, depth), links) = (description.extent(), description.links.len());
+    if depth > MAX_DEPTH {
+        let message = format!("subgraphs nest more than {MAX_DEPTH} deep; use a loop instead");
+        return (None, vec![Finding::wiring(Vec::new(), message)]);
+    }
     let joined: usize =
         description.links.iter().map(|link| link.sources().len().saturating_sub(1)).sum();
     if nodes > MAX_NODES || links + joined > 10 * MAX_NODES {
         let message = format!(
             "the graph has {nodes} nodes and {links} links, and the limits are {MAX_NODES} and {}; \
-             use `map` for many like tasks, or split it into subgraphs",
+             use `map` for many like tasks, or move parts into subgraphs that it does not declare",
             10 * MAX_NODES
         );
         return (None, vec![Finding::wiring(Vec::new(), message)]);
@@ -81,7 +103,23 @@ impl<'a> Facts<'a> {
     }
 
     fn together(&self) -> &Together {
-        self.together.get_or_init(|| Together::new(self.wiring))
+        self.together.get_or_init(|| pairs::estimate(self.wiring))
+    }
+
+    /// Runs checks. If the estimate of what can run together led to findings, it runs them again on
+    /// the exact facts, where those can be had.
+    fn confirmed<const N: usize>(
+        mut self,
+        find: impl Fn(&Self) -> [Vec<Finding>; N],
+    ) -> [Vec<Finding>; N] {
+        let found = find(&self);
+        let is_in_doubt =
+            self.together.get().is_some() && found.iter().any(|list| !list.is_empty());
+        let Some(exact) = is_in_doubt.then(|| Together::exactly(self.wiring)).flatten() else {
+            return found;
+        };
+        self.together = exact.into();
+        find(&self)
     }
 
     fn writers(&self, field: usize) -> Vec<NodeId> {
@@ -99,9 +137,7 @@ impl<'a> Facts<'a> {
         Finding {
             rule,
             field,
-            nodes: self.wiring.names(nodes.iter().copied()),
-            message,
-            waived: None,
+            ..Finding::wiring(self.wiring.names(nodes.iter().copied()), message)
         }
     }
 }

@@ -1,9 +1,11 @@
-//! A drawing of a graph in no format: the fields, and who writes them, beside the flow.
+//! A drawing of a graph in no format: the fields, and who writes and reads them, beside the flow.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 use serde::Serialize;
 
+use super::Finding;
 use crate::schema::manifest::Merge;
 use crate::schema::name::{END, START};
 use crate::wiring::description::{Description, FieldSpec, Link, Mark};
@@ -28,6 +30,7 @@ pub enum Line {
     Chosen,
     Write,
     BrokenWrite,
+    Read,
 }
 
 /// Boxes are known by number, so that names are only ever labels.
@@ -35,14 +38,22 @@ pub enum Line {
 pub struct Picture {
     pub boxes: Vec<(Shape, Vec<String>)>,
     pub lines: Vec<(usize, usize, Line, &'static str)>,
+    /// Each subgraph's title and boxes. One that is inside another comes first.
+    pub groups: Vec<(String, Range<usize>)>,
+    /// The boxes of the nodes of the graph that is being added.
     nodes: HashMap<String, usize>,
 }
 
 impl Picture {
     pub fn of(description: &Description) -> Self {
-        let errors = description.audit().errors;
         let mut picture = Self::default();
-        picture.node(START);
+        picture.graph(description, &description.audit().errors);
+        picture
+    }
+
+    /// A subgraph has no `errors`, since it was built.
+    fn graph(&mut self, description: &Description, errors: &[Finding]) {
+        self.node(START);
         for node in &description.nodes {
             let marks = description.marks.iter().filter(|(_, name)| *name == node.name);
             let marks = marks.map(|(mark, _)| match mark {
@@ -56,18 +67,33 @@ impl Picture {
             let notes =
                 marks.chain(traits.into_iter().filter_map(|(has, note)| has.then_some(note)));
             let broken = errors.iter().any(|e| e.field.is_none() && e.nodes.contains(&node.name));
-            let id = picture.node(&node.name);
-            picture.boxes[id].0 = if broken { Shape::BrokenNode } else { Shape::Node };
-            picture.boxes[id].1.extend(notes.map(|note| format!("({note})")));
+            let id = self.node(&node.name);
+            self.boxes[id].0 = if broken { Shape::BrokenNode } else { Shape::Node };
+            self.boxes[id].1.extend(notes.map(|note| format!("({note})")));
         }
-        description.links.iter().for_each(|link| picture.link(link));
+        description.links.iter().for_each(|link| self.link(link));
+        // A map's own name has a box, though it is no node.
+        for name in description.targets().skip(description.nodes.len()) {
+            let (id, is_unknown) = (self.node(name), errors.iter().any(|e| e.nodes == [name]));
+            if self.boxes[id].0 == Shape::BrokenNode && !is_unknown {
+                self.boxes[id].0 = Shape::Join;
+            }
+        }
         for field in &description.fields {
             let errors = errors.iter().filter(|error| error.field.as_ref() == Some(&field.name));
             let faults: Vec<String> =
                 errors.map(|error| format!("error: {}", error.rule)).collect();
-            picture.field(description, field, faults);
+            self.field(description, field, faults);
         }
-        picture
+        for subgraph in &description.subgraphs {
+            let callers = Vec::from_iter(subgraph.callers.iter().map(|caller| self.node(caller)));
+            let (outer, start) = (std::mem::take(&mut self.nodes), self.boxes.len());
+            self.graph(&subgraph.graph, &[]);
+            self.groups.push((subgraph.graph.state.clone(), start..self.boxes.len()));
+            self.lines
+                .extend(callers.into_iter().map(|caller| (caller, start, Line::Chosen, "calls")));
+            self.nodes = outer;
+        }
     }
 
     fn add(&mut self, shape: Shape, text: Vec<String>) -> usize {
@@ -130,7 +156,17 @@ impl Picture {
             (None, merge) => (Shape::Gather, format!("gather: {merge}")),
         };
         let shape = if faults.is_empty() { shape } else { Shape::BrokenField };
-        let id = self.add(shape, [field.name.clone(), rule].into_iter().chain(faults).collect());
+        let notes = [
+            field.per_run.then(|| "for one run".into()),
+            (!field.readers.is_empty()).then(|| format!("readers: {}", field.readers.join(", "))),
+        ];
+        let text = [field.name.clone(), rule].into_iter().chain(notes.into_iter().flatten());
+        let id = self.add(shape, text.chain(faults).collect());
+        let readers = description.readers().filter(|(_, reads)| reads.contains(&field.name));
+        for reader in BTreeSet::from_iter(readers.map(|(reader, _)| reader)) {
+            let reader = self.node(reader);
+            self.lines.push((id, reader, Line::Read, ""));
+        }
         let writers = description.nodes.iter().flat_map(|node| {
             let kinds = [(&node.writes, ""), (&node.resets, "reset")];
             kinds

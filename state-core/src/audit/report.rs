@@ -1,12 +1,13 @@
 //! The audit's result, for people and as JSON.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
 
 use crate::schema::manifest::Merge;
-use crate::schema::name::printable;
-use crate::wiring::description::{Description, Rule};
+use crate::schema::name::{listed, printable};
+use crate::wiring::description::{Description, Rule, SubgraphSpec};
 
 /// What is known of a graph before it runs. It displays as a table, and serializes.
 ///
@@ -54,6 +55,9 @@ pub struct FieldAudit {
     pub owner: Option<String>,
     /// The nodes whose return type can write it.
     pub writers: Vec<String>,
+    /// The nodes that have it in their read set, or in that of a router after them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<String>,
 }
 
 /// One error or warning.
@@ -66,6 +70,9 @@ pub struct Finding {
     pub field: Option<String>,
     /// The nodes concerned.
     pub nodes: Vec<String>,
+    /// If it is in a subgraph, the nodes that call that, outermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub within: Vec<String>,
     /// What is wrong, and what to do.
     pub message: String,
     /// The reason given for waiving it.
@@ -82,7 +89,7 @@ pub struct BuildError {
 
 impl Finding {
     pub(crate) fn wiring(nodes: Vec<String>, message: String) -> Self {
-        Self { rule: Rule::Wiring, field: None, nodes, message, waived: None }
+        Self { rule: Rule::Wiring, field: None, nodes, within: Vec::new(), message, waived: None }
     }
 
     /// A waiver names the finding's field or, if it has none, its node.
@@ -108,7 +115,10 @@ impl Audit {
         }
         let fields = description.fields.iter().map(|field| {
             let writers = description.nodes.iter().filter(|node| node.writes.contains(&field.name));
+            let readers = description.readers().filter(|(_, reads)| reads.contains(&field.name));
+            let readers = BTreeSet::from_iter(readers.map(|(node, _)| node.clone()));
             FieldAudit {
+                readers: readers.into_iter().collect(),
                 name: field.name.clone(),
                 merge: field.merge,
                 owner: field.owner.clone(),
@@ -122,6 +132,19 @@ impl Audit {
             warnings,
             waived,
         }
+    }
+
+    pub(super) fn include(&mut self, subgraph: &SubgraphSpec, inner: Self) {
+        let located = |mut finding: Finding| {
+            finding.within.splice(..0, subgraph.callers.first().cloned());
+            let (state, callers) = (&subgraph.graph.state, listed(&subgraph.callers));
+            finding.message =
+                format!("in the subgraph `{state}` of {callers}: {}", finding.message);
+            finding
+        };
+        self.errors.extend(inner.errors.into_iter().map(located));
+        self.warnings.extend(inner.warnings.into_iter().map(located));
+        self.waived.extend(inner.waived.into_iter().map(located));
     }
 
     /// Whether there is no error and no warning, other than those waived.
@@ -142,17 +165,21 @@ impl Audit {
 
 impl fmt::Display for Audit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rows = vec![["field", "merge", "owner", "writers"].map(String::from)];
+        let mut rows = vec![["field", "merge", "owner", "writers", "readers"].map(String::from)];
         rows.extend(self.fields.iter().map(|field| {
-            let writers = Some(field.writers.join(", ")).filter(|writers| !writers.is_empty());
-            let [owner, writers] = [field.owner.clone(), writers].map(|c| c.unwrap_or("-".into()));
-            [field.name.clone(), field.merge.to_string(), owner, writers]
-                .map(|cell| printable(&cell))
+            let owner = field.owner.clone().unwrap_or_default();
+            let (writers, readers) = (field.writers.join(", "), field.readers.join(", "));
+            [field.name.clone(), field.merge.to_string(), owner, writers, readers]
+                .map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })
         }));
         let width = |at: usize| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0);
-        let [a, b, c] = [0, 1, 2].map(|at| width(at).min(60));
-        for [name, merge, owner, writers] in &rows {
-            writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers}")?;
+        let [a, b, c, d] = [0, 1, 2, 3].map(|at| width(at).min(60));
+        let has_readers = self.fields.iter().any(|field| !field.readers.is_empty());
+        for [name, merge, owner, writers, readers] in &rows {
+            match has_readers {
+                true => writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers:d$}  {readers}")?,
+                false => writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers}")?,
+            }
         }
         let groups =
             [("error", &self.errors), ("warning", &self.warnings), ("waived", &self.waived)];

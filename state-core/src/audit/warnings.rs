@@ -1,6 +1,6 @@
 //! What builds, but may not do what was meant.
 
-use super::{Facts, Finding, involved};
+use super::{Facts, Finding, involved, reads, unread};
 use crate::schema::manifest::Merge;
 use crate::schema::name::listed;
 use crate::wiring::bits::Bits;
@@ -29,7 +29,7 @@ pub(super) fn reducers(description: &Description) -> Vec<Finding> {
             ),
             _ => return None,
         };
-        Some(Finding { rule, field: Some(name.clone()), nodes: Vec::new(), message, waived: None })
+        Some(Finding { rule, field: Some(name.clone()), ..Finding::wiring(Vec::new(), message) })
     });
     findings.collect()
 }
@@ -43,6 +43,10 @@ pub(super) fn find(facts: &Facts) -> Vec<Finding> {
     uneven_branches(facts, &forward, &later, &mut found);
     unordered_writers(facts, &later, &mut found);
     late_reports(facts, &later, &mut found);
+    if facts.wiring.declares_reads {
+        found.extend(reads::find(facts, &later));
+        found.extend(unread::find(facts));
+    }
     found
 }
 
@@ -124,7 +128,7 @@ fn uneven_branches(facts: &Facts, forward: &[Bits], later: &[Bits], found: &mut 
     let wiring = facts.wiring;
     let meets = |id: NodeId| forward.iter().filter(|targets| targets.has(id)).count() > 1;
     for (id, node) in wiring.nodes.iter().enumerate().filter(|(id, n)| !n.worker && meets(*id)) {
-        let beside = facts.together().beside(id, wiring);
+        let beside = facts.together().beside(id);
         if let Some(late) = beside.iter().find(|&other| later[other].has(id)) {
             let message = format!(
                 "`{}` can run twice: once for a short branch, and again when the branch through \
@@ -141,7 +145,7 @@ fn late_reports(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
     let wiring = facts.wiring;
     for (index, field) in wiring.fields.iter().enumerate() {
         let Some(opener) = field.opened_by else { continue };
-        let beside = facts.together().beside(opener, wiring);
+        let beside = facts.together().beside(opener);
         let reporter = |slow: NodeId| {
             later[slow].iter().find(|&node| wiring.reports_to(node, index)).map(|node| (slow, node))
         };
@@ -175,7 +179,7 @@ fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
         for &writer in writers.iter().filter(|_| writers.len() > 1) {
             overtaking[writer].get_or_insert_with(|| {
                 let mut nodes = Bits::default();
-                let beside = facts.together().beside(writer, wiring);
+                let beside = facts.together().beside(writer);
                 beside.iter().for_each(|other| nodes.add_all(&later[other]));
                 nodes.add_all(
                     &beside.iter().filter(|&o| !facts.together().share_a_step(writer, o)).collect(),

@@ -14,9 +14,7 @@ use crate::open_step::{Awaited, Call, TaskInfo};
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::subgraph::SubgraphCall;
-
-/// Each level adds frames to the stack of every poll.
-const MAX_DEPTH: usize = 32;
+use crate::wiring::MAX_DEPTH;
 
 /// Yields the subgraph's final state. If it pauses, or stops the whole run, this never resolves.
 pub(crate) fn call<C: Stored>(

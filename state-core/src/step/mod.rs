@@ -8,6 +8,7 @@
 mod arrivals;
 mod check;
 mod commit;
+mod explore;
 mod late;
 mod log;
 mod position;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub(crate) use commit::{Commit, WriteOrder};
+pub(crate) use explore::explore;
 pub use log::Route;
 pub(crate) use log::StepLog;
 pub(crate) use position::{Position, Task};

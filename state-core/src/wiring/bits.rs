@@ -1,5 +1,13 @@
 //! A set of small integers.
 
+/// Up to 64 members of a set: which word they are in, and their bits.
+pub(crate) type Word = (usize, u64);
+
+pub(crate) fn members((at, word): Word) -> impl Iterator<Item = usize> {
+    let rest = std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)));
+    rest.take_while(|&word| word != 0).map(move |word| at * 64 + word.trailing_zeros() as usize)
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Bits(Vec<u64>);
 
@@ -12,10 +20,7 @@ impl Bits {
     /// Whether it was new.
     pub fn insert(&mut self, at: usize) -> bool {
         let new = !self.has(at);
-        if self.0.len() <= at / 64 {
-            self.0.resize(at / 64 + 1, 0);
-        }
-        self.0[at / 64] |= 1 << (at % 64);
+        *self.word_mut(at / 64) |= 1 << (at % 64);
         new
     }
 
@@ -36,22 +41,55 @@ impl Bits {
         Self(self.0.iter().zip(others).map(|(word, other)| word & !other).collect())
     }
 
+    /// Keeps only what `other` has too, and says whether that lost anything.
+    pub fn keep_shared(&mut self, other: &Self) -> bool {
+        let mut lost = false;
+        for (at, word) in self.0.iter_mut().enumerate() {
+            lost |= *word & !other.word(at) != 0;
+            *word &= other.word(at);
+        }
+        lost
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&word| word == 0)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().enumerate().flat_map(|(at, &word)| {
-            let rest = std::iter::successors(Some(word), |word| Some(word & word.wrapping_sub(1)));
-            rest.take_while(|&word| word != 0)
-                .map(move |word| at * 64 + word.trailing_zeros() as usize)
-        })
+        self.words().flat_map(members)
+    }
+
+    /// An empty set with room for the integers below `end`, and no more.
+    pub fn below(end: usize) -> Self {
+        Self(vec![0; end.div_ceil(64)])
+    }
+
+    /// The words that have a member.
+    pub fn words(&self) -> impl Iterator<Item = Word> {
+        self.0.iter().copied().enumerate().filter(|&(_, word)| word != 0)
+    }
+
+    pub fn word(&self, at: usize) -> u64 {
+        self.0.get(at).copied().unwrap_or(0)
+    }
+
+    pub fn word_mut(&mut self, at: usize) -> &mut u64 {
+        if self.0.len() <= at {
+            self.0.resize(at + 1, 0);
+        }
+        &mut self.0[at]
     }
 
     /// Everything one or more moves away from `from`.
     pub fn reach(from: usize, moves: &[Self], stop_at: Option<usize>) -> Self {
-        let mut seen = Self::default();
+        let mut seen = Self::below(moves.len());
         let mut todo = vec![from];
         while let Some(at) = todo.pop() {
-            let new = moves[at].without(&seen);
-            seen.add_all(&new);
-            todo.extend(new.iter().filter(|&next| Some(next) != stop_at));
+            for (at, word) in moves[at].words() {
+                let new = word & !seen.word(at);
+                *seen.word_mut(at) |= new;
+                todo.extend(members((at, new)).filter(|&next| Some(next) != stop_at));
+            }
         }
         seen
     }

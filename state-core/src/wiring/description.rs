@@ -218,9 +218,10 @@ impl Description {
         versions.max().unwrap_or(1)
     }
 
-    pub(crate) fn declares_reads(&self) -> bool {
-        self.nodes.iter().any(|node| node.reads.is_some())
-            || self.links.iter().any(|link| link.reads().is_some())
+    /// Each read set that is declared, with its node, or with where its router or map starts.
+    pub(crate) fn readers(&self) -> impl Iterator<Item = (&String, &[String])> {
+        let nodes = self.nodes.iter().filter_map(|node| Some((&node.name, node.reads.as_deref()?)));
+        nodes.chain(self.links.iter().filter_map(|link| link.sources().first().zip(link.reads())))
     }
 
     /// The names that links can lead to: those of its nodes, and of its maps.

@@ -18,6 +18,9 @@ pub(crate) const INPUT: NodeId = 0;
 /// The most nodes that a graph may have. The audit's cost grows with the square of this.
 pub(crate) const MAX_NODES: usize = 5_000;
 
+/// How deep subgraphs may nest. Each level adds frames to the stack of every poll.
+pub(crate) const MAX_DEPTH: usize = 32;
+
 /// A [`Description`](description::Description) with every name resolved.
 #[derive(Default)]
 pub(crate) struct Wiring {
@@ -185,6 +188,12 @@ impl Wiring {
     /// Each map's worker and collector.
     pub fn maps(&self) -> impl Iterator<Item = (NodeId, NodeId)> {
         self.choices.iter().filter_map(|choice| Some((*choice.targets.first()?, choice.collector?)))
+    }
+
+    /// Whether the audit needs to know what can run after this node.
+    pub fn is_watched(&self, node: NodeId) -> bool {
+        self.declares_reads
+            || self.nodes[node].writes.iter().any(|field| self.fields[field].merge == Merge::Plain)
     }
 
     /// Whether a task of `node` is expected to file a report in `field`.

@@ -160,7 +160,7 @@ impl Wiring {
 
     fn add_router_reads(&mut self, description: &Description) {
         let set = field_sets(description);
-        self.declares_reads = description.declares_reads();
+        self.declares_reads = description.readers().next().is_some();
         for choice in &mut self.choices {
             choice.reads = match &description.links[choice.link] {
                 Link::Goto { .. } => Some(Bits::default()),
