@@ -77,7 +77,11 @@ async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format(
     check_store(&Postgres::with_pool(pool.clone(), &schema).await.unwrap()).await.unwrap();
     let (client, format) =
         (pool.get().await.unwrap(), format!("\"My \"\"@{number}\"\"; --\".state_format"));
-    client.batch_execute(&format!("UPDATE {format} SET version = 1")).await.unwrap();
+    let cache = format.replace("state_format", "state_cache");
+    client
+        .batch_execute(&format!("UPDATE {format} SET version = 1; DROP TABLE {cache}"))
+        .await
+        .unwrap();
     Postgres::with_pool(pool.clone(), &schema).await.unwrap();
     assert_eq!(
         client

@@ -1,18 +1,22 @@
 //! A graph that has passed `build()`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::body::Body;
+use super::cache::Caching;
 use super::policy::Policy;
 use super::scope::{Deps, Place, Scope};
 use crate::schema::state::State;
 use crate::session::blueprint::Blueprint;
+use crate::wiring::NodeId;
 
 pub(crate) struct Compiled<S: State> {
     pub blueprint: Blueprint<S>,
     /// By node. `START` has no body.
     pub bodies: Vec<Option<Body<S>>>,
     pub policies: Vec<Policy>,
+    pub caches: BTreeMap<NodeId, Caching<S>>,
     pub every_node: Option<Arc<Policy>>,
     pub max_concurrency: Option<usize>,
 }

@@ -47,6 +47,7 @@ impl NodeContext {
 
     /// In a fallback node: the tasks that failed in the step before, with their errors.
     pub fn failures(&self) -> Vec<(Author, String)> {
+        self.rests_on_more();
         self.scope.live().failures.clone()
     }
 
@@ -63,6 +64,7 @@ impl NodeContext {
 
     /// Whoever started the run, as given to [`Run::caller`](crate::Run::caller). A resume never changes it.
     pub fn caller<T: Serialize + DeserializeOwned>(&self) -> Result<T, Error> {
+        self.rests_on_more();
         let caller = self.scope.shared().terms().caller.as_ref();
         let caller = caller.ok_or_else(|| "the run has none; start it with `caller`".to_owned());
         let refuse = |why| {

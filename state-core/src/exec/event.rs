@@ -50,6 +50,9 @@ pub enum EventKind {
     /// A task returned its writes. They are not committed yet.
     #[non_exhaustive]
     TaskFinished { task: Author },
+    /// A task did not run, since the cache had its result.
+    #[non_exhaustive]
+    TaskCached { task: Author },
     /// A task's last attempt failed.
     #[non_exhaustive]
     TaskFailed { task: Author, error: String },

@@ -143,6 +143,7 @@ impl NodeContext {
         R: Serialize + DeserializeOwned,
         F: Future<Output = NodeResult<R>>,
     {
+        self.rests_on_more();
         let busy = self.busy()?;
         let call = json::encode(&call).map_err(|reason| self.not_approved(&reason))?;
         // No key of the node's own holds a NUL in practice, so the two cannot meet.

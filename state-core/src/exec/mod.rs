@@ -6,6 +6,7 @@
 mod attend;
 pub(crate) mod body;
 pub(crate) mod budget;
+pub(crate) mod cache;
 pub(crate) mod compiled;
 mod context;
 pub(crate) mod control;

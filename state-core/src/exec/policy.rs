@@ -96,6 +96,7 @@ pub(crate) struct Policy {
     pub offload: bool,
     /// How many of its tasks may run at once.
     pub cap: Option<usize>,
+    pub is_cached: bool,
 }
 
 impl Policy {
@@ -106,12 +107,13 @@ impl Policy {
             timeout: self.timeout.or(outer.timeout),
             offload: self.offload || outer.offload,
             cap: self.cap.or(outer.cap),
+            is_cached: self.is_cached || outer.is_cached,
         }
     }
 
     /// Whether something must be set up before the node is first polled.
     #[inline]
     pub fn needs_setup(&self) -> bool {
-        self.timeout.is_some() || self.offload || self.cap.is_some()
+        self.timeout.is_some() || self.offload || self.cap.is_some() || self.is_cached
     }
 }

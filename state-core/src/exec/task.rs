@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::attend::{Returned, attend};
 use super::body::Attempt;
+use super::cache::CacheSlot;
 use super::compiled::Compiled;
 use super::event::EventKind;
 use super::policy::Policy;
@@ -181,6 +182,11 @@ impl<S: State> StepTasks<'_, S> {
             );
             return self.failed(index, crashes, error.into()).await;
         }
+        if own.is_cached
+            && let Some(end) = Box::pin(self.end_from_cache(index)).await
+        {
+            return end;
+        }
         let mut attempt = 1;
         loop {
             let (returned, work) = match std::mem::replace(&mut launch, Launch::NotStarted) {
@@ -189,10 +195,14 @@ impl<S: State> StepTasks<'_, S> {
                     (self.attempt(index, attempt, &policy).await, scope.end_attempt(index, attempt))
                 }
             };
-            let Work { halt, waiting, retried, .. } = work.map(|work| *work).unwrap_or_default();
+            let Work { halt, waiting, retried, rests_on_more, .. } =
+                work.map(|work| *work).unwrap_or_default();
             let error = match (halt, returned) {
                 (Some(halt), _) => return TaskEnd::Stopped(Box::new(halt)),
                 (None, Some(Ok(output))) if waiting.is_empty() => {
+                    if let Some(slot) = self.cache_slot(index).filter(|_| !rests_on_more) {
+                        Box::pin(slot.keep(&output)).await;
+                    }
                     scope.emit(step, || EventKind::TaskFinished { task: task() }).await;
                     return TaskEnd::Done(output);
                 }
@@ -220,6 +230,31 @@ impl<S: State> StepTasks<'_, S> {
                 tokio::time::sleep(delay).await;
             }
             attempt += 1;
+        }
+    }
+
+    fn cache_slot(&self, index: usize) -> Option<CacheSlot<'_, S>> {
+        let caching = self.graph.caches.get(&self.task(index).node)?;
+        let root = self.names?.id(index, self.scope.nest().map(|nest| nest.root)).root;
+        let writer = self.scope.shared().writer_if_used()?;
+        Some(CacheSlot {
+            caching,
+            graph: &self.graph.blueprint,
+            machine: self.machine,
+            writer,
+            index,
+            root,
+        })
+    }
+
+    async fn end_from_cache(&self, index: usize) -> Option<TaskEnd<S>> {
+        match self.cache_slot(index)?.find().await.transpose()? {
+            Ok(output) => {
+                let cached = || EventKind::TaskCached { task: self.author(index) };
+                self.scope.emit(self.machine.step, cached).await;
+                Some(TaskEnd::Done(output))
+            }
+            Err(error) => Some(TaskEnd::Stopped(Box::new(error))),
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Work {
     pub lanes: HashMap<String, (Sequence, HashMap<u32, Vec<Waker>>)>,
     /// The message of each failure below it that has been retried already.
     pub retried: Vec<String>,
+    /// Whether its result may depend on more than its read set.
+    pub rests_on_more: bool,
 }
 
 impl Work {

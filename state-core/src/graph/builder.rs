@@ -10,6 +10,7 @@ use super::handle::Graph;
 use crate::audit::{BuildError, Finding};
 use crate::error::NodeResult;
 use crate::exec::body::{Attempt, Body};
+use crate::exec::cache::Caching;
 use crate::exec::compiled::{Compiled, Runnable};
 use crate::exec::policy::Policy;
 use crate::exec::scope::NodeContext;
@@ -34,6 +35,7 @@ pub struct GraphBuilder<S: State> {
     /// Each map's worker, with the type of its items.
     pub(super) mapped: Vec<(String, TypeId, &'static str)>,
     pub(super) policies: Vec<(String, Policy)>,
+    pub(super) caches: Vec<(String, Caching<S>)>,
     /// Each node's `may_skip` waits here until the graph declares a read set.
     may_skip: Vec<(usize, Vec<String>)>,
     pub(super) declares_reads: bool,
@@ -48,7 +50,7 @@ impl<S: State> std::fmt::Debug for GraphBuilder<S> {
 impl<S: State> Graph<S> {
     /// Starts to declare a graph.
     pub fn builder() -> GraphBuilder<S> {
-        let (bodies, routers, rewrites, mapped, policies, may_skip) = Default::default();
+        let (bodies, routers, rewrites, mapped, policies, caches, may_skip) = Default::default();
         GraphBuilder {
             description: Description::of(&S::MANIFEST),
             bodies,
@@ -56,6 +58,7 @@ impl<S: State> Graph<S> {
             rewrites,
             mapped,
             policies,
+            caches,
             may_skip,
             declares_reads: false,
         }
@@ -234,10 +237,14 @@ impl<S: State> GraphBuilder<S> {
             *slot = policy.or(slot);
         }
         let max_concurrency = every_node.as_mut().and_then(|policy| policy.cap.take());
+        let caches =
+            self.caches.into_iter().filter_map(|(node, how)| Some((wiring.id(&node)?, how)));
+        let caches = caches.collect();
         let program = Program { wiring: Arc::new(wiring), routers, args };
         let (blueprint, every_node) =
             (Blueprint::new(description, program, rewrites), every_node.map(Arc::new));
-        let compiled = Compiled { blueprint, bodies, policies, every_node, max_concurrency };
+        let compiled =
+            Compiled { blueprint, bodies, policies, caches, every_node, max_concurrency };
         Ok(Graph(Runnable { compiled: Arc::new(compiled), deps: None }))
     }
 
@@ -252,7 +259,7 @@ impl<S: State> GraphBuilder<S> {
         {
             let hint = did_you_mean(node, nodes.iter().map(|node| &*node.name));
             let message = format!(
-                "a retry, a timeout, a cap or an offload names `{node}`, which is not a node of the graph{hint}"
+                "a retry, a timeout, a cap, a cache or an offload names `{node}`, which is not a node of the graph{hint}"
             );
             faults.push(Finding::wiring(vec![node.clone()], message));
         }
@@ -274,6 +281,16 @@ impl<S: State> GraphBuilder<S> {
             let message =
                 format!("a `max_concurrency` of 0 never lets `{node}` run; allow at least 1");
             faults.push(Finding::wiring(vec![node.clone()], message));
+        }
+        for (name, _) in &self.caches {
+            let reads_all =
+                |node: &NodeSpec| node.name == *name && node.reads.is_none() && !node.worker;
+            if name == EVERY_NODE || nodes.iter().any(reads_all) {
+                let message = format!(
+                    "`{name}` has no read set to be cached by; cache a worker, or a node that is added with `node_reading`"
+                );
+                faults.push(Finding::wiring(vec![name.clone()], message));
+            }
         }
         faults
     }

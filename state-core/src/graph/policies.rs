@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use super::builder::GraphBuilder;
+use crate::exec::cache::Caching;
 use crate::exec::policy::{Policy, Retry};
 use crate::schema::name::{EVERY_NODE, Name};
 use crate::schema::state::State;
+use crate::schema::stored::Stored;
 use crate::wiring::description::{Link, Mark};
 
 /// Failures and limits. Give [`EVERY_NODE`] as the node to set one for the whole graph; subgraphs
@@ -53,5 +55,20 @@ impl<S: State> GraphBuilder<S> {
     pub fn max_concurrency(self, node: impl Name, tasks: usize) -> Self {
         let cap = Some(tasks.min(tokio::sync::Semaphore::MAX_PERMITS));
         self.policy(node.name(), Policy { cap, ..Policy::default() })
+    }
+}
+
+impl<S: Stored> GraphBuilder<S> {
+    /// On a thread, reuses the node's result for as long as `time_to_live` wherever it reads the
+    /// same values. The node must declare its [`Reads`](crate::Reads), or be a worker.
+    ///
+    /// All threads of a store share the cache. It cannot see the node's code, so change `label`
+    /// whenever you change that, or its prompt or its model.
+    ///
+    /// A task that asks, approves or redeems is neither cached nor served from the cache. Nor is a
+    /// result kept that drew on the run's caller, on failures or on a subgraph's memory.
+    pub fn cache(mut self, node: impl Name, label: &str, time_to_live: Duration) -> Self {
+        self.caches.push((node.name().into(), Caching::new(label, time_to_live)));
+        self.policy(node.name(), Policy { is_cached: true, ..Policy::default() })
     }
 }

@@ -18,6 +18,9 @@ pub struct MemoryStore(Arc<Mutex<Tables>>);
 struct Tables {
     threads: BTreeMap<String, Thread>,
     graphs: HashMap<String, Vec<u8>>,
+    /// Each result with its expiry, and the keys in the order that they expire.
+    cache: HashMap<String, (Vec<u8>, u64)>,
+    expiries: BTreeSet<(u64, String)>,
 }
 
 #[derive(Default)]
@@ -254,5 +257,28 @@ impl Store for MemoryStore {
 
     fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
         self.with(|tables| tables.graphs.get(digest).cloned())
+    }
+
+    fn cached<'a>(&'a self, key: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
+        self.with(|tables| tables.cache.get(key).map(|(result, _)| result.clone()))
+    }
+
+    fn put_cached<'a>(
+        &'a self,
+        key: &'a str,
+        result: Vec<u8>,
+        keep_for: Duration,
+    ) -> StoreFuture<'a, ()> {
+        let now = millis(SystemTime::now());
+        let expiry = now.saturating_add(keep_for.as_millis().try_into().unwrap_or(u64::MAX));
+        self.with(|Tables { cache, expiries, .. }| {
+            for (_, expired) in expiries.extract_if(..(now, String::new()), |_| true) {
+                cache.remove(&expired);
+            }
+            if let Some((_, earlier)) = cache.insert(key.into(), (result, expiry)) {
+                expiries.remove(&(earlier, key.into()));
+            }
+            expiries.insert((expiry, key.into()));
+        })
     }
 }

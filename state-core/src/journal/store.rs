@@ -67,7 +67,32 @@ pub trait Store: Send + Sync + 'static {
 
     /// The graph description with this digest.
     fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>>;
+
+    /// What [`put_cached`](Self::put_cached) last stored under this key, if that is still there.
+    ///
+    /// A store needs these two only for graphs that [`cache`](crate::GraphBuilder::cache) a node.
+    fn cached<'a>(&'a self, key: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
+        let _ = key;
+        Box::pin(async { Err(NoCache.into()) })
+    }
+
+    /// Keeps a node's result for all threads. It may be dropped once `keep_for` has passed.
+    fn put_cached<'a>(
+        &'a self,
+        key: &'a str,
+        result: Vec<u8>,
+        keep_for: Duration,
+    ) -> StoreFuture<'a, ()> {
+        let _ = (key, result, keep_for);
+        Box::pin(async { Err(NoCache.into()) })
+    }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it has no cache; implement `Store::cached` and `put_cached`, or take `cache` off the node"
+)]
+pub(crate) struct NoCache;
 
 /// How a thread was left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -299,6 +299,11 @@ impl OpenStep {
         self.notes.under(Part::Asks(root)).next().is_some()
     }
 
+    /// Whether it, or a subgraph under it, has asked anything or claimed an approval.
+    pub fn has_met_a_gate(&self, root: TaskSlot) -> bool {
+        self.has_asked(root) || self.notes.under(Part::Redeems(root)).next().is_some()
+    }
+
     pub(super) fn asked_under(&self, root: TaskSlot) -> Result<Vec<String>, Error> {
         let notes = self.notes.all::<Asked>(Part::Asks(root))?;
         Ok(notes.into_iter().map(|(_, asked)| asked.question).collect())

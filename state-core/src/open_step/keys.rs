@@ -219,9 +219,11 @@ pub(crate) enum Part<'a> {
     ResultsOf(&'a RunId, u64),
     WaitsOf(&'a RunId, u64),
     Records(&'a RunId),
-    /// All that a top-level task and its subgraphs have done, or the questions among that.
+    /// All that a top-level task and its subgraphs have done, or the questions or the
+    /// approved calls among that.
     Task(TaskSlot),
     Asks(TaskSlot),
+    Redeems(TaskSlot),
     Lane(TaskSlot, &'a str),
 }
 
@@ -243,6 +245,7 @@ impl Part<'_> {
             Self::Records(run) => format!("{}record/", run.0),
             Self::Task(root) => format!("task/{root}/"),
             Self::Asks(root) => format!("task/{root}/ask/"),
+            Self::Redeems(root) => format!("task/{root}/redeem/"),
             Self::Lane(root, lane) => format!("task/{root}/order/{lane}/"),
         }
     }

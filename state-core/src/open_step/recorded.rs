@@ -134,7 +134,7 @@ impl OpenStep {
     /// A record no longer decodes. Says whether the work may be done again, which needs a resume
     /// with `discard`. An approved call never may.
     pub fn discard_record(&mut self, work: &WorkId, value: Value) -> Result<bool, Error> {
-        if work.is_approval() || self.notes.bytes(&Key::discarding()).is_none() {
+        if work.is_approval() || !self.is_discarding() {
             return Ok(false);
         }
         let record = Recorded { unfinished: false, value, ..Recorded::started(work) };

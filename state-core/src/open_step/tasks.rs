@@ -186,6 +186,11 @@ impl OpenStep {
         }
     }
 
+    /// Whether this call is a resume with `discard`.
+    pub fn is_discarding(&self) -> bool {
+        self.notes.bytes(&Key::discarding()).is_some()
+    }
+
     /// Has the finished tasks run again, in subgraphs too, and lets this call redo any `once`
     /// whose record no longer decodes. `tasks` is the top-level plan.
     pub fn discard_results(&mut self, tasks: &[Author]) -> Result<(), Error> {

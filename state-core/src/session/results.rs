@@ -82,7 +82,7 @@ pub(crate) fn encode<S: State>(
     Ok(saved)
 }
 
-fn decode<S: Stored>(
+pub(crate) fn decode<S: Stored>(
     program: &Program<S>,
     task: usize,
     result: &SavedResult,

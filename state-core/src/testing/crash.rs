@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
@@ -135,6 +136,19 @@ impl Doomed {
 }
 
 impl Store for Doomed {
+    fn cached<'a>(&'a self, key: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
+        self.store.cached(key)
+    }
+
+    fn put_cached<'a>(
+        &'a self,
+        key: &'a str,
+        result: Vec<u8>,
+        keep_for: Duration,
+    ) -> StoreFuture<'a, ()> {
+        self.mutate(|| self.store.put_cached(key, result, keep_for))
+    }
+
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
         // Ids and keys derive from the uid, and must be the same in every trial.
         let create = request.create.as_ref().map(|_| "crash test".into());

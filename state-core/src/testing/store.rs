@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 
 use super::Failure;
 use crate::journal::ambient::random_id;
+use crate::journal::store::NoCache;
 use crate::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, Written};
 use crate::{BoxError, Status, ThreadInfo};
 
@@ -22,7 +23,8 @@ macro_rules! expect {
 
 /// Checks every rule of [`Store`], and names the first that is broken.
 ///
-/// It makes threads with random ids and deletes them again, so the store need not be empty.
+/// It makes threads with random ids and deletes them again, so the store need not be empty. A store
+/// that has no cache passes without one.
 ///
 /// ```
 /// # #[tokio::main] async fn main() {
@@ -41,7 +43,7 @@ pub async fn check_store(store: &dyn Store) -> Result<(), Failure> {
     }
     cases!(
         creation, leases, expiry, records, conditions, notes, questions, closing, graphs, deletion,
-        listing, races
+        listing, races, cache
     );
     Ok(())
 }
@@ -71,6 +73,24 @@ fn with_notes(notes: &[(&str, Option<u8>)]) -> Batch {
 }
 
 impl Subject<'_> {
+    async fn cache(&self) -> Checked {
+        let (key, minute) = (random_id(), Duration::from_secs(60));
+        match self.store.cached(&key).await {
+            Err(error) if error.is::<NoCache>() => return Ok(()),
+            found => expect!(found?, None, "a result that was never cached"),
+        }
+        for (seed, keep_for) in [(1, Duration::MAX), (2, minute)] {
+            self.store.put_cached(&key, bytes(seed), keep_for).await?;
+            self.store.put_cached(&random_id(), bytes(0), Duration::ZERO).await?;
+            expect!(
+                self.store.cached(&key).await?,
+                Some(bytes(seed)),
+                "the result that was cached last"
+            );
+        }
+        Ok(())
+    }
+
     async fn take(&self, token: &str, request: Acquire) -> Checked<bool> {
         let request = Acquire {
             thread: self.id.clone(),

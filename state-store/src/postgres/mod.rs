@@ -261,4 +261,21 @@ impl Store for Postgres {
     fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
         retried!(self.graph(digest))
     }
+
+    fn cached<'a>(&'a self, key: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
+        retried!(self.cached(key))
+    }
+
+    fn put_cached<'a>(
+        &'a self,
+        key: &'a str,
+        result: Vec<u8>,
+        keep_for: Duration,
+    ) -> StoreFuture<'a, ()> {
+        Box::pin(async move {
+            self.writable()?;
+            let result = &result;
+            retried!(self.put_cached(key, result, keep_for)).await
+        })
+    }
 }

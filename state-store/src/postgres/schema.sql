@@ -1,5 +1,6 @@
+-- Format 1. A new schema gets this, and then each upgrade.
 CREATE TABLE @.state_format (version bigint NOT NULL);
-INSERT INTO @.state_format VALUES (2);
+INSERT INTO @.state_format VALUES (1);
 
 CREATE TABLE @.state_threads (
     id text COLLATE "C" PRIMARY KEY,

@@ -78,13 +78,12 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         if query!(self, "SELECT FROM pg_namespace WHERE nspname = $1", schema => TEXT).is_empty() {
             query!(self, "CREATE SCHEMA @");
         }
-        self.client.batch_execute(&include_str!("schema.sql").replace('@', self.schema)).await
+        self.client.batch_execute(&include_str!("schema.sql").replace('@', self.schema)).await?;
+        self.upgrade().await
     }
 
-    /// Format 2 has the same tables, but rows that a release of format 1 cannot read.
     pub async fn upgrade(&self) -> Result<()> {
-        query!(self, "UPDATE @.state_format SET version = 2");
-        Ok(())
+        self.client.batch_execute(&include_str!("upgrade_2.sql").replace('@', self.schema)).await
     }
 
     pub async fn thread(&self, id: &str) -> Result<Option<ThreadInfo>> {
@@ -152,6 +151,23 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             .first()
             .map(|row| row.try_get(0))
             .transpose()
+    }
+
+    pub async fn cached(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        query!(self, "SELECT body FROM @.state_cache WHERE key = $1", key => TEXT)
+            .first()
+            .map(|row| row.try_get(0))
+            .transpose()
+    }
+
+    /// Each new result clears away a few that have expired.
+    pub async fn put_cached(&self, key: &str, result: &[u8], keep_for: Duration) -> Result<()> {
+        query!(self, "DELETE FROM @.state_cache WHERE key IN
+            (SELECT key FROM @.state_cache WHERE expires_at < now() LIMIT 16 FOR UPDATE SKIP LOCKED)");
+        let sql = "INSERT INTO @.state_cache VALUES ($1, $2, now() + make_interval(secs => $3))
+            ON CONFLICT (key) DO UPDATE SET body = excluded.body, expires_at = excluded.expires_at";
+        query!(self, sql, key => TEXT, result => BYTEA, seconds(Some(keep_for)) => FLOAT8);
+        Ok(())
     }
 
     pub async fn acquire(&self, request: &Acquire) -> Result<Acquired> {

@@ -249,4 +249,19 @@ impl Store for Sqlite {
         let digest = digest.to_owned();
         self.read(move |db| sql::graph(db, &digest))
     }
+
+    fn cached<'a>(&'a self, key: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
+        let key = key.to_owned();
+        self.read(move |db| sql::cached(db, &key))
+    }
+
+    fn put_cached<'a>(
+        &'a self,
+        key: &'a str,
+        result: Vec<u8>,
+        keep_for: Duration,
+    ) -> StoreFuture<'a, ()> {
+        let key = key.to_owned();
+        self.change(move |db| sql::put_cached(db, &key, &result, keep_for))
+    }
 }

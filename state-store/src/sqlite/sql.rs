@@ -284,3 +284,16 @@ pub fn delete(db: &Connection, thread: &str) -> Result<bool> {
     execute(db, "DELETE FROM state_questions WHERE thread = ?1", [thread])?;
     Ok(key.is_some())
 }
+
+pub fn cached(db: &Connection, key: &str) -> Result<Option<Vec<u8>>> {
+    one(db, "SELECT body FROM state_cache WHERE key = ?1", [key], |row| body(row, 0))
+}
+
+/// Each new result clears away a few that have expired.
+pub fn put_cached(db: &Connection, key: &str, result: &[u8], keep_for: Duration) -> Result<()> {
+    let sql = "DELETE FROM state_cache WHERE key IN (SELECT key FROM state_cache WHERE expires_at < ?1 LIMIT 16)";
+    execute(db, sql, [now()])?;
+    let expiry = now().saturating_add(clamp(keep_for.as_millis()));
+    execute(db, "INSERT OR REPLACE INTO state_cache VALUES (?1, ?2, ?3)", (key, result, expiry))
+        .map(drop)
+}
