@@ -1,5 +1,7 @@
 //! A commit that is also stored, or streamed, or both.
 
+use std::collections::BTreeMap;
+
 use super::brakes::Next;
 use super::driver::{Driver, Logging, Origin};
 use crate::error::Error;
@@ -78,6 +80,9 @@ impl<S: State> Driver<S> {
                 (StepKind::Edit, vec![task], Some(by.clone()))
             }
         };
+        if matches!(origin, Origin::Step) && self.scope.wiring.declares_reads {
+            record.reads = self.read_sets();
+        }
         let pause = self.apply(origin, log.as_mut())?;
         let Some(log) = log else { return Ok((record, pause)) };
         (record.effects, record.routes) = (log.effects, log.routes);
@@ -87,6 +92,17 @@ impl<S: State> Driver<S> {
             record.next = standing.into_plan(&self.scope.wiring, log.args);
         }
         Ok((record, pause))
+    }
+
+    /// Those that the pending nodes declare.
+    fn read_sets(&self) -> BTreeMap<String, Vec<String>> {
+        let wiring = &self.scope.wiring;
+        let nodes = self.machine.position.tasks.iter().map(|task| &wiring.nodes[task.node]);
+        let declared = nodes.filter(|node| !node.worker).filter_map(|node| {
+            let fields = node.reads.as_ref()?.iter().map(|field| wiring.fields[field].name.clone());
+            Some((node.name.clone(), fields.collect()))
+        });
+        declared.collect()
     }
 
     /// In a subgraph, has the callers wait at the breakpoint before the pending tasks.

@@ -23,6 +23,7 @@ use crate::session::call::Prepared;
 use crate::session::checkpoint::Checkpoint;
 use crate::session::naming::Naming;
 use crate::session::recorder::Recorder;
+use crate::session::writer::lock;
 use crate::step::{Commit, Machine, StepLog};
 use crate::wiring::NodeId;
 use crate::wiring::bits::Bits;
@@ -135,18 +136,21 @@ impl<S: State> Driver<S> {
         log: Option<&mut StepLog<S>>,
     ) -> Result<bool, Error> {
         self.scope.close();
+        let call = self.naming.as_ref().map_or("", |naming| naming.call());
+        if let Some(writer) = self.scope.shared().writer_if_used().filter(|_| call.is_empty()) {
+            writer.open().check_memories(self.machine.step)?;
+        }
         let (scope, shared, output) = (&**self.scope, self.scope.shared(), self.results.gather());
         let pause =
             matches!(origin, Origin::Step) && self.brakes.count_step(scope, &self.machine.position);
         if !output.failures.is_empty() {
             hand_on_failures(scope, &self.machine, &output.failures);
         }
-        let seed = || {
-            let call = scope.nest().map_or("", |nest| &nest.call);
-            derive_id(&[&shared.writer().open().uid, call])[..12].to_owned()
-        };
+        let seed = || derive_id(&[&shared.writer().open().uid, call])[..12].to_owned();
         let program = &self.graph.blueprint.program;
-        let commit = Commit { program, seed: &seed, log, order: shared.settings.order.as_deref() };
+        let order =
+            shared.settings.order.as_deref().filter(|order| order.in_subgraphs != call.is_empty());
+        let commit = Commit { program, seed: &seed, log, order };
         match origin {
             Origin::Step => self.machine.commit(output, commit),
             Origin::Input => self.machine.start(output, commit),
@@ -159,20 +163,26 @@ impl<S: State> Driver<S> {
             self.brakes.announced.clear();
         }
         if shared.writer_if_used().is_some() {
-            self.open_next_step();
+            self.open_next_step()?;
         }
         Ok(pause)
     }
 
     /// Names the new tasks. With no thread, no record will close the step, so this does.
-    fn open_next_step(&mut self) {
+    fn open_next_step(&mut self) -> Result<(), Error> {
         let (program, writer) = (&self.graph.blueprint.program, self.scope.shared().writer());
         match &mut self.naming {
             Some(naming) => {
                 naming.plan(program, &self.machine.position, self.machine.step - 1, writer)
             }
-            None => drop(writer.open().close()),
+            None => {
+                if writer.open().uses_memories() {
+                    writer.end_calls()?;
+                }
+                drop(writer.open().close());
+            }
         }
+        Ok(())
     }
 
     /// What follows a commit or a load.
@@ -230,6 +240,7 @@ impl<S: State> Driver<S> {
         checkpoint.announced.clone_from(&self.brakes.announced);
         checkpoint.failures.clone_from(&self.scope.live().failures);
         checkpoint.spent = self.scope.shared().writer().open().spent_before.clone();
+        checkpoint.memories = lock(&self.scope.shared().writer().memories).clone();
         Some(checkpoint)
     }
 

@@ -28,8 +28,25 @@ pub(crate) type Cache<S> = Arc<Mutex<Option<Cached<S>>>>;
 pub(crate) enum Action<S: State> {
     Run(Output<S>),
     Resume,
-    Fork(u64),
-    Edit { node: NodeId, by: String, writes: Output<S>, at: Option<u64> },
+    /// `inside` is the path of the subgraph call that `step` is of.
+    Fork {
+        step: u64,
+        inside: Option<String>,
+    },
+    Edit {
+        node: NodeId,
+        by: String,
+        writes: Output<S>,
+        at: EditAt,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum EditAt {
+    /// After this step of the thread, or its latest.
+    Step(Option<u64>),
+    /// In the subgraph call with this path.
+    Call(String),
 }
 
 /// All that the caller has said of one call.
@@ -57,9 +74,8 @@ impl<S: Stored> Call<S> {
     /// Commits an edit, and yields its step.
     pub async fn edit(self, edit: Action<S>) -> Result<u64, Error> {
         let (mut holding, info) = self.hold(&edit).await?;
-        let step = info.steps.end;
         let edited = without_unwinding(self.begin(&mut holding, info, edit)).await;
-        holding.end(edited.map(|_| step)).await
+        holding.end(edited.map(|(driver, _)| driver.machine.step - 1)).await
     }
 
     pub(super) async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
@@ -116,11 +132,18 @@ impl<S: Stored> Call<S> {
                 let cached = lock(&self.cache).take();
                 (session.start(terms, discard, cached).await?, Some((Origin::Input, input)))
             }
-            Action::Edit { node, by, writes, at } => (
-                session.edit(node, &writes, at, discard).await?,
-                Some((Origin::Edit { node, by }, writes)),
-            ),
-            Action::Fork(step) => (session.fork(step, terms, discard).await?, None),
+            Action::Edit { node, by, writes, at } => {
+                let prepared = match at {
+                    EditAt::Step(at) => session.edit(node, &writes, at, discard).await?,
+                    EditAt::Call(path) => {
+                        Box::pin(session.edit_inside(&path, node, &writes, discard)).await?
+                    }
+                };
+                (prepared, Some((Origin::Edit { node, by }, writes)))
+            }
+            Action::Fork { step, inside } => {
+                (Box::pin(session.fork(inside.as_deref(), step, terms, discard)).await?, None)
+            }
             Action::Resume => {
                 if session.info.status == Status::Running {
                     session.open.crashed()?;

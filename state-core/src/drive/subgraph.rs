@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::in_order::InOrder;
 use crate::exec::scope::{Nest, NodeContext, Place};
-use crate::open_step::{Awaited, Call, TaskInfo};
+use crate::open_step::{Awaited, Call, CallSite, Ending, RunId, TaskInfo};
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::subgraph::SubgraphCall;
@@ -43,10 +43,14 @@ async fn call_in_turn<C: Stored>(
     let mut place = InOrder::begin(&cx, &key).map_err(|error| cx.halt_if_fatal(error))?;
     let permit = LentPermit::lend(&cx, graph.compiled.max_concurrency.is_none());
     match run(&cx, &caller, &key, graph, input).await {
-        Ok(Some(state)) => {
+        Ok(Some((state, run))) => {
             place.finish().await?;
             place.hand_over().await;
             permit.take_back().await;
+            // If the attempt has ended meanwhile, this state returns to nobody.
+            cx.with_work(|_| ())?;
+            let returned = cx.scope.shared().writer().open().end_run(&run, Ending::Returned);
+            returned.map_err(|error| cx.halt(error))?;
             return Ok(state);
         }
         Ok(None) => {}
@@ -67,11 +71,17 @@ async fn run<C: Stored>(
     key: &str,
     graph: Runnable<C>,
     input: Output<C>,
-) -> Result<Option<C>, Error> {
+) -> Result<Option<(C, RunId)>, Error> {
     let writer = cx.scope.shared().writer();
-    let session = SubgraphCall { graph: graph.blueprint(), writer, caller, key };
-    let call = session.enter(cx.scope.run(), &input)?;
+    let memory = graph.memory.as_deref();
+    let site = CallSite { task: caller, within: cx.scope.run(), step: cx.step(), key, memory };
+    let session = SubgraphCall { graph: graph.blueprint(), writer, site };
+    let call = session.enter(&input)?;
     let prepared = session.prepare(&call).await?;
+    // What the earlier steps of a resumed call drew on is no longer known.
+    if memory.is_some() || prepared.checkpoint.step > 0 {
+        cx.rests_on_more();
+    }
     let deployed = prepared.checkpoint.is_deployed_over();
     let mut driver = Driver::prepared(graph, Place::Nested(nest(cx, caller, key, &call)), prepared);
     let ended = if driver.machine.step == 0 {
@@ -82,7 +92,7 @@ async fn run<C: Stored>(
         driver.resume_inner().await
     };
     match ended {
-        Ok(ended) => Ok(ended.then(|| driver.into_state())),
+        Ok(ended) => Ok(ended.then(|| (driver.into_state(), call.run))),
         Err(error) if error.halts() => Err(error),
         Err(error) => {
             note_failure(cx, &call, &error);

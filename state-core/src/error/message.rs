@@ -23,6 +23,13 @@ impl fmt::Display for Error {
                  give each its own key",
                 listed(writers)
             ),
+            Self::MemoryConflict { step, memory, callers } => write!(
+                f,
+                "step {step}: the calls of {} conflict on the memory {memory:?}, since they ran in \
+                 parallel, so nothing was committed; make them one after the other, or give each a \
+                 memory of its own",
+                listed(callers)
+            ),
             Self::SecondWriter { step, field, first, second } => write!(
                 f,
                 "step {step}: `{second}` would erase what `{first}` wrote to `{field}` in this run; \

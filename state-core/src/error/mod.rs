@@ -32,6 +32,10 @@ pub enum Error {
     #[non_exhaustive]
     KeyConflict { step: u64, field: String, key: String, writers: Vec<Author> },
 
+    /// Two calls of one step worked on a subgraph's memory, and neither saw the other.
+    #[non_exhaustive]
+    MemoryConflict { step: u64, memory: String, callers: Vec<Author> },
+
     /// A second node wrote a plain field in one run.
     #[non_exhaustive]
     SecondWriter { step: u64, field: String, first: String, second: Author },
@@ -198,6 +202,7 @@ impl Error {
                 | Self::LeaseLost { .. }
                 | Self::Misfit { .. }
                 | Self::CallChanged { .. }
+                | Self::MemoryConflict { .. }
                 | Self::Panicked { .. }
                 | Self::Damaged { .. }
                 | Self::NewerFormat { .. }

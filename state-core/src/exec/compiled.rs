@@ -7,9 +7,15 @@ use super::body::Body;
 use super::cache::Caching;
 use super::policy::Policy;
 use super::scope::{Deps, Place, Scope};
+use crate::journal::image::Image;
+use crate::journal::survey::Version;
+use crate::open_step::Carried;
 use crate::schema::state::State;
+use crate::schema::stored::Stored;
 use crate::session::blueprint::Blueprint;
+use crate::session::checkpoint::Checkpoint;
 use crate::wiring::NodeId;
+use crate::wiring::description::Description;
 
 pub(crate) struct Compiled<S: State> {
     pub blueprint: Blueprint<S>,
@@ -26,6 +32,27 @@ pub(crate) struct Compiled<S: State> {
 pub(crate) struct Runnable<S: State> {
     pub compiled: Arc<Compiled<S>>,
     pub deps: Option<Arc<Deps>>,
+    /// Where it keeps its state, when it is called as a subgraph.
+    pub memory: Option<Arc<str>>,
+}
+
+impl<S: Stored> Version for Compiled<S> {
+    fn description(&self) -> &Description {
+        &self.blueprint.description
+    }
+
+    fn fit(
+        &self,
+        image: Image,
+        mut carried: Carried,
+        old: &Description,
+    ) -> Result<(), Vec<String>> {
+        Checkpoint::restore(&self.blueprint, image, &mut carried, Some(old)).map(drop)
+    }
+
+    fn subgraphs(&self) -> Vec<&dyn Version> {
+        self.blueprint.subgraphs.iter().map(Arc::as_ref).collect()
+    }
 }
 
 impl<S: State> Runnable<S> {

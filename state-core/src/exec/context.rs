@@ -11,7 +11,7 @@ use super::event::EventKind;
 use super::scope::{AttemptId, NodeContext, Slot};
 use super::work::Work;
 use crate::error::Error;
-use crate::open_step::{Awaited, TaskId, TaskInfo, TaskNames};
+use crate::open_step::{Awaited, TaskId, TaskInfo};
 use crate::schema::author::Author;
 use crate::schema::json;
 
@@ -164,9 +164,7 @@ impl NodeContext {
     }
 
     pub(crate) fn task_id(&self) -> TaskId {
-        let AttemptId { step, task, .. } = self.attempt;
-        let unstored = TaskNames { planned: step.saturating_sub(1), ..TaskNames::default() };
-        self.names.as_deref().unwrap_or(&unstored).id(task, self.scope.nest().map(|nest| nest.root))
+        self.scope.task_id(self.names.as_deref(), self.attempt.step, self.attempt.task)
     }
 
     pub(crate) fn task_info(&self) -> TaskInfo {

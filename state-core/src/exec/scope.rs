@@ -13,7 +13,7 @@ use super::event::{Event, EventKind};
 use super::policy::Policy;
 use super::shared::Shared;
 use super::work::Work;
-use crate::open_step::{RunId, TaskNames, TaskSlot};
+use crate::open_step::{RunId, TaskId, TaskNames, TaskSlot};
 use crate::schema::author::Author;
 use crate::session::writer::lock;
 use crate::wiring::{NodeId, Wiring};
@@ -196,6 +196,11 @@ impl Scope {
 
     pub fn run(&self) -> &RunId {
         self.nest().map_or(RunId::TOP, |nest| &nest.run)
+    }
+
+    pub fn task_id(&self, names: Option<&TaskNames>, step: u64, task: usize) -> TaskId {
+        let unstored = TaskNames { planned: step.saturating_sub(1), ..TaskNames::default() };
+        names.unwrap_or(&unstored).id(task, self.nest().map(|nest| nest.root))
     }
 
     pub fn live(&self) -> MutexGuard<'_, Live> {

@@ -17,7 +17,7 @@ use super::policy::Policy;
 use super::scope::{AttemptId, NodeContext, Scope};
 use super::work::Work;
 use crate::error::{Cause, Error, NodeError};
-use crate::open_step::{Awaited, TaskNames};
+use crate::open_step::{Awaited, TaskId, TaskNames};
 use crate::schema::author::Author;
 use crate::schema::panics::guarded;
 use crate::schema::state::State;
@@ -218,6 +218,9 @@ impl<S: State> StepTasks<'_, S> {
                 Ok(None) => return self.failed(index, attempt, error).await,
                 Err(message) => return TaskEnd::Stopped(Box::new(Error::Panicked { message })),
             };
+            if let Err(error) = self.abandon_calls(index) {
+                return TaskEnd::Stopped(Box::new(error));
+            }
             let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
             let retrying = || EventKind::Retrying {
                 task: task(),
@@ -233,9 +236,20 @@ impl<S: State> StepTasks<'_, S> {
         }
     }
 
+    fn id(&self, index: usize) -> TaskId {
+        self.scope.task_id(self.names.map(Arc::as_ref), self.machine.step, index)
+    }
+
+    /// The attempt has failed and will not be resumed, so its subgraph calls do not count.
+    fn abandon_calls(&self, index: usize) -> Result<(), Error> {
+        let writer = self.scope.shared().writer_if_used();
+        writer
+            .map_or(Ok(()), |writer| writer.open().abandon_calls(&self.id(index), self.scope.run()))
+    }
+
     fn cache_slot(&self, index: usize) -> Option<CacheSlot<'_, S>> {
         let caching = self.graph.caches.get(&self.task(index).node)?;
-        let root = self.names?.id(index, self.scope.nest().map(|nest| nest.root)).root;
+        let root = self.id(index).root;
         let writer = self.scope.shared().writer_if_used()?;
         Some(CacheSlot {
             caching,
@@ -279,6 +293,9 @@ impl<S: State> StepTasks<'_, S> {
                 cause,
                 others,
             }));
+        }
+        if let Err(error) = self.abandon_calls(index) {
+            return TaskEnd::Stopped(Box::new(error));
         }
         let mut output = Output::new(index);
         output.failures.push((index, error.to_string()));

@@ -15,14 +15,16 @@ use crate::exec::compiled::{Compiled, Runnable};
 use crate::exec::policy::Policy;
 use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
+use crate::journal::survey::Version;
 use crate::schema::json;
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
 use crate::schema::reads::{ReadSet, Reads, read_set};
 use crate::schema::state::{Snapshot, State};
+use crate::schema::stored::Stored;
 use crate::schema::writes::{WriteSet, Writes};
 use crate::session::blueprint::Blueprint;
 use crate::step::{ArgType, Program, Router};
-use crate::wiring::description::{Description, NodeSpec, Rule, Waiver};
+use crate::wiring::description::{Description, NodeSpec, Rule, SubgraphSpec, Waiver};
 
 /// Declares a graph's nodes and links, in any order. See [`Graph`] for an example.
 #[must_use = "call `build()` to get the graph"]
@@ -32,6 +34,7 @@ pub struct GraphBuilder<S: State> {
     bodies: Vec<(Body<S>, Option<ArgType>)>,
     pub(super) routers: Vec<Option<Router<S>>>,
     rewrites: Vec<Option<Rewrite>>,
+    subgraphs: Vec<Arc<dyn Version>>,
     /// Each map's worker, with the type of its items.
     pub(super) mapped: Vec<(String, TypeId, &'static str)>,
     pub(super) policies: Vec<(String, Policy)>,
@@ -50,12 +53,14 @@ impl<S: State> std::fmt::Debug for GraphBuilder<S> {
 impl<S: State> Graph<S> {
     /// Starts to declare a graph.
     pub fn builder() -> GraphBuilder<S> {
-        let (bodies, routers, rewrites, mapped, policies, caches, may_skip) = Default::default();
+        let (bodies, routers, rewrites, subgraphs, mapped, policies, caches, may_skip) =
+            Default::default();
         GraphBuilder {
             description: Description::of(&S::MANIFEST),
             bodies,
             routers,
             rewrites,
+            subgraphs,
             mapped,
             policies,
             caches,
@@ -134,6 +139,21 @@ impl<S: State> GraphBuilder<S> {
             },
         };
         self.add(name.name(), W::declare, body, Some(arg), None)
+    }
+
+    /// Declares that `node` [calls](NodeContext::call) this graph, so that the audit, the diagrams
+    /// and [`stranded`](Graph::stranded) include it.
+    pub fn subgraph<C: Stored>(mut self, node: impl Name, graph: &Graph<C>) -> Self {
+        let version: Arc<dyn Version> = graph.0.compiled.clone();
+        let known = self.subgraphs.iter().position(|known| Arc::ptr_eq(known, &version));
+        let at = known.unwrap_or_else(|| {
+            let spec = SubgraphSpec { callers: Vec::new(), graph: graph.description().clone() };
+            self.description.subgraphs.push(spec);
+            self.subgraphs.push(version);
+            self.subgraphs.len() - 1
+        });
+        self.description.subgraphs[at].callers.push(node.name().into());
+        self
     }
 
     fn add(
@@ -220,7 +240,7 @@ impl<S: State> GraphBuilder<S> {
                 return Err(BuildError { findings });
             }
         };
-        let Self { description, routers, rewrites, .. } = self;
+        let Self { description, routers, rewrites, subgraphs, .. } = self;
         let mut bodies: Vec<Option<Body<S>>> = wiring.nodes.iter().map(|_| None).collect();
         let (mut args, mut policies) =
             (vec![None; bodies.len()], vec![Policy::default(); bodies.len()]);
@@ -242,10 +262,10 @@ impl<S: State> GraphBuilder<S> {
         let caches = caches.collect();
         let program = Program { wiring: Arc::new(wiring), routers, args };
         let (blueprint, every_node) =
-            (Blueprint::new(description, program, rewrites), every_node.map(Arc::new));
+            (Blueprint::new(description, program, rewrites, subgraphs), every_node.map(Arc::new));
         let compiled =
             Compiled { blueprint, bodies, policies, caches, every_node, max_concurrency };
-        Ok(Graph(Runnable { compiled: Arc::new(compiled), deps: None }))
+        Ok(Graph(Runnable { compiled: Arc::new(compiled), deps: None, memory: None }))
     }
 
     /// The faults that the description alone does not show.

@@ -2,8 +2,9 @@
 
 use futures_util::future::BoxFuture;
 
+use super::handle::Graph;
 use super::thread::Thread;
-use crate::drive::local::Action;
+use crate::drive::local::{Action, EditAt};
 use crate::error::Error;
 use crate::schema::name::{Name, did_you_mean};
 use crate::schema::state::State;
@@ -27,9 +28,26 @@ impl<S: Stored> Thread<S> {
             node,
             writes: Output::of(writes),
             at: None,
+            inside: None,
             discard: false,
             take_over: false,
         }
+    }
+
+    /// As [`edit`](Self::edit), in a subgraph that is paused or stopped. `path` is that of one of
+    /// the [`open_calls`](crate::Journal::open_calls), and `graph` is the graph that it runs.
+    ///
+    /// If the calling node is retried later, the subgraph starts again from the edit.
+    pub fn edit_inside<C: Stored, N: Name>(
+        &self,
+        path: &str,
+        graph: &Graph<C>,
+        by: impl Into<String>,
+        as_node: N,
+        writes: impl Writes<C, N>,
+    ) -> Edit<C> {
+        let edit = graph.thread(&self.journal.threads, self.id()).edit(by, as_node, writes);
+        Edit { inside: Some(path.into()), ..edit }
     }
 }
 
@@ -41,6 +59,7 @@ pub struct Edit<S: State> {
     node: String,
     writes: Output<S>,
     at: Option<u64>,
+    inside: Option<String>,
     discard: bool,
     take_over: bool,
 }
@@ -88,8 +107,16 @@ impl<S: Stored> Edit<S> {
     }
 
     async fn execute(self) -> Result<u64, Error> {
-        let edit =
-            Action::Edit { node: self.node()?, by: self.by, writes: self.writes, at: self.at };
+        let at = match (&self.inside, self.at) {
+            (None, step) => EditAt::Step(step),
+            (Some(path), None) => EditAt::Call(path.clone()),
+            (Some(_), Some(_)) => {
+                return Err(Error::Invalid(
+                    "a subgraph is edited where it stands; go back with `fork_inside` first".into(),
+                ));
+            }
+        };
+        let edit = Action::Edit { node: self.node()?, by: self.by, writes: self.writes, at };
         self.thread.into_call(self.discard, self.take_over).edit(edit).await
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use crate::audit::Audit;
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
-use crate::journal::threads::{Stranded, Threads};
+use crate::journal::survey::Stranded;
+use crate::journal::threads::Threads;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
-use crate::session::checkpoint::Checkpoint;
 use crate::wiring::description::Description;
 
 /// A graph that has passed [`build`](crate::GraphBuilder::build). It is cheap to clone, and any number of
@@ -76,12 +76,22 @@ impl<S: Stored> Graph<S> {
     /// The stored threads that this graph would refuse, with why. It changes nothing, so call it
     /// before a deploy.
     ///
-    /// It looks at threads whose state has this one's name, or that have most of its nodes. A
-    /// subgraph that is paused inside a task is checked only when that resumes.
+    /// It looks at threads whose state has this one's name, or that have most of its nodes, and
+    /// in them at the memories and the unfinished calls of the
+    /// [subgraphs that it declares](crate::GraphBuilder::subgraph).
     pub async fn stranded(&self, threads: &Threads) -> Result<Vec<Stranded>, Error> {
-        let survey = threads.survey(self.description(), |image, mut carried, old| {
-            Checkpoint::restore(self.0.blueprint(), image, &mut carried, Some(old)).map(drop)
-        });
-        survey.await
+        threads.survey(&*self.0.compiled).await
+    }
+
+    /// As a subgraph, it begins each [call](crate::NodeContext::call) from the state in which the
+    /// last call on this memory left it, and not from its default.
+    ///
+    /// A memory belongs to the thread, and changes only when the calling task is committed. With no
+    /// thread it lasts for the run. Two parallel calls on one memory are an
+    /// [`Error::MemoryConflict`].
+    #[must_use]
+    pub fn with_memory(mut self, name: &str) -> Self {
+        self.0.memory = Some(name.into());
+        self
     }
 }

@@ -12,7 +12,7 @@ use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
 
 impl NodeContext {
-    /// Runs another graph from its default state, and yields its final state. The node then
+    /// Runs another graph from its default state or [its memory](Graph::with_memory), and yields its final state. The node then
     /// returns whatever writes it makes of that.
     ///
     /// The subgraph shares the run's budget, deadline, caller, stream and dependencies. It pauses

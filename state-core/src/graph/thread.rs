@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::handle::Graph;
 use crate::drive::local::{Cache, Call};
 use crate::error::Error;
+use crate::journal::image::Image;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::schema::state::State;
@@ -72,21 +73,26 @@ impl<S: State> Deref for Thread<S> {
 impl<S: Stored> Thread<S> {
     /// The state as last committed.
     pub async fn state(&self) -> Result<S, Error> {
-        self.read(None).await
+        self.decode(&self.graph, self.image(None).await?).await
     }
 
     /// The state after this step.
     pub async fn state_at(&self, step: u64) -> Result<S, Error> {
-        self.read(Some(step)).await
+        self.decode(&self.graph, self.image(Some(step)).await?).await
     }
 
-    async fn read(&self, step: Option<u64>) -> Result<S, Error> {
-        let mut image = self.image(step).await?;
+    /// The latest state of the subgraph call with this [path](crate::SubgraphRun::path), which
+    /// runs `graph`.
+    pub async fn state_inside<C: Stored>(&self, path: &str, graph: &Graph<C>) -> Result<C, Error> {
+        let located = self.locate(path).await?;
+        self.decode(graph, located.image(located.at, None)?).await
+    }
+
+    async fn decode<C: Stored>(&self, graph: &Graph<C>, mut image: Image) -> Result<C, Error> {
         // Only the fields have to fit for the state to be read.
         image.plan = Default::default();
         let loaded =
-            Checkpoint::load(self.graph.0.blueprint(), self, image, &mut Default::default())
-                .await?;
+            Checkpoint::load(graph.0.blueprint(), self, image, &mut Default::default()).await?;
         Ok(Arc::unwrap_or_clone(loaded.0.state))
     }
 

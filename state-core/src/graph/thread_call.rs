@@ -21,11 +21,11 @@ pub struct ThreadCall<S: State> {
     take_over: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 enum Kind {
     Run,
     Resume,
-    Fork(u64),
+    Fork(u64, Option<String>),
 }
 
 impl<S: Stored> Thread<S> {
@@ -47,7 +47,17 @@ impl<S: Stored> Thread<S> {
     /// History is kept. Tasks run afresh, with new idempotency keys and no answers; an approval
     /// that was redeemed stays redeemed.
     pub fn fork(&self, step: u64) -> Run<S, ThreadCall<S>> {
-        self.call(Kind::Fork(step), Output::new(0))
+        self.call(Kind::Fork(step, None), Output::new(0))
+    }
+
+    /// Goes back to this step of the subgraph call with this [path](crate::SubgraphRun::path), and
+    /// runs on from there.
+    ///
+    /// It is a [`fork`](Self::fork) to just before the calling task, which runs afresh with its
+    /// siblings. When that task makes the call, the subgraph goes on after `step`, whatever its
+    /// input is.
+    pub fn fork_inside(&self, path: &str, step: u64) -> Run<S, ThreadCall<S>> {
+        self.call(Kind::Fork(step, Some(path.into())), Output::new(0))
     }
 
     fn call(&self, kind: Kind, input: Output<S>) -> Run<S, ThreadCall<S>> {
@@ -82,7 +92,7 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         let action = match on.kind {
             Kind::Run => Action::Run(input),
             Kind::Resume => Action::Resume,
-            Kind::Fork(step) => Action::Fork(step),
+            Kind::Fork(step, inside) => Action::Fork { step, inside },
         };
         Ok((Call { settings, terms, ..on.thread.into_call(on.discard, on.take_over) }, action))
     }

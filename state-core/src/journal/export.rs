@@ -74,7 +74,7 @@ impl Contents {
         for (step, text) in (self.first_step..).zip(&self.records) {
             let record = Record::unseal(&self.id, step, text.as_bytes())?;
             base = if record.base.is_some() { step } else { base };
-            graphs.extend(record.graph.clone());
+            graphs.extend(record.graphs());
             image.apply(&self.id, step, record, text.len())?;
         }
         for (key, text) in &self.notes {

@@ -1,9 +1,12 @@
 //! What readers see of a thread.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::record::{Record, StepKind};
+use super::calls;
+use super::record::{CallRecord, CallStatus, Record, StepKind};
 use crate::open_step::{Spending, Stop, Uncommitted};
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
@@ -27,6 +30,13 @@ pub struct Entry {
     pub stops: Vec<Stop>,
     /// The tasks that committed.
     pub tasks: Vec<Author>,
+    /// The read set of each of their nodes that declares one. See [`Journal::evidence`](crate::Journal::evidence).
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reads: BTreeMap<String, Vec<String>>,
+    /// The subgraph calls since the step before, each before those that were made inside it. The
+    /// steps of a subgraph list none: their calls are here too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<SubgraphRun>,
     /// Their writes, in the order applied.
     pub effects: Vec<Effect>,
     /// Their routing decisions.
@@ -49,7 +59,8 @@ impl Entry {
         let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } =
             record;
         let (next, base) = (next.tasks, base.map(|base| base.state));
-        let uncommitted = record.uncommitted;
+        let (uncommitted, reads) = (record.uncommitted, record.reads);
+        let calls = SubgraphRun::all(step, record.calls);
         Self {
             step,
             kind,
@@ -58,6 +69,8 @@ impl Entry {
             from,
             stops,
             tasks,
+            reads,
+            calls,
             effects,
             routes,
             spent,
@@ -73,6 +86,40 @@ impl Entry {
             Some(who) => format!("edit by {who} as {}", effect.by),
             None => effect.by.to_string(),
         }
+    }
+}
+
+/// One attempt of a subgraph call, with its steps.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SubgraphRun {
+    /// Names it in its thread: the step, the task and the key of each call that leads to it, as in
+    /// `3/nutrition/diet`. A second attempt ends in `~2`.
+    pub path: String,
+    /// The tasks that called it, outermost first.
+    pub callers: Vec<Author>,
+    /// The key that each of them gave to its call.
+    pub calls: Vec<String>,
+    /// The memory that it worked on.
+    pub memory: Option<String>,
+    /// What became of it.
+    pub status: CallStatus,
+    /// Its steps, from its input. There are none once the calls of one step exceed 128 MiB.
+    pub steps: Vec<Entry>,
+}
+
+impl SubgraphRun {
+    pub(super) fn all(step: u64, calls: Vec<CallRecord>) -> Vec<Self> {
+        let mut runs: Vec<Self> = Vec::new();
+        for (path, call) in calls::paths(step, &calls).into_iter().zip(calls) {
+            let CallRecord { within, task, key, memory, status, records, .. } = call;
+            let around = within.and_then(|(parent, _)| runs.get(parent));
+            let callers = around.iter().flat_map(|run| run.callers.clone()).chain([task]).collect();
+            let calls = around.iter().flat_map(|run| run.calls.clone()).chain([key]).collect();
+            let steps = (0..).zip(records).map(|(step, record)| Entry::new(step, record)).collect();
+            runs.push(Self { path, callers, calls, memory, status, steps });
+        }
+        runs
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::record::{Base, Plan, Record, StepKind};
+use super::record::{Base, CallRecord, CallStatus, Memories, Memory, Plan, Record, StepKind};
 use super::store::{Store, ThreadInfo};
 use crate::error::Error;
 use crate::open_step::{TaskNames, Terms};
@@ -74,11 +74,32 @@ impl Image {
         {
             return Err(damaged("its Sends and their arguments differ in number".into()));
         }
+        remember(&mut self.base.memories, thread, record.calls)?;
         self.base.spent.add_all(&record.spent);
         self.graph = record.graph.unwrap_or(std::mem::take(&mut self.graph));
         self.terms = record.terms.unwrap_or(std::mem::take(&mut self.terms));
         (self.step, self.plan) = (step, record.next);
         Ok(())
+    }
+
+    /// A subgraph before its input: where it left this memory, or nothing.
+    pub fn of_memory(memory: Option<Memory>) -> Self {
+        let Memory { state, graph } = memory.unwrap_or_default();
+        Self { base: Base { state, ..Base::default() }, graph, ..Self::default() }
+    }
+
+    /// Replays the steps of one subgraph call.
+    pub fn after_call(
+        mut self,
+        thread: &str,
+        records: impl IntoIterator<Item = Record>,
+    ) -> Result<Self, Error> {
+        (0..).zip(records).try_for_each(|(step, record)| self.apply(thread, step, record, 0))?;
+        Ok(self)
+    }
+
+    pub fn into_memory(self) -> Memory {
+        Memory { state: self.base.state, graph: self.graph }
     }
 
     /// The thread at `step`, or at its latest. This reads from the last whole state before it.
@@ -104,6 +125,21 @@ impl Image {
         }
         Ok(image)
     }
+}
+
+/// Carries the memories through the calls of one step.
+pub(crate) fn remember(
+    memories: &mut Memories,
+    thread: &str,
+    calls: impl IntoIterator<Item = CallRecord>,
+) -> Result<(), Error> {
+    for CallRecord { memory, status, records, .. } in calls {
+        if let Some(name) = memory.filter(|_| status == CallStatus::Committed) {
+            let after = Image::of_memory(memories.remove(&name)).after_call(thread, records)?;
+            memories.insert(name, after.into_memory());
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn pages(steps: Range<u64>) -> impl Iterator<Item = Range<u64>> {

@@ -34,6 +34,11 @@ pub(crate) struct Record {
     pub stops: Vec<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tasks: Vec<Author>,
+    /// The read set of each of those tasks' nodes that declares one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reads: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<CallRecord>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub effects: Vec<Effect>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -44,6 +49,49 @@ pub(crate) struct Record {
     pub uncommitted: Vec<Uncommitted>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub next: Plan,
+}
+
+/// One attempt of a subgraph call. A step lists it before the calls that were made inside it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CallRecord {
+    /// The call that it was made in, by its place in that list, and the step there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub within: Option<(usize, u64)>,
+    pub task: Author,
+    pub key: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Option<String>,
+    /// The call in that list that left the memory as this one found it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Option<usize>,
+    pub status: CallStatus,
+    /// Whether it returned to an attempt that did not fail, whatever became of the calls around it.
+    pub returned: bool,
+    /// Its steps, from 0. The first holds the whole state, unless that comes from the memory.
+    pub records: Vec<Record>,
+}
+
+/// What became of one attempt of a subgraph call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallStatus {
+    /// The thread has yet to commit the step that made it.
+    Open,
+    /// It returned to a task that was committed.
+    Committed,
+    /// It failed, or its caller did, or its step was discarded. It changed no memory.
+    Dropped,
+}
+
+/// By name, the states that subgraphs keep from call to call.
+pub(crate) type Memories = BTreeMap<String, Memory>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    pub state: Map<String, Value>,
+    /// The digest of the description of the graph that last wrote it.
+    pub graph: String,
 }
 
 /// What made a step of a thread.
@@ -64,6 +112,12 @@ pub enum StepKind {
     Migration,
 }
 
+impl std::fmt::Display for CallStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl std::fmt::Display for StepKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
@@ -79,6 +133,8 @@ pub(crate) struct Base {
     /// What this run has spent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spent: Spending,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memories: Memories,
 }
 
 /// Where the run stands after a record, by name.
@@ -134,6 +190,18 @@ pub(crate) struct LateWork {
 impl Record {
     pub fn seal(&self, step: u64) -> Result<Vec<u8>, Error> {
         frame::seal(&step.to_string(), self)
+    }
+
+    /// The digests of the descriptions that it, its memories and its subgraphs point to.
+    pub fn graphs(&self) -> Vec<String> {
+        let remembered = self.base.iter().flat_map(|base| base.memories.values());
+        let inner = self.calls.iter().flat_map(|call| &call.records).flat_map(Self::graphs);
+        self.graph
+            .iter()
+            .chain(remembered.map(|memory| &memory.graph))
+            .cloned()
+            .chain(inner)
+            .collect()
     }
 
     pub fn unseal(thread: &str, step: u64, bytes: &[u8]) -> Result<Self, Error> {

@@ -1,6 +1,7 @@
 //! One thread, without its graph.
 
 use futures_util::future::try_join_all;
+use serde_json::{Map, Value};
 
 use super::history::{Entry, View};
 use super::image::{self, Image};
@@ -65,6 +66,26 @@ impl Journal {
             image::read(self.store()?, &self.id, start..end.max(start)).await
         });
         Ok(records.await?.into_iter().map(|(step, record, _)| Entry::new(step, record)).collect())
+    }
+
+    /// The values that a node read in this step: all that the state gave its result to rest on.
+    /// `None` unless it ran there with a declared read set.
+    pub async fn evidence(
+        &self,
+        step: u64,
+        node: &str,
+    ) -> Result<Option<Map<String, Value>>, Error> {
+        let Some(mut entry) = self.history(step, 1).await?.pop().filter(|entry| entry.step == step)
+        else {
+            return Err(Error::NotFound { what: format!("step {step} of thread {:?}", self.id) });
+        };
+        let Some(reads) = entry.reads.remove(node) else { return Ok(None) };
+        let mut state = match entry.base {
+            Some(state) => state,
+            None => self.image(Some(step.saturating_sub(1))).await?.base.state,
+        };
+        state.retain(|field, _| reads.contains(field));
+        Ok(Some(state))
     }
 
     /// The description of the graph that last wrote it.

@@ -1,22 +1,15 @@
 //! All the threads of a store.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
-
 use super::ambient::Ambient;
-use super::image::Image;
 use super::memory::MemoryStore;
-use super::migrate::fit;
 use super::questions;
 use super::store::{QuestionQuery, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
-use crate::open_step::{Carried, Part, Question, RunId};
-use crate::wiring::description::Description;
+use crate::open_step::Question;
 
 /// The threads of one store. It is cheap to clone.
 ///
@@ -34,16 +27,6 @@ pub struct Threads {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) lease: Duration,
     pub(crate) ambient: Ambient,
-}
-
-/// A thread that a version of a graph would refuse.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Stranded {
-    /// The thread's id.
-    pub thread: String,
-    /// What does not fit, and what to declare.
-    pub changes: Vec<String>,
 }
 
 impl std::fmt::Debug for Threads {
@@ -125,59 +108,5 @@ impl Threads {
             after = (last.thread.clone(), last.id.clone());
         }
         Ok(found)
-    }
-
-    /// The threads that the described graph would refuse, judged by names alone.
-    ///
-    /// [`Graph::stranded`](crate::Graph::stranded) also decodes their values and runs migrations.
-    pub async fn stranded(&self, new: &Description) -> Result<Vec<Stranded>, Error> {
-        self.survey(new, |mut image, mut carried, old| {
-            fit(&mut image, &mut carried, old, new, None)
-        })
-        .await
-    }
-
-    /// Tries `fits` on each thread whose state has the name of `new`'s, or shares most of its nodes.
-    pub(crate) async fn survey(
-        &self,
-        new: &Description,
-        fits: impl Fn(Image, Carried, &Description) -> Result<(), Vec<String>>,
-    ) -> Result<Vec<Stranded>, Error> {
-        let (mut stranded, mut after, mut graphs) = (Vec::new(), String::new(), HashMap::new());
-        loop {
-            let page = self.list(None, Some(&after), 256).await?;
-            let Some(last) = page.last() else { return Ok(stranded) };
-            after.clone_from(&last.id);
-            for info in page {
-                let journal = self.journal(&info.id);
-                let verdict = async {
-                    let image = journal.image(None).await?;
-                    let old = match graphs.entry(image.graph.clone()) {
-                        Entry::Occupied(known) => known.into_mut(),
-                        Entry::Vacant(slot) => {
-                            slot.insert(Description::load(&*self.store, &image.graph).await?)
-                        }
-                    };
-                    let shared = old.nodes.iter().filter(|node| new.has_node(&node.name)).count();
-                    let related = old.state == new.state || 2 * shared > old.nodes.len();
-                    if !related {
-                        return Ok(Ok(()));
-                    }
-                    let parts = if image.plan.is_finished() { &[][..] } else { &[Part::All] };
-                    let open = journal.open_step("", parts).await?;
-                    let carried = open.carried(RunId::TOP, image.planned(), None)?;
-                    Ok(fits(image, carried, old))
-                };
-                let changes = match verdict.await {
-                    Ok(Ok(())) | Err(Error::NotFound { .. }) => continue,
-                    Ok(Err(changes)) => changes,
-                    Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => {
-                        vec![error.to_string()]
-                    }
-                    Err(error) => return Err(error),
-                };
-                stranded.push(Stranded { thread: info.id, changes });
-            }
-        }
     }
 }

@@ -4,21 +4,35 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::OpenStep;
-use super::identity::TaskInfo;
-use super::keys::{Key, Part, RunId};
+use super::heads::{CallSite, Ending, Head};
+use super::keys::{Key, Kind, Part, RunId, TaskSlot};
+use super::notes::unseal;
 use super::tasks::Awaited;
 use crate::error::Error;
 use crate::schema::author::Author;
 
 /// The note of a call, which outlives its attempts.
-#[derive(Serialize, Deserialize)]
-struct Called {
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Called {
     /// The digest of its input.
-    input: Option<String>,
+    pub input: Option<String>,
     /// Its graph's nodes when it was first made.
-    nodes: Vec<String>,
+    pub nodes: Vec<String>,
     #[serde(default)]
-    latest: Option<RunId>,
+    pub latest: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Pin>,
+}
+
+/// Someone has edited the latest run, or forked into it. A retry must not undo that, so every
+/// attempt takes up that run, after its first `steps`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pin {
+    pub steps: u64,
+    /// A fork has no input: it stands in for whatever the call is given.
+    pub is_fork: bool,
+    /// The attempt that has taken it up.
+    pub attempt: Option<RunId>,
 }
 
 /// One attempt of a subgraph call.
@@ -54,22 +68,23 @@ struct Reached {
 impl OpenStep {
     /// Decides whether a call goes on where it was or, for a retry, starts again.
     ///
-    /// `within` is the caller's own run. `input` is the digest of the input, and `was_input` says
-    /// whether a recorded digest stands for the same under earlier names.
+    /// `input` is the digest of the input, and `was_input` says whether a recorded digest stands
+    /// for the same under earlier names.
     pub fn enter_call(
         &mut self,
-        task: &TaskInfo,
-        within: &RunId,
-        key: &str,
+        site: CallSite<'_>,
         input: Option<String>,
         was_input: impl FnOnce(&str) -> bool,
         nodes: Vec<String>,
     ) -> Result<Call, Error> {
+        let CallSite { task, within, key, .. } = site;
         let note = Key::call(&task.id, key);
-        let called = match self.notes.get::<Called>(&note)? {
-            None => Called { input, nodes, latest: None },
+        let mut called = match self.notes.get::<Called>(&note)? {
+            None => Called { input, nodes, ..Called::default() },
             Some(first)
-                if first.input == input || first.input.as_deref().is_some_and(was_input) =>
+                if first.input == input
+                    || first.pin.as_ref().is_some_and(|pin| pin.is_fork)
+                    || first.input.as_deref().is_some_and(was_input) =>
             {
                 first
             }
@@ -82,18 +97,115 @@ impl OpenStep {
             }
         };
         let attempts = Key::attempts(&note, within);
-        let mut attempt: u32 = self.notes.get(&attempts)?.unwrap_or(0);
-        if !self.calls_made.insert(attempts.clone()) {
-            attempt = attempt.saturating_add(1);
-            self.put(attempts.clone(), &attempt)?;
+        let number: u32 = self.notes.get(&attempts)?.unwrap_or(0);
+        let pinned = called.latest.clone().filter(|_| called.pin.is_some());
+        let mut attempt = RunId::of(&task.id, &attempts, number);
+        let head = self.head(pinned.as_ref().unwrap_or(&attempt))?;
+        let is_abandoned = head.is_some_and(|head| head.ending == Ending::Abandoned);
+        if !self.calls_made.insert(attempts.clone()) || is_abandoned {
+            self.put(attempts.clone(), &number.saturating_add(1))?;
+            attempt = RunId::of(&task.id, &attempts, number.saturating_add(1));
         }
-        let run = RunId::of(&task.id, &attempts, attempt);
-        let (earlier, first_nodes) = (called.latest.clone(), called.nodes.clone());
-        if earlier.as_ref() != Some(&run) {
-            self.put(note, &Called { latest: Some(run.clone()), ..called })?;
+        let run = pinned.unwrap_or(attempt.clone());
+        let earlier = called.latest.replace(run.clone());
+        let takes_up = called.pin.as_mut().filter(|pin| pin.attempt.as_ref() != Some(&attempt));
+        let is_new = takes_up.is_some() || earlier.as_ref() != Some(&run);
+        match (self.head(&run)?, takes_up) {
+            (Some(head), Some(pin)) => {
+                self.take_up(site, &run, head, pin)?;
+                pin.attempt = Some(attempt);
+            }
+            // A migration may have renamed the task, and renumbered its step.
+            (Some(head), None) if (head.step, &head.task) != (site.step, &task.author) => {
+                self.put(
+                    Key::head(&run),
+                    &Head { step: site.step, task: task.author.clone(), ..head },
+                )?;
+            }
+            (Some(_), None) => {}
+            (None, _) => {
+                // A run of format 1 is under way, and began from no memory.
+                let is_begun = self.notes.under(Part::Records(&run)).next().is_some();
+                let site = CallSite { memory: site.memory.filter(|_| !is_begun), ..site };
+                self.start_run(site, &run, self.last_on_memory(site, &run)?)?;
+            }
+        }
+        if is_new {
+            self.put(note, &called)?;
         }
         let earlier = earlier.filter(|earlier| *earlier != run);
-        Ok(Call { id: task.id.call(key), run, earlier, first_nodes })
+        Ok(Call { id: task.id.call(key), run, earlier, first_nodes: called.nodes })
+    }
+
+    /// Takes a pinned run back to its pin, for a new attempt.
+    fn take_up(
+        &mut self,
+        site: CallSite<'_>,
+        run: &RunId,
+        head: Head,
+        pin: &Pin,
+    ) -> Result<(), Error> {
+        if pin.attempt.is_some() {
+            let kept = Key::record(run, 0)..Key::record(run, pin.steps);
+            let mut later =
+                Vec::from_iter(self.notes.under(Part::Inside(run)).map(|(key, _)| key.clone()));
+            later.retain(|key| !kept.contains(key) && *key != Key::head(run));
+            later.into_iter().for_each(|key| self.remove(key));
+            for call in self
+                .calls()?
+                .iter()
+                .filter(|call| call.head.within == *run && call.head.step >= pin.steps)
+            {
+                self.end_run(&call.run, Ending::Abandoned)?;
+            }
+        }
+        let site = CallSite { memory: head.memory.as_deref(), ..site };
+        let after = if pin.is_fork { self.last_on_memory(site, run)? } else { head.after.clone() };
+        self.start_run(site, run, after)
+    }
+
+    /// The calls that a resume can go on with.
+    pub fn unfinished_runs(&self) -> Result<Vec<(TaskSlot, String, RunId)>, Error> {
+        let mut runs = Vec::new();
+        for (note, _) in self.notes.of_kinds(Part::Tasks, &[Kind::Call]) {
+            let latest = self.notes.get::<Called>(note)?.and_then(|called| called.latest);
+            let Some((root, run)) = note.slot().zip(latest) else { continue };
+            let mut is_over = self.has_result(RunId::TOP, root);
+            for (_, head) in self.lineage(&run)? {
+                is_over |= head.ending == Ending::Abandoned || self.has_moved_on(&head)?;
+            }
+            if !is_over {
+                runs.push((root, note.name().into(), run));
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Whether the subgraph that made this call has committed the step in which it did.
+    fn has_moved_on(&self, head: &Head) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Step {
+            kind: String,
+        }
+        let first = Key::record(&head.within, head.step);
+        for (key, bytes) in
+            self.notes.under(Part::Records(&head.within)).filter(|(key, _)| **key >= first)
+        {
+            if unseal::<Step>(&key.0, bytes)?.kind != "migration" {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The task that started a run, unless that was in format 1.
+    pub fn caller_of(&self, run: &RunId) -> Result<Option<Author>, Error> {
+        Ok(self.head(run)?.map(|head| head.task))
+    }
+
+    /// How many bytes the records of a subgraph's steps take.
+    pub fn inner_bytes(&self, run: &RunId) -> usize {
+        self.notes.under(Part::Records(run)).map(|(_, bytes)| bytes.len()).sum()
     }
 
     /// The records of a subgraph's committed steps, oldest first.

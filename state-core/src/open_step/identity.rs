@@ -63,6 +63,10 @@ impl InnerNamer {
         Self { call, format_1, counts: HashMap::new(), taken: HashSet::new() }
     }
 
+    pub fn call(&self) -> &str {
+        &self.call
+    }
+
     /// Takes in a stored step: the nodes that it ran, and the names that it planned.
     pub fn replay(&mut self, ran: BTreeSet<&str>, planned: &[String]) {
         self.taken.extend(planned.iter().cloned());

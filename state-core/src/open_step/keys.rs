@@ -29,17 +29,22 @@ pub(crate) struct TaskId {
 
 impl TaskId {
     /// Names what the task does under one of its own keys.
-    pub(super) fn call(&self, key: &str) -> String {
+    pub fn call(&self, key: &str) -> String {
         derive_id(&[&self.name, key])
     }
 }
 
 /// One attempt of a subgraph call. The default is the top-level run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct RunId(String);
 
 impl RunId {
     pub const TOP: &Self = &Self(String::new());
+
+    /// The run and the top-level task that a head belongs to.
+    pub(super) fn of_head(head: &Key) -> Option<(Self, TaskSlot)> {
+        Some((Self(head.0.strip_suffix("head")?.into()), head.slot()?))
+    }
 
     pub(super) fn of(task: &TaskId, attempts: &Key, attempt: u32) -> Self {
         Self(format!("{}/", Key::of_task(task, "run", &format!("{}/{attempt}", attempts.0)).0))
@@ -110,6 +115,21 @@ impl Key {
         Self(format!("{}{step:010}", Part::Records(run).prefix()))
     }
 
+    /// What is known of one attempt of a subgraph call, apart from its steps.
+    pub(super) fn head(run: &RunId) -> Self {
+        Self(format!("{}head", run.0))
+    }
+
+    /// Lists a run among those that a task has started.
+    pub(super) fn started(task: &TaskId, within: &RunId, number: usize) -> Self {
+        Self(format!("{}{number:010}", Part::Started(task, within).prefix()))
+    }
+
+    /// Lists a run among those on a memory.
+    pub(super) fn on_memory(memory: &str, run: &RunId) -> Self {
+        Self(format!("{}{}", Part::Memory(memory).prefix(), derive_id(&[&run.0])))
+    }
+
     pub(super) fn breakpoint(run: &RunId, planned: u64) -> Self {
         Self(format!("{}break/{planned}", run.0))
     }
@@ -164,10 +184,16 @@ impl Key {
             ["task", _, "call", _] => Kind::Call,
             ["result", _] | ["task", _, "run", _, "result", _] => Kind::Result,
             ["task", _, "run", _, "record", _] => Kind::Record,
+            ["task", _, "run", _, "head"] => Kind::Head,
             ["task", _, "key", _] => Kind::Issued,
             ["fence", _, _] => Kind::Attempt,
             _ => Kind::Other,
         }
+    }
+
+    /// The last part of the key: for the note of a call, the call's id.
+    pub(super) fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
     }
 
     /// The task of a result or a wait or, for a note under a top-level task, that task.
@@ -189,6 +215,7 @@ pub(super) enum Kind {
     Call,
     Result,
     Record,
+    Head,
     /// Says that an idempotency key has been handed out.
     Issued,
     /// Marks an attempt of a task in its own process, until that attempt ends.
@@ -219,6 +246,12 @@ pub(crate) enum Part<'a> {
     ResultsOf(&'a RunId, u64),
     WaitsOf(&'a RunId, u64),
     Records(&'a RunId),
+    /// All of one attempt of a subgraph call, but for what its tasks have asked and recorded.
+    Inside(&'a RunId),
+    Started(&'a TaskId, &'a RunId),
+    Memories,
+    Memory(&'a str),
+    Tasks,
     /// All that a top-level task and its subgraphs have done, or the questions or the
     /// approved calls among that.
     Task(TaskSlot),
@@ -243,6 +276,13 @@ impl Part<'_> {
             Self::ResultsOf(run, planned) => format!("{}result/{planned}.", run.0),
             Self::WaitsOf(run, planned) => format!("{}wait/{planned}.", run.0),
             Self::Records(run) => format!("{}record/", run.0),
+            Self::Inside(run) => run.0.clone(),
+            Self::Started(task, within) => {
+                format!("task/{}/started/{}/", task.root, derive_id(&[&task.name, &within.0]))
+            }
+            Self::Memories => "memory/".into(),
+            Self::Memory(name) => format!("memory/{}/", derive_id(&[name])),
+            Self::Tasks => "task/".into(),
             Self::Task(root) => format!("task/{root}/"),
             Self::Asks(root) => format!("task/{root}/ask/"),
             Self::Redeems(root) => format!("task/{root}/redeem/"),

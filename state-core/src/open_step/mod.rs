@@ -13,11 +13,14 @@
 mod calls;
 mod failure;
 mod gates;
+mod heads;
 mod identity;
 mod keys;
+mod memories;
 mod notes;
 mod order;
 mod outbox;
+mod pins;
 mod precedents;
 mod question;
 mod recorded;
@@ -35,6 +38,7 @@ pub(crate) use failure::step_error;
 pub use failure::{ends_every_task, merge_errors};
 pub use gates::Rejected;
 pub(crate) use gates::{Posed, Request};
+pub(crate) use heads::{CallSite, Ending};
 pub(crate) use identity::{InnerNamer, TaskInfo, TaskNames, outlives_restore};
 pub(crate) use keys::{Part, RunId, TaskId, TaskSlot, is_subgraph_record};
 pub(crate) use notes::unseal as unseal_note;
@@ -83,8 +87,11 @@ pub(crate) struct OpenStep {
     /// What the run spent in its committed steps, and what it has spent in this one.
     pub spent_before: Spending,
     spent: Spending,
-    /// The work of a step that is being discarded, for the record that replaces it.
+    /// The work of a step that is being discarded, for the record that replaces it, and whether it is.
     discarded: Vec<Uncommitted>,
+    is_dropped: bool,
+    /// What a fork has prepared for the step after this one.
+    next: Option<Box<Self>>,
     outbox: Outbox,
 }
 
@@ -131,19 +138,17 @@ impl OpenStep {
     /// What would be lost if the step were dropped, in words.
     pub fn work_at_risk(&self) -> Vec<String> {
         let count = |kinds: &[keys::Kind]| self.notes.of_kinds(Part::All, kinds).count();
-        let counts = [
-            (
-                self.questions.values().filter(|q| q.open).count() + self.damaged.len(),
-                "open question",
-            ),
-            (self.notes.under(Part::Results).count(), "saved result"),
-            (count(&[keys::Kind::Once, keys::Kind::Redeem]), "recorded effect"),
-            (count(&[keys::Kind::Call]), "subgraph call"),
-        ];
-        let present = counts.into_iter().filter(|(count, _)| *count > 0);
-        present
-            .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }))
-            .collect()
+        count_of([
+            self.questions.values().filter(|q| q.open).count() + self.damaged.len(),
+            self.notes.under(Part::Results).count(),
+            count(&[keys::Kind::Once, keys::Kind::Redeem]),
+            count(&[keys::Kind::Call]),
+        ])
+    }
+
+    /// Whether the step ends without its commit.
+    pub fn is_dropped(&self) -> bool {
+        self.is_dropped
     }
 
     pub fn summary(&self) -> Result<Summary, Error> {
@@ -154,7 +159,7 @@ impl OpenStep {
     /// Ends the step and opens the next. Returns what to store with the step's record, and
     /// whether the store has notes or open questions to clear.
     pub fn close(&mut self) -> (Changes, bool) {
-        let changes = self.last_changes();
+        let mut changes = self.last_changes();
         let must_clear = self.outbox.store_has_notes
             || !changes.questions.is_empty()
             || self.writers != Writers::ThisProcess;
@@ -162,6 +167,18 @@ impl OpenStep {
         (self.thread, self.uid, self.writers) = (closed.thread, closed.uid, closed.writers);
         self.spent_before = closed.spent_before;
         self.spent_before.add_all(&closed.spent);
+        if let Some(mut next) = closed.next {
+            changes.notes = next.next_changes().notes;
+            (self.notes, self.outbox.store_has_notes) = (next.notes, true);
+        }
         (changes, must_clear)
     }
+}
+
+fn count_of(counts: [usize; 4]) -> Vec<String> {
+    let kinds = ["open question", "saved result", "recorded effect", "subgraph call"];
+    let present = counts.into_iter().zip(kinds).filter(|(count, _)| *count > 0);
+    present
+        .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }))
+        .collect()
 }

@@ -51,7 +51,7 @@ pub(super) struct Recorded {
     pub task: Option<Author>,
     /// The subgraph call that the task is in.
     #[serde(skip_serializing_if = "is_default")]
-    call: String,
+    pub call: String,
     pub key: String,
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<String>,
@@ -77,7 +77,7 @@ impl Recorded {
 }
 
 /// What one graph's open step carries across a deploy, for migrations to change.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Carried {
     pub results: BTreeMap<usize, SavedResult>,
     recorded: Vec<(Key, Recorded)>,

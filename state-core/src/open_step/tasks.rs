@@ -204,6 +204,7 @@ impl OpenStep {
             self.remove(key);
             self.made_progress();
         }
+        self.abandon_rivals()?;
         self.put(Key::discarding(), &())
     }
 }

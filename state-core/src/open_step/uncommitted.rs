@@ -53,6 +53,7 @@ impl OpenStep {
     /// Drops the step, whose plan is `tasks`, and with it the run's steps from `from` on. The host
     /// has loaded all the thread's questions, since their unclaimed approvals go too.
     pub fn discard(&mut self, tasks: &[Author], from: u64) {
+        self.is_dropped = true;
         self.discarded = [self.recorded_work(Part::All, tasks), self.saved_writes(tasks)].concat();
         for key in
             self.notes.under(Part::Results).filter_map(|(key, _)| key.slot()).collect::<Vec<_>>()

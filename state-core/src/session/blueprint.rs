@@ -1,10 +1,11 @@
 //! What it takes to store a graph's threads and to load them again: all but its nodes' code.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::Error;
 use crate::journal::migrate::Rewrite;
 use crate::journal::store::Store;
+use crate::journal::survey::Version;
 use crate::step::Program;
 use crate::wiring::description::Description;
 
@@ -13,6 +14,8 @@ pub(crate) struct Blueprint<S> {
     pub program: Program<S>,
     /// By index among the description's migrations.
     pub rewrites: Vec<Option<Rewrite>>,
+    /// In the order of the description's.
+    pub subgraphs: Vec<Arc<dyn Version>>,
     sealed: OnceLock<(String, Vec<u8>)>,
 }
 
@@ -21,8 +24,9 @@ impl<S> Blueprint<S> {
         description: Description,
         program: Program<S>,
         rewrites: Vec<Option<Rewrite>>,
+        subgraphs: Vec<Arc<dyn Version>>,
     ) -> Self {
-        Self { description, program, rewrites, sealed: OnceLock::new() }
+        Self { description, program, rewrites, subgraphs, sealed: OnceLock::new() }
     }
 
     /// The description's digest and bytes.

@@ -7,7 +7,7 @@ use super::checkpoint::{Checkpoint, StoredAs};
 use super::naming::Naming;
 use super::recorder::Recorder;
 use super::results::Saved;
-use super::writer::StepWriter;
+use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::ambient::random_id;
 use crate::journal::image::Image;
@@ -144,25 +144,6 @@ impl<'a, S: Stored> Session<'a, S> {
         Ok(self.prepare(checkpoint, saved, terms))
     }
 
-    /// Stores that the thread goes back to `step`, and prepares to go on from there.
-    pub async fn fork(
-        mut self,
-        step: u64,
-        given: Terms,
-        discard: bool,
-    ) -> Result<Prepared<S>, Error> {
-        let (graph, checkpoint) = (self.graph, self.branch(step).await?);
-        self.leave_head_for(step, discard).await?;
-        let terms = checkpoint.terms.clone().amended(given);
-        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
-        if let Some(recorder) = &mut prepared.recorder {
-            recorder.from = Some(step);
-            recorder.fork(graph, &prepared.writer, &mut prepared.checkpoint).await?;
-        }
-        prepared.naming = Naming::new(prepared.checkpoint.names.clone(), None);
-        Ok(prepared)
-    }
-
     pub async fn image(&self, step: Option<u64>) -> Result<Image, Error> {
         Image::load(self.journal.store()?, &self.info, step).await
     }
@@ -205,20 +186,13 @@ impl<'a, S: Stored> Session<'a, S> {
 
     /// Refuses to go on if that would lose the open step's work, or these pending tasks.
     pub(super) fn refuse_to_drop(&self, tasks: &[Author]) -> Result<(), Error> {
-        let mut work = self.open.work_at_risk();
-        if !tasks.is_empty() {
-            work.insert(0, format!("{} still to run", listed(tasks)));
-        }
-        if work.is_empty() {
-            return Ok(());
-        }
-        Err(Error::PendingWork { thread: self.info.id.clone(), work })
+        refuse_to_drop(&self.info.id, tasks, self.open.work_at_risk())
     }
 
     /// `terms` are the run's, if they are not those of the checkpoint.
     pub(super) fn prepare(
         self,
-        checkpoint: Checkpoint<S>,
+        mut checkpoint: Checkpoint<S>,
         saved: Saved<S>,
         terms: Option<Terms>,
     ) -> Prepared<S> {
@@ -229,7 +203,19 @@ impl<'a, S: Stored> Session<'a, S> {
         terms.into_iter().for_each(|terms| recorder.change_terms(terms));
         let writer =
             StepWriter::new(lease, journal.threads.ambient.clone(), open, Some(info.status));
+        *lock(&writer.memories) = std::mem::take(&mut checkpoint.memories);
         let naming = Naming::new(checkpoint.names.clone(), None);
         Prepared { checkpoint, saved, naming, recorder: Some(recorder), writer: Arc::new(writer) }
     }
+}
+
+pub(super) fn refuse_to_drop(
+    thread: &str,
+    tasks: &[Author],
+    mut work: Vec<String>,
+) -> Result<(), Error> {
+    if !tasks.is_empty() {
+        work.insert(0, format!("{} still to run", listed(tasks)));
+    }
+    if work.is_empty() { Ok(()) } else { Err(Error::PendingWork { thread: thread.into(), work }) }
 }

@@ -11,6 +11,7 @@ use super::results::Saved;
 use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::migrate::{Code, fit};
+use crate::journal::record::Memories;
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, Spending, TaskNames, Terms};
 use crate::schema::author::Author;
@@ -32,6 +33,7 @@ pub(crate) struct Checkpoint<S> {
     pub failures: Vec<(Author, String)>,
     pub terms: Terms,
     pub spent: Spending,
+    pub memories: Arc<Memories>,
     pub(super) growth: Growth,
     pub(super) stored_as: StoredAs,
 }
@@ -87,6 +89,7 @@ impl<S: Stored> Checkpoint<S> {
             failures: image.plan.failures,
             terms: image.terms,
             spent: image.base.spent,
+            memories: Arc::new(image.base.memories),
             stored_as: match old {
                 None => StoredAs::ThisGraph,
                 Some(old) if old.migrations == graph.description.migrations => StoredAs::OtherGraph,

@@ -1,14 +1,20 @@
-//! Prepares a thread for an edit.
+//! Prepares a thread, or a subgraph that is paused in one, for an edit.
 
-use super::call::{Prepared, Session};
+use std::sync::Arc;
+
+use super::call::{Prepared, Session, refuse_to_drop};
 use super::checkpoint::Checkpoint;
 use super::results::Saved;
+use super::subgraph::SubgraphCall;
+use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::store::Status;
+use crate::journal::{calls, inside};
+use crate::open_step::CallSite;
 use crate::schema::author::Author;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
-use crate::step::{Commit, Machine};
+use crate::step::{Commit, Machine, Program};
 use crate::wiring::NodeId;
 
 impl<S: Stored> Session<'_, S> {
@@ -33,7 +39,7 @@ impl<S: Stored> Session<'_, S> {
         match self.info.status {
             _ if discard => self.discard(&tasks, u64::MAX).await?,
             Status::Paused => {
-                self.refuse_to_drop(&self.dropped_by(&checkpoint, node, writes)?)?
+                self.refuse_to_drop(&dropped_by(&self.graph.program, &checkpoint, node, writes)?)?
             }
             // A task that may have started would get new idempotency keys, even if it is planned again.
             _ => self.refuse_to_drop(&tasks)?,
@@ -41,25 +47,86 @@ impl<S: Stored> Session<'_, S> {
         self.continue_from(checkpoint, Saved::default())
     }
 
-    /// The pending tasks that the edit would neither stand in for nor plan again. Sends count as
-    /// dropped, since those that it plans may be for other items.
-    fn dropped_by(
-        &self,
-        checkpoint: &Checkpoint<S>,
+    /// As [`edit`](Self::edit), in the unfinished subgraph call with this path. The session's graph
+    /// is that subgraph.
+    pub async fn edit_inside(
+        mut self,
+        path: &str,
         node: NodeId,
         writes: &Output<S>,
-    ) -> Result<Vec<Author>, Error> {
-        let (program, Checkpoint { state, position, step, .. }) = (&self.graph.program, checkpoint);
-        let mut trial = Machine::new(state.clone(), position.clone(), *step);
-        let commit = Commit { program, seed: &String::new, log: None, order: None };
-        trial.edit(node, &mut writes.clone(), commit)?;
-        let planned =
-            |id: NodeId| trial.position.tasks.iter().any(|t| t.node == id && t.send.is_none());
-        // The edit stands in for one task of its node, not for all of a worker's Sends.
-        let stands_in = position.tasks.iter().filter(|task| task.node == node).count() == 1;
-        let dropped = position.tasks.iter().filter(|task| {
-            !(task.send.is_none() && planned(task.node) || stands_in && task.node == node)
-        });
-        Ok(dropped.map(|task| task.author(&program.wiring)).collect())
+        discard: bool,
+    ) -> Result<Prepared<S>, Error> {
+        let (made, head) = (self.open.calls()?, self.image(None).await?);
+        let at = inside::find(
+            &self.info.id,
+            path,
+            self.info.steps.end,
+            &calls::of_step(&self.open, false)?,
+        );
+        let is_over = || {
+            Error::Invalid(format!(
+                "the call {path:?} is over, so an edit of it would be lost; use `fork_inside` to run it again from one of its steps"
+            ))
+        };
+        let at = match at {
+            Err(_) if self.journal.locate(path).await.is_ok() => return Err(is_over()),
+            at => at?,
+        };
+        let (task, call) = self.open.reenter(&made, at)?.ok_or_else(is_over)?;
+        self.open.check_questions()?;
+        self.open.format_1 = head.plan.nonce.is_none();
+        let Self { graph, journal, lease, info, open } = self;
+        let writer = Arc::new(StepWriter::new(lease, journal.threads.ambient.clone(), open, None));
+        *lock(&writer.memories) = Arc::new(head.base.memories);
+
+        let made = &made[at].head;
+        let site = CallSite {
+            task: &task,
+            within: &made.within,
+            step: made.step,
+            key: &made.key,
+            memory: None,
+        };
+        let restored =
+            SubgraphCall { graph, writer: &writer, site }.restore(&call, &call.run).await?;
+        let mut prepared = restored.ok_or_else(is_over)?;
+        let (checkpoint, open) = (&mut prepared.checkpoint, &mut *writer.open());
+        let tasks = checkpoint.position.authors(&graph.program.wiring);
+        let work = open.inner_work(site, &call, &tasks, &checkpoint.names)?;
+        match info.status {
+            _ if discard => {}
+            Status::Paused => {
+                let dropped = dropped_by(&graph.program, checkpoint, node, writes)?;
+                refuse_to_drop(&info.id, &dropped, work.in_words())?;
+            }
+            _ => refuse_to_drop(&info.id, &tasks, work.in_words())?,
+        }
+        if open.breakpoint_shown(&call.run, checkpoint.names.planned)? == Some(false) {
+            checkpoint.announced.clear();
+        }
+        open.pin_edit(site, checkpoint.step + 1, work)?;
+        Ok(Prepared { saved: Saved::default(), ..prepared })
     }
+}
+
+/// The pending tasks that the edit would neither stand in for nor plan again. Sends count as
+/// dropped, since those that it plans may be for other items.
+fn dropped_by<S: Stored>(
+    program: &Program<S>,
+    checkpoint: &Checkpoint<S>,
+    node: NodeId,
+    writes: &Output<S>,
+) -> Result<Vec<Author>, Error> {
+    let Checkpoint { state, position, step, .. } = checkpoint;
+    let mut trial = Machine::new(state.clone(), position.clone(), *step);
+    let commit = Commit { program, seed: &String::new, log: None, order: None };
+    trial.edit(node, &mut writes.clone(), commit)?;
+    let planned =
+        |id: NodeId| trial.position.tasks.iter().any(|t| t.node == id && t.send.is_none());
+    // The edit stands in for one task of its node, not for all of a worker's Sends.
+    let stands_in = position.tasks.iter().filter(|task| task.node == node).count() == 1;
+    let dropped = position.tasks.iter().filter(|task| {
+        !(task.send.is_none() && planned(task.node) || stands_in && task.node == node)
+    });
+    Ok(dropped.map(|task| task.author(&program.wiring)).collect())
 }

@@ -50,14 +50,16 @@ impl Growth {
         self.replayed > FLOOR.max(2 * self.total).max(self.measured_at + self.measured_at / 2)
     }
 
-    /// Measures the state, if it could be encoded, and says whether to store it.
-    pub fn is_due(&mut self, state: Option<&Map<String, Value>>) -> bool {
+    /// Measures the state, if it could be encoded, and says whether to store it. The memories of
+    /// subgraphs are stored with it, and weigh `remembered`.
+    pub fn is_due(&mut self, state: Option<&Map<String, Value>>, remembered: usize) -> bool {
         let replayed = self.replayed;
         if let Some(state) = state {
             *self = Self::new(state, replayed);
         }
         self.measured_at = replayed;
+        let total = self.total + remembered;
         // Escapes can make JSON six times its weight, and a record must stay within its limit.
-        state.is_some() && replayed > 2 * self.total && self.total < frame::MAX_BYTES / 8
+        state.is_some() && replayed > 2 * total && total < frame::MAX_BYTES / 8
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod blueprint;
 pub(crate) mod call;
 pub(crate) mod checkpoint;
 mod edit;
+mod fork;
 mod growth;
 pub(crate) mod leave;
 pub(crate) mod naming;

@@ -24,6 +24,11 @@ impl Naming {
         Self { names: Arc::new(names), subgraph }
     }
 
+    /// The id of the subgraph call, or nothing for a thread's own graph.
+    pub fn call(&self) -> &str {
+        self.subgraph.as_ref().map_or("", |subgraph| subgraph.namer.call())
+    }
+
     /// Names the tasks that the step `planned` has left pending.
     pub fn plan<S>(
         &mut self,

@@ -6,12 +6,12 @@ use super::blueprint::Blueprint;
 use super::checkpoint::{Checkpoint, StoredAs};
 use super::growth::Growth;
 use super::plan::{Standing, encode_args};
-use super::writer::StepWriter;
+use super::writer::{StepWriter, lock};
 use crate::error::Error;
-use crate::journal::record::{Base, Record, StepKind};
+use crate::journal::record::{Base, Memories, Record, StepKind};
 use crate::journal::store::{Batch, Status};
 use crate::open_step::{RunId, StagedRecord, Terms};
-use crate::schema::json::sha256;
+use crate::schema::json::{sha256, weight};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::step::{Machine, Position};
@@ -58,7 +58,7 @@ impl<S: State> Recorder<S> {
         let (state, position, step) =
             (machine.state.clone(), machine.position.clone(), machine.step);
         let (growth, terms, stored_as) = (self.growth.clone(), self.terms.clone(), self.stored_as);
-        let (names, announced, failures, spent) = Default::default();
+        let (names, announced, failures, spent, memories) = Default::default();
         Checkpoint {
             state,
             position,
@@ -68,6 +68,7 @@ impl<S: State> Recorder<S> {
             failures,
             terms,
             spent,
+            memories,
             growth,
             stored_as,
         }
@@ -92,7 +93,12 @@ impl<S: State> Recorder<S> {
             })?)
         } else if self.is_top() && self.growth.may_be_due() {
             let state = self.codec.encode_state(state).ok();
-            if self.growth.is_due(state.as_ref()) { state } else { None }
+            let remembered = lock(&writer.memories)
+                .values()
+                .flat_map(|memory| memory.state.values())
+                .map(weight)
+                .sum();
+            if self.growth.is_due(state.as_ref(), remembered) { state } else { None }
         } else {
             None
         };
@@ -102,10 +108,12 @@ impl<S: State> Recorder<S> {
                 (wiring.fields[field].name.clone(), wiring.name(node).into())
             };
             let writers = position.writers().map(name).collect();
-            let spent =
-                if self.is_top() { writer.open().spent_before.clone() } else { Default::default() };
             self.growth = Growth::new(&state, 0);
-            record.base = Some(Base { state, writers, spent });
+            let base = record.base.insert(Base { state, writers, ..Base::default() });
+            if self.is_top() {
+                base.spent = writer.open().spent_before.clone();
+                base.memories = Memories::clone(&lock(&writer.memories));
+            }
         }
         let is_base = record.base.is_some();
         let is_new_graph = self.stored_as != StoredAs::ThisGraph;
@@ -130,7 +138,7 @@ impl<S: State> Recorder<S> {
         if self.is_top() {
             let summary = writer.open().summary()?;
             (record.stops, record.spent) = (summary.stops, summary.spent);
-            record.uncommitted = summary.uncommitted;
+            (record.uncommitted, record.calls) = (summary.uncommitted, writer.end_calls()?);
             let (bytes, release) = (self.seal(step, record)?, status == Some(Status::Done));
             self.last_record = release.then(|| sha256(&bytes));
             let (records, base) = (vec![(step, bytes)], record.base.as_ref().map(|_| step));
@@ -150,8 +158,6 @@ impl<S: State> Recorder<S> {
         writer: &Arc<StepWriter>,
         checkpoint: &mut Checkpoint<S>,
     ) -> Result<(), Error> {
-        (checkpoint.names.planned, checkpoint.names.nonce) =
-            (checkpoint.step, Some(writer.ambient.nonce()));
         let mut record = self.marker(StepKind::Fork, graph, writer, checkpoint)?;
         self.store(graph, writer, checkpoint.step, &mut record, Some(Status::Running)).await?;
         checkpoint.step += 1;

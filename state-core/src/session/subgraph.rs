@@ -10,11 +10,12 @@ use super::checkpoint::Checkpoint;
 use super::naming::{Naming, Subgraph};
 use super::recorder::Recorder;
 use super::results::Saved;
-use super::writer::StepWriter;
+use super::writer::{StepWriter, lock};
 use crate::error::Error;
+use crate::journal::calls;
 use crate::journal::image::Image;
 use crate::journal::record::Record;
-use crate::open_step::{Call, InnerNamer, RunId, TaskInfo};
+use crate::open_step::{Call, CallSite, Carried, InnerNamer, RunId};
 use crate::schema::json;
 use crate::schema::stored::{Codec, Stored};
 use crate::schema::writes::Output;
@@ -24,13 +25,12 @@ use crate::wiring::description::{Description, MigrationSpec};
 pub(crate) struct SubgraphCall<'a, C> {
     pub graph: &'a Blueprint<C>,
     pub writer: &'a Arc<StepWriter>,
-    pub caller: &'a TaskInfo,
-    pub key: &'a str,
+    pub site: CallSite<'a>,
 }
 
 impl<C: Stored> SubgraphCall<'_, C> {
-    /// Checks the input against that of earlier attempts. `within` is the caller's own run.
-    pub fn enter(&self, within: &RunId, input: &Output<C>) -> Result<Call, Error> {
+    /// Checks the input against that of earlier attempts.
+    pub fn enter(&self, input: &Output<C>) -> Result<Call, Error> {
         let writes = input.writes.iter().map(|(_, write)| Codec::new().encode_write(write));
         let writes = writes.collect::<Result<Vec<_>, _>>().ok();
         let digest = writes.as_ref().map(|writes| json::digest(&json!(writes)));
@@ -41,7 +41,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
             writes.is_some_and(|writes| had_digest(description, writes, recorded, format_1))
         };
         let nodes = wiring.names(0..wiring.nodes.len());
-        open.enter_call(self.caller, within, self.key, digest, was_input, nodes)
+        open.enter_call(self.site, digest, was_input, nodes)
     }
 
     /// A checkpoint at step 0 has yet to take its input.
@@ -53,16 +53,54 @@ impl<C: Stored> SubgraphCall<'_, C> {
         if let Some(earlier) = &call.earlier {
             self.restore(call, earlier).await?;
         }
-        Ok(self.prepared(&call.run, Checkpoint::default(), Saved::default(), self.namer(call)))
+        let checkpoint = self.remembered(&call.run).await?;
+        Ok(self.prepared(&call.run, checkpoint, Saved::default(), self.namer(call)))
     }
 
-    async fn restore(&self, call: &Call, run: &RunId) -> Result<Option<Prepared<C>>, Error> {
+    fn start_of(&self, run: &RunId) -> Result<Image, Error> {
+        let memories = lock(&self.writer.memories).clone();
+        calls::start_of(&self.writer.open(), &memories, run)
+    }
+
+    /// The state that a new run begins from: its memory's, or the default.
+    async fn remembered(&self, run: &RunId) -> Result<Checkpoint<C>, Error> {
+        let (Some(memory), image) = (self.site.memory, self.start_of(run)?) else {
+            return Ok(Checkpoint::default());
+        };
+        let old = match &self.writer.lease {
+            _ if image.graph.is_empty() => return Ok(Checkpoint::default()),
+            Some(lease) => self.graph.other_version(&*lease.store, &image.graph).await?,
+            None if image.graph == self.graph.sealed().0 => None,
+            None => {
+                return Err(Error::Invalid(format!(
+                    "two graphs use the memory {memory:?}; give each its own"
+                )));
+            }
+        };
+        let restored =
+            Checkpoint::restore(self.graph, image, &mut Carried::default(), old.as_ref());
+        let (checkpoint, _) = restored
+            .map_err(|changes| self.misfit(&format!("the memory {memory:?} of"), changes))?;
+        Ok(Checkpoint { step: 0, ..checkpoint })
+    }
+
+    fn misfit(&self, what: &str, changes: Vec<String>) -> Error {
+        let located =
+            changes.iter().map(|change| format!("in {what} `{}`, {change}", C::MANIFEST.state));
+        Error::misfit(&self.writer.open().thread, located.collect())
+    }
+
+    pub(super) async fn restore(
+        &self,
+        call: &Call,
+        run: &RunId,
+    ) -> Result<Option<Prepared<C>>, Error> {
         let Some(lease) = &self.writer.lease else { return Ok(None) };
         let records: Vec<Record> = self.writer.open().inner_records(run)?;
         if records.is_empty() {
             return Ok(None);
         }
-        let (mut image, mut subgraph) = (Image::default(), self.namer(call));
+        let (mut image, mut subgraph) = (self.start_of(run)?, self.namer(call));
         for (step, record) in (0..).zip(records) {
             let ran = record.tasks.iter().filter_map(|task| {
                 let node = self
@@ -78,14 +116,10 @@ impl<C: Stored> SubgraphCall<'_, C> {
         let old = self.graph.other_version(&*lease.store, &image.graph).await?;
         let planned = image.planned();
         let mut carried =
-            self.writer.open().carried(run, planned, Some((self.caller.id.root, &call.id)))?;
+            self.writer.open().carried(run, planned, Some((self.site.task.id.root, &call.id)))?;
         let restored = Checkpoint::restore(self.graph, image, &mut carried, old.as_ref());
-        let (checkpoint, saved) = restored.map_err(|changes| {
-            let located = changes
-                .iter()
-                .map(|change| format!("in the subgraph `{}`, {change}", C::MANIFEST.state));
-            Error::misfit(&lease.thread, located.collect())
-        })?;
+        let (checkpoint, saved) =
+            restored.map_err(|changes| self.misfit("the subgraph", changes))?;
 
         let has_no_names = subgraph.namer.is_format_1();
         let mut prepared = self.prepared(run, checkpoint, saved, subgraph);
@@ -97,7 +131,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
             self.writer.open().stage_carried(
                 run,
                 planned,
-                Some((self.caller, self.key)),
+                Some((self.site.task, self.site.key)),
                 &carried,
             )?;
             recorder.migrate(self.graph, self.writer, checkpoint)?;
@@ -120,11 +154,9 @@ impl<C: Stored> SubgraphCall<'_, C> {
         saved: Saved<C>,
         subgraph: Subgraph,
     ) -> Prepared<C> {
-        let recorder = self
-            .writer
-            .lease
-            .as_ref()
-            .map(|_| Recorder::new(Codec::new(), run.clone(), &checkpoint));
+        // A memory is carried on by its records, even where there is no store for them.
+        let is_recorded = self.writer.lease.is_some() || self.site.memory.is_some();
+        let recorder = is_recorded.then(|| Recorder::new(Codec::new(), run.clone(), &checkpoint));
         let naming = Naming::new(checkpoint.names.clone(), Some(subgraph));
         Prepared { checkpoint, saved, naming, recorder, writer: self.writer.clone() }
     }

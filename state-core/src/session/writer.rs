@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 use crate::error::Error;
 use crate::journal::ambient::Ambient;
 use crate::journal::lease::Lease;
+use crate::journal::record::{CallRecord, Memories};
 use crate::journal::store::{Batch, QuestionRow, Status};
+use crate::journal::{calls, image};
 use crate::open_step::{Changes, OpenStep, Question, Writers};
 
 /// No user code runs under these locks, so a poisoned one holds nothing half-done.
@@ -29,6 +31,8 @@ pub(crate) struct StepWriter {
     pub lease: Option<Arc<Lease>>,
     pub ambient: Ambient,
     open: Mutex<OpenStep>,
+    /// As the last commit left them.
+    pub memories: Mutex<Arc<Memories>>,
     pub(super) statuses: Mutex<Statuses>,
     in_flight: tokio::sync::Mutex<InFlight>,
     /// A flush is waiting for its turn, and will take whatever is unsent by then.
@@ -56,6 +60,17 @@ impl StepWriter {
 
     pub fn open(&self) -> MutexGuard<'_, OpenStep> {
         lock(&self.open)
+    }
+
+    /// The subgraph calls of the step that is ending. The memories take in those that count.
+    pub fn end_calls(&self) -> Result<Vec<CallRecord>, Error> {
+        let open = self.open();
+        let calls = calls::of_step(&open, true)?;
+        if open.uses_memories() {
+            let on_memories = calls.iter().filter(|call| call.memory.is_some()).cloned();
+            image::remember(Arc::make_mut(&mut lock(&self.memories)), &open.thread, on_memories)?;
+        }
+        Ok(calls)
     }
 
     /// From here on the call leaves a status, and a reason if it stops.

@@ -17,8 +17,13 @@ use crate::schema::state::State;
 use crate::schema::writes::{Output, Write, of_task};
 use crate::wiring::{INPUT, NodeId, Wiring};
 
-/// Gives each of so many tasks its turn to be applied, in place of task order.
-pub(crate) type WriteOrder = dyn Fn(usize) -> Vec<usize> + Send + Sync;
+/// Applies writes in another order than that of their tasks.
+pub(crate) struct WriteOrder {
+    /// Gives each of so many tasks its turn.
+    pub turns: Box<dyn Fn(usize) -> Vec<usize> + Send + Sync>,
+    /// Whether it is for the subgraphs, or for the graph that calls them.
+    pub in_subgraphs: bool,
+}
 
 /// What a commit needs from its driver.
 pub(crate) struct Commit<'a, S: State> {
@@ -203,7 +208,7 @@ impl<S: State> Pass<'_, '_, S> {
         let state = Arc::make_mut(state);
         self.memos.pass += 1;
         if let Some(order) = self.commit.order {
-            let turns = order(self.position.tasks.len());
+            let turns = (order.turns)(self.position.tasks.len());
             output.writes.sort_by_key(|(task, _)| turns[*task]);
         }
         if const { S::MANIFEST.uses(Merge::LastWriteWins) } {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Failure, trace};
 use crate::schema::json::sorted;
 use crate::schema::stored::Codec;
+use crate::step::WriteOrder;
 use crate::{Change, EventKind, Run, Stored};
 
 /// Enough for every order of four tasks. Larger steps get their reverse and a fixed sample.
@@ -17,7 +18,8 @@ const ORDERS: usize = 24;
 type Story = BTreeMap<(u64, String), Value>;
 
 /// Runs the graph again and again, applying each step's writes in another order, and names the
-/// first field or route that depends on it. The order of a gather's items does not count.
+/// first field or route that depends on it. The order of a gather's items does not count, nor
+/// that of a list that a node has copied from a subgraph's gather.
 ///
 /// The executor always uses task order, so this finds what a rename of a node would change: a
 /// reducer that keeps the newest write, or a node that reads `findings.last()`.
@@ -30,9 +32,15 @@ type Story = BTreeMap<(u64, String), Value>;
 /// # }
 /// ```
 pub async fn order_test<S: Stored>(run: impl Fn() -> Run<S>) -> Result<(), Failure> {
-    let usual = story(run(), 0).await?;
+    let calls_subgraphs = trace(run().stream()).await.events.iter().any(|e| !e.callers.is_empty());
+    compare(&run, false).await?;
+    if calls_subgraphs { compare(&run, true).await } else { Ok(()) }
+}
+
+async fn compare<S: Stored>(run: &impl Fn() -> Run<S>, in_subgraphs: bool) -> Result<(), Failure> {
+    let usual = story(run(), 0, in_subgraphs).await?;
     for order in 0..ORDERS {
-        let other = story(run(), order).await;
+        let other = story(run(), order, in_subgraphs).await;
         let other = other.map_err(|error| {
             Failure(format!("with the writes of a step in another order, {error}"))
         })?;
@@ -52,8 +60,15 @@ pub async fn order_test<S: Stored>(run: impl Fn() -> Run<S>) -> Result<(), Failu
     Ok(())
 }
 
-async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failure> {
-    run.settings.order = Some(Arc::new(move |tasks| turns(tasks, order)));
+async fn story<S: Stored>(
+    mut run: Run<S>,
+    order: usize,
+    in_subgraphs: bool,
+) -> Result<Story, Failure> {
+    run.settings.order = Some(Arc::new(WriteOrder {
+        turns: Box::new(move |tasks| turns(tasks, order)),
+        in_subgraphs,
+    }));
     run.options().uid = Some("order test".into());
     let trace = trace(run.stream()).await;
     if let Err(error) = &trace.result {
@@ -85,10 +100,9 @@ async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failur
                 for (field, merge) in std::mem::take(&mut written) {
                     let is_whole = merge.replaces();
                     let value = match &state[field] {
-                        Value::Array(items) if !is_whole => sorted(items)
-                            .iter()
-                            .filter_map(|text| text.parse::<Value>().ok())
-                            .collect(),
+                        // A caller can copy a subgraph's gather to any place in its own state.
+                        value if in_subgraphs => unordered_throughout(value),
+                        Value::Array(items) if !is_whole => unordered(items),
                         value => value.clone(),
                     };
                     story.insert((event.step, format!("the field `{field}`")), value);
@@ -98,6 +112,20 @@ async fn story<S: Stored>(mut run: Run<S>, order: usize) -> Result<Story, Failur
         }
     }
     Ok(story)
+}
+
+fn unordered(items: &[Value]) -> Value {
+    sorted(items).iter().filter_map(|text| text.parse::<Value>().ok()).collect()
+}
+
+fn unordered_throughout(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => unordered(&Vec::from_iter(items.iter().map(unordered_throughout))),
+        Value::Object(map) => {
+            map.iter().map(|(key, value)| (key, unordered_throughout(value))).collect()
+        }
+        value => value.clone(),
+    }
 }
 
 /// Each task's turn. Order 0 is task order.

@@ -212,7 +212,13 @@ impl<S: Stored> Host<S> {
     ) -> Result<Driver<S>, Error> {
         let (info, checkpoint) = self.checkpoint(journal, at).await?;
         let slot = TaskSlot { planned: checkpoint.names.planned, ..attempt };
-        let parts = [Part::Run, Part::Result(slot), Part::Task(slot), Part::Crashes(Some(attempt))];
+        let parts = [
+            Part::Run,
+            Part::Result(slot),
+            Part::Task(slot),
+            Part::Crashes(Some(attempt)),
+            Part::Memories,
+        ];
         let mut open = journal.open_step(&info.uid, &parts).await?;
         open.writers = Writers::Many(Some(attempt));
         if open.has_asked(slot) {
@@ -233,7 +239,9 @@ impl<S: Stored> Host<S> {
         let (info, checkpoint) = self.checkpoint(journal, at).await?;
         // The commit changes the state in place once the cache lets go of it.
         lock(&self.cache).retain(|(lease, ..)| *lease != at.token);
-        let mut open = journal.open_step(&info.uid, &[Part::Run, Part::Results]).await?;
+        let mut open = journal
+            .open_step(&info.uid, &[Part::Run, Part::Results, Part::Tasks, Part::Memories])
+            .await?;
         open.writers = Writers::Many(None);
         let (graph, results) =
             (self.graph.blueprint(), open.results(RunId::TOP, checkpoint.names.planned)?);
