@@ -52,8 +52,11 @@ pub enum Command {
         /// After this step, instead of now
         #[arg(long)]
         step: Option<u64>,
+        /// Of the subgraph call with this path, as `history` and `show` list it
+        #[arg(long, value_name = "PATH")]
+        call: Option<String>,
     },
-    /// Shows a thread's steps, with their tasks, writes, routes and spending
+    /// Shows a thread's steps, with their tasks, subgraph calls, writes, routes and spending
     History {
         thread: String,
         /// Starts at this step
@@ -62,9 +65,18 @@ pub enum Command {
         /// At most this many steps
         #[arg(long)]
         limit: Option<usize>,
+        /// Of the subgraph call with this path, as `history` and `show` list it
+        #[arg(long, value_name = "PATH")]
+        call: Option<String>,
     },
-    /// Shows every write to a field, with its step and author
-    Blame { thread: String, field: String },
+    /// Shows every write to a field, with its step, its author and what that read
+    Blame {
+        thread: String,
+        field: String,
+        /// Of the subgraph call with this path, as `history` and `show` list it
+        #[arg(long, value_name = "PATH")]
+        call: Option<String>,
+    },
     /// Lists the open questions of all threads, each with the exact call and its digest
     Pending,
     /// Approves a call. The application acts on it when it resumes the thread
@@ -104,6 +116,9 @@ pub enum Command {
         /// A file, instead of standard output
         #[arg(long)]
         out: Option<PathBuf>,
+        /// Only the steps of the subgraph call with this path, to read and not to import
+        #[arg(long, value_name = "PATH")]
+        call: Option<String>,
     },
     /// Adds an exported thread to the store, which is made if need be
     Import {

@@ -1,9 +1,10 @@
-//! `threads`, `show`, `history` and `blame`.
+//! `threads`, `show` and `history`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 use state_core::{
-    Author, Effect, Entry, Error, Journal, Status, StepKind, Stop, ThreadInfo, Threads, Uncommitted,
+    Author, Effect, Entry, Error, Journal, Status, StepKind, Stop, SubgraphRun, ThreadInfo,
+    Threads, Uncommitted,
 };
 
 use crate::output::{self, Output, brief, describe, list, row, spending, time};
@@ -50,12 +51,24 @@ pub async fn threads(
     Ok(())
 }
 
-pub async fn show(out: Output, journal: &Journal, step: Option<u64>) -> Result<()> {
-    let (info, view) = (journal.info().await?, journal.view(step).await?);
+pub async fn show(
+    out: Output,
+    journal: &Journal,
+    call: Option<&str>,
+    step: Option<u64>,
+) -> Result<()> {
+    let (info, is_now) = (journal.info().await?, step.is_none() && call.is_none());
+    let view = match call {
+        Some(path) => journal.view_inside(path, step).await?,
+        None => journal.view(step).await?,
+    };
+    let calls = if is_now { journal.open_calls().await? } else { Vec::new() };
+    let calls = Vec::from_iter(calls.into_iter().map(|call| call.path));
     let facts = [
-        ("status", if step.is_none() { status(&info) } else { String::new() }),
+        ("status", if is_now { status(&info) } else { String::new() }),
         ("step", view.step.to_string()),
         ("next", list(&view.next)),
+        ("calls", list(&calls)),
         ("caller", view.caller.as_ref().map(output::json).unwrap_or_default()),
         ("spent", spending(&view.spent)),
     ];
@@ -65,16 +78,25 @@ pub async fn show(out: Output, journal: &Journal, step: Option<u64>) -> Result<(
     let fields = view.state.iter().map(|(field, value)| row![field, output::json(value)]);
     let mut whole = json!(view);
     (whole["thread"], whole["status"]) = (json!(info.id), json!(info.status));
+    if !calls.is_empty() {
+        whole["calls"] = json!(calls);
+    }
     out.print(&whole, facts.chain(stops).chain([row![], row!["FIELD", "VALUE"]]).chain(fields))
 }
 
-/// Hands over the steps a page at a time, so that only what is kept of them takes memory.
+/// Hands over the steps of a subgraph call, or those of the thread a page at a time, so that only
+/// what is kept of them takes memory.
 pub async fn each_entry(
     journal: &Journal,
+    call: Option<&str>,
     mut from: u64,
     mut limit: usize,
     mut visit: impl FnMut(Entry) -> Result<()>,
 ) -> Result<()> {
+    if let Some(path) = call {
+        let steps = journal.call(path).await?.steps.into_iter();
+        return steps.filter(|entry| entry.step >= from).take(limit).try_for_each(visit);
+    }
     loop {
         let page = journal.history(from, limit.min(PAGE)).await?;
         let Some(last) = page.last() else { return Ok(()) };
@@ -95,9 +117,24 @@ pub fn title(entry: &Entry) -> String {
     entry.from.map_or(what.clone(), |from| format!("{what}, from step {from}"))
 }
 
-fn change(effect: &Effect) -> String {
+pub fn change(effect: &Effect) -> String {
     let (verb, what) = describe(&effect.change, brief);
     format!("{verb} {what}{}", if effect.dropped { " (dropped)" } else { "" })
+}
+
+pub fn call_title(call: &SubgraphRun) -> String {
+    let memory = call.memory.as_ref().map(|name| format!(", on the memory {}", output::json(name)));
+    format!(
+        "{} ({} steps, {}{})",
+        call.path,
+        call.steps.len(),
+        call.status,
+        memory.unwrap_or_default()
+    )
+}
+
+fn call_row(call: &SubgraphRun) -> Vec<String> {
+    row!["", list(call.callers.last()), "called", call_title(call)]
 }
 
 fn uncommitted(work: &Uncommitted) -> Vec<Vec<String>> {
@@ -122,15 +159,18 @@ fn uncommitted(work: &Uncommitted) -> Vec<Vec<String>> {
 pub async fn history(
     out: Output,
     journal: &Journal,
+    call: Option<&str>,
     from: u64,
     limit: Option<usize>,
 ) -> Result<()> {
     let (mut entries, mut rows) = (Vec::new(), Vec::new());
     let stop_row =
         |stop: &Stop| row![format!("{}  {}: {}", time(stop.at), stop.kind, stop.message)];
-    each_entry(journal, from, limit.unwrap_or(usize::MAX), |mut entry| {
+    each_entry(journal, call, from, limit.unwrap_or(usize::MAX), |mut entry| {
         rows.extend(entry.stops.iter().map(stop_row));
         rows.push(row![format!("{}  step {}: {}", time(entry.at), entry.step, title(&entry))]);
+        rows.extend(entry.reads.iter().map(|(node, fields)| row!["", node, "read", list(fields)]));
+        rows.extend(entry.calls.iter().map(call_row));
         rows.extend(
             entry
                 .effects
@@ -159,40 +199,15 @@ pub async fn history(
     })
     .await?;
     // What damaged step there may be was not asked for, so it must not hide those that were.
-    if limit.is_none() {
+    if limit.is_none() && call.is_none() {
         match journal.view(None).await {
             Err(Error::Damaged { .. }) => {}
             view => rows.extend(view?.stops.iter().map(stop_row)),
         }
+        match journal.open_calls().await {
+            Err(Error::Damaged { .. }) => {}
+            calls => rows.extend(calls?.iter().map(call_row)),
+        }
     }
     out.print(&entries, rows)
-}
-
-pub async fn blame(out: Output, journal: &Journal, field: &str) -> Result<()> {
-    let (mut writes, mut rows) = (Vec::new(), vec![row!["STEP", "AUTHOR", "WRITE"]]);
-    each_entry(journal, 0, usize::MAX, |entry| {
-        rows.extend(entry.from.map(|from| row![entry.step, "", format!("(goes back to step {from})")]));
-        for effect in entry.effects.iter().filter(|effect| effect.field == field) {
-            rows.push(row![entry.step, entry.author(effect), change(effect)]);
-            writes.push(json!({ "step": entry.step, "at": entry.at, "author": entry.author(effect), "change": effect.change, "dropped": effect.dropped }));
-        }
-        Ok(())
-    })
-    .await?;
-    if writes.is_empty() {
-        let state = journal.view(None).await?.state;
-        if !state.contains_key(field) {
-            bail!(
-                "thread {:?} has no field `{field}`; it has {}",
-                journal.id(),
-                list(state.keys())
-            );
-        }
-    }
-    out.print(&writes, rows)?;
-    match journal.info().await?.steps.start {
-        0 => {}
-        first => eprintln!("the steps before {first} were pruned"),
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Reads and operates stored threads, whatever graph wrote them.
 
 mod args;
+mod blame;
 mod files;
 mod graphs;
 mod inspect;
@@ -39,10 +40,7 @@ async fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    // A library error's message already includes its cause.
-    let message =
-        error.downcast_ref::<Error>().map_or_else(|| format!("{error:#}"), Error::to_string);
-    let _ = writeln!(std::io::stderr(), "state-cli: {}", text(message));
+    let _ = writeln!(std::io::stderr(), "state-cli: {}", text(format_args!("{error:#}")));
     ExitCode::from(match error.downcast_ref() {
         Some(Error::AnswerRefused { .. } | Error::Busy { .. }) => 1,
         Some(Error::NotFound { .. }) => 3,
@@ -74,14 +72,14 @@ async fn run(args: Args) -> Result<()> {
             inspect::threads(out, &store.open(Access::Read).await?, status, &prefix, after, limit)
                 .await
         }
-        Command::Show { thread, step } => {
-            inspect::show(out, &store.read(&thread).await?, step).await
+        Command::Show { thread, step, call } => {
+            inspect::show(out, &store.read(&thread).await?, call.as_deref(), step).await
         }
-        Command::History { thread, from, limit } => {
-            inspect::history(out, &store.read(&thread).await?, from, limit).await
+        Command::History { thread, from, limit, call } => {
+            inspect::history(out, &store.read(&thread).await?, call.as_deref(), from, limit).await
         }
-        Command::Blame { thread, field } => {
-            inspect::blame(out, &store.read(&thread).await?, &field).await
+        Command::Blame { thread, field, call } => {
+            blame::blame(out, &store.read(&thread).await?, call.as_deref(), &field).await
         }
         Command::Pending => review::pending(out, &store.open(Access::Read).await?).await,
         Command::Approve(to) => review::answer(out, &store, Answer::approve(&to.by), to).await,
@@ -98,9 +96,13 @@ async fn run(args: Args) -> Result<()> {
         Command::Check { description } => {
             graphs::check(out, &files::read_json(&description)?, &store).await
         }
-        Command::Export { thread, out } => {
-            let export = store.read(&thread).await?.export().await?;
-            files::write(out.as_deref(), &store, &(output::json(&export) + "\n"))
+        Command::Export { thread, out, call } => {
+            let journal = store.read(&thread).await?;
+            let export = match call {
+                Some(path) => output::json(&journal.call(&path).await?),
+                None => output::json(&journal.export().await?),
+            };
+            files::write(out.as_deref(), &store, &(export + "\n"))
         }
         Command::Import { file } => upkeep::import(out, files::read_json(&file)?, &store).await,
         Command::Prune { which, keep } => upkeep::prune(out, &store, &which, keep).await,

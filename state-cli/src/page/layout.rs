@@ -22,8 +22,12 @@ pub fn lay_out(description: &Description) -> Option<Value> {
     if picture.boxes.len() > MAX_BOXES || picture.lines.len() > MAX_LINES {
         return None;
     }
-    let labels: Vec<Vec<String>> =
+    let mut labels: Vec<Vec<String>> =
         picture.boxes.iter().map(|(_, lines)| lines.iter().map(text).collect()).collect();
+    for (title, boxes) in &picture.groups {
+        labels[boxes.start].push(text(format_args!("(of {title})")));
+    }
+    let is_inner = |id: usize| picture.groups.iter().any(|(_, boxes)| boxes.contains(&id));
     let mut graph =
         Graph::with_options(GraphOptions { directed: true, multigraph: true, compound: false });
     for (id, lines) in labels.iter().enumerate() {
@@ -52,7 +56,7 @@ pub fn lay_out(description: &Description) -> Option<Value> {
 
     let boxes = picture.boxes.iter().zip(&labels).enumerate().filter_map(|(id, ((shape, _), lines))| {
         let placed = graph.node(&id.to_string())?;
-        Some(json!({ "shape": shape, "lines": lines, "x": placed.x, "y": placed.y, "width": placed.width, "height": placed.height }))
+        Some(json!({ "shape": shape, "inner": is_inner(id), "lines": lines, "x": placed.x, "y": placed.y, "width": placed.width, "height": placed.height }))
     });
     let lines = picture.lines.iter().enumerate().filter_map(|(name, (from, to, line, label))| {
         let placed = graph.edge(&from.to_string(), &to.to_string(), Some(&name.to_string()))?;

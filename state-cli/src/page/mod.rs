@@ -15,7 +15,7 @@ pub async fn render(journal: &Journal) -> Result<String> {
     let (info, description) = (journal.info().await?, journal.description().await?);
     let (audit, view) = (description.audit(), journal.view(None).await?);
     let mut steps = steps::Steps::new(&audit);
-    each_entry(journal, 0, usize::MAX, |entry| steps.add(entry)).await?;
+    each_entry(journal, None, 0, usize::MAX, |entry| steps.add(entry)).await?;
     let fields = audit.fields.iter().map(|field| json!({ "name": text(&field.name), "merge": field.merge, "owner": field.owner.as_ref().map(text) }));
     let data = json!({
         "thread": text(&info.id),
@@ -25,6 +25,7 @@ pub async fn render(journal: &Journal) -> Result<String> {
         "spent": text(spending(&view.spent)),
         "next": Vec::from_iter(view.next.iter().map(|task| text(&task.node))),
         "stops": steps::stops(&view.stops),
+        "calls": steps::calls(&journal.open_calls().await?),
         "fields": Vec::from_iter(fields),
         "questions": Vec::from_iter(journal.questions().await?.iter().map(question)),
         "steps": steps.rendered,

@@ -9,7 +9,7 @@ const WHOLE = ["plain", "overwrite", "owned", "last_write_wins"];
 // The step that has not committed is shown as one more, if there is anything to say of it.
 if (data.next.length || data.stops.length) {
   const title = `not committed: ${[...new Set(data.next)].join(", ") || "stopped"}`;
-  const empty = { effects: [], routes: [], gaps: steps.at(-1).gaps };
+  const empty = { effects: [], routes: [], reads: [], calls: data.calls, gaps: steps.at(-1).gaps };
   steps.push({ ...empty, step: steps.at(-1).step + 1, kind: "open", title, nodes: data.next, stops: data.stops });
 }
 const indexOf = (step) => step - steps[0].step;
@@ -121,11 +121,32 @@ function showSummary(index) {
   fill("decided", steps[index].kind === "open" && steps[index].stops.slice(-1).map(stop), decisions.length ? decisions.map(decision) : quiet("Nothing yet."));
 
   const cleared = new Map(writes.map(({ effect }, at) => [effect.field, at, effect.clears]).filter(([, , clears]) => clears));
-  const given = (write, at) => (isWhole(write) ? write.effect.author === "START" : at > (cleared.get(write.effect.field) ?? -1));
+  const given = (write, at) => (isWhole(write) ? write.effect.author === "START" && !write.effect.clears : at > (cleared.get(write.effect.field) ?? -1));
   const evidence = ({ effect }) => row(make("b", {}, effect.author === "START" ? "input" : effect.author), fieldLink(effect.field), glance(effect));
   const inRun = new Set(run.map((step) => step.step));
   const asked = data.questions.filter((asked) => inRun.has(asked.step));
-  fill("evidence", latest(writes.filter(given), 6, evidence), steps[index].gaps.map(gap), latest(asked, 3, question, "div"));
+  const gathered = (decisions.length && readBy(decisions[0], writes, evidence)) || latest(writes.filter(given), 6, evidence);
+  fill("evidence", gathered, steps[index].gaps.map(gap), latest(asked, 3, question, "div"));
+}
+
+/** Exactly what a decision's author read, if it declares that. Reports keep their authors. */
+function readBy({ step, effect }, writes, evidence) {
+  const decided = steps[indexOf(step)];
+  const read = new Map(decided.reads).get(effect.node);
+  if (!read) return null;
+  const before = decided.base ? new Map(decided.base) : replay(indexOf(step) - 1).state;
+  const rows = read.flatMap((name) => {
+    const earlier = writes.filter((write) => write.effect.field === name && write.step < step);
+    const opened = earlier.findLastIndex((write) => write.effect.clears);
+    if (fields.get(name)?.merge === "reports" && opened >= 0) return earlier.slice(opened + 1).map(evidence);
+    return [row(quiet("read"), fieldLink(name), code(flat(before.get(name))))];
+  });
+  return rows.length ? make("table", {}, rows) : quiet("It read nothing.");
+}
+
+function call({ title, writes }) {
+  const write = ([step, author, field, what]) => row(quiet(`step ${step}`), make("b", {}, author), field, code(what));
+  return make("details", {}, make("summary", {}, `Subgraph ${title}`), latest(writes, 50, write));
 }
 
 function showStep(step, replaced) {
@@ -136,6 +157,8 @@ function showStep(step, replaced) {
     make("h3", {}, `Step ${step.step}: ${step.title} `, quiet(step.at ?? "")),
     step.stops.map(stop),
     data.questions.filter((asked) => asked.step === step.step).map(question),
+    step.reads.map(([node, read]) => make("p", {}, make("b", {}, node), " read ", read.length ? read.flatMap((name) => [fieldLink(name), " "]) : "nothing")),
+    latest(step.calls, 20, call, "div"),
     latest(step.effects, 50, (effect) => row(make("b", {}, effect.author), fieldLink(effect.field), written(effect, replaced.get(effect)))),
     latest(step.routes, 50, route, "div"),
     step.gaps.map(gap),
@@ -183,10 +206,10 @@ function drawGraph() {
       event.preventDefault();
       open();
     };
-    const button = isField(box) ? { role: "button", tabindex: 0, onclick: open, onkeydown } : {};
+    const button = isField(box) && !box.inner ? { role: "button", tabindex: 0, onclick: open, onkeydown } : {};
     const rx = isField(box) ? 2 : shape === "node" ? 8 : height / 2;
     const labels = box.lines.map((line, at) => make("text", { x, y: y + 16 * (at - (box.lines.length - 1) / 2) }, line));
-    return make("g", { class: shape, ...button }, make("rect", { x: x - width / 2, y: y - height / 2, width, height, rx }), labels);
+    return make("g", { class: box.inner ? `${shape} inner` : shape, ...button }, make("rect", { x: x - width / 2, y: y - height / 2, width, height, rx }), labels);
   });
   const drawnLines = lines.map(({ line, label, points }) => make("path", { class: line, d: `M${points.join("L")}` }, label && make("title", {}, label)));
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 9, markerHeight: 9, markerUnits: "userSpaceOnUse", orient: "auto" };
@@ -199,15 +222,16 @@ function drawGraph() {
   return (step) => {
     const ran = new Set(step.nodes);
     const wrote = new Set(step.effects.map((effect) => `${effect.node}\n${effect.field}`));
+    const read = new Set(step.reads.flatMap(([node, names]) => names.map((name) => `${name}\n${node}`)));
     const went = new Set(step.routes.flatMap(({ node, to }) => (to.length ? to : ["END"]).map((next) => `${node}\n${next}`)));
     boxes.forEach((box, at) => {
       const active = isField(box) ? step.effects.some((effect) => effect.field === box.lines[0]) : ran.has(box.lines[0]);
-      drawnBoxes[at].classList.toggle("active", active);
+      drawnBoxes[at].classList.toggle("active", active && !box.inner);
     });
     lines.forEach(({ from, to, line }, at) => {
       const pair = `${boxes[from].lines[0]}\n${boxes[to].lines[0]}`;
-      const taken = line === "always" ? step.kind !== "open" && ran.has(boxes[from].lines[0]) : (line === "chosen" ? went : wrote).has(pair);
-      drawnLines[at].classList.toggle("active", taken);
+      const taken = line === "always" ? step.kind !== "open" && ran.has(boxes[from].lines[0]) : ({ chosen: went, read }[line] ?? wrote).has(pair);
+      drawnLines[at].classList.toggle("active", taken && !boxes[to].inner);
     });
   };
 }

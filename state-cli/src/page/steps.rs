@@ -2,9 +2,9 @@
 
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
-use state_core::{Audit, Change, Effect, Entry, Merge, Reports, Stop};
+use state_core::{Audit, Change, Effect, Entry, Merge, Reports, Stop, SubgraphRun};
 
-use crate::inspect::title;
+use crate::inspect::{call_title, change, title};
 use crate::output::{self, describe, list, spending, text, time};
 
 pub struct Steps {
@@ -29,6 +29,18 @@ pub fn stops(stops: &[Stop]) -> Value {
         .iter()
         .map(|stop| json!({ "kind": text(&stop.kind), "message": text(&stop.message) }))
         .collect()
+}
+
+pub fn calls(calls: &[SubgraphRun]) -> Value {
+    let writes = |entry: &Entry| {
+        let write = |effect: &Effect| {
+            [entry.step.to_string(), entry.author(effect), effect.field.clone(), change(effect)]
+                .map(text)
+        };
+        Vec::from_iter(entry.effects.iter().map(write))
+    };
+    let call = |call: &SubgraphRun| json!({ "title": text(call_title(call)), "writes": Vec::from_iter(call.steps.iter().flat_map(writes)) });
+    calls.iter().map(call).collect()
 }
 
 impl Steps {
@@ -63,6 +75,8 @@ impl Steps {
             "title": text(title(&entry)),
             "at": time(entry.at),
             "nodes": Vec::from_iter(entry.tasks.iter().map(|task| text(&task.node))),
+            "reads": Vec::from_iter(entry.reads.iter().map(|(node, fields)| (text(node), Vec::from_iter(fields.iter().map(text))))),
+            "calls": calls(&entry.calls),
             "effects": effects,
             "routes": Vec::from_iter(routes),
             "spent": text(spending(&entry.spent)),
