@@ -1,7 +1,7 @@
-//! A supervisor picks specialists, each a subgraph with its own state, and a synthesizer reads
+//! A supervisor picks specialists, each a subgraph with its own memory, and a synthesizer reads
 //! their findings: `coach [QUESTION]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use state_core::prelude::*;
 
@@ -13,17 +13,20 @@ struct Coach {
     picked: Vec<String>,
     /// A write has no key, so no specialist can fill another's slot.
     #[reducer(merge_map(own_key))]
+    #[state(per_run)]
     findings: BTreeMap<String, String>,
     #[owner("synthesizer")]
     answer: String,
 }
 
-/// All that a specialist can see.
+/// All that a specialist can see. On a thread it keeps this from one question to the next.
 #[derive(State, Clone, Debug, Default)]
 struct Specialist {
     #[owner(START)]
     question: String,
     advice: Option<String>,
+    #[reducer(union)]
+    given: BTreeSet<String>,
 }
 
 /// A stand-in for a model: words that it listens for, and what it then says.
@@ -39,26 +42,38 @@ const TOPICS: [(&str, &[&str]); 2] =
     [("nutrition", &["eat", "protein", "diet"]), ("workout", &["train", "lift", "stretch"])];
 
 fn specialist(script: Script) -> anyhow::Result<Graph<Specialist>> {
-    let advise = move |state: Snapshot<Specialist>, _| async move {
-        let advice = script.iter().find(|(word, _)| state.question.contains(word));
-        Ok(specialist::Advice(advice.map(|(_, advice)| (*advice).into())))
+    let advise = move |seen: Reads<(specialist::Question, specialist::Given)>, _| async move {
+        let found = script.iter().find(|(word, _)| seen.question().contains(word));
+        let advice = found.map(|&(_, advice)| advice.to_owned());
+        let said = advice.clone().map(|advice| match seen.given().contains(&advice) {
+            true => format!("As I said: {advice}"),
+            false => advice,
+        });
+        Ok((specialist::Advice(said), advice.map(specialist::Given)))
     };
-    Ok(Graph::builder().node("advise", advise).edge(START, "advise").edge("advise", END).build()?)
+    Ok(Graph::builder()
+        .node_reading("advise", advise)
+        .edge(START, "advise")
+        .edge("advise", END)
+        .build()?)
 }
 
-async fn supervisor(state: Snapshot<Coach>, _: NodeContext) -> NodeResult<coach::Picked> {
-    let question = state.question.to_lowercase();
+async fn supervisor(seen: Reads<coach::Question>, _: NodeContext) -> NodeResult<coach::Picked> {
+    let question = seen.question().to_lowercase();
     let relevant =
         TOPICS.iter().filter(|(_, words)| words.iter().any(|word| question.contains(word)));
     Ok(coach::Picked(relevant.map(|(topic, _)| (*topic).into()).collect()))
 }
 
-async fn synthesizer(state: Snapshot<Coach>, _: NodeContext) -> NodeResult<coach::Answer> {
-    let part = |topic: &String| match state.findings.get(topic) {
+async fn synthesizer(
+    seen: Reads<(coach::Picked, coach::Findings)>,
+    _: NodeContext,
+) -> NodeResult<coach::Answer> {
+    let part = |topic: &String| match seen.findings().get(topic) {
         Some(advice) => format!("{topic}: {advice}"),
         None => format!("{topic}: no finding came back."),
     };
-    let parts: Vec<String> = state.picked.iter().map(part).collect();
+    let parts: Vec<String> = seen.picked().iter().map(part).collect();
     Ok(coach::Answer(if parts.is_empty() {
         "Ask about food or training.".into()
     } else {
@@ -68,23 +83,26 @@ async fn synthesizer(state: Snapshot<Coach>, _: NodeContext) -> NodeResult<coach
 
 fn graph() -> anyhow::Result<Graph<Coach>> {
     let mut graph = Graph::<Coach>::builder()
-        .node(coach::owner::Supervisor, supervisor)
-        .node(coach::owner::Synthesizer, synthesizer)
+        .node_reading(coach::owner::Supervisor, supervisor)
+        .node_reading(coach::owner::Synthesizer, synthesizer)
         .edge(START, "supervisor")
-        .route_many("supervisor", ["nutrition", "workout", END], |state| {
-            state.picked.iter().collect()
-        })
+        .route_many_reading(
+            "supervisor",
+            ["nutrition", "workout", END],
+            |seen: Reads<coach::Picked>| seen.picked().iter().collect(),
+        )
         .edge("supervisor", "synthesizer")
         .defer("synthesizer")
         .edge("synthesizer", END);
     for (topic, script) in [("nutrition", NUTRITION), ("workout", WORKOUT)] {
-        let subgraph = specialist(script)?;
-        let adapter = move |state: Snapshot<Coach>, cx: NodeContext| {
+        let subgraph = specialist(script)?.with_memory(topic);
+        graph = graph.subgraph(topic, &subgraph);
+        let adapter = move |seen: Reads<coach::Question>, cx: NodeContext| {
             let call =
-                cx.call("advise", &subgraph, specialist::Question(state.question.to_lowercase()));
+                cx.call("advise", &subgraph, specialist::Question(seen.question().to_lowercase()));
             async move { Ok(call.await?.advice.map(coach::Findings)) }
         };
-        graph = graph.node(topic, adapter).edge(topic, "synthesizer");
+        graph = graph.node_reading(topic, adapter).edge(topic, "synthesizer");
     }
     Ok(graph.build()?)
 }
@@ -124,6 +142,15 @@ mod tests {
         crash_test(|| graph().unwrap(), |thread| thread.run(input()), |_| unreachable!())
             .await
             .unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_specialist_remembers_and_last_turns_findings_are_gone() {
+        let thread = graph().unwrap().thread(&Threads::in_memory(), "t");
+        thread.run(coach::Question(QUESTION.into())).await.unwrap().done().unwrap();
+        let next = thread.run(coach::Question("What do I eat, and do I stretch?".into()));
+        let answer = next.await.unwrap().done().unwrap().answer;
+        assert!(answer.starts_with("nutrition: As I said") && answer.ends_with("came back."));
     }
 
     #[tokio::test]

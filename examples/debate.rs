@@ -12,6 +12,7 @@ const CALLS: u64 = 2 * ROUNDS as u64 + 1;
 #[derive(State, Clone, Debug, Default)]
 struct Debate {
     #[reducer(sum)]
+    #[state(per_run)]
     round: u32,
     #[reducer(reports)]
     #[state(opened_by = "open")]

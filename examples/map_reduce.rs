@@ -6,6 +6,7 @@ use state_core::prelude::*;
 #[derive(State, Clone, Debug, Default)]
 struct Book {
     #[reducer(append)]
+    #[state(per_run)]
     chapters: Vec<String>,
     #[reducer(reports)]
     #[state(opened_by = START)]

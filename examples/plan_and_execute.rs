@@ -9,8 +9,10 @@ const MAX_FAILURES: usize = 2;
 #[derive(State, Clone, Debug, Default)]
 struct Job {
     #[owner("planner")]
+    #[state(per_run)]
     plan: Vec<String>,
     #[reducer(append)]
+    #[state(per_run)]
     records: Vec<Record>,
 }
 

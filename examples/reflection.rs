@@ -9,8 +9,10 @@ const MAX_DRAFTS: usize = 3;
 #[derive(State, Clone, Debug, Default)]
 struct Config {
     #[owner("writer")]
+    #[state(per_run)]
     draft: String,
     #[reducer(append)]
+    #[state(per_run)]
     critiques: Vec<String>,
     /// The writer cannot declare its own draft good.
     #[owner("critic")]

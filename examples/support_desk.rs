@@ -31,25 +31,25 @@ const HANDBOOK: [[&str; 4]; 3] = [
     ["technical", "password-reset", "password", "Choose \"Forgot password\" on the sign-in page."],
 ];
 
-fn article(state: &Desk) -> Option<[&'static str; 4]> {
-    let question = state.messages.iter().rfind(|message| message.role == state_core::Role::User)?;
+fn article(messages: &[Message]) -> Option<[&'static str; 4]> {
+    let question = messages.iter().rfind(|message| message.role == state_core::Role::User)?;
     HANDBOOK.into_iter().find(|[_, _, keyword, _]| question.text.to_lowercase().contains(keyword))
 }
 
 async fn classify(
-    state: Snapshot<Desk>,
+    seen: Reads<desk::Messages>,
     _: NodeContext,
 ) -> NodeResult<(desk::Route, desk::Messages)> {
-    let route = article(&state).map_or("human", |[desk, ..]| desk);
+    let route = article(seen.messages()).map_or("human", |[desk, ..]| desk);
     Ok((desk::Route(route.into()), desk::Messages(Message::system(format!("Routed to {route}.")))))
 }
 
 async fn answer(
-    state: Snapshot<Desk>,
+    seen: Reads<(desk::Messages, desk::Route)>,
     _: NodeContext,
 ) -> NodeResult<(desk::Answer, desk::Messages)> {
-    let article = article(&state);
-    let reply = Reply { route: state.route.clone(), source: article.map(|[_, id, ..]| id.into()) };
+    let article = article(seen.messages());
+    let reply = Reply { route: seen.route().clone(), source: article.map(|[_, id, ..]| id.into()) };
     let text = article.map_or("A person will get back to you today.", |[.., text]| text);
     Ok((desk::Answer(Some(reply)), desk::Messages(Message::assistant(text))))
 }
@@ -57,10 +57,13 @@ async fn answer(
 fn graph() -> Result<Graph<Desk>, state_core::BuildError> {
     let desks = ["billing", "technical", "human"];
     let graph = Graph::<Desk>::builder()
-        .node(desk::owner::Classify, classify)
+        .node_reading(desk::owner::Classify, classify)
         .edge(START, "classify")
-        .route("classify", desks, |state| state.route.clone());
-    desks.into_iter().fold(graph, |graph, desk| graph.node(desk, answer).edge(desk, END)).build()
+        .route_reading("classify", desks, |seen: Reads<desk::Route>| seen.route().clone());
+    desks
+        .into_iter()
+        .fold(graph, |graph, desk| graph.node_reading(desk, answer).edge(desk, END))
+        .build()
 }
 
 const QUESTION: &str = "When will my refund appear on my statement?";

@@ -10,8 +10,10 @@ const PEERS: [&str; 3] = ["flights", "hotels", "cars"];
 #[derive(State, Clone, Debug, Default)]
 struct Trip {
     #[reducer(append)]
+    #[state(per_run)]
     notes: Vec<String>,
     #[reducer(union)]
+    #[state(per_run)]
     traces: std::collections::BTreeSet<String>,
 }
 

@@ -18,6 +18,7 @@ struct Agent {
     #[owner("model")]
     calls: Vec<Call>,
     #[reducer(sum)]
+    #[state(per_run)]
     turns: u32,
 }
 
@@ -74,7 +75,6 @@ fn graph(script: Model, shop: Shop) -> Result<Graph<Agent>, state_core::BuildErr
     let graph =
         Graph::<Agent>::builder()
             .node(agent::owner::Model, model)
-            .node("dispatch", async |_, _| Ok(()))
             .worker("tool", tool)
             .edge(START, "model")
             .route("model", ["dispatch", END], |state| {
@@ -133,6 +133,16 @@ mod tests {
             shop.0.lock().unwrap().values().map(|call| format!("{call:?}")).collect();
         applied.sort();
         assert_eq!(applied, [r#"Reserve("lamp")"#, r#"Stock("lamp")"#]);
+    }
+
+    #[tokio::test]
+    async fn each_run_of_a_thread_has_its_own_turns() {
+        let graph = graph(Model(|_| (Vec::new(), "Hello.")), Shop::default()).unwrap();
+        let thread = graph.thread(&Threads::in_memory(), "t");
+        for _ in 0..2 * MAX_TURNS {
+            let state = thread.run(()).await.unwrap().done().unwrap();
+            assert_eq!(state.messages.last().unwrap().text, "Hello.");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -15,6 +15,7 @@ pub struct Refund {
     #[owner("review")]
     pub rejected: Option<String>,
     #[owner("pay")]
+    #[state(per_run)]
     pub paid: Option<u64>,
 }
 

@@ -42,12 +42,12 @@ where
     F: Future<Output = NodeResult<Finding>> + Send + 'static,
 {
     let mut graph = Graph::builder()
-        .node(gate::owner::Writer, writer)
+        .node_reading(gate::owner::Writer, writer)
         .join(REVIEWERS.map(|(name, _)| name), "writer")
         .edge("writer", END);
     for (name, file) in REVIEWERS {
-        let reviewer = move |state: Snapshot<Gate>, cx| async move {
-            let bytes = tokio::fs::read(state.folder.join(file))
+        let reviewer = move |seen: Reads<gate::Folder>, cx| async move {
+            let bytes = tokio::fs::read(seen.folder().join(file))
                 .await
                 .map_err(|error| format!("cannot read {file}: {error}"))?;
             let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
@@ -57,15 +57,15 @@ where
             Ok(gate::Findings(finding))
         };
         // An optional reviewer's failure becomes a report, which the writer then has to face.
-        graph = graph.node(name, reviewer).edge(START, name).optional(name);
+        graph = graph.node_reading(name, reviewer).edge(START, name).optional(name);
     }
     graph.build()
 }
 
 /// Any roll back wins, then any hold. To ship takes all three, once each.
-async fn writer(state: Snapshot<Gate>, _: NodeContext) -> NodeResult<gate::Decision> {
-    let least = if state.findings.complete().is_ok() { Verdict::Ship } else { Verdict::Hold };
-    let verdicts = state.findings.partial().map(|(_, finding)| finding.verdict);
+async fn writer(seen: Reads<gate::Findings>, _: NodeContext) -> NodeResult<gate::Decision> {
+    let least = if seen.findings().complete().is_ok() { Verdict::Ship } else { Verdict::Hold };
+    let verdicts = seen.findings().partial().map(|(_, finding)| finding.verdict);
     Ok(gate::Decision(Some(verdicts.fold(least, Verdict::max))))
 }
 
