@@ -1,6 +1,7 @@
 //! Runs another graph inside a task.
 
 use std::collections::HashSet;
+use std::pin::Pin;
 
 use futures_util::future::pending;
 
@@ -72,8 +73,36 @@ async fn run<C: Stored>(
     graph: Runnable<C>,
     input: Output<C>,
 ) -> Result<Option<(C, RunId)>, Error> {
-    let writer = cx.scope.shared().writer();
-    let memory = graph.memory.as_deref();
+    let (call, mut driver) = boxed(|| enter(cx, caller, key, graph, input)).await?;
+    let ended = match driver.machine.step {
+        0 => boxed(|| driver.start()).await,
+        _ => boxed(|| driver.resume_inner()).await,
+    };
+    match ended {
+        Ok(ended) => Ok(ended.then(|| (driver.into_state(), call.run))),
+        Err(error) if error.halts() => Err(error),
+        Err(error) => {
+            note_failure(cx, &call, &error);
+            Err(error)
+        }
+    }
+}
+
+/// Makes a large future in a stack frame of its own. In a debug build it would otherwise take room
+/// in its caller's frame, at every level of nesting.
+fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::pin(make())
+}
+
+/// A driver that has its input, or that stands where the call was left.
+async fn enter<C: Stored>(
+    cx: &NodeContext,
+    caller: &TaskInfo,
+    key: &str,
+    graph: Runnable<C>,
+    input: Output<C>,
+) -> Result<(Call, Box<Driver<C>>), Error> {
+    let (writer, memory) = (cx.scope.shared().writer(), graph.memory.as_deref());
     let site = CallSite { task: caller, within: cx.scope.run(), step: cx.step(), key, memory };
     let session = SubgraphCall { graph: graph.blueprint(), writer, site };
     let call = session.enter(&input)?;
@@ -84,21 +113,12 @@ async fn run<C: Stored>(
     }
     let deployed = prepared.checkpoint.is_deployed_over();
     let mut driver = Driver::prepared(graph, Place::Nested(nest(cx, caller, key, &call)), prepared);
-    let ended = if driver.machine.step == 0 {
+    if driver.machine.step == 0 {
         driver.results.fresh = input;
-        driver.start().await
     } else {
         driver.skip_waiting(deployed)?.iter().for_each(|awaited| cx.wait_for(&call.id, awaited));
-        driver.resume_inner().await
-    };
-    match ended {
-        Ok(ended) => Ok(ended.then(|| (driver.into_state(), call.run))),
-        Err(error) if error.halts() => Err(error),
-        Err(error) => {
-            note_failure(cx, &call, &error);
-            Err(error)
-        }
     }
+    Ok((call, Box::new(driver)))
 }
 
 fn nest(cx: &NodeContext, caller: &TaskInfo, key: &str, call: &Call) -> Nest {
