@@ -59,6 +59,14 @@ const NAMES = ["end", 'say "hi" <b>&amp; #1; a\\N', "`*x*` [é] {y} | %% -->", "
   await page.locator("#state").getByRole("button", { name: "laps" }).click();
   await shows("#blame", /show the 1900 before these.*step 2000/s);
 
+  await open("nested");
+  await shows("#step", /Subgraph 3\/pay\/diary \(2 steps, open/);
+  await page.selectOption("#timeline", { index: 1 });
+  await page.click("#step summary");
+  await shows("#step", /pay read status.*step 0\s+START\s+log\s+append "<\/script>.*step 1\s+count\s+laps\s+set 1/s);
+  await shows("#evidence", /^read\s+status\s+"new"\s*$/);
+  await shoot("nested");
+
   const hasNames = (text) => NAMES.forEach((name) => assert.ok(text.replaceAll("\u00a0", " ").includes(name), `${name} is not in ${text}`));
   await page.goto(pathToFileURL(`${folder}/broken.dot.svg`).href);
   hasNames(await page.evaluate(() => document.documentElement.textContent));
@@ -68,6 +76,10 @@ const NAMES = ["end", 'say "hi" <b>&amp; #1; a\\N', "`*x*` [é] {y} | %% -->", "
   await page.evaluate(render, fs.readFileSync(`${folder}/broken.mmd`, "utf8"));
   hasNames(await page.innerText("body"));
   await shoot("broken.mmd");
+  await page.evaluate(render, fs.readFileSync(`${folder}/nested.mmd`, "utf8"));
+  await shows("body", /Desk.*calls/s);
+  await page.evaluate(render, fs.readFileSync(`${folder}/wide.mmd`, "utf8"));
+  await shows("body", /Reads and writes are left out/);
 
   assert.deepEqual(faults, []);
   await browser.close();

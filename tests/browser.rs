@@ -21,6 +21,7 @@ async fn pages_and_diagrams_render() {
     );
     let threads = Threads::new(state_store::Sqlite::open(&db).unwrap());
     sample::fill(&threads, true).await;
+    sample::fill_nested(&threads).await;
     let question = threads.journal("pay").questions().await.unwrap().remove(0);
     threads
         .journal("pay")
@@ -29,7 +30,7 @@ async fn pages_and_diagrams_render() {
         .unwrap();
     assert!(sample::desk().thread(&threads, "pay").resume().await.unwrap().done().is_some());
     let cli = built(&["--bin", "state-cli"]);
-    for id in ["release", "unreadable", "pay", "ask", "clash", "drop", "lap"] {
+    for id in ["release", "unreadable", "pay", "ask", "clash", "drop", "lap", "nested"] {
         stdout(
             Command::new(&cli)
                 .arg("--store")
@@ -45,7 +46,21 @@ async fn pages_and_diagrams_render() {
     });
     std::fs::write(dir.join("broken.mmd"), graph.description().mermaid()).unwrap();
     std::fs::write(dir.join("broken.dot"), graph.description().dot()).unwrap();
-    stdout(Command::new("dot").args(["-Tsvg", "-O"]).arg(dir.join("broken.dot")));
+    std::fs::write(dir.join("nested.mmd"), sample::nested().description().mermaid()).unwrap();
+    std::fs::write(dir.join("nested.dot"), sample::nested().description().dot()).unwrap();
+    let wide = (0..249).fold(Graph::<sample::Desk>::builder(), |graph, at| {
+        let name = at.to_string();
+        graph
+            .node(name.clone(), async |_, _| Ok(sample::desk::Log(String::new())))
+            .edge(START, &name)
+            .edge(name, END)
+    });
+    std::fs::write(dir.join("wide.mmd"), wide.description().mermaid()).unwrap();
+    stdout(
+        Command::new("dot")
+            .args(["-Tsvg", "-O"])
+            .args(["broken.dot", "nested.dot"].map(|file| dir.join(file))),
+    );
     print!(
         "{}",
         stdout(

@@ -196,3 +196,33 @@ async fn reading_works_beside_a_live_run_and_a_closed_pipe_is_quiet() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 }
+
+#[tokio::test]
+async fn reads_and_the_steps_of_subgraphs_are_reached_by_path() {
+    let shell = Shell::new().await;
+    sample::fill_nested(&shell.threads()).await;
+    shell.run("blame release decision", 0, &["having read findings: [{"]);
+    assert_eq!(shell.json("blame nested laps")[0]["evidence"], json!({ "status": "new" }));
+    let calls = [
+        "pay read status",
+        "called 1/pay/diary (3 steps, committed",
+        "called 3/pay/diary (2 steps, open",
+    ];
+    shell.run("history nested", 0, &calls);
+    shell.run("show nested", 0, &["calls 3/pay/diary"]);
+    shell.run("show nested --call 3/pay/diary", 0, &["next pay", "laps 2"]);
+    shell.run("show nested --call 3/pay/diary --step 0", 0, &["next count", "laps 1"]);
+    shell.run(
+        "history nested --call 1/pay/diary --from 1",
+        0,
+        &["step 1: count", "count laps set 1"],
+    );
+    let blamed = shell.json("blame nested laps --call 3/pay/diary");
+    assert_eq!(blamed[0]["evidence"], json!({ "log": [sample::HOSTILE, sample::HOSTILE] }));
+    assert_eq!(
+        shell.json("export nested --call 1/pay/diary")["steps"][1]["tasks"],
+        json!(["count"])
+    );
+    shell.run("show nested --call 1/pay/dairy", 3, &["did you mean `1/pay/diary`"]);
+    shell.run("diagram nested", 0, &["subgraph g0", "|calls|"]);
+}

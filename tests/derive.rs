@@ -7,6 +7,7 @@ use state_core::prelude::*;
 /// Everything here has a hostile scope.
 pub mod shadowed {
     #![allow(non_camel_case_types)]
+    #![no_implicit_prelude]
 
     struct Result;
     struct Option;
@@ -35,6 +36,7 @@ pub mod shadowed {
         #[owner("2nd-opinion")]
         r#type: u8,
         #[owner("{self}")]
+        #[state(per_run, readers("self", "2nd-opinion", "fn"))]
         r#match: u8,
         #[reducer(min)]
         #[state(reset_by = "match")]

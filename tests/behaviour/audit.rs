@@ -336,3 +336,63 @@ fn a_fallback_may_lead_where_the_nodes_edge_does() {
     loggers("a b").paths("START a b END").fallback("a", "b").build().unwrap();
     refused!(loggers("a b").paths("START a, b END").fallback("a", "b").build(); "no way from `a`");
 }
+
+/// Adds so many ways to go that no search can try them all.
+fn with_many_choices(graph: GraphBuilder<Doc>) -> GraphBuilder<Doc> {
+    const NAMES: &str = "c0 c1 c2 c3 c4 c5 c6 c7 c8 c9 d0 d1 d2 d3 d4 d5 d6 d7 d8 d9";
+    let graph = NAMES.split(' ').fold(graph.idle(NAMES), |graph, name| graph.edge(name, END));
+    graph.route_many(START, NAMES.split(' '), |_| Goto::to("c0"))
+}
+
+#[test]
+fn a_join_before_a_deferred_node_builds_in_a_graph_of_any_size() {
+    let graph = || {
+        overwriting("merge last")
+            .idle("a b")
+            .join(["a", "b"], "merge")
+            .paths("START a last END, START b, merge last")
+    };
+    graph().defer("last").build().unwrap();
+    with_many_choices(graph()).defer("last").build().unwrap();
+    refused!(with_many_choices(graph()).build(); "`last` and `merge`");
+}
+
+#[test]
+fn layers_of_joins_that_share_their_sources_are_still_checked() {
+    const WIDTH: usize = 20;
+    let name = |layer: usize, at: usize| format!("n{layer}.{}", at % WIDTH);
+    let layers = |writers: [(usize, usize); 2]| {
+        let nodes = (0..20).flat_map(|layer| (0..WIDTH).map(move |at| (layer, at)));
+        nodes.fold(Graph::<Doc>::builder(), |graph, (layer, at)| {
+            let graph = match writers.contains(&(layer, at)) {
+                true => graph.node(name(layer, at), async |_, _| Ok(doc::Count(1))),
+                false => graph.node(name(layer, at), async |_, _| Ok(())),
+            };
+            match layer.checked_sub(1) {
+                Some(before) => {
+                    graph.join((1..WIDTH).map(|other| name(before, at + other)), name(layer, at))
+                }
+                None => graph.edge(START, name(layer, at)),
+            }
+            .edge(name(layer, at), END)
+        })
+    };
+    with_many_choices(layers([(18, 0), (19, 0)])).build().unwrap();
+    refused!(with_many_choices(layers([(19, 0), (19, 1)])).build(); "in the same step");
+}
+
+#[test]
+fn a_mermaid_chart_stays_within_what_mermaid_draws() {
+    let chain = |nodes: usize| {
+        let graph = (0..nodes).fold(Graph::<Doc>::builder().edge(START, "0"), |graph, at| {
+            let next = if at + 1 < nodes { (at + 1).to_string() } else { END.into() };
+            graph.node(at.to_string(), async |_, _| Ok(log(""))).edge(at.to_string(), next)
+        });
+        let chart = graph.description().mermaid();
+        (chart.matches("->").count(), chart.contains("at most 500 edges"))
+    };
+    assert_eq!(
+        [249, 250, 499, 500].map(chain),
+        [(499, false), (251, true), (500, true), (0, true)]
+    );
+}

@@ -77,3 +77,21 @@ async fn a_second_dependency_of_one_type_replaces_the_first_with_a_warning() {
     assert!(warning.contains("WARN") && warning.contains("earlier `u64`"), "{warning}");
     assert_eq!(graph.provide(2_u64).invoke(()).await.unwrap().count, 2);
 }
+
+#[tokio::test]
+async fn a_chain_of_errors_tells_each_cause_once() {
+    let failing = single::<Doc, _, _>(async |_, _| -> NodeResult {
+        Err(anyhow::Error::from(std::io::Error::other("disk full")).context("cannot save").into())
+    });
+    let error = around(failing).build().unwrap().invoke(()).await.unwrap_err();
+    let chain = format!("{:#}", anyhow::Error::from(error));
+    assert_eq!(chain, "step 1: `n` failed: step 1: `n` failed: cannot save: disk full");
+}
+
+#[test]
+fn a_nodes_error_becomes_an_anyhow_error() {
+    let [typed, wrapped]: [state_core::NodeError; 2] =
+        [std::fmt::Error.into(), anyhow::Error::from(std::fmt::Error).into()];
+    assert_eq!(anyhow::Error::from(typed).to_string(), std::fmt::Error.to_string());
+    assert!(anyhow::Error::from(wrapped).is::<std::fmt::Error>());
+}

@@ -55,6 +55,9 @@ pub async fn check_all(host: &impl Host) {
     a_send_that_cannot_be_stored_repeats_no_task(host).await;
     a_rejection_later_in_a_subgraph_outweighs_an_earlier_ticket(host).await;
     a_call_that_never_returned_is_in_the_history(host).await;
+    a_subgraph_is_remembered_edited_and_forked(host).await;
+    parallel_calls_on_one_memory_conflict(host).await;
+    a_cached_node_runs_once(host).await;
 }
 
 /// One deploy of a graph, on one thread.
@@ -397,4 +400,41 @@ async fn a_call_that_never_returned_is_in_the_history(host: &impl Host) {
     assert_eq!(app.answer(yes()).await.unwrap().unwrap().log, ["false"]);
     let kept = app.thread.history(1, 1).await.unwrap().remove(0).uncommitted;
     assert!(matches!(&kept[..], [Uncommitted::Redeemed { finished: false, .. }]), "{kept:?}");
+}
+
+async fn a_subgraph_is_remembered_edited_and_forked(host: &impl Host) {
+    let inner =
+        loggers("a b").paths("START a b END").pause_before("b").build().unwrap().with_memory("m");
+    let called = inner.clone();
+    let graph = single::<Doc, _, _>(move |_, cx| {
+        let call = cx.call("k", &called, ());
+        async { Ok(doc::Title(call.await?.log.join(" "))) }
+    });
+    let app = App::new(host, "memory", graph);
+    app.run_to_pause().await;
+    app.resume().await.unwrap();
+    app.run_to_pause().await;
+    app.thread.edit_inside("3/n/k", &inner, "ana", "a", log("edit")).await.unwrap();
+    assert_eq!(app.resume().await.unwrap().unwrap().title, "a b a edit b");
+    let forked = app.call(app.thread.fork_inside("3/n/k", 1)).await;
+    assert_eq!(forked.unwrap().unwrap().title, "a b a b");
+}
+
+async fn parallel_calls_on_one_memory_conflict(host: &impl Host) {
+    let inner = loggers("a").paths("START a END").build().unwrap().with_memory("m");
+    let graph = Graph::<Doc>::builder().nodes("x y", move |_, cx| {
+        let call = cx.call("k", &inner, ());
+        async { Ok(drop(call.await?)) }
+    });
+    let app = App::new(host, "rivals", graph.paths("START x END, START y END"));
+    refused!(app.call(app.thread.run(())).await, MemoryConflict; "`x`", "`y`");
+}
+
+async fn a_cached_node_runs_once(host: &impl Host) {
+    let slow = async |_: Reads<doc::Title>, cx: NodeContext| Ok(log(note(&cx, "ran")));
+    let graph = Graph::builder().node_reading("n", slow).paths("START n END");
+    let label = fastrand::u64(..).to_string();
+    let app = App::new(host, "cached", graph.cache("n", &label, Duration::MAX));
+    app.call(app.thread.run(())).await.unwrap();
+    assert_eq!(app.call(app.thread.run(())).await.unwrap().unwrap().log, ["1", "1"]);
 }

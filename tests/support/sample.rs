@@ -65,6 +65,32 @@ pub fn desk() -> Graph<Desk> {
         .unwrap()
 }
 
+/// Calls a subgraph with a memory, in which a node decides on what it reads.
+pub fn nested() -> Graph<Desk> {
+    let count = async |seen: Reads<desk::Log>, _| Ok(desk::Laps(seen.log().len() as u64));
+    let inner =
+        Graph::builder().node_reading("count", count).node(desk::owner::Pay, async |_, _| Ok(()));
+    let inner =
+        inner.edge(START, "count").edge("count", "pay").edge("pay", END).pause_before("pay");
+    let inner = inner.build().unwrap().with_memory("diary");
+    let graph = Graph::builder().subgraph("pay", &inner).node_reading(
+        desk::owner::Pay,
+        move |_: Reads<desk::Status>, cx| {
+            let call = cx.call("diary", &inner, desk::Log(HOSTILE.into()));
+            async { Ok(desk::Laps(call.await?.laps)) }
+        },
+    );
+    graph.edge(START, "pay").edge("pay", END).build().unwrap()
+}
+
+/// Its first run is done, and its second is paused inside the subgraph.
+pub async fn fill_nested(threads: &Threads) {
+    let thread = nested().thread(threads, "nested");
+    for run in [thread.run(desk::Status("new".into())), thread.resume(), thread.run(())] {
+        drop(run.await.unwrap());
+    }
+}
+
 pub async fn fill(threads: &Threads, long: bool) {
     for what in
         ["pay", "ask", "clash", "drop", "lap"].into_iter().filter(|&what| long || what != "lap")

@@ -69,7 +69,9 @@ fn second_writer(
 fn sent_writer(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Finding> {
     let spec = &facts.wiring.fields[field];
     let one_per_node = spec.merge.is_exclusive() || spec.merge == Merge::OwnKey;
-    let workers = writers.iter().filter(|&&node| one_per_node && facts.wiring.nodes[node].worker);
+    let workers = writers.iter().filter(|&&node| {
+        one_per_node && facts.wiring.nodes[node].worker && facts.together().share_a_step(node, node)
+    });
     let finding = |&worker: &NodeId| {
         let message = format!(
             "the worker `{}` runs once for each Send, so several of its tasks can write `{}` in \
