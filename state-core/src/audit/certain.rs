@@ -15,6 +15,8 @@ struct Certain {
 
 struct Search<'a> {
     wiring: &'a Wiring,
+    /// By node, what its success makes certain of the next step.
+    own: Vec<Certain>,
     /// By node: of the step that it is in, and of the one after it succeeds. `None` until reached.
     during: Vec<Option<Certain>>,
     after: Vec<Option<Certain>>,
@@ -24,8 +26,17 @@ struct Search<'a> {
 /// By node. It may leave out a field, but never lists one that some run has not written.
 pub(super) fn written_before(wiring: &Wiring) -> Vec<Option<Bits>> {
     let unreached = vec![None; wiring.nodes.len()];
-    let mut search =
-        Search { wiring, during: unreached.clone(), after: unreached, todo: BTreeSet::new() };
+    let own = wiring.nodes.iter().enumerate().map(|(id, node)| Certain {
+        written: always_writes(wiring, id),
+        tasks: node.edges.iter().copied().filter(|&to| wiring.nodes[to].hold.is_none()).collect(),
+    });
+    let mut search = Search {
+        wiring,
+        own: own.collect(),
+        during: unreached.clone(),
+        after: unreached,
+        todo: BTreeSet::new(),
+    };
     search.trigger(INPUT, Certain::default());
     while let Some(node) = search.todo.pop_first() {
         search.follow_links(node);
@@ -71,9 +82,8 @@ impl Search<'_> {
         for id in
             during.tasks.iter().filter(|&id| nodes[id].fallback.is_none() || succeeded == Some(id))
         {
-            next.written.add_all(&always_writes(self.wiring, id));
-            let started = nodes[id].edges.iter().filter(|&&to| nodes[to].hold.is_none());
-            started.for_each(|&to| _ = next.tasks.insert(to));
+            next.written.add_all(&self.own[id].written);
+            next.tasks.add_all(&self.own[id].tasks);
         }
         next
     }

@@ -121,7 +121,12 @@ fn cleared_beside_write(facts: &Facts, field: usize, writers: &[NodeId]) -> Opti
 
 fn stray_reporters(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Finding> {
     let (wiring, spec) = (facts.wiring, &facts.wiring.fields[field]);
-    let reporters = writers.iter().filter(|_| spec.merge == Merge::Reports);
+    if spec.merge != Merge::Reports {
+        return Vec::new();
+    }
+    let mut links = facts.successors.clone();
+    spec.opened_by.iter().for_each(|&opener| links[opener].clear());
+    let within_a_round = Bits::closure(&links);
     let finding = |&node: &NodeId| {
         let (name, field_name) = (wiring.name(node), &spec.name);
         let started_by = |opener: NodeId| {
@@ -134,7 +139,7 @@ fn stray_reporters(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Findi
                  start it from there, or list the reporters",
                 wiring.name(opener)
             ),
-            opener if Bits::reach(node, &facts.successors, opener).has(node) => format!(
+            _ if within_a_round[node].has(node) => format!(
                 "`{name}` reports to `{field_name}` in a loop in which no round opens, so its reports \
                  would pile up; name the node that starts each lap in `#[state(opened_by = \"..\")]`"
             ),
@@ -142,7 +147,7 @@ fn stray_reporters(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Findi
         };
         Some(facts.finding(Rule::ReportRound, Some(field), &[node], message))
     };
-    reporters.filter_map(finding).collect()
+    writers.iter().filter_map(finding).collect()
 }
 
 fn unlisted_readers(facts: &Facts, field: usize) -> Option<Finding> {

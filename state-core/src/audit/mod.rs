@@ -1,5 +1,6 @@
 //! What can be proved of a graph before it runs, and pictures of it.
 
+mod agenda;
 mod certain;
 mod diagram;
 mod hazards;
@@ -11,6 +12,7 @@ mod places;
 mod reads;
 mod report;
 mod shape;
+mod table;
 mod together;
 mod unread;
 mod warnings;
@@ -103,7 +105,9 @@ impl<'a> Facts<'a> {
     }
 
     fn together(&self) -> &Together {
-        self.together.get_or_init(|| pairs::estimate(self.wiring))
+        self.together.get_or_init(|| {
+            pairs::estimate(self.wiring).unwrap_or_else(|| Together::guess(self.wiring))
+        })
     }
 
     /// Runs checks. If the estimate of what can run together led to findings, it runs them again on
@@ -131,8 +135,13 @@ impl<'a> Facts<'a> {
         rule: Rule,
         field: Option<usize>,
         nodes: &[NodeId],
-        message: String,
+        mut message: String,
     ) -> Finding {
+        let is_guess = self.together.get().is_some_and(|together| together.is_guess);
+        if is_guess && matches!(rule, Rule::ParallelWriters | Rule::SecondWriter) {
+            message += ". The graph is too tangled to tell whether a run can really do that; \
+                if none can, `waive` this, or move parts of the graph into subgraphs";
+        }
         let field = field.map(|field| self.wiring.fields[field].name.clone());
         Finding {
             rule,

@@ -3,89 +3,85 @@
 //! It applies each rule of the step machine to pairs until no new pair appears. Looking at pairs
 //! alone can find one that no run has, but never misses one, and takes polynomial time.
 
-use std::collections::VecDeque;
 use std::mem::{replace, take};
 
+use super::agenda::{Agenda, Job};
 use super::places::{Kind, Place, Places};
+use super::table::{Scratch, Table};
 use super::together::Together;
 use crate::wiring::bits::{Bits, Word, members};
 use crate::wiring::{INPUT, NodeId, Wiring};
 
-/// A set that is emptied in the time that it took to fill.
-#[derive(Clone)]
-struct News {
-    bits: Bits,
-    words: Vec<u16>,
-}
-
-impl News {
-    /// Says whether it was empty.
-    fn add(&mut self, (at, word): Word) -> bool {
-        let (was_empty, known) = (self.words.is_empty(), self.bits.word_mut(at));
-        if replace(known, *known | word) == 0 {
-            self.words.push(at as u16);
-        }
-        was_empty
-    }
-
-    fn take(&mut self) -> Vec<Word> {
-        let words = take(&mut self.words).into_iter().map(usize::from);
-        words.map(|at| (at, take(self.bits.word_mut(at)))).collect()
-    }
-}
-
-enum Job {
-    Place(Place),
-    Meeting(usize),
-}
+/// How many words of pairs a search may touch, which bounds the time of `build()`.
+const EFFORT: u64 = 130_000_000;
 
 struct Search<'a> {
     wiring: &'a Wiring,
     places: &'a Places,
-    pairs: Vec<Bits>,
-    /// By place, its partners that no rule has seen yet.
-    news: Vec<News>,
+    /// By place, its partners. Its news are those that no rule has seen yet. No rule starts from a
+    /// node's having run, so those places have no rows.
+    pairs: Table,
     /// By node, where its task can leave tokens, and where the joins that it completes can.
     next: Vec<Vec<Word>>,
     joined: Vec<Vec<Word>>,
     /// By source of a join, the tokens that there can be just after its step.
     just_after: Vec<Bits>,
+    is_source: Bits,
     /// By meeting, the words of those and of its arrivals' partners that have changed.
     changed: Vec<Bits>,
-    image: News,
-    jobs: VecDeque<Job>,
+    image: Scratch,
+    /// A buffer that each step uses again.
+    moved: Vec<Word>,
+    jobs: Agenda,
+    effort: u64,
 }
 
-pub(super) fn estimate(wiring: &Wiring) -> Together {
+/// `None` if the graph is too tangled.
+pub(super) fn estimate(wiring: &Wiring) -> Option<Together> {
     let (places, nodes) = (&Places::of(wiring), wiring.nodes.len());
-    let count = places.kinds.len();
-    let news = News { bits: Bits::below(count), words: Vec::new() };
+    let successors = wiring.successors();
     let mut search = Search {
         wiring,
         places,
-        pairs: vec![Bits::below(count); count],
-        news: vec![news.clone(); count],
+        pairs: Table::new(places.first_ran, places.kinds.len()),
         next: vec![Vec::new(); nodes],
         joined: vec![Vec::new(); nodes],
         just_after: vec![Bits::default(); nodes],
+        is_source: (0..nodes).filter(|&node| !places.meetings_of[node].is_empty()).collect(),
         changed: vec![Bits::default(); places.meetings.len()],
-        image: news,
-        jobs: VecDeque::new(),
+        image: Scratch::default(),
+        moved: Vec::new(),
+        jobs: Agenda::new(places, &successors),
+        effort: 0,
     };
-    let mut reached = Bits::reach(INPUT, &wiring.successors(), None);
+    let mut reached = Bits::reach(INPUT, &successors, None);
     reached.insert(INPUT);
     reached.iter().for_each(|node| search.fork(node));
-    while let Some(job) = search.jobs.pop_front() {
+    let mut news = Vec::new();
+    while let Some(job) = search.jobs.pop() {
         match job {
-            Job::Place(place) => search.follow_up(place),
+            Job::Place(place) => {
+                news.clear();
+                search.pairs.take_news(place, &mut news);
+                search.follow_up(place, &news);
+            }
             Job::Meeting(meeting) => search.complete(meeting),
         }
+        if search.effort > EFFORT {
+            return None;
+        }
     }
-    search.by_node()
+    Some(search.by_node())
 }
 
 fn word_of(place: Place) -> Word {
     (place / 64, 1 << (place % 64))
+}
+
+/// The members of a word that are below `end`.
+fn below((at, word): Word, end: Place) -> Word {
+    let beyond = u64::MAX.checked_shl(end.saturating_sub(at * 64) as u32).unwrap_or(0);
+    (at, word & !beyond)
 }
 
 impl Search<'_> {
@@ -93,7 +89,7 @@ impl Search<'_> {
         let (places, mut found) = (self.places, Together::empty(self.wiring));
         for node in 0..self.wiring.nodes.len() {
             let mut meetings = Bits::default();
-            for place in self.pairs[node].iter() {
+            for place in self.pairs.words(node).flat_map(members) {
                 match places.kinds[place] {
                     Kind::Task => found.same_step[node].insert(place),
                     Kind::Held(held) => found.waiting[node].insert(held),
@@ -144,37 +140,48 @@ impl Search<'_> {
     }
 
     fn pair_all(&mut self, places: &Bits, others: &Bits) {
+        let others = Vec::from_iter(others.words());
         for place in places.iter() {
-            others.words().for_each(|word| self.pair(place, word));
+            others.iter().for_each(|&word| self.pair(place, word));
         }
     }
 
+    #[inline]
     fn pair(&mut self, place: Place, (at, others): Word) {
-        let (own, mut new) = (word_of(place), others & !self.pairs[place].word(at));
+        self.effort += 1;
+        let known = if place < self.places.first_ran { self.pairs.word(place, at) } else { 0 };
+        if others & !known != 0 {
+            self.add_pairs(place, (at, others & !known));
+        }
+    }
+
+    fn add_pairs(&mut self, place: Place, (at, mut new): Word) {
+        let (places, own, nodes) = (self.places, word_of(place), self.wiring.nodes.len());
         // A node that is triggered twice runs once, but a worker runs once for each Send.
-        let repeats = match self.places.kinds[place] {
+        let repeats = || match places.kinds[place] {
             Kind::Task => self.wiring.nodes[place].worker,
-            Kind::Arrival => self.places.shares_arrivals,
+            Kind::Arrival => places.shares_arrivals,
             Kind::Held(_) | Kind::Ran(_) => false,
         };
-        if at == own.0 && !repeats {
+        if at == own.0 && !repeats() {
             new &= !own.1;
         }
-        if new != 0 {
-            self.note(place, (at, new));
-            members((at, new)).for_each(|other| self.note(other, own));
+        if place < places.first_ran && self.pairs.add(place, (at, new)) {
+            self.jobs.push(Job::Place(place));
         }
-    }
-
-    fn note(&mut self, place: Place, word: Word) {
-        *self.pairs[place].word_mut(word.0) |= word.1;
-        if !matches!(self.places.kinds[place], Kind::Ran(_)) && self.news[place].add(word) {
-            self.jobs.push_back(Job::Place(place));
+        for other in members(below((at, new), places.first_ran)) {
+            self.effort += 1;
+            // One task's step moves both tasks on. Only a join needs to hear of it from its source.
+            if place < nodes && other < nodes && !self.is_source.has(other) {
+                self.pairs.add_quietly(other, own);
+            } else if self.pairs.add(other, own) {
+                self.jobs.push(Job::Place(other));
+            }
         }
     }
 
     fn note_just_after(&mut self, source: NodeId, (at, word): Word) {
-        if !self.places.meetings_of[source].is_empty() {
+        if self.is_source.has(source) {
             let known = self.just_after[source].word_mut(at);
             if word & !replace(known, *known | word) != 0 {
                 self.note_change(source, at);
@@ -185,20 +192,17 @@ impl Search<'_> {
     fn note_change(&mut self, place: Place, word: usize) {
         for &meeting in &self.places.meetings_of[place] {
             if self.changed[meeting].is_empty() {
-                self.jobs.push_back(Job::Meeting(meeting));
+                self.jobs.push(Job::Meeting(meeting));
             }
             self.changed[meeting].insert(word);
         }
     }
 
-    fn follow_up(&mut self, place: Place) {
-        let news = self.news[place].take();
+    fn follow_up(&mut self, place: Place, news: &[Word]) {
         match self.places.kinds[place] {
-            Kind::Task => self.step(place, &news),
+            Kind::Task => self.step(place, news),
             Kind::Arrival => news.iter().for_each(|word| self.note_change(place, word.0)),
-            Kind::Held(node) => {
-                news.into_iter().flat_map(members).for_each(|other| self.release(node, other))
-            }
+            Kind::Held(node) => news.iter().for_each(|&word| self.release(node, word)),
             Kind::Ran(_) => {}
         }
     }
@@ -206,57 +210,72 @@ impl Search<'_> {
     /// Moves a task and its new partners on by one step.
     fn step(&mut self, node: NodeId, partners: &[Word]) {
         let nodes = self.wiring.nodes.len();
-        let tasks = || partners.iter().copied().flat_map(members).filter(|&place| place < nodes);
-        for partner in partners.iter().copied().flat_map(members) {
-            match self.next.get(partner) {
-                Some(next) => next.iter().for_each(|&word| _ = self.image.add(word)),
-                None => _ = self.image.add(word_of(partner)),
+        for &word in partners {
+            let tasks = below(word, nodes);
+            self.image.add((word.0, word.1 ^ tasks.1));
+            for task in members(tasks) {
+                self.next[task].iter().for_each(|&word| self.image.add(word));
             }
         }
-        let image = self.image.take();
-        for next in self.next[node].clone().into_iter().flat_map(members) {
-            image.iter().for_each(|&word| self.pair(next, word));
+        let (mut moved, own) = (take(&mut self.moved), take(&mut self.next[node]));
+        self.image.move_to(&mut moved);
+        for next in own.iter().copied().flat_map(members) {
+            moved.iter().for_each(|&word| self.pair(next, word));
         }
-        if !self.places.meetings_of[node].is_empty() {
-            tasks().flat_map(|task| &self.joined[task]).for_each(|&word| _ = self.image.add(word));
-            let just_after = image.into_iter().chain(self.image.take());
-            just_after.for_each(|word| self.note_just_after(node, word));
+        if self.is_source.has(node) {
+            let tasks = partners.iter().flat_map(|&word| members(below(word, nodes)));
+            tasks.flat_map(|task| &self.joined[task]).for_each(|&word| self.image.add(word));
+            self.image.move_to(&mut moved);
+            moved.iter().for_each(|&word| self.note_just_after(node, word));
         }
+        moved.clear();
+        (self.moved, self.next[node]) = (moved, own);
     }
 
     /// A join's target pairs with what all its arrivals do, just as one of them comes.
     fn complete(&mut self, at: usize) {
         let (places, meeting) = (self.places, &self.places.meetings[at]);
+        self.effort += self.pairs.width() as u64;
         let targets = Bits::from_iter(meeting.targets.iter().map(|&target| places.entry(target)));
         self.pair_all(&targets, &targets);
+        let targets = Vec::from_iter(targets.iter());
         for word in take(&mut self.changed[at]).iter() {
             let (mut with_all, mut with_last) = (u64::MAX, 0);
             for &(source, arrival) in &meeting.sources {
-                with_all &= self.pairs[arrival].word(word);
+                self.effort += 1;
+                with_all &= self.pairs.word(arrival, word);
                 with_last |= self.just_after[source].word(word);
                 if with_all == 0 {
                     break;
                 }
             }
-            targets.iter().for_each(|target| self.pair(target, (word, with_all & with_last)));
+            targets.iter().for_each(|&target| self.pair(target, (word, with_all & with_last)));
         }
     }
 
-    /// Lets a held node go while `other` holds a token, if it can.
-    fn release(&mut self, node: NodeId, other: Place) {
+    /// Lets a held node go while these places hold tokens, where it can.
+    fn release(&mut self, node: NodeId, others: Word) {
         let hold_of = |node: NodeId| self.wiring.nodes[node].hold.as_ref();
         let Some(hold) = hold_of(node) else { return };
-        match self.places.kinds[other] {
-            Kind::Task if hold.deferred || hold.region.has(other) => {}
-            Kind::Held(first) if hold.after.has(first) => {}
-            Kind::Held(peer) => {
-                self.pair(node, word_of(other));
-                if hold_of(peer).is_some_and(|p| p.deferred == hold.deferred && !p.after.has(node))
-                {
-                    self.pair(node, word_of(peer));
+        let mut blocking = 0;
+        self.effort += u64::from(others.1.count_ones());
+        for other in members(below(others, self.places.first_ran)) {
+            match self.places.kinds[other] {
+                Kind::Task if hold.deferred || hold.region.has(other) => {
+                    blocking |= word_of(other).1
                 }
+                Kind::Held(first) if hold.after.has(first) => blocking |= word_of(other).1,
+                Kind::Held(peer)
+                    if hold_of(peer)
+                        .is_some_and(|p| p.deferred == hold.deferred && !p.after.has(node)) =>
+                {
+                    self.image.add(word_of(peer));
+                }
+                _ => {}
             }
-            _ => self.pair(node, word_of(other)),
         }
+        let mut free = vec![(others.0, others.1 & !blocking)];
+        self.image.move_to(&mut free);
+        free.into_iter().for_each(|word| self.pair(node, word));
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Places {
     /// If so, no join can take an arrival away, since another may still need it.
     pub shares_arrivals: bool,
     held: Vec<Option<Place>>,
+    /// The places that say that a node has run come last, from here on.
+    pub first_ran: Place,
     pub ran: Vec<Option<Place>>,
 }
 
@@ -62,6 +64,7 @@ impl Places {
         let held = nodes().map(|id| wiring.nodes[id].hold.is_some().then(|| add(Kind::Held(id))));
         let held = held.collect();
         let ran = nodes().map(|id| wiring.is_watched(id).then(|| add(Kind::Ran(id)))).collect();
+        let first_ran = kinds.iter().take_while(|kind| !matches!(kind, Kind::Ran(_))).count();
         let mut meetings_of = vec![Vec::new(); kinds.len()];
         for (at, meeting) in meetings.iter().enumerate() {
             for &(source, arrival) in &meeting.sources {
@@ -69,7 +72,7 @@ impl Places {
                 meetings_of[arrival].push(at);
             }
         }
-        Self { kinds, meetings, meetings_of, shares_arrivals, held, ran }
+        Self { kinds, meetings, meetings_of, shares_arrivals, held, first_ran, ran }
     }
 
     /// Where a trigger of `node` lands.

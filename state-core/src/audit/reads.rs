@@ -33,7 +33,7 @@ struct Checks<'a> {
 
 pub(super) fn find(facts: &Facts, later: &[Bits]) -> Vec<Finding> {
     let wiring = facts.wiring;
-    let ever = Bits::closure(facts.successors.clone());
+    let ever = Bits::closure(&facts.successors);
     let checks = Checks { facts, later, ever, written: written_before(wiring) };
     let mut readers = vec![Vec::new(); wiring.fields.len()];
     for (node, spec) in wiring.nodes.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use crate::step::explore;
 use crate::wiring::bits::Bits;
-use crate::wiring::{NodeId, Wiring};
+use crate::wiring::{Node, NodeId, Wiring};
 
 /// By node. It never misses what a run can do.
 pub(super) struct Together {
@@ -11,13 +11,26 @@ pub(super) struct Together {
     pub waiting: Vec<Bits>,
     /// The nodes that can have run before it. It is sure to list only [watched](Wiring::is_watched) ones.
     pub earlier: Vec<Bits>,
+    /// The graph was too tangled to rule anything out.
+    pub is_guess: bool,
 }
 
 impl Together {
     pub fn empty(wiring: &Wiring) -> Self {
         let [same_step, waiting, earlier] =
             [(); 3].map(|()| vec![Bits::default(); wiring.nodes.len()]);
-        Self { same_step, waiting, earlier }
+        Self { same_step, waiting, earlier, is_guess: false }
+    }
+
+    /// Assumes the worst.
+    pub fn guess(wiring: &Wiring) -> Self {
+        let nodes = Bits::from_iter(1..wiring.nodes.len());
+        let partners = |(id, node): (NodeId, &Node)| {
+            nodes.without(&Bits::from_iter((!node.worker).then_some(id)))
+        };
+        let same_step = wiring.nodes.iter().enumerate().map(partners).collect();
+        let [waiting, earlier] = [(); 2].map(|()| vec![nodes.clone(); wiring.nodes.len()]);
+        Self { same_step, waiting, earlier, is_guess: true }
     }
 
     /// With nothing in it that no run can do, unless the graph has too many positions to try.

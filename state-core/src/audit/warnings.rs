@@ -36,7 +36,7 @@ pub(super) fn reducers(description: &Description) -> Vec<Finding> {
 
 pub(super) fn find(facts: &Facts) -> Vec<Finding> {
     let forward = forward_links(&facts.successors);
-    let (later, mut found) = (Bits::closure(forward.clone()), Vec::new());
+    let (later, mut found) = (Bits::closure(&forward), Vec::new());
     silent_owners(facts, &mut found);
     repeated_writes(facts, &mut found);
     (1..facts.wiring.nodes.len()).for_each(|node| node_habits(facts, node, &mut found));

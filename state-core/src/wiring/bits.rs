@@ -69,10 +69,12 @@ impl Bits {
         self.0.iter().copied().enumerate().filter(|&(_, word)| word != 0)
     }
 
+    #[inline]
     pub fn word(&self, at: usize) -> u64 {
         self.0.get(at).copied().unwrap_or(0)
     }
 
+    #[inline]
     pub fn word_mut(&mut self, at: usize) -> &mut u64 {
         if self.0.len() <= at {
             self.0.resize(at + 1, 0);
@@ -82,25 +84,61 @@ impl Bits {
 
     /// Everything one or more moves away from `from`.
     pub fn reach(from: usize, moves: &[Self], stop_at: Option<usize>) -> Self {
-        let mut seen = Self::below(moves.len());
-        let mut todo = vec![from];
-        while let Some(at) = todo.pop() {
-            for (at, word) in moves[at].words() {
-                let new = word & !seen.word(at);
-                *seen.word_mut(at) |= new;
-                todo.extend(members((at, new)).filter(|&next| Some(next) != stop_at));
+        Self::reach_by(moves)(from, stop_at)
+    }
+
+    /// [`reach`](Self::reach), for many starts. It skips the empty words of each row once for all.
+    pub fn reach_by(moves: &[Self]) -> impl Fn(usize, Option<usize>) -> Self + use<> {
+        let moves = Vec::from_iter(moves.iter().map(|row| Vec::from_iter(row.words())));
+        move |from, stop_at| {
+            let (mut seen, mut todo) = (Self::below(moves.len()), vec![from]);
+            while let Some(at) = todo.pop() {
+                for &(at, word) in &moves[at] {
+                    let new = word & !seen.0[at];
+                    if new != 0 {
+                        seen.0[at] |= new;
+                        todo.extend(members((at, new)).filter(|&next| Some(next) != stop_at));
+                    }
+                }
             }
+            seen
         }
-        seen
     }
 
     /// For each start, everything one or more moves away.
-    pub fn closure(mut moves: Vec<Self>) -> Vec<Self> {
-        for via in 0..moves.len() {
-            let onward = moves[via].clone();
-            moves.iter_mut().filter(|row| row.has(via)).for_each(|row| row.add_all(&onward));
+    pub fn closure(moves: &[Self]) -> Vec<Self> {
+        let mut known: Vec<Option<Self>> = vec![None; moves.len()];
+        for from in Self::postorder(moves) {
+            // What lies beyond an earlier start is taken over whole, and never visited.
+            let (mut seen, mut visited) = (moves[from].clone(), Self::default());
+            while let Some(at) = seen.first_outside(&visited) {
+                visited.insert(at);
+                seen.add_all(known[at].as_ref().unwrap_or(&moves[at]));
+                known[at].iter().for_each(|beyond| visited.add_all(beyond));
+            }
+            known[from] = Some(seen);
         }
-        moves
+        known.into_iter().flatten().collect()
+    }
+
+    /// Every start, each after those that it leads to, as far as loops allow. The walk begins at 0.
+    pub fn postorder(moves: &[Self]) -> Vec<usize> {
+        let (mut order, mut seen) = (Vec::new(), Self::default());
+        for start in 0..moves.len() {
+            let mut path = Vec::from_iter(seen.insert(start).then_some(start));
+            while let Some(&at) = path.last() {
+                match moves[at].first_outside(&seen) {
+                    Some(next) => path.extend(seen.insert(next).then_some(next)),
+                    None => order.extend(path.pop()),
+                }
+            }
+        }
+        order
+    }
+
+    fn first_outside(&self, other: &Self) -> Option<usize> {
+        let at = (0..self.0.len()).find(|&at| self.0[at] & !other.word(at) != 0)?;
+        members((at, self.0[at] & !other.word(at))).next()
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) fn forward_links(successors: &[Bits]) -> Vec<Bits> {
     let mut first_source: Vec<Option<NodeId>> = vec![None; successors.len()];
     // For each node, what it leads to without passing its first source.
     let mut onward: Vec<Option<Bits>> = vec![None; successors.len()];
+    let reach = Bits::reach_by(successors);
     let (mut seen, mut left) = (Bits::from_iter([INPUT]), Bits::default());
     let enter = |node: NodeId, first_source: &mut [Option<NodeId>]| {
         successors[node].iter().for_each(|to| _ = first_source[to].get_or_insert(node));
@@ -27,9 +28,9 @@ pub(crate) fn forward_links(successors: &[Bits]) -> Vec<Bits> {
         };
         let closes_loop = match first_source[to] {
             _ if seen.has(to) => !left.has(to),
-            Some(source) if source != from => onward[to]
-                .get_or_insert_with(|| Bits::reach(to, successors, Some(source)))
-                .has(from),
+            Some(source) if source != from => {
+                onward[to].get_or_insert_with(|| reach(to, Some(source))).has(from)
+            }
             _ => false,
         };
         if !closes_loop {

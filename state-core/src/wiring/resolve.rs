@@ -210,27 +210,29 @@ impl Wiring {
         for collector in self.choices.iter().filter_map(|choice| choice.collector) {
             self.nodes[collector].hold.get_or_insert_default();
         }
+        let reach = Bits::reach_by(&successors);
         for (worker, collector) in self.maps().collect::<Vec<_>>() {
             let region = &mut self.nodes[collector].hold.get_or_insert_default().region;
             region.insert(worker);
-            region.add_all(&Bits::reach(worker, &successors, Some(collector)));
+            region.add_all(&reach(worker, Some(collector)));
         }
 
         let holds =
-            || self.nodes.iter().enumerate().filter_map(|(id, n)| Some((id, n.hold.as_ref()?)));
+            self.nodes.iter().enumerate().filter_map(|(id, n)| Some((id, n.hold.as_ref()?)));
         let mut waits = vec![Bits::default(); self.nodes.len()];
-        for (first, first_hold) in holds() {
-            let downstream = Bits::reach(first, &successors, None);
-            for (second, hold) in holds() {
+        let holds = Vec::from_iter(holds);
+        let downstream = if holds.is_empty() { Vec::new() } else { Bits::closure(&successors) };
+        for &(second, hold) in &holds {
+            for &(first, first_hold) in &holds {
                 // A deferred node also lets any collector go first that is not waiting for it.
-                let yields = downstream.has(second)
+                let yields = downstream[first].has(second)
                     || !(first_hold.deferred || first_hold.region.has(second));
                 if hold.region.has(first) || (hold.deferred && yields) {
                     waits[second].insert(first);
                 }
             }
         }
-        let waits = Bits::closure(waits);
+        let waits = Bits::closure(&waits);
         for (id, node) in self.nodes.iter_mut().enumerate() {
             if let Some(hold) = &mut node.hold {
                 hold.after = waits[id].iter().filter(|&other| !waits[other].has(id)).collect();
