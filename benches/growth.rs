@@ -140,6 +140,29 @@ async fn routers(megabytes: usize) -> Result<Cost> {
     cost(async { Ok(run.await?.texts.len() == megabytes + 1_000) }).await
 }
 
+/// A router after each of so many tasks that fold into one field, which has `before` items already.
+async fn folding(tasks: usize, before: usize, declares_reads: bool) -> Result<Cost> {
+    fn push(items: &mut Vec<String>, item: String) {
+        items.push(item);
+    }
+    #[derive(State, Clone, Default)]
+    struct Heap {
+        #[reducer(with = push, write = String)]
+        items: Vec<String>,
+    }
+    let graph = Graph::<Heap>::builder()
+        .worker("w", async |item: usize, _| Ok(heap::Items(item.to_string())))
+        .map(START, move |_| 0..tasks, "w", END);
+    let graph = match declares_reads {
+        true => graph.route_reading("w", [END], |_: Reads<(), Heap>| END),
+        false => graph.route("w", [END], |_| END),
+    };
+    let run = graph
+        .build()?
+        .invoke(Vec::from_iter((0..before).map(|item| heap::Items(item.to_string()))));
+    cost(async { Ok(run.await?.items.len() == before + tasks) }).await
+}
+
 /// Emits a state with these fields, and a function that makes 10,000 steps, each writing two.
 macro_rules! wide {
     ($run:ident $state:ident $module:ident: $($field:ident)*) => {
@@ -216,6 +239,18 @@ async fn main() -> Result<()> {
     compare("steps of history", [2_000, 20_000], async |n| invoke(history(n)?, n).await).await?;
     compare("messages replaced and appended by id", [1_000, 10_000], messages).await?;
     compare("MB of state under 1,000 parallel routers", [1, 10], routers).await?;
+    compare("routers over an empty `with` field", [500, 5_000], async |n| {
+        folding(n, 0, false).await
+    })
+    .await?;
+    compare("routers over a `with` field of as many items", [500, 5_000], async |n| {
+        folding(n, n, false).await
+    })
+    .await?;
+    compare("the same, if their read set leaves it out", [500, 5_000], async |n| {
+        folding(n, n, true).await
+    })
+    .await?;
     compare("fields", [20, 200], async |n| {
         if n == 20 { twenty_fields().await } else { two_hundred_fields().await }
     })
