@@ -22,6 +22,8 @@ mod manual {
     struct Graphs;
     #[doc = include_str!("../docs/runs.md")]
     struct Runs;
+    #[doc = include_str!("../docs/subgraphs.md")]
+    struct Subgraphs;
     #[doc = include_str!("../docs/threads.md")]
     struct Threads;
 }

@@ -36,7 +36,7 @@ pub mod shadowed {
         #[owner("2nd-opinion")]
         r#type: u8,
         #[owner("{self}")]
-        #[state(per_run, readers("self", "2nd-opinion", "fn"))]
+        #[state(per_run, readers("{self}", "2nd-opinion", "fn"))]
         r#match: u8,
         #[reducer(min)]
         #[state(reset_by = "match")]
