@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use state_core::prelude::*;
-use state_core::{GraphBuilder, Migration, Retry, Stored};
+use state_core::{GraphBuilder, Migration, Retry};
 
-use crate::bank::Payment;
-use crate::history::Finish;
+use crate::ledger::{Ledger, Seen};
 use crate::nodes::{Place, Script};
 use crate::world::World;
 
@@ -47,6 +46,10 @@ pub struct Node {
     pub has_breakpoint: bool,
     /// One node of a step writes `total`, so that any merge rule can take it.
     pub adds: bool,
+    /// Whether it declares its reads and its subgraphs. In a subgraph it is then cached, too.
+    pub declares: bool,
+    /// Whether its subgraphs have memories, if it is a top-level node that is not a worker.
+    pub remembers: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +68,12 @@ pub enum Act {
 
 impl std::fmt::Debug for Node {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let marks = [(self.falls_back, " fallback"), (self.has_breakpoint, " breakpoint")];
+        let marks = [
+            (self.falls_back, " fallback"),
+            (self.has_breakpoint, " breakpoint"),
+            (self.declares, " declares"),
+            (self.remembers, " remembers"),
+        ];
         let marks = String::from_iter(marks.iter().filter(|mark| mark.0).map(|mark| mark.1));
         write!(f, "{} x{}{marks} {:?}", self.name, self.attempts, self.acts)
     }
@@ -96,16 +104,25 @@ impl Shape {
         }
     }
 
+    /// The subgraph that a node calls under this key, at any depth.
+    pub fn called(&self, node: &str, key: &str) -> Option<&Self> {
+        let nodes = self.stages.iter().flat_map(|(hub, stage)| stage.nodes().iter().chain([hub]));
+        let mut acts =
+            nodes.flat_map(|own| own.acts.iter().enumerate().map(move |(at, act)| (own, at, act)));
+        acts.find_map(|(own, at, act)| match act {
+            Act::Call(shape) if own.name == node && key == format!("k{at}") => Some(&**shape),
+            Act::Call(shape) => shape.called(node, key),
+            _ => None,
+        })
+    }
+
     /// With `renamed`, the first stage's nodes have other names, and a migration says so.
     pub fn build<S: Ledger>(&self, renamed: bool) -> Graph<S> {
         let mut graph = Graph::builder();
         let hubs = Vec::from_iter(self.stages.iter().map(|(hub, _)| hub.name.clone()));
         for (at, (hub, stage)) in self.stages.iter().enumerate() {
             let next = hubs.get(at + 1).map_or("sweep", |hub| hub);
-            let nodes = match stage {
-                Stage::Parallel(nodes) | Stage::Choice(nodes) => &nodes[..],
-                Stage::FanOut(worker, _) => std::slice::from_ref(worker),
-            };
+            let nodes = stage.nodes();
             let suffix = if renamed && at == 0 { "_new" } else { "" };
             let names = Vec::from_iter(nodes.iter().map(|node| format!("{}{suffix}", node.name)));
             for (node, name) in nodes.iter().zip(&names) {
@@ -160,6 +177,15 @@ impl Shape {
     }
 }
 
+impl Stage {
+    fn nodes(&self) -> &[Node] {
+        match self {
+            Self::Parallel(nodes) | Self::Choice(nodes) => nodes,
+            Self::FanOut(worker, _) => std::slice::from_ref(worker),
+        }
+    }
+}
+
 impl Node {
     fn idle(name: String) -> Self {
         Self { name, attempts: 1, ..Self::default() }
@@ -187,6 +213,8 @@ impl Node {
             falls_back: world.one_in(5),
             has_breakpoint: world.one_in(12),
             adds: false,
+            declares: world.one_in(2),
+            remembers: world.one_in(2),
             name,
         }
     }
@@ -199,19 +227,32 @@ impl Node {
         renamed: bool,
     ) -> GraphBuilder<S> {
         let (script, name) = (Arc::new(Script::new(self, renamed)), name.to_owned());
-        let run = move |place, state, cx| script.clone().run(place, state, cx);
+        let declared = script.subgraphs.iter().flatten().filter(|_| self.declares);
+        let graph = declared.fold(graph, |graph, subgraph| graph.subgraph(&name, subgraph));
+        let run = move |seen, cx| script.clone().run(seen, cx);
         let mut graph = match role {
-            Role::Worker => graph
-                .worker(name.clone(), move |place, cx| run(place, None, cx).map_ok(|ran| ran.0)),
+            Role::Worker => graph.worker(name.clone(), move |place, cx| {
+                run(Seen { place, ticket: None, total: 0 }, cx).map_ok(|ran| ran.0)
+            }),
+            Role::Plain if self.declares => {
+                let run = move |seen, cx| run(seen, cx).map_ok(|ran| ran.0).boxed();
+                let graph = S::add_reader(graph, name.clone(), run);
+                // At the top level a stamp must be new, so there is nothing to reuse.
+                if name.contains('.') {
+                    graph.cache(&name, "", Duration::from_secs(180))
+                } else {
+                    graph
+                }
+            }
             Role::Plain => graph.node(name.clone(), move |state: Snapshot<S>, cx| {
-                run(state.place(), Some(state), cx).map_ok(|ran| ran.0)
+                run(state.seen(), cx).map_ok(|ran| ran.0)
             }),
             Role::Router(route) => {
                 let route = Arc::new(route);
                 graph.node(name.clone(), move |state: Snapshot<S>, cx: NodeContext| {
                     let (route, world) = (route.clone(), cx.dependency::<World>().unwrap().clone());
-                    let ran = run(state.place(), Some(state), cx);
-                    ran.map_ok(move |(update, place)| (update, route(&world, &place)))
+                    run(state.seen(), cx)
+                        .map_ok(move |(update, place)| (update, route(&world, &place)))
                 })
             }
         };
@@ -220,78 +261,3 @@ impl Node {
         if self.has_breakpoint { graph.pause_before(&name) } else { graph }
     }
 }
-
-/// The state, in either of its versions.
-pub trait Ledger: Stored {
-    fn place(&self) -> Place;
-    fn ticket(&self) -> Option<Approved<Payment>>;
-    fn input(caller: &str, stamp: Option<u64>) -> Update<Self>;
-    fn keep(ticket: Approved<Payment>) -> Update<Self>;
-    fn writes(state: Option<&Self>, stamp: u64, finish: &Finish) -> Update<Self>;
-}
-
-macro_rules! ledger {
-    ($version:ident, #[$merge:meta] $total:expr) => {
-        pub mod $version {
-            use super::*;
-
-            #[derive(State, Clone, Debug, Default)]
-            pub struct Books {
-                /// In a subgraph, who called it.
-                #[state(overwrite)]
-                caller: String,
-                #[reducer(append)]
-                log: Vec<u64>,
-                #[$merge]
-                total: u64,
-                #[reducer(append)]
-                #[state(reset_by = "sweep")]
-                scratch: Vec<u64>,
-                #[reducer(last_write_wins = "to see that a drop is reported")]
-                latest: u64,
-                #[reducer(append)]
-                tickets: Vec<Approved<Payment>>,
-            }
-
-            impl Ledger for Books {
-                fn place(&self) -> Place {
-                    Place::new(&self.caller, &self.log)
-                }
-
-                fn ticket(&self) -> Option<Approved<Payment>> {
-                    self.tickets.last().cloned()
-                }
-
-                fn input(caller: &str, stamp: Option<u64>) -> Update<Self> {
-                    Update::new().with((books::Caller(caller.into()), stamp.map(books::Log)))
-                }
-
-                fn keep(ticket: Approved<Payment>) -> Update<Self> {
-                    Update::new().with(books::Tickets(ticket))
-                }
-
-                fn writes(state: Option<&Self>, stamp: u64, finish: &Finish) -> Update<Self> {
-                    let total = state.filter(|_| finish.adds > 0);
-                    Update::new().with((
-                        books::Log(stamp),
-                        books::Latest(stamp),
-                        total.map(|state| books::Total($total(state.total, finish.adds))),
-                        finish.resets.then_some(books::reset::Scratch),
-                        finish.scribbles.then_some(books::Scratch(stamp)),
-                    ))
-                }
-            }
-        }
-    };
-}
-
-ledger!(
-    summed,
-    #[reducer(sum)]
-    |_, adds| adds
-);
-ledger!(
-    overwritten,
-    #[state(overwrite)]
-    |total, adds| total + adds
-);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
-use state_core::{Change, Entry, StepKind, Uncommitted};
+use state_core::{CallStatus, Change, Entry, StepKind, Uncommitted};
 
 use crate::world::ensure;
 
@@ -18,6 +18,15 @@ pub struct Finish {
     pub adds: u64,
     pub resets: bool,
     pub scribbles: bool,
+    pub memories: Vec<Recall>,
+}
+
+/// A call on a memory, with all the calls that the memory had by its end.
+#[derive(Clone, Debug)]
+pub struct Recall {
+    pub memory: String,
+    pub call: String,
+    pub callers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +34,8 @@ struct Books {
     log: Vec<u64>,
     total: u64,
     scratch: Vec<u64>,
+    turn: Vec<u64>,
+    memories: BTreeMap<String, Vec<String>>,
 }
 
 /// What the store should hold. A restore takes it back.
@@ -35,6 +46,8 @@ pub struct Timeline {
     /// Results that the library had time to save, and has yet to account for.
     owed: BTreeSet<u64>,
     settled: BTreeSet<u64>,
+    /// Those of committed subgraph calls. Only a fork into a call, or the cache, can repeat one.
+    pub receipts: BTreeSet<String>,
     /// The operator has asked for a discard since the last step.
     pub may_discard: bool,
 }
@@ -79,6 +92,9 @@ impl History {
         let parent = entry.from.or(step.checked_sub(1));
         let before = parent.map(|parent| timeline.states[&parent].clone()).unwrap_or_default();
         let mut books = before.clone();
+        if entry.kind == StepKind::Input {
+            books.turn.clear();
+        }
         let written = |field: &'static str| entry.effects.iter().filter(move |e| e.field == field);
         for effect in written("log") {
             let Change::Append(Value::Number(stamp)) = &effect.change else {
@@ -103,12 +119,25 @@ impl History {
                 noted.extend((!is_last).then_some("dropped write"));
             }
             books.log.push(stamp);
+            books.turn.push(stamp);
             books.total += finish.adds;
+            for Recall { memory, call, callers } in &finish.memories {
+                let known = books.memories.entry(memory.clone()).or_default();
+                noted.extend((!known.is_empty()).then_some("memory"));
+                known.push(call.clone());
+                ensure!(known == callers, "{memory} has {callers:?}, and should have {known:?}");
+            }
             if finish.resets {
                 books.scratch.clear();
                 noted.push("reset");
             }
             books.scratch.extend(finish.scribbles.then_some(stamp));
+        }
+        let calls = entry.calls.iter().filter(|call| call.status == CallStatus::Committed);
+        let inner = calls.flat_map(|call| &call.steps).flat_map(|step| &step.effects);
+        for receipt in inner.filter(|effect| effect.field == "receipts") {
+            let is_new = timeline.receipts.insert(format!("{:?}", receipt.change));
+            ensure!(is_new, "step {step} reuses the result of a task with a gate: {receipt:?}");
         }
         for work in &entry.uncommitted {
             let Uncommitted::Saved { writes, .. } = work else { continue };
@@ -128,12 +157,19 @@ impl History {
         Ok(noted)
     }
 
+    /// What the thread says that a node of this step read.
+    pub fn compare_evidence(&self, entry: &Entry, read: &Map<String, Value>) -> Result<(), String> {
+        let log = json!(self.timeline.states[&entry.from.unwrap_or(entry.step - 1)].log);
+        ensure!(read.len() == 4 && read["log"] == log, "the evidence is {read:?}, and not {log}");
+        Ok(())
+    }
+
     pub fn compare(&self, state: &Map<String, Value>) -> Result<(), String> {
-        let Books { log, total, scratch } = &self.timeline.states[&(self.timeline.next_step - 1)];
-        for (field, value) in
-            [("log", json!(log)), ("total", json!(total)), ("scratch", json!(scratch))]
-        {
-            ensure!(state[field] == value, "`{field}` is {}, and should be {value}", state[field]);
+        let Books { log, total, scratch, turn, .. } =
+            &self.timeline.states[&(self.timeline.next_step - 1)];
+        let fields = json!({ "log": log, "total": total, "scratch": scratch, "turn": turn });
+        for (field, value) in fields.as_object().unwrap() {
+            ensure!(state[field] == *value, "`{field}` is {}, and should be {value}", state[field]);
         }
         Ok(())
     }

@@ -1,14 +1,16 @@
 //! One deployed version in one process, and the two hosts that can run its calls.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, join_all};
 use state_core::__private::remote::{self, Cursor, Progress, Remote};
 use state_core::prelude::*;
-use state_core::{Error, Pause, Run, Thread, ThreadCall};
+use state_core::{Edit, Error, Pause, Run, Thread, ThreadCall};
 
-use crate::graphs::Ledger;
+use crate::graphs::Shape;
 use crate::history::Finish;
+use crate::ledger::Ledger;
 use crate::process::Pulse;
 use crate::world::World;
 
@@ -19,6 +21,20 @@ pub enum Action {
     Fork(u64),
     /// Writes as `sweep`, and ends the run.
     Edit,
+    /// The same in one of the open calls, by its place among them.
+    EditInside(usize),
+    /// From the step `at` of one of a step's calls.
+    ForkInside {
+        step: u64,
+        call: usize,
+        at: u64,
+    },
+}
+
+impl Action {
+    pub fn is_fork(self) -> bool {
+        matches!(self, Self::Fork(_) | Self::ForkInside { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,9 +55,23 @@ pub trait Deployed {
 /// It keeps its handle, and so its cache, whatever happens to the thread.
 struct App<S: Ledger> {
     thread: Thread<S>,
+    release: Release<S>,
     worker: Box<dyn Remote>,
     threads: Threads,
     world: World,
+}
+
+#[derive(Clone)]
+pub struct Release<S: Ledger> {
+    graph: Graph<S>,
+    shape: Arc<Shape>,
+    renamed: bool,
+}
+
+impl<S: Ledger> Release<S> {
+    pub fn of(shape: &Arc<Shape>, renamed: bool) -> Self {
+        Self { graph: shape.build(renamed), shape: shape.clone(), renamed }
+    }
 }
 
 pub trait Build {
@@ -49,7 +79,7 @@ pub trait Build {
     -> Rc<dyn Deployed>;
 }
 
-impl<S: Ledger> Build for Graph<S> {
+impl<S: Ledger> Build for Release<S> {
     fn deploy(
         &self,
         threads: &Threads,
@@ -57,15 +87,32 @@ impl<S: Ledger> Build for Graph<S> {
         world: &World,
         pulse: &Pulse,
     ) -> Rc<dyn Deployed> {
-        let graph = self.clone().provide(world.clone()).provide(pulse.clone());
+        let graph = self.graph.clone().provide(world.clone()).provide(pulse.clone());
         let (thread, threads, world) = (graph.thread(threads, id), threads.clone(), world.clone());
-        Rc::new(App { thread, worker: remote::host(graph, threads.clone()), threads, world })
+        Rc::new(App {
+            thread,
+            release: self.clone(),
+            worker: remote::host(graph, threads.clone()),
+            threads,
+            world,
+        })
     }
 }
 
 impl<S: Ledger> App<S> {
     fn input(&self) -> Update<S> {
         S::input("", Some(self.world.facts().history.stamp(Finish::default())))
+    }
+
+    async fn edit(&self, action: Action) -> Result<Edit<S>, Error> {
+        let Action::EditInside(call) = action else {
+            return Ok(self.thread.edit("ana", "sweep", (self.input(), Goto::to(END))));
+        };
+        let (call, release) = (self.thread.open_calls().await?.remove(call), &self.release);
+        let (caller, key) = (call.callers.last().unwrap(), call.calls.last().unwrap());
+        let shape = release.shape.called(&caller.node.replace("_new", ""), key).unwrap();
+        let graph = shape.build::<S>(release.renamed);
+        Ok(self.thread.edit_inside(&call.path, &graph, "ana", "sweep", Goto::to(END)))
     }
 
     /// Schedules activities as Temporal may: in any order, and some of them twice.
@@ -116,8 +163,12 @@ impl<S: Ledger> Deployed for App<S> {
                 Action::Run => self.thread.run(self.input()),
                 Action::Resume => self.thread.resume(),
                 Action::Fork(step) => self.thread.fork(step),
-                Action::Edit => {
-                    let edit = self.thread.edit("ana", "sweep", (self.input(), Goto::to(END)));
+                Action::ForkInside { step, call, at } => {
+                    let call = self.thread.history(step, 1).await?.remove(0).calls.remove(call);
+                    self.thread.fork_inside(&call.path, at)
+                }
+                Action::Edit | Action::EditInside(_) => {
+                    let edit = self.edit(action).await?;
                     let edit = if discard { edit.discard() } else { edit };
                     return if take_over { edit.take_over() } else { edit }.await.map(|_| None);
                 }

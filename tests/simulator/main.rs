@@ -7,6 +7,7 @@ mod bank;
 mod graphs;
 mod history;
 mod hosts;
+mod ledger;
 mod nodes;
 mod operator;
 mod process;
@@ -54,7 +55,7 @@ async fn in_memory() {
     // A change that keeps the simulation from these would leave its checks with nothing to find.
     let expected = "payment, repeated payment, rejection, renewal, call_changed, misfit, busy, \
         pending_work, crash, outage, second holder, fork, edit, prune, restore, discarded write, \
-        dropped write, reset, breakpoint, remote call";
+        dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

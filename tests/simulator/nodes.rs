@@ -9,8 +9,9 @@ use state_core::Error;
 use state_core::prelude::*;
 
 use crate::bank::Payment;
-use crate::graphs::{Act, Ledger, Node};
-use crate::history::{self, Finish};
+use crate::graphs::{Act, Node};
+use crate::history::{self, Finish, Recall};
+use crate::ledger::{Ledger, Seen};
 use crate::process::Pulse;
 use crate::world::World;
 
@@ -40,7 +41,7 @@ impl Place {
 pub struct Script<S: State> {
     node: Node,
     /// By act.
-    subgraphs: Vec<Option<Graph<S>>>,
+    pub subgraphs: Vec<Option<Graph<S>>>,
 }
 
 impl<S: Ledger> Script<S> {
@@ -53,8 +54,7 @@ impl<S: Ledger> Script<S> {
     /// Yields the writes, and the place from which the task sends to workers.
     pub fn run(
         self: Arc<Self>,
-        place: Place,
-        state: Option<Snapshot<S>>,
+        Seen { place, ticket, total }: Seen,
         cx: NodeContext,
     ) -> BoxFuture<'static, NodeResult<(Update<S>, Place)>> {
         Box::pin(async move {
@@ -62,7 +62,7 @@ impl<S: Ledger> Script<S> {
             let path = format!("{}/{name}", place.path);
             let task = Task { world: &world, cx: &cx };
             task.start(&self.node, &path).await;
-            let mut update = Update::new();
+            let (mut update, mut memories) = (Update::new(), Vec::new());
             for (at, (act, subgraph)) in self.node.acts.iter().zip(&self.subgraphs).enumerate() {
                 let (key, call) = (format!("k{at}"), format!("{path}:{at}"));
                 match act {
@@ -77,8 +77,15 @@ impl<S: Ledger> Script<S> {
                     Act::Promise => {
                         update = update.with(task.approve(&key, &call, None).await?.map(S::keep));
                     }
-                    Act::Honour => {
-                        task.honour(state.as_ref().and_then(|state| state.ticket())).await?
+                    Act::Honour => task.honour(ticket.clone()).await?,
+                    Act::Call(_)
+                        if self.node.remembers && place.saw.is_some() && !place.is_sent =>
+                    {
+                        let memory = format!("{name}:{at}");
+                        let subgraph = subgraph.clone().unwrap().with_memory(&memory);
+                        let callers =
+                            cx.call(&key, &subgraph, S::input(&call, None)).await?.callers();
+                        memories.push(Recall { memory, call, callers });
                     }
                     Act::Call(_) => {
                         cx.call(&key, subgraph.as_ref().unwrap(), S::input(&call, None)).await?;
@@ -95,12 +102,17 @@ impl<S: Ledger> Script<S> {
                 adds: if self.node.adds { 1 + world.below(9) as u64 } else { 0 },
                 resets: is_sweep && world.one_in(2),
                 scribbles: !is_sweep,
+                memories,
             };
+            if self.node.acts.iter().any(|act| matches!(act, Act::Ask | Act::Pay(_))) {
+                update = update.with(S::receipt(world.facts().rng.u64(..)));
+            }
             let stamp = place.saw.map_or(0, |_| world.facts().history.stamp(finish.clone()));
             world.log(format!("    {path} returns {stamp}"));
+            let total = (!place.is_sent).then_some(total);
             // A worker's path must tell apart two attempts of its hub, as a plain task's does.
             let sender = if place.saw.is_some() { Place::new("", &[stamp]) } else { place };
-            let writes = S::writes(state.as_deref(), stamp, &finish);
+            let writes = S::writes(total, stamp, &finish);
             Ok((update.with(writes), sender))
         })
     }

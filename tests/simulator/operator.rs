@@ -7,12 +7,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use state_core::prelude::*;
 use state_core::store::{QuestionQuery, QuestionRow, Store};
-use state_core::{Error, Export, Journal, Question, Status};
+use state_core::{CallStatus, Error, Export, Journal, Question, Status};
 
 use crate::bank::Decision;
-use crate::graphs::{Shape, overwritten, summed};
+use crate::graphs::Shape;
 use crate::history::Timeline;
-use crate::hosts::{Action, Build, Call, Deployed, Ended};
+use crate::hosts::{Action, Build, Call, Deployed, Ended, Release};
+use crate::ledger::{overwritten, summed};
 use crate::process::{Connection, Fuse, Mishap, Pulse};
 use crate::world::World;
 
@@ -35,7 +36,7 @@ pub struct Operator {
     world: World,
     store: Arc<dyn Store>,
     journal: Journal,
-    shape: Shape,
+    shape: Arc<Shape>,
     version: Version,
     builds: HashMap<Version, Box<dyn Build>>,
     processes: [Process; 2],
@@ -53,7 +54,7 @@ fn threads(world: &World, store: Arc<dyn Store>) -> Threads {
 impl Operator {
     pub fn new(world: &World, store: Arc<dyn Store>, id: String) -> Self {
         let (shape, journal) =
-            (Shape::random(world, ""), threads(world, store.clone()).journal(id));
+            (Arc::new(Shape::random(world, "")), threads(world, store.clone()).journal(id));
         world.log(format!("{shape:?}"));
         let (version, builds, processes, preferred, backup) = Default::default();
         Self {
@@ -87,7 +88,7 @@ impl Operator {
             return drop(self.call(Action::Run, false).await);
         };
         let any_step = info.steps.start + world.below(info.steps.clone().count()) as u64;
-        match world.below(20) {
+        match world.below(22) {
             0 | 1 => self.deploy(),
             2 | 3 => {
                 world.log("two minutes pass".into());
@@ -101,12 +102,30 @@ impl Operator {
             7..10 if self.backup.is_none() || world.one_in(4) => self.back_up().await,
             7..10 => self.restore().await,
             10 if info.status == Status::Done => self.relive().await,
+            11 | 12 if self.reach_inside(info.steps.start).await => {}
             _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
             _ => {
                 self.answer().await;
                 drop(self.call(Action::Resume, world.one_in(20)).await);
             }
         }
+    }
+
+    /// Edits a subgraph or forks from one, if there is one.
+    async fn reach_inside(&mut self, first_step: u64) -> bool {
+        let mut actions = Vec::new();
+        for (at, call) in self.journal.open_calls().await.unwrap().iter().enumerate() {
+            actions.extend((call.status == CallStatus::Open).then_some(Action::EditInside(at)));
+        }
+        for entry in self.journal.history(first_step + 1, usize::MAX).await.unwrap() {
+            for (at, call) in entry.calls.iter().enumerate().filter(|(_, c)| !c.steps.is_empty()) {
+                let inner = self.world.below(call.steps.len()) as u64;
+                actions.push(Action::ForkInside { step: entry.step, call: at, at: inner });
+            }
+        }
+        let Some(action) = self.world.facts().rng.choice(actions) else { return false };
+        drop(self.call(action, !self.world.one_in(4)).await);
+        true
     }
 
     /// Whatever has happened, answers and resumes bring the run to its end.
@@ -163,8 +182,8 @@ impl Operator {
         let app = apps.entry(*version).or_insert_with(|| {
             let connection = Connection { store: self.store.clone(), pulse: pulse.clone() };
             let build = builds.entry(*version).or_insert_with(|| match version.overwrites {
-                true => Box::new(shape.build::<overwritten::Books>(version.renamed)),
-                false => Box::new(shape.build::<summed::Books>(version.renamed)),
+                true => Box::new(Release::<overwritten::Books>::of(shape, version.renamed)),
+                false => Box::new(Release::<summed::Books>::of(shape, version.renamed)),
             });
             build.deploy(&threads(world, Arc::new(connection)), journal.id(), world, pulse)
         });
@@ -173,7 +192,7 @@ impl Operator {
 
     /// Tries again with `take_over` if a dead process holds the thread.
     async fn call(&mut self, action: Action, discard: bool) -> Ended {
-        if matches!(action, Action::Fork(_)) {
+        if action.is_fork() {
             self.compare_state().await;
         }
         let call = Call { action, discard, take_over: false, is_remote: self.world.one_in(4) };
@@ -219,7 +238,7 @@ impl Operator {
                 let ended = self.app(1 - process).call(second).await;
                 world.log(format!("  the second holder: {}", describe(&ended)));
                 // A fork that froze before it was stored is still to come.
-                world.facts().epoch += u32::from(matches!(call.action, Action::Fork(_)));
+                world.facts().epoch += u32::from(call.action.is_fork());
                 pulse.thaw();
                 running.await
             }
@@ -242,8 +261,11 @@ impl Operator {
     fn expect(&self, call: Call) -> u32 {
         let mut facts = self.world.facts();
         let was = facts.epoch;
-        facts.epoch += u32::from(matches!(call.action, Action::Fork(_)));
+        facts.epoch += u32::from(call.action.is_fork());
         facts.history.timeline.may_discard |= call.discard;
+        if matches!(call.action, Action::ForkInside { .. }) {
+            facts.history.timeline.receipts.clear();
+        }
         // Only the local host returns its pause.
         facts.shown.take_if(|_| call.is_remote);
         was
@@ -259,8 +281,10 @@ impl Operator {
         let noted = [
             (mishap == Some(Mishap::Outage), "outage"),
             (call.is_remote, "remote call"),
-            (ended.is_ok() && matches!(call.action, Action::Fork(_)), "fork"),
+            (ended.is_ok() && call.action.is_fork(), "fork"),
             (ended.is_ok() && call.action == Action::Edit, "edit"),
+            (ended.is_ok() && matches!(call.action, Action::EditInside(_)), "inner edit"),
+            (ended.is_ok() && matches!(call.action, Action::ForkInside { .. }), "inner fork"),
         ];
         noted.into_iter().filter(|note| note.0).for_each(|(_, what)| facts.saw(what));
         match ended {
@@ -322,15 +346,21 @@ impl Operator {
             Err(Error::NotFound { .. }) => return,
             entries => entries.unwrap(),
         };
-        let mut facts = self.world.facts();
         for entry in &entries {
-            match facts.history.follow(entry) {
-                Ok(noted) => noted.into_iter().for_each(|what| facts.saw(what)),
-                Err(complaint) => return facts.check(Err(complaint)),
+            let followed = self.world.facts().history.follow(entry);
+            match followed {
+                Ok(noted) => noted.into_iter().for_each(|what| self.world.saw(what)),
+                Err(complaint) => return self.world.check(Err(complaint)),
+            }
+            for node in entry.reads.keys() {
+                let read = self.journal.evidence(entry.step, node).await.unwrap().unwrap();
+                let verdict = self.world.facts().history.compare_evidence(entry, &read);
+                self.world.check(verdict);
+                self.world.saw("evidence");
             }
         }
         if entries.iter().any(|entry| entry.kind != state_core::StepKind::Migration) {
-            facts.history.timeline.may_discard = false;
+            self.world.facts().history.timeline.may_discard = false;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use state_core::store::*;
 use state_core::{Status, ThreadInfo};
@@ -118,5 +119,7 @@ impl Store for Connection {
         notes(thread: &'a str, prefix: &'a str) -> Vec<(String, Vec<u8>)>;
         questions(query: QuestionQuery<'a>) -> Vec<QuestionRow>;
         graph(digest: &'a str) -> Option<Vec<u8>>;
+        cached(key: &'a str) -> Option<Vec<u8>>;
+        put_cached(key: &'a str, result: Vec<u8>, keep_for: Duration) -> ();
     }
 }
