@@ -138,3 +138,28 @@ async fn a_cache_needs_a_read_set_and_a_store_that_has_one() {
     let site = Site(Threads::new(plain), Tally::default());
     refused!(site.thread(cached(counts_its_runs)).run(()).await, Store; "it has no cache");
 }
+
+#[tokio::test]
+async fn a_record_of_an_earlier_attempt_keeps_the_result_out() {
+    let greet = async |_: Reads<doc::Count>, cx: NodeContext| {
+        let who: String = cx.once("who", async { Ok(cx.caller()?) }).await?;
+        if cx.attempt() == 1 { Err("down".into()) } else { Ok(log(who)) }
+    };
+    let site = Site::new();
+    for caller in ["ana", "bo"] {
+        let thread = site.thread(cached(greet).retry("n", at_once(2)));
+        assert_eq!(done(thread.run(()).caller(caller).await).log, [caller]);
+    }
+}
+
+#[tokio::test]
+async fn a_fork_into_a_cached_nodes_subgraph_runs() {
+    let inner = Graph::builder().nodes("a b", async |_, cx| Ok(log(note(&cx, "ran"))));
+    let inner: Graph<Doc> = inner.paths("START a b END").build().unwrap();
+    let thread = Site::new().thread(cached(move |_, cx| {
+        let call = cx.call("k", &inner, ());
+        async { Ok(log(call.await?.log.join("+"))) }
+    }));
+    assert_eq!(done(thread.run(()).await).log, ["1+2"]);
+    assert_eq!(done(thread.fork_inside("1/n/k", 1).await).log, ["1+3"]);
+}

@@ -235,3 +235,33 @@ async fn the_order_test_lets_a_caller_copy_a_gather_but_not_pick_its_last() {
     order_test(|| calling(2).invoke(())).await.unwrap();
     refused!(order_test(|| calling(1).invoke(())).await; "`copy` depends on the order");
 }
+
+#[tokio::test]
+async fn an_edit_drops_what_an_earlier_attempt_did_after_it() {
+    let pay = async |state: Snapshot<Doc>, cx: NodeContext| {
+        note(&cx, cx.idempotency_key("call"));
+        let cents: u64 = cx.once("call", async { Ok(state.count) }).await?;
+        let ticket = cx.approve("pay", cents).await??;
+        if note(&cx, "tried") == 1 {
+            return Err("down".into());
+        }
+        Ok(log(cx.redeem(ticket, async |cents, _| Ok(cents)).await?))
+    };
+    let inner = || {
+        let graph = Graph::builder().node("draft", async |_, _| Ok(doc::Count(720))).idle("check");
+        graph.node("pay", pay).paths("START draft check pay END").pause_before("check")
+    };
+    let (thread, tally) = on_thread(around(inner()).retry("n", at_once(2)));
+    paused(thread.run(()).await);
+    paused(thread.resume().await);
+    reply(&thread, Answer::approve("ana")).await;
+    paused(thread.resume().await);
+    let inner = inner().build().unwrap();
+    let edit = || thread.edit_inside("1/n/inner~2", &inner, "bo", "draft", doc::Count(240));
+    refused!(edit().await, PendingWork; "1 open question", "1 recorded effect");
+    edit().discard().await.unwrap();
+    assert_eq!(paused(thread.resume().await).questions[0].payload, json!(240));
+    assert_ne!(tally.all().first(), tally.all().last());
+    reply(&thread, Answer::approve("bo")).await;
+    assert_eq!(done(thread.resume().await).log, ["240"]);
+}

@@ -158,3 +158,94 @@ async fn what_is_stored_grows_with_what_is_written() {
     };
     assert!(bytes_after(200).await < 15 * bytes_after(20).await);
 }
+
+#[tokio::test]
+async fn a_call_that_the_resumed_node_does_not_make_again_leaves_no_mark() {
+    let (thread, _) = on_thread(single(async |_, cx| match note(&cx, "tried") {
+        1 => tell(&cx, "lost").await.and(Err("down".into())),
+        _ => tell(&cx, "x").await,
+    }));
+    refused!(thread.run(()).await, NodeFailed;);
+    assert_eq!(done(thread.resume().await).log, ["x"]);
+}
+
+#[tokio::test]
+async fn a_fork_inside_neither_loses_nor_repeats_a_write_to_a_memory() {
+    let middle = || Graph::builder().nodes("a b", tell_own_name).paths("START a b END");
+    let call_middle = move |cx: &NodeContext| cx.call("mid", &middle().build().unwrap(), ());
+    let (thread, _) = on_thread(single::<Doc, _, _>(move |_, cx| async move {
+        Ok((tell(&cx, "x").await?, tell(&cx, "y").await?, drop(call_middle(&cx).await?)))
+    }));
+    done(thread.run(()).await);
+    refused!(thread.fork_inside("1/n/y", 0).await, Invalid; "the call \"x\"", "\"diary\"");
+    refused!(thread.fork_inside("1/n/mid", 1).await, Invalid; "the call \"y\"");
+    assert_eq!(done(thread.fork_inside("1/n/x", 0).await).log, ["x", "x+y"]);
+
+    let (thread, _) = on_thread(around(middle()));
+    done(thread.run(()).await);
+    for fork in
+        [thread.fork_inside("1/n/inner", 1), thread.fork(2), thread.fork_inside("3/n/inner", 0)]
+    {
+        assert_eq!(done(fork.await).log, ["a", "a+b"]);
+    }
+
+    let doomed = move |_, cx| async move {
+        NodeResult::<()>::Err(call_middle(&cx).await.map(|_| "down")?.into())
+    };
+    let graph = Graph::builder().node("n", doomed).node("c", tell_own_name);
+    let (thread, _) = on_thread(graph.paths("START n c END").fallback("n", "c"));
+    done(thread.run(()).await);
+    assert_eq!(done(thread.fork_inside("1/n/mid", 1).await).log, ["c"]);
+}
+
+/// Calls `inner` twice on one memory, logs both counts, and fails once if `is_flaky`.
+fn twice(inner: GraphBuilder<Doc>, is_flaky: bool) -> (Graph<Doc>, GraphBuilder<Doc>) {
+    let inner = inner.build().unwrap().with_memory("m");
+    let called = inner.clone();
+    let outer = single(move |_, cx: NodeContext| {
+        let inner = called.clone();
+        async move {
+            let totals =
+                [cx.call("x", &inner, ()).await?.total, cx.call("y", &inner, ()).await?.total];
+            if is_flaky && note(&cx, "tried") == 1 {
+                Err("down".into())
+            } else {
+                Ok(totals.map(log))
+            }
+        }
+    });
+    (inner, outer.retry("n", at_once(2)))
+}
+
+fn adding() -> GraphBuilder<Doc> {
+    let graph = Graph::builder().nodes("a b", async |_, _| Ok(doc::Total(1)));
+    graph.paths("START a b END").pause_before("b")
+}
+
+#[tokio::test]
+async fn a_deploy_between_two_calls_on_a_memory_migrates_it_once() {
+    let in_cents = Migration::to_version(2, |old| {
+        old.values("total").for_each(|total| *total = json!(total.as_u64().unwrap() * 100));
+        Ok(())
+    });
+    let threads = Threads::in_memory();
+    let [old, new] = [adding(), adding().migrate(in_cents)]
+        .map(|inner| twice(inner, false).1.build().unwrap().thread(&threads, "t"));
+    paused(old.run(()).await);
+    paused(old.resume().await);
+    assert_eq!(done(new.resume().await).log, ["200", "301"]);
+    paused(new.run(()).await);
+    paused(new.resume().await);
+    assert_eq!(done(new.resume().await).log[2..], ["303", "305"]);
+}
+
+#[tokio::test]
+async fn an_edit_of_a_second_call_on_a_memory_outlasts_a_retry() {
+    let (inner, outer) = twice(adding(), true);
+    let (thread, _) = on_thread(outer);
+    paused(thread.run(()).await);
+    paused(thread.resume().await);
+    refused!(thread.edit_inside("1/n/x", &inner, "ana", "a", ()).await, Invalid; "is over");
+    thread.edit_inside("1/n/y", &inner, "ana", "a", doc::Total(10)).await.unwrap();
+    assert_eq!(done(thread.resume().await).log, ["2", "14"]);
+}

@@ -329,3 +329,18 @@ async fn a_router_or_a_goto_chooses_between_a_map_and_a_node() {
     refused!(routed().map("each", |_| [1_u64], "w", "sum").build(); "`each` has a map declared twice");
     refused!(choice(Graph::builder()).paths("START short").build(); "the map starts at `each`");
 }
+
+#[tokio::test]
+async fn a_result_from_before_a_deploy_has_no_evidence() {
+    let threads = Threads::in_memory();
+    let deploy = |graph: GraphBuilder<Doc>| {
+        let graph = graph.node("ask", async |_, cx| Ok(doc::Total(cx.ask("k", "?").await?)));
+        graph.paths("START n END, START ask END").build().unwrap().thread(&threads, "t")
+    };
+    let old = deploy(Graph::builder().node_reading("n", async |_: Reads<doc::Count>, _| Ok(())));
+    paused(old.run(()).await);
+    reply(&old, Answer::value("ana", 1_u64)).await;
+    let new = deploy(Graph::builder().node_reading("n", async |_: Reads<doc::Title>, _| Ok(())));
+    done(new.resume().await);
+    assert_eq!(new.evidence(2, "n").await.unwrap(), None);
+}

@@ -94,10 +94,14 @@ impl<S: State> Driver<S> {
         Ok((record, pause))
     }
 
-    /// Those that the pending nodes declare.
+    /// Those that the pending nodes declare. A result that was saved before a deploy may have
+    /// rested on other fields, so it gets none.
     fn read_sets(&self) -> BTreeMap<String, Vec<String>> {
         let wiring = &self.scope.wiring;
-        let nodes = self.machine.position.tasks.iter().map(|task| &wiring.nodes[task.node]);
+        let was_deployed_over = self.planned() + 1 < self.machine.step;
+        let tasks = self.machine.position.tasks.iter().enumerate();
+        let tasks = tasks.filter(|(index, _)| !(was_deployed_over && self.skipped.has(*index)));
+        let nodes = tasks.map(|(_, task)| &wiring.nodes[task.node]);
         let declared = nodes.filter(|node| !node.worker).filter_map(|node| {
             let fields = node.reads.as_ref()?.iter().map(|field| wiring.fields[field].name.clone());
             Some((node.name.clone(), fields.collect()))

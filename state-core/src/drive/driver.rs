@@ -207,6 +207,11 @@ impl<S: State> Driver<S> {
             self.skipped.insert(task);
             self.results.paused(task);
         }
+        let names = self.naming.as_ref().map(|naming| &*naming.names);
+        for task in (0..pending).filter(|&task| !self.skipped.has(task)) {
+            let task = self.scope.task_id(names, self.machine.step, task);
+            writer.open().reopen_calls(&task, self.scope.run())?;
+        }
         Ok(waiting.into_values().flatten().collect())
     }
 

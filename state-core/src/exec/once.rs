@@ -72,6 +72,8 @@ impl NodeContext {
         let halt = |error| self.halt_if_fatal(error);
         let mut place = InOrder::begin(self, name).map_err(halt)?;
         let value = if let Some(replayed) = self.replay(id).map_err(halt)? {
+            // What the attempt that recorded it drew on is no longer known.
+            self.rests_on_more();
             replayed
         } else {
             writer.lease.as_ref().map_or(Ok(()), |lease| lease.check())?;

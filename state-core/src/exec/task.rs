@@ -262,7 +262,12 @@ impl<S: State> StepTasks<'_, S> {
     }
 
     async fn end_from_cache(&self, index: usize) -> Option<TaskEnd<S>> {
-        match self.cache_slot(index)?.find().await.transpose()? {
+        let slot = self.cache_slot(index)?;
+        // A call that is under way may have been edited, or forked into.
+        if slot.writer.open().has_called(&self.id(index), self.scope.run()) {
+            return None;
+        }
+        match slot.find().await.transpose()? {
             Ok(output) => {
                 let cached = || EventKind::TaskCached { task: self.author(index) };
                 self.scope.emit(self.machine.step, cached).await;

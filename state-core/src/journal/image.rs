@@ -94,7 +94,12 @@ impl Image {
         thread: &str,
         records: impl IntoIterator<Item = Record>,
     ) -> Result<Self, Error> {
-        (0..).zip(records).try_for_each(|(step, record)| self.apply(thread, step, record, 0))?;
+        // A deploy can migrate a call that has ended, when the next one has begun from its memory.
+        // Each call therefore migrates the memory for itself.
+        let is_own =
+            |record: &Record| !(record.kind == StepKind::Migration && record.next.is_finished());
+        let mut records = (0..).zip(records).filter(|(_, record)| is_own(record));
+        records.try_for_each(|(step, record)| self.apply(thread, step, record, 0))?;
         Ok(self)
     }
 

@@ -69,7 +69,7 @@ impl Journal {
     }
 
     /// The values that a node read in this step: all that the state gave its result to rest on.
-    /// `None` unless it ran there with a declared read set.
+    /// `None` unless it ran there with a declared read set, and no deploy came before the commit.
     pub async fn evidence(
         &self,
         step: u64,

@@ -160,8 +160,7 @@ impl OpenStep {
             }
         }
         let site = CallSite { memory: head.memory.as_deref(), ..site };
-        let after = if pin.is_fork { self.last_on_memory(site, run)? } else { head.after.clone() };
-        self.start_run(site, run, after)
+        self.start_run(site, run, head.after.clone())
     }
 
     /// The calls that a resume can go on with.

@@ -121,6 +121,22 @@ impl OpenStep {
         head.map_or(Ok(()), |head| self.put(Key::head(run), &Head { ending, ..head }))
     }
 
+    pub fn has_called(&self, task: &TaskId, within: &RunId) -> bool {
+        self.notes.under(Part::Started(task, within)).next().is_some()
+    }
+
+    /// A task runs again from the top, so a call that had returned to it counts only if it makes
+    /// that call again.
+    pub fn reopen_calls(&mut self, task: &TaskId, within: &RunId) -> Result<(), Error> {
+        let runs = self.notes.all::<RunId>(Part::Started(task, within))?;
+        for run in Vec::from_iter(runs.into_iter().map(|(_, run)| run)) {
+            if self.head(&run)?.is_some_and(|head| head.ending == Ending::Returned) {
+                self.end_run(&run, Ending::Open)?;
+            }
+        }
+        Ok(())
+    }
+
     /// An attempt of a task has failed, and no resume will go on with it.
     pub fn abandon_calls(&mut self, task: &TaskId, within: &RunId) -> Result<(), Error> {
         let runs = self.notes.all::<RunId>(Part::Started(task, within))?;

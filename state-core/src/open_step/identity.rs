@@ -56,11 +56,17 @@ pub(crate) struct InnerNamer {
     counts: HashMap<String, u64>,
     /// The names that the attempt had given before it was loaded.
     taken: HashSet<String>,
+    /// The step of the latest edit. What follows it is new work, whatever an attempt did before.
+    edited_at: Option<String>,
 }
 
 impl InnerNamer {
     pub fn new(call: String, format_1: bool) -> Self {
-        Self { call, format_1, counts: HashMap::new(), taken: HashSet::new() }
+        Self { call, format_1, counts: HashMap::new(), taken: HashSet::new(), edited_at: None }
+    }
+
+    pub fn edit(&mut self, step: u64) {
+        self.edited_at = Some(step.to_string());
     }
 
     pub fn call(&self) -> &str {
@@ -93,7 +99,9 @@ impl InnerNamer {
     fn name_by_argument(&mut self, node: &str, arg: &str) -> String {
         let count = self.counts.entry(format!("{arg} {node}")).or_default();
         loop {
-            let name = derive_id(&[&self.call, node, arg, &count.to_string()]);
+            let number = count.to_string();
+            let parts = [&*self.call, node, arg, &number].into_iter();
+            let name = derive_id(&Vec::from_iter(parts.chain(self.edited_at.as_deref())));
             *count += 1;
             if !self.taken.contains(&name) {
                 return name;

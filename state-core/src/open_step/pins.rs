@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::calls::{Call, Called, Pin};
 use super::heads::{CallSite, Ending, Made};
-use super::identity::{TaskInfo, TaskNames};
+use super::identity::TaskInfo;
 use super::keys::{Key, Kind, Part, RunId, TaskId};
 use super::notes::unseal;
 use super::recorded::Recorded;
@@ -16,7 +16,7 @@ use super::{OpenStep, count_of};
 use crate::error::Error;
 use crate::schema::author::Author;
 
-/// What the pending tasks of one subgraph have done.
+/// What the tasks of one subgraph have done and not committed, in any of its attempts.
 #[derive(Default)]
 pub(crate) struct InnerWork {
     questions: Vec<String>,
@@ -36,7 +36,11 @@ impl OpenStep {
     /// The task that made one of `calls`, and the call. `None` if no resume would go on with it.
     pub fn reenter(&self, calls: &[Made], at: usize) -> Result<Option<(TaskInfo, Call)>, Error> {
         let made = &calls[at];
-        let is_due = self.unfinished_runs()?.iter().any(|(.., run)| *run == made.run);
+        let builds_on_it = |other: &Made| {
+            other.fate != Ending::Abandoned && other.head.after.as_ref() == Some(&made.run)
+        };
+        let is_due = self.unfinished_runs()?.iter().any(|(.., run)| *run == made.run)
+            && !calls.iter().any(builds_on_it);
         let called = self.notes.get::<Called>(&Key::call(&made.task_id(), &made.head.key))?;
         let Some(called) = called.filter(|_| is_due && made.head.ending == Ending::Open) else {
             return Ok(None);
@@ -54,41 +58,45 @@ impl OpenStep {
         Ok(Some((task, Call { id, run, earlier: None, first_nodes: called.nodes })))
     }
 
-    /// `tasks` and `names` are those of the subgraph's plan.
+    /// `tasks` are those that the step `planned` left pending, and `committed` the names of those
+    /// before them.
     pub fn inner_work(
         &self,
         site: CallSite<'_>,
         call: &Call,
-        tasks: &[Author],
-        names: &TaskNames,
+        (tasks, planned): (&[Author], u64),
+        committed: &HashSet<String>,
     ) -> Result<InnerWork, Error> {
         let (root, mut work) = (site.task.id.root, InnerWork::default());
-        let pending = Vec::from_iter((0..tasks.len()).map(|task| names.id(task, Some(root))));
-        for (note, bytes) in self.notes.under(Part::ResultsOf(&call.run, names.planned)) {
+        for (note, bytes) in self.notes.under(Part::ResultsOf(&call.run, planned)) {
             let SavedResult { writes, .. } = unseal(&note.0, bytes)?;
             let task = note.slot().and_then(|task| tasks.get(task.index)).cloned();
             work.saved.extend(task.map(|task| Uncommitted::Saved { task, writes }));
         }
-        let (mut below, mut calls_below) = (HashSet::new(), HashSet::new());
-        for made in self.calls()?.iter().filter(|made| made.fate != Ending::Abandoned) {
-            let is_own = made.head.within == call.run && made.head.step > names.planned;
-            if is_own || below.contains(&made.head.within) {
-                work.runs.extend(is_own.then(|| made.run.clone()));
-                below.insert(made.run.clone());
+        let (calls, mut own_calls, mut calls_below) = (self.calls()?, Vec::new(), HashSet::new());
+        for made in &calls {
+            let Some(around) = made.parent.map(|parent| calls[parent].call()) else { continue };
+            let is_own = around == call.id
+                && made.head.step > 0
+                && !committed.contains(&made.head.task_name);
+            if is_own {
+                own_calls.push((&made.head.task, &made.head.key));
+                work.runs.extend((made.fate != Ending::Abandoned).then(|| made.run.clone()));
+            }
+            if is_own || calls_below.contains(&around) {
                 calls_below.insert(made.call());
             }
         }
+        let committed =
+            Vec::from_iter(committed.iter().map(|name| TaskId { root, name: name.clone() }));
         for (note, bytes) in self.notes.of_kinds(Part::Task(root), &[Kind::Once, Kind::Redeem]) {
             let record = Recorded::unseal(note, bytes)?;
-            let made_it = |task: &TaskId| {
-                *note
-                    == record
-                        .question
-                        .as_ref()
-                        .map_or_else(|| Key::once(task, &record.key), |id| Key::redeem(task, id))
+            let made_it = |task: &TaskId| match &record.question {
+                Some(id) => *note == Key::redeem(task, id),
+                None => *note == Key::once(task, &record.key),
             };
             if calls_below.contains(&record.call)
-                || record.call == call.id && pending.iter().any(made_it)
+                || record.call == call.id && !committed.iter().any(made_it)
             {
                 work.recorded
                     .push((note.clone(), record.into_uncommitted(note, &site.task.author)));
@@ -97,21 +105,19 @@ impl OpenStep {
         let callers = [&site.task.callers[..], std::slice::from_ref(&site.task.author)].concat();
         let keys = [&site.task.calls[..], &[site.key.to_owned()]].concat();
         for question in self.asked_under(root)?.iter().filter_map(|id| self.questions.get(id)) {
-            let asker = question.callers.get(callers.len()).unwrap_or(&question.task);
-            let is_current = |task: &TaskId| {
+            let asked_it = |task: &TaskId| {
                 let current = self.current_question(&Key::ask(task, &question.key));
                 current
                     .is_ok_and(|current| current.is_some_and(|current| current.id == question.id))
             };
             let is_inside =
                 question.callers.starts_with(&callers) && question.calls.starts_with(&keys);
-            let is_deeper = question.callers.len() > callers.len()
-                && !work.runs.is_empty()
-                && tasks.contains(asker);
-            if is_inside
-                && question.open
-                && (question.is_pending() || is_deeper || pending.iter().any(is_current))
-            {
+            let deeper = question.callers.get(callers.len()).zip(question.calls.get(keys.len()));
+            let is_left_behind = || match deeper {
+                Some(call) => own_calls.contains(&call),
+                None => !committed.iter().any(asked_it),
+            };
+            if is_inside && question.open && (question.is_pending() || is_left_behind()) {
                 work.questions.push(question.id.clone());
             }
         }
@@ -133,7 +139,18 @@ impl OpenStep {
         self.keep_uncommitted([recorded, work.saved].concat())?;
         notes.into_iter().for_each(|note| self.remove(note));
         let note = Key::call(&site.task.id, site.key);
-        let called = self.notes.get::<Called>(&note)?.unwrap_or_default();
+        let run = self.notes.get::<Called>(&note)?.and_then(|called| called.latest);
+        // The edit rests on the memory as the calls before it left that, so they must stay too.
+        let before = self.memory_before(&run.unwrap_or_default())?.unwrap_or_default().1;
+        for made in self.calls()?.iter().filter(|made| before.contains(&made.run)) {
+            let steps = self.notes.under(Part::Records(&made.run)).count() as u64;
+            self.pin(Key::call(&made.task_id(), &made.head.key), steps)?;
+        }
+        self.pin(note, steps)
+    }
+
+    fn pin(&mut self, note: Key, steps: u64) -> Result<(), Error> {
+        let Some(called) = self.notes.get::<Called>(&note)? else { return Ok(()) };
         let is_fork = called.pin.as_ref().is_some_and(|pin| pin.is_fork);
         let attempt = called.pin.as_ref().map_or(called.latest.clone(), |pin| pin.attempt.clone());
         self.put(note, &Called { pin: Some(Pin { steps, is_fork, attempt }), ..called })
@@ -144,12 +161,26 @@ impl OpenStep {
         &mut self,
         site: CallSite<'_>,
         record: &impl Serialize,
+        after: Option<RunId>,
     ) -> Result<RunId, Error> {
         let note = Key::call(&site.task.id, site.key);
         let run = RunId::of(&site.task.id, &Key::attempts(&note, site.within), 0);
         let pin = Some(Pin { steps: 1, is_fork: true, attempt: None });
         self.put(note, &Called { latest: Some(run.clone()), pin, ..Called::default() })?;
-        self.start_run(site, &run, None)?;
+        self.start_run(site, &run, after)?;
+        self.put(Key::record(&run, 0), record).map(|()| run)
+    }
+
+    /// Adds a call that has returned, with `record` as its only step.
+    pub fn carry_call(
+        &mut self,
+        site: CallSite<'_>,
+        record: &impl Serialize,
+        after: Option<RunId>,
+    ) -> Result<RunId, Error> {
+        let run = RunId::of(&site.task.id, &Key::call(&site.task.id, site.key), 0);
+        self.start_run(site, &run, after)?;
+        self.end_run(&run, Ending::Returned)?;
         self.put(Key::record(&run, 0), record).map(|()| run)
     }
 

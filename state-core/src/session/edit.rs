@@ -1,5 +1,6 @@
 //! Prepares a thread, or a subgraph that is paused in one, for an edit.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::call::{Prepared, Session, refuse_to_drop};
@@ -8,6 +9,7 @@ use super::results::Saved;
 use super::subgraph::SubgraphCall;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
+use crate::journal::record::Record;
 use crate::journal::store::Status;
 use crate::journal::{calls, inside};
 use crate::open_step::CallSite;
@@ -90,9 +92,13 @@ impl<S: Stored> Session<'_, S> {
         let restored =
             SubgraphCall { graph, writer: &writer, site }.restore(&call, &call.run).await?;
         let mut prepared = restored.ok_or_else(is_over)?;
+        prepared.naming.edit(prepared.checkpoint.step);
         let (checkpoint, open) = (&mut prepared.checkpoint, &mut *writer.open());
         let tasks = checkpoint.position.authors(&graph.program.wiring);
-        let work = open.inner_work(site, &call, &tasks, &checkpoint.names)?;
+        let records: Vec<Record> = open.inner_records(&call.run)?;
+        let mut committed = HashSet::from_iter(records.into_iter().flat_map(|r| r.next.names));
+        committed.retain(|name| !checkpoint.names.inner.contains(name));
+        let work = open.inner_work(site, &call, (&tasks, checkpoint.names.planned), &committed)?;
         match info.status {
             _ if discard => {}
             Status::Paused => {

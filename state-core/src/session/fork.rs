@@ -1,16 +1,15 @@
 //! Prepares a thread to go back to an earlier step, of its own or of a subgraph's.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
 use super::call::{Prepared, Session};
-use super::checkpoint::Checkpoint;
 use super::naming::Naming;
 use super::results::Saved;
 use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::inside::Located;
-use crate::journal::record::{Plan, Record, StepKind};
-use crate::open_step::{CallSite, OpenStep, RunId, TaskInfo, TaskNames, Terms};
+use crate::journal::record::{CallRecord, Plan, Record, StepKind};
+use crate::open_step::{CallSite, OpenStep, RunId, TaskId, TaskInfo, TaskNames, Terms};
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
 use crate::schema::stored::Stored;
@@ -44,7 +43,6 @@ impl<S: Stored> Session<'_, S> {
                 checkpoint.names.clone(),
                 now,
             )?);
-            keep_memories(located, &levels, &mut checkpoint)?;
         }
         self.leave_head_for(from, discard).await?;
         let terms = checkpoint.terms.clone().amended(given);
@@ -79,58 +77,87 @@ fn resumed_calls(
     now: u64,
 ) -> Result<OpenStep, Error> {
     let (mut open, mut within, mut root) = (OpenStep::default(), RunId::default(), None);
+    let kept = kept_calls(located, levels)?;
+    let mut last_on: HashMap<&str, RunId> = HashMap::new();
+    let restart = |Image { base, graph, .. }: Image, next: Plan| Record {
+        kind: StepKind::Fork,
+        at: now,
+        base: Some(base),
+        graph: Some(graph),
+        next,
+        ..Record::default()
+    };
     for &(at, step) in levels {
-        let (call, Image { base, plan, graph, .. }) =
-            (&located.calls[at], located.image(at, Some(step))?);
+        let (call, mut image) = (&located.calls[at], located.image(at, Some(step))?);
         let index = tasks.iter().position(|task| *task == call.task).ok_or_else(|| {
             Error::NotFound { what: format!("the task that made the call {:?}", located.path) }
         })?;
-        let (id, (callers, calls, outer, top_step)) = (names.id(index, root), Default::default());
-        let task =
-            TaskInfo { id, author: call.task.clone(), callers, calls, call: outer, step: top_step };
-        let site = CallSite {
-            task: &task,
-            within: &within,
-            step: names.planned + 1,
-            key: &call.key,
-            memory: call.memory.as_deref(),
-        };
+        let (task, plan) = (caller(call, names.id(index, root)), std::mem::take(&mut image.plan));
+        let site = site_of(call, &task, &within, names.planned + 1);
         // New names give the tasks new idempotency keys, as any fork does.
-        let inner = (0..plan.tasks.len())
-            .map(|index| derive_id(&[&task.id.call(&call.key), "fork", &index.to_string()]));
+        let name = |part: &str, index: usize| {
+            derive_id(&[&task.id.call(&call.key), part, &index.to_string()])
+        };
+        let inner = (0..plan.tasks.len()).map(|index| name("fork", index));
         (tasks, root) = (plan.tasks.clone(), Some(task.id.root));
         names = TaskNames { planned: 0, nonce: None, inner: inner.collect() };
         let next = Plan { planned: None, names: names.inner.clone(), ..plan };
-        let record = Record {
-            kind: StepKind::Fork,
-            at: now,
-            base: Some(base),
-            graph: Some(graph),
-            next,
-            ..Record::default()
-        };
-        within = open.pin_fork(site, &record)?;
+        let after = site.memory.and_then(|memory| last_on.get(memory)).cloned();
+        within = open.pin_fork(site, &restart(image, next), after)?;
+
+        // The steps that stay will not run again, so what their calls did to memories stays too.
+        let on_memories = kept.iter().enumerate().filter(|(_, level)| **level == Some(at));
+        let last_calls = HashMap::<&str, usize>::from_iter(
+            on_memories.filter_map(|(at, _)| Some((located.calls[at].memory.as_deref()?, at))),
+        );
+        for (memory, at) in last_calls {
+            let id =
+                TaskNames { planned: 0, nonce: None, inner: vec![name("kept", at)] }.id(0, root);
+            let (call, record) =
+                (&located.calls[at], restart(located.image(at, None)?, Plan::default()));
+            let run = open.carry_call(
+                site_of(call, &caller(call, id), &within, 0),
+                &record,
+                last_on.remove(memory),
+            )?;
+            last_on.insert(memory, run);
+        }
     }
     Ok(open)
 }
 
-/// The steps that stay will not run again, so what their own calls did to memories stays too.
-fn keep_memories<S>(
-    located: &Located,
-    levels: &[(usize, u64)],
-    checkpoint: &mut Checkpoint<S>,
-) -> Result<(), Error> {
-    let mut stays: Vec<bool> = Vec::new();
+fn caller(call: &CallRecord, id: TaskId) -> TaskInfo {
+    let (callers, calls, outer, step) = Default::default();
+    TaskInfo { id, author: call.task.clone(), callers, calls, call: outer, step }
+}
+
+fn site_of<'a>(
+    call: &'a CallRecord,
+    task: &'a TaskInfo,
+    within: &'a RunId,
+    step: u64,
+) -> CallSite<'a> {
+    CallSite { task, within, step, key: &call.key, memory: call.memory.as_deref() }
+}
+
+/// For each call that was made in a step that stays, the call among `levels` that it is in.
+fn kept_calls(located: &Located, levels: &[(usize, u64)]) -> Result<Vec<Option<usize>>, Error> {
+    let mut kept: Vec<Option<usize>> = Vec::new();
     for (at, call) in located.calls.iter().enumerate() {
-        let is_kept = call.within.is_some_and(|(parent, step)| {
-            stays.get(parent) == Some(&true)
-                || levels.iter().any(|&(level, last)| level == parent && step <= last)
+        let level = call.within.filter(|_| call.returned).and_then(|(parent, step)| {
+            let stays = levels.iter().any(|&(level, last)| level == parent && step <= last);
+            if stays { Some(parent) } else { *kept.get(parent)? }
         });
-        stays.push(is_kept && call.returned);
-        if let Some(name) = call.memory.clone().filter(|_| stays[at]) {
-            Arc::make_mut(&mut checkpoint.memories)
-                .insert(name, located.image(at, None)?.into_memory());
+        kept.push(level);
+        let stays = level.is_some() || levels.iter().any(|&(level, _)| level == at);
+        let redone = call.after.filter(|&before| stays && kept.get(before) == Some(&None));
+        if let Some((before, memory)) = redone.zip(call.memory.as_ref()) {
+            return Err(Error::Invalid(format!(
+                "a fork into {:?} would keep what the call {:?} of `{}` did to the memory \
+                 {memory:?}, and run that call again; fork from that call instead",
+                located.path, located.calls[before].key, located.calls[before].task
+            )));
         }
     }
-    Ok(())
+    Ok(kept)
 }

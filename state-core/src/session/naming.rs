@@ -29,6 +29,11 @@ impl Naming {
         self.subgraph.as_ref().map_or("", |subgraph| subgraph.namer.call())
     }
 
+    /// This step of a subgraph is an edit.
+    pub(super) fn edit(&mut self, step: u64) {
+        self.subgraph.iter_mut().for_each(|subgraph| subgraph.namer.edit(step));
+    }
+
     /// Names the tasks that the step `planned` has left pending.
     pub fn plan<S>(
         &mut self,

@@ -14,7 +14,7 @@ use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::calls;
 use crate::journal::image::Image;
-use crate::journal::record::Record;
+use crate::journal::record::{Record, StepKind};
 use crate::open_step::{Call, CallSite, Carried, InnerNamer, RunId};
 use crate::schema::json;
 use crate::schema::stored::{Codec, Stored};
@@ -111,6 +111,9 @@ impl<C: Stored> SubgraphCall<'_, C> {
                 Some(&*subgraph.first_names[node])
             });
             subgraph.namer.replay(ran.collect(), &record.next.names);
+            if record.kind == StepKind::Edit {
+                subgraph.namer.edit(step);
+            }
             image.apply(&lease.thread, step, record, 0)?;
         }
         let old = self.graph.other_version(&*lease.store, &image.graph).await?;
