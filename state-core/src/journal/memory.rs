@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::ambient::millis;
+use super::memory_rows::MemoryRows;
+use super::rows::{Bell, ListQuery, Row, RowChanges, RowStore};
 use super::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status, Store};
 use super::store::{StoreFuture, ThreadInfo, Written};
 
 /// A [`Store`] in memory. Its clones share their threads.
 #[derive(Clone, Default)]
-pub struct MemoryStore(Arc<Mutex<Tables>>);
+pub struct MemoryStore(Arc<Mutex<Tables>>, Arc<Bell>);
 
 #[derive(Default)]
 struct Tables {
@@ -21,6 +23,19 @@ struct Tables {
     /// Each result with its expiry, and the keys in the order that they expire.
     cache: HashMap<String, (Vec<u8>, u64)>,
     expiries: BTreeSet<(u64, String)>,
+    rows: MemoryRows,
+}
+
+impl Tables {
+    fn answer(&mut self, thread: &str, id: &str, digest: &str, answer: Option<Vec<u8>>) -> bool {
+        let row = self.threads.get_mut(thread).and_then(|thread| thread.questions.get_mut(id));
+        let row = row.filter(|row| row.open && row.answer.is_none() && row.digest == digest);
+        row.map(|row| row.answer = answer).is_some()
+    }
+
+    fn delete(&mut self, thread: &str) -> bool {
+        self.threads.remove(thread).is_some() | self.rows.remove_all(thread)
+    }
 }
 
 #[derive(Default)]
@@ -155,6 +170,7 @@ impl Store for MemoryStore {
                 return Written::LeaseLost;
             };
             if batch.expect_end.is_some_and(|end| end != thread.end())
+                || !tables.rows.holds(&id, &batch.rows)
                 || batch
                     .expect_notes
                     .iter()
@@ -163,6 +179,8 @@ impl Store for MemoryStore {
                 return Written::Stale;
             }
             tables.graphs.extend(std::mem::take(&mut batch.graphs));
+            batch.rows.topics.iter().for_each(|topic| self.1.ring(topic));
+            tables.rows.apply(&id, std::mem::take(&mut batch.rows));
             thread.apply(batch);
             if thread.token.is_none() && thread.records.is_empty() {
                 tables.threads.remove(&id);
@@ -178,15 +196,15 @@ impl Store for MemoryStore {
         digest: &'a str,
         answer: Vec<u8>,
     ) -> StoreFuture<'a, bool> {
-        self.read(thread, |thread| {
-            let row = thread.questions.get_mut(id);
-            let row = row.filter(|row| row.open && row.answer.is_none() && row.digest == digest);
-            row.map(|row| row.answer = Some(answer)).is_some()
-        })
+        self.with(|tables| tables.answer(thread, id, digest, Some(answer)))
     }
 
     fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        self.with(|tables| tables.threads.remove(thread).is_some())
+        self.with(|tables| tables.delete(thread))
+    }
+
+    fn row_store(&self) -> Option<&dyn RowStore> {
+        Some(self)
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -280,5 +298,40 @@ impl Store for MemoryStore {
             }
             expiries.insert((expiry, key.into()));
         })
+    }
+}
+
+impl RowStore for MemoryStore {
+    fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
+        self.with(|tables| {
+            let holds = tables.rows.holds(&thread, &changes)
+                && (changes.answer.take())
+                    .is_none_or(|row| tables.answer(&thread, &row.id, &row.digest, row.answer));
+            if holds {
+                changes.topics.iter().for_each(|topic| self.1.ring(topic));
+                match changes.deletes_thread {
+                    true => _ = tables.delete(&thread),
+                    false => tables.rows.apply(&thread, changes),
+                }
+            }
+            holds
+        })
+    }
+
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
+        self.with(|tables| tables.rows.range(&thread, keys).take(limit).cloned().collect())
+    }
+
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
+        self.with(|tables| tables.rows.listed(&query).cloned().collect())
+    }
+
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
+        let query = ListQuery { list, until: u64::MAX, limit, ..ListQuery::default() };
+        self.with(|tables| tables.rows.listed(&query).count())
+    }
+
+    fn bell(&self) -> &Bell {
+        &self.1
     }
 }

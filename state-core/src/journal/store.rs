@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::rows::{RowChanges, RowStore};
 use crate::error::BoxError;
 
 /// What a [`Store`]'s methods return.
@@ -85,6 +86,12 @@ pub trait Store: Send + Sync + 'static {
     ) -> StoreFuture<'a, ()> {
         let _ = (key, result, keep_for);
         Box::pin(async { Err(NoCache.into()) })
+    }
+
+    /// Its rows, which queues, request keys, signals and metadata need. A store that has them also
+    /// applies [`Batch::rows`]; one that has none is never sent any.
+    fn row_store(&self) -> Option<&dyn RowStore> {
+        None
     }
 }
 
@@ -207,8 +214,10 @@ pub struct Batch {
     pub status: Option<Status>,
     /// Makes the lease last this long from now.
     pub renew: Option<Duration>,
-    /// Gives up the lease. A thread that then has no records is deleted.
+    /// Gives up the lease. A thread that then has no records is deleted, but for its rows.
     pub release: bool,
+    /// Changes to the thread's rows. Their conditions are among the batch's.
+    pub rows: RowChanges,
 }
 
 /// The reply to a [`Batch`].

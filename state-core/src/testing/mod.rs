@@ -11,7 +11,10 @@
 mod crash;
 mod node;
 mod order;
+#[macro_use]
 mod store;
+
+mod rows;
 mod trace;
 
 pub use crash::crash_test;

@@ -10,7 +10,7 @@ use crate::journal::store::NoCache;
 use crate::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, Written};
 use crate::{BoxError, Status, ThreadInfo};
 
-type Checked<T = ()> = Result<T, BoxError>;
+pub(super) type Checked<T = ()> = Result<T, BoxError>;
 
 macro_rules! expect {
     ($got:expr, $wanted:expr, $what:literal) => {{
@@ -24,7 +24,7 @@ macro_rules! expect {
 /// Checks every rule of [`Store`], and names the first that is broken.
 ///
 /// It makes threads with random ids and deletes them again, so the store need not be empty. A store
-/// that has no cache passes without one.
+/// that has no cache, or no rows, passes without them.
 ///
 /// ```
 /// # #[tokio::main] async fn main() {
@@ -43,7 +43,7 @@ pub async fn check_store(store: &dyn Store) -> Result<(), Failure> {
     }
     cases!(
         creation, leases, expiry, records, conditions, notes, questions, closing, graphs, deletion,
-        listing, races, cache
+        listing, races, cache, rows
     );
     Ok(())
 }
@@ -73,6 +73,11 @@ fn with_notes(notes: &[(&str, Option<u8>)]) -> Batch {
 }
 
 impl Subject<'_> {
+    async fn rows(&self) -> Checked {
+        let Some(rows) = self.store.row_store() else { return Ok(()) };
+        super::rows::Subject { store: self.store, rows, id: &self.id }.check().await
+    }
+
     async fn cache(&self) -> Checked {
         let (key, minute) = (random_id(), Duration::from_secs(60));
         match self.store.cached(&key).await {

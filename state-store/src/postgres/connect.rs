@@ -11,6 +11,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::Url;
 
+use super::listen::Listener;
+
 const CONNECTIONS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -18,14 +20,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MALFORMED: &str = "its URL is malformed or has an unknown option; \
     write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password";
 
-/// The pool, and the schema that the URL names.
-pub(super) fn pool(url: &str) -> Result<(Pool, String), String> {
+/// The pool, the schema that the URL names, and a listener unless it turns that off.
+pub(super) fn pool(url: &str) -> Result<(Pool, String, Option<Listener>), String> {
     let mut url = Url::parse(url).map_err(|_| MALFORMED)?;
     // An unencoded `/`, `?` or `#` in a password pushes its end past the host.
     if url.fragment().is_some() || url.path().contains('@') {
         return Err(MALFORMED.into());
     }
     let (mut schema, mut root_file, mut options) = ("public".to_owned(), None, Vec::new());
+    let mut listens = true;
     for (raw, (key, value)) in url
         .query()
         .unwrap_or_default()
@@ -35,6 +38,7 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String), String> {
     {
         match (&*key, &*value) {
             ("schema", _) => schema = value.into(),
+            ("listen", "on" | "off") => listens = value == "on",
             ("sslrootcert", _) => {
                 root_file = Some(value.into_owned()).filter(|file| file != "system")
             }
@@ -46,10 +50,12 @@ pub(super) fn pool(url: &str) -> Result<(Pool, String), String> {
     let options = options.join("&");
     url.set_query(Some(options.as_str()).filter(|options| !options.is_empty()));
     let config: tokio_postgres::Config = url.as_str().parse().map_err(|_| MALFORMED)?;
-    let pool = Pool::builder(Manager::new(config, tls(root_file)?));
+    let tls = tls(root_file)?;
+    let listener = listens.then(|| Listener(config.clone(), tls.clone()));
+    let pool = Pool::builder(Manager::new(config, tls));
     let pool =
         pool.max_size(CONNECTIONS).runtime(Runtime::Tokio1).create_timeout(Some(CONNECT_TIMEOUT));
-    Ok((pool.build().map_err(|error| error.to_string())?, schema))
+    Ok((pool.build().map_err(|error| error.to_string())?, schema, listener))
 }
 
 fn tls(root_file: Option<String>) -> Result<MakeRustlsConnect, String> {

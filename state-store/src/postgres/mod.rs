@@ -1,23 +1,43 @@
 //! Threads in Postgres.
 
 mod connect;
+mod listen;
+mod rows;
 mod sql;
+mod statement;
 
 use std::ops::Range;
+use std::sync::{Arc, LazyLock, Once};
 use std::time::{Duration, Instant};
 
 use deadpool_postgres::{Object, Pool, PoolError};
 use state_core::store::{
     Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
 };
+use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
 use state_core::{BoxError, Status, ThreadInfo};
+use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::IsolationLevel;
 
 use crate::{Access, OpenError, Setup};
-use sql::{Change, Db};
+use listen::Listener;
+use sql::Change;
+use statement::Db;
 
 /// How long to keep trying while the server is away, as it is during a restart.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Runs every statement and connection, so that a node that blocks the program's own runtime can
+/// neither stall a transaction nor keep a lease from being renewed.
+static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    Builder::new_multi_thread().worker_threads(1).thread_name("state-store").enable_all().build()
+});
+
+async fn apart<T: Send + 'static>(
+    work: impl Future<Output = Result<T, BoxError>> + Send + 'static,
+) -> Result<T, BoxError> {
+    RUNTIME.as_ref().map_err(ToString::to_string)?.spawn(work).await?
+}
 
 /// A [`Store`] in Postgres. Leases use the database's clock.
 ///
@@ -36,6 +56,11 @@ pub struct Postgres {
     /// Quoted.
     schema: String,
     access: Access,
+    /// Tables of format 1 that are only read have none.
+    has_rows: bool,
+    bell: Arc<Bell>,
+    /// It starts when someone first waits for the bell.
+    listener: Option<(Arc<Listener>, Arc<Once>)>,
 }
 
 impl std::fmt::Debug for Postgres {
@@ -51,16 +76,17 @@ fn refusal(reason: String) -> OpenError {
 impl Postgres {
     /// Connects, and makes the schema and its tables if they are not there.
     ///
-    /// Beside the driver's options, the URL takes `schema` (by default `public`) and `sslrootcert`
-    /// (by default the system's roots). TLS always verifies the server's certificate and name.
+    /// Beside the driver's options, the URL takes `schema` (by default `public`), `sslrootcert`
+    /// (by default the system's roots) and `listen=off`, for a pooler. TLS always verifies the server's certificate and name.
     pub async fn connect(url: &str) -> Result<Self, OpenError> {
         Self::connect_with(url, Access::Create).await
     }
 
     /// Connects with no more than this access.
     pub async fn connect_with(url: &str, access: Access) -> Result<Self, OpenError> {
-        let (pool, schema) = connect::pool(url).map_err(refusal)?;
-        Self::open(pool, &schema, access).await
+        let (pool, schema, listener) = connect::pool(url).map_err(refusal)?;
+        let listener = listener.map(|listener| (Arc::new(listener), Arc::new(Once::new())));
+        Ok(Self { listener, ..Self::open(pool, &schema, access).await? })
     }
 
     /// Uses your own pool, and makes the schema and its tables if they are not there.
@@ -72,15 +98,20 @@ impl Postgres {
         if !(1..64).contains(&schema.len()) || schema.contains('\0') {
             return Err(refusal("a schema's name must have 1 to 63 bytes, and no NUL".into()));
         }
-        let store = Self { pool, schema: format!("\"{}\"", schema.replace('"', "\"\"")), access };
-        store.migrate(schema).await.map_err(|error| refusal(describe(&*error)))?;
-        Ok(store)
+        let (name, schema) = (schema.to_owned(), format!("\"{}\"", schema.replace('"', "\"\"")));
+        let (bell, listener) = Default::default();
+        let store = Self { pool, schema, access, has_rows: true, bell, listener };
+        let migrated =
+            apart(async move { Ok(Self { has_rows: store.migrate(&name).await?, ..store }) });
+        migrated.await.map_err(|error| refusal(describe(&*error)))
     }
 
-    async fn migrate(&self, name: &str) -> Result<(), BoxError> {
+    /// Says whether the tables are now of this release's format.
+    async fn migrate(&self, name: &str) -> Result<bool, BoxError> {
         let mut client = self.pool.get().await?;
-        if Setup::needed(self.on(&**client).version(name).await?, self.access)? == Setup::Nothing {
-            return Ok(());
+        let version = self.on(&**client).version(name).await?;
+        if Setup::needed(version, self.access)? == Setup::Nothing {
+            return Ok(version == Some(Setup::VERSION));
         }
         let transaction = begin(&mut client).await?;
         let db = self.on(&transaction);
@@ -90,7 +121,8 @@ impl Postgres {
             Setup::Upgrade => db.upgrade().await?,
             Setup::Nothing => {}
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(true)
     }
 
     fn on<'a, C>(&'a self, client: &'a C) -> Db<'a, C> {
@@ -125,14 +157,24 @@ impl Postgres {
     }
 
     /// Makes a change exactly once.
-    async fn change(&self, change: Change<'_>) -> Result<Written, BoxError> {
+    fn transact(&self, change: Change) -> StoreFuture<'_, Written> {
+        let store = self.clone();
+        Box::pin(apart(async move {
+            let written = store.with_receipt(&change).await?;
+            let (Change::Write(Batch { rows, .. }) | Change::Rows(_, rows)) = &change;
+            rows.topics.iter().for_each(|topic| store.bell.ring(topic));
+            Ok(written)
+        }))
+    }
+
+    async fn with_receipt(&self, change: &Change) -> Result<Written, BoxError> {
         self.writable()?;
         let mut receipt = [0; 16];
         getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
         self.persist(|| async {
             let mut client = self.pool.get().await?;
             let transaction = begin(&mut client).await?;
-            let written = self.on(&transaction).change(&change, &receipt).await?;
+            let written = self.on(&transaction).change(change, &receipt).await?;
             // A refusal leaves no receipt, so that a receipt always means success.
             if written == Written::Done {
                 transaction.commit().await?;
@@ -183,15 +225,16 @@ fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// Runs statements outside a transaction, again if the connection is lost.
 macro_rules! retried {
-    ($store:ident.$query:ident($($arg:expr),*)) => {
-        Box::pin(async move {
-            $store.persist(|| async {
-                let client: Object = $store.pool.get().await?;
-                Ok($store.on(&**client).$query($($arg),*).await?)
+    ($this:ident.$query:ident($($arg:ident),*)) => {{
+        let (store, $($arg),*) = ($this.clone(), $($arg.to_owned()),*);
+        Box::pin(apart(async move {
+            store.persist(|| async {
+                let client: Object = store.pool.get().await?;
+                Ok(store.on(&**client).$query($(&$arg),*).await?)
             })
             .await
-        })
-    };
+        }))
+    }};
 }
 
 impl Store for Postgres {
@@ -199,13 +242,12 @@ impl Store for Postgres {
         // Asking again under the same token is harmless, so this needs no receipt.
         Box::pin(async move {
             self.writable()?;
-            let request = &request;
             retried!(self.acquire(request)).await
         })
     }
 
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
-        Box::pin(async move { self.change(Change::Write(&batch)).await })
+        self.transact(Change::Write(batch))
     }
 
     fn answer<'a>(
@@ -215,14 +257,16 @@ impl Store for Postgres {
         digest: &'a str,
         answer: Vec<u8>,
     ) -> StoreFuture<'a, bool> {
-        Box::pin(async move {
-            Ok(self.change(Change::Answer { thread, id, digest, answer: &answer }).await?
-                == Written::Done)
-        })
+        let (mut changes, mut question) = (RowChanges::default(), QuestionRow::default());
+        (question.id, question.digest, question.answer) = (id.into(), digest.into(), Some(answer));
+        changes.answer = Some(question);
+        self.change(thread.into(), changes)
     }
 
     fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        Box::pin(async move { Ok(self.change(Change::Delete(thread)).await? == Written::Done) })
+        let mut changes = RowChanges::default();
+        changes.deletes_thread = true;
+        self.change(thread.into(), changes)
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -243,7 +287,7 @@ impl Store for Postgres {
         thread: &'a str,
         steps: Range<u64>,
     ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
-        retried!(self.records(thread, &steps))
+        retried!(self.records(thread, steps))
     }
 
     fn notes<'a>(
@@ -255,7 +299,15 @@ impl Store for Postgres {
     }
 
     fn questions<'a>(&'a self, query: QuestionQuery<'a>) -> StoreFuture<'a, Vec<QuestionRow>> {
-        retried!(self.questions(query))
+        let (filter, thread, id, limit) = match query {
+            QuestionQuery::All(thread) => ("thread = $1", thread, "", usize::MAX),
+            QuestionQuery::Open(thread) => ("open AND thread = $1", thread, "", usize::MAX),
+            QuestionQuery::One(thread, id) => ("thread = $1 AND id = $2", thread, id, 1),
+            QuestionQuery::OpenAfter(thread, id, limit) => {
+                ("open AND (thread, id) > ($1, $2)", thread, id, limit)
+            }
+        };
+        retried!(self.questions(filter, thread, id, limit))
     }
 
     fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
@@ -274,8 +326,37 @@ impl Store for Postgres {
     ) -> StoreFuture<'a, ()> {
         Box::pin(async move {
             self.writable()?;
-            let result = &result;
             retried!(self.put_cached(key, result, keep_for)).await
         })
+    }
+
+    fn row_store(&self) -> Option<&dyn RowStore> {
+        self.has_rows.then_some(self)
+    }
+}
+
+impl RowStore for Postgres {
+    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
+        Box::pin(async { Ok(self.transact(Change::Rows(thread, changes)).await? == Written::Done) })
+    }
+
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
+        retried!(self.rows(thread, keys, limit))
+    }
+
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
+        retried!(self.listed(query))
+    }
+
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
+        retried!(self.count(list, limit))
+    }
+
+    fn bell(&self) -> &Bell {
+        if let (Some((listener, start)), Ok(runtime)) = (&self.listener, &*RUNTIME) {
+            let bell = Arc::downgrade(&self.bell);
+            start.call_once(|| drop(runtime.spawn(listener.clone().ring(bell))));
+        }
+        &self.bell
     }
 }

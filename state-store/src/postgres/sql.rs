@@ -1,45 +1,22 @@
-//! The statements behind each method of the store. In them, `@` stands for the schema.
-//!
-//! All are sent with their parameters' types and are never prepared, since a transaction pooler
-//! may hand each one to another server connection.
+//! The statements behind each method of the store.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use state_core::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Written};
+use state_core::store::{Acquire, Acquired, Batch, QuestionRow, RowChanges, Written};
 use state_core::{Status, ThreadInfo};
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Error, GenericClient, Row};
+use tokio_postgres::{GenericClient, Row};
 
-type Result<T> = std::result::Result<T, Error>;
+use super::statement::{Db, Result, clamp, number, query};
 
 const INFO: &str =
     "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
     token IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)";
 
-pub(super) struct Db<'a, C> {
-    pub client: &'a C,
-    pub schema: &'a str,
-}
-
-pub(super) enum Change<'a> {
-    Write(&'a Batch),
-    Answer { thread: &'a str, id: &'a str, digest: &'a str, answer: &'a [u8] },
-    Delete(&'a str),
-}
-
-macro_rules! query {
-    ($db:expr, $sql:expr $(, $value:expr => $ty:ident)* $(,)?) => {
-        $db.client.query_typed(&$sql.replace('@', $db.schema), &[$((&$value as &(dyn ToSql + Sync), Type::$ty)),*]).await?
-    };
-}
-
-fn clamp(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
-
-fn number(row: &Row, column: usize) -> Result<u64> {
-    row.try_get(column).map(i64::unsigned_abs)
+pub(super) enum Change {
+    Write(Batch),
+    /// An answer and a deletion are such changes too.
+    Rows(String, RowChanges),
 }
 
 fn seconds(duration: Option<Duration>) -> Option<f64> {
@@ -96,13 +73,13 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     pub async fn threads(
         &self,
         after: &str,
-        status: Option<Status>,
-        limit: usize,
+        status: &Option<Status>,
+        limit: &usize,
     ) -> Result<Vec<ThreadInfo>> {
         let sql = format!(
             "SELECT {INFO} FROM @.state_threads WHERE id > $1 AND ($2 IS NULL OR status = $2) ORDER BY id LIMIT $3"
         );
-        query!(self, sql, after => TEXT, status.map(|status| status.to_string()) => TEXT, clamp(limit) => INT8).iter().map(info).collect()
+        query!(self, sql, after => TEXT, status.map(|status| status.to_string()) => TEXT, clamp(*limit) => INT8).iter().map(info).collect()
     }
 
     pub async fn records(&self, thread: &str, steps: &Range<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
@@ -120,15 +97,14 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             .collect()
     }
 
-    pub async fn questions(&self, query: QuestionQuery<'_>) -> Result<Vec<QuestionRow>> {
-        let (filter, thread, id, limit) = match query {
-            QuestionQuery::All(thread) => ("thread = $1", thread, "", usize::MAX),
-            QuestionQuery::Open(thread) => ("open AND thread = $1", thread, "", usize::MAX),
-            QuestionQuery::One(thread, id) => ("thread = $1 AND id = $2", thread, id, 1),
-            QuestionQuery::OpenAfter(thread, id, limit) => {
-                ("open AND (thread, id) > ($1, $2)", thread, id, limit)
-            }
-        };
+    /// `filter` is one of this crate's own conditions, never a user's text.
+    pub async fn questions(
+        &self,
+        filter: &str,
+        thread: &str,
+        id: &str,
+        limit: &usize,
+    ) -> Result<Vec<QuestionRow>> {
         let sql = format!(
             "SELECT thread, id, digest, open, body, answer FROM @.state_questions WHERE {filter} ORDER BY thread, id LIMIT $3"
         );
@@ -140,7 +116,7 @@ impl<C: GenericClient + Sync> Db<'_, C> {
                 (row.try_get(3)?, row.try_get(4)?, row.try_get(5)?);
             Ok(question)
         };
-        query!(self, sql, thread => TEXT, id => TEXT, clamp(limit) => INT8)
+        query!(self, sql, thread => TEXT, id => TEXT, clamp(*limit) => INT8)
             .iter()
             .map(question)
             .collect()
@@ -161,12 +137,12 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     }
 
     /// Each new result clears away a few that have expired.
-    pub async fn put_cached(&self, key: &str, result: &[u8], keep_for: Duration) -> Result<()> {
+    pub async fn put_cached(&self, key: &str, result: &[u8], keep_for: &Duration) -> Result<()> {
         query!(self, "DELETE FROM @.state_cache WHERE key IN
             (SELECT key FROM @.state_cache WHERE expires_at < now() LIMIT 16 FOR UPDATE SKIP LOCKED)");
         let sql = "INSERT INTO @.state_cache VALUES ($1, $2, now() + make_interval(secs => $3))
             ON CONFLICT (key) DO UPDATE SET body = excluded.body, expires_at = excluded.expires_at";
-        query!(self, sql, key => TEXT, result => BYTEA, seconds(Some(keep_for)) => FLOAT8);
+        query!(self, sql, key => TEXT, result => BYTEA, seconds(Some(*keep_for)) => FLOAT8);
         Ok(())
     }
 
@@ -188,7 +164,7 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     }
 
     /// Within a transaction, which is to be committed only if this says `Done`.
-    pub async fn change(&self, change: &Change<'_>, receipt: &[u8]) -> Result<Written> {
+    pub async fn change(&self, change: &Change, receipt: &[u8]) -> Result<Written> {
         // The timeout keeps a process that stalls here from holding the thread's row for ever.
         let sql = "INSERT INTO @.state_receipts VALUES ($1) ON CONFLICT DO NOTHING
             RETURNING set_config('idle_in_transaction_session_timeout', '20s', true)";
@@ -200,27 +176,43 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             query!(self, "DELETE FROM @.state_receipts WHERE id IN
                 (SELECT id FROM @.state_receipts WHERE at < now() - interval '10 minutes' LIMIT 4096 FOR UPDATE SKIP LOCKED)");
         }
-        let changed = match *change {
-            Change::Write(batch) => return self.write(batch).await,
-            Change::Delete(thread) => {
-                query!(self, "DELETE FROM @.state_threads WHERE id = $1 RETURNING 1", thread => TEXT)
+        match change {
+            Change::Write(batch) => self.write(batch).await,
+            Change::Rows(thread, changes) => self.change_rows(thread, changes).await,
+        }
+    }
+
+    /// A deletion that finds nothing is stale.
+    async fn change_rows(&self, thread: &str, changes: &RowChanges) -> Result<Written> {
+        if !self.lock_rows(thread, changes).await? {
+            return Ok(Written::Stale);
+        }
+        if let Some(QuestionRow { id, digest, answer, .. }) = &changes.answer {
+            let sql = "UPDATE @.state_questions SET answer = $4
+                WHERE thread = $1 AND id = $2 AND digest = $3 AND open AND answer IS NULL RETURNING 1";
+            if query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, answer => BYTEA)
+                .is_empty()
+            {
+                return Ok(Written::Stale);
             }
-            Change::Answer { thread, id, digest, answer } => {
-                let sql = "UPDATE @.state_questions SET answer = $4
-                    WHERE thread = $1 AND id = $2 AND digest = $3 AND open AND answer IS NULL RETURNING 1";
-                query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, answer => BYTEA)
-            }
-        };
-        Ok(if changed.is_empty() { Written::Stale } else { Written::Done })
+        }
+        self.write_rows(thread, changes).await?;
+        let sql = "WITH around AS (DELETE FROM @.state_rows WHERE thread = $1 RETURNING 1),
+            own AS (DELETE FROM @.state_threads WHERE id = $1 RETURNING 1)
+            SELECT FROM around UNION SELECT FROM own";
+        let found_nothing = changes.deletes_thread && query!(self, sql, thread => TEXT).is_empty();
+        Ok(if found_nothing { Written::Stale } else { Written::Done })
     }
 
     async fn write(&self, batch: &Batch) -> Result<Written> {
         let thread = &batch.thread;
+        // Always before the thread's own row, so that no two changes wait for each other.
+        let rows_hold = batch.rows.is_empty() || self.lock_rows(thread, &batch.rows).await?;
         let sql = "SELECT first_step, end_step FROM @.state_threads WHERE id = $1 AND token = $2 FOR NO KEY UPDATE";
         let held = query!(self, sql, thread => TEXT, batch.token => TEXT);
         let Some(row) = held.first() else { return Ok(Written::LeaseLost) };
         let steps = number(row, 0)?..number(row, 1)?;
-        if batch.expect_end.is_some_and(|end| end != steps.end) {
+        if batch.expect_end.is_some_and(|end| end != steps.end) || !rows_hold {
             return Ok(Written::Stale);
         }
         for (key, expected) in &batch.expect_notes {
@@ -229,6 +221,7 @@ impl<C: GenericClient + Sync> Db<'_, C> {
                 return Ok(Written::Stale);
             }
         }
+        self.write_rows(thread, &batch.rows).await?;
         if batch.release && steps.is_empty() && batch.records.is_empty() {
             query!(self, "DELETE FROM @.state_threads WHERE id = $1", thread => TEXT);
         } else {

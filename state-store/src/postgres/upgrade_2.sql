@@ -2,3 +2,14 @@ UPDATE @.state_format SET version = 2;
 
 CREATE TABLE @.state_cache (key text COLLATE "C" PRIMARY KEY, body bytea NOT NULL, expires_at timestamptz NOT NULL);
 CREATE INDEX state_cache_expiry ON @.state_cache (expires_at);
+
+-- A request can be here before its thread is, so there is no foreign key.
+CREATE TABLE @.state_rows (
+    thread text COLLATE "C",
+    key text COLLATE "C",
+    list text COLLATE "C",
+    rank bigint,
+    body bytea NOT NULL,
+    PRIMARY KEY (thread, key)
+);
+CREATE INDEX state_lists ON @.state_rows (list, rank, thread) WHERE list IS NOT NULL;

@@ -1,6 +1,8 @@
 //! Threads in one SQLite file.
 
+mod rows;
 mod sql;
+mod statement;
 mod writer;
 
 use std::ops::Range;
@@ -12,6 +14,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use state_core::store::{
     Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
 };
+use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
 use state_core::{BoxError, Status, ThreadInfo};
 
 use crate::{Access, OpenError, Setup};
@@ -36,6 +39,9 @@ pub struct Sqlite {
     /// Closed first, so that the writer's close folds the log into the file.
     reader: Arc<Mutex<Connection>>,
     writer: Option<Writer>,
+    /// A file of format 1 that is only read has none.
+    has_rows: bool,
+    bell: Bell,
 }
 
 impl std::fmt::Debug for Sqlite {
@@ -64,9 +70,12 @@ impl Sqlite {
             return Err("there is no such file".into());
         }
         let mut first = connection(&path, access)?;
-        let setup = Setup::needed(sql::version(&first).map_err(explain)?, access)?;
+        let version = sql::version(&first).map_err(explain)?;
+        let setup = Setup::needed(version, access)?;
         if access == Access::Read {
-            return Ok(Self { path, reader: Arc::new(first.into()), writer: None });
+            let has_rows = version == Some(Setup::VERSION);
+            let (reader, bell) = (Arc::new(first.into()), Bell::default());
+            return Ok(Self { path, reader, writer: None, has_rows, bell });
         }
         if first.is_readonly(rusqlite::MAIN_DB)? {
             return Err(
@@ -87,7 +96,13 @@ impl Sqlite {
             transaction.commit().map_err(explain)?;
         }
         let reader = Arc::new(connection(&path, Access::Read)?.into());
-        Ok(Self { path, reader, writer: Some(Writer::start(first)?) })
+        Ok(Self {
+            path,
+            reader,
+            writer: Some(Writer::start(first)?),
+            has_rows: true,
+            bell: Bell::default(),
+        })
     }
 
     fn failure(&self, error: impl std::fmt::Display) -> BoxError {
@@ -106,7 +121,17 @@ impl Sqlite {
         })
     }
 
-    fn change<T: Send + 'static>(
+    fn ring_after<'a, T: 'a>(
+        &'a self,
+        topics: Vec<String>,
+        change: StoreFuture<'a, T>,
+    ) -> StoreFuture<'a, T> {
+        Box::pin(async move {
+            change.await.inspect(|_| topics.iter().for_each(|topic| self.bell.ring(topic)))
+        })
+    }
+
+    fn transact<T: Send + 'static>(
         &self,
         change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<'_, T> {
@@ -176,11 +201,16 @@ fn explain(error: rusqlite::Error) -> String {
 
 impl Store for Sqlite {
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
-        self.change(move |db| sql::acquire(db, &request))
+        self.transact(move |db| sql::acquire(db, &request))
     }
 
-    fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
-        self.change(move |db| sql::write(db, &batch))
+    fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
+        let topics = std::mem::take(&mut batch.rows.topics);
+        self.ring_after(topics, self.transact(move |db| sql::write(db, &batch)))
+    }
+
+    fn row_store(&self) -> Option<&dyn RowStore> {
+        self.has_rows.then_some(self)
     }
 
     fn answer<'a>(
@@ -191,12 +221,12 @@ impl Store for Sqlite {
         answer: Vec<u8>,
     ) -> StoreFuture<'a, bool> {
         let [thread, id, digest] = [thread, id, digest].map(String::from);
-        self.change(move |db| sql::answer(db, &thread, &id, &digest, &answer))
+        self.transact(move |db| sql::answer(db, &thread, &id, &digest, &answer))
     }
 
     fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
         let thread = thread.to_owned();
-        self.change(move |db| sql::delete(db, &thread))
+        self.transact(move |db| sql::delete(db, &thread))
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -262,6 +292,29 @@ impl Store for Sqlite {
         keep_for: Duration,
     ) -> StoreFuture<'a, ()> {
         let key = key.to_owned();
-        self.change(move |db| sql::put_cached(db, &key, &result, keep_for))
+        self.transact(move |db| sql::put_cached(db, &key, &result, keep_for))
+    }
+}
+
+impl RowStore for Sqlite {
+    fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
+        let topics = std::mem::take(&mut changes.topics);
+        self.ring_after(topics, self.transact(move |db| sql::change_rows(db, &thread, &changes)))
+    }
+
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
+        self.read(move |db| rows::range(db, &thread, &keys, limit))
+    }
+
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
+        self.read(move |db| rows::listed(db, &query))
+    }
+
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
+        self.read(move |db| rows::count(db, &list, limit))
+    }
+
+    fn bell(&self) -> &Bell {
+        &self.bell
     }
 }

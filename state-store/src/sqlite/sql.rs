@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rusqlite::types::Type;
-use rusqlite::{Connection, Error, OptionalExtension, Params, Result, Row};
-use state_core::store::{Acquire, Acquired, Batch, QuestionRow, Written};
+use rusqlite::{Connection, Error, Result, Row};
+use state_core::store::{Acquire, Acquired, Batch, QuestionRow, RowChanges, Written};
 use state_core::{Status, ThreadInfo};
+
+use super::rows;
+use super::statement::{all, body, clamp, execute, one};
 
 /// How many slots each thread has.
 const SLOTS: i64 = 1 << 32;
@@ -16,37 +19,6 @@ const INFO: &str = "SELECT id, uid, status, base, updated_at, token IS NOT NULL,
     (SELECT min(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32),
     (SELECT max(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32),
     * FROM state_threads";
-
-fn execute(db: &Connection, sql: &str, params: impl Params) -> Result<usize> {
-    db.prepare_cached(sql)?.execute(params)
-}
-
-fn one<T>(
-    db: &Connection,
-    sql: &str,
-    params: impl Params,
-    read: impl FnOnce(&Row<'_>) -> Result<T>,
-) -> Result<Option<T>> {
-    db.prepare_cached(sql)?.query_row(params, read).optional()
-}
-
-fn all<T>(
-    db: &Connection,
-    sql: &str,
-    params: impl Params,
-    read: impl FnMut(&Row<'_>) -> Result<T>,
-) -> Result<Vec<T>> {
-    db.prepare_cached(sql)?.query_map(params, read)?.collect()
-}
-
-/// Whatever bytes are there: the checksum in them, not the column's type, says if they are sound.
-fn body(row: &Row<'_>, column: usize) -> Result<Vec<u8>> {
-    Ok(row.get_ref(column)?.as_bytes().unwrap_or_default().to_vec())
-}
-
-fn clamp(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
 
 fn now() -> i64 {
     clamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis())
@@ -166,7 +138,9 @@ pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
         Ok((row.get::<_, i64>(0)?, end_of_steps(row.get(1)?, row.get(2)?)))
     })?;
     let Some((key, end)) = held else { return Ok(Written::LeaseLost) };
-    if batch.expect_end.is_some_and(|expected| expected != end) {
+    if batch.expect_end.is_some_and(|expected| expected != end)
+        || !rows::are_as_expected(db, &batch.thread, &batch.rows)?
+    {
         return Ok(Written::Stale);
     }
     for (note, expected) in &batch.expect_notes {
@@ -175,8 +149,9 @@ pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
             return Ok(Written::Stale);
         }
     }
+    rows::apply(db, &batch.thread, &batch.rows)?;
     if batch.release && end == 0 && batch.records.is_empty() {
-        delete(db, &batch.thread)?;
+        delete_journal(db, &batch.thread)?;
     } else {
         write_records(db, key, batch)?;
         write_open_step(db, batch)?;
@@ -271,7 +246,28 @@ pub fn answer(
     Ok(execute(db, sql, (thread, id, digest, answer))? == 1)
 }
 
+pub fn change_rows(db: &Connection, thread: &str, changes: &RowChanges) -> Result<bool> {
+    if !rows::are_as_expected(db, thread, changes)? {
+        return Ok(false);
+    }
+    if let Some(QuestionRow { id, digest, answer: Some(given), .. }) = &changes.answer
+        && !answer(db, thread, id, digest, given)?
+    {
+        return Ok(false);
+    }
+    rows::apply(db, thread, changes)?;
+    if changes.deletes_thread {
+        delete(db, thread)?;
+    }
+    Ok(true)
+}
+
 pub fn delete(db: &Connection, thread: &str) -> Result<bool> {
+    let rows = execute(db, "DELETE FROM state_rows WHERE thread = ?1", [thread])?;
+    Ok(delete_journal(db, thread)? || rows > 0)
+}
+
+fn delete_journal(db: &Connection, thread: &str) -> Result<bool> {
     let key = one(db, "DELETE FROM state_threads WHERE id = ?1 RETURNING key", [thread], |row| {
         row.get::<_, i64>(0)
     })?;

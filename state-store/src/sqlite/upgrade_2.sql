@@ -7,3 +7,13 @@ UPDATE state_threads SET end_step = coalesce(
 
 CREATE TABLE state_cache (key TEXT PRIMARY KEY, body BLOB NOT NULL, expires_at INTEGER NOT NULL);
 CREATE INDEX state_cache_expiry ON state_cache (expires_at);
+
+CREATE TABLE state_rows (
+    thread TEXT NOT NULL,
+    key TEXT NOT NULL,
+    list TEXT,
+    rank INTEGER,
+    body BLOB NOT NULL,
+    UNIQUE (thread, key)
+);
+CREATE INDEX state_lists ON state_rows (list, rank, thread) WHERE list IS NOT NULL;

@@ -1,0 +1,50 @@
+//! Hears of the changes that other processes make to rows.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::{select, try_join};
+use state_core::store::Bell;
+use tokio_postgres::{AsyncMessage, Config, Error};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::rows::CHANNEL;
+
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// How to open a connection outside the pool.
+pub struct Listener(pub Config, pub MakeRustlsConnect);
+
+impl Listener {
+    /// Rings the bell for as long as its store lives.
+    pub async fn ring(self: Arc<Self>, bell: Weak<Bell>) {
+        let listen = async {
+            loop {
+                // Whoever waits also polls, so a lost connection costs only time.
+                let _ = self.listen(&bell).await;
+                tokio::time::sleep(PAUSE).await;
+            }
+        };
+        let store_is_gone = async {
+            while bell.strong_count() > 0 {
+                tokio::time::sleep(PAUSE).await;
+            }
+        };
+        select(pin!(listen), pin!(store_is_gone)).await;
+    }
+
+    async fn listen(&self, bell: &Weak<Bell>) -> Result<(), Error> {
+        let (client, mut connection) = self.0.connect(self.1.clone()).await?;
+        let hear = async {
+            while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let (AsyncMessage::Notification(news), Some(bell)) = (message?, bell.upgrade()) {
+                    bell.ring(news.payload());
+                }
+            }
+            Ok(())
+        };
+        try_join(hear, client.batch_execute(&format!("LISTEN {CHANNEL}"))).await.map(drop)
+    }
+}
