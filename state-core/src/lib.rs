@@ -37,6 +37,7 @@
 //! | run it, with limits and events | [`Run`], [`Events`], [`Control`] |
 //! | pause, approve, record effects, call subgraphs | [`NodeContext`] |
 //! | keep runs on durable threads | [`Thread`], [`Threads`], [`Journal`], [`Migration`] |
+//! | hand runs to workers, and follow them from any process | [`Queue`], [`Worker`], [`RunHandle`] |
 //!
 //! Timeouts, backoff, deadlines and threads need a tokio runtime with its timer enabled.
 
@@ -65,6 +66,8 @@ mod drive;
 
 mod graph;
 
+mod runner;
+
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -81,11 +84,15 @@ pub use journal::export::Export;
 pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};
 pub use journal::record::{CallStatus, StepKind};
+pub use journal::runs::{RunInfo, RunStatus, WhenBusy};
 pub use journal::store::{Status, ThreadInfo};
 pub use journal::survey::Stranded;
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
-pub use open_step::{Answer, Breakpoint, Question, Rejected, Reply, Spending, Stop, Uncommitted};
+pub use open_step::{
+    Answer, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
+};
+pub use runner::{Position, Queue, RunEvents, RunHandle, Schedule, Submission, Worker};
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
 pub use schema::goto::Goto;
@@ -98,7 +105,7 @@ pub use schema::state::{Snapshot, State};
 pub use schema::stored::Stored;
 pub use schema::update::Update;
 pub use schema::writes::{Input, Writes};
-pub use session::leave::{Outcome, Pause};
+pub use session::leave::Outcome;
 #[doc = include_str!("derive.md")]
 pub use state_derive::State;
 pub use step::Route;
@@ -128,6 +135,7 @@ pub mod __private {
 
     pub use crate::audit::picture::Picture;
     pub use crate::graph::remote;
+    pub use crate::runner::{Engine, delegate};
     pub use crate::schema::json::{Coded, Serde, ValueCodec};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
     pub use crate::schema::name::printable;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const ROOMS: [&str; 13] = [
+const ROOMS: [&str; 14] = [
     "schema",
     "error",
     "frame",
@@ -16,6 +16,7 @@ const ROOMS: [&str; 13] = [
     "exec",
     "drive",
     "graph",
+    "runner",
     "testing",
 ];
 
@@ -73,9 +74,10 @@ fn a_room_imports_only_the_rooms_before_it() {
 }
 
 #[test]
-fn no_files_of_the_last_four_rooms_import_each_other() {
+fn no_files_of_the_last_five_rooms_import_each_other() {
     let mut imports = imports();
-    imports.retain(|module, _| ["session", "exec", "drive", "graph"].contains(&&*module[0]));
+    imports
+        .retain(|module, _| ["session", "exec", "drive", "graph", "runner"].contains(&&*module[0]));
     // What is left once every file that imports none of the rest has gone, is in a cycle or above one.
     while let Some(leaf) =
         imports.iter().find(|(_, used)| used.iter().all(|u| !imports.contains_key(u)))

@@ -46,8 +46,10 @@ impl<S: State> Driver<S> {
             let writer = self.scope.shared().writer();
             recorder.store(&self.graph.blueprint, writer, step, &mut record, status).await?;
         }
-        if self.scope.shared().settings.events.is_some() {
-            self.publish(step, record).await;
+        if self.scope.shared().is_heard() {
+            for kind in EventKind::of_commit(record.effects, record.routes, self.pending()) {
+                self.scope.emit(step, || kind).await;
+            }
         }
         Ok(next)
     }
@@ -118,16 +120,5 @@ impl<S: State> Driver<S> {
         let awaited = writer.open().reach_breakpoint(&nest.run, self.planned(), breakpoint)?;
         nest.caller.wait_for(&nest.call, &awaited);
         Ok(())
-    }
-
-    async fn publish(&self, step: u64, record: Record) {
-        for effect in record.effects {
-            let kind = if effect.dropped { EventKind::Dropped } else { EventKind::Write };
-            self.scope.emit(step, || kind(effect)).await;
-        }
-        for route in record.routes {
-            self.scope.emit(step, || EventKind::Routed(route)).await;
-        }
-        self.scope.emit(step, || EventKind::StepCommitted { next: self.pending() }).await;
     }
 }

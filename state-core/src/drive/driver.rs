@@ -201,7 +201,8 @@ impl<S: State> Driver<S> {
     /// Leaves out the paused tasks that have nothing to go on with, and returns what they wait for.
     pub(super) fn skip_waiting(&mut self, deployed: bool) -> Result<Vec<Awaited>, Error> {
         let writer = self.scope.shared().writer();
-        let waiting = writer.open().wake(self.scope.run(), self.planned(), deployed)?;
+        let waiting =
+            writer.open().wake(self.scope.run(), self.planned(), deployed, writer.ambient.now())?;
         let pending = self.machine.position.tasks.len();
         for &task in waiting.keys().filter(|&&task| task < pending) {
             self.skipped.insert(task);

@@ -11,14 +11,16 @@ use crate::exec::compiled::Runnable;
 use crate::exec::shared::{Settings, Shared};
 use crate::journal::ambient::random_id;
 use crate::journal::lease::Holding;
+use crate::journal::rows::RowChanges;
+use crate::journal::runs::RunInfo;
 use crate::journal::store::{Acquire, Batch, Status, ThreadInfo};
 use crate::journal::thread::Journal;
-use crate::open_step::Terms;
+use crate::open_step::{Pause, Terms};
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::call::{Cached, Session};
-use crate::session::leave::{Outcome, Pause};
+use crate::session::leave::Outcome;
 use crate::session::writer::lock;
 use crate::wiring::NodeId;
 
@@ -58,6 +60,10 @@ pub(crate) struct Call<S: State> {
     pub terms: Terms,
     pub discard: bool,
     pub take_over: bool,
+    /// The run that its input begins, if that has rows, with what to store together with the input.
+    pub begins: Option<Box<(RunInfo, RowChanges)>>,
+    /// Whether a worker makes it, under a claim.
+    pub is_claimed: bool,
 }
 
 /// A driver that has done what precedes the first step, and what follows that.
@@ -66,7 +72,16 @@ pub(super) type Begun<S> = (Driver<S>, Result<Next, Error>);
 impl<S: Stored> Call<S> {
     /// Runs the thread until it ends, pauses or stops.
     pub async fn run(self, action: Action<S>) -> Result<Outcome<S>, Error> {
-        let (mut holding, info) = self.hold(&action).await?;
+        let held = self.hold(&action).await?;
+        self.run_under(held, action).await
+    }
+
+    /// [`run`](Self::run), with a lease that is held already.
+    pub async fn run_under(
+        self,
+        (mut holding, info): (Holding, ThreadInfo),
+        action: Action<S>,
+    ) -> Result<Outcome<S>, Error> {
         let outcome = without_unwinding(self.run_held(&mut holding, info, action)).await;
         holding.end(outcome).await
     }
@@ -78,7 +93,7 @@ impl<S: Stored> Call<S> {
         holding.end(edited.map(|(driver, _)| driver.machine.step - 1)).await
     }
 
-    pub(super) async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
+    pub async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
         let create = matches!(action, Action::Run(_)).then(random_id);
         self.journal.hold(Acquire { create, take_over: self.take_over, ..Acquire::default() }).await
     }
@@ -98,7 +113,9 @@ impl<S: Stored> Call<S> {
             let answered = match ended {
                 Ok(true) => return self.finish(driver).await,
                 Ok(false) => {
-                    writer.refresh_answers().await.and_then(|()| writer.open().can_go_on(None))
+                    let refreshed =
+                        writer.refresh_answers().await.and(writer.refresh_signals().await);
+                    refreshed.and_then(|()| writer.open().can_go_on(writer.ambient.now()))
                 }
                 Err(error) => Err(error),
             };
@@ -127,8 +144,13 @@ impl<S: Stored> Call<S> {
         let mut session =
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
+        session.tracker.is_claimed = self.is_claimed;
         let (prepared, first_commit) = match action {
             Action::Run(input) => {
+                session.tracker.end_run();
+                if let Some((run, first)) = self.begins.as_deref().cloned() {
+                    session.tracker.begin(run, first);
+                }
                 let cached = lock(&self.cache).take();
                 (session.start(terms, discard, cached).await?, Some((Origin::Input, input)))
             }

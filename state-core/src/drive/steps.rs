@@ -107,7 +107,7 @@ impl<S: State> Driver<S> {
     /// Waits for the tasks, and says whether all finished. If not, those that did are saved.
     async fn settle(&mut self, launched: Vec<(usize, Launch<S>)>) -> Result<bool, Error> {
         let (tasks, results, _) = self.tasks();
-        if !launched.is_empty() && tasks.scope.shared().settings.events.is_some() {
+        if !launched.is_empty() && tasks.scope.shared().is_heard() {
             let started = launched.iter().map(|(task, _)| tasks.author(*task)).collect();
             tasks
                 .scope

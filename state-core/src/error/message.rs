@@ -105,6 +105,24 @@ impl fmt::Display for Error {
                 "thread {thread:?} does not fit this code, and was left as it is: {}",
                 changes.join("; ")
             ),
+            Self::KeyReused { thread, key } => write!(
+                f,
+                "thread {thread:?} has a run with the key {key:?} and another input or caller; \
+                 give each request a key of its own"
+            ),
+            Self::RunInProgress { thread } => write!(
+                f,
+                "thread {thread:?} has an unfinished run; wait for that, or submit with another `WhenBusy`"
+            ),
+            Self::QueueFull { what, limit } => write!(
+                f,
+                "{what} has {limit} requests waiting, which is its limit; submit again later, or add workers"
+            ),
+            Self::SetAside { thread, step, tries } => write!(
+                f,
+                "thread {thread:?} was set aside, since its worker died or lost the store {tries} times \
+                 in a row at step {step}; fix the cause, and resume or cancel its run"
+            ),
             Self::AnswerRefused { question, reason } => {
                 write!(f, "the answer to question {question:?} was refused: {reason}")
             }

@@ -112,6 +112,22 @@ pub enum Error {
     #[non_exhaustive]
     Misfit { thread: String, changes: Vec<String> },
 
+    /// A request key was sent again with another input or caller. Nothing was stored.
+    #[non_exhaustive]
+    KeyReused { thread: String, key: String },
+
+    /// The thread has an unfinished run, and the request asked not to wait for it.
+    #[non_exhaustive]
+    RunInProgress { thread: String },
+
+    /// As many requests wait as are allowed. Nothing was stored.
+    #[non_exhaustive]
+    QueueFull { what: String, limit: usize },
+
+    /// Workers kept dying on the run, so none takes it until it is resumed.
+    #[non_exhaustive]
+    SetAside { thread: String, step: u64, tries: u32 },
+
     /// The answer was not stored.
     #[non_exhaustive]
     AnswerRefused { question: String, reason: String },

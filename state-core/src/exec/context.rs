@@ -78,16 +78,25 @@ impl NodeContext {
     }
 
     /// Sends a value, such as a token, to the run's stream, and waits if the reader is behind.
+    /// The events of a submitted run are stored, and no reader of those is waited for.
     ///
-    /// With no reader the value is not even serialized.
+    /// With neither, the value is not even serialized.
     pub async fn emit(&self, value: impl Serialize) -> Result<(), Error> {
         self.with_work(|_| ())?;
-        if self.scope.shared().settings.events.is_some() {
+        if self.scope.shared().is_heard() {
             let what = || format!("the event of `{}`", self.task());
             let value = json::plain(&value).map_err(|reason| Error::unstorable(what(), reason))?;
-            self.scope.emit(self.step(), || EventKind::Custom { task: self.task(), value }).await;
+            let (task, attempt_id) = (self.task(), self.attempt_id());
+            self.scope.emit(self.step(), || EventKind::Custom { task, value, attempt_id }).await;
         }
         Ok(())
+    }
+
+    /// The lease tells calls on a thread apart, and the numbers the attempts of this task and its callers.
+    fn attempt_id(&self) -> String {
+        let numbers = self.lineage().map(|(cx, _)| cx.attempt().to_string());
+        let call = self.scope.shared().lease().map(|lease| lease.name());
+        Vec::from_iter(call.into_iter().chain(numbers)).join(".")
     }
 
     pub(crate) fn with_work<T>(&self, act: impl FnOnce(&mut Work) -> T) -> Result<T, Error> {

@@ -42,6 +42,12 @@ impl Control {
         *self.0.borrow()
     }
 
+    /// Resolves at either order.
+    pub(crate) async fn ordered(&self) -> Directive {
+        let _ = self.0.subscribe().wait_for(|given| *given != Directive::Run).await;
+        self.directive()
+    }
+
     pub(crate) async fn cancelled(&self) {
         let _ = self.0.subscribe().wait_for(|given| *given == Directive::Cancel).await;
     }

@@ -38,9 +38,15 @@ pub enum EventKind {
     /// An attempt began. They count from 1.
     #[non_exhaustive]
     TaskStarted { task: Author, attempt: u32 },
-    /// A node called [`emit`](crate::NodeContext::emit).
+    /// A node called [`emit`](crate::NodeContext::emit). Its `attempt_id` is new for each retry,
+    /// resume and recovery, so a reader who sees another drops what the task sent before.
     #[non_exhaustive]
-    Custom { task: Author, value: Value },
+    Custom {
+        task: Author,
+        value: Value,
+        #[serde(default)]
+        attempt_id: String,
+    },
     /// A node charged or reserved part of the budget.
     #[non_exhaustive]
     Charged { task: Author, unit: String, amount: u64 },
@@ -65,17 +71,55 @@ pub enum EventKind {
     /// The step is committed, and these tasks are next.
     #[non_exhaustive]
     StepCommitted { next: Vec<Author> },
-    /// The run paused. This is its last event.
+    /// The run paused. This is the last event of [`Run::stream`](crate::Run::stream).
     #[non_exhaustive]
     Paused {
         next: Vec<Author>,
         questions: Vec<Question>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         breakpoints: Vec<Breakpoint>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        wakes_at: Option<u64>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        signals: Vec<String>,
     },
+    /// Events of this step are no longer kept, so the reader may have missed some.
+    Missed,
     /// The run stopped, or was refused. This is its last event.
     #[non_exhaustive]
     Stopped { error: Error, message: String },
     /// The run ended. This is its last event.
     Done,
+}
+
+impl Event {
+    pub(crate) fn of_thread(step: u64, kind: EventKind) -> Self {
+        Self { callers: Vec::new(), calls: Vec::new(), step, kind }
+    }
+
+    /// Whether a reader can make it from the thread's own records.
+    pub(crate) fn is_in_the_journal(&self) -> bool {
+        use EventKind::{Dropped, Routed, StepCommitted, Write};
+        self.callers.is_empty()
+            && matches!(self.kind, Write(_) | Dropped(_) | Routed(_) | StepCommitted { .. })
+    }
+}
+
+impl EventKind {
+    /// The events of one commit.
+    pub(crate) fn of_commit(
+        effects: Vec<Effect>,
+        routes: Vec<Route>,
+        next: Vec<Author>,
+    ) -> impl Iterator<Item = Self> {
+        let write = |effect: Effect| {
+            if effect.dropped { Self::Dropped(effect) } else { Self::Write(effect) }
+        };
+        let writes = effects.into_iter().map(write);
+        writes.chain(routes.into_iter().map(Self::Routed)).chain([Self::StepCommitted { next }])
+    }
+
+    pub(crate) fn stopped(error: Error) -> Self {
+        Self::Stopped { message: error.to_string(), error }
+    }
 }

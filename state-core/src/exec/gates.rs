@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::in_order::InOrder;
 use super::scope::NodeContext;
 use crate::error::{Error, NodeResult};
+use crate::journal::ambient::millis_of;
 use crate::open_step::{Awaited, Grant, Posed, Presented, Rejected, Request};
 use crate::schema::json::{self, Coded};
 
@@ -65,6 +66,24 @@ impl NodeContext {
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value),
             _ => Err("it is not a value".into()),
+        })
+    }
+
+    /// [`ask`](Self::ask), but it yields `None` if nobody has answered within `span` of the question
+    /// first being asked.
+    pub fn ask_within<A>(
+        &self,
+        key: &str,
+        question: impl Serialize,
+        span: Duration,
+    ) -> BoxFuture<'static, Result<Option<A>, Error>>
+    where
+        A: Serialize + DeserializeOwned + Send + 'static,
+    {
+        let posed = self.pose(key, json::show(&question), Some(type_name::<A>()), Some(span));
+        self.gate(key, posed, |posed| match posed {
+            Posed::Value { value, .. } => json::decode(&value).map(Some),
+            _ => Ok(None),
         })
     }
 
@@ -204,7 +223,7 @@ impl NodeContext {
         let (task, shared) = (self.task_info(), self.scope.shared());
         let what = format_args!("the question {key:?} of `{}`", task.author);
         let payload = payload.map_err(|why| Error::unstorable(what, why))?;
-        let valid_for = valid_for.map(|span| span.as_millis().try_into().unwrap_or(u64::MAX));
+        let valid_for = valid_for.map(millis_of);
         let (request, now) = (Request { key, payload, answer_type, valid_for }, shared.now());
         let posed = shared.writer().open().pose(&task, request, now);
         posed.map_err(|error| self.halt_if_fatal(error))
@@ -237,7 +256,12 @@ impl NodeContext {
                 }
             }
         };
-        self.wait_for("", &Awaited::Question(question));
+        self.blocked_by(&Awaited::Question(question))
+    }
+
+    /// Has the task wait, and never resolves.
+    pub(super) fn blocked_by<T>(&self, awaited: &Awaited) -> BoxFuture<'static, T> {
+        self.wait_for("", awaited);
         let cx = self.clone();
         Box::pin(poll_fn(move |_| {
             // A `once` that awaits this learns that it cannot finish before the pause.
@@ -246,7 +270,7 @@ impl NodeContext {
         }))
     }
 
-    async fn in_turn<T>(self, key: String, answer: T) -> Result<T, Error> {
+    pub(super) async fn in_turn<T>(self, key: String, answer: T) -> Result<T, Error> {
         let _busy = self.busy()?;
         let mut place = InOrder::begin(&self, &key).map_err(|error| self.halt_if_fatal(error))?;
         self.watched(pin!(async {

@@ -3,6 +3,7 @@
 //! A node's calls on its [`scope::NodeContext`] end up here. The rules are the open step's: this
 //! room waits, polls and times, and tells it what happened.
 
+mod abandoned;
 mod attend;
 pub(crate) mod body;
 pub(crate) mod budget;
@@ -19,4 +20,5 @@ pub(crate) mod policy;
 pub(crate) mod scope;
 pub(crate) mod shared;
 pub(crate) mod task;
+mod waits;
 mod work;

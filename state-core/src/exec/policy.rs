@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::error::{Error, NodeError};
 
 type Predicate = Arc<dyn Fn(&NodeError) -> bool + Send + Sync>;
+type AskedDelay = Arc<dyn Fn(&NodeError) -> Option<Duration> + Send + Sync>;
 
 /// When to run a failed node again. Give it to [`retry`](crate::GraphBuilder::retry).
 ///
@@ -24,6 +25,7 @@ pub struct Retry {
     longest_delay: Duration,
     jitter: bool,
     when: Option<Predicate>,
+    asked: Option<AskedDelay>,
 }
 
 impl std::fmt::Debug for Retry {
@@ -36,7 +38,7 @@ impl Retry {
     /// At most this many attempts in all, with a backoff from 100 ms to 10 s.
     pub fn attempts(attempts: u32) -> Self {
         let (first_delay, longest_delay) = (Duration::from_millis(100), Duration::from_secs(10));
-        Self { attempts, first_delay, longest_delay, jitter: true, when: None }
+        Self { attempts, first_delay, longest_delay, jitter: true, when: None, asked: None }
     }
 
     /// The delay starts at `first`, and doubles up to `longest`.
@@ -52,6 +54,15 @@ impl Retry {
     /// Retries only the errors that this holds of. A timeout is an [`Error::TimedOut`].
     pub fn when(self, retries: impl Fn(&NodeError) -> bool + Send + Sync + 'static) -> Self {
         Self { when: Some(Arc::new(retries)), ..self }
+    }
+
+    /// Waits at least as long as this finds in the error, such as a server's `Retry-After`. The
+    /// backoff's longest delay does not cap that.
+    pub fn at_least(
+        self,
+        asked: impl Fn(&NodeError) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        Self { asked: Some(Arc::new(asked)), ..self }
     }
 
     /// Whether so many crashes in a row have used up the attempts. One alone never has, since it
@@ -71,7 +82,7 @@ impl Retry {
         let delay =
             self.first_delay.saturating_mul(1 << (attempt - 1).min(31)).min(self.longest_delay);
         let cut = if self.jitter { getrandom::u32().unwrap_or(0) % 1024 } else { 0 };
-        Some(delay - delay / 2048 * cut)
+        Some(delay - delay / 2048 * cut).max(self.asked.as_ref().and_then(|asked| asked(error)))
     }
 }
 

@@ -274,15 +274,10 @@ impl Scope {
 
     /// Waits for room in the stream. Without a listener, `kind` is never made.
     pub async fn emit(&self, step: u64, kind: impl FnOnce() -> EventKind) {
-        if let Some(events) = &self.shared().settings.events {
+        if self.shared().is_heard() {
+            let (callers, calls) = (self.callers().to_vec(), self.calls().to_vec());
             // Boxed, so that a run that nobody hears carries no room for an event.
-            let _ = Box::pin(events.send(Event {
-                callers: self.callers().to_vec(),
-                calls: self.calls().to_vec(),
-                step,
-                kind: kind(),
-            }))
-            .await;
+            Box::pin(self.shared().tell(Event { callers, calls, step, kind: kind() })).await;
         }
     }
 }

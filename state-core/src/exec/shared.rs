@@ -16,7 +16,7 @@ use crate::journal::lease::Lease;
 use crate::open_step::Terms;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
-use crate::session::writer::StepWriter;
+use crate::session::writer::{StepWriter, lock};
 use crate::step::WriteOrder;
 
 const DEFAULT_STEP_LIMIT: u32 = 100;
@@ -37,6 +37,7 @@ pub(crate) struct Shared {
     pub traced: bool,
     /// Whether earlier calls have crashed in this step, so that a task may have no attempt left.
     pub after_crashes: bool,
+    keeps_events: bool,
     /// Most runs have no terms, and never need an open step, and then pay for neither.
     terms: Option<Box<Terms>>,
     writer: OnceLock<Arc<StepWriter>>,
@@ -60,8 +61,10 @@ impl Shared {
     ) -> Self {
         let traced = tracing::span_enabled!(tracing::Level::INFO);
         let after_crashes = writer.as_ref().is_some_and(|writer| writer.open().crashes() > 0);
+        let keeps_events =
+            writer.as_ref().is_some_and(|writer| lock(&writer.tracker).keeps_events());
         let writer = writer.map(OnceLock::from).unwrap_or_default();
-        Self { settings, traced, after_crashes, terms, writer }
+        Self { settings, traced, after_crashes, keeps_events, terms, writer }
     }
 
     #[inline]
@@ -100,12 +103,27 @@ impl Shared {
             .unwrap_or_else(|| derive_id(&[&self.writer().open().uid, "trace"]))
     }
 
+    /// Whether the run's events are streamed or stored.
+    #[inline]
+    pub fn is_heard(&self) -> bool {
+        self.settings.events.is_some() || self.keeps_events
+    }
+
+    pub async fn tell(&self, event: Event) {
+        if self.keeps_events && !event.is_in_the_journal() {
+            self.writer().log(serde_json::json!(event)).await;
+        }
+        if let Some(events) = &self.settings.events {
+            let _ = events.send(event).await;
+        }
+    }
+
     /// Whether tasks are watched or checked before they start.
     #[inline]
     pub fn is_observed(&self) -> bool {
         self.traced
             || self.after_crashes
-            || self.settings.events.is_some()
+            || self.is_heard()
             || self.terms.as_ref().is_some_and(|terms| !terms.budget.is_empty())
     }
 

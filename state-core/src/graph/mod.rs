@@ -3,6 +3,7 @@
 mod builder;
 mod edit;
 mod handle;
+mod keyed;
 mod links;
 mod policies;
 pub mod remote;

@@ -11,8 +11,9 @@ use super::run::Run;
 use super::thread_call::ThreadCall;
 use crate::error::Error;
 use crate::exec::event::{Event, EventKind};
+use crate::open_step::Pause;
 use crate::schema::stored::{Codec, Stored};
-use crate::session::leave::{Outcome, Pause};
+use crate::session::leave::Outcome;
 
 /// How many events a run may be ahead of its reader.
 const CAPACITY: usize = 64;
@@ -80,8 +81,8 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         self.listen(Self::into_future, |outcome| match outcome {
             Outcome::Done(_) => EventKind::Done,
             Outcome::Paused(pause) => {
-                let Pause { next, questions, breakpoints } = pause.clone();
-                EventKind::Paused { next, questions, breakpoints }
+                let Pause { next, questions, breakpoints, wakes_at, signals } = pause.clone();
+                EventKind::Paused { next, questions, breakpoints, wakes_at, signals }
             }
         })
     }
@@ -127,16 +128,9 @@ impl<T> Stream for Events<T> {
                 *told = true;
                 let kind = match &**result {
                     Ok(ended) => (this.closing)(ended),
-                    Err(error) => {
-                        EventKind::Stopped { error: error.clone(), message: error.to_string() }
-                    }
+                    Err(error) => EventKind::stopped(error.clone()),
                 };
-                Poll::Ready(Some(Event {
-                    callers: Vec::new(),
-                    calls: Vec::new(),
-                    step: this.step,
-                    kind,
-                }))
+                Poll::Ready(Some(Event::of_thread(this.step, kind)))
             }
         }
     }

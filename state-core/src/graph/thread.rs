@@ -97,9 +97,19 @@ impl<S: Stored> Thread<S> {
     }
 
     /// A call with default settings.
-    pub(super) fn into_call(self, discard: bool, take_over: bool) -> Call<S> {
+    pub(crate) fn into_call(self, discard: bool, take_over: bool) -> Call<S> {
         let Self { graph: Graph(graph), journal, cache } = self;
         let (settings, terms) = Default::default();
-        Call { graph, journal, cache, settings, terms, discard, take_over }
+        Call {
+            graph,
+            journal,
+            cache,
+            settings,
+            terms,
+            discard,
+            take_over,
+            begins: None,
+            is_claimed: false,
+        }
     }
 }

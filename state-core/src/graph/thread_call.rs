@@ -19,6 +19,7 @@ pub struct ThreadCall<S: State> {
     kind: Kind,
     discard: bool,
     take_over: bool,
+    key: Option<String>,
 }
 
 #[derive(Debug)]
@@ -61,7 +62,8 @@ impl<S: Stored> Thread<S> {
     }
 
     fn call(&self, kind: Kind, input: Output<S>) -> Run<S, ThreadCall<S>> {
-        let on = ThreadCall { thread: self.clone(), kind, discard: false, take_over: false };
+        let on =
+            ThreadCall { thread: self.clone(), kind, discard: false, take_over: false, key: None };
         Run::new(self.graph.clone(), input, on)
     }
 }
@@ -85,7 +87,21 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         self
     }
 
+    /// Gives a new run a request key. The same key twice on a thread is one run, and both callers
+    /// get its outcome; if the first caller is gone, the second goes on with it.
+    ///
+    /// The same key with another input or caller is an [`Error::KeyReused`].
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.on.key = Some(key.into());
+        self
+    }
+
     pub(super) fn into_call(self) -> Result<(Call<S>, Action<S>), Error> {
+        if self.on.key.is_some() {
+            return Err(Error::Invalid(
+                "a request key is for a new run in this process, or for `Queue::submit`".into(),
+            ));
+        }
         let Self { input, settings, options, on, .. } = self;
         let terms =
             Terms { step_limit: settings.step_limit, ..options.unwrap_or_default().take_terms()? };
@@ -102,10 +118,16 @@ impl<S: Stored> IntoFuture for Run<S, ThreadCall<S>> {
     type Output = Result<Outcome<S>, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(self) -> Self::IntoFuture {
+    fn into_future(mut self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (call, action) = self.into_call()?;
-            call.run(action).await
+            let key = self.on.key.take_if(|_| matches!(self.on.kind, Kind::Run));
+            let keyed = key.map(|key| (key, self.on.thread.clone()));
+            match (self.into_call()?, keyed) {
+                ((call, Action::Run(input)), Some((key, thread))) => {
+                    Box::pin(thread.run_once(call, input, key)).await
+                }
+                ((call, action), _) => call.run(action).await,
+            }
         })
     }
 }

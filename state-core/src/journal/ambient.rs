@@ -1,14 +1,17 @@
 //! The time and random numbers, which tests replace.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::schema::json::hex;
 
 /// Milliseconds since the Unix epoch.
 pub(crate) fn millis(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH)
-        .map_or(0, |since| since.as_millis().try_into().unwrap_or(u64::MAX))
+    time.duration_since(UNIX_EPOCH).map_or(0, millis_of)
+}
+
+pub(crate) fn millis_of(span: Duration) -> u64 {
+    span.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 /// 128 random bits, in hex.

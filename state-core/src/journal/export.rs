@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::image::{self, Image};
 use super::questions;
 use super::record::Record;
+use super::row_keys;
+use super::rows::Row;
 use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, Status};
 use super::thread::Journal;
 use super::threads::Threads;
@@ -19,7 +21,8 @@ use crate::wiring::description::Description;
 /// No thread comes near this, and every store can number its steps up to it.
 const MAX_STEP: u64 = 1 << 31;
 
-/// All of one thread: its records, its open step, its questions and its graphs. It has serde.
+/// All of one thread: its records, its open step, its questions, its graphs, and its runs,
+/// signals and metadata. It has serde.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Export {
     format: u32,
@@ -40,6 +43,9 @@ struct Contents {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     damaged_questions: Vec<DamagedQuestion>,
     graphs: BTreeMap<String, String>,
+    /// By key, each row's list and body.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    rows: BTreeMap<String, (Option<(String, u64)>, String)>,
 }
 
 /// A question that cannot be read moves as it is, so that the rest of its thread can move too.
@@ -86,6 +92,15 @@ impl Contents {
                 unseal_note::<serde::de::IgnoredAny>(key, text.as_bytes())?;
             }
         }
+        for (key, (list, text)) in &self.rows {
+            let (list, rank) = list.clone().unwrap_or_default();
+            if !(key.clone() + &list).bytes().all(|byte| byte.is_ascii_graphic()) || rank >= 1 << 63
+            {
+                return Err(damaged("a row's key or list is impossible"));
+            }
+            let (thread, key, body) = (self.id.clone(), key.clone(), text.clone().into());
+            Row { thread, key, body, list: None }.value::<serde::de::IgnoredAny>()?;
+        }
         graphs.sort_unstable();
         graphs.dedup();
         Ok((base, graphs))
@@ -120,6 +135,10 @@ impl Journal {
                     question => questions.push(question?),
                 }
             }
+            let rows = match store.row_store() {
+                Some(_) => self.rows(row_keys::under(""), usize::MAX).await?,
+                None => Vec::new(),
+            };
             let after = self.info().await?;
             if (&after.steps, &after.uid) != (&info.steps, &info.uid) {
                 continue;
@@ -137,6 +156,7 @@ impl Journal {
                 questions,
                 damaged_questions,
                 graphs: BTreeMap::new(),
+                rows: rows.into_iter().map(|row| (row.key, (row.list, text(row.body)))).collect(),
             };
             for digest in thread.verify()?.1 {
                 let bytes = store.graph(&digest).await.map_err(Error::store)?;
@@ -199,11 +219,17 @@ impl Threads {
         let notes = thread.notes.into_iter().filter(|(key, _)| outlives_restore(key));
         batch.notes = notes.map(|(key, text)| (key, Some(text.into()))).collect();
 
+        for (key, (list, text)) in thread.rows {
+            batch.rows.put.push(Row { key, list, body: text.into(), ..Row::default() });
+        }
+
         let journal = self.journal(thread.id);
+        let has_rows = (self.store.row_store().is_some() || !batch.rows.is_empty())
+            && !journal.rows(row_keys::under(""), 1).await?.is_empty();
         let (holding, info) = journal
             .hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() })
             .await?;
-        let written = match info.steps.is_empty() && info.uid == thread.uid {
+        let written = match info.steps.is_empty() && info.uid == thread.uid && !has_rows {
             true => holding.lease.write(batch).await,
             false => Err(Error::Invalid(format!(
                 "thread {:?} is in the store already; delete it first",

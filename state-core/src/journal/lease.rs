@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, WeakShared};
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::ambient::random_id;
 use super::store::{Acquire, Acquired, Batch, Store, ThreadInfo, Written};
 use crate::error::Error;
+use crate::schema::json::{derive_id, sha256};
 
 /// How long a call waits for a dropped one on the same thread to store what it had done.
 const WIND_UP: Duration = Duration::from_secs(5);
@@ -24,6 +25,14 @@ type Abandoned = (String, Option<WeakShared<BoxFuture<'static, ()>>>);
 /// By thread and store, this process's leases that are still being given up. A drop cannot wait
 /// for that, so the next call on the thread does.
 static ABANDONED: Mutex<BTreeMap<(String, usize), Abandoned>> = Mutex::new(BTreeMap::new());
+
+/// A runtime on a thread of its own, which renews leases while a node blocks the program's.
+static STAND_IN: LazyLock<Option<Handle>> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_all().build().ok()?;
+    let (handle, thread) = (runtime.handle().clone(), std::thread::Builder::new());
+    let serve = move || runtime.block_on(std::future::pending::<()>());
+    thread.name("state-leases".into()).spawn(serve).ok().map(|_| handle)
+});
 
 fn abandoned() -> MutexGuard<'static, BTreeMap<(String, usize), Abandoned>> {
     ABANDONED.lock().unwrap_or_else(PoisonError::into_inner)
@@ -38,6 +47,8 @@ pub(crate) struct Lease {
     /// A note that must keep this value: how one attempt of a remote task shuts out another.
     pub fence: Option<(String, Vec<u8>)>,
     released: AtomicBool,
+    /// Since the stand-in last looked.
+    was_renewed: AtomicBool,
     /// The first failure. It sticks: after a write that may have been lost, no other is made.
     failure: watch::Sender<Option<Error>>,
 }
@@ -46,7 +57,8 @@ impl Lease {
     /// A lease that is already held under `token`, and that something else keeps alive.
     pub fn adopt(store: Arc<dyn Store>, thread: &str, token: &str, end: u64) -> Self {
         let (thread, token, failure) = (thread.into(), token.into(), watch::Sender::new(None));
-        Self { store, thread, token, end: end.into(), fence: None, released: false.into(), failure }
+        let (released, was_renewed) = (false.into(), true.into());
+        Self { store, thread, token, end: end.into(), fence: None, released, was_renewed, failure }
     }
 
     pub async fn acquire(&self, request: Acquire) -> Result<ThreadInfo, Error> {
@@ -112,6 +124,16 @@ impl Lease {
         }
     }
 
+    /// Differs from call to call, and from one attempt of a remote task to the next.
+    pub fn name(&self) -> String {
+        let fence = self.fence.as_ref().map(|(_, attempt)| sha256(attempt)).unwrap_or_default();
+        derive_id(&[&self.token, &fence])[..8].into()
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end.load(SeqCst)
+    }
+
     pub fn is_released(&self) -> bool {
         self.released.load(SeqCst)
     }
@@ -140,11 +162,17 @@ impl Lease {
         failure.ok().flatten().unwrap_or_else(|| self.lost())
     }
 
-    /// Holds the lease weakly, so that the store closes with its last user and not when this is next polled.
-    async fn keep_alive(lease: Weak<Self>, duration: Duration) {
+    /// Renews the lease until it is lost. One that `stands_in` does so only while no other does.
+    ///
+    /// It holds the lease weakly, so that the store closes with its last user and not when this is
+    /// next polled.
+    async fn keep_alive(lease: Weak<Self>, duration: Duration, stands_in: bool) {
         loop {
-            tokio::time::sleep(duration / 3).await;
+            tokio::time::sleep(duration / if stands_in { 4 } else { 3 }).await;
             let Some(lease) = lease.upgrade() else { return };
+            if lease.was_renewed.swap(!stands_in, SeqCst) && stands_in {
+                continue;
+            }
             let renewal = lease.address(Batch { renew: Some(duration), ..Batch::default() });
             // A renewal that errs is tried again; only a refusal says that the lease is gone.
             if matches!(lease.store.write(renewal).await, Ok(Written::LeaseLost)) {
@@ -163,7 +191,7 @@ impl Lease {
 pub(crate) struct Holding {
     pub lease: Arc<Lease>,
     runtime: Handle,
-    heartbeat: Option<JoinHandle<()>>,
+    heartbeats: Vec<JoinHandle<()>>,
     /// What to store first, if this is dropped with the lease still held.
     pub last_words: Option<BoxFuture<'static, ()>>,
 }
@@ -186,11 +214,14 @@ impl Holding {
         let duration = request.duration;
         // The guard is made before the store is asked, so that the lease is released even if
         // this future is dropped while it waits.
-        let mut holding = Self { lease, runtime, heartbeat: None, last_words: None };
+        let mut holding = Self { lease, runtime, heartbeats: Vec::new(), last_words: None };
         let info = holding.lease.acquire(request).await?;
-        let heartbeat =
-            duration.map(|duration| Lease::keep_alive(Arc::downgrade(&holding.lease), duration));
-        holding.heartbeat = heartbeat.map(|heartbeat| holding.runtime.spawn(heartbeat));
+        if let Some(duration) = duration {
+            let renew =
+                |stands_in| Lease::keep_alive(Arc::downgrade(&holding.lease), duration, stands_in);
+            holding.heartbeats.push(holding.runtime.spawn(renew(false)));
+            holding.heartbeats.extend(STAND_IN.as_ref().map(|runtime| runtime.spawn(renew(true))));
+        }
         Ok((holding, info))
     }
 
@@ -207,9 +238,7 @@ impl Holding {
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        if let Some(heartbeat) = &self.heartbeat {
-            heartbeat.abort();
-        }
+        self.heartbeats.iter().for_each(JoinHandle::abort);
         if self.lease.is_released() {
             return;
         }
@@ -230,7 +259,7 @@ impl Drop for Holding {
         let wind_up = wind_up.boxed().shared();
         let listed = (self.lease.token.clone(), wind_up.downgrade());
         // A request that never got the lease must not hide the one that did.
-        if self.heartbeat.is_some() {
+        if !self.heartbeats.is_empty() {
             abandoned().insert(self.lease.key(), listed);
         } else {
             abandoned().entry(self.lease.key()).or_insert(listed);

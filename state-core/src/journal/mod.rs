@@ -4,6 +4,7 @@
 
 pub(crate) mod ambient;
 pub(crate) mod calls;
+pub(crate) mod docket;
 pub(crate) mod export;
 pub(crate) mod history;
 pub(crate) mod image;
@@ -11,10 +12,15 @@ pub(crate) mod inside;
 pub(crate) mod lease;
 pub(crate) mod memory;
 mod memory_rows;
+mod metadata;
 pub(crate) mod migrate;
 pub(crate) mod questions;
 pub(crate) mod record;
+mod row_access;
+pub(crate) mod row_keys;
 pub(crate) mod rows;
+pub(crate) mod runs;
+pub(crate) mod signals;
 pub(crate) mod store;
 pub(crate) mod survey;
 pub(crate) mod thread;

@@ -110,6 +110,8 @@ pub enum StepKind {
     Fork,
     /// Another version of the graph took the thread on.
     Migration,
+    /// A run was given up before its end, and perhaps rolled back.
+    Abandon,
 }
 
 impl std::fmt::Display for CallStatus {

@@ -7,6 +7,7 @@ use super::history::{Entry, View};
 use super::image::{self, Image};
 use super::lease::Holding;
 use super::questions;
+use super::rows::RowChanges;
 use super::store::{Acquire, Batch, QuestionQuery, Store, ThreadInfo};
 use super::threads::Threads;
 use crate::error::Error;
@@ -104,7 +105,7 @@ impl Journal {
         Ok(questions)
     }
 
-    /// Stores the answer to a question, for a later resume to act on. It needs no lease.
+    /// Stores the answer to a question, for a worker or a later resume to act on. It needs no lease.
     ///
     /// Pass the `digest` that was shown to the person, not one read afresh.
     ///
@@ -126,11 +127,20 @@ impl Journal {
             let found = found
                 .ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
             let accepted = found.accept(digest, answer.clone()).map_err(refuse)?;
-            if found.settle(self.store()?, &accepted).await? {
+            if self.store_answer(found, accepted).await? {
                 return Ok(());
             }
         }
         Err(refuse("it changed while the answer was being stored; show it again".into()))
+    }
+
+    /// Where there can be workers, the answer and the call for one are stored together.
+    async fn store_answer(&self, question: Question, answer: Answer) -> Result<bool, Error> {
+        if self.store()?.row_store().is_none() {
+            return question.settle(self.store()?, &answer).await;
+        }
+        let answer = Some(Question { answer: Some(answer), ..question }.to_row()?);
+        self.change(RowChanges { answer, ..self.waking().await? }).await
     }
 
     /// Forgets all but the last `keep` steps (at least one), and says how many went.

@@ -160,6 +160,10 @@ impl Key {
         Self(format!("task/{}/ask/{}", task.root, derive_id(&[&task.name, "renewal", question])))
     }
 
+    pub(super) fn timer(task: &TaskId, key: &str) -> Self {
+        Self::of_task(task, "timer", key)
+    }
+
     pub(super) fn issued(task: &TaskId, key: &str) -> Self {
         Self::of_task(task, "key", key)
     }

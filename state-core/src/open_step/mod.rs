@@ -20,6 +20,7 @@ mod memories;
 mod notes;
 mod order;
 mod outbox;
+mod pause;
 mod pins;
 mod precedents;
 mod question;
@@ -44,6 +45,7 @@ pub(crate) use keys::{Part, RunId, TaskId, TaskSlot, is_subgraph_record};
 pub(crate) use notes::unseal as unseal_note;
 pub(crate) use order::{Lane, Rank, Sequence};
 pub(crate) use outbox::{Changes, StagedRecord};
+pub use pause::Pause;
 pub use question::{Answer, Question, Reply};
 pub(crate) use recorded::{Carried, WorkId};
 pub(crate) use redeem::{Grant, Lookup, Presented, Redemption};
@@ -79,6 +81,8 @@ pub(crate) struct OpenStep {
     notes: Notes,
     /// The step's own questions, and those of earlier steps that have been looked up.
     questions: BTreeMap<String, Question>,
+    /// The signals that the thread has been sent, among those that its tasks wait for.
+    pub signals: BTreeSet<String>,
     /// The digest of each question that could not be read, with why.
     damaged: Vec<(String, Error)>,
     precedents: precedents::Precedents,
@@ -113,6 +117,12 @@ impl OpenStep {
         self.notes.extend(stored);
         self.spent = self.notes.get(&Key::spent())?.unwrap_or_default();
         Ok(())
+    }
+
+    /// Takes in a note that the host has stored itself.
+    pub fn load_note(&mut self, key: String, bytes: Vec<u8>) {
+        self.outbox.store_has_notes = true;
+        self.notes.set(&Key(key), Some(bytes));
     }
 
     /// Takes in a question as a store gave it, unless this step knows it better.

@@ -104,7 +104,7 @@ impl OpenStep {
     }
 
     /// Notes progress that stands for something outside the process.
-    pub(super) fn acted_outside(&mut self) {
+    pub fn acted_outside(&mut self) {
         self.outbox.unsent_progress = true;
         self.bind();
     }

@@ -37,7 +37,7 @@ pub struct Question {
     pub expects: Option<String>,
     /// When it was asked.
     pub asked_at: u64,
-    /// When an approval stops being valid.
+    /// When an approval stops being valid, or a question stops waiting.
     pub expires_at: Option<u64>,
     /// Why it is asked again: an answer did not fit, or an approval expired in the middle of its
     /// call, or the node has redeemed an equal call already.

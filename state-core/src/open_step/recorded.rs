@@ -16,6 +16,7 @@ use crate::frame::{self, is_default};
 use crate::schema::author::Author;
 
 /// Names one piece of a task's work.
+#[derive(Clone)]
 pub(crate) struct WorkId {
     pub(super) note: Key,
     task: Author,

@@ -43,6 +43,14 @@ pub(crate) enum Awaited {
     Breakpoint {
         breakpoint: Key,
     },
+    Timer {
+        until: u64,
+    },
+    /// `record` is the note that will hold it, once it is taken.
+    Signal {
+        signal: String,
+        record: Key,
+    },
 }
 
 impl OpenStep {
@@ -107,17 +115,22 @@ impl OpenStep {
         run: &RunId,
         planned: u64,
         deployed: bool,
+        now: u64,
     ) -> Result<BTreeMap<usize, Vec<Awaited>>, Error> {
         if run == RunId::TOP {
             self.note_answers_since_stop()?;
         }
         let mut waiting = BTreeMap::new();
         for (task, awaited) in self.waits(run, Part::WaitsOf(run, planned))? {
-            let holds_back = |question: &Question| {
-                question.is_pending() && !(deployed && question.expects.is_some())
+            let holds_back = |awaited: &Awaited| match awaited {
+                // Only the thread's own graph is told which signals have come.
+                Awaited::Signal { .. } if run != RunId::TOP => false,
+                Awaited::Timer { .. } | Awaited::Signal { .. } => !self.has_come(awaited, now),
+                _ => self.asked(awaited).is_some_and(|question| {
+                    question.is_pending() && !(deployed && question.expects.is_some())
+                }),
             };
-            if !awaited.is_empty() && awaited.iter().all(|a| self.asked(a).is_some_and(holds_back))
-            {
+            if !awaited.is_empty() && awaited.iter().all(holds_back) {
                 waiting.insert(task.index, awaited);
                 continue;
             }
@@ -158,13 +171,9 @@ impl OpenStep {
         self.put(Key::answers(task), &format!("{:032x}", numbers.fold(0, u128::wrapping_add)))
     }
 
-    /// Whether a paused top-level task has an answer to go on with or, given the time, an expiry.
-    pub fn can_go_on(&self, now: Option<u64>) -> Result<bool, Error> {
-        let is_due = |question: &Question| {
-            question.answer.is_some() || now.is_some_and(|now| question.is_expired(now))
-        };
-        let mut awaited = self.waits(RunId::TOP, Part::Waits)?.into_iter().flat_map(|(_, all)| all);
-        Ok(awaited.any(|awaited| self.asked(&awaited).is_some_and(is_due)))
+    /// Whether a paused top-level task has something to go on with.
+    pub fn can_go_on(&self, now: u64) -> Result<bool, Error> {
+        Ok(self.awaited()?.iter().any(|awaited| self.has_come(awaited, now)))
     }
 
     /// The tasks that have paused and not finished since.
@@ -182,7 +191,7 @@ impl OpenStep {
     fn asked(&self, awaited: &Awaited) -> Option<&Question> {
         match awaited {
             Awaited::Question(id) => self.questions.get(id),
-            Awaited::Breakpoint { .. } => None,
+            _ => None,
         }
     }
 

@@ -7,6 +7,7 @@ use super::checkpoint::{Checkpoint, StoredAs};
 use super::naming::Naming;
 use super::recorder::Recorder;
 use super::results::Saved;
+use super::tracker::Tracker;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::ambient::random_id;
@@ -27,6 +28,23 @@ pub(crate) struct Session<'a, S> {
     pub lease: Arc<Lease>,
     pub info: ThreadInfo,
     pub open: OpenStep,
+    pub tracker: Tracker,
+}
+
+/// What the store has of the thread's unfinished run, beyond its records.
+pub(crate) async fn load_open_step(
+    journal: &Journal,
+    info: &ThreadInfo,
+) -> Result<(OpenStep, Tracker), Error> {
+    let mut open = OpenStep::new(&info.id, &info.uid);
+    if info.status == Status::Done || info.steps.is_empty() {
+        return Ok((open, Tracker::default()));
+    }
+    open.load_notes(journal.notes(Part::All).await?)?;
+    journal.load_questions(&mut open, QuestionQuery::Open(&info.id)).await?;
+    // A damaged note is met again by whoever needs it, and must not stand in the way of a discard.
+    open.signals = journal.signals_among(open.awaited_signals().unwrap_or_default()).await?;
+    Ok((open, Tracker::load(journal).await?))
 }
 
 /// A thread or a subgraph that is ready to be driven.
@@ -54,12 +72,8 @@ impl<'a, S: Stored> Session<'a, S> {
         lease: Arc<Lease>,
         info: ThreadInfo,
     ) -> Result<Self, Error> {
-        let mut open = OpenStep::new(&info.id, &info.uid);
-        if info.status != Status::Done && !info.steps.is_empty() {
-            open.load_notes(journal.notes(Part::All).await?)?;
-            journal.load_questions(&mut open, QuestionQuery::Open(&info.id)).await?;
-        }
-        Ok(Self { graph, journal, lease, info, open })
+        let (open, tracker) = load_open_step(journal, &info).await?;
+        Ok(Self { graph, journal, lease, info, open, tracker })
     }
 
     /// Prepares for a new run's input.
@@ -164,6 +178,7 @@ impl<'a, S: Stored> Session<'a, S> {
         if self.info.status == Status::Done {
             return Ok(());
         }
+        self.tracker.end_run();
         let head = match self.image(None).await {
             // Going back is the way out of damage.
             Err(error) if discard && error.is_refusal() => Image::default(),
@@ -196,13 +211,18 @@ impl<'a, S: Stored> Session<'a, S> {
         saved: Saved<S>,
         terms: Option<Terms>,
     ) -> Prepared<S> {
-        let Self { journal, lease, info, mut open, .. } = self;
+        let Self { journal, lease, info, mut open, tracker, .. } = self;
         open.format_1 = checkpoint.names.nonce.is_none();
         open.spent_before = checkpoint.spent.clone();
         let mut recorder = Recorder::new(Codec::new(), RunId::default(), &checkpoint);
         terms.into_iter().for_each(|terms| recorder.change_terms(terms));
-        let writer =
-            StepWriter::new(lease, journal.threads.ambient.clone(), open, Some(info.status));
+        let writer = StepWriter::new(
+            lease,
+            journal.threads.ambient.clone(),
+            open,
+            Some(info.status),
+            tracker,
+        );
         *lock(&writer.memories) = std::mem::take(&mut checkpoint.memories);
         let naming = Naming::new(checkpoint.names.clone(), None);
         Prepared { checkpoint, saved, naming, recorder: Some(recorder), writer: Arc::new(writer) }

@@ -77,8 +77,9 @@ impl<S: Stored> Session<'_, S> {
         let (task, call) = self.open.reenter(&made, at)?.ok_or_else(is_over)?;
         self.open.check_questions()?;
         self.open.format_1 = head.plan.nonce.is_none();
-        let Self { graph, journal, lease, info, open } = self;
-        let writer = Arc::new(StepWriter::new(lease, journal.threads.ambient.clone(), open, None));
+        let Self { graph, journal, lease, info, open, .. } = self;
+        let (ambient, tracker) = (journal.threads.ambient.clone(), Default::default());
+        let writer = Arc::new(StepWriter::new(lease, ambient, open, None, tracker));
         *lock(&writer.memories) = Arc::new(head.base.memories);
 
         let made = &made[at].head;

@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::store::{Batch, Status};
-use crate::open_step::{Breakpoint, Question};
+use crate::open_step::Pause;
 use crate::schema::author::Author;
-use crate::schema::name::listed;
 
 /// How a run on a thread ended, if not with an error.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,21 +14,8 @@ use crate::schema::name::listed;
 pub enum Outcome<S> {
     /// It reached its end, with this state.
     Done(S),
-    /// It waits for answers, or at a breakpoint.
+    /// It waits for answers, a time or a signal, or at a breakpoint.
     Paused(Pause),
-}
-
-/// What a paused thread waits for.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Pause {
-    /// The tasks that have not finished.
-    pub next: Vec<Author>,
-    /// The unanswered questions. There are none at a breakpoint of the graph's own.
-    pub questions: Vec<Question>,
-    /// The breakpoints at which its subgraphs wait. The next resume passes them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub breakpoints: Vec<Breakpoint>,
 }
 
 impl<S> Outcome<S> {
@@ -48,25 +32,6 @@ impl<S> Outcome<S> {
         match self {
             Self::Done(_) => None,
             Self::Paused(pause) => Some(pause),
-        }
-    }
-}
-
-impl Pause {
-    fn reason(&self) -> String {
-        let keys = listed(self.questions.iter().map(|question| &question.key));
-        let inner = self.breakpoints.iter().flat_map(|at| {
-            at.next.iter().map(|task| {
-                String::from_iter(at.callers.iter().map(|c| format!("{c} > "))) + &task.to_string()
-            })
-        });
-        match (self.questions.is_empty(), self.breakpoints.is_empty()) {
-            (true, true) => format!("at a breakpoint, before {}", listed(&self.next)),
-            (true, false) => format!("at a breakpoint, before {}", listed(inner)),
-            (false, true) => format!("for an answer to {keys}"),
-            (false, false) => {
-                format!("for an answer to {keys}, and at a breakpoint, before {}", listed(inner))
-            }
         }
     }
 }
@@ -92,14 +57,14 @@ impl StepWriter {
     ) -> Result<Pause, Error> {
         let pause = {
             let mut open = self.open();
-            let pause =
-                Pause { next, questions: open.pending(), breakpoints: open.show_breakpoints()? };
+            let pause = open.pause(next)?;
             open.announce(announced)?;
             open.forget_crashes();
             open.stop("paused", pause.reason(), self.ambient.now())?;
             open.accept();
             pause
         };
+        lock(&self.tracker).paused(&pause, self.end());
         self.write(leaving(Status::Paused)).await.map(|()| pause)
     }
 
@@ -121,6 +86,7 @@ impl StepWriter {
                 }
             }
         };
+        lock(&self.tracker).stopped(error.clone());
         self.write(leaving(status)).await
     }
 
@@ -150,6 +116,7 @@ impl StepWriter {
             })
         };
         if noted.is_ok() {
+            lock(&self.tracker).stopped(Error::Cancelled { step: self.end() });
             // Nobody is left to tell of a failure. The thread then looks as it does after a crash.
             let _ = self.write(leaving(Status::Stopped)).await;
         }

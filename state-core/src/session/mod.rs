@@ -4,17 +4,24 @@
 //! then on its steps are stored through a [`recorder::Recorder`], and all that comes before each
 //! commit through a [`writer::StepWriter`], until the call ends in one of the ways in `leave`.
 
+mod abandon;
+mod adopt;
 pub(crate) mod blueprint;
 pub(crate) mod call;
 pub(crate) mod checkpoint;
 mod edit;
+mod event_log;
 mod fork;
 mod growth;
 pub(crate) mod leave;
 pub(crate) mod naming;
+mod outcome;
 pub(crate) mod plan;
 pub(crate) mod recorder;
+pub(crate) mod request;
 pub(crate) mod results;
 mod shared_step;
+mod signals;
 pub(crate) mod subgraph;
+pub(crate) mod tracker;
 pub(crate) mod writer;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::future::BoxFuture;
 
+use super::tracker::Tracker;
 use crate::error::Error;
 use crate::journal::ambient::Ambient;
 use crate::journal::lease::Lease;
@@ -33,6 +34,7 @@ pub(crate) struct StepWriter {
     open: Mutex<OpenStep>,
     /// As the last commit left them.
     pub memories: Mutex<Arc<Memories>>,
+    pub tracker: Mutex<Tracker>,
     pub(super) statuses: Mutex<Statuses>,
     in_flight: tokio::sync::Mutex<InFlight>,
     /// A flush is waiting for its turn, and will take whatever is unsent by then.
@@ -53,13 +55,31 @@ impl StepWriter {
         Self { open: OpenStep::new("", uid).into(), ..Self::default() }
     }
 
-    pub fn new(lease: Arc<Lease>, ambient: Ambient, open: OpenStep, found: Option<Status>) -> Self {
-        let statuses = Statuses { found, given: None }.into();
-        Self { lease: Some(lease), ambient, open: open.into(), statuses, ..Self::default() }
+    pub fn new(
+        lease: Arc<Lease>,
+        ambient: Ambient,
+        open: OpenStep,
+        found: Option<Status>,
+        tracker: Tracker,
+    ) -> Self {
+        let (statuses, tracker) = (Statuses { found, given: None }.into(), tracker.into());
+        Self {
+            lease: Some(lease),
+            ambient,
+            open: open.into(),
+            statuses,
+            tracker,
+            ..Self::default()
+        }
     }
 
     pub fn open(&self) -> MutexGuard<'_, OpenStep> {
         lock(&self.open)
+    }
+
+    /// The number of the thread's next record.
+    pub fn end(&self) -> u64 {
+        self.lease.as_ref().map_or(0, |lease| lease.end())
     }
 
     /// The subgraph calls of the step that is ending. The memories take in those that count.
@@ -143,13 +163,19 @@ impl StepWriter {
         if let Some(status) = batch.status {
             lock(&self.statuses).given = Some(status);
         }
-        let batch = merged(batch, changes).map_err(|error| lease.fail(error))?;
+        let batch = merged(batch, changes).and_then(|batch| self.tracked(batch));
+        let batch = batch.map_err(|error| lease.fail(error))?;
         let is_idle =
             batch.records.is_empty() && batch.notes.is_empty() && batch.questions.is_empty();
-        if is_idle && batch.graphs.is_empty() && batch.status.is_none() {
+        if is_idle && batch.graphs.is_empty() && batch.status.is_none() && batch.rows.is_empty() {
             return lease.check();
         }
         send(&mut turn, lease, batch, false).await.map(drop)
+    }
+
+    /// With the run's unsent events, and the changes to its rows.
+    pub(super) fn tracked(&self, mut batch: Batch) -> Result<Batch, Error> {
+        lock(&self.tracker).add_to(&mut batch, self.end(), self.ambient.now()).map(|()| batch)
     }
 
     /// Another process may have stored the same migration first, or claimed the same approval.

@@ -6,6 +6,8 @@ use crate::drive::brakes::Next;
 use crate::drive::driver::without_unwinding;
 use crate::drive::local::{Action, Call};
 use crate::error::Error;
+use crate::journal::lease::Holding;
+use crate::journal::store::ThreadInfo;
 use crate::open_step::Answer;
 use crate::schema::json::Coded;
 use crate::schema::stored::Stored;
@@ -19,7 +21,16 @@ impl<S: Stored> Call<S> {
                 "a `Control` cannot reach other processes; cancel through the run's handle".into(),
             ));
         }
-        let (mut holding, info) = self.hold(&action).await?;
+        let held = self.hold(&action).await?;
+        self.hand_over_under(held, action).await
+    }
+
+    /// [`hand_over`](Self::hand_over), with a lease that is held already.
+    pub async fn hand_over_under(
+        self,
+        (mut holding, info): (Holding, ThreadInfo),
+        action: Action<S>,
+    ) -> Result<(u32, bool), Error> {
         let handed_over = without_unwinding(async {
             let (driver, next) = self.begin(&mut holding, info, action).await?;
             let step_limit = driver.scope.shared().step_limit();

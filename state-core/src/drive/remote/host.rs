@@ -25,6 +25,7 @@ use crate::schema::stored::Stored;
 use crate::session::call::{Prepared, Session};
 use crate::session::checkpoint::Checkpoint;
 use crate::session::results::Saved;
+use crate::session::tracker::Tracker;
 use crate::session::writer::{lock, merged};
 
 /// How many runs' states a worker keeps loaded, for each graph.
@@ -68,6 +69,7 @@ impl<S: Stored> Remote for Host<S> {
                 false => self.load_task(&journal, lease, at, attempt).await?,
             };
             let writer = driver.scope.shared().writer().clone();
+            lock(&writer.tracker).step = Some(at.step);
             let slot = TaskSlot { planned: driver.planned(), index: task };
             let is_due = task < driver.machine.position.tasks.len()
                 && !writer.open().has_result(RunId::TOP, slot);
@@ -225,8 +227,8 @@ impl<S: Stored> Host<S> {
             journal.load_questions(&mut open, QuestionQuery::Open(&at.thread)).await?;
             open.check_questions()?;
         }
-        let session =
-            Session { graph: self.graph.blueprint(), journal, lease: Arc::new(lease), info, open };
+        let (graph, tracker) = (self.graph.blueprint(), Tracker::load(journal).await?);
+        let session = Session { graph, journal, lease: Arc::new(lease), info, open, tracker };
         Ok(self.driver(session.continue_from(checkpoint, Saved::default())?, at))
     }
 
@@ -253,6 +255,7 @@ impl<S: Stored> Host<S> {
             lease: Arc::new(adopt(&self.threads, at)),
             info: info.clone(),
             open,
+            tracker: Tracker::load(journal).await?,
         };
         Ok((info, self.driver(session.continue_from(checkpoint, saved)?, at)))
     }

@@ -9,6 +9,7 @@ use crate::error::Error;
 use crate::journal::store::{QuestionQuery, Status};
 use crate::journal::threads::Threads;
 use crate::open_step::{Part, Writers};
+use crate::session::tracker::Tracker;
 use crate::session::writer::StepWriter;
 
 /// Stores why the run stopped, and gives up the lease.
@@ -25,7 +26,9 @@ pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), E
         // Code that does not fit leaves the thread as it was before this call set it running.
         let was_paused = open.stops()?.last().is_some_and(|stop| stop.kind == "paused");
         let found = if was_paused { Status::Paused } else { Status::Stopped };
-        let writer = StepWriter::new(lease.clone(), threads.ambient.clone(), open, Some(found));
+        let tracker = Tracker::load(&journal).await?;
+        let writer =
+            StepWriter::new(lease.clone(), threads.ambient.clone(), open, Some(found), tracker);
         writer.begin();
         writer.leave_stopped(error).await
     };
@@ -65,7 +68,9 @@ pub async fn look(threads: &Threads, thread: &str) -> Result<Found, Error> {
             let mut open = journal.open_step("", &[Part::Waits, Part::Results]).await?;
             journal.load_questions(&mut open, QuestionQuery::Open(thread)).await?;
             open.check_questions()?;
-            open.can_go_on(Some(threads.ambient.now()))?
+            open.signals = journal.signals_among(open.awaited_signals()?).await?;
+            let now = threads.ambient.now();
+            open.can_go_on(now)? || open.pending().iter().any(|question| question.is_expired(now))
         }
         _ => false,
     };

@@ -1,0 +1,173 @@
+//! Waiting for a time, or for a signal from outside.
+
+use std::any::type_name;
+use std::pin::pin;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{BoxFuture, ready};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::scope::NodeContext;
+use crate::error::Error;
+use crate::journal::ambient::{millis, millis_of};
+use crate::journal::signals::Signal;
+use crate::open_step::{Awaited, WorkId};
+use crate::schema::json;
+
+impl NodeContext {
+    /// Pauses the thread until `span` after this task first got here. It holds no task, memory or
+    /// connection meanwhile, and the node then runs again from the top, as after an
+    /// [`ask`](Self::ask).
+    ///
+    /// A [`Worker`](crate::Worker) resumes the thread in time. With no thread, it simply waits.
+    ///
+    /// ```
+    /// # use state_core::prelude::*;
+    /// # async fn node(cx: NodeContext) -> NodeResult {
+    /// cx.sleep("trial", std::time::Duration::from_secs(14 * 86_400)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn sleep(&self, key: &str, span: Duration) -> BoxFuture<'static, Result<(), Error>> {
+        self.wait_until(key, self.scope.shared().now().saturating_add(millis_of(span)))
+    }
+
+    /// [`sleep`](Self::sleep), until the time that this task first gave.
+    pub fn sleep_until(
+        &self,
+        key: &str,
+        time: SystemTime,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        self.wait_until(key, millis(time))
+    }
+
+    /// Pauses the thread until it is [sent](crate::Journal::signal) a signal of this name, and
+    /// yields its value. One that came early is taken at once.
+    ///
+    /// A signal goes to one task, which records it under `key` as [`once`](Self::once) would.
+    ///
+    /// # Errors
+    ///
+    /// The value is not a `T`. It is used up even so; wait for the next under another key.
+    pub async fn signal<T>(&self, key: &str, name: &str) -> Result<T, Error>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let timed_out =
+            || Error::Invalid(format!("the wait for {name:?} timed out before a deploy"));
+        self.watched(pin!(self.receive(key, name, None))).await?.ok_or_else(timed_out)
+    }
+
+    /// [`signal`](Self::signal), but it yields `None` if there is none once `span` has passed.
+    pub async fn signal_within<T>(
+        &self,
+        key: &str,
+        name: &str,
+        span: Duration,
+    ) -> Result<Option<T>, Error>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let until = self.scope.shared().now().saturating_add(millis_of(span));
+        self.watched(pin!(self.receive(key, name, Some(until)))).await
+    }
+
+    fn wait_until(&self, key: &str, until: u64) -> BoxFuture<'static, Result<(), Error>> {
+        let shared = self.scope.shared();
+        let until = match self.use_key(key).and_then(|()| self.timer(key, until)) {
+            Ok(until) => until,
+            Err(error) => return Box::pin(ready(Err(error))),
+        };
+        self.rests_on_more();
+        match until.saturating_sub(shared.now()) {
+            0 => Box::pin(self.clone().in_turn(key.into(), ())),
+            _ if shared.lease().is_some() => self.blocked_by(&Awaited::Timer { until }),
+            left => Box::pin(async move {
+                tokio::time::sleep(Duration::from_millis(left)).await;
+                Ok(())
+            }),
+        }
+    }
+
+    fn timer(&self, key: &str, until: u64) -> Result<u64, Error> {
+        let (task, writer) = (self.task_id(), self.scope.shared().writer());
+        let until = writer.open().timer(&task, key, until).map_err(|e| self.halt_if_fatal(e))?;
+        // Or a crash would start the timer again.
+        writer.flush_soon();
+        Ok(until)
+    }
+
+    async fn receive<T>(
+        &self,
+        key: &str,
+        name: &str,
+        until: Option<u64>,
+    ) -> Result<Option<T>, Error>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.use_key(key)?;
+        self.rests_on_more();
+        let (work, until) =
+            (WorkId::once(&self.task_info(), key), until.map(|at| self.timer(key, at)));
+        let (busy, until) = (self.busy()?, until.transpose()?);
+        let mut unmet = Unmet(self, vec![work.awaiting(name)]);
+        unmet.1.extend(until.map(|until| Awaited::Timer { until }));
+        let taken = self.take_signal(&work, name, until).await;
+        let Ok(None) = taken else {
+            unmet.1.clear();
+            let recorded = taken.map_err(|error| self.halt_if_fatal(error))?.unwrap_or_default();
+            return self.decode_signal(&self.clone().in_turn(key.into(), recorded).await?);
+        };
+        drop((unmet, busy));
+        self.blocked_by(&work.awaiting(name)).await
+    }
+
+    /// The record of the wait, if it is over: a signal, or `null` for a timeout.
+    async fn take_signal(
+        &self,
+        work: &WorkId,
+        name: &str,
+        until: Option<u64>,
+    ) -> Result<Option<Value>, Error> {
+        let (writer, cx) = (self.scope.shared().writer(), self.clone());
+        let replay = || writer.open().replay(work);
+        if replay()?.is_none() {
+            writer
+                .take_signal(work.clone(), name.into(), move || cx.with_work(|_| ()).is_ok())
+                .await?;
+        }
+        if replay()?.is_none() && until.is_some_and(|until| until <= writer.ambient.now()) {
+            writer.open().record(work, Value::Null)?;
+            writer.flush().await?;
+        }
+        replay()
+    }
+
+    fn decode_signal<T: Serialize + DeserializeOwned>(
+        &self,
+        recorded: &Value,
+    ) -> Result<Option<T>, Error> {
+        let Ok(Signal { name, id, value }) = serde_json::from_value(recorded.clone()) else {
+            return Ok(None);
+        };
+        json::decode(&value).map(Some).map_err(|why| {
+            Error::Invalid(format!(
+                "`{}` took the signal {name:?} with the id {id:?}, and it is not a `{}`: {why}",
+                self.task(),
+                type_name::<T>()
+            ))
+        })
+    }
+}
+
+/// Makes the task wait when it is dropped. A node that gives up on a signal while that is being
+/// taken must not commit, or the signal would be used up unseen.
+struct Unmet<'a>(&'a NodeContext, Vec<Awaited>);
+
+impl Drop for Unmet<'_> {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|awaited| self.0.wait_for("", awaited));
+    }
+}

@@ -1,0 +1,88 @@
+//! A run with a request key, which happens once however often it is asked for.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::thread::Thread;
+use crate::drive::local::{Action, Call};
+use crate::error::Error;
+use crate::journal::lease::Holding;
+use crate::journal::rows::RowChanges;
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::ThreadInfo;
+use crate::schema::stored::Stored;
+use crate::schema::writes::Output;
+use crate::session::leave::Outcome;
+use crate::session::request::Request;
+
+/// How long a holder of the thread may take to show that it has the same key.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a caller with a key does next.
+enum Turn<S> {
+    Begin((Holding, ThreadInfo)),
+    /// The run's first caller is gone.
+    GoOn((Holding, ThreadInfo)),
+    Share(Outcome<S>),
+}
+
+impl<S: Stored> Thread<S> {
+    pub(super) async fn run_once(
+        &self,
+        mut call: Call<S>,
+        input: Output<S>,
+        key: String,
+    ) -> Result<Outcome<S>, Error> {
+        let (request, since) = (Request::new(&input, call.terms.clone())?, Instant::now());
+        match self.watch(|| self.next_turn(&call, &request, &key, since)).await? {
+            Turn::Share(outcome) => Ok(outcome),
+            Turn::GoOn(held) => {
+                call.terms.caller = None;
+                Call { discard: false, ..call }.run_under(held, Action::Resume).await
+            }
+            Turn::Begin(held) => {
+                let run = RunInfo::new(self.id(), None, self.threads.ambient.now());
+                let (run, mut first) = (RunInfo { key: Some(key), ..run }, RowChanges::default());
+                request.take_key(&run, &mut first)?;
+                call.begins = Some(Box::new((run, first)));
+                call.run_under(held, Action::Run(input)).await
+            }
+        }
+    }
+
+    /// `None` while another call is at work.
+    async fn next_turn(
+        &self,
+        call: &Call<S>,
+        request: &Request,
+        key: &str,
+        since: Instant,
+    ) -> Result<Option<Turn<S>>, Error> {
+        let find = async || match request.run_with_key(self, key).await? {
+            Some(id) => self.run_info(id).await.map(Some),
+            None => Ok(None),
+        };
+        let is_left_to_callers =
+            |run: &RunInfo| run.status == RunStatus::Running && run.graph.is_none();
+        let known = find().await?;
+        if let Some(run) = known.as_ref().filter(|run| !is_left_to_callers(run)) {
+            return Ok(match self.outcome_of(run).await? {
+                Some(Outcome::Done(step)) => Some(Outcome::Done(self.state_at(step).await?)),
+                other => other.and_then(Outcome::paused).map(Outcome::Paused),
+            }
+            .map(Turn::Share));
+        }
+        let held = match call.hold(&Action::Run(Output::new(0))).await {
+            Err(Error::Busy { .. }) if known.is_some() || since.elapsed() < PATIENCE => {
+                return Ok(None);
+            }
+            held => held?,
+        };
+        match find().await {
+            Ok(None) => Ok(Some(Turn::Begin(held))),
+            Ok(Some(run)) if is_left_to_callers(&run) => Ok(Some(Turn::GoOn(held))),
+            found => held.0.end(found.map(|_| None)).await,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Reading and changing rows as values.
+
+use std::ops::Range;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::select;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::ambient::random_id;
+use super::row_keys::{self as keys, List};
+use super::rows::{ListQuery, Row, RowChanges, RowStore};
+use super::runs::RunInfo;
+use super::thread::Journal;
+use super::threads::Threads;
+use crate::error::Error;
+use crate::frame;
+
+/// How long a waiter that hears no bell goes without looking, at first and at most.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const LONGEST_LOOK: Duration = Duration::from_millis(250);
+
+/// The greatest rank that every store can hold.
+const MAX_RANK: u64 = i64::MAX as u64;
+
+impl Row {
+    pub(crate) fn sealed(
+        key: &str,
+        value: &impl Serialize,
+        list: Option<(List<'_>, u64)>,
+    ) -> Result<Self, Error> {
+        let list = list.map(|(list, rank)| (list.name(), rank.min(MAX_RANK)));
+        let body = frame::seal(keys::place(key), value)?;
+        Ok(Self { key: key.into(), list, body, ..Self::default() })
+    }
+
+    pub(crate) fn value<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let what = format_args!("the row {:?} of thread {:?}", self.key, self.thread);
+        frame::unseal(keys::place(&self.key), &self.body, what)
+    }
+
+    pub(crate) fn rank(&self) -> u64 {
+        self.list.as_ref().map_or(0, |(_, rank)| *rank)
+    }
+}
+
+impl RowChanges {
+    pub(crate) fn expect(&mut self, key: &str, row: Option<&Row>) {
+        self.expect.push((key.into(), row.map(|row| row.body.clone())));
+    }
+
+    pub(crate) fn set(
+        &mut self,
+        key: &str,
+        value: &impl Serialize,
+        list: Option<(List<'_>, u64)>,
+    ) -> Result<(), Error> {
+        self.put.retain(|row| row.key != key);
+        self.put.push(Row::sealed(key, value, list)?);
+        Ok(())
+    }
+
+    pub(crate) fn unset(&mut self, key: &str) {
+        self.put.retain(|row| row.key != key);
+        self.remove.push(keys::only(key));
+    }
+
+    /// Has a worker look at the thread. The random value makes stale whatever a worker has decided
+    /// without seeing this change.
+    pub(crate) fn wake(&mut self, graph: &str, at: u64) -> Result<(), Error> {
+        self.topics.push(List::Due(graph).name());
+        self.set(keys::DUE, &random_id(), Some((List::Due(graph), at)))
+    }
+
+    /// Stores a run, and its copy in the docket for as long as it is not over.
+    pub(crate) fn set_run(&mut self, run: &RunInfo) -> Result<(), Error> {
+        self.topics.push(keys::thread_topic(&run.thread));
+        self.set(&keys::numbered(keys::RUNS, run.id), run, Some((List::Runs(run.status), run.id)))?;
+        let queued = keys::numbered(keys::QUEUED, run.id);
+        match (run.has_begun(), run.is_over) {
+            (false, false) => {
+                let list = run.graph.as_deref().map(|graph| (List::Queued(graph), run.id));
+                self.set(&queued, run, list)?;
+            }
+            (false, true) => self.unset(&queued),
+            (true, false) => self.set(keys::CURRENT, run, None)?,
+            (true, true) => self.unset(keys::CURRENT),
+        }
+        if run.is_over {
+            self.unset(&keys::numbered(keys::HALTS, run.id));
+        }
+        Ok(())
+    }
+}
+
+impl Threads {
+    pub(crate) fn row_store(&self) -> Result<&dyn RowStore, Error> {
+        self.store.row_store().ok_or_else(|| {
+            Error::Invalid(
+                "this store has no rows, which queues, request keys, signals and metadata need; \
+                 implement `Store::row_store` or, for a store of format 1, open it once for writing"
+                    .into(),
+            )
+        })
+    }
+
+    pub(crate) async fn listed(
+        &self,
+        list: List<'_>,
+        after: Option<(u64, &str)>,
+        until: u64,
+        limit: usize,
+    ) -> Result<Vec<Row>, Error> {
+        let after = after.map(|(rank, thread)| (rank, thread.into())).unwrap_or_default();
+        let query = ListQuery { list: list.name(), after, until, limit };
+        self.row_store()?.listed(query).await.map_err(Error::store)
+    }
+
+    pub(crate) async fn count(&self, list: List<'_>, limit: usize) -> Result<usize, Error> {
+        self.row_store()?.count(list.name(), limit).await.map_err(Error::store)
+    }
+}
+
+impl Journal {
+    pub(crate) async fn rows(&self, keys: Range<String>, limit: usize) -> Result<Vec<Row>, Error> {
+        self.store()?;
+        self.threads.row_store()?.rows(self.id.clone(), keys, limit).await.map_err(Error::store)
+    }
+
+    pub(crate) async fn row(&self, key: &str) -> Result<Option<Row>, Error> {
+        Ok(self.rows(keys::only(key), 1).await?.pop())
+    }
+
+    /// Says whether the conditions held.
+    pub(crate) async fn change(&self, changes: RowChanges) -> Result<bool, Error> {
+        self.store()?;
+        self.threads.row_store()?.change(self.id.clone(), changes).await.map_err(Error::store)
+    }
+
+    /// Looks again whenever the thread's runs may have changed, until there is something to see.
+    pub(crate) async fn watch<T, F>(&self, mut look: impl FnMut() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Option<T>, Error>>,
+    {
+        let (topic, mut pause) = (keys::thread_topic(&self.id), FIRST_LOOK);
+        loop {
+            let rung = self.threads.row_store()?.bell().next_ring(&topic);
+            if let Some(seen) = look().await? {
+                return Ok(seen);
+            }
+            select(pin!(rung), pin!(tokio::time::sleep(pause))).await;
+            pause = (pause * 2).min(LONGEST_LOOK);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! How the keys, lists and topics of rows are spelt. `docs/format.md` says what each holds.
+
+use std::ops::Range;
+
+use super::runs::RunStatus;
+use crate::schema::json::derive_id;
+
+/// The rows that say what a thread has to do next. One read gets them all.
+pub const DOCKET: &str = "now/";
+pub const CURRENT: &str = "now/current";
+pub const DUE: &str = "now/due";
+pub const CLAIM: &str = "now/claim";
+pub const LAST: &str = "now/last";
+pub const QUEUED: &str = "now/queue/";
+pub const HALTS: &str = "now/halt/";
+pub const SCHEDULES: &str = "now/schedule/";
+
+pub const RUNS: &str = "run/";
+pub const INPUTS: &str = "input/";
+pub const REQUEST_KEYS: &str = "key/";
+pub const EVENTS: &str = "event/";
+pub const SIGNALS_SENT: &str = "sent/";
+pub const METADATA: &str = "meta/";
+
+pub fn numbered(prefix: &str, number: u64) -> String {
+    format!("{prefix}{number:020}")
+}
+
+pub fn named(prefix: &str, name: &[&str]) -> String {
+    format!("{prefix}{}", derive_id(name))
+}
+
+/// Rows are appended to this and the next.
+pub fn events_of(step: u64) -> String {
+    numbered(EVENTS, step) + "/"
+}
+
+pub fn signals_named(name: &str) -> String {
+    named("signal/", &[name]) + "/"
+}
+
+pub fn under(prefix: &str) -> Range<String> {
+    prefix.into()..format!("{prefix}\x7f")
+}
+
+pub fn only(key: &str) -> Range<String> {
+    key.into()..format!("{key} ")
+}
+
+/// What a row's checksum covers of its key. An appended row is sealed before it has its number.
+pub fn place(key: &str) -> &str {
+    match key.rfind('/') {
+        Some(at) if key.starts_with(EVENTS) || key.starts_with("signal/") => &key[..=at],
+        _ => key,
+    }
+}
+
+pub fn thread_topic(thread: &str) -> String {
+    derive_id(&[thread])
+}
+
+/// Each variant with a graph's name is that graph's own list.
+#[derive(Clone, Copy)]
+pub enum List<'a> {
+    /// Threads by when a worker should look at them.
+    Due(&'a str),
+    /// Threads that a worker has, by when another should check that it lives.
+    Claimed(&'a str),
+    /// Threads with nothing left to do, by since when.
+    Idle(&'a str),
+    Queued(&'a str),
+    /// Chunks of events, by age.
+    Events(&'a str),
+    /// Orders to stop runs, by when they take effect.
+    Halts,
+    Schedules,
+    Runs(RunStatus),
+    /// Threads that have this key, and a value with this digest, in their metadata.
+    Tagged(&'a str, &'a str),
+}
+
+impl List<'_> {
+    pub fn name(self) -> String {
+        match self {
+            Self::Due(graph) => named("due/", &[graph]),
+            Self::Claimed(graph) => named("claimed/", &[graph]),
+            Self::Idle(graph) => named("idle/", &[graph]),
+            Self::Queued(graph) => named("queued/", &[graph]),
+            Self::Events(graph) => named("events/", &[graph]),
+            Self::Halts => "halts".into(),
+            Self::Schedules => "schedules".into(),
+            Self::Runs(status) => format!("runs/{status}"),
+            Self::Tagged(key, value) => named("tagged/", &[key, value]),
+        }
+    }
+}

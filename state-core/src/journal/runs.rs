@@ -1,0 +1,144 @@
+//! What is known of a run that was submitted, or that has a request key.
+
+use serde::{Deserialize, Serialize};
+
+use super::ambient::millis;
+use crate::error::Error;
+use crate::frame::is_default;
+use crate::open_step::Pause;
+
+/// One run, from its request to its end. Times are milliseconds since the Unix epoch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunInfo {
+    /// The id of its thread.
+    pub thread: String,
+    /// Names it in its thread. A later request has a greater one.
+    pub id: u64,
+    /// The name of the graph whose workers run it. A run that its caller drives has none.
+    pub graph: Option<String>,
+    /// Its request key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    /// Where it stands.
+    pub status: RunStatus,
+    /// When it was submitted.
+    pub submitted_at: u64,
+    /// When its status was last set.
+    pub updated_at: u64,
+    /// When it may begin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub not_before: Option<u64>,
+    /// What it does about a run before it.
+    pub when_busy: WhenBusy,
+    /// The steps that it had committed when its status was last set. Empty until it begins.
+    pub steps: std::ops::Range<u64>,
+    /// What it waits for, unless an edit paused it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pause: Option<Pause>,
+    /// Why it failed, was cancelled or was set aside; or why the last worker had to leave it alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+    /// Whether the thread has left it behind.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_over: bool,
+}
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunStatus {
+    /// It waits for its turn, its time or a worker.
+    Queued,
+    /// It is under way, or a worker will go on with it.
+    Running,
+    /// It waits for an answer, a time or a signal, or at a breakpoint.
+    Paused,
+    /// It reached its end.
+    Done,
+    /// It failed, or met a limit. It can be resumed until the thread takes its next input.
+    Failed,
+    /// It was cancelled, interrupted or discarded.
+    Cancelled,
+    /// Workers kept dying on it. Its thread waits until it is resumed or cancelled.
+    SetAside,
+}
+
+/// What a request does if its thread has an unfinished run, which may be a paused one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WhenBusy {
+    /// It waits its turn.
+    #[default]
+    Queue,
+    /// It is refused with [`Error::RunInProgress`].
+    Reject,
+    /// It cancels the runs before it. Their inputs and their committed steps stay in the state.
+    Interrupt,
+    /// It cancels them, and begins from the state before them. The history keeps their steps.
+    RollBack,
+}
+
+impl std::fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::str::FromStr for RunStatus {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(text))
+    }
+}
+
+impl RunInfo {
+    /// Its id comes from the real time, so that a thread that is deleted and made again repeats none.
+    pub(crate) fn new(thread: &str, graph: Option<&str>, now: u64) -> Self {
+        let time = std::time::SystemTime::now();
+        let micros = time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().subsec_micros();
+        Self {
+            thread: thread.into(),
+            id: millis(time) * 1_000 + u64::from(micros % 1_000),
+            graph: graph.map(Into::into),
+            key: None,
+            status: RunStatus::Queued,
+            submitted_at: now,
+            updated_at: now,
+            not_before: None,
+            when_busy: WhenBusy::Queue,
+            steps: 0..0,
+            pause: None,
+            error: None,
+            is_over: false,
+        }
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    pub(crate) fn is_ready(&self, now: u64) -> bool {
+        self.not_before.is_none_or(|at| at <= now)
+    }
+
+    /// With another status. One that fails before it begins leaves the queue.
+    pub(crate) fn moved(self, status: RunStatus, error: Option<Error>, now: u64) -> Self {
+        let is_over = match status {
+            RunStatus::Done | RunStatus::Cancelled => true,
+            RunStatus::Failed => !self.has_begun(),
+            _ => false,
+        };
+        Self { status, error, pause: None, updated_at: now, is_over, ..self }
+    }
+
+    /// The error for whoever waits for it, if it has one.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let has_failed =
+            matches!(self.status, RunStatus::Failed | RunStatus::Cancelled | RunStatus::SetAside);
+        has_failed.then(|| self.error.clone().unwrap_or(Error::Cancelled { step: self.steps.end }))
+    }
+}

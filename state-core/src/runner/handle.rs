@@ -1,0 +1,176 @@
+//! One run, from any process.
+
+use super::events::{Position, RunEvents};
+use crate::error::Error;
+use crate::journal::docket::{Docket, Halt};
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::{Row, RowChanges};
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::Acquire;
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
+use crate::schema::stored::{Stored, decode_state};
+use crate::session::leave::Outcome;
+
+/// A run that was [submitted](crate::Queue::submit). Dropping the handle does not stop it, and
+/// [`Journal::run_handle`] makes another from the run's id.
+#[derive(Clone, Debug)]
+pub struct RunHandle {
+    journal: Journal,
+    id: u64,
+}
+
+impl Journal {
+    /// The run of this thread that has this id.
+    pub fn run_handle(&self, id: u64) -> RunHandle {
+        RunHandle { journal: self.clone(), id }
+    }
+
+    /// Up to `limit` of the runs that were submitted or had a key, oldest first, from after `after`.
+    pub async fn runs(&self, after: Option<u64>, limit: usize) -> Result<Vec<RunInfo>, Error> {
+        let mut range = keys::under(keys::RUNS);
+        range.start =
+            after.map_or(range.start, |id| keys::only(&keys::numbered(keys::RUNS, id)).end);
+        self.rows(range, limit).await?.iter().map(Row::value).collect()
+    }
+}
+
+impl Threads {
+    /// Up to `limit` runs of all threads that have this status, oldest first, from after `after`.
+    pub async fn runs(
+        &self,
+        status: RunStatus,
+        after: Option<&RunInfo>,
+        limit: usize,
+    ) -> Result<Vec<RunInfo>, Error> {
+        let after = after.map(|run| (run.id, &*run.thread));
+        let rows = self.listed(List::Runs(status), after, u64::MAX, limit).await?;
+        rows.iter().map(Row::value).collect()
+    }
+}
+
+impl RunHandle {
+    /// The run's id within its thread.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Its thread, for answers, signals and history.
+    pub fn thread(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Where it stands now.
+    pub async fn info(&self) -> Result<RunInfo, Error> {
+        self.journal.run_info(self.id).await
+    }
+
+    /// Waits until it ends, or pauses for something that has not come.
+    ///
+    /// # Errors
+    ///
+    /// The run's own, if it failed, was cancelled or was set aside.
+    pub async fn outcome<S: Stored>(&self) -> Result<Outcome<S>, Error> {
+        let look = || async { self.journal.outcome_of(&self.info().await?).await };
+        match self.journal.watch(look).await? {
+            Outcome::Done(step) => self.state_at(step).await.map(Outcome::Done),
+            Outcome::Paused(pause) => Ok(Outcome::Paused(pause)),
+        }
+    }
+
+    /// As [`outcome`](Self::outcome), but it waits through pauses, and yields the state that this
+    /// run left.
+    pub async fn result<S: Stored>(&self) -> Result<S, Error> {
+        let look = || async {
+            let run = self.info().await?;
+            run.failure()
+                .map_or(Ok((run.status == RunStatus::Done).then(|| run.steps.end - 1)), Err)
+        };
+        self.state_at(self.journal.watch(look).await?).await
+    }
+
+    /// Its events after this position, or all from its start.
+    pub fn events(&self, after: Option<Position>) -> RunEvents {
+        RunEvents::new(self.journal.clone(), self.id, after.unwrap_or_default())
+    }
+
+    /// Asks it to stop, unless it is over. Its running nodes are dropped, and it is then
+    /// [abandoned](Journal::abandon), so the thread takes its next input.
+    pub async fn cancel(&self) -> Result<(), Error> {
+        let now = self.journal.threads.ambient.now();
+        let run = loop {
+            let Some((run, mut changes)) = Docket::read(&self.journal).await?.unfinished(self.id)
+            else {
+                return self.info().await.map(drop);
+            };
+            run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
+            if run.has_begun() {
+                Halt::Cancel(self.id).add_to(&mut changes, 0)?;
+            } else {
+                changes.unset(&keys::numbered(keys::INPUTS, self.id));
+                changes.set_run(&run.clone().moved(RunStatus::Cancelled, None, now))?;
+            }
+            if run.graph.is_none() || self.journal.change(changes).await? {
+                break run;
+            }
+        };
+        // One that is at rest needs no worker for it.
+        match (run.has_begun(), run.status, &run.graph) {
+            (false, ..) | (_, RunStatus::Running, Some(_)) => Ok(()),
+            (.., graph) => match self.abandon().await {
+                Err(Error::Busy { .. }) if graph.is_some() => Ok(()),
+                abandoned => abandoned,
+            },
+        }
+    }
+
+    /// Has a worker go on with it: after a failure, after it was set aside, or past a breakpoint.
+    /// Finished tasks do not run again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if it is over, as a failed run is once its thread has taken another input.
+    pub async fn resume(&self) -> Result<(), Error> {
+        let (now, key) = (self.journal.threads.ambient.now(), keys::numbered(keys::RUNS, self.id));
+        loop {
+            let (row, run) = (self.journal.row(&key).await?, self.info().await?);
+            let never_began = !run.has_begun() && run.status == RunStatus::Failed;
+            let Some(graph) = run.graph.clone().filter(|_| !run.is_over || never_began) else {
+                let why = if run.is_over {
+                    "it is over; submit its input again"
+                } else {
+                    "no worker has it; use `Queue::adopt`"
+                };
+                return Err(Error::Invalid(format!(
+                    "run {} of thread {:?} cannot be resumed, since {why}",
+                    run.id, run.thread
+                )));
+            };
+            let status = if run.has_begun() { RunStatus::Running } else { RunStatus::Queued };
+            let mut changes = RowChanges::default();
+            changes.expect(&key, row.as_ref());
+            changes.set_run(&run.moved(status, None, now))?;
+            changes.wake(&graph, now)?;
+            if self.journal.change(changes).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn abandon(&self) -> Result<(), Error> {
+        let (holding, info) = self.journal.hold(Acquire::default()).await?;
+        let abandoned = async {
+            match self.info().await?.is_over {
+                true => Ok(()),
+                false => self.journal.abandon_held(holding.lease.clone(), &info, false).await,
+            }
+        };
+        let abandoned = abandoned.await;
+        holding.end(abandoned).await
+    }
+
+    async fn state_at<S: Stored>(&self, step: u64) -> Result<S, Error> {
+        let state = self.journal.image(Some(step)).await?.base.state;
+        decode_state(&state).map_err(|changes| Error::misfit(self.journal.id(), changes))
+    }
+}

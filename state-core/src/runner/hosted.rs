@@ -1,0 +1,69 @@
+//! A graph that a worker serves, with its state's type erased.
+
+use futures_util::future::BoxFuture;
+
+use crate::drive::local::{Action, Call};
+use crate::drive::remote::protocol::Remote;
+use crate::error::Error;
+use crate::exec::control::Control;
+use crate::graph::{Graph, remote};
+use crate::journal::lease::Holding;
+use crate::journal::rows::RowChanges;
+use crate::journal::runs::RunInfo;
+use crate::journal::store::ThreadInfo;
+use crate::journal::threads::Threads;
+use crate::schema::stored::Stored;
+use crate::session::request::Request;
+
+/// The request that a call begins, with what to store together with its input. Otherwise it resumes.
+pub(super) type Begins = Option<(RunInfo, Request, RowChanges)>;
+
+/// One call on a thread whose lease a worker holds.
+pub(super) struct Job {
+    pub held: (Holding, ThreadInfo),
+    pub begins: Begins,
+    /// With none, the call only prepares the thread for an engine.
+    pub control: Option<Control>,
+}
+
+pub(super) trait Hosted: Send + Sync {
+    /// Yields the call's step limit, if its steps are left for an engine to do.
+    fn call(&self, threads: &Threads, job: Job) -> BoxFuture<'static, Result<Option<u32>, Error>>;
+
+    /// Differs between two versions of the graph.
+    fn version(&self) -> u32;
+
+    fn remote(&self, threads: &Threads) -> Box<dyn Remote>;
+}
+
+impl<S: Stored> Hosted for Graph<S> {
+    fn call(&self, threads: &Threads, job: Job) -> BoxFuture<'static, Result<Option<u32>, Error>> {
+        let Job { held, begins, control } = job;
+        let mut call =
+            Call { is_claimed: true, ..self.thread(threads, &held.1.id).into_call(false, false) };
+        call.settings.control = control;
+        Box::pin(async move {
+            let mut action = Action::Resume;
+            if let Some((run, request, first)) = begins {
+                action = match request.input(&run.thread) {
+                    Ok(input) => Action::Run(input),
+                    Err(misfit) => return held.0.end(Err(misfit)).await,
+                };
+                (call.terms, call.begins) = (request.terms, Some(Box::new((run, first))));
+            }
+            if call.settings.control.is_some() {
+                return call.run_under(held, action).await.map(|_| None);
+            }
+            let (step_limit, paused) = call.hand_over_under(held, action).await?;
+            Ok((!paused).then_some(step_limit))
+        })
+    }
+
+    fn version(&self) -> u32 {
+        u32::from_str_radix(&self.0.blueprint().sealed().0[..8], 16).unwrap_or(0)
+    }
+
+    fn remote(&self, threads: &Threads) -> Box<dyn Remote> {
+        remote::host(self.clone(), threads.clone())
+    }
+}

@@ -1,0 +1,25 @@
+//! Threads that run themselves: requests in the store, and the workers that take them.
+//!
+//! Whatever may give a thread work also puts it on its graph's list of due threads, in the same
+//! transaction. That is only a call to look: a worker's `turn` reads the thread's rows, and
+//! `plan` decides from those alone. So a call that comes twice, or too early, does no harm.
+
+mod dispatch;
+mod engine;
+mod events;
+mod handle;
+mod hosted;
+mod plan;
+mod queue;
+mod schedule;
+mod staff;
+mod turn;
+mod upkeep;
+mod worker;
+
+pub use engine::Engine;
+pub use events::{Position, RunEvents};
+pub use handle::RunHandle;
+pub use queue::{Queue, Submission};
+pub use schedule::Schedule;
+pub use worker::{Worker, delegate};

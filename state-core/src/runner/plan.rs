@@ -1,0 +1,128 @@
+//! Decides what a thread needs next, from what the store has.
+
+use futures_util::future::try_join;
+
+use super::schedule::Schedule;
+use crate::error::Error;
+use crate::journal::docket::{Docket, Last};
+use crate::journal::row_keys as keys;
+use crate::journal::rows::Row;
+use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
+use crate::journal::store::{Status, ThreadInfo};
+use crate::journal::thread::Journal;
+
+/// A thread as a worker finds it.
+pub(super) struct Sight {
+    pub docket: Docket,
+    /// The default, with no steps, if it has yet to take an input.
+    pub info: ThreadInfo,
+    pub now: u64,
+}
+
+pub(super) enum Move {
+    /// Nothing, before this time if there is one.
+    Wait(Option<u64>),
+    /// Nothing, and nothing is unfinished.
+    Idle,
+    Begin(RunInfo),
+    Resume(RunInfo),
+    /// `waiting` is the request that this makes way for.
+    Abandon {
+        run: RunInfo,
+        waiting: Option<RunInfo>,
+        rolls_back: bool,
+    },
+    /// Its unfinished run was begun directly, and is in the way of this request or of a schedule.
+    Adopt(Option<RunInfo>),
+    /// A call that knew nothing of the run's rows has finished it.
+    Close(RunInfo),
+    Fire(Schedule),
+}
+
+impl Move {
+    /// The run that fails if the move does.
+    pub fn subject(&self) -> Option<&RunInfo> {
+        match self {
+            Self::Begin(run) | Self::Resume(run) | Self::Close(run) => Some(run),
+            Self::Abandon { run, waiting, .. } => waiting.as_ref().or(Some(run)),
+            Self::Adopt(waiting) => waiting.as_ref(),
+            Self::Wait(_) | Self::Idle | Self::Fire(_) => None,
+        }
+    }
+}
+
+impl Sight {
+    pub async fn read(journal: &Journal) -> Result<Self, Error> {
+        let info = async { journal.store()?.thread(journal.id()).await.map_err(Error::store) };
+        let (docket, info) = try_join(Docket::read(journal), info).await?;
+        Ok(Self { docket, info: info.unwrap_or_default(), now: journal.threads.ambient.now() })
+    }
+
+    pub fn is_halted(&self, run: u64) -> Result<bool, Error> {
+        Ok(self.docket.halt_of(run)?.is_some_and(|at| at <= self.now))
+    }
+
+    /// The move, and the name of the graph whose workers are to make it.
+    pub async fn plan(&self, journal: &Journal) -> Result<(Move, String), Error> {
+        let next = self.next_move(journal).await?;
+        let graph = match &next {
+            Move::Fire(schedule) => Some(schedule.graph.clone()),
+            _ => next.subject().or(self.docket.current.as_ref()).and_then(|run| run.graph.clone()),
+        };
+        let last = self.docket.row(keys::LAST).map(Row::value::<Last>).transpose()?;
+        Ok((next, graph.or(last.map(|last| last.graph)).unwrap_or_default()))
+    }
+
+    async fn next_move(&self, journal: &Journal) -> Result<Move, Error> {
+        let is_unfinished = self.info.status != Status::Done && !self.info.steps.is_empty();
+        let Some(run) = self.docket.current.clone().filter(|run| run.graph.is_some()) else {
+            return Ok(match self.next_request()? {
+                Move::Begin(request) if is_unfinished => Move::Adopt(Some(request)),
+                Move::Fire(_) if is_unfinished => Move::Adopt(None),
+                Move::Idle if is_unfinished => Move::Wait(None),
+                next => next,
+            });
+        };
+        let halt = self.docket.halt_of(run.id)?;
+        Ok(match (run.status, &run.pause) {
+            _ if !is_unfinished => Move::Close(run),
+            _ if self.is_halted(run.id)? => self.abandon(run),
+            (RunStatus::Running, _) => Move::Resume(run),
+            (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => Move::Resume(run),
+            (RunStatus::Failed, _) => match self.next_request()? {
+                Move::Begin(_) => self.abandon(run),
+                Move::Idle => Move::Wait(None),
+                next => next,
+            },
+            (_, pause) => Move::Wait(pause.iter().filter_map(|p| p.wakes_at).chain(halt).min()),
+        })
+    }
+
+    fn ready(&self) -> impl Iterator<Item = &RunInfo> {
+        self.docket.queue.iter().filter(|run| run.is_ready(self.now))
+    }
+
+    fn abandon(&self, run: RunInfo) -> Move {
+        let rollback = self.ready().find(|request| request.when_busy == WhenBusy::RollBack);
+        let waiting = rollback.or(self.ready().next()).cloned();
+        Move::Abandon { run, waiting, rolls_back: rollback.is_some() }
+    }
+
+    /// What the thread would do if it had no unfinished run.
+    fn next_request(&self) -> Result<Move, Error> {
+        if let Some(run) = self.ready().next() {
+            let is_held_up = run.status == RunStatus::SetAside;
+            return Ok(if is_held_up { Move::Wait(None) } else { Move::Begin(run.clone()) });
+        }
+        let schedules = self.docket.under(keys::SCHEDULES).map(Row::value::<Schedule>);
+        let mut schedules = schedules.collect::<Result<Vec<_>, _>>()?;
+        schedules.retain(|schedule| schedule.next_at.is_some());
+        let first = schedules.into_iter().min_by_key(|schedule| schedule.next_at);
+        let times = self.docket.queue.iter().filter_map(|run| run.not_before);
+        Ok(match (times.chain(first.as_ref().and_then(|first| first.next_at)).min(), first) {
+            (Some(at), Some(first)) if at <= self.now => Move::Fire(first),
+            (Some(at), _) => Move::Wait(Some(at)),
+            (None, _) => Move::Idle,
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs that a thread is given at the times of a cron pattern.
+
+use serde::{Deserialize, Serialize};
+
+use super::queue::enqueue;
+use crate::error::Error;
+use crate::journal::docket::Docket;
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::{Row, RowChanges};
+use crate::journal::runs::RunInfo;
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
+use crate::schema::json::derive_id;
+use crate::session::request::Request;
+
+/// An input that a thread is given again and again. `Submission::every` makes one, with the `cron`
+/// feature.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// The id of its thread.
+    pub thread: String,
+    /// Names it in its thread.
+    pub name: String,
+    /// The name of the graph whose workers run it.
+    pub graph: String,
+    /// Its cron pattern.
+    pub pattern: String,
+    /// The time zone in which the pattern is read.
+    pub zone: String,
+    /// When it is next due, in milliseconds since the Unix epoch; `None` if never again.
+    pub next_at: Option<u64>,
+    request: Request,
+}
+
+#[cfg(feature = "cron")]
+impl super::queue::Submission {
+    /// Stores the request as a schedule, in place of any with this name on the thread.
+    ///
+    /// `pattern` is cron's five fields, or six with seconds first, and `zone` an IANA name such as
+    /// `Europe/Berlin`. Times that pass while no worker runs, or while the thread is busy, are made
+    /// up by one run as soon as it is free. Workers need the `cron` feature too.
+    pub async fn every(self, name: &str, pattern: &str, zone: &str) -> Result<Schedule, Error> {
+        let Self { journal, mut run, request, .. } = self;
+        let (request, now) = (request?, run.submitted_at);
+        if run.key.is_some()
+            || run.when_busy != Default::default()
+            || request.terms.deadline.is_some()
+        {
+            return Err(Error::Invalid(
+                "a schedule takes no `key`, `when_busy` or `deadline`".into(),
+            ));
+        }
+        let (thread, graph) = (run.thread.clone(), run.graph.clone().unwrap_or_default());
+        let (name, pattern, zone) = (name.into(), pattern.into(), zone.into());
+        let mut schedule = Schedule { thread, name, graph, pattern, zone, next_at: None, request };
+        schedule.next_at =
+            schedule.time_after(now.max(run.not_before.unwrap_or(0).saturating_sub(1)))?;
+        if schedule.next_at.is_none() {
+            return Err(Error::Invalid(format!(
+                "the pattern {:?} names no time to come",
+                schedule.pattern
+            )));
+        }
+        loop {
+            let docket = Docket::read(&journal).await?;
+            let mut changes = docket.admit(&mut run, &schedule.graph, now)?;
+            // A deploy that stores its schedules again must not skip a time that is due.
+            let (key, mut stored) = (schedule.key(), schedule.clone());
+            let earlier = docket.row(&key).map(Row::value::<Schedule>).transpose()?;
+            if let Some(same) =
+                earlier.filter(|old| (&old.pattern, &old.zone) == (&stored.pattern, &stored.zone))
+            {
+                stored.next_at = same.next_at.filter(|&at| at <= now).or(stored.next_at);
+            }
+            stored.add_to(&mut changes)?;
+            if journal.change(changes).await? {
+                return Ok(stored);
+            }
+        }
+    }
+}
+
+impl Journal {
+    /// Removes the schedule with this name, and says whether it was there. Runs that it has made stay.
+    pub async fn unschedule(&self, name: &str) -> Result<bool, Error> {
+        let key = keys::named(keys::SCHEDULES, &[name]);
+        while self.row(&key).await?.is_some() {
+            let mut changes = self.waking().await?;
+            changes.unset(&key);
+            if self.change(changes).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Threads {
+    /// Up to `limit` schedules of all threads, in a fixed order, from after `after`.
+    pub async fn schedules(
+        &self,
+        after: Option<&Schedule>,
+        limit: usize,
+    ) -> Result<Vec<Schedule>, Error> {
+        let after = after.map(|schedule| (schedule.rank(), &*schedule.thread));
+        self.listed(List::Schedules, after, u64::MAX, limit).await?.iter().map(Row::value).collect()
+    }
+}
+
+impl Schedule {
+    fn key(&self) -> String {
+        keys::named(keys::SCHEDULES, &[&self.name])
+    }
+
+    /// Tells it from its thread's others in the list of all.
+    fn rank(&self) -> u64 {
+        u64::from_str_radix(&derive_id(&[&self.name])[..15], 16).unwrap_or(0)
+    }
+
+    fn add_to(&self, changes: &mut RowChanges) -> Result<(), Error> {
+        changes.set(&self.key(), self, Some((List::Schedules, self.rank())))
+    }
+
+    /// The changes that queue its run, and move it on to its next time.
+    pub(super) fn fire(self, docket: &Docket, now: u64) -> Result<RowChanges, Error> {
+        let mut run = RunInfo::new(&self.thread, Some(&self.graph), now);
+        let mut changes = enqueue(docket, &mut run, &self.request)?;
+        changes.expect(&self.key(), docket.row(&self.key()));
+        Self { next_at: self.time_after(now)?, ..self }.add_to(&mut changes)?;
+        Ok(changes)
+    }
+
+    #[cfg(feature = "cron")]
+    fn time_after(&self, time: u64) -> Result<Option<u64>, Error> {
+        let Self { pattern, zone, .. } = self;
+        let cron: croner::Cron = pattern.parse().map_err(|why| {
+            Error::Invalid(format!(
+                "{pattern:?} is not a cron pattern, as `30 9 * * MON-FRI` is: {why}"
+            ))
+        })?;
+        let zone = jiff::tz::TimeZone::get(zone.trim()).map_err(|_| {
+            Error::Invalid(format!("{zone:?} is not a time zone, as `Europe/Berlin` and `UTC` are"))
+        })?;
+        let time = i64::try_from(time / 1_000)
+            .ok()
+            .and_then(|time| jiff::Timestamp::from_second(time).ok());
+        let next = time
+            .and_then(|time| cron.find_next_occurrence(&time.to_zoned_datetime(zone), false).ok());
+        Ok(next.and_then(|next| next.timestamp().as_millisecond().try_into().ok()))
+    }
+
+    #[cfg(not(feature = "cron"))]
+    fn time_after(&self, _: u64) -> Result<Option<u64>, Error> {
+        let change = format!("its schedule {:?} needs a worker with the `cron` feature", self.name);
+        Err(Error::misfit(&self.thread, vec![change]))
+    }
+}

@@ -1,0 +1,282 @@
+//! One look at one thread, and the one move that it needs.
+//!
+//! The lease is the only lock. A *claim* is a row that says when to check on whoever has the
+//! thread, and how many have died on it. The call that leaves the thread removes the claim and makes
+//! the thread due again, behind all that are waiting.
+
+use serde::{Deserialize, Serialize};
+
+use super::engine::attend;
+use super::hosted::{Begins, Job};
+use super::plan::{Move, Sight};
+use super::staff::Staff;
+use crate::error::Error;
+use crate::exec::control::Control;
+use crate::journal::ambient::{millis_of, random_id};
+use crate::journal::docket::Docket;
+use crate::journal::lease::Holding;
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::{Row, RowChanges};
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::{Acquire, ThreadInfo};
+use crate::journal::thread::Journal;
+use crate::session::writer::lock;
+
+/// How soon to check, in milliseconds, on a holder that is no worker and may not say when it leaves.
+const SOON: u64 = 250;
+
+/// After this many deaths in a row, a run is a suspect.
+const SUSPECT_AFTER: u32 = 2;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Claim {
+    /// Empty if no worker has the thread.
+    id: String,
+    /// How many workers in a row have tried the step, and its number.
+    tries: u32,
+    step: u64,
+}
+
+pub(super) struct Turn<'a> {
+    pub staff: &'a Staff,
+    pub journal: Journal,
+    /// The graph on whose list the thread was.
+    pub graph: &'a str,
+    pub control: Control,
+}
+
+impl Turn<'_> {
+    /// After an error, this worker leaves the thread alone for a while.
+    pub async fn take(&self) -> Result<(), Error> {
+        let sight = Sight::read(&self.journal).await?;
+        let (docket, now) = (&sight.docket, sight.now);
+        let claimed = docket.row(keys::CLAIM);
+        let mut claim: Claim = claimed.map(Row::value).transpose()?.unwrap_or_default();
+        let mut changes = docket.unless_changed(&[keys::DUE, keys::CLAIM]);
+        changes.unset(keys::DUE);
+        if claimed.is_some_and(|claim| claim.rank() > now) {
+            return self.leave_to_holder(&sight, changes).await;
+        }
+        let engine_has_it = match &self.staff.engine {
+            Some(engine) if !sight.info.held => engine.is_running(self.journal.id()).await?,
+            _ => false,
+        };
+        if sight.info.held || engine_has_it {
+            self.check_again(&claim, &mut changes, now)?;
+            return self.leave_to_holder(&sight, changes).await;
+        }
+
+        let (next, graph) = sight.plan(&self.journal).await?;
+        if graph != self.graph || !needs_lease(&next) {
+            return self.settle(&sight, next, &graph, changes).await;
+        }
+        claim.tries = if claim.step == sight.info.steps.end { claim.tries } else { 0 };
+        if let (Move::Begin(run) | Move::Resume(run), true) =
+            (&next, claim.tries >= self.staff.tries)
+        {
+            let error = Error::SetAside {
+                thread: run.thread.clone(),
+                step: claim.step,
+                tries: claim.tries,
+            };
+            return self.unclaim(docket, changes, Some((run.id, RunStatus::SetAside, error))).await;
+        }
+        let Ok(_alone) =
+            (claim.tries >= SUSPECT_AFTER).then(|| self.staff.suspect.try_lock()).transpose()
+        else {
+            self.check_again(&Claim { id: String::new(), ..claim }, &mut changes, now)?;
+            return self.journal.change(changes).await.map(drop);
+        };
+        claim = Claim { id: random_id(), tries: claim.tries + 1, step: sight.info.steps.end };
+        self.check_again(&claim, &mut changes, now)?;
+        if !self.journal.change(changes).await? {
+            return Ok(());
+        }
+        if claimed.is_none() && self.is_over_cap().await? {
+            let mut changes = RowChanges::default();
+            changes.unset(keys::CLAIM);
+            changes.wake(self.graph, docket.row(keys::DUE).map_or(now, Row::rank))?;
+            return self.journal.change(changes).await.map(drop);
+        }
+        let mut subject = next.subject().map(|run| run.id);
+        let ended = self.make_move(matches!(next, Move::Begin(_)), &mut subject).await;
+        self.clean_up(&claim, subject, ended).await
+    }
+
+    fn check_again(&self, claim: &Claim, changes: &mut RowChanges, now: u64) -> Result<(), Error> {
+        let renewal = millis_of(self.staff.threads.lease) / 3;
+        let wait = if claim.id.is_empty() { renewal.min(SOON) } else { renewal };
+        changes.set(keys::CLAIM, claim, Some((List::Claimed(self.graph), now + wait)))
+    }
+
+    /// Whoever holds the thread makes it due again when it leaves, or else its claim runs out.
+    async fn leave_to_holder(&self, sight: &Sight, changes: RowChanges) -> Result<(), Error> {
+        if let Some((engine, run)) = self.staff.engine.as_ref().zip(sight.docket.current.as_ref())
+            && sight.is_halted(run.id)?
+        {
+            engine.cancel(self.journal.id()).await?;
+        }
+        self.journal.change(changes).await.map(drop)
+    }
+
+    /// Makes a move that changes rows alone, or passes the thread to the workers of another graph.
+    async fn settle(
+        &self,
+        sight: &Sight,
+        next: Move,
+        graph: &str,
+        mut changes: RowChanges,
+    ) -> Result<(), Error> {
+        let now = sight.now;
+        match next {
+            Move::Wait(None) => {}
+            Move::Wait(Some(at)) => {
+                changes.set(keys::DUE, &random_id(), Some((List::Due(graph), at)))?
+            }
+            Move::Idle => changes.set(keys::DUE, &random_id(), Some((List::Idle(graph), now)))?,
+            Move::Fire(schedule) => {
+                let expected = changes.expect;
+                changes = schedule.fire(&sight.docket, now)?;
+                changes.expect.extend(expected);
+            }
+            Move::Close(run) => {
+                let run = RunInfo {
+                    steps: run.steps.start..sight.info.steps.end.max(run.steps.end),
+                    ..run
+                };
+                changes.expect(keys::CURRENT, sight.docket.row(keys::CURRENT));
+                changes.set_run(&run.moved(RunStatus::Done, None, now))?;
+                changes.wake(graph, now)?;
+            }
+            _ => changes.wake(graph, now)?,
+        }
+        changes.unset(keys::CLAIM);
+        self.journal.change(changes).await.map(drop)
+    }
+
+    /// Each worker claims before it counts, so together they never exceed the cap.
+    async fn is_over_cap(&self) -> Result<bool, Error> {
+        let Some(&cap) = self.staff.caps.get(self.graph) else { return Ok(false) };
+        Ok(self.staff.threads.count(List::Claimed(self.graph), cap.saturating_add(1)).await? > cap)
+    }
+
+    /// Takes the lease, and looks again under it. Says whether the claim may be left over.
+    async fn make_move(&self, creates: bool, subject: &mut Option<u64>) -> Result<bool, Error> {
+        let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
+        let (holding, info) = self.journal.hold(request).await?;
+        let planned = async {
+            let docket = Docket::read(&self.journal).await?;
+            let sight = Sight { docket, info: info.clone(), now: self.staff.threads.ambient.now() };
+            let (next, graph) = sight.plan(&self.journal).await?;
+            *subject = next.subject().map(|run| run.id);
+            Ok(match next {
+                _ if graph != self.graph => None,
+                Move::Begin(run) => Some((self.input_of(&sight.docket, &run).await?, sight, run)),
+                Move::Resume(run) => Some((None, sight, run)),
+                Move::Abandon { rolls_back, .. } => self
+                    .journal
+                    .abandon_held(holding.lease.clone(), &info, rolls_back)
+                    .await
+                    .map(|()| None)?,
+                Move::Adopt(_) => self.journal.adopt(&info, self.graph).await.map(|_| None)?,
+                _ => None,
+            })
+        };
+        match planned.await {
+            Ok(Some((begins, sight, run))) => {
+                self.call((holding, info), begins, &sight, run.id).await
+            }
+            moved => holding.end(moved.map(|_| true)).await,
+        }
+    }
+
+    async fn input_of(&self, docket: &Docket, run: &RunInfo) -> Result<Begins, Error> {
+        let key = keys::numbered(keys::INPUTS, run.id);
+        // If it is gone, the run was cancelled a moment ago.
+        let gone = || Error::LeaseLost { thread: run.thread.clone() };
+        let request = self.journal.row(&key).await?.ok_or_else(gone)?.value()?;
+        let queued = keys::numbered(keys::QUEUED, run.id);
+        let mut first = docket.unless_changed(&[&queued]);
+        [key, queued, keys::numbered(keys::HALTS, run.id)].iter().for_each(|key| first.unset(key));
+        Ok(Some((run.clone(), request, first)))
+    }
+
+    async fn call(
+        &self,
+        held: (Holding, ThreadInfo),
+        begins: Begins,
+        sight: &Sight,
+        run: u64,
+    ) -> Result<bool, Error> {
+        let (thread, host) = (self.journal.id(), &self.staff.graphs[self.graph]);
+        lock(&self.staff.at_work).entry(thread.into()).and_modify(|turn| turn.run = Some(run));
+        // A request that was interrupted while it waited still gets its input into the state.
+        let is_halted = sight.is_halted(run)?;
+        if is_halted {
+            self.control.cancel();
+        }
+        let engine = self.staff.engine.as_deref().filter(|_| !is_halted);
+        let control = engine.is_none().then(|| self.control.clone());
+        let left = host.call(&self.staff.threads, Job { held, begins, control }).await?;
+        let Some((engine, step_limit)) = engine.zip(left) else { return Ok(false) };
+        engine.start((self.graph, host.version()), thread, step_limit).await?;
+        attend(engine, thread, &self.control).await
+    }
+
+    /// Removes the claim if the move did not, and stores why the move failed if its call could not.
+    async fn clean_up(
+        &self,
+        claim: &Claim,
+        subject: Option<u64>,
+        ended: Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let (verdict, outcome) = match ended {
+            Ok(false) => return Ok(()),
+            // The claim stays, and counts this as a try.
+            Err(error @ Error::Store(_)) => return Err(error),
+            Ok(true) | Err(Error::Busy { .. } | Error::LeaseLost { .. }) => (None, Ok(())),
+            Err(error @ (Error::Misfit { .. } | Error::NewerFormat { .. })) => {
+                (Some(error.clone()), Err(error))
+            }
+            Err(error) if subject.is_none() => (None, Err(error)),
+            Err(error) => (Some(error), Ok(())),
+        };
+        let docket = Docket::read(&self.journal).await?;
+        if docket.row(keys::CLAIM).map(Row::value).transpose()?.as_ref() != Some(claim) {
+            return outcome;
+        }
+        let run = subject.and_then(|id| docket.unfinished(id)).map(|(run, _)| run);
+        let verdict = run.zip(verdict).map(|(run, error)| {
+            (run.id, if outcome.is_err() { run.status } else { RunStatus::Failed }, error)
+        });
+        self.unclaim(&docket, docket.unless_changed(&[keys::CLAIM]), verdict).await.and(outcome)
+    }
+
+    /// Makes the thread due again, and gives a run this status and this error.
+    async fn unclaim(
+        &self,
+        docket: &Docket,
+        mut changes: RowChanges,
+        verdict: Option<(u64, RunStatus, Error)>,
+    ) -> Result<(), Error> {
+        let now = self.staff.threads.ambient.now();
+        if let Some((id, status, error)) = verdict
+            && let Some((run, unchanged)) = docket.unfinished(id)
+        {
+            changes.expect.extend(unchanged.expect);
+            let pause = run.pause.clone().filter(|_| status == run.status);
+            changes.set_run(&RunInfo { pause, ..run.moved(status, Some(error), now) })?;
+            // An order that cannot be carried out must not be tried for ever.
+            changes.remove.extend(
+                (status == RunStatus::Failed).then(|| keys::only(&keys::numbered(keys::HALTS, id))),
+            );
+        }
+        changes.unset(keys::CLAIM);
+        changes.wake(self.graph, now)?;
+        self.journal.change(changes).await.map(drop)
+    }
+}
+
+fn needs_lease(next: &Move) -> bool {
+    matches!(next, Move::Begin(_) | Move::Resume(_) | Move::Abandon { .. } | Move::Adopt(_))
+}

@@ -1,0 +1,72 @@
+//! Clears away old events and idle threads.
+
+use std::collections::BTreeMap;
+
+use crate::error::Error;
+use crate::journal::ambient::random_id;
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::{Row, RowChanges};
+use crate::journal::store::{Acquire, Status};
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
+
+const PAGE: usize = 128;
+
+impl Threads {
+    /// Drops the graph's chunks of events that were stored by this time. An empty row takes the
+    /// place of each thread's last, so that a reader learns that it has missed something.
+    pub(super) async fn drop_events(&self, graph: &str, until: u64) -> Result<(), Error> {
+        loop {
+            let page = self.listed(List::Events(graph), None, until, PAGE).await?;
+            let mut last_of = BTreeMap::<&str, &Row>::new();
+            for chunk in &page {
+                let last = last_of.entry(&chunk.thread).or_insert(chunk);
+                *last = if last.key < chunk.key { chunk } else { last };
+            }
+            for (thread, last) in last_of {
+                let mut changes = RowChanges::default();
+                changes.expect(&last.key, Some(last));
+                changes.remove.push(keys::EVENTS.into()..last.key.clone());
+                changes.set(&last.key, &(), None)?;
+                self.journal(thread).change(changes).await?;
+            }
+            if page.len() < PAGE {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Deletes the graph's threads that have had nothing to do since this time.
+    pub(super) async fn delete_idle(&self, graph: &str, until: u64) -> Result<(), Error> {
+        let mut after = (0, String::new());
+        loop {
+            let page =
+                self.listed(List::Idle(graph), Some((after.0, &after.1)), until, PAGE).await?;
+            for row in &page {
+                match self.journal(&row.thread).delete_if_idle(graph, row, until).await {
+                    Err(Error::Busy { .. }) => {}
+                    deleted => deleted?,
+                }
+            }
+            let Some(last) = page.last().filter(|_| page.len() == PAGE) else { return Ok(()) };
+            after = (last.rank(), last.thread.clone());
+        }
+    }
+}
+
+impl Journal {
+    /// The lease keeps direct calls out, and a request or a signal would have changed `idle`.
+    async fn delete_if_idle(&self, graph: &str, idle: &Row, until: u64) -> Result<(), Error> {
+        let (holding, info) =
+            self.hold(Acquire { create: Some(random_id()), ..Acquire::default() }).await?;
+        let mut changes = RowChanges::default();
+        changes.expect(keys::DUE, Some(idle));
+        changes.deletes_thread =
+            info.steps.is_empty() || info.status == Status::Done && info.updated_at <= until;
+        if !changes.deletes_thread {
+            changes.wake(graph, self.threads.ambient.now())?;
+        }
+        let changed = self.change(changes).await;
+        holding.end(changed.map(drop)).await
+    }
+}

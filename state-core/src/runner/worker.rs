@@ -1,0 +1,157 @@
+//! A process's worker: its settings, its start and its end.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use tokio::task::JoinSet;
+
+use super::dispatch::Dispatcher;
+use super::engine::Engine;
+use super::staff::Staff;
+use crate::drive::remote::protocol::Remote;
+use crate::error::Error;
+use crate::graph::Graph;
+use crate::journal::ambient::millis_of;
+use crate::journal::threads::Threads;
+use crate::schema::name::did_you_mean;
+use crate::schema::stored::Stored;
+
+/// Upkeep is done once in this many polls.
+const POLLS_PER_UPKEEP: u32 = 20;
+
+/// Runs what is [submitted](crate::Queue) for its graphs, and goes on with whatever an answer, a
+/// signal, a timer or a dead worker leaves to do. Any number of processes can each run one on a store.
+#[must_use = "a worker does nothing until it is run"]
+pub struct Worker {
+    staff: Staff,
+    max_runs: usize,
+    poll: Duration,
+    keep_events: Duration,
+    keep_threads: Option<Duration>,
+}
+
+impl std::fmt::Debug for Worker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Worker").field("graphs", &self.staff.graphs.keys()).finish_non_exhaustive()
+    }
+}
+
+impl Worker {
+    /// A worker on these threads, with no graph yet.
+    pub fn new(threads: &Threads) -> Self {
+        let (graphs, caps, engine, at_work, suspect) = Default::default();
+        let staff =
+            Staff { threads: threads.clone(), graphs, caps, tries: 5, engine, at_work, suspect };
+        let (poll, keep_events) = (Duration::from_millis(250), Duration::from_secs(3_600));
+        Self { staff, max_runs: 64, poll, keep_events, keep_threads: None }
+    }
+
+    /// Serves this graph, with its dependencies, under the name that its [`Queue`](crate::Queue) has.
+    pub fn graph<S: Stored>(mut self, name: &str, graph: Graph<S>) -> Self {
+        self.staff.graphs.insert(name.into(), Box::new(graph));
+        self
+    }
+
+    /// How many runs this worker has under way at once: 64 by default. A paused run does not count.
+    pub fn max_runs(self, runs: usize) -> Self {
+        Self { max_runs: runs, ..self }
+    }
+
+    /// How many runs of this graph all workers together have under way. Give each the same.
+    pub fn max_runs_of(mut self, graph: &str, runs: usize) -> Self {
+        self.staff.caps.insert(graph.into(), runs);
+        self
+    }
+
+    /// Sets a run aside once this many workers in a row have died on one of its steps: 5 by default.
+    pub fn set_aside_after(mut self, tries: u32) -> Self {
+        self.staff.tries = tries;
+        self
+    }
+
+    /// How often it looks for timers, dead workers and news that the store did not announce: every
+    /// 250 ms by default.
+    pub fn poll_every(self, interval: Duration) -> Self {
+        Self { poll: interval.clamp(Duration::from_millis(1), Duration::from_secs(3_600)), ..self }
+    }
+
+    /// How long the events of tasks are kept: an hour by default. Those of commits last as long as
+    /// the history.
+    pub fn keep_events(self, age: Duration) -> Self {
+        Self { keep_events: age, ..self }
+    }
+
+    /// Deletes a thread of its graphs once that has had nothing to do for this long. It never takes
+    /// one with a run that is paused, failed, set aside or queued, or with a schedule.
+    pub fn keep_threads(self, age: Duration) -> Self {
+        Self { keep_threads: Some(age), ..self }
+    }
+
+    /// Works until `shutdown` resolves. Each run then finishes its step, and is left to other workers.
+    ///
+    /// To stop without waiting for that, drop the future. A store that fails is logged and tried again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if its settings cannot work, or the store has no rows.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        self.check()?;
+        let Self { staff, max_runs, poll, keep_events, keep_threads } = self;
+        let (staff, mut upkeep) = (Arc::new(staff), JoinSet::new());
+        upkeep.spawn(keep_up(staff.clone(), poll * POLLS_PER_UPKEEP, keep_events, keep_threads));
+        let mut dispatcher = Dispatcher::new(staff, max_runs, poll);
+        let ended = match select(pin!(shutdown), pin!(dispatcher.serve())).await {
+            Either::Left(_) => Ok(()),
+            Either::Right((ended, _)) => ended,
+        };
+        dispatcher.drain().await;
+        ended
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let Staff { threads, graphs, caps, tries, .. } = &self.staff;
+        threads.row_store()?;
+        let problem = match caps.keys().find(|graph| !graphs.contains_key(*graph)) {
+            Some(graph) => {
+                let hint = did_you_mean(graph, graphs.keys().map(String::as_str));
+                format!("has a cap for {graph:?}, which is none of its graphs{hint}")
+            }
+            None if graphs.is_empty() => "has no graph; add one with `graph`".into(),
+            None if self.max_runs == 0 || *tries == 0 || caps.values().any(|&cap| cap == 0) => {
+                "has a limit of 0, so it would run nothing".into()
+            }
+            None => return Ok(()),
+        };
+        Err(Error::Invalid(format!("the worker {problem}")))
+    }
+}
+
+/// Has an engine do the worker's steps. Yields its graphs by name and version, for that engine.
+#[allow(clippy::type_complexity, reason = "it is the engine's own key")]
+pub fn delegate(
+    worker: &mut Worker,
+    engine: Arc<dyn Engine>,
+) -> Vec<((String, u32), Box<dyn Remote>)> {
+    let staff = &mut worker.staff;
+    staff.engine = Some(engine);
+    let graphs = staff.graphs.iter();
+    graphs
+        .map(|(name, host)| ((name.clone(), host.version()), host.remote(&staff.threads)))
+        .collect()
+}
+
+async fn keep_up(staff: Arc<Staff>, every: Duration, events: Duration, threads: Option<Duration>) {
+    let before = |age: Duration| staff.threads.ambient.now().saturating_sub(millis_of(age));
+    loop {
+        tokio::time::sleep(every).await;
+        for graph in staff.graphs.keys() {
+            let mut done = staff.threads.drop_events(graph, before(events)).await;
+            if let Some(age) = threads {
+                done = done.and(staff.threads.delete_idle(graph, before(age)).await);
+            }
+            let _ = done.inspect_err(|error| tracing::warn!(%error, graph, "upkeep failed"));
+        }
+    }
+}

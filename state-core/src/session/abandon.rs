@@ -1,0 +1,96 @@
+//! Gives up a thread's unfinished run. It needs no graph.
+
+use std::sync::Arc;
+
+use super::call::load_open_step;
+use super::writer::StepWriter;
+use crate::error::Error;
+use crate::journal::image::{self, Image};
+use crate::journal::lease::Lease;
+use crate::journal::record::{Plan, Record, StepKind};
+use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
+use crate::journal::thread::Journal;
+
+impl Journal {
+    /// Gives up the unfinished run, if there is one, so that the thread takes its next input.
+    ///
+    /// Committed steps stay. The run's questions are closed and its unredeemed approvals become
+    /// void. What its open step had done goes into the history, where the next run's
+    /// [`abandoned`](crate::NodeContext::abandoned) finds it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] while a call holds the thread. Cancel that first.
+    pub async fn abandon(&self) -> Result<(), Error> {
+        let (holding, info) = self.hold(Acquire::default()).await?;
+        let abandoned = self.abandon_held(holding.lease.clone(), &info, false).await;
+        holding.end(abandoned).await
+    }
+
+    pub(crate) async fn abandon_held(
+        &self,
+        lease: Arc<Lease>,
+        info: &ThreadInfo,
+        rolls_back: bool,
+    ) -> Result<(), Error> {
+        if info.status == Status::Done {
+            return Ok(());
+        }
+        let head = Image::load(self.store()?, info, None).await?;
+        let (mut open, mut tracker) = load_open_step(self, info).await?;
+        self.load_questions(&mut open, QuestionQuery::All(&self.id)).await?;
+        open.discard(&head.plan.tasks, head.terms.began);
+        tracker.end_run();
+        let (ambient, summary) = (self.threads.ambient.clone(), open.summary()?);
+        let mut record = Record {
+            kind: StepKind::Abandon,
+            at: ambient.now(),
+            stops: summary.stops,
+            spent: summary.spent,
+            uncommitted: summary.uncommitted,
+            next: Plan { nonce: Some(ambient.nonce()), ..Plan::default() },
+            ..Record::default()
+        };
+        if rolls_back {
+            self.go_back(info, head.terms.began, &mut record).await?;
+        }
+        let (writer, step) = (StepWriter::new(lease, ambient, open, None, tracker), info.steps.end);
+        record.calls = writer.end_calls()?;
+        let (records, base) = (vec![(step, record.seal(step)?)], rolls_back.then_some(step));
+        let status = Some(Status::Done);
+        writer.close_step(Batch { records, base, status, release: true, ..Batch::default() }).await
+    }
+
+    /// Has the record take the thread back to before the run's input.
+    async fn go_back(
+        &self,
+        info: &ThreadInfo,
+        began: u64,
+        record: &mut Record,
+    ) -> Result<(), Error> {
+        let store = self.store()?;
+        // Format 1 does not say where a run began, so there its steps are followed back.
+        let mut step = if began > 0 { began } else { info.steps.end - 1 };
+        let input = loop {
+            let found = match info.steps.contains(&step) {
+                true => image::read(store, &self.id, step..step + 1).await?.pop(),
+                false => None,
+            };
+            let what = || format!("the input of the run to roll back on thread {:?}", self.id);
+            let (_, found, _) = found.ok_or_else(|| Error::NotFound { what: what() })?;
+            if found.kind == StepKind::Input {
+                break found;
+            }
+            step = found.from.filter(|&from| from < step).unwrap_or(step.wrapping_sub(1));
+        };
+        record.from = step.checked_sub(1);
+        (record.base, record.graph, record.terms) = match input.base {
+            Some(base) => (Some(base), input.graph, input.terms),
+            None => {
+                let before = Image::load(store, info, record.from).await?;
+                (Some(before.base), Some(before.graph), Some(before.terms))
+            }
+        };
+        Ok(())
+    }
+}

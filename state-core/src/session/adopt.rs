@@ -1,0 +1,40 @@
+//! Gives rows to a run that was begun without them, so that workers can go on with it.
+
+use super::call::load_open_step;
+use crate::error::Error;
+use crate::journal::docket::Docket;
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::{Status, ThreadInfo};
+use crate::journal::thread::Journal;
+
+impl Journal {
+    /// Yields the id of the unfinished run, if there is one. The caller holds the lease.
+    pub(crate) async fn adopt(&self, info: &ThreadInfo, graph: &str) -> Result<Option<u64>, Error> {
+        if info.status == Status::Done || info.steps.is_empty() {
+            return Ok(None);
+        }
+        let ((open, _), head) = (load_open_step(self, info).await?, self.image(None).await?);
+        let (stop, now) = (open.stops()?.pop(), self.threads.ambient.now());
+        let mut found = RunInfo::new(&self.id, None, now);
+        found.steps = head.terms.began..info.steps.end;
+        (found.status, found.error) = match (info.status, stop) {
+            (Status::Paused, _) => (RunStatus::Paused, None),
+            (Status::Stopped, Some(stop)) if stop.kind != "drained" => {
+                (RunStatus::Failed, Some(Error::Invalid(stop.message)))
+            }
+            _ => (RunStatus::Running, None),
+        };
+        if found.status == RunStatus::Paused {
+            found.pause = Some(open.standing(open.unfinished(head.planned(), head.plan.tasks))?);
+        }
+        loop {
+            let docket = Docket::read(self).await?;
+            let mut changes = docket.admit(&mut found, graph, now)?;
+            let run = docket.current.unwrap_or(found.clone());
+            changes.set_run(&RunInfo { graph: Some(graph.into()), ..run })?;
+            if self.change(changes).await? {
+                return Ok(Some(run.id));
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Stores a run's events, for readers in any process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::writer::{StepWriter, detached, lock, send};
+use crate::error::Error;
+use crate::journal::store::Batch;
+
+/// How long an event waits for others to share its write, or for a commit to take it along.
+const LINGER: Duration = Duration::from_millis(15);
+
+/// Past this many unsent bytes a node waits for the store. It never waits for a reader.
+const MAX_UNSENT: usize = 1 << 20;
+
+impl StepWriter {
+    /// A failure stops the run through its lease.
+    pub async fn log(self: &Arc<Self>, event: Value) {
+        let (is_first, is_full) = {
+            let mut tracker = lock(&self.tracker);
+            (tracker.log(event), tracker.unsent_bytes > MAX_UNSENT)
+        };
+        if let Some(lease) = self.lease.as_ref().filter(|_| is_full) {
+            let _ = detached(lease, self.clone().write_events()).await;
+        } else if is_first {
+            let writer = Arc::downgrade(self);
+            tokio::spawn(async move {
+                tokio::time::sleep(LINGER).await;
+                writer.upgrade()?.write_events().await.ok()
+            });
+        }
+    }
+
+    /// Writes nothing else, since a result must not be stored before its time.
+    async fn write_events(self: Arc<Self>) -> Result<(), Error> {
+        let Some(lease) = self.lease.as_ref() else { return Ok(()) };
+        let mut turn = self.turn().await;
+        let batch = self.tracked(Batch::default()).map_err(|error| lease.fail(error))?;
+        if batch.rows.is_empty() || lease.is_released() {
+            return Ok(());
+        }
+        send(&mut turn, lease, batch, false).await.map(drop)
+    }
+}

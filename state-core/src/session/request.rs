@@ -1,0 +1,108 @@
+//! An input as it waits in the store, and the key that keeps it from running twice.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::Error;
+use crate::journal::row_keys as keys;
+use crate::journal::rows::RowChanges;
+use crate::journal::runs::RunInfo;
+use crate::journal::thread::Journal;
+use crate::open_step::Terms;
+use crate::schema::json::digest;
+use crate::schema::manifest::{Field, Merge};
+use crate::schema::stored::{Codec, Stored, decode_write};
+use crate::schema::writes::Output;
+
+const MAX_KEY_BYTES: usize = 512;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    writes: Vec<(String, Value)>,
+    /// By field, the merge rule that its writes were meant for.
+    rules: BTreeMap<String, String>,
+    pub terms: Terms,
+}
+
+/// The row of a request key.
+#[derive(Serialize, Deserialize)]
+struct Keyed {
+    run: u64,
+    digest: String,
+}
+
+/// Every rule under which a write replaces the field means the same by that write.
+fn rule_of(field: &Field) -> String {
+    match field.reducer {
+        Some(reducer) => format!("with = {reducer}"),
+        None if field.merge.replaces() => Merge::Plain.to_string(),
+        None => field.merge.to_string(),
+    }
+}
+
+impl Request {
+    pub fn new<S: Stored>(input: &Output<S>, terms: Terms) -> Result<Self, Error> {
+        if !input.gotos.is_empty() {
+            return Err(Error::Invalid(
+                "a stored input cannot hold a `Goto`; route from `START`".into(),
+            ));
+        }
+        let mut request = Self { writes: Vec::new(), rules: BTreeMap::new(), terms };
+        for (_, write) in &input.writes {
+            request.writes.push(Codec::new().encode_write(write).map_err(|(field, why)| {
+                Error::unstorable(format_args!("the input's write to `{field}`"), why)
+            })?);
+            let field = &S::MANIFEST.fields[write.field()];
+            request.rules.insert(field.name.into(), rule_of(field));
+        }
+        Ok(request)
+    }
+
+    /// Its sender had a state that these writes fit, so code that they do not fit is another version.
+    pub fn input<S: Stored>(&self, thread: &str) -> Result<Output<S>, Error> {
+        let misfit = |why: String| {
+            let fix =
+                "a worker with the code that sent it must run it, or cancel it and submit again";
+            Error::misfit(thread, vec![format!("in its queued input, {why}; {fix}")])
+        };
+        for (name, old) in &self.rules {
+            if let Some(new) = S::MANIFEST.field(name).map(rule_of).filter(|new| new != old) {
+                return Err(misfit(format!("`{name}` was written under `{old}`, and has `{new}`")));
+            }
+        }
+        let mut input = Output::new(0);
+        for (field, value) in &self.writes {
+            input.writes.push((0, decode_write(field, value).map_err(misfit)?));
+        }
+        Ok(input)
+    }
+
+    fn digest(&self) -> String {
+        digest(&json!([self.writes, self.terms.caller]))
+    }
+
+    /// The run that has this key, if it is for the same request.
+    pub async fn run_with_key(&self, journal: &Journal, key: &str) -> Result<Option<u64>, Error> {
+        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+            return Err(Error::Invalid(format!(
+                "a request key must have 1 to {MAX_KEY_BYTES} bytes"
+            )));
+        }
+        let Some(row) = journal.row(&keys::named(keys::REQUEST_KEYS, &[key])).await? else {
+            return Ok(None);
+        };
+        let Keyed { run, digest } = row.value()?;
+        let reused = || Error::KeyReused { thread: journal.id.clone(), key: key.into() };
+        (digest == self.digest()).then_some(Some(run)).ok_or_else(reused)
+    }
+
+    /// Gives the run its key, if it has one, unless another has taken that meanwhile.
+    pub fn take_key(&self, run: &RunInfo, changes: &mut RowChanges) -> Result<(), Error> {
+        let Some(key) = &run.key else { return Ok(()) };
+        let row = keys::named(keys::REQUEST_KEYS, &[key]);
+        changes.expect(&row, None);
+        changes.set(&row, &Keyed { run: run.id, digest: self.digest() }, None)
+    }
+}

@@ -1,0 +1,83 @@
+//! Moves a signal from the thread into the record of the task that waits for it.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::writer::{StepWriter, detached, send};
+use crate::error::Error;
+use crate::journal::lease::Lease;
+use crate::journal::signals::Signal;
+use crate::journal::store::Batch;
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
+use crate::open_step::WorkId;
+
+impl StepWriter {
+    pub fn journal(&self) -> Option<Journal> {
+        let lease = self.lease.as_ref()?;
+        Some(Threads::from(lease.store.clone()).journal(&lease.thread))
+    }
+
+    /// Records the next signal of this name as the result of `work`, if there is one and the task
+    /// still `wants_it`.
+    pub async fn take_signal(
+        self: &Arc<Self>,
+        work: WorkId,
+        name: String,
+        wants_it: impl Fn() -> bool + Send + 'static,
+    ) -> Result<(), Error> {
+        let Some((lease, journal)) = self.lease.clone().zip(self.journal()) else { return Ok(()) };
+        let writer = self.clone();
+        detached(&lease.clone(), async move {
+            if journal.next_signal(&name).await?.is_none() || !wants_it() {
+                return Ok(());
+            }
+            // A staged migration must be stored before any of the new code's records.
+            writer.open().acted_outside();
+            writer.write(Batch::default()).await?;
+            writer.record_signal(&lease, &journal, &work, &name, wants_it).await
+        })
+        .await
+    }
+
+    async fn record_signal(
+        &self,
+        lease: &Arc<Lease>,
+        journal: &Journal,
+        work: &WorkId,
+        name: &str,
+        wants_it: impl Fn() -> bool,
+    ) -> Result<(), Error> {
+        let (mut turn, mut refused) = (self.turn().await, None);
+        while let Some(row) = journal.next_signal(name).await? {
+            if !wants_it() || self.open().replay(work)?.is_some() {
+                break;
+            }
+            // If no other task has taken it, what refused the write was this attempt's fence.
+            if refused.replace(row.clone()).is_some_and(|before| before == row) {
+                return Err(lease.lost());
+            }
+            let (key, bytes) = work.sealed(json!(row.value::<Signal>()?))?;
+            let mut batch =
+                Batch { notes: vec![(key.clone(), Some(bytes.clone()))], ..Batch::default() };
+            batch.rows.expect(&row.key, Some(&row));
+            batch.rows.unset(&row.key);
+            if send(&mut turn, lease, batch, true).await? {
+                self.open().load_note(key, bytes);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads which of the signals that tasks wait for have come.
+    pub async fn refresh_signals(&self) -> Result<(), Error> {
+        let Some(journal) = self.journal() else { return Ok(()) };
+        let _turn = self.turn().await;
+        let awaited = self.open().awaited_signals()?;
+        let found = journal.signals_among(awaited).await?;
+        self.open().signals = found;
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Keeps the rows of a run in step with its thread, by adding to the batches of a call.
+
+use serde_json::{Value, json};
+
+use crate::error::Error;
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::{Row, RowChanges};
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::{Batch, Status};
+use crate::journal::thread::Journal;
+use crate::open_step::Pause;
+use crate::schema::json::weight;
+
+/// The default is that of a run with no rows, and adds nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Tracker {
+    run: Option<RunInfo>,
+    /// The run that this call's first record ends.
+    ended: Option<RunInfo>,
+    /// What else goes with that record.
+    first: RowChanges,
+    /// Whether a worker has claimed the thread, so that others will notice if it dies.
+    pub is_claimed: bool,
+    /// Why the call is about to leave the thread.
+    pause: Option<Pause>,
+    error: Option<Error>,
+    /// The events that are not yet stored, and about how many bytes they take.
+    events: Vec<Value>,
+    pub unsent_bytes: usize,
+    /// The step of those events, for a task in its own process. Otherwise it is the open one.
+    pub step: Option<u64>,
+}
+
+impl Tracker {
+    /// That of the thread's unfinished run.
+    pub async fn load(journal: &Journal) -> Result<Self, Error> {
+        let current = match journal.store()?.row_store() {
+            Some(_) => journal.row(keys::CURRENT).await?,
+            None => None,
+        };
+        Ok(Self { run: current.as_ref().map(Row::value).transpose()?, ..Self::default() })
+    }
+
+    /// The next record is the input of `run`, and `first` is stored with it.
+    pub fn begin(&mut self, run: RunInfo, first: RowChanges) {
+        (self.run, self.first) = (Some(run), first);
+    }
+
+    /// The next record leaves the unfinished run behind.
+    pub fn end_run(&mut self) {
+        self.ended = self.run.take_if(|run| run.has_begun()).or(self.ended.take());
+    }
+
+    /// Only the runs of workers have their events stored.
+    pub fn keeps_events(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.graph.is_some())
+    }
+
+    /// Says whether it is the first that waits to be stored.
+    pub fn log(&mut self, event: Value) -> bool {
+        self.unsent_bytes += weight(&event);
+        self.events.push(event);
+        self.events.len() == 1
+    }
+
+    pub fn paused(&mut self, pause: &Pause, step: u64) {
+        self.pause = self.run.as_ref().map(|_| pause.clone());
+        if self.keeps_events() {
+            let mut event = json!(pause);
+            (event["type"], event["step"]) = ("paused".into(), step.into());
+            self.log(event);
+        }
+    }
+
+    pub fn stopped(&mut self, error: Error) {
+        self.error = Some(error);
+    }
+
+    /// `end` is that of the thread's steps before the batch.
+    pub fn add_to(&mut self, batch: &mut Batch, end: u64, now: u64) -> Result<(), Error> {
+        if let Some(status) = batch.status {
+            let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
+            batch.rows = self.follow(status, batch.release, steps, now)?;
+        }
+        let Some(RunInfo { thread, graph: Some(graph), .. }) = &self.run else { return Ok(()) };
+        if !self.events.is_empty() {
+            let key = keys::events_of(self.step.unwrap_or(end));
+            let events = std::mem::take(&mut self.events);
+            batch.rows.append = Some(Row::sealed(&key, &events, Some((List::Events(graph), now)))?);
+            batch.rows.topics.push(keys::thread_topic(thread));
+            self.unsent_bytes = 0;
+        }
+        Ok(())
+    }
+
+    /// The changes for a batch that gives the thread this status, and adds these steps.
+    fn follow(
+        &mut self,
+        status: Status,
+        leaves: bool,
+        steps: std::ops::Range<u64>,
+        now: u64,
+    ) -> Result<RowChanges, Error> {
+        let (mut changes, mut wakes) = (std::mem::take(&mut self.first), None);
+        if let Some(mut ended) = self.ended.take() {
+            if ended.status != RunStatus::Failed {
+                let error = Error::Cancelled { step: steps.start };
+                ended = ended.moved(RunStatus::Cancelled, Some(error), now);
+            }
+            (ended.steps.end, ended.is_over) = (steps.end, true);
+            changes.set_run(&ended)?;
+            wakes = ended.graph;
+        }
+        // If the store keeps failing, the claim stays to count the tries.
+        let error = self.error.take();
+        let keeps_claim = matches!(error, Some(Error::Store(_)));
+        if let Some(mut run) = self.run.take() {
+            run.steps = if run.has_begun() { run.steps.start..steps.end } else { steps };
+            run = match (status, error) {
+                (_, Some(error)) if !leaves_run_to_others(&error) => {
+                    run.moved(RunStatus::Failed, Some(error), now)
+                }
+                (Status::Done, None) => run.moved(RunStatus::Done, None, now),
+                (Status::Paused, None) => {
+                    RunInfo { pause: self.pause.take(), ..run.moved(RunStatus::Paused, None, now) }
+                }
+                _ => run.moved(RunStatus::Running, None, now),
+            };
+            changes.set_run(&run)?;
+            wakes = wakes.or(run.graph.clone());
+            self.run = Some(run);
+        }
+        let is_watched = if leaves { keeps_claim } else { self.is_claimed };
+        if let Some(graph) = wakes.filter(|_| !is_watched) {
+            changes.wake(&graph, now)?;
+            changes.remove.extend(leaves.then(|| keys::only(keys::CLAIM)));
+        }
+        Ok(changes)
+    }
+}
+
+/// Whether the error ends one call, and says nothing against the run.
+fn leaves_run_to_others(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Cancelled { .. }
+            | Error::Drained { .. }
+            | Error::LeaseLost { .. }
+            | Error::Store(_)
+            | Error::Misfit { .. }
+            | Error::NewerFormat { .. }
+    )
+}
