@@ -12,7 +12,7 @@ use temporalio_client::{
 };
 use temporalio_common::error::IncomingError;
 
-use crate::activities::{Answering, Request};
+use crate::activities::{Answering, GraphId, Request};
 use crate::workflow::{Call, GraphRun, Phase, Stage};
 use crate::{Error, Worker};
 
@@ -70,21 +70,12 @@ impl Temporal {
     ) -> Result<Handle<S>, Error> {
         let remote::HandedOver { thread, step_limit, paused } = remote::hand_over(run).await?;
         let at = Cursor { thread: thread.id().into(), step_limit, ..Cursor::default() };
-        let call = Call {
-            request: Request { graph: (graph.into(), version), at },
-            heartbeat_timeout: self.heartbeat_timeout,
-            stage: if paused { Stage::waiting() } else { Stage::Begin },
-            ..Call::default()
-        };
+        let stage = if paused { Stage::waiting() } else { Stage::Begin };
+        let call = Call { stage, ..self.call((graph.into(), version), at) };
         let handle = self.handle(&thread);
         loop {
-            let options =
-                WorkflowStartOptions::new(self.task_queue.clone(), self.workflow_id(&thread))
-                    .build();
-            match self.client.start_workflow(GraphRun::run, call.clone(), options).await {
-                Err(WorkflowStartError::AlreadyStarted { .. }) if !paused => {}
-                Ok(_) | Err(WorkflowStartError::AlreadyStarted { .. }) => return Ok(handle),
-                Err(error) => return Err(Error::temporal(error)),
+            if self.start_workflow(call.clone()).await? || paused {
+                return Ok(handle);
             }
             match handle.workflow.signal(GraphRun::wake, step_limit, Default::default()).await {
                 // It ended in between, so another is needed after all.
@@ -96,15 +87,39 @@ impl Temporal {
 
     /// The latest run of this thread on this task queue, whoever started it.
     pub fn handle<S: State>(&self, thread: &Thread<S>) -> Handle<S> {
-        Handle {
-            thread: thread.clone(),
-            workflow: self.client.get_workflow_handle(self.workflow_id(thread)),
+        Handle { thread: thread.clone(), workflow: self.workflow(thread.id()) }
+    }
+
+    pub(crate) fn call(&self, graph: GraphId, at: Cursor) -> Call {
+        let (request, heartbeat_timeout) = (Request { graph, at }, self.heartbeat_timeout);
+        Call { request, heartbeat_timeout, ..Call::default() }
+    }
+
+    /// Says whether it started one, which it does not if the thread has one.
+    pub(crate) async fn start_workflow(&self, call: Call) -> Result<bool, Error> {
+        let id = self.workflow_id(&call.request.at.thread);
+        let options = WorkflowStartOptions::new(self.task_queue.clone(), id).build();
+        match self.client.start_workflow(GraphRun::run, call, options).await {
+            Ok(_) => Ok(true),
+            Err(WorkflowStartError::AlreadyStarted { .. }) => Ok(false),
+            Err(error) => Err(Error::temporal(error)),
         }
     }
 
-    fn workflow_id<S: State>(&self, thread: &Thread<S>) -> String {
-        format!("{}/{}", self.task_queue, thread.id())
+    pub(crate) fn workflow(&self, thread: &str) -> WorkflowHandle<Client, GraphRun> {
+        self.client.get_workflow_handle(self.workflow_id(thread))
     }
+
+    fn workflow_id(&self, thread: &str) -> String {
+        format!("{}/{thread}", self.task_queue)
+    }
+}
+
+/// The error that the run itself stopped with, if that is why its workflow failed.
+pub(crate) fn run_error(error: &WorkflowGetResultError) -> Option<state_core::Error> {
+    let WorkflowGetResultError::Failed(failure) = error else { return None };
+    let IncomingError::Application(failure) = &**failure else { return None };
+    failure.details().ok().flatten()
 }
 
 /// A run on Temporal. Dropping the handle does not stop it.
@@ -127,15 +142,7 @@ impl<S: Stored> Handle<S> {
             Err(WorkflowGetResultError::Cancelled { .. }) => {
                 Err(remote::cancelled(self.thread.info().await?.steps.end).into())
             }
-            Err(WorkflowGetResultError::Failed(failure)) => {
-                let own = if let IncomingError::Application(failure) = &*failure {
-                    failure.details().ok().flatten()
-                } else {
-                    None
-                };
-                Err(own.map_or_else(|| Error::temporal(failure), Error::Run))
-            }
-            Err(error) => Err(Error::temporal(error)),
+            Err(error) => Err(run_error(&error).map_or_else(|| Error::temporal(error), Error::Run)),
         }
     }
 

@@ -19,9 +19,12 @@
 //! let state: Gate = temporal.start("gate", 1, thread.run(())).await?.result().await?;
 //! # Ok(()) }
 //! ```
+//!
+//! To have Temporal do the steps of [submitted](state_core::Queue) runs, see [`Worker::runner`].
 
 mod activities;
 mod client;
+mod engine;
 mod worker;
 mod workflow;
 

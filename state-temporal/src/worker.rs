@@ -1,8 +1,12 @@
 //! A process that runs tasks and commits.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use state_core::__private::remote;
+use futures::FutureExt;
+use futures::future::{try_join, try_join_all};
+use state_core::__private::{delegate, remote};
 use state_core::{Graph, Stored, Threads};
 use temporalio_client::WorkflowHistory;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
@@ -20,6 +24,7 @@ const GRACE: Duration = Duration::from_secs(30);
 pub struct Worker {
     temporal: Temporal,
     activities: Activities,
+    runners: Vec<state_core::Worker>,
 }
 
 impl std::fmt::Debug for Worker {
@@ -32,7 +37,11 @@ impl std::fmt::Debug for Worker {
 
 impl Worker {
     pub(crate) fn new(temporal: Temporal, threads: Threads) -> Self {
-        Self { temporal, activities: Activities { threads, graphs: Default::default() } }
+        Self {
+            temporal,
+            activities: Activities { threads, graphs: Default::default() },
+            runners: Vec::new(),
+        }
     }
 
     /// Adds a graph, with its dependencies. Give a changed graph a new version, and keep the old
@@ -40,6 +49,14 @@ impl Worker {
     pub fn graph<S: Stored>(mut self, name: &str, version: u32, graph: Graph<S>) -> Self {
         let host = remote::host(graph, self.activities.threads.clone());
         self.activities.graphs.insert((name.into(), version), host);
+        self
+    }
+
+    /// Runs this worker of a [`Queue`](state_core::Queue) too, and has Temporal do the steps of its
+    /// runs. Requests, timers and signals stay in the store, and work as they do without Temporal.
+    pub fn runner(mut self, mut worker: state_core::Worker) -> Self {
+        self.activities.graphs.extend(delegate(&mut worker, Arc::new(self.temporal.clone())));
+        self.runners.push(worker);
         self
     }
 
@@ -59,13 +76,16 @@ impl Worker {
                 .map_err(Error::temporal)?;
         let stop = worker.shutdown_handle();
         let stopper = async {
-            shutdown.await;
+            let shutdown = shutdown.shared();
+            let runners = self.runners.into_iter().map(|runner| runner.run(shutdown.clone()));
+            let ended = try_join(try_join_all(runners), shutdown.clone().map(Ok)).await;
             stop();
-            std::future::pending().await
+            ended
         };
+        let (mut working, mut stopper) = (pin!(worker.run()), pin!(stopper));
         tokio::select! {
-            ended = worker.run() => ended.map_err(Error::temporal),
-            never = stopper => never,
+            ended = &mut working => ended.map_err(Error::temporal),
+            ended = &mut stopper => working.await.map_err(Error::temporal).and(ended.map(drop).map_err(Error::Run)),
         }
     }
 

@@ -59,6 +59,9 @@ pub struct Call {
     pub woken: bool,
     /// An answer was stored since the last look, so the next need not wait.
     pub answered: bool,
+    /// A runner has the thread, so the workflow ends at a pause instead of waiting there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_at_pause: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -130,6 +133,9 @@ impl GraphRun {
         loop {
             let stage = cx.state_mut(|run| std::mem::take(&mut run.call.stage));
             let next = match advance(cx, stage).await {
+                Ok(Stage::Wait(_)) if cx.state(|run| run.call.leaves_at_pause) => {
+                    Stage::Done(cx.state(|run| run.call.request.at.step))
+                }
                 Ok(next) => next,
                 Err(error) => match stop(cx, error).await? {
                     Some(termination) => return Err(termination),

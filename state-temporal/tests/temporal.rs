@@ -6,6 +6,8 @@
 mod kit;
 #[path = "../../tests/behaviour/open_step.rs"]
 mod open_step;
+#[path = "../../tests/behaviour/runner.rs"]
+mod runner;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -492,4 +494,48 @@ impl open_step::Host for Site {
 #[ignore = "needs Temporal; run scripts/test-services temporal"]
 async fn the_promise_holds_before_the_commit() {
     open_step::check_all(&Site::new().await).await;
+}
+
+/// Each store gets a task queue of its own.
+#[derive(Default)]
+struct OnTemporal(std::cell::RefCell<Option<Temporal>>);
+
+impl runner::Engine for OnTemporal {
+    async fn threads(&self) -> Threads {
+        let site = Site::new().await;
+        self.0.replace(Some(site.temporal));
+        site.threads
+    }
+
+    async fn work(
+        &self,
+        threads: &Threads,
+        worker: state_core::Worker,
+        shutdown: impl Future<Output = ()>,
+    ) {
+        let temporal = self.0.borrow().clone().unwrap();
+        temporal.worker(threads).runner(worker).run(shutdown).await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn the_runner_works_on_temporal() {
+    runner::check_all(&OnTemporal::default()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn the_storm_on_temporal() {
+    let store = format!("{}&schema={}", service("TEST_POSTGRES"), Site::new().await.name);
+    support::storm::weather("child_serves", &store, 50, || ()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a child process of other tests"]
+async fn child_serves() {
+    let ((threads, queue), worker) = support::storm::worker().await;
+    let temporal = Temporal::connect(&service("TEST_TEMPORAL"), "default", &queue).await.unwrap();
+    let temporal = temporal.heartbeat_timeout(Duration::from_secs(2));
+    temporal.worker(&threads).runner(worker).run(std::future::pending()).await.unwrap();
 }
