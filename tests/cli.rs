@@ -226,3 +226,62 @@ async fn reads_and_the_steps_of_subgraphs_are_reached_by_path() {
     shell.run("show nested --call 1/pay/dairy", 3, &["did you mean `1/pay/diary`"]);
     shell.run("diagram nested", 0, &["subgraph g0", "|calls|"]);
 }
+
+#[tokio::test]
+async fn it_lists_and_operates_submitted_runs() {
+    use state_core::prelude::*;
+
+    #[derive(State, Clone, Default)]
+    struct Parcel {
+        what: String,
+        got: u8,
+    }
+    let wait = async |state: Snapshot<Parcel>, cx: NodeContext| {
+        Ok(parcel::Got(match &*state.what {
+            "hook" => cx.signal("k", "hook").await?,
+            "nap" => cx.sleep("k", std::time::Duration::from_secs(3_600)).await.map(|()| 0)?,
+            "pay" => cx.approve("k", 1).await?.map_or(0, |_| 1),
+            _ => *cx.dependency()?,
+        }))
+    };
+    let graph = Graph::builder().node("n", wait).edge(START, "n").edge("n", END).build().unwrap();
+    let shell = Shell(tempfile::tempdir().unwrap());
+    let (threads, mut runs) = (shell.threads(), Vec::new());
+    let serve = |graph| {
+        let worker = state_core::Worker::new(&threads).graph("g", graph);
+        tokio::spawn(worker.run(std::future::pending()))
+    };
+    let (queue, worker) = (state_core::Queue::<Parcel>::new(&threads, "g"), serve(graph.clone()));
+    for what in ["hook", "nap", "pay", "lost\u{1b}"] {
+        runs.push(queue.submit(what, parcel::What(what.into())).await.unwrap());
+        let _ = runs.last().unwrap().outcome::<Parcel>().await;
+    }
+    worker.abort();
+    queue.submit("nap", ()).every("nightly", "0 3 1 1 *", "Asia/Tokyo").await.unwrap();
+    shell.run(
+        "runs",
+        0,
+        &["failed", "needs a `u8`", "the signal \"hook\"", "the answer to \"k\"", "until"],
+    );
+    assert_eq!(shell.json("runs --status set_aside"), json!([]));
+    shell.run(
+        "timers",
+        0,
+        &[&format!("nap run {} wakes", runs[1].id()), "0 3 1 1 * in Asia/Tokyo"],
+    );
+    shell.run("signal hok hook --id 1 --value 7", 3, &["\"hok\""]);
+    shell.run("signal hook hook --id 1 --value 7", 0, &["sent"]);
+    shell.run("signal hook hook --id 1 --value 7", 0, &["not delivered again"]);
+    shell.run(&format!("approve {}", shell.address("pay")), 0, &[]);
+    shell.run(&format!("cancel nap {}", runs[1].id()), 0, &["cancelled"]);
+    shell.run(&format!("retry nap {}", runs[1].id()), 2, &["it is over"]);
+    shell.run("cancel nap 1", 3, &["run 1"]);
+    shell.run("history nap", 0, &["abandon"]);
+    shell.run("delete nap", 1, &["a schedule waiting"]);
+    shell.run(&format!("retry lost\u{1b} {}", runs[3].id()), 0, &["will go on"]);
+    serve(graph.provide(9_u8));
+    for (run, got) in [(0, 7), (2, 1), (3, 9)] {
+        assert_eq!(runs[run].result::<Parcel>().await.unwrap().got, got);
+    }
+    assert_eq!(shell.json("runs hook")[0]["status"], "done");
+}

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use state_core::Status;
+use state_core::{RunStatus, Status};
 
 const EXIT_CODES: &str = "Exit codes: 0 done; 1 refused, or there are findings; 2 bad usage or input; \
     3 no such thread or step; 4 the store failed, or data is damaged or too new.";
@@ -79,7 +79,7 @@ pub enum Command {
     },
     /// Lists the open questions of all threads, each with the exact call and its digest
     Pending,
-    /// Approves a call. The application acts on it when it resumes the thread
+    /// Approves a call. A worker then acts on it, or the application when it resumes the thread
     Approve(Addressed),
     /// Rejects a call
     Reject {
@@ -96,6 +96,36 @@ pub enum Command {
         #[command(flatten)]
         value: AnswerValue,
     },
+    /// Lists submitted runs: all of one thread's, or else those of all threads that are unfinished
+    Runs {
+        thread: Option<String>,
+        /// queued, running, paused, done, failed, cancelled or set_aside
+        #[arg(long)]
+        status: Option<RunStatus>,
+        /// At most this many
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Lists the next sleeps, timeouts, delayed runs and schedules to come due
+    Timers {
+        /// At most this many
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Sends a signal to a thread that exists or has a run waiting
+    Signal {
+        thread: String,
+        name: String,
+        /// Tells it from other signals of its name; one id is delivered once
+        #[arg(long)]
+        id: String,
+        #[command(flatten)]
+        value: AnswerValue,
+    },
+    /// Cancels a run, so that its thread takes the next input
+    Cancel(WhichRun),
+    /// Has a worker go on with a run that failed, was set aside or waits at a breakpoint
+    Retry(WhichRun),
     /// Audits a graph, and fails if there are findings
     Audit(GraphSource),
     /// Draws a graph, with who writes which field
@@ -137,7 +167,7 @@ pub enum Command {
     Delete {
         #[command(flatten)]
         which: Selection,
-        /// Also those that are running, paused or stopped
+        /// Also those that are running, paused or stopped, or have requests or schedules waiting
         #[arg(long)]
         force: bool,
     },
@@ -164,12 +194,19 @@ pub struct Addressed {
 }
 
 #[derive(clap::Args)]
+pub struct WhichRun {
+    pub thread: String,
+    /// The run's id, from `runs`
+    pub run: u64,
+}
+
+#[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct AnswerValue {
-    /// The answer, such as 3, true or '"text"'
+    /// The value, such as 3, true or '"text"'
     #[arg(long, allow_hyphen_values = true, value_name = "JSON")]
     pub value: Option<String>,
-    /// A file with the answer's JSON, or - for standard input
+    /// A file with the value's JSON, or - for standard input
     #[arg(long)]
     pub file: Option<PathBuf>,
 }

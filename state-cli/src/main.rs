@@ -8,6 +8,7 @@ mod inspect;
 mod output;
 mod page;
 mod review;
+mod runs;
 mod upkeep;
 
 use std::io::{ErrorKind, Write};
@@ -89,6 +90,18 @@ async fn run(args: Args) -> Result<()> {
         Command::Answer { to, value } => {
             review::answer(out, &store, Answer::json(&to.by, value.read()?), to).await
         }
+        Command::Runs { thread, status, limit } => {
+            runs::runs(out, &store.open(Access::Read).await?, thread, status, limit).await
+        }
+        Command::Timers { limit } => {
+            runs::timers(out, &store.open(Access::Read).await?, limit).await
+        }
+        Command::Signal { thread, name, id, value } => {
+            let journal = store.open(Access::Write).await?.journal(thread);
+            runs::signal(out, &journal, &name, &id, value.read()?).await
+        }
+        Command::Cancel(which) => runs::cancel(out, &which.find(&store).await?).await,
+        Command::Retry(which) => runs::retry(out, &which.find(&store).await?).await,
         Command::Audit(graph) => graphs::audit(out, &graph.load(&store).await?),
         Command::Diagram { graph, format } => {
             graphs::diagram(out, &graph.load(&store).await?, format)

@@ -47,7 +47,10 @@ pub async fn answer(out: Output, store: &Store, answer: Answer, to: Addressed) -
     journal.info().await?;
     journal.answer(to.question.trim(), &to.digest.trim().to_lowercase(), answer).await?;
     let stored = json!({ "thread": to.thread, "question": to.question, "stored": true });
-    out.print(&stored, [row!["stored; it takes effect when the application resumes the thread"]])
+    out.print(
+        &stored,
+        [row!["stored; it takes effect when a worker or the application resumes the thread"]],
+    )
 }
 
 impl AnswerValue {

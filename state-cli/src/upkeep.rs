@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use state_core::{Error, Export, Journal, Status, ThreadInfo, Threads};
+use state_core::{Error, Export, Journal, RunInfo, RunStatus, Status, ThreadInfo, Threads};
 use state_store::Access;
 
 use crate::args::Selection;
@@ -37,11 +37,23 @@ pub async fn delete(out: Output, store: &Store, which: &Selection, force: bool) 
             () if !force && (info.held || info.status != Status::Done) => {
                 Err(format!("kept: it is {}; add --force", info.status))
             }
+            () if !force && has_work_waiting(journal).await? => {
+                Err("kept: it has a request or a schedule waiting; add --force".into())
+            }
             () if which.dry_run => Ok("would delete".into()),
             () => Ok(journal.delete().await.map(|()| "deleted".into())?),
         })
     })
     .await
+}
+
+async fn has_work_waiting(journal: &Journal) -> Result<bool, Error> {
+    let is_waiting = |run: &RunInfo| matches!(run.status, RunStatus::Queued | RunStatus::SetAside);
+    match journal.runs(None, usize::MAX).await {
+        // A dry run reads a store of format 1 as it is, and that has no runs.
+        Err(Error::Invalid(_)) => Ok(false),
+        runs => Ok(runs?.iter().any(is_waiting) || !journal.schedules().await?.is_empty()),
+    }
 }
 
 /// `act` says what it did, or why it left the thread. One that is left does not stop the rest.

@@ -82,6 +82,11 @@ impl super::queue::Submission {
 }
 
 impl Journal {
+    /// Its schedules.
+    pub async fn schedules(&self) -> Result<Vec<Schedule>, Error> {
+        self.rows(keys::under(keys::SCHEDULES), usize::MAX).await?.iter().map(Row::value).collect()
+    }
+
     /// Removes the schedule with this name, and says whether it was there. Runs that it has made stay.
     pub async fn unschedule(&self, name: &str) -> Result<bool, Error> {
         let key = keys::named(keys::SCHEDULES, &[name]);
