@@ -2,8 +2,8 @@
 //!
 //! | Request | Does |
 //! |---|---|
-//! | `POST /threads/ID` with `{"order"}` | starts a run |
-//! | `GET /threads/ID/events` | follows it: one server-sent event for each step and each status |
+//! | `POST /threads/ID` with `{"order"}` | submits a run, once for each order, and replies with its id |
+//! | `GET /threads/ID/runs/RUN/events` | follows it as server-sent events, from `Last-Event-ID` on |
 //! | `GET /pending` | lists the calls that wait for approval |
 //! | `POST /threads/ID/answers` with `{"question", "digest", "by", "reject"?}` | answers one |
 //!
@@ -25,10 +25,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use clap::Parser;
-use futures_util::stream;
+use futures_util::StreamExt;
 use serde::Deserialize;
 use state_core::prelude::*;
-use state_core::{Control, Error, EventKind, Question, Status};
+use state_core::{Error, Question, Queue, WhenBusy, Worker};
 
 use graph::{Refund, refund};
 
@@ -42,9 +42,8 @@ struct Options {
 
 #[derive(Clone)]
 struct App {
-    graph: Graph<Refund>,
     threads: Threads,
-    control: Control,
+    queue: Queue<Refund>,
 }
 
 struct Refusal(Error);
@@ -59,9 +58,7 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = match self.0 {
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
-            Error::Busy { .. } | Error::PendingWork { .. } | Error::AnswerRefused { .. } => {
-                StatusCode::CONFLICT
-            }
+            Error::RunInProgress { .. } | Error::AnswerRefused { .. } => StatusCode::CONFLICT,
             Error::Invalid(_) | Error::Unstorable { .. } => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
@@ -77,63 +74,31 @@ struct Start {
 async fn start(
     With(app): With<App>,
     Path(id): Path<String>,
-    Json(body): Json<Start>,
-) -> Result<StatusCode, Refusal> {
-    let mut events = app
-        .graph
-        .thread(&app.threads, id)
-        .run(refund::Order(body.order))
-        .control(&app.control)
-        .stream();
-    // The first event comes once the input is stored, or refused.
-    if let Some(EventKind::Stopped { error, .. }) = events.next().await.map(|event| event.kind) {
-        return Err(error.into());
-    }
-    tokio::spawn(events.finish());
-    Ok(StatusCode::ACCEPTED)
+    Json(Start { order }): Json<Start>,
+) -> Result<impl IntoResponse, Refusal> {
+    let request = app.queue.submit(id, refund::Order(order.clone())).key(order);
+    Ok((StatusCode::ACCEPTED, Json(request.when_busy(WhenBusy::Reject).await?.id())))
 }
 
-/// Reads the journal, not a live run, so it works from any process and from `Last-Event-ID` on.
 async fn follow(
     With(app): With<App>,
-    Path(id): Path<String>,
+    Path((id, run)): Path<(String, u64)>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    let journal = app.threads.journal(id);
-    journal.info().await?;
-    let seen = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse::<u64>().ok());
-    let events = stream::try_unfold(
-        (seen.map_or(0, |step| step.saturating_add(1)), None),
-        move |(from, told)| {
-            let journal = journal.clone();
-            async move {
-                while told != Some(Status::Done) {
-                    let status = journal.info().await?.status;
-                    if let Some(entry) = journal.history(from, 1).await?.pop() {
-                        let event = Event::default()
-                            .event("step")
-                            .id(entry.step.to_string())
-                            .json_data(&entry)?;
-                        return Ok(Some((event, (entry.step + 1, told))));
-                    } else if told != Some(status) {
-                        return Ok(Some((
-                            Event::default().event("status").data(status.to_string()),
-                            (from, Some(status)),
-                        )));
-                    }
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-                anyhow::Ok(None)
-            }
-        },
-    );
+    let run = app.threads.journal(id).run_handle(run);
+    run.info().await?;
+    let seen = headers.get("last-event-id").and_then(|id| id.to_str().ok());
+    let seen = seen.filter(|id| !id.is_empty()).map(str::parse).transpose()?;
+    let events = run.events(seen).map(|next| {
+        let (position, event) = next?;
+        anyhow::Ok(Event::default().id(position.to_string()).json_data(event)?)
+    });
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
 async fn pending(With(app): With<App>) -> Result<Json<Vec<Question>>, Refusal> {
-    Ok(Json(
-        app.threads.pending(None, 1_000).await?.into_iter().filter(Question::is_pending).collect(),
-    ))
+    let open = app.threads.pending(None, usize::MAX).await?;
+    Ok(Json(open.into_iter().filter(Question::is_pending).collect()))
 }
 
 #[derive(Deserialize)]
@@ -155,56 +120,7 @@ async fn answer(
         None => Answer::approve(reply.by),
     };
     app.threads.journal(&id).answer(&reply.question, &reply.digest, answer).await?;
-    app.resume(id);
     Ok(StatusCode::ACCEPTED)
-}
-
-impl App {
-    fn resume(&self, id: String) {
-        tokio::spawn(
-            self.graph.thread(&self.threads, id).resume().control(&self.control).into_future(),
-        );
-    }
-
-    /// Resumes runs whose process died or was drained, and those answered from elsewhere.
-    async fn sweep(&self) -> Result<(), Error> {
-        for info in self
-            .threads
-            .list(Some(Status::Running), None, 1_000)
-            .await?
-            .into_iter()
-            .filter(|info| !info.held)
-        {
-            self.resume(info.id);
-        }
-        for info in self.threads.list(Some(Status::Stopped), None, 1_000).await? {
-            let stops = self.threads.journal(&info.id).view(None).await?.stops;
-            if stops.last().is_some_and(|stop| stop.kind == "drained") {
-                self.resume(info.id);
-            }
-        }
-        for question in self
-            .threads
-            .pending(None, 1_000)
-            .await?
-            .into_iter()
-            .filter(|question| !question.is_pending())
-        {
-            if self.threads.journal(&question.thread).info().await?.status == Status::Paused {
-                self.resume(question.thread);
-            }
-        }
-        Ok(())
-    }
-
-    async fn sweep_for_ever(&self) {
-        loop {
-            if let Err(error) = self.sweep().await {
-                eprintln!("{error}");
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
 }
 
 #[tokio::main]
@@ -213,22 +129,18 @@ async fn main() -> anyhow::Result<()> {
     let threads = Threads::new(state_store::Sqlite::open(&options.db)?)
         .lease_duration(Duration::from_secs(2));
     let graph = graph::graph(world::World::new(options.db.with_added_extension("world"))?)?;
-    let app = App { graph, threads, control: Control::new() };
+    let worker = Worker::new(&threads).graph("refund", graph);
     let routes = Router::new()
         .route("/threads/{id}", post(start))
-        .route("/threads/{id}/events", get(follow))
+        .route("/threads/{id}/runs/{run}/events", get(follow))
         .route("/threads/{id}/answers", post(answer))
         .route("/pending", get(pending))
-        .with_state(app.clone());
+        .with_state(App { queue: Queue::new(&threads, "refund"), threads });
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", options.port)).await?;
     println!("http://{}", listener.local_addr()?);
     tokio::select! {
         served = axum::serve(listener, routes) => served?,
-        () = app.sweep_for_ever() => {}
-        _ = tokio::signal::ctrl_c() => {}
+        drained = worker.run(async { drop(tokio::signal::ctrl_c().await) }) => drained?,
     }
-    // Steps under way get a moment to commit. Whatever is left, the next process resumes.
-    app.control.drain();
-    tokio::time::sleep(Duration::from_secs(1)).await;
     Ok(())
 }

@@ -138,9 +138,9 @@ fn the_server_loses_nothing_over_restarts() {
         ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
     let post =
         |url: String, body: &Value| http.post(url).send_json(body).unwrap().status().as_u16();
-    let events = |url: &str, after: &str| {
+    let events = |url: &str, run: u64, after: &str| {
         let response = http
-            .get(format!("{url}/threads/t/events"))
+            .get(format!("{url}/threads/t/runs/{run}/events"))
             .header("Last-Event-ID", after)
             .call()
             .unwrap();
@@ -148,9 +148,15 @@ fn the_server_loses_nothing_over_restarts() {
     };
 
     let (server, url) = serve("0");
-    assert_eq!(http.get(format!("{url}/threads/t/events")).call().unwrap().status(), 404);
-    assert_eq!(post(format!("{url}/threads/t"), &json!({ "order": "A-1" })), 202);
-    assert!(events(&url, "").any(|line| line == "data: paused"));
+    assert_eq!(http.get(format!("{url}/threads/t/runs/1/events")).call().unwrap().status(), 404);
+    let [run, again]: [u64; 2] = [(); 2].map(|()| {
+        let reply = http.post(format!("{url}/threads/t")).send_json(json!({ "order": "A-1" }));
+        reply.unwrap().body_mut().read_json().unwrap()
+    });
+    assert_eq!(run, again);
+    let before_pause =
+        events(&url, run, "").take_while(|line| !line.contains(r#""type":"paused""#));
+    let seen = before_pause.filter_map(|line| Some(line.strip_prefix("id: ")?.to_owned())).last();
     assert_eq!(post(format!("{url}/threads/t"), &json!({ "order": "A-2" })), 409);
     drop(server);
 
@@ -172,9 +178,9 @@ fn the_server_loses_nothing_over_restarts() {
     drop(server);
 
     let (_server, url) = serve("0");
-    let rest = Vec::from_iter(events(&url, "1")).join("\n");
+    let rest = Vec::from_iter(events(&url, run, &seen.unwrap())).join("\n");
     assert!(
-        rest.contains(r#"{"set":24000}"#) && rest.contains("data: done") && !rest.contains("id: 1"),
+        rest.contains(r#"{"set":24000}"#) && rest.contains(r#""done""#) && !rest.contains("paused"),
         "{rest}"
     );
     assert_eq!(payments(&db), ["paid 24000"]);
