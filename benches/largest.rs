@@ -22,6 +22,7 @@ struct Work {
 }
 
 type Builder = GraphBuilder<Work>;
+type Shape = fn() -> Builder;
 
 fn name(node: usize) -> String {
     if node < NODES { format!("n{node}") } else { END.into() }
@@ -99,7 +100,7 @@ fn edges(graph: Builder, node: usize, targets: [String; 9]) -> Builder {
 }
 
 fn main() {
-    let shapes: [(&str, fn() -> Builder); 14] = [
+    let shapes: [(&str, Shape); 14] = [
         ("a chain", || chain(writers())),
         ("a chain of deferred nodes", || deferred(chain(writers()))),
         ("a chain of maps", maps),
