@@ -6,17 +6,21 @@
 mod kit;
 #[path = "behaviour/open_step.rs"]
 mod open_step;
+#[path = "behaviour/runner.rs"]
+mod runner;
 mod support;
 
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use state_core::Error;
 use state_core::prelude::*;
 use state_core::testing::check_store;
 use state_store::{Access, Postgres};
 use support::process::{child, child_task, service, stdout};
+use support::storm;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// The URL of a schema that no other test uses.
@@ -253,4 +257,55 @@ async fn eight_processes_start_at_once_and_race_over_100_threads() {
         assert_eq!((state.turns, state.paid), (Vec::from_iter(0..8), 240));
     }
     assert_eq!(payments, 100);
+}
+
+/// The name of a server's variable, and options for its URL.
+struct Server(&'static str, &'static str);
+
+impl runner::Engine for Server {
+    async fn threads(&self) -> Threads {
+        open(&(fresh(self.0) + self.1)).await
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn the_runner_works_directly_and_through_a_transaction_pooler() {
+    runner::check_all(&Server("TEST_POSTGRES", "")).await;
+    runner::check_all(&Server("TEST_PGBOUNCER", "&listen=off")).await;
+    storm::block_the_runtime(open(&fresh("TEST_POSTGRES")).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_worker_hears_of_a_request_from_another_connection_without_polling() {
+    let url = fresh("TEST_POSTGRES");
+    let worker = state_core::Worker::new(&open(&url).await).graph("g", counting(1, drop));
+    tokio::spawn(worker.poll_every(Duration::from_secs(3_600)).run(std::future::pending()));
+    let queue = state_core::Queue::<Till>::new(&open(&url).await, "g");
+    // The first may come before the worker listens.
+    for _ in 0..20 {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let run = queue.submit("t", ()).await.unwrap();
+        if tokio::time::timeout(Duration::from_secs(2), run.result::<Till>()).await.is_ok() {
+            return;
+        }
+    }
+    panic!("the worker never heard");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn the_storm_with_a_restart_of_the_server() {
+    let restart = || {
+        stdout(Command::new(service("TEST_PG_CTL")).args(["-m", "immediate", "stop"]));
+        stdout(Command::new(service("TEST_PG_CTL")).arg("start"));
+    };
+    storm::weather("child_serves", &fresh("TEST_POSTGRES"), 400, restart).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a child process of other tests"]
+async fn child_serves() {
+    storm::worker().await.1.run(std::future::pending()).await.unwrap();
 }

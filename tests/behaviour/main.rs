@@ -6,6 +6,8 @@ mod support;
 
 #[macro_use]
 mod kit;
+#[macro_use]
+mod runner;
 
 mod audit;
 mod before_commit;
@@ -33,3 +35,4 @@ mod subgraphs;
 mod test_kit;
 mod threads;
 mod values;
+mod workers;

@@ -244,6 +244,19 @@ async fn a_version_1_store_is_opened_and_finished() {
     assert_eq!(thread.questions().await.unwrap().len(), 1);
 }
 
+#[tokio::test]
+async fn a_version_1_thread_goes_on_under_a_worker() {
+    let (dir, tally) = (tempfile::tempdir().unwrap(), Tally::default());
+    std::fs::write(dir.path().join("db"), include_bytes!("../stores/v1.db")).unwrap();
+    let threads = open(dir.path().join("db"));
+    let worker = state_core::Worker::new(&threads).graph("g", version_1_graph().provide(tally));
+    tokio::spawn(worker.run(std::future::pending()));
+    let run = state_core::Queue::<Doc>::new(&threads, "g").adopt("paused").await.unwrap().unwrap();
+    assert_eq!(paused(run.outcome::<Doc>().await).questions.len(), 1);
+    reply(run.thread(), Answer::approve("ana")).await;
+    assert_eq!(run.result::<Doc>().await.unwrap().count, 24_000);
+}
+
 const LAPS: u64 = 6;
 
 /// Each lap has two parallel effects. The file is the outside world, and is told all that happens.

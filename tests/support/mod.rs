@@ -3,4 +3,5 @@
 
 pub mod conformance;
 pub mod process;
+pub mod storm;
 pub mod values;

@@ -19,6 +19,7 @@ pub(super) struct Sight {
     pub now: u64,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a turn makes one, and never stores it")]
 pub(super) enum Move {
     /// Nothing, before this time if there is one.
     Wait(Option<u64>),

@@ -70,7 +70,7 @@ impl Turn<'_> {
         if graph != self.graph || !needs_lease(&next) {
             return self.settle(&sight, next, &graph, changes).await;
         }
-        claim.tries = if claim.step == sight.info.steps.end { claim.tries } else { 0 };
+        claim.tries = if claim.step >= sight.info.steps.end { claim.tries } else { 0 };
         if let (Move::Begin(run) | Move::Resume(run), true) =
             (&next, claim.tries >= self.staff.tries)
         {
@@ -87,7 +87,10 @@ impl Turn<'_> {
             self.check_again(&Claim { id: String::new(), ..claim }, &mut changes, now)?;
             return self.journal.change(changes).await.map(drop);
         };
-        claim = Claim { id: random_id(), tries: claim.tries + 1, step: sight.info.steps.end };
+        // To commit an input is no progress on the step that follows it.
+        let begins = matches!(next, Move::Begin(_));
+        let step = sight.info.steps.end + u64::from(begins);
+        claim = Claim { id: random_id(), tries: claim.tries + 1, step };
         self.check_again(&claim, &mut changes, now)?;
         if !self.journal.change(changes).await? {
             return Ok(());
@@ -99,7 +102,7 @@ impl Turn<'_> {
             return self.journal.change(changes).await.map(drop);
         }
         let mut subject = next.subject().map(|run| run.id);
-        let ended = self.make_move(matches!(next, Move::Begin(_)), &mut subject).await;
+        let ended = self.make_move(begins, &mut subject).await;
         self.clean_up(&claim, subject, ended).await
     }
 

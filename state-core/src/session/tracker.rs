@@ -124,7 +124,7 @@ impl Tracker {
                 (Status::Paused, None) => {
                     RunInfo { pause: self.pause.take(), ..run.moved(RunStatus::Paused, None, now) }
                 }
-                _ => run.moved(RunStatus::Running, None, now),
+                (_, error) => run.moved(RunStatus::Running, error.filter(Error::is_refusal), now),
             };
             changes.set_run(&run)?;
             wakes = wakes.or(run.graph.clone());

@@ -13,6 +13,7 @@ const INFO: &str =
     "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
     token IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)";
 
+#[allow(clippy::large_enum_variant, reason = "a transaction has one, and never stores it")]
 pub(super) enum Change {
     Write(Batch),
     /// An answer and a deletion are such changes too.
