@@ -58,6 +58,8 @@ pub enum Act {
     /// Two `once` calls at a time, whose order of finishing matters.
     Race,
     Ask,
+    Sleep,
+    Signal,
     Pay(Option<Duration>),
     /// Gets an approval, and leaves its ticket in the state.
     Promise,
@@ -193,7 +195,7 @@ impl Node {
 
     fn random(world: &World, name: String) -> Self {
         let depth = name.matches('.').count();
-        let act = |at: usize| match world.below(12) {
+        let act = |at: usize| match world.below(14) {
             0 | 1 => Act::Once,
             2 => Act::Race,
             3 => Act::Ask,
@@ -205,6 +207,8 @@ impl Node {
                 Act::Call(Shape::random(world, &format!("{name}_{at}.")).into())
             }
             8 | 9 => Act::Once,
+            12 => Act::Sleep,
+            13 => Act::Signal,
             _ => Act::Pay(None),
         };
         Self {

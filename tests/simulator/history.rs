@@ -48,6 +48,8 @@ pub struct Timeline {
     settled: BTreeSet<u64>,
     /// Those of committed subgraph calls. Only a fork into a call, or the cache, can repeat one.
     pub receipts: BTreeSet<String>,
+    /// Which wait has taken which signal.
+    signals: BTreeMap<u64, String>,
     /// The operator has asked for a discard since the last step.
     pub may_discard: bool,
 }
@@ -78,6 +80,14 @@ impl History {
         Ok(())
     }
 
+    pub fn deliver(&mut self, signal: u64, wait: String) -> Result<(), String> {
+        let signals = &mut self.timeline.signals;
+        ensure!(*signals.entry(signal).or_insert(wait.clone()) == wait, "two waits took {signal}");
+        let taken = signals.values().filter(|other| **other == wait).count();
+        ensure!(taken == 1, "one wait took {signal} and another signal");
+        Ok(())
+    }
+
     /// Unless the call was `cut_short`, all that finished in it is owed.
     pub fn end_call(&mut self, cut_short: bool) {
         let stamps = self.call_began..self.finishes.len() as u64;
@@ -89,7 +99,12 @@ impl History {
     /// Takes in the next step, and returns what of note it held.
     pub fn follow(&mut self, entry: &Entry) -> Result<Vec<&'static str>, String> {
         let (step, timeline, mut noted) = (entry.step, &mut self.timeline, Vec::new());
-        let parent = entry.from.or(step.checked_sub(1));
+        let rolls_back = entry.kind == StepKind::Abandon && entry.base.is_some();
+        noted.extend(
+            (entry.kind == StepKind::Abandon)
+                .then_some(["abandon", "roll back"][usize::from(rolls_back)]),
+        );
+        let parent = entry.from.or(step.checked_sub(1).filter(|_| !rolls_back));
         let before = parent.map(|parent| timeline.states[&parent].clone()).unwrap_or_default();
         let mut books = before.clone();
         if entry.kind == StepKind::Input {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, join_all};
 use state_core::__private::remote::{self, Cursor, Progress, Remote};
 use state_core::prelude::*;
-use state_core::{Edit, Error, Pause, Run, Thread, ThreadCall};
+use state_core::{Edit, Error, Pause, Run, Thread, ThreadCall, WhenBusy};
 
 use crate::graphs::Shape;
 use crate::history::Finish;
 use crate::ledger::Ledger;
 use crate::process::Pulse;
+use crate::served::Service;
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +22,10 @@ pub enum Action {
     Fork(u64),
     /// Writes as `sweep`, and ends the run.
     Edit,
-    /// The same in one of the open calls, by its place among them.
+    /// Has a worker run a new request, or go on.
+    Serve(Option<WhenBusy>),
+    Abandon,
+    /// The same as `Edit` in one of the open calls, by its place among them.
     EditInside(usize),
     /// From the step `at` of one of a step's calls.
     ForkInside {
@@ -59,6 +63,7 @@ struct App<S: Ledger> {
     worker: Box<dyn Remote>,
     threads: Threads,
     world: World,
+    pulse: Pulse,
 }
 
 #[derive(Clone)]
@@ -89,19 +94,19 @@ impl<S: Ledger> Build for Release<S> {
     ) -> Rc<dyn Deployed> {
         let graph = self.graph.clone().provide(world.clone()).provide(pulse.clone());
         let (thread, threads, world) = (graph.thread(threads, id), threads.clone(), world.clone());
-        Rc::new(App {
-            thread,
-            release: self.clone(),
-            worker: remote::host(graph, threads.clone()),
-            threads,
-            world,
-        })
+        let release = Release { graph: graph.clone(), ..self.clone() };
+        let (worker, pulse) = (remote::host(graph, threads.clone()), pulse.clone());
+        Rc::new(App { thread, release, worker, threads, world, pulse })
     }
 }
 
 impl<S: Ledger> App<S> {
     fn input(&self) -> Update<S> {
-        S::input("", Some(self.world.facts().history.stamp(Finish::default())))
+        S::input("", Some(self.stamp()))
+    }
+
+    fn stamp(&self) -> u64 {
+        self.world.facts().history.stamp(Finish::default())
     }
 
     async fn edit(&self, action: Action) -> Result<Edit<S>, Error> {
@@ -161,6 +166,12 @@ impl<S: Ledger> Deployed for App<S> {
         Box::pin(async move {
             let run = match action {
                 Action::Run => self.thread.run(self.input()),
+                Action::Serve(policy) => {
+                    let Self { threads, thread, release: Release { graph, .. }, pulse, .. } = self;
+                    let service = Service { threads, thread: thread.id(), graph, pulse };
+                    return service.serve(policy.map(|policy| (self.stamp(), policy))).await;
+                }
+                Action::Abandon => return self.thread.abandon().await.map(|()| None),
                 Action::Resume => self.thread.resume(),
                 Action::Fork(step) => self.thread.fork(step),
                 Action::ForkInside { step, call, at } => {

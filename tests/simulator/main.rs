@@ -11,6 +11,7 @@ mod ledger;
 mod nodes;
 mod operator;
 mod process;
+mod served;
 mod world;
 
 use std::collections::BTreeMap;
@@ -55,7 +56,8 @@ async fn in_memory() {
     // A change that keeps the simulation from these would leave its checks with nothing to find.
     let expected = "payment, repeated payment, rejection, renewal, call_changed, misfit, busy, \
         pending_work, crash, outage, second holder, fork, edit, prune, restore, discarded write, \
-        dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork";
+        dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork, \
+        served call, abandon, roll back, sleep, signal";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

@@ -15,6 +15,8 @@ use crate::ledger::{Ledger, Seen};
 use crate::process::Pulse;
 use crate::world::World;
 
+pub const NAP: Duration = Duration::from_secs(30);
+
 /// Where a task is, in the model's terms. It is also a worker's argument.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Place {
@@ -69,6 +71,8 @@ impl<S: Ledger> Script<S> {
                     Act::Once => task.once(&key, &call).await?,
                     Act::Race => task.race(&key, &call).await?,
                     Act::Ask => task.ask(&key, &call).await?,
+                    Act::Sleep => task.sleep(&key).await?,
+                    Act::Signal => task.signal(&key, &call).await?,
                     Act::Pay(valid_for) => {
                         if let Some(ticket) = task.approve(&key, &call, *valid_for).await? {
                             task.redeem(ticket).await?;
@@ -104,7 +108,8 @@ impl<S: Ledger> Script<S> {
                 scribbles: !is_sweep,
                 memories,
             };
-            if self.node.acts.iter().any(|act| matches!(act, Act::Ask | Act::Pay(_))) {
+            if self.node.acts.iter().any(|act| matches!(act, Act::Ask | Act::Signal | Act::Pay(_)))
+            {
                 update = update.with(S::receipt(world.facts().rng.u64(..)));
             }
             let stamp = place.saw.map_or(0, |_| world.facts().history.stamp(finish.clone()));
@@ -195,6 +200,31 @@ impl Task<'_> {
         let answer: u64 = self.cx.ask(key, call).await?;
         let is_covered = !self.world.facts().crashed_since_restore;
         self.call_out(&format!("{key} after"), call, is_covered.then_some(answer)).await
+    }
+
+    async fn sleep(self, key: &str) -> NodeResult {
+        let now = || self.world.facts().now;
+        let began: u64 = self.cx.once(&format!("{key} began"), async { Ok(now()) }).await?;
+        self.cx.sleep(key, NAP).await?;
+        let slept = Duration::from_millis(now() - began);
+        self.world.check((slept >= NAP).then_some(()).ok_or(format!("it slept for {slept:?}")));
+        self.world.saw("sleep");
+        Ok(())
+    }
+
+    async fn signal(self, key: &str, call: &str) -> NodeResult {
+        let number: u64 = self.cx.signal(key, "hook").await?;
+        // The key is the same in every attempt of this wait, and in no other wait.
+        let wait = self
+            .cx
+            .once(&format!("{key} wait"), async { Ok(self.cx.idempotency_key(key)) })
+            .await?;
+        self.world.log(format!("    {call} takes the signal {number}"));
+        let facts = &mut *self.world.facts();
+        let verdict = facts.history.deliver(number, wait);
+        facts.check(verdict);
+        facts.saw("signal");
+        Ok(())
     }
 
     async fn approve(

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use state_core::prelude::*;
-use state_core::store::{QuestionQuery, QuestionRow, Store};
-use state_core::{CallStatus, Error, Export, Journal, Question, Status};
+use state_core::store::{Acquire, Batch, QuestionQuery, QuestionRow, Store};
+use state_core::{CallStatus, Error, Export, Journal, Question, RunStatus, Status, WhenBusy};
 
 use crate::bank::Decision;
 use crate::graphs::Shape;
 use crate::history::Timeline;
 use crate::hosts::{Action, Build, Call, Deployed, Ended, Release};
 use crate::ledger::{overwritten, summed};
+use crate::nodes::NAP;
 use crate::process::{Connection, Fuse, Mishap, Pulse};
 use crate::world::World;
 
@@ -88,7 +89,7 @@ impl Operator {
             return drop(self.call(Action::Run, false).await);
         };
         let any_step = info.steps.start + world.below(info.steps.clone().count()) as u64;
-        match world.below(22) {
+        match world.below(26) {
             0 | 1 => self.deploy(),
             2 | 3 => {
                 world.log("two minutes pass".into());
@@ -103,10 +104,19 @@ impl Operator {
             7..10 => self.restore().await,
             10 if info.status == Status::Done => self.relive().await,
             11 | 12 if self.reach_inside(info.steps.start).await => {}
+            13 | 14 => {
+                let policy =
+                    [WhenBusy::Queue, WhenBusy::Interrupt, WhenBusy::RollBack][world.below(3)];
+                drop(self.call(Action::Serve(Some(policy)), false).await);
+            }
+            15 if world.one_in(2) => drop(self.call(Action::Abandon, true).await),
             _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
             _ => {
                 self.answer().await;
-                drop(self.call(Action::Resume, world.one_in(20)).await);
+                match world.one_in(4) {
+                    true => drop(self.call(Action::Serve(None), false).await),
+                    false => drop(self.call(Action::Resume, world.one_in(20)).await),
+                }
             }
         }
     }
@@ -132,11 +142,12 @@ impl Operator {
     async fn calm_down(&mut self) {
         self.world.facts().is_calm = true;
         for _ in 0..300 {
-            if self.journal.info().await.is_ok_and(|info| info.status == Status::Done) {
-                return;
-            }
-            let action =
-                if self.journal.info().await.is_ok() { Action::Resume } else { Action::Run };
+            let action = match self.journal.info().await.map(|info| info.status) {
+                _ if self.has_queue().await => Action::Serve(None),
+                Ok(Status::Done) => return,
+                Ok(_) => Action::Resume,
+                Err(_) => Action::Run,
+            };
             self.answer().await;
             match self.call(action, false).await {
                 Err(error) if is_misfit(&error) => {
@@ -152,6 +163,22 @@ impl Operator {
             }
         }
         self.world.check(Err("the run never ends".into()));
+    }
+
+    async fn has_queue(&self) -> bool {
+        let runs = self.journal.runs(None, usize::MAX).await.unwrap();
+        runs.iter().any(|run| run.status == RunStatus::Queued)
+    }
+
+    /// Lets a dead process's lease and claim run out, since a worker takes over from nobody.
+    async fn outlast_holder(&self) {
+        let (mut request, mut batch) = (Acquire::default(), Batch::default());
+        (request.thread, request.token, request.take_over) =
+            (self.journal.id().into(), "x".into(), true);
+        (batch.thread, batch.token, batch.release) = (self.journal.id().into(), "x".into(), true);
+        self.store.acquire(request).await.unwrap();
+        self.store.write(batch).await.unwrap();
+        self.world.facts().now += 11_000;
     }
 
     /// Brings a restored thread to the same step by another way, behind the first process's back.
@@ -195,7 +222,15 @@ impl Operator {
         if action.is_fork() {
             self.compare_state().await;
         }
-        let call = Call { action, discard, take_over: false, is_remote: self.world.one_in(4) };
+        let has_own_host = matches!(action, Action::Serve(_) | Action::Abandon);
+        if has_own_host {
+            self.outlast_holder().await;
+        }
+        // A request abandons a run that has failed, if no other.
+        let is_request =
+            matches!(action, Action::Serve(policy) if policy.is_some() || self.has_queue().await);
+        let (discard, is_remote) = (discard || is_request, !has_own_host && self.world.one_in(4));
+        let call = Call { action, discard, take_over: false, is_remote };
         match self.try_call(call).await {
             Err(Error::Busy { .. }) => self.try_call(Call { take_over: true, ..call }).await,
             ended => ended,
@@ -267,7 +302,7 @@ impl Operator {
             facts.history.timeline.receipts.clear();
         }
         // Only the local host returns its pause.
-        facts.shown.take_if(|_| call.is_remote);
+        facts.shown.take_if(|_| call.is_remote || matches!(call.action, Action::Serve(_)));
         was
     }
 
@@ -281,6 +316,7 @@ impl Operator {
         let noted = [
             (mishap == Some(Mishap::Outage), "outage"),
             (call.is_remote, "remote call"),
+            (matches!(call.action, Action::Serve(_)), "served call"),
             (ended.is_ok() && call.action.is_fork(), "fork"),
             (ended.is_ok() && call.action == Action::Edit, "edit"),
             (ended.is_ok() && matches!(call.action, Action::EditInside(_)), "inner edit"),
@@ -317,7 +353,7 @@ impl Operator {
         let mut after = self.stored().await;
         // A subgraph is found not to fit only once its caller runs, and by then the call has begun.
         let has_begun = matches!(error, Error::Misfit { changes, .. } if changes.iter().any(|c| c.contains("subgraph")));
-        if has_begun {
+        if has_begun || matches!(call.action, Action::Serve(_)) {
             return;
         }
         // A remote call is taken in first, and a worker refuses it later.
@@ -373,7 +409,16 @@ impl Operator {
     }
 
     async fn answer(&mut self) {
-        for question in self.journal.questions().await.unwrap_or_default() {
+        let questions = self.journal.questions().await.unwrap_or_default();
+        if !questions.iter().any(Question::is_pending) {
+            self.world.facts().now += NAP.as_millis() as u64;
+            self.people += 1;
+            for is_new in [true, false] {
+                let sent = self.journal.signal("hook", &self.people.to_string(), self.people).await;
+                assert_eq!(sent.unwrap(), is_new);
+            }
+        }
+        for question in questions {
             if question.is_pending() && !self.world.trouble(6) {
                 self.answer_one(&question).await;
             } else if !question.is_pending() && self.world.one_in(16) {

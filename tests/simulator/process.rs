@@ -43,6 +43,10 @@ impl Pulse {
         std::mem::replace(&mut self.0.fuse.lock().unwrap(), fuse)
     }
 
+    pub fn has_fuse(&self) -> bool {
+        self.0.fuse.lock().unwrap().is_some()
+    }
+
     /// Resolves at a crash or a freeze.
     pub async fn halted(&self) {
         self.0.halted.notified().await;
@@ -86,15 +90,21 @@ macro_rules! forward {
     )*};
 }
 
-impl Store for Connection {
-    fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
+impl Connection {
+    fn rows(&self) -> Result<&dyn RowStore, &'static str> {
+        self.store().map(|store| store.row_store().unwrap())
+    }
+
+    /// Makes a write, which may meet the process's mishap.
+    fn risk<'a, T: Send + 'a>(
+        &'a self,
+        write: impl Fn() -> StoreFuture<'a, T> + Send + 'a,
+    ) -> StoreFuture<'a, T> {
         Box::pin(async move {
-            let (store, vitals) = (self.store()?, &self.pulse.0);
-            let Some(Fuse { mishap, lands, .. }) = self.pulse.burn() else {
-                return store.write(batch).await;
-            };
+            let vitals = self.store().map(|_| &self.pulse.0)?;
+            let Some(Fuse { mishap, lands, .. }) = self.pulse.burn() else { return write().await };
             vitals.is_dead.store(mishap == Mishap::Crash, Relaxed);
-            let landed = if lands { Some(store.write(batch.clone()).await?) } else { None };
+            let landed = if lands { Some(write().await?) } else { None };
             if mishap != Mishap::Outage {
                 vitals.halted.notify_one();
             }
@@ -104,9 +114,41 @@ impl Store for Connection {
             vitals.thawed.notified().await;
             match landed {
                 Some(written) => Ok(written),
-                None => store.write(batch).await,
+                None => write().await,
             }
         })
+    }
+}
+
+impl RowStore for Connection {
+    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
+        self.risk(move || self.store.row_store().unwrap().change(thread.clone(), changes.clone()))
+    }
+
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
+        Box::pin(async move { self.rows()?.rows(thread, keys, limit).await })
+    }
+
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
+        Box::pin(async { self.rows()?.listed(query).await })
+    }
+
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
+        Box::pin(async move { self.rows()?.count(list, limit).await })
+    }
+
+    fn bell(&self) -> &Bell {
+        self.store.row_store().unwrap().bell()
+    }
+}
+
+impl Store for Connection {
+    fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
+        self.risk(move || self.store.write(batch.clone()))
+    }
+
+    fn row_store(&self) -> Option<&dyn RowStore> {
+        Some(self)
     }
 
     forward! {
