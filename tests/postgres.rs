@@ -81,9 +81,9 @@ async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format(
     check_store(&Postgres::with_pool(pool.clone(), &schema).await.unwrap()).await.unwrap();
     let (client, format) =
         (pool.get().await.unwrap(), format!("\"My \"\"@{number}\"\"; --\".state_format"));
-    let cache = format.replace("state_format", "state_cache");
+    let added = ["state_cache", "state_rows"].map(|table| format.replace("state_format", table));
     client
-        .batch_execute(&format!("UPDATE {format} SET version = 1; DROP TABLE {cache}"))
+        .batch_execute(&format!("UPDATE {format} SET version = 1; DROP TABLE {}", added.join(", ")))
         .await
         .unwrap();
     Postgres::with_pool(pool.clone(), &schema).await.unwrap();
