@@ -132,20 +132,21 @@ impl Site {
             stdout(Command::new("sh").args(["-c", &format!("kill -{signal} {}", to.0.id())]))
         };
         loop {
-            sleep(Duration::from_millis(rng.u64(300..1_500))).await;
+            // The first come early, so that even a fast machine meets each kind.
+            sleep(Duration::from_millis(rng.u64(if *harms < 2 { 100..200 } else { 300..1_500 }))).await;
             let victim = &mut workers[rng.usize(..3)];
+            *harms += 1;
             match *harms % 3 {
-                1 => {
+                2 => {
                     send("STOP", victim);
                     sleep(LEASE * 3 / 2).await;
                     send("CONT", victim);
                 }
                 _ => *victim = self.spawn(),
             }
-            if *harms == 0 {
+            if *harms == 1 {
                 restart_store();
             }
-            *harms += 1;
         }
     }
 }
