@@ -16,15 +16,20 @@ impl NodeContext {
         let Some(journal) = shared.writer().journal() else { return Ok(Vec::new()) };
         let mut work = Vec::new();
         let read = async {
-            for step in (journal.info().await?.steps.start..=shared.terms().began).rev() {
-                for (_, record, _) in
-                    image::read(journal.store()?, journal.id(), step..step + 1).await?
-                {
-                    if record.kind == StepKind::Step {
-                        return Ok(());
-                    }
-                    work.push(record.uncommitted);
-                }
+            let (kept, mut next) = (journal.info().await?.steps, Some(shared.terms().began));
+            while let Some(step) = next.filter(|&step| step >= kept.start) {
+                let found =
+                    image::read(journal.store()?, journal.id(), step..step + 1).await?.pop();
+                let Some((_, record, _)) = found.filter(|found| found.1.kind != StepKind::Step)
+                else {
+                    break;
+                };
+                // A rollback leads past the steps that it undid.
+                next = match record.kind == StepKind::Abandon && record.base.is_some() {
+                    true => record.from.filter(|&from| from < step),
+                    false => step.checked_sub(1),
+                };
+                work.push(record.uncommitted);
             }
             Ok(())
         };

@@ -30,7 +30,7 @@ pub enum Uncommitted {
     #[non_exhaustive]
     Once { task: Author, key: String, result: Value },
     /// The call approved in this question ran. Unless it `finished`, it has no result, and nobody
-    /// here knows whether it reached the outside.
+    /// here knows whether it reached the outside. One whose step was rolled back has no result either.
     #[non_exhaustive]
     Redeemed { task: Author, key: String, question: String, finished: bool, result: Value },
 }
@@ -65,6 +65,32 @@ impl OpenStep {
         for id in Vec::from_iter(unclaimed.map(|question| question.id.clone())) {
             self.void_approval(&id, "its run was discarded");
         }
+    }
+
+    /// The approved calls of the committed steps from `first` on, which a rollback takes out of the
+    /// state. Their results were not kept.
+    pub fn redeemed_since(&self, first: u64) -> Vec<Uncommitted> {
+        let mut asked =
+            Vec::from_iter(self.questions.values().filter(|q| !q.open && q.step >= first));
+        asked.sort_by_key(|question| question.step);
+        let is_listed = |id: &str| {
+            self.discarded.iter().any(
+                |work| matches!(work, Uncommitted::Redeemed { question, .. } if question == id),
+            )
+        };
+        let calls =
+            asked.into_iter().filter(|question| !is_listed(&question.id)).filter_map(|asked| {
+                let (task, key, question) =
+                    (asked.redeemed_by.clone()?, asked.key.clone(), asked.id.clone());
+                Some(Uncommitted::Redeemed {
+                    task,
+                    key,
+                    question,
+                    finished: true,
+                    result: Value::Null,
+                })
+            });
+        calls.collect()
     }
 
     /// A top-level task has failed for good, and a fallback or an optional branch takes over.

@@ -52,7 +52,8 @@ impl Journal {
             ..Record::default()
         };
         if rolls_back {
-            self.go_back(info, head.terms.began, &mut record).await?;
+            let first = self.go_back(info, &mut record).await?;
+            record.uncommitted.splice(0..0, open.redeemed_since(first));
         }
         let (writer, step) = (StepWriter::new(lease, ambient, open, None, tracker), info.steps.end);
         record.calls = writer.end_calls()?;
@@ -61,36 +62,37 @@ impl Journal {
         writer.close_step(Batch { records, base, status, release: true, ..Batch::default() }).await
     }
 
-    /// Has the record take the thread back to before the run's input.
-    async fn go_back(
-        &self,
-        info: &ThreadInfo,
-        began: u64,
-        record: &mut Record,
-    ) -> Result<(), Error> {
-        let store = self.store()?;
-        // Format 1 does not say where a run began, so there its steps are followed back.
-        let mut step = if began > 0 { began } else { info.steps.end - 1 };
-        let input = loop {
+    /// Has the record take the thread back to before the run, and yields the first step that this
+    /// undoes. A run begins with its input, or after the fork or the edits that reopened the thread.
+    async fn go_back(&self, info: &ThreadInfo, record: &mut Record) -> Result<u64, Error> {
+        let (store, mut first, mut input) = (self.store()?, info.steps.end, None);
+        for step in (0..info.steps.end).rev() {
             let found = match info.steps.contains(&step) {
                 true => image::read(store, &self.id, step..step + 1).await?.pop(),
                 false => None,
             };
             let what = || format!("the input of the run to roll back on thread {:?}", self.id);
             let (_, found, _) = found.ok_or_else(|| Error::NotFound { what: what() })?;
-            if found.kind == StepKind::Input {
-                break found;
+            match found.kind {
+                _ if found.next.is_finished() => break,
+                StepKind::Fork => break,
+                StepKind::Step => first = step,
+                StepKind::Input => {
+                    (first, input) = (step, Some(found));
+                    break;
+                }
+                _ => {}
             }
-            step = found.from.filter(|&from| from < step).unwrap_or(step.wrapping_sub(1));
-        };
-        record.from = step.checked_sub(1);
-        (record.base, record.graph, record.terms) = match input.base {
-            Some(base) => (Some(base), input.graph, input.terms),
+        }
+        record.from = first.checked_sub(1);
+        (record.base, record.graph, record.terms) = match input.filter(|input| input.base.is_some())
+        {
+            Some(input) => (input.base, input.graph, input.terms),
             None => {
                 let before = Image::load(store, info, record.from).await?;
                 (Some(before.base), Some(before.graph), Some(before.terms))
             }
         };
-        Ok(())
+        Ok(first)
     }
 }
