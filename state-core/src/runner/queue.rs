@@ -87,10 +87,14 @@ impl<S: Stored> Queue<S> {
     /// [`Error::Busy`] while a call holds the thread.
     pub async fn adopt(&self, thread: impl Into<String>) -> Result<Option<RunHandle>, Error> {
         let journal = self.threads.journal(thread);
-        let (holding, info) = journal.hold(Acquire::default()).await?;
-        let adopted = journal.adopt(&info, &self.graph).await;
-        Ok(holding.end(adopted).await?.map(|id| journal.run_handle(id)))
+        Ok(adopt(&journal, &self.graph).await?.map(|id| journal.run_handle(id)))
     }
+}
+
+async fn adopt(journal: &Journal, graph: &str) -> Result<Option<u64>, Error> {
+    let (holding, info) = journal.hold(Acquire::default()).await?;
+    let adopted = journal.adopt(&info, graph).await;
+    holding.end(adopted).await
 }
 
 /// A request that is stored when it is awaited. It then yields the handle of its run.
@@ -106,7 +110,7 @@ pub struct Submission {
 impl Submission {
     /// The same key twice on a thread is one run, and both callers get its handle.
     ///
-    /// The same key with another input or caller is an [`Error::KeyReused`].
+    /// The same key with another input, caller or graph is an [`Error::KeyReused`].
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.run.key = Some(key.into());
         self
@@ -162,17 +166,37 @@ impl Submission {
         loop {
             let (docket, id) = try_join(Docket::read(journal), known()).await?;
             if let Some(id) = id {
-                return Ok(journal.run_handle(id));
+                return self.share(id).await;
             }
             if let Err(refusal) = self.check_room(&docket).await {
                 // What fills the queue may be this very request, sent twice at once.
-                return known().await?.map(|id| journal.run_handle(id)).ok_or(refusal);
+                return self.share(known().await?.ok_or(refusal)?).await;
             }
             let mut run = self.run.clone();
             if journal.change(enqueue(&docket, &mut run, request)?).await? {
                 return Ok(journal.run_handle(run.id));
             }
         }
+    }
+
+    /// The handle of the run that has this request's key already.
+    async fn share(&self, id: u64) -> Result<RunHandle, Error> {
+        let (journal, first) = (&self.journal, self.journal.run_info(id).await?);
+        match (&first.graph, &self.run.graph) {
+            (Some(_), own) if first.graph != *own => {
+                return Err(Error::KeyReused {
+                    thread: first.thread,
+                    key: first.key.unwrap_or_default(),
+                });
+            }
+            (None, Some(graph)) if !first.is_over => match adopt(journal, graph).await {
+                // Its first caller is still at work on it.
+                Err(Error::Busy { .. }) => {}
+                adopted => _ = adopted?,
+            },
+            _ => {}
+        }
+        Ok(journal.run_handle(id))
     }
 
     async fn check_room(&self, docket: &Docket) -> Result<(), Error> {

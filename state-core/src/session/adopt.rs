@@ -31,6 +31,13 @@ impl Journal {
             let docket = Docket::read(self).await?;
             let mut changes = docket.admit(&mut found, graph, now)?;
             let run = docket.current.unwrap_or(found.clone());
+            if let Some(other) = run.graph.as_ref().filter(|other| *other != graph) {
+                return Err(Error::Invalid(format!(
+                    "thread {:?} has an unfinished run of the graph {other:?}, which {graph:?} \
+                     cannot take over; let it end, or cancel it",
+                    self.id
+                )));
+            }
             changes.set_run(&RunInfo { graph: Some(graph.into()), ..run })?;
             if self.change(changes).await? {
                 return Ok(Some(run.id));
