@@ -95,6 +95,7 @@ impl Sight {
                 Move::Idle => Move::Wait(None),
                 next => next,
             },
+            (_, Some(pause)) if !pause.breakpoints.is_empty() => Move::Wait(halt),
             (_, pause) => Move::Wait(pause.iter().filter_map(|p| p.wakes_at).chain(halt).min()),
         })
     }

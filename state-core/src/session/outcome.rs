@@ -38,8 +38,12 @@ impl Journal {
             .then_some(Outcome::Paused(pause)))
     }
 
-    /// Whether something that the pause waits for has come.
+    /// Whether something that the pause waits for has come. Any resume would pass a subgraph's
+    /// breakpoint, so nothing but a person ends a pause that has one.
     pub(crate) async fn can_end(&self, pause: &Pause) -> Result<bool, Error> {
+        if !pause.breakpoints.is_empty() {
+            return Ok(false);
+        }
         if pause.wakes_at.is_some_and(|at| at <= self.threads.ambient.now())
             || !self.signals_among(pause.signals.clone()).await?.is_empty()
         {
