@@ -42,7 +42,7 @@ impl super::queue::Submission {
     /// up by one run as soon as it is free. Workers need the `cron` feature too.
     pub async fn every(self, name: &str, pattern: &str, zone: &str) -> Result<Schedule, Error> {
         let Self { journal, mut run, request, .. } = self;
-        let (request, now) = (request?, run.submitted_at);
+        let request = request?;
         if run.key.is_some()
             || run.when_busy != Default::default()
             || request.terms.deadline.is_some()
@@ -54,16 +54,17 @@ impl super::queue::Submission {
         let (thread, graph) = (run.thread.clone(), run.graph.clone().unwrap_or_default());
         let (name, pattern, zone) = (name.into(), pattern.into(), zone.into());
         let mut schedule = Schedule { thread, name, graph, pattern, zone, next_at: None, request };
-        schedule.next_at =
-            schedule.time_after(now.max(run.not_before.unwrap_or(0).saturating_sub(1)))?;
-        if schedule.next_at.is_none() {
-            return Err(Error::Invalid(format!(
-                "the pattern {:?} names no time to come",
-                schedule.pattern
-            )));
-        }
         loop {
-            let docket = Docket::read(&journal).await?;
+            // The time is read after the docket, so it is past any that has fired there.
+            let (docket, now) = (Docket::read(&journal).await?, journal.threads.ambient.now());
+            schedule.next_at =
+                schedule.time_after(now.max(run.not_before.unwrap_or(0).saturating_sub(1)))?;
+            if schedule.next_at.is_none() {
+                return Err(Error::Invalid(format!(
+                    "the pattern {:?} names no time to come",
+                    schedule.pattern
+                )));
+            }
             let mut changes = docket.admit(&mut run, &schedule.graph, now)?;
             // A deploy that stores its schedules again must not skip a time that is due.
             let (key, mut stored) = (schedule.key(), schedule.clone());
@@ -139,7 +140,10 @@ impl Schedule {
     #[cfg(feature = "cron")]
     fn time_after(&self, time: u64) -> Result<Option<u64>, Error> {
         let Self { pattern, zone, .. } = self;
-        let cron: croner::Cron = pattern.parse().map_err(|why| {
+        // As in cron itself, `30 2,14 * * *` then names fixed times when the clocks change.
+        let parser = croner::parser::CronParser::builder()
+            .fixed_time_rule(croner::parser::FixedTimeRule::NoWildcard);
+        let cron = parser.build().parse(pattern).map_err(|why| {
             Error::Invalid(format!(
                 "{pattern:?} is not a cron pattern, as `30 9 * * MON-FRI` is: {why}"
             ))
