@@ -28,6 +28,7 @@ mod reads;
 mod remote;
 mod replay;
 mod reports;
+mod signals;
 mod soundness;
 mod sqlite;
 mod steps;

@@ -148,9 +148,7 @@ async fn timers_and_signals_pause_a_direct_run_from_inside_a_subgraph() {
     let inner = single(async |_, cx: NodeContext| {
         note(&cx, "woke");
         cx.sleep("nap", DAY).await?;
-        // Giving up on a signal that is being taken must not use it up unseen.
-        let impatient = tokio::time::timeout(Duration::ZERO, cx.signal::<u8>("k", "hook"));
-        Ok(log(impatient.await.map_or(Ok(0), |signal| signal)?))
+        Ok(log(cx.signal::<u8>("k", "hook").await?))
     });
     let thread =
         around(inner).build().unwrap().provide(desk.tally.clone()).thread(&desk.threads, "t");

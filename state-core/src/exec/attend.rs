@@ -64,6 +64,7 @@ pub(super) async fn attend<S: State>(
             break;
         }
     }
+    scope.with_slot(step, index, number, |slot| slot.work().is_parked = true);
     if let Err(message) = attempt.dispose() {
         let halt =
             |slot: &mut Slot| _ = slot.work().halt.get_or_insert(Error::Panicked { message });

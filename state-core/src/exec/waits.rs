@@ -46,6 +46,7 @@ impl NodeContext {
     /// yields its value. One that came early is taken at once.
     ///
     /// A signal goes to one task, which records it under `key` as [`once`](Self::once) would.
+    /// Several waits can race in a `select!`, and the signals of those that lose stay in the thread.
     ///
     /// # Errors
     ///
@@ -112,16 +113,21 @@ impl NodeContext {
         let (work, until) =
             (WorkId::once(&self.task_info(), key), until.map(|at| self.timer(key, at)));
         let (busy, until) = (self.busy()?, until.transpose()?);
-        let mut unmet = Unmet(self, vec![work.awaiting(name)]);
-        unmet.1.extend(until.map(|until| Awaited::Timer { until }));
         let taken = self.take_signal(&work, name, until).await;
-        let Ok(None) = taken else {
-            unmet.1.clear();
-            let recorded = taken.map_err(|error| self.halt_if_fatal(error))?.unwrap_or_default();
-            return self.decode_signal(&self.clone().in_turn(key.into(), recorded).await?);
+        let Some(recorded) = taken.map_err(|error| self.halt_if_fatal(error))? else {
+            let timer = until.map(|until| Awaited::Timer { until });
+            let _unmet =
+                Unmet(self, Vec::from_iter([work.awaiting(name)].into_iter().chain(timer.clone())));
+            timer.iter().for_each(|timer| self.wait_for("", timer));
+            let blocked = self.blocked_by(&work.awaiting(name));
+            drop(busy);
+            return blocked.await;
         };
-        drop((unmet, busy));
-        self.blocked_by(&work.awaiting(name)).await
+        let recorded = self.clone().in_turn(key.into(), recorded).await?;
+        let writer = self.scope.shared().writer();
+        writer.open().saw_signal(&work).map_err(|error| self.halt_if_fatal(error))?;
+        writer.flush_soon();
+        self.decode_signal(key, name, recorded)
     }
 
     /// The record of the wait, if it is over: a signal, or `null` for a timeout.
@@ -147,11 +153,22 @@ impl NodeContext {
 
     fn decode_signal<T: Serialize + DeserializeOwned>(
         &self,
-        recorded: &Value,
+        key: &str,
+        wanted: &str,
+        recorded: Value,
     ) -> Result<Option<T>, Error> {
-        let Ok(Signal { name, id, value }) = serde_json::from_value(recorded.clone()) else {
+        let Ok(Signal { name, id, value }) = serde_json::from_value(recorded) else {
             return Ok(None);
         };
+        if name != wanted {
+            let change = format!(
+                "`{}` took the signal {name:?} under the key {key:?}, and now waits there for \
+                 {wanted:?}; give that wait a key of its own",
+                self.task()
+            );
+            let thread = self.scope.shared().writer().open().thread.clone();
+            return Err(self.halt(Error::misfit(&thread, vec![change])));
+        }
         json::decode(&value).map(Some).map_err(|why| {
             Error::Invalid(format!(
                 "`{}` took the signal {name:?} with the id {id:?}, and it is not a `{}`: {why}",
@@ -162,12 +179,22 @@ impl NodeContext {
     }
 }
 
-/// Makes the task wait when it is dropped. A node that gives up on a signal while that is being
-/// taken must not commit, or the signal would be used up unseen.
+/// What a wait for a signal has its task wait for. A node that drops the wait, as `select!` does
+/// with the branches that lose, waits for that no longer.
 struct Unmet<'a>(&'a NodeContext, Vec<Awaited>);
 
 impl Drop for Unmet<'_> {
     fn drop(&mut self) {
-        self.1.iter().for_each(|awaited| self.0.wait_for("", awaited));
+        if self.0.with_work(|work| work.is_parked).unwrap_or(true) {
+            return;
+        }
+        for ((cx, _), awaited) in
+            self.0.lineage().flat_map(|cx| self.1.iter().map(move |one| (cx, one)))
+        {
+            let _ = cx.with_work(|work| {
+                let found = work.waiting.iter().position(|(_, other)| other == awaited);
+                found.map(|at| work.waiting.remove(at))
+            });
+        }
     }
 }

@@ -15,6 +15,8 @@ pub(crate) struct Work {
     pub keys: HashSet<String>,
     /// What it waits for, each with the subgraph call that it came through, if any.
     pub waiting: Vec<(String, Awaited)>,
+    /// Whether its future is being dropped for the pause, and not by the node.
+    pub is_parked: bool,
     /// How many `once`, `redeem` and subgraph calls are in flight, and how many of the last.
     pub busy: usize,
     pub calls: usize,

@@ -1,6 +1,6 @@
 //! Events from outside, which a thread keeps until a node takes them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,6 +16,16 @@ pub(crate) struct Signal {
     pub name: String,
     pub id: String,
     pub value: Value,
+}
+
+/// The rows that put signals back, at the commit of `step`. Each was the oldest of its name, so
+/// their keys sort before all that were sent, and before those that earlier steps put back.
+pub(crate) fn returned(signals: BTreeMap<String, Value>, step: u64) -> Result<Vec<Row>, Error> {
+    let row = |(index, (key, signal)): (usize, (String, Value))| {
+        let key = format!("{}-{:020}{index:010}", keys::place(&key), u64::MAX - step);
+        Row::sealed(&key, &signal, None)
+    };
+    signals.into_iter().enumerate().map(row).collect()
 }
 
 impl Journal {

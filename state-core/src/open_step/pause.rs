@@ -1,13 +1,13 @@
 //! What a paused thread waits for, and the two gates that need no person: timers and signals.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::OpenStep;
 use super::calls::Breakpoint;
-use super::keys::{Key, Part, RunId, TaskId};
+use super::keys::{Key, Kind, Part, RunId, TaskId};
 use super::question::Question;
 use super::recorded::{Recorded, WorkId};
 use super::tasks::Awaited;
@@ -112,6 +112,28 @@ impl OpenStep {
             None => self.put(note, &until).map(|()| until),
         }
     }
+
+    /// The node is handed the signal that this work has recorded.
+    pub fn saw_signal(&mut self, work: &WorkId) -> Result<(), Error> {
+        let recorded =
+            self.notes.bytes(&work.note).map(|bytes| Recorded::unseal(&work.note, bytes));
+        match recorded.transpose()?.filter(|record| record.unseen.is_some()) {
+            Some(record) => self.put(work.note.clone(), &Recorded { unseen: None, ..record }),
+            None => Ok(()),
+        }
+    }
+
+    /// The signals that tasks took and no node was handed, as when a `select!` went another way,
+    /// by the rows that they came from. Those of a step that is dropped go into the history.
+    pub fn unseen_signals(&self) -> BTreeMap<String, Value> {
+        let records = self.notes.of_kinds(Part::All, &[Kind::Once]).filter(|_| !self.is_dropped);
+        // Most records are no signal's, and some are large.
+        let records = records.filter(|(_, bytes)| {
+            str::from_utf8(bytes).is_ok_and(|text| text.contains("\"unseen\""))
+        });
+        let records = records.filter_map(|(note, bytes)| Recorded::unseal(note, bytes).ok());
+        records.filter_map(|record| Some((record.unseen?, record.value))).collect()
+    }
 }
 
 impl WorkId {
@@ -121,8 +143,13 @@ impl WorkId {
     }
 
     /// Its record as a note, to be stored together with the removal of the signal.
-    pub fn sealed(&self, value: Value) -> Result<(String, Vec<u8>), Error> {
-        let record = Recorded { unfinished: false, value, ..Recorded::started(self) };
+    pub fn sealed(&self, row: &str, value: Value) -> Result<(String, Vec<u8>), Error> {
+        let record = Recorded {
+            unfinished: false,
+            unseen: Some(row.into()),
+            value,
+            ..Recorded::started(self)
+        };
         Ok((self.note.0.clone(), frame::seal(&self.note.0, &record)?))
     }
 }

@@ -59,6 +59,9 @@ pub(super) struct Recorded {
     /// An approved call has been claimed, and has not returned.
     #[serde(skip_serializing_if = "is_default")]
     pub unfinished: bool,
+    /// The row that a signal came from, until the node has been handed it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unseen: Option<String>,
     pub value: Value,
 }
 
@@ -66,7 +69,7 @@ impl Recorded {
     pub fn started(work: &WorkId) -> Self {
         let WorkId { task, call, key, question, .. } = work;
         let (task, call, key) = (Some(task.clone()), call.clone(), key.clone());
-        Self { task, call, key, question: question.clone(), unfinished: true, value: Value::Null }
+        Self { task, call, key, question: question.clone(), unfinished: true, ..Self::default() }
     }
 
     pub fn unseal(note: &Key, bytes: &[u8]) -> Result<Self, Error> {

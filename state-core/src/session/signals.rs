@@ -58,7 +58,7 @@ impl StepWriter {
             if refused.replace(row.clone()).is_some_and(|before| before == row) {
                 return Err(lease.lost());
             }
-            let (key, bytes) = work.sealed(json!(row.value::<Signal>()?))?;
+            let (key, bytes) = work.sealed(&row.key, json!(row.value::<Signal>()?))?;
             let mut batch =
                 Batch { notes: vec![(key.clone(), Some(bytes.clone()))], ..Batch::default() };
             batch.rows.expect(&row.key, Some(&row));

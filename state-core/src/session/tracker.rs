@@ -51,9 +51,14 @@ impl Tracker {
         self.ended = self.run.take_if(|run| run.has_begun()).or(self.ended.take());
     }
 
+    /// The run's id, if it is one for workers.
+    pub fn submitted_run(&self) -> Option<u64> {
+        self.run.as_ref().filter(|run| run.graph.is_some()).map(|run| run.id)
+    }
+
     /// Only the runs of workers have their events stored.
     pub fn keeps_events(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| run.graph.is_some())
+        self.submitted_run().is_some()
     }
 
     /// Says whether it is the first that waits to be stored.
@@ -80,7 +85,9 @@ impl Tracker {
     pub fn add_to(&mut self, batch: &mut Batch, end: u64, now: u64) -> Result<(), Error> {
         if let Some(status) = batch.status {
             let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
+            let mut returned_signals = std::mem::take(&mut batch.rows.put);
             batch.rows = self.follow(status, batch.release, steps, now)?;
+            batch.rows.put.append(&mut returned_signals);
         }
         let Some(RunInfo { thread, graph: Some(graph), .. }) = &self.run else { return Ok(()) };
         if !self.events.is_empty() {

@@ -11,7 +11,7 @@ use crate::journal::ambient::Ambient;
 use crate::journal::lease::Lease;
 use crate::journal::record::{CallRecord, Memories};
 use crate::journal::store::{Batch, QuestionRow, Status};
-use crate::journal::{calls, image};
+use crate::journal::{calls, image, signals};
 use crate::open_step::{Changes, OpenStep, Question, Writers};
 
 /// No user code runs under these locks, so a poisoned one holds nothing half-done.
@@ -126,7 +126,7 @@ impl StepWriter {
 
     /// Writes the batch together with what is unsent.
     pub async fn write(&self, batch: Batch) -> Result<(), Error> {
-        self.write_with(batch, |open, _| open.next_changes()).await
+        self.write_with(batch, |open, _| Ok(open.next_changes())).await
     }
 
     /// Writes the batch, which ends the open step.
@@ -134,9 +134,10 @@ impl StepWriter {
         self.open().accept();
         self.write_with(batch, |open, batch| {
             lock(&self.statuses).found = None;
+            batch.rows.put = signals::returned(open.unseen_signals(), self.end())?;
             let changes;
             (changes, batch.close_step) = open.close();
-            changes
+            Ok(changes)
         })
         .await
     }
@@ -144,7 +145,7 @@ impl StepWriter {
     async fn write_with(
         &self,
         mut batch: Batch,
-        take: impl Fn(&mut OpenStep, &mut Batch) -> Changes,
+        take: impl Fn(&mut OpenStep, &mut Batch) -> Result<Changes, Error>,
     ) -> Result<(), Error> {
         let Some(lease) = &self.lease else { return Ok(()) };
         let mut turn = self.turn().await;
@@ -163,7 +164,7 @@ impl StepWriter {
         if let Some(status) = batch.status {
             lock(&self.statuses).given = Some(status);
         }
-        let batch = merged(batch, changes).and_then(|batch| self.tracked(batch));
+        let batch = changes.and_then(|changes| self.tracked(merged(batch, changes)?));
         let batch = batch.map_err(|error| lease.fail(error))?;
         let is_idle =
             batch.records.is_empty() && batch.notes.is_empty() && batch.questions.is_empty();

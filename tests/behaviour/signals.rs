@@ -1,0 +1,69 @@
+//! Nodes that race signals against each other, and against time.
+
+use std::time::Duration;
+
+use crate::kit::*;
+
+/// Logs which of `a` and `b` it got, with the value.
+fn race(is_biased: bool) -> GraphBuilder<Doc> {
+    single(move |_, cx: NodeContext| async move {
+        let (a, b) = (cx.signal::<u8>("a", "a"), cx.signal::<u8>("b", "b"));
+        Ok(log(match is_biased {
+            true => {
+                tokio::select! { biased; a = a => format!("a{}", a?), b = b => format!("b{}", b?) }
+            }
+            false => tokio::select! { a = a => format!("a{}", a?), b = b => format!("b{}", b?) },
+        }))
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_select_among_signals_delivers_each_once_and_in_order() {
+    for lap in 0..40 {
+        let graph = race(lap % 2 == 0);
+        let (thread, _) = on_thread(if lap % 4 < 2 { graph } else { around(graph) });
+        assert_eq!(paused(thread.run(()).await).signals, ["a", "b"]);
+        for (name, value) in [("b", 1), ("a", 1), ("b", 2), ("a", 2), ("b", 3)] {
+            thread.signal(name, &value.to_string(), value).await.unwrap();
+        }
+        let mut log = done(thread.resume().await).log;
+        for _ in 1..5 {
+            log = done(thread.run(()).await).log;
+        }
+        log.sort_by_key(|got| got.starts_with('b'));
+        assert_eq!(log, ["a1", "a2", "b1", "b2", "b3"]);
+        assert_eq!(paused(thread.run(()).await).signals, ["a", "b"]);
+    }
+}
+
+#[tokio::test]
+async fn a_signal_that_loses_to_a_sleep_is_kept() {
+    let (thread, tally) = on_thread(single(async |state: Snapshot<Doc>, cx: NodeContext| {
+        note(&cx, "ran");
+        if state.log.is_empty() {
+            let (signal, sleep) = (cx.signal::<u8>("k", "s"), cx.sleep("nap", Duration::ZERO));
+            tokio::select! { biased; _ = signal => {}, _ = sleep => return Ok(log("slept")) }
+        }
+        Ok(log(cx.signal::<u8>("again", "s").await?))
+    }));
+    thread.signal("s", "1", 7).await.unwrap();
+    assert_eq!((done(thread.run(()).await).log.len(), tally.count("ran")), (1, 1));
+    assert_eq!(done(thread.run(()).await).log, ["slept", "7"]);
+}
+
+#[tokio::test]
+async fn a_recorded_signal_is_not_replayed_under_another_name() {
+    let threads = Threads::in_memory();
+    let waiting_for = |name: &'static str| {
+        let graph = single(move |_: Snapshot<Doc>, cx: NodeContext| async move {
+            let got: u8 = cx.signal("k", name).await?;
+            Ok(log(got + cx.ask::<u8>("more", "?").await?))
+        });
+        graph.build().unwrap().thread(&threads, "t")
+    };
+    threads.journal("t").signal("quote", "1", 7).await.unwrap();
+    paused(waiting_for("quote").run(()).await);
+    reply(&threads.journal("t"), Answer::value("ana", 1u8)).await;
+    refused!(waiting_for("paid").resume().await, Misfit; "\"quote\"", "\"paid\"");
+    assert_eq!(done(waiting_for("quote").resume().await).log, ["8"]);
+}
