@@ -8,8 +8,10 @@ use super::brakes::Next;
 use super::driver::{Driver, Origin, without_unwinding};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
+use crate::exec::control::Control;
 use crate::exec::shared::{Settings, Shared};
 use crate::journal::ambient::random_id;
+use crate::journal::docket::Docket;
 use crate::journal::lease::Holding;
 use crate::journal::rows::RowChanges;
 use crate::journal::runs::RunInfo;
@@ -170,15 +172,11 @@ impl<S: Stored> Call<S> {
                 if session.info.status == Status::Running {
                     session.open.crashed()?;
                 }
-                return resume(
-                    &self.graph,
-                    session,
-                    self.settings.clone(),
-                    terms,
-                    discard,
-                    Some(holding),
-                )
-                .await;
+                let mut settings = self.settings.clone();
+                if let Some(run) = session.tracker.submitted_run().filter(|_| !self.is_claimed) {
+                    settings.halt = Some(Box::pin(self.heed_halts(run, holding)).await?);
+                }
+                return resume(&self.graph, session, settings, terms, discard, Some(holding)).await;
             }
         };
         holding.last_words = Some(Box::pin(prepared.writer.clone().leave_dropped()));
@@ -192,6 +190,26 @@ impl<S: Stored> Call<S> {
         Ok((driver, next))
     }
 
+    /// A worker passes an order to stop on to its own calls. Any other must look for itself.
+    async fn heed_halts(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
+        let is_halted = async move |journal: &Journal| {
+            let from = Docket::read(journal).await?.halt_of(run)?;
+            Ok::<_, Error>(from.filter(|&from| from <= journal.threads.ambient.now()))
+        };
+        let (journal, halt) = (self.journal.clone(), Control::new());
+        if is_halted(&journal).await?.is_some() {
+            halt.cancel();
+        }
+        let given = halt.clone();
+        holding.keep_running(async move {
+            // A store that cannot be read stops the call by itself.
+            if journal.watch(|| is_halted(&journal)).await.is_ok() {
+                halt.cancel();
+            }
+        });
+        Ok(given)
+    }
+
     /// Takes up the open step again, as a resume would, within the same call.
     async fn reload(&self, holding: &mut Holding, paused: Driver<S>) -> Result<Begun<S>, Error> {
         let writer = paused.scope.shared().writer();
@@ -199,7 +217,8 @@ impl<S: Stored> Call<S> {
         writer.flush().await?;
         let (lease, info) = (holding.lease.clone(), self.journal.info().await?);
         let session = Session::load(self.graph.blueprint(), &self.journal, lease, info).await?;
-        let settings = self.settings.clone();
+        let halt = paused.scope.shared().settings.halt.clone();
+        let settings = Settings { halt, ..self.settings.clone() };
         let (mut driver, next) =
             resume(&self.graph, session, settings, Terms::default(), false, Some(holding)).await?;
         driver.brakes.committed = paused.brakes.committed;

@@ -26,6 +26,8 @@ const DEFAULT_STEP_LIMIT: u32 = 100;
 pub(crate) struct Settings {
     pub step_limit: Option<u32>,
     pub control: Option<Control>,
+    /// Cancels a direct call on a submitted run, when the store has an order to stop that run.
+    pub halt: Option<Control>,
     pub events: Option<mpsc::Sender<Event>>,
     /// For the order test.
     pub order: Option<Arc<WriteOrder>>,
@@ -130,15 +132,19 @@ impl Shared {
     /// Whether the step may start.
     #[inline]
     pub fn check(&self, step: u64) -> Result<(), Error> {
-        if self.settings.control.is_none() && self.terms.is_none() {
+        if self.controls().next().is_none() && self.terms.is_none() {
             Ok(())
         } else {
             self.check_directive(step)
         }
     }
 
+    fn controls(&self) -> impl Iterator<Item = &Control> {
+        self.settings.control.iter().chain(&self.settings.halt)
+    }
+
     fn check_directive(&self, step: u64) -> Result<(), Error> {
-        match self.settings.control.as_ref().map_or(Directive::Run, Control::directive) {
+        match self.controls().map(Control::directive).max().unwrap_or_default() {
             Directive::Cancel => Err(Error::Cancelled { step }),
             Directive::Drain => Err(Error::Drained { step }),
             Directive::Run if self.terms().deadline.is_some_and(|at| at <= self.now()) => {
@@ -173,7 +179,7 @@ impl Shared {
     /// Resolves when the running tasks must be dropped, if anything can make it so.
     pub fn interruption(&self, step: u64) -> Option<BoxFuture<'_, Error>> {
         let mut causes: Vec<BoxFuture<'_, Error>> = Vec::new();
-        if let Some(control) = &self.settings.control {
+        for control in self.controls() {
             causes.push(Box::pin(control.cancelled().map(move |()| Error::Cancelled { step })));
         }
         if let Some(deadline) = self.terms().deadline {

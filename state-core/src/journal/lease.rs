@@ -225,6 +225,11 @@ impl Holding {
         Ok((holding, info))
     }
 
+    /// Runs this for as long as the lease is held.
+    pub fn keep_running(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.heartbeats.push(self.runtime.spawn(work));
+    }
+
     /// Passes on a result, having given the lease up.
     pub async fn end<T>(mut self, mut result: Result<T, Error>) -> Result<T, Error> {
         self.last_words = None;
