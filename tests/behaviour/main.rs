@@ -28,6 +28,7 @@ mod reads;
 mod remote;
 mod replay;
 mod reports;
+mod runner_edges;
 mod signals;
 mod soundness;
 mod sqlite;

@@ -133,7 +133,8 @@ impl Site {
         };
         loop {
             // The first come early, so that even a fast machine meets each kind.
-            sleep(Duration::from_millis(rng.u64(if *harms < 2 { 100..200 } else { 300..1_500 }))).await;
+            sleep(Duration::from_millis(rng.u64(if *harms < 2 { 100..200 } else { 300..1_500 })))
+                .await;
             let victim = &mut workers[rng.usize(..3)];
             *harms += 1;
             match *harms % 3 {

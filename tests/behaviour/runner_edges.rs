@@ -1,0 +1,123 @@
+//! Where submitted runs meet direct calls, edits, breakpoints and other graphs.
+
+use state_core::{Queue, RunStatus, WhenBusy};
+
+use crate::kit::*;
+use crate::runner::{DAY, Desk, graph, logged, status};
+use crate::workers::InMemory;
+
+#[tokio::test]
+async fn a_rollback_keeps_a_finished_run_and_the_edit_or_fork_that_reopened_it() {
+    let desk = Desk::new(&InMemory).await;
+    let stops = graph().pause_before("act").build().unwrap();
+    done(desk.direct("edited").run(doc::Title("a".into())).await);
+    desk.direct("edited").edit("ana", "hear", log("edit")).await.unwrap();
+    done(desk.direct("forked").run(doc::Title("a".into())).await);
+    paused(stops.thread(&desk.threads, "forked").fork(0).await);
+    for (thread, expected) in [("edited", "a edit b"), ("forked", "b")] {
+        let run = desk.submit(thread, "b").when_busy(WhenBusy::RollBack).await.unwrap();
+        assert_eq!(desk.served(logged(&run)).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn the_run_after_a_rollback_sees_its_payments_and_what_was_abandoned_before() {
+    let desk = Desk::new(&InMemory).await;
+    let rest = async |state: Snapshot<Doc>, cx: NodeContext| {
+        Ok(if state.title == "pay" {
+            cx.sleep("nap", DAY).await?
+        })
+    };
+    let worker = desk.worker_of(graph().node("rest", rest).paths("act rest END"));
+    desk.with(worker, async {
+        desk.send("t", "tools").await;
+        desk.until_noted("in tools", 1).await;
+        let paying = desk.submit("t", "pay").when_busy(WhenBusy::Interrupt).await.unwrap();
+        paused(paying.outcome::<Doc>().await);
+        reply(paying.thread(), Answer::approve("ana")).await;
+        assert!(paused(paying.outcome::<Doc>().await).wakes_at.is_some());
+        let next = desk.submit("t", "recall").when_busy(WhenBusy::RollBack).await.unwrap();
+        let seen: Vec<Value> =
+            serde_json::from_str(next.result::<Doc>().await.unwrap().log.last().unwrap()).unwrap();
+        assert_eq!(Vec::from_iter(seen.iter().map(|work| &work["key"])), ["mail", "pay"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_direct_resume_obeys_an_order_to_stop_from_before_it_or_during_it() {
+    let desk = Desk::new(&InMemory).await;
+    let run = desk.send("t", "pay").await;
+    paused(desk.served(run.outcome::<Doc>()).await);
+    let next = desk.submit("t", "b").when_busy(WhenBusy::RollBack).await.unwrap();
+    reply(run.thread(), Answer::approve("ana")).await;
+    refused!(desk.direct("t").resume().await, Cancelled;);
+    assert_eq!((&*desk.served(logged(&next)).await, desk.tally.count("paid 240")), ("b", 0));
+
+    let run = desk.send("u", "tools").await;
+    paused(desk.with(desk.worker_of(graph().pause_before("act")), run.outcome::<Doc>()).await);
+    let cancel = async {
+        desk.until_noted("in tools", 1).await;
+        run.cancel().await.unwrap();
+    };
+    refused!(tokio::join!(desk.direct("u").resume().into_future(), cancel).0, Cancelled;);
+    refused!(desk.served(run.result::<Doc>()).await, Cancelled;);
+}
+
+#[tokio::test]
+async fn another_graph_gets_neither_a_run_nor_its_key() {
+    let desk = Desk::new(&InMemory).await;
+    let run = desk.submit("t", "pay").key("k").await.unwrap();
+    paused(desk.served(run.outcome::<Doc>()).await);
+    let other = Queue::<Doc>::new(&desk.threads, "refunds");
+    refused!(other.adopt("t").await, Invalid; "\"desk\"", "\"refunds\"");
+    refused!(other.submit("t", doc::Title("pay".into())).key("k").await, KeyReused;);
+}
+
+#[tokio::test]
+async fn submitting_the_key_of_a_direct_run_leaves_that_to_workers() {
+    let desk = Desk::new(&InMemory).await;
+    paused(desk.direct("t").run(doc::Title("pay".into())).key("k").await);
+    reply(&desk.direct("t"), Answer::approve("ana")).await;
+    let run = desk.submit("t", "pay").key("k").await.unwrap();
+    assert_eq!(desk.served(logged(&run)).await, "pay 240");
+}
+
+#[tokio::test]
+async fn a_siblings_timer_does_not_pass_a_subgraphs_breakpoint() {
+    let desk = Desk::new(&InMemory).await;
+    let nap = async |_: Snapshot<Doc>, cx: NodeContext| Ok(cx.sleep("nap", DAY).await?);
+    let guarded = around(loggers("a").paths("START a END").pause_before("a"));
+    desk.with(desk.worker_of(guarded.node("nap", nap).paths("START nap END")), async {
+        let run = desk.send("t", "").await;
+        paused(run.outcome::<Doc>().await);
+        desk.skip(2 * DAY);
+        sleep(200).await;
+        assert_eq!(status(&run).await, RunStatus::Paused);
+        run.resume().await.unwrap();
+        assert_eq!(logged(&run).await, "a");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_schedule_that_is_stored_again_does_not_repeat_a_time_that_has_just_fired() {
+    let desk = Desk::new(&InMemory).await;
+    let again = desk.submit("t", "tick");
+    let first = desk.submit("t", "tick").every("daily", "0 9 * * *", "UTC").await.unwrap();
+    desk.skip(DAY);
+    desk.served(desk.until_noted("act tick", 1)).await;
+    assert!(again.every("daily", "0 9 * * *", "UTC").await.unwrap().next_at > first.next_at);
+}
+
+#[tokio::test]
+async fn a_fixed_time_runs_once_on_the_days_that_the_clocks_change() {
+    // Berlin's clocks went on from 2:00 and back from 3:00, each time at 01:00 UTC.
+    let (spring, autumn) = (1_774_746_000, 1_792_890_000);
+    for (now, next) in [(spring - 60, spring), (autumn - 60, autumn + 45_000)] {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(now);
+        let queue = Queue::<Doc>::new(&Threads::in_memory().clock(move || time), "g");
+        let stored = queue.submit("t", ()).every("s", "30 2,14 * * *", "Europe/Berlin").await;
+        assert_eq!(stored.unwrap().next_at, Some(next * 1_000));
+    }
+}
