@@ -170,6 +170,11 @@ impl Operator {
         runs.iter().any(|run| run.status == RunStatus::Queued)
     }
 
+    async fn has_order_to_stop(&self) -> bool {
+        let runs = self.journal.runs(None, usize::MAX).await.unwrap();
+        runs.iter().any(|run| run.status == RunStatus::Queued && run.when_busy != WhenBusy::Queue)
+    }
+
     /// Lets a dead process's lease and claim run out, since a worker takes over from nobody.
     async fn outlast_holder(&self) {
         let (mut request, mut batch) = (Acquire::default(), Batch::default());
@@ -279,7 +284,13 @@ impl Operator {
             }
         };
         world.log(format!("  {mishap:?}: {}", describe(&ended)));
-        self.note_end(call, mishap, &ended);
+        match &ended {
+            Err(Error::Cancelled { .. }) if self.has_order_to_stop().await => {
+                world.facts().history.end_call(true);
+                world.saw("halted resume");
+            }
+            _ => self.note_end(call, mishap, &ended),
+        }
         if let (None, Err(error)) = (mishap, &ended)
             && matches!(
                 error,
