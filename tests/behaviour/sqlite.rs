@@ -117,6 +117,10 @@ fn a_file_that_is_no_store_is_refused_and_left_alone() {
     assert!(std::fs::read_to_string(path("notes.txt")).unwrap().starts_with("These"));
     refused!(Sqlite::open(path("no/folder/db")); "folder exists");
     refused!(Sqlite::open_with(path("missing"), Access::Read); "no such file");
+    for mistake in ["postgres://ana:secret@db/app", "host=db password=secret"] {
+        let error = Sqlite::open(path(mistake)).unwrap_err().to_string();
+        assert!(error.contains("connection string") && !error.contains("secret"), "{error}");
+    }
     assert_eq!(dir.path().read_dir().unwrap().count(), 1);
 
     drop(open(path("db")));
@@ -125,6 +129,42 @@ fn a_file_that_is_no_store_is_refused_and_left_alone() {
         .execute("UPDATE state_format SET version = 3", [])
         .unwrap();
     refused!(Sqlite::open(path("db")); "format 3", "upgrade");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_reader_leaves_every_file_alone_and_sees_a_writer_that_comes_later() {
+    let (dir, links) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let path = |name: &str| dir.path().join(name);
+    let files = || {
+        let all = dir.path().read_dir().unwrap().map(|file| file.unwrap().path());
+        std::collections::BTreeMap::from_iter(
+            all.map(|file| (file.clone(), std::fs::read(file).unwrap())),
+        )
+    };
+    // One file was closed. The other is a copy of it and its log, from while it was open.
+    let writer = open(path("closed ?#%"));
+    done(appending(1).thread(&writer, "t").run(()).await);
+    for suffix in ["", "-wal"] {
+        std::fs::copy(path(&format!("closed ?#%{suffix}")), path(&format!("copy{suffix}")))
+            .unwrap();
+    }
+    drop(writer);
+    for name in ["closed ?#%", "copy"] {
+        let (before, link) = (files(), links.path().join(name));
+        std::os::unix::fs::symlink(path(name), &link).unwrap();
+        let read = || {
+            appending(1).thread(&Threads::new(Sqlite::open_with(&link, Access::Read).unwrap()), "t")
+        };
+        let reader = read();
+        assert_eq!(read().state().await.unwrap().count, 1);
+        assert!(files() == before, "{name}");
+        done(appending(1).thread(&open(path(name)), "t").run(()).await);
+        assert_eq!(reader.state().await.unwrap().count, 2);
+        let writer = appending(1).thread(&open(path(name)), "t");
+        done(writer.run(()).await);
+        assert_eq!(reader.state().await.unwrap().count, 3);
+    }
 }
 
 /// Runs a thread where it must fail, and prints why.
@@ -191,6 +231,7 @@ async fn a_read_only_file_is_refused() {
     )
     .unwrap();
     assert!(error.contains("read-only"), "{error}");
+    assert_eq!(dir.path().read_dir().unwrap().count(), 2);
     let reader =
         appending(1).thread(&Threads::new(Sqlite::open_with(&db, Access::Read).unwrap()), "t");
     assert_eq!(reader.state().await.unwrap().count, 1);

@@ -1,5 +1,7 @@
 //! Threads in one SQLite file.
 
+mod connection;
+mod reader;
 mod rows;
 mod sql;
 mod statement;
@@ -8,9 +10,9 @@ mod writer;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, TransactionBehavior};
 use state_core::store::{
     Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
 };
@@ -18,10 +20,9 @@ use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
 use state_core::{BoxError, Status, ThreadInfo};
 
 use crate::{Access, OpenError, Setup};
+use connection::{explain, use_wal, writable};
+use reader::Reader;
 use writer::Writer;
-
-/// How long to wait for another process's transaction.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A [`Store`] in a SQLite file, in WAL mode with `synchronous=FULL`.
 ///
@@ -37,7 +38,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Sqlite {
     path: PathBuf,
     /// Closed first, so that the writer's close folds the log into the file.
-    reader: Arc<Mutex<Connection>>,
+    reader: Arc<Mutex<Reader>>,
     writer: Option<Writer>,
     /// A file of format 1 that is only read has none.
     has_rows: bool,
@@ -58,7 +59,13 @@ impl Sqlite {
 
     /// Opens the file with no more than this access.
     pub fn open_with(path: impl AsRef<Path>, access: Access) -> Result<Self, OpenError> {
-        let path = path.as_ref();
+        let (path, text) = (path.as_ref(), path.as_ref().to_string_lossy());
+        // Every other error shows the path, and this one may hold a password.
+        if (text.contains("://") || text.contains("password=")) && !path.exists() {
+            let reason = "it was given a connection string in place of a path; \
+                use `Postgres::connect` or `state_store::open`";
+            return Err(OpenError { store: "the SQLite store".into(), reason: reason.into() });
+        }
         Self::connect(path, access)
             .map_err(|error| OpenError { store: format!("{path:?}"), reason: error.to_string() })
     }
@@ -69,19 +76,16 @@ impl Sqlite {
         if access != Access::Create && !path.try_exists()? {
             return Err("there is no such file".into());
         }
-        let mut first = connection(&path, access)?;
-        let version = sql::version(&first).map_err(explain)?;
-        let setup = Setup::needed(version, access)?;
         if access == Access::Read {
+            let mut reader = Reader::open(&path.canonicalize()?).map_err(explain)?;
+            let version = reader.read(sql::version).map_err(explain)?;
+            Setup::needed(version, access)?;
             let has_rows = version == Some(Setup::VERSION);
-            let (reader, bell) = (Arc::new(first.into()), Bell::default());
+            let (reader, bell) = (Arc::new(reader.into()), Bell::default());
             return Ok(Self { path, reader, writer: None, has_rows, bell });
         }
-        if first.is_readonly(rusqlite::MAIN_DB)? {
-            return Err(
-                "the file is read-only; make it writable, or open it with `Access::Read`".into()
-            );
-        }
+        let mut first = writable(&path, access == Access::Create)?;
+        let setup = Setup::needed(sql::version(&first).map_err(explain)?, access)?;
         use_wal(&first).map_err(explain)?;
         if setup != Setup::Nothing {
             let transaction = first.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -95,7 +99,7 @@ impl Sqlite {
             }
             transaction.commit().map_err(explain)?;
         }
-        let reader = Arc::new(connection(&path, Access::Read)?.into());
+        let reader = Arc::new(Reader::from(writable(&path, false)?).into());
         Ok(Self {
             path,
             reader,
@@ -111,11 +115,11 @@ impl Sqlite {
 
     fn read<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        query: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<'_, T> {
         let reader = self.reader.clone();
         Box::pin(async move {
-            let read = move || query(&reader.lock().unwrap_or_else(PoisonError::into_inner));
+            let read = move || reader.lock().unwrap_or_else(PoisonError::into_inner).read(query);
             let rows = tokio::runtime::Handle::try_current()?.spawn_blocking(read).await?;
             rows.map_err(|error| self.failure(explain(error)))
         })
@@ -143,60 +147,6 @@ impl Sqlite {
             writer.run(change).await.map_err(|error| self.failure(error))
         })
     }
-}
-
-fn connection(path: &Path, access: Access) -> Result<Connection, String> {
-    let has_log = || {
-        path.with_file_name(format!("{}-wal", path.file_name().unwrap_or_default().display()))
-            .exists()
-    };
-    let flags = match access {
-        Access::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
-        // Only a read-only connection leaves a log alone, but it would leave a new one behind.
-        Access::Read if has_log() => OpenFlags::SQLITE_OPEN_READ_ONLY,
-        _ => OpenFlags::SQLITE_OPEN_READ_WRITE,
-    };
-    let open = || {
-        let connection =
-            Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-        connection.busy_timeout(PATIENCE)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        connection.pragma_update(None, "query_only", access == Access::Read)?;
-        connection.pragma_update(None, "synchronous", "FULL")?;
-        Ok(connection)
-    };
-    open().map_err(explain)
-}
-
-/// Changing the journal mode can fail as busy without waiting, when two processes start at once.
-fn use_wal(connection: &Connection) -> rusqlite::Result<()> {
-    let started = Instant::now();
-    loop {
-        match connection.pragma_update(None, "journal_mode", "WAL") {
-            Err(error)
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-                    && started.elapsed() < PATIENCE =>
-            {
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            result => return result,
-        }
-    }
-}
-
-fn explain(error: rusqlite::Error) -> String {
-    let advice = match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase) => "; check the path",
-        Some(ErrorCode::CannotOpen) => "; check that its folder exists and may be written",
-        Some(ErrorCode::ReadOnly) => "; make the file and its folder writable",
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-            "; check that the disk has room, then resume"
-        }
-        Some(ErrorCode::DatabaseCorrupt) => "; restore it from a backup",
-        Some(ErrorCode::DatabaseBusy) => "; another process has held it for 30 seconds",
-        _ => "",
-    };
-    format!("{error}{advice}")
 }
 
 impl Store for Sqlite {
@@ -250,7 +200,7 @@ impl Store for Sqlite {
         steps: Range<u64>,
     ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
         let thread = thread.to_owned();
-        self.read(move |db| sql::records(db, &thread, steps))
+        self.read(move |db| sql::records(db, &thread, steps.clone()))
     }
 
     fn notes<'a>(

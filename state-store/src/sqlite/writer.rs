@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::explain;
+use super::connection::explain;
 
 /// Keeps one transaction short enough for other processes to get their turn.
 const MAX_GROUP: usize = 256;
