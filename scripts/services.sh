@@ -9,7 +9,9 @@ mkdir -p "$tools"
 chmod 755 "$scratch"
 
 stop_services() {
-    [[ -f $scratch/pg/data/postmaster.pid ]] && "$scratch/pg_ctl" -m immediate stop >/dev/null
+    for server in data read_only; do
+        [[ -f $scratch/pg/$server/postmaster.pid ]] && "$scratch/pg_ctl" -D "$server" -m immediate stop >/dev/null
+    done
     ((${#started[@]})) && kill "${started[@]}" 2>/dev/null
     wait
     rm -rf "$scratch"
@@ -47,12 +49,12 @@ await() { # NAME COMMAND...
     return 1
 }
 
-# Postgres with a password and TLS, and PgBouncer in transaction mode before it.
+# Postgres with a password and TLS, a read-only copy of it, and PgBouncer in transaction mode.
 start_postgres() {
     debian postgresql pgbouncer openssl
-    local bin dir=$scratch/pg port pooler unprivileged=
+    local bin dir=$scratch/pg port copy pooler unprivileged=
     bin=$(dirname "$(ls /usr/lib/postgresql/*/bin/initdb | sort -V | tail -1)")
-    port=$(free_port) pooler=$(free_port)
+    port=$(free_port) copy=$(free_port) pooler=$(free_port)
     mkdir "$dir"
     echo test-secret >"$dir/password"
     echo '"postgres" "test-secret"' >"$dir/users"
@@ -60,6 +62,8 @@ start_postgres() {
     "${key[@]}" -subj /CN=test-ca -keyout "$dir/ca.key" -out "$dir/ca.crt" 2>/dev/null
     "${key[@]}" -subj /CN=db -keyout "$dir/db.key" -out "$dir/db.crt" -CA "$dir/ca.crt" -CAkey "$dir/ca.key" \
         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+    "${key[@]}" -subj /CN=certified -keyout "$dir/client.key" -out "$dir/client.crt" -CA "$dir/ca.crt" -CAkey "$dir/ca.key" \
+        -addext basicConstraints=CA:FALSE 2>/dev/null
     printf '%s\n' '[databases]' "postgres = host=127.0.0.1 port=$port" '[pgbouncer]' \
         'listen_addr = 127.0.0.1' "listen_port = $pooler" 'unix_socket_dir =' 'pool_mode = transaction' \
         'default_pool_size = 3' 'auth_type = scram-sha-256' "auth_file = $dir/users" >"$dir/pgbouncer.ini"
@@ -68,16 +72,22 @@ start_postgres() {
         unprivileged="setpriv --reuid=nobody --regid=nogroup --clear-groups"
     fi
     (cd "$dir" && $unprivileged "$bin/initdb" -D data -U postgres --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync >/dev/null)
-    printf '%s\n' "listen_addresses = '127.0.0.1'" "port = $port" "unix_socket_directories = ''" 'max_connections = 200' \
-        'ssl = on' "ssl_cert_file = '$dir/db.crt'" "ssl_key_file = '$dir/db.key'" >>"$dir/data/postgresql.conf"
+    printf '%s\n' "listen_addresses = '127.0.0.1'" "port = $port" "unix_socket_directories = '$dir'" 'max_connections = 200' \
+        'ssl = on' "ssl_cert_file = '$dir/db.crt'" "ssl_key_file = '$dir/db.key'" "ssl_ca_file = '$dir/ca.crt'" \
+        >>"$dir/data/postgresql.conf"
+    printf '%s\n' 'hostssl all certified all cert' 'hostssl all plain all reject' 'host all all all scram-sha-256' \
+        'local all all scram-sha-256' >"$dir/data/pg_hba.conf"
+    cp -a "$dir/data" "$dir/read_only"
+    printf '%s\n' "port = $copy" 'default_transaction_read_only = on' >>"$dir/read_only/postgresql.conf"
     printf '#!/bin/sh\ncd %s && exec %s %s/pg_ctl -D data -l log -w "$@"\n' "$dir" "$unprivileged" "$bin" >"$scratch/pg_ctl"
     chmod +x "$scratch/pg_ctl"
     "$scratch/pg_ctl" start >/dev/null
+    "$scratch/pg_ctl" -D read_only start >/dev/null
     serve pgbouncer $unprivileged /usr/sbin/pgbouncer "$dir/pgbouncer.ini"
     await pgbouncer "$bin/pg_isready" -h 127.0.0.1 -p "$pooler"
     export TEST_POSTGRES="postgres://postgres:test-secret@127.0.0.1:$port/postgres?sslmode=disable"
     export TEST_PGBOUNCER="postgres://postgres:test-secret@127.0.0.1:$pooler/postgres?sslmode=disable"
-    export TEST_POSTGRES_CA=$dir/ca.crt TEST_PG_CTL=$scratch/pg_ctl
+    export TEST_POSTGRES_DIR=$dir TEST_READ_ONLY_PORT=$copy TEST_PG_CTL=$scratch/pg_ctl
 }
 
 start_temporal() {

@@ -1,6 +1,8 @@
 //! The Postgres store, on a real server.
 #![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a test's node on one line")]
 
+#[path = "postgres/deployed.rs"]
+mod deployed;
 #[macro_use]
 #[path = "behaviour/kit.rs"]
 mod kit;
@@ -108,13 +110,18 @@ async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format(
 #[ignore = "needs Postgres; run scripts/test-services postgres"]
 async fn tls_verifies_the_server_and_no_error_shows_a_password() {
     let tls = fresh("TEST_POSTGRES").replace("disable", "verify-full");
-    let store = Postgres::connect(&format!("{tls}&sslrootcert={}", service("TEST_POSTGRES_CA")))
-        .await
-        .unwrap();
+    let store =
+        Postgres::connect(&format!("{tls}&sslrootcert={}/ca.crt", service("TEST_POSTGRES_DIR")))
+            .await
+            .unwrap();
     check_store(&store).await.unwrap();
     let wrong = |password: &str| service("TEST_POSTGRES").replace("test-secret", password);
     let refusals = [
+        (tls.replace("verify-full", "require"), "sslmode=no-verify"),
         (tls, "sslrootcert"),
+        ("host=127.0.0.1 password=a secret".into(), "malformed"),
+        ("host=127.0.0.1 password=a port=secret".into(), "`port`"),
+        (wrong("secret") + "&requirepeer=secret", "not supported"),
         (wrong("bad-secret"), "password authentication failed"),
         (wrong("a@secret"), "authentication"),
         (wrong("a/secret"), "percent-encode"),

@@ -55,12 +55,16 @@ impl std::fmt::Debug for OpenError {
     }
 }
 
-/// The threads at a location: a `postgres://` URL, or else the path of a SQLite file.
+/// The threads at a location: a Postgres URL or `host=... dbname=...`, or else the path of a SQLite file.
 pub async fn open(location: &str, access: Access) -> Result<Threads, OpenError> {
     let refuse = |reason: &str| Err(OpenError { store: "the store".into(), reason: reason.into() });
     match (location.split_once("://"), access) {
         #[cfg(feature = "postgres")]
         (Some(("postgres" | "postgresql", _)), _) => {
+            Postgres::connect_with(location, access).await.map(Threads::new)
+        }
+        #[cfg(feature = "postgres")]
+        _ if postgres::has_keywords(location) && !std::path::Path::new(location).exists() => {
             Postgres::connect_with(location, access).await.map(Threads::new)
         }
         #[cfg(feature = "sqlite")]

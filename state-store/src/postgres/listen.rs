@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use futures_util::future::{select, try_join};
 use state_core::store::Bell;
-use tokio_postgres::{AsyncMessage, Config, Error};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{AsyncMessage, Error};
 
+use super::connect::Servers;
+use super::patience::DEFAULT_PATIENCE;
 use super::rows::CHANNEL;
 
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// How to open a connection outside the pool.
-pub struct Listener(pub Config, pub MakeRustlsConnect);
+pub struct Listener(pub Servers);
 
 impl Listener {
     /// Rings the bell for as long as its store lives.
@@ -36,7 +37,10 @@ impl Listener {
     }
 
     async fn listen(&self, bell: &Weak<Bell>) -> Result<(), Error> {
-        let (client, mut connection) = self.0.connect(self.1.clone()).await?;
+        let Ok(connected) = tokio::time::timeout(DEFAULT_PATIENCE, self.0.dial()).await else {
+            return Ok(());
+        };
+        let (client, mut connection) = connected?;
         let hear = async {
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(news), Some(bell)) = (message?, bell.upgrade()) {

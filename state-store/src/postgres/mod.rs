@@ -2,30 +2,35 @@
 
 mod connect;
 mod listen;
+mod options;
+mod patience;
 mod rows;
+mod setup;
 mod sql;
 mod statement;
+mod tls;
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Once};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use deadpool_postgres::{Object, Pool, PoolError};
+use deadpool_postgres::Pool;
 use state_core::store::{
     Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
 };
 use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
 use state_core::{BoxError, Status, ThreadInfo};
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::IsolationLevel;
+use tokio_postgres::{Client, IsolationLevel};
 
 use crate::{Access, OpenError, Setup};
+use connect::Servers;
 use listen::Listener;
+use options::Options;
+pub(crate) use options::has_keywords;
+use patience::{Connections, DEFAULT_PATIENCE};
 use sql::Change;
 use statement::Db;
-
-/// How long to keep trying while the server is away, as it is during a restart.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Runs every statement and connection, so that a node that blocks the program's own runtime can
 /// neither stall a transaction nor keep a lease from being renewed.
@@ -52,7 +57,7 @@ async fn apart<T: Send + 'static>(
 /// ```
 #[derive(Clone)]
 pub struct Postgres {
-    pool: Pool,
+    connections: Connections,
     /// Quoted.
     schema: String,
     access: Access,
@@ -76,49 +81,64 @@ fn refusal(reason: String) -> OpenError {
 impl Postgres {
     /// Connects, and makes the schema and its tables if they are not there.
     ///
-    /// Beside the driver's options, the URL takes `schema` (by default `public`), `sslrootcert`
-    /// (by default the system's roots) and `listen=off`, for a pooler. TLS always verifies the server's certificate and name.
+    /// It takes a URL or `key=value` pairs, with the `PG*` variables as defaults, as `psql` does.
+    /// Unlike there, `sslmode=require` verifies the server, and `no-verify` does not. Its own
+    /// options are `schema` (by default `public`), `patience` in seconds, and `listen=off`, for a pooler.
     pub async fn connect(url: &str) -> Result<Self, OpenError> {
         Self::connect_with(url, Access::Create).await
     }
 
     /// Connects with no more than this access.
     pub async fn connect_with(url: &str, access: Access) -> Result<Self, OpenError> {
-        let (pool, schema, listener) = connect::pool(url).map_err(refusal)?;
-        let listener = listener.map(|listener| (Arc::new(listener), Arc::new(Once::new())));
-        Ok(Self { listener, ..Self::open(pool, &schema, access).await? })
+        let options = Options::read(url).map_err(refusal)?;
+        let servers = Servers::new(&options).map_err(refusal)?;
+        let listens = options.choice("listen", &["on", "off"]).map_err(refusal)? == "on";
+        let patience = options.number("patience").map_err(refusal)?.filter(|&seconds| seconds > 0);
+        let patience =
+            patience.map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into()));
+        let connections = Connections::new(servers.pool().map_err(refusal)?, patience);
+        let store =
+            Self::open(connections, options.get("schema").unwrap_or("public"), access).await?;
+        let listener = listens.then(|| (Arc::new(Listener(servers)), Arc::new(Once::new())));
+        Ok(Self { listener, ..store })
     }
 
     /// Uses your own pool, and makes the schema and its tables if they are not there.
     pub async fn with_pool(pool: Pool, schema: &str) -> Result<Self, OpenError> {
-        Self::open(pool, schema, Access::Create).await
+        Self::open(Connections::new(pool, DEFAULT_PATIENCE), schema, Access::Create).await
     }
 
-    async fn open(pool: Pool, schema: &str, access: Access) -> Result<Self, OpenError> {
+    async fn open(
+        connections: Connections,
+        schema: &str,
+        access: Access,
+    ) -> Result<Self, OpenError> {
         if !(1..64).contains(&schema.len()) || schema.contains('\0') {
             return Err(refusal("a schema's name must have 1 to 63 bytes, and no NUL".into()));
         }
         let (name, schema) = (schema.to_owned(), format!("\"{}\"", schema.replace('"', "\"\"")));
         let (bell, listener) = Default::default();
-        let store = Self { pool, schema, access, has_rows: true, bell, listener };
-        let migrated =
-            apart(async move { Ok(Self { has_rows: store.migrate(&name).await?, ..store }) });
-        migrated.await.map_err(|error| refusal(describe(&*error)))
+        let store = Self { connections, schema, access, has_rows: true, bell, listener };
+        let migrated = apart(async move {
+            let mut connection = store.connections.first().await?;
+            let has_rows = store.connections.bound(store.migrate(&mut connection, &name)).await?;
+            Ok(Self { has_rows, ..store })
+        });
+        migrated.await.map_err(|error| refusal(error.to_string()))
     }
 
     /// Says whether the tables are now of this release's format.
-    async fn migrate(&self, name: &str) -> Result<bool, BoxError> {
-        let mut client = self.pool.get().await?;
-        let version = self.on(&**client).version(name).await?;
+    async fn migrate(&self, client: &mut Client, name: &str) -> Result<bool, BoxError> {
+        let version = self.on(&*client).version(name).await?;
         if Setup::needed(version, self.access)? == Setup::Nothing {
             return Ok(version == Some(Setup::VERSION));
         }
-        let transaction = begin(&mut client).await?;
+        let transaction = begin(client).await?;
         let db = self.on(&transaction);
         db.lock_migrations().await?;
         match Setup::needed(db.version(name).await?, self.access)? {
             Setup::Create => db.create(name).await?,
-            Setup::Upgrade => db.upgrade().await?,
+            Setup::Upgrade => db.upgrade(name).await?,
             Setup::Nothing => {}
         }
         transaction.commit().await?;
@@ -127,25 +147,6 @@ impl Postgres {
 
     fn on<'a, C>(&'a self, client: &'a C) -> Db<'a, C> {
         Db { client, schema: &self.schema }
-    }
-
-    async fn persist<T, F: Future<Output = Result<T, PoolError>>>(
-        &self,
-        attempt: impl Fn() -> F,
-    ) -> Result<T, BoxError> {
-        let (started, mut delay) = (Instant::now(), Duration::from_millis(10));
-        loop {
-            match attempt().await {
-                Err(error) if is_transient(&error) && started.elapsed() < PATIENCE => {
-                    tokio::time::sleep(delay).await;
-                    delay = (delay * 2).min(Duration::from_secs(1));
-                }
-                result => {
-                    return result
-                        .map_err(|error| format!("Postgres: {}", describe(&error)).into());
-                }
-            }
-        }
     }
 
     fn writable(&self) -> Result<(), BoxError> {
@@ -171,68 +172,42 @@ impl Postgres {
         self.writable()?;
         let mut receipt = [0; 16];
         getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
-        self.persist(|| async {
-            let mut client = self.pool.get().await?;
-            let transaction = begin(&mut client).await?;
-            let written = self.on(&transaction).change(change, &receipt).await?;
-            // A refusal leaves no receipt, so that a receipt always means success.
-            if written == Written::Done {
-                transaction.commit().await?;
-            }
-            Ok(written)
-        })
-        .await
+        let given = (self, change, receipt);
+        let written = self.connections.persist(&given, |client, (store, change, receipt)| {
+            Box::pin(async move {
+                let transaction = begin(client).await?;
+                let written = store.on(&transaction).change(change, receipt).await?;
+                // A refusal leaves no receipt, so that a receipt always means success.
+                if written == Written::Done {
+                    transaction.commit().await?;
+                }
+                Ok(written)
+            })
+        });
+        written.await.map_err(failure)
     }
+}
+
+fn failure(reason: String) -> BoxError {
+    format!("Postgres: {reason}").into()
 }
 
 /// Each statement must see what the transaction that it waited for has committed.
 async fn begin(
-    client: &mut tokio_postgres::Client,
+    client: &mut Client,
 ) -> Result<tokio_postgres::Transaction<'_>, tokio_postgres::Error> {
     client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await
-}
-
-/// A lost connection, a server that is starting or stopping or full, or a deadlock.
-fn is_transient(error: &PoolError) -> bool {
-    let PoolError::Backend(error) = error else { return matches!(error, PoolError::Timeout(_)) };
-    match error.code().map(|state| state.code()) {
-        Some(code) => {
-            ["08", "57P", "53300", "40", "25P03"].iter().any(|class| code.starts_with(class))
-        }
-        None => {
-            error.is_closed()
-                || std::error::Error::source(error)
-                    .is_some_and(|cause| cause.is::<std::io::Error>())
-        }
-    }
-}
-
-/// The driver keeps the reason in an error's sources.
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in
-        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
-    {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    if text.contains("certificate") {
-        text += "; name the server's CA with `sslrootcert`";
-    }
-    text
 }
 
 /// Runs statements outside a transaction, again if the connection is lost.
 macro_rules! retried {
     ($this:ident.$query:ident($($arg:ident),*)) => {{
-        let (store, $($arg),*) = ($this.clone(), $($arg.to_owned()),*);
+        let given = ($this.clone(), $($arg.to_owned()),*);
         Box::pin(apart(async move {
-            store.persist(|| async {
-                let client: Object = store.pool.get().await?;
-                Ok(store.on(&**client).$query($(&$arg),*).await?)
-            })
-            .await
+            let done = given.0.connections.persist(&given, |client, (store, $($arg),*)| {
+                Box::pin(async move { store.on(&*client).$query($($arg),*).await })
+            });
+            done.await.map_err(failure)
         }))
     }};
 }

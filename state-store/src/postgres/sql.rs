@@ -34,36 +34,6 @@ fn info(row: &Row) -> Result<ThreadInfo> {
 }
 
 impl<C: GenericClient + Sync> Db<'_, C> {
-    pub async fn version(&self, schema: &str) -> Result<Option<i64>> {
-        let sql = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'state_format'";
-        if query!(self, sql, schema => TEXT).is_empty() {
-            return Ok(None);
-        }
-        query!(self, "SELECT version FROM @.state_format")
-            .first()
-            .map(|row| row.try_get(0))
-            .transpose()
-    }
-
-    /// Until the transaction ends, so that processes that start together take turns.
-    pub async fn lock_migrations(&self) -> Result<()> {
-        query!(self, "SELECT pg_advisory_xact_lock(hashtext('state-store'), hashtext($1))::text", self.schema => TEXT);
-        Ok(())
-    }
-
-    pub async fn create(&self, schema: &str) -> Result<()> {
-        // `IF NOT EXISTS` would need the right to create schemas even when this one is there.
-        if query!(self, "SELECT FROM pg_namespace WHERE nspname = $1", schema => TEXT).is_empty() {
-            query!(self, "CREATE SCHEMA @");
-        }
-        self.client.batch_execute(&include_str!("schema.sql").replace('@', self.schema)).await?;
-        self.upgrade().await
-    }
-
-    pub async fn upgrade(&self) -> Result<()> {
-        self.client.batch_execute(&include_str!("upgrade_2.sql").replace('@', self.schema)).await
-    }
-
     pub async fn thread(&self, id: &str) -> Result<Option<ThreadInfo>> {
         query!(self, format!("SELECT {INFO} FROM @.state_threads WHERE id = $1"), id => TEXT)
             .first()
