@@ -6,6 +6,7 @@ use state_store::Access;
 
 use crate::args::{Format, GraphSource};
 use crate::output::{Output, row};
+use crate::progress::watched;
 use crate::{Findings, Store, files};
 
 impl GraphSource {
@@ -38,7 +39,7 @@ pub fn diagram(out: Output, description: &Description, format: Format) -> Result
 }
 
 pub async fn check(out: Output, description: &Description, store: &Store) -> Result<()> {
-    let stranded = store.open(Access::Read).await?.stranded(description).await?;
+    let stranded = watched(store.open(Access::Read).await?).await?.stranded(description).await?;
     let rows =
         stranded.iter().flat_map(|one| one.changes.iter().map(|change| row![one.thread, change]));
     let all_fit = stranded

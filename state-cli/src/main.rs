@@ -7,6 +7,7 @@ mod graphs;
 mod inspect;
 mod output;
 mod page;
+mod progress;
 mod review;
 mod runs;
 mod upkeep;

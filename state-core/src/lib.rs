@@ -135,6 +135,7 @@ pub mod __private {
 
     pub use crate::audit::picture::Picture;
     pub use crate::graph::remote;
+    pub use crate::journal::threads::with_progress;
     pub use crate::runner::{Engine, delegate};
     pub use crate::schema::json::{Coded, Serde, ValueCodec};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};

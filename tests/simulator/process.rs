@@ -137,6 +137,10 @@ impl RowStore for Connection {
         Box::pin(async move { self.rows()?.count(list, limit).await })
     }
 
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
+        Box::pin(async move { self.rows()?.owners(after, limit).await })
+    }
+
     fn bell(&self) -> &Bell {
         self.store.row_store().unwrap().bell()
     }

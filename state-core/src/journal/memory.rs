@@ -277,6 +277,10 @@ impl Store for MemoryStore {
         self.with(|tables| tables.graphs.get(digest).cloned())
     }
 
+    fn scrub(&self) -> StoreFuture<'_, ()> {
+        self.with(|tables| (tables.cache, tables.expiries) = Default::default())
+    }
+
     fn cached<'a>(&'a self, key: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
         self.with(|tables| tables.cache.get(key).map(|(result, _)| result.clone()))
     }
@@ -329,6 +333,10 @@ impl RowStore for MemoryStore {
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
         let query = ListQuery { list, until: u64::MAX, limit, ..ListQuery::default() };
         self.with(|tables| tables.rows.listed(&query).count())
+    }
+
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
+        self.with(|tables| tables.rows.owners(after).take(limit).collect())
     }
 
     fn bell(&self) -> &Bell {

@@ -57,6 +57,14 @@ impl MemoryRows {
         entries.take(*limit).map(|(.., thread, key)| &self.rows[&(thread.clone(), key.clone())])
     }
 
+    pub fn owners(&self, after: String) -> impl Iterator<Item = String> {
+        let next = |after: &String| {
+            let mut later = self.rows.range((after.clone(), LAST.to_string())..);
+            later.next().map(|((thread, _), _)| thread.clone())
+        };
+        std::iter::successors(next(&after), next)
+    }
+
     fn put(&mut self, thread: &str, row: Row) {
         self.remove(thread, row.key.clone()..format!("{} ", row.key));
         let row = Row { thread: thread.into(), ..row };

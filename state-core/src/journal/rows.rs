@@ -28,6 +28,9 @@ pub trait RowStore: Send + Sync {
     /// How many rows a list has, counting no further than `limit`.
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize>;
 
+    /// Up to `limit` ids that have rows and sort after `after`, in the order of their bytes.
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>>;
+
     /// What the store rings after a change. It may miss those of other processes, since whoever
     /// waits also polls.
     fn bell(&self) -> &Bell;

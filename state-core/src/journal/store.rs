@@ -88,6 +88,24 @@ pub trait Store: Send + Sync + 'static {
         Box::pin(async { Err(NoCache.into()) })
     }
 
+    /// For each of these threads in turn, those of its records that have at most `max_bytes`.
+    ///
+    /// This only makes a survey of all threads quicker. What it leaves out is read thread by thread.
+    fn small_records(
+        &self,
+        wanted: Vec<(String, Range<u64>)>,
+        max_bytes: usize,
+    ) -> StoreFuture<'_, Vec<Vec<(u64, Vec<u8>)>>> {
+        let _ = (wanted, max_bytes);
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
+    /// Empties the cache and, as far as the database allows, destroys the remains of all that was
+    /// deleted or replaced.
+    fn scrub(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Its rows, which queues, request keys, signals and metadata need. A store that has them also
     /// applies [`Batch::rows`]; one that has none is never sent any.
     fn row_store(&self) -> Option<&dyn RowStore> {

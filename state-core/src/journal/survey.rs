@@ -6,14 +6,22 @@ use std::collections::hash_map::Entry;
 use serde::Serialize;
 
 use super::calls;
-use super::image::Image;
+use super::image::{Image, first_missing};
 use super::migrate::fit;
-use super::store::Store;
+use super::record::Record;
+use super::store::{Status, Store, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::open_step::{Carried, Part, RunId};
 use crate::wiring::description::Description;
+
+/// Together these bound what is read ahead to 256 MiB, and it is seldom more than one.
+const PAGE: usize = 128;
+const FEW_STEPS: usize = 128;
+const SMALL_RECORD: usize = 16 << 10;
+
+type Records = Vec<(u64, Vec<u8>)>;
 
 /// A thread that a version of a graph would refuse.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -68,11 +76,14 @@ impl Threads {
             Survey { store: &*self.store, new, declared: declared(new), stored: HashMap::new() };
         let (mut stranded, mut after) = (Vec::new(), String::new());
         loop {
-            let page = self.list(None, Some(&after), 256).await?;
+            let page = self.list(None, Some(&after), PAGE).await?;
             let Some(last) = page.last() else { return Ok(stranded) };
             after.clone_from(&last.id);
+            let mut read_ahead = self.read_ahead(&page).await?;
             for info in page {
-                let changes = match survey.misfits(&self.journal(&info.id)).await {
+                self.note_progress();
+                let image = read_ahead.remove(&info.id).and_then(|rows| replay(&info, rows));
+                let changes = match survey.misfits(&self.journal(&info.id), image).await {
                     Err(Error::NotFound { .. }) => continue,
                     Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => {
                         vec![error.to_string()]
@@ -84,6 +95,25 @@ impl Threads {
             }
         }
     }
+
+    /// The records that the finished threads of a page load from, where those are few and small.
+    async fn read_ahead(&self, page: &[ThreadInfo]) -> Result<HashMap<String, Records>, Error> {
+        let finished = page.iter().filter(|info| info.status == Status::Done);
+        let wanted = finished.map(|info| (info.id.clone(), info.base..info.steps.end));
+        let wanted = Vec::from_iter(wanted.filter(|(_, steps)| steps.clone().count() <= FEW_STEPS));
+        let found = self.store.small_records(wanted.clone(), SMALL_RECORD).await;
+        Ok(wanted.into_iter().map(|(id, _)| id).zip(found.map_err(Error::store)?).collect())
+    }
+}
+
+/// `None` if anything is missing or wrong. The thread is then read by itself, which says what.
+fn replay(info: &ThreadInfo, rows: Records) -> Option<Image> {
+    let mut image = Image::default();
+    for (step, bytes) in &rows {
+        image.apply(&info.id, *step, Record::unseal(&info.id, *step, bytes).ok()?, 0).ok()?;
+    }
+    let is_whole = first_missing(info.base..info.steps.end, &rows).is_none() && !rows.is_empty();
+    is_whole.then_some(image)
 }
 
 /// The subgraphs at every depth, each with the nodes that call it.
@@ -115,8 +145,16 @@ impl Survey<'_> {
         })
     }
 
-    async fn misfits(&mut self, journal: &Journal) -> Result<Vec<String>, Error> {
-        let (mut image, new) = (journal.image(None).await?, self.new);
+    async fn misfits(
+        &mut self,
+        journal: &Journal,
+        known: Option<Image>,
+    ) -> Result<Vec<String>, Error> {
+        let mut image = match known {
+            Some(image) => image,
+            None => journal.image(None).await?,
+        };
+        let new = self.new;
         let old = self.writer_of(&image).await?;
         if !is_version_of(old, new.description()) {
             return Ok(Vec::new());

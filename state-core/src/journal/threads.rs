@@ -27,6 +27,7 @@ pub struct Threads {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) lease: Duration,
     pub(crate) ambient: Ambient,
+    progress: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl std::fmt::Debug for Threads {
@@ -37,11 +38,20 @@ impl std::fmt::Debug for Threads {
 
 impl From<Arc<dyn Store>> for Threads {
     fn from(store: Arc<dyn Store>) -> Self {
-        Self { store, lease: Duration::from_secs(30), ambient: Ambient::default() }
+        Self { store, lease: Duration::from_secs(30), ambient: Ambient::default(), progress: None }
     }
 }
 
+/// Has `tick` called for each thread that a pass over the whole store comes to.
+pub fn with_progress(threads: Threads, tick: impl Fn() + Send + Sync + 'static) -> Threads {
+    Threads { progress: Some(Arc::new(tick)), ..threads }
+}
+
 impl Threads {
+    pub(crate) fn note_progress(&self) {
+        self.progress.iter().for_each(|tick| tick());
+    }
+
     /// The threads in this store.
     pub fn new(store: impl Store) -> Self {
         Self::from(Arc::new(store) as Arc<dyn Store>)

@@ -50,6 +50,15 @@ impl Subject<'_> {
         self.change(putting(["b", "a_", "a/", "B", "z"].map(|key| row(key, 1)))).await?;
         expect!(self.keys("", usize::MAX).await?, "B a/ a_ b", "rows in the order of their bytes");
         expect!(self.keys("a/", 2).await?, "a/ a_", "rows from a key, up to a limit");
+        let (just_before, id) = (&self.id[..self.id.len() - 1], self.id.to_owned());
+        expect!(self.rows.owners(just_before.into(), 1).await?, [id.clone()], "the next owner");
+        let owners = self.rows.owners(just_before.into(), 2).await?;
+        expect!(owners.iter().filter(|owner| **owner == id).count(), 1, "each owner once");
+        expect!(
+            self.rows.owners(id.clone(), 9).await?.contains(&id),
+            false,
+            "the owners after one"
+        );
         let remove = vec!["B".into().."b".into()];
         self.change(RowChanges { remove, ..putting([row("a_", 2)]) }).await?;
         expect!(self.keys("", 9).await?, "a_ b", "a removal, and then a put");

@@ -241,6 +241,10 @@ impl Subject<'_> {
             ..Batch::default()
         })
         .await?;
+        let wanted = vec![(self.id.clone(), 10..11), (random_id(), 0..9), (self.id.clone(), 0..12)];
+        let small = self.store.small_records(wanted, 256).await?;
+        let is_right = small.is_empty() || small == [vec![], vec![], vec![(11, bytes(11))]];
+        expect!(is_right, true, "the small records of several threads");
         let rest = self.store.records(&self.id, 0..u64::MAX).await?;
         expect!(
             rest == [(10, vec![7; 3 << 20]), (11, bytes(11))],

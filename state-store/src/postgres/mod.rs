@@ -265,6 +265,21 @@ impl Store for Postgres {
         retried!(self.records(thread, steps))
     }
 
+    fn small_records(
+        &self,
+        wanted: Vec<(String, Range<u64>)>,
+        max_bytes: usize,
+    ) -> StoreFuture<'_, Vec<Vec<(u64, Vec<u8>)>>> {
+        retried!(self.small_records(wanted, max_bytes))
+    }
+
+    fn scrub(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async move {
+            self.writable()?;
+            retried!(self.clear_cache()).await
+        })
+    }
+
     fn notes<'a>(
         &'a self,
         thread: &'a str,
@@ -325,6 +340,10 @@ impl RowStore for Postgres {
 
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
         retried!(self.count(list, limit))
+    }
+
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
+        retried!(self.owners(after, limit))
     }
 
     fn bell(&self) -> &Bell {

@@ -55,6 +55,15 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         counted.first().map_or(Ok(0), |row| Ok(number(row, 0)? as usize))
     }
 
+    pub async fn owners(&self, after: &str, limit: &usize) -> Result<Vec<String>> {
+        let sql =
+            "SELECT DISTINCT thread FROM @.state_rows WHERE thread > $1 ORDER BY thread LIMIT $2";
+        query!(self, sql, after => TEXT, clamp(*limit) => INT8)
+            .iter()
+            .map(|row| row.try_get(0))
+            .collect()
+    }
+
     /// Keeps others from the thread's rows until the transaction ends, and says whether those are
     /// as expected. A row that is absent cannot be locked, so the lock is on the thread's id.
     pub async fn lock_rows(&self, thread: &str, changes: &RowChanges) -> Result<bool> {

@@ -60,6 +60,31 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         rows.iter().map(|row| Ok((number(row, 0)?, row.try_get(1)?))).collect()
     }
 
+    pub async fn small_records(
+        &self,
+        wanted: &[(String, Range<u64>)],
+        max_bytes: &usize,
+    ) -> Result<Vec<Vec<(u64, Vec<u8>)>>> {
+        let threads = Vec::from_iter(wanted.iter().map(|(thread, _)| &**thread));
+        let (starts, ends): (Vec<i64>, Vec<i64>) =
+            wanted.iter().map(|(_, steps)| (clamp(steps.start), clamp(steps.end))).unzip();
+        // The inner `ORDER BY` also makes each range a scan of the index.
+        let sql = "SELECT place - 1, step, body FROM unnest($1, $2, $3) WITH ORDINALITY AS wanted (id, first, beyond, place),
+            LATERAL (SELECT step, body FROM @.state_records
+                WHERE thread = id AND step >= first AND step < beyond AND length(body) <= $4 ORDER BY step) AS found";
+        let mut found = vec![Vec::new(); wanted.len()];
+        for row in query!(self, sql, threads => TEXT_ARRAY, starts => INT8_ARRAY, ends => INT8_ARRAY, clamp(*max_bytes) => INT8)
+        {
+            found[number(&row, 0)? as usize].push((number(&row, 1)?, row.try_get(2)?));
+        }
+        Ok(found)
+    }
+
+    pub async fn clear_cache(&self) -> Result<()> {
+        query!(self, "DELETE FROM @.state_cache");
+        Ok(())
+    }
+
     pub async fn notes(&self, thread: &str, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         let sql = "SELECT key, body FROM @.state_notes WHERE thread = $1 AND key >= $2 AND key < $2 || chr(127)";
         query!(self, sql, thread => TEXT, prefix => TEXT)

@@ -1,4 +1,4 @@
-//! Opening a connection, and saying why one failed.
+//! Setting up and cleaning a file, and saying why a call on it failed.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ pub fn writable(path: &Path, may_create: bool) -> Result<Connection, String> {
         );
     }
     // On macOS, without `fullfsync`, a sync leaves the data in the drive's cache.
-    let settings = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+    let settings = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON";
     connection.execute_batch(settings).map_err(explain)?;
     Ok(connection)
 }
@@ -44,6 +44,18 @@ pub fn use_wal(connection: &Connection) -> rusqlite::Result<()> {
             }
             result => return result,
         }
+    }
+}
+
+/// Deleted text stays in free space and in the log until both are written afresh.
+pub fn scrub(db: &Connection) -> Result<(), String> {
+    db.execute_batch("DELETE FROM state_cache; VACUUM").map_err(explain)?;
+    let is_held = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+    match is_held.map_err(explain)? {
+        false => Ok(()),
+        true => Err("another process has kept its log in use for 30 seconds, so deleted text is \
+            still there; scrub again once that is done"
+            .into()),
     }
 }
 

@@ -20,7 +20,7 @@ use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
 use state_core::{BoxError, Status, ThreadInfo};
 
 use crate::{Access, OpenError, Setup};
-use connection::{explain, use_wal, writable};
+use connection::{explain, scrub, use_wal, writable};
 use reader::Reader;
 use writer::Writer;
 
@@ -139,13 +139,13 @@ impl Sqlite {
         &self,
         change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<'_, T> {
-        Box::pin(async move {
-            let writer = self
-                .writer
-                .as_ref()
-                .ok_or_else(|| self.failure("it was opened for reading only"))?;
-            writer.run(change).await.map_err(|error| self.failure(error))
-        })
+        Box::pin(
+            async move { self.writer()?.run(change).await.map_err(|error| self.failure(error)) },
+        )
+    }
+
+    fn writer(&self) -> Result<&Writer, BoxError> {
+        self.writer.as_ref().ok_or_else(|| self.failure("it was opened for reading only"))
     }
 }
 
@@ -200,7 +200,22 @@ impl Store for Sqlite {
         steps: Range<u64>,
     ) -> StoreFuture<'a, Vec<(u64, Vec<u8>)>> {
         let thread = thread.to_owned();
-        self.read(move |db| sql::records(db, &thread, steps.clone()))
+        self.read(move |db| sql::records(db, &thread, &steps, usize::MAX))
+    }
+
+    fn small_records(
+        &self,
+        wanted: Vec<(String, Range<u64>)>,
+        max_bytes: usize,
+    ) -> StoreFuture<'_, Vec<Vec<(u64, Vec<u8>)>>> {
+        self.read(move |db| sql::small_records(db, &wanted, max_bytes))
+    }
+
+    fn scrub(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async {
+            let scrubbed = self.writer()?.apart(scrub).await?;
+            scrubbed.map_err(|error| self.failure(error))
+        })
     }
 
     fn notes<'a>(
@@ -262,6 +277,10 @@ impl RowStore for Sqlite {
 
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
         self.read(move |db| rows::count(db, &list, limit))
+    }
+
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
+        self.read(move |db| rows::owners(db, &after, limit))
     }
 
     fn bell(&self) -> &Bell {

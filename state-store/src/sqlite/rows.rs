@@ -41,6 +41,11 @@ pub fn count(db: &Connection, list: &str, limit: usize) -> Result<usize> {
     Ok(count.unwrap_or(0) as usize)
 }
 
+pub fn owners(db: &Connection, after: &str, limit: usize) -> Result<Vec<String>> {
+    let sql = "SELECT DISTINCT thread FROM state_rows WHERE thread > ?1 ORDER BY thread LIMIT ?2";
+    all(db, sql, (after, clamp(limit)), |row| row.get(0))
+}
+
 pub fn are_as_expected(db: &Connection, thread: &str, changes: &RowChanges) -> Result<bool> {
     for (key, expected) in &changes.expect {
         let sql = "SELECT body FROM state_rows WHERE thread = ?1 AND key = ?2";

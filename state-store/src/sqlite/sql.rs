@@ -78,11 +78,29 @@ pub fn threads(
     all(db, &sql, (after, status.map(|status| status.to_string()), clamp(limit)), info)
 }
 
-pub fn records(db: &Connection, thread: &str, steps: Range<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
+pub fn records(
+    db: &Connection,
+    thread: &str,
+    steps: &Range<u64>,
+    max_bytes: usize,
+) -> Result<Vec<(u64, Vec<u8>)>> {
     let sql = "SELECT slot, body FROM state_threads CROSS JOIN state_records
-        WHERE id = ?1 AND slot >= (key << 32) + ?2 AND slot < (key << 32) + ?3 ORDER BY slot";
+        WHERE id = ?1 AND slot >= (key << 32) + ?2 AND slot < (key << 32) + ?3 AND length(body) <= ?4
+        ORDER BY slot";
     let [start, end] = [steps.start, steps.end].map(|step| clamp(step).min(SLOTS));
-    all(db, sql, (thread, start, end), |row| Ok((step_of(row.get(0)?), body(row, 1)?)))
+    all(db, sql, (thread, start, end, clamp(max_bytes)), |row| {
+        Ok((step_of(row.get(0)?), body(row, 1)?))
+    })
+}
+
+pub fn small_records(
+    db: &Connection,
+    wanted: &[(String, Range<u64>)],
+    max_bytes: usize,
+) -> Result<Vec<Vec<(u64, Vec<u8>)>>> {
+    // Locking once for all of them is most of the gain.
+    let _snapshot = db.unchecked_transaction()?;
+    wanted.iter().map(|(thread, steps)| records(db, thread, steps, max_bytes)).collect()
 }
 
 pub fn notes(db: &Connection, thread: &str, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {

@@ -1,10 +1,11 @@
 //! The one thread that writes. Whatever is waiting when it is free goes into one transaction.
 
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
+use state_core::BoxError;
 use tokio::sync::oneshot;
 
 use super::connection::explain;
@@ -17,6 +18,7 @@ const LINGER: Duration = Duration::from_micros(100);
 pub(super) struct Writer {
     jobs: Option<mpsc::Sender<Box<dyn Job>>>,
     thread: Option<JoinHandle<()>>,
+    db: Arc<Mutex<Connection>>,
 }
 
 trait Job: Send {
@@ -46,11 +48,20 @@ impl<T: Send, F: Fn(&Connection) -> rusqlite::Result<T> + Send> Job for Change<F
 
 impl Writer {
     pub fn start(db: Connection) -> std::io::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
-        let thread = std::thread::Builder::new()
-            .name("state-store".into())
-            .spawn(move || serve(&db, &queue))?;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+        let ((jobs, queue), db) = (mpsc::channel(), Arc::new(Mutex::new(db)));
+        let (thread, shared) = (std::thread::Builder::new().name("state-store".into()), db.clone());
+        let thread = thread.spawn(move || serve(&shared, &queue))?;
+        Ok(Self { jobs: Some(jobs), thread: Some(thread), db })
+    }
+
+    /// For what cannot be done within a transaction. This process's writes wait for it.
+    pub async fn apart<T: Send + 'static>(
+        &self,
+        work: fn(&Connection) -> T,
+    ) -> Result<T, BoxError> {
+        let db = self.db.clone();
+        let work = move || work(&db.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(tokio::runtime::Handle::try_current()?.spawn_blocking(work).await?)
     }
 
     pub async fn run<T: Send + 'static>(
@@ -86,8 +97,9 @@ fn next_job(queue: &mpsc::Receiver<Box<dyn Job>>) -> Option<Box<dyn Job>> {
     queue.recv().ok()
 }
 
-fn serve(db: &Connection, queue: &mpsc::Receiver<Box<dyn Job>>) {
+fn serve(db: &Mutex<Connection>, queue: &mpsc::Receiver<Box<dyn Job>>) {
     while let Some(first) = next_job(queue) {
+        let db = &db.lock().unwrap_or_else(PoisonError::into_inner);
         let mut group: Vec<_> =
             std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP).collect();
         let failure = transact(db, &mut group).err();
