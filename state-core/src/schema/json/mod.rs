@@ -3,6 +3,7 @@
 mod encoder;
 mod key_order;
 pub(crate) mod numbers;
+mod size;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserializer, Serialize, Serializer};
@@ -33,7 +34,8 @@ pub trait ValueCodec<T> {
 
     /// Encodes one write, within the limits.
     fn encode(value: &T) -> Coded<Value> {
-        round_trip::<T, Self>(value, MAX_DEPTH).and_then(within_limit)
+        guarded(|| size::check(|to| Self::serialize(value, to)))?;
+        round_trip::<T, Self>(value, MAX_DEPTH)
     }
 
     /// Encodes a whole field, which many writes may have grown past the size of one.
@@ -101,14 +103,7 @@ pub(crate) fn plain<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
 
 fn encode_only<T: Serialize + ?Sized>(value: &T, purpose: Purpose) -> Coded<Value> {
     let encode = || value.serialize(Encoder::new(MAX_DEPTH, purpose)).map_err(|e| e.to_string());
-    guarded(encode).and_then(within_limit)
-}
-
-fn within_limit(json: Value) -> Coded<Value> {
-    if weight(&json) > MAX_BYTES {
-        return Err(format!("it is over {} MiB; store a reference to it", MAX_BYTES >> 20));
-    }
-    Ok(json)
+    guarded(|| size::check(|to| value.serialize(to)).and_then(|()| encode()))
 }
 
 fn round_trip<T, C: ValueCodec<T> + ?Sized>(value: &T, depth: usize) -> Coded<Value> {
