@@ -17,6 +17,14 @@ pub(crate) const MAX_BYTES: usize = 512 << 20;
 
 const CHECKSUM_DIGITS: usize = 8;
 
+/// Three kinds of frame have a word in place of the checksum.
+const RAW: &[u8] = b"2:raw:";
+pub(crate) const ENCRYPTED: &[u8] = b"2:encrypted:";
+/// What a reader gets in place of an item that did not decrypt, followed by why.
+pub(crate) const REFUSED: &[u8] = b"2:refused:";
+
+pub(crate) const KEY_ID_DIGITS: usize = 8;
+
 /// Covers the `place` too, so that bytes that are sound but in the wrong row do not pass.
 fn checksum(place: &str, json: &[u8]) -> String {
     let digest = Sha256::new().chain_update(place).chain_update(":").chain_update(json).finalize();
@@ -49,6 +57,7 @@ pub(crate) fn unseal<T: DeserializeOwned>(
     bytes: &[u8],
     what: impl Display,
 ) -> Result<T, Error> {
+    check_opened(bytes, &what)?;
     let mut parts = bytes.splitn(3, |&byte| byte == b':').skip(1);
     match (format_of(bytes), parts.next(), parts.next()) {
         (Some(found), ..) if found > FORMAT => {
@@ -59,6 +68,34 @@ pub(crate) fn unseal<T: DeserializeOwned>(
         }
         _ => Err(Error::damaged(what, "its checksum does not match")),
     }
+}
+
+/// Frames bytes that are no JSON. Their reader checks them.
+pub(crate) fn raw(bytes: &[u8]) -> Vec<u8> {
+    [RAW, bytes].concat()
+}
+
+pub(crate) fn unraw(mut bytes: Vec<u8>, what: &str) -> Result<Vec<u8>, Error> {
+    check_opened(&bytes, what)?;
+    if !bytes.starts_with(RAW) {
+        return Err(Error::damaged(what, "it is not framed as bytes"));
+    }
+    bytes.drain(..RAW.len());
+    Ok(bytes)
+}
+
+/// Refuses what is still encrypted, or could not be decrypted.
+pub(crate) fn check_opened(bytes: &[u8], what: impl Display) -> Result<(), Error> {
+    if let Some(reason) = bytes.strip_prefix(REFUSED) {
+        return Err(Error::damaged(what, String::from_utf8_lossy(reason)));
+    }
+    let Some(rest) = bytes.strip_prefix(ENCRYPTED) else { return Ok(()) };
+    let key = rest[..KEY_ID_DIGITS.min(rest.len())].escape_ascii();
+    let reason = format!(
+        "{what} is encrypted with the key whose id is {key}; give that key to `Threads::encrypted`, \
+         or to the command line in STATE_KEY"
+    );
+    Err(Error::store(reason.into()))
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

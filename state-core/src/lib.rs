@@ -80,6 +80,7 @@ pub use exec::gates::Approved;
 pub use exec::policy::Retry;
 pub use exec::scope::NodeContext;
 pub use graph::{Edit, Events, Graph, GraphBuilder, Run, Thread, ThreadCall};
+pub use journal::attachment::Attachment;
 pub use journal::export::Export;
 pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::scope::NodeContext;
 use crate::error::Error;
 use crate::frame;
+use crate::journal::attachment::named_in;
 use crate::open_step::{SavedResult, TaskSlot};
 use crate::schema::json::{Coded, digest};
 use crate::schema::state::State;
@@ -92,6 +93,10 @@ impl<S: State> CacheSlot<'_, S> {
             let result =
                 results::encode(program, *codec, self.machine.step, (self.index, &author), output)?;
             let bytes = frame::seal(&key, &Kept { at: self.writer.ambient.now(), result })?;
+            // Another thread would not have the attachment.
+            if named_in(&bytes).next().is_some() {
+                return Ok(());
+            }
             lease.store.put_cached(&key, bytes, *time_to_live).await.map_err(Error::store)
         };
         if let Err(error) = kept.await {

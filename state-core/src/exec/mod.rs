@@ -4,6 +4,7 @@
 //! room waits, polls and times, and tells it what happened.
 
 mod abandoned;
+mod attachments;
 mod attend;
 pub(crate) mod body;
 pub(crate) mod budget;

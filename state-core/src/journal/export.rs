@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::image::{self, Image};
@@ -13,16 +14,16 @@ use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, Status};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
-use crate::frame::FORMAT;
+use crate::frame::{self, FORMAT};
 use crate::open_step::{Part, Question, is_subgraph_record, outlives_restore, unseal_note};
-use crate::schema::json::digest;
+use crate::schema::json::{digest, sha256};
 use crate::wiring::description::Description;
 
 /// No thread comes near this, and every store can number its steps up to it.
 const MAX_STEP: u64 = 1 << 31;
 
 /// All of one thread: its records, its open step, its questions, its graphs, and its runs,
-/// signals and metadata. It has serde.
+/// signals, metadata and attachments. It has serde, and is never encrypted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Export {
     format: u32,
@@ -46,6 +47,9 @@ struct Contents {
     /// By key, each row's list and body.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     rows: BTreeMap<String, (Option<(String, u64)>, String)>,
+    /// By hash, in Base64.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    attachments: BTreeMap<String, String>,
 }
 
 /// A question that cannot be read moves as it is, so that the rest of its thread can move too.
@@ -107,9 +111,10 @@ impl Contents {
     }
 }
 
-fn text(bytes: Vec<u8>) -> String {
+fn text(thread: &str, bytes: Vec<u8>) -> Result<String, Error> {
+    frame::check_opened(&bytes, format_args!("a part of thread {thread:?}"))?;
     // What is not UTF-8 is damaged, and then fails its checksum.
-    String::from_utf8(bytes).unwrap_or_default()
+    Ok(String::from_utf8(bytes).unwrap_or_default())
 }
 
 impl Journal {
@@ -119,7 +124,7 @@ impl Journal {
     ///
     /// [`Error::Busy`] if a run keeps committing while it is read.
     pub async fn export(&self) -> Result<Export, Error> {
-        let store = self.store()?;
+        let (store, text) = (self.store()?, |bytes| text(&self.id, bytes));
         for _ in 0..3 {
             let info = self.info().await?;
             let records =
@@ -135,10 +140,16 @@ impl Journal {
                     question => questions.push(question?),
                 }
             }
-            let rows = match store.row_store() {
-                Some(_) => self.rows(row_keys::under(""), usize::MAX).await?,
-                None => Vec::new(),
-            };
+            let (mut rows, mut attachments) = (BTreeMap::new(), BTreeMap::new());
+            for row in self.rows_if_any(row_keys::under("")).await? {
+                match row.key.strip_prefix(row_keys::ATTACHED_BYTES).map(String::from) {
+                    Some(hash) => {
+                        attachments
+                            .insert(hash, BASE64_STANDARD.encode(row.into_attached_bytes()?));
+                    }
+                    None => _ = rows.insert(row.key, (row.list, text(row.body)?)),
+                }
+            }
             let after = self.info().await?;
             if (&after.steps, &after.uid) != (&info.steps, &info.uid) {
                 continue;
@@ -151,17 +162,24 @@ impl Journal {
                 uid: info.uid,
                 status: info.status,
                 first_step: info.steps.start,
-                records: records.into_iter().map(|(_, bytes)| text(bytes)).collect(),
-                notes: notes.into_iter().map(|(key, bytes)| (key, text(bytes))).collect(),
+                records: records
+                    .into_iter()
+                    .map(|(_, bytes)| text(bytes))
+                    .collect::<Result<_, _>>()?,
+                notes: notes
+                    .into_iter()
+                    .map(|(key, bytes)| Ok((key, text(bytes)?)))
+                    .collect::<Result<_, Error>>()?,
                 questions,
                 damaged_questions,
                 graphs: BTreeMap::new(),
-                rows: rows.into_iter().map(|row| (row.key, (row.list, text(row.body)))).collect(),
+                rows,
+                attachments,
             };
             for digest in thread.verify()?.1 {
                 let bytes = store.graph(&digest).await.map_err(Error::store)?;
                 Description::unseal(&digest, bytes.as_deref())?;
-                thread.graphs.insert(digest, text(bytes.unwrap_or_default()));
+                thread.graphs.insert(digest, text(bytes.unwrap_or_default())?);
             }
             return Ok(Export { format: FORMAT, digest: thread.digest(), thread });
         }
@@ -221,6 +239,12 @@ impl Threads {
 
         for (key, (list, text)) in thread.rows {
             batch.rows.put.push(Row { key, list, body: text.into(), ..Row::default() });
+        }
+
+        for (hash, text) in thread.attachments {
+            let bytes = BASE64_STANDARD.decode(text).ok().filter(|bytes| sha256(bytes) == hash);
+            let damaged = || Error::damaged("the export", "an attachment does not match its hash");
+            batch.rows.put.push(Row::of_attachment(&hash, &bytes.ok_or_else(damaged)?));
         }
 
         let journal = self.journal(thread.id);

@@ -98,7 +98,7 @@ impl Threads {
     pub(crate) fn row_store(&self) -> Result<&dyn RowStore, Error> {
         self.store.row_store().ok_or_else(|| {
             Error::Invalid(
-                "this store has no rows, which queues, request keys, signals and metadata need; \
+                "this store has no rows, which queues, request keys, signals, metadata and attachments need; \
                  implement `Store::row_store` or, for a store of format 1, open it once for writing"
                     .into(),
             )
@@ -126,6 +126,14 @@ impl Journal {
     pub(crate) async fn rows(&self, keys: Range<String>, limit: usize) -> Result<Vec<Row>, Error> {
         self.store()?;
         self.threads.row_store()?.rows(self.id.clone(), keys, limit).await.map_err(Error::store)
+    }
+
+    /// All in the range, or none from a store that has no rows.
+    pub(crate) async fn rows_if_any(&self, keys: Range<String>) -> Result<Vec<Row>, Error> {
+        match self.store()?.row_store() {
+            Some(_) => self.rows(keys, usize::MAX).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     pub(crate) async fn row(&self, key: &str) -> Result<Option<Row>, Error> {

@@ -21,6 +21,23 @@ pub const REQUEST_KEYS: &str = "key/";
 pub const EVENTS: &str = "event/";
 pub const SIGNALS_SENT: &str = "sent/";
 pub const METADATA: &str = "meta/";
+pub const ATTACHMENTS: &str = "attachment/";
+pub const ERRORS: &str = "error/";
+
+/// These sort after all other keys, so that one range leaves them out.
+pub const ATTACHED_BYTES: &str = "~bytes/";
+
+pub fn all_but_attached_bytes() -> Range<String> {
+    String::new()..ATTACHED_BYTES.into()
+}
+
+pub fn attachment(hash: &str) -> String {
+    format!("{ATTACHMENTS}{hash}")
+}
+
+pub fn attached_bytes(hash: &str) -> String {
+    format!("{ATTACHED_BYTES}{hash}")
+}
 
 pub fn numbered(prefix: &str, number: u64) -> String {
     format!("{prefix}{number:020}")

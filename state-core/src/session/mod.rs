@@ -6,6 +6,7 @@
 
 mod abandon;
 mod adopt;
+mod attachments;
 pub(crate) mod blueprint;
 pub(crate) mod call;
 pub(crate) mod checkpoint;

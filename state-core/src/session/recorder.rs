@@ -8,6 +8,7 @@ use super::growth::Growth;
 use super::plan::{Standing, encode_args};
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
+use crate::journal::attachment::named_in;
 use crate::journal::record::{Base, Memories, Record, StepKind};
 use crate::journal::store::{Batch, Status};
 use crate::open_step::{RunId, StagedRecord, Terms};
@@ -140,6 +141,9 @@ impl<S: State> Recorder<S> {
             (record.stops, record.spent) = (summary.stops, summary.spent);
             (record.uncommitted, record.calls) = (summary.uncommitted, writer.end_calls()?);
             let (bytes, release) = (self.seal(step, record)?, status == Some(Status::Done));
+            if named_in(&bytes).next().is_some() {
+                Box::pin(writer.check_attachments(record)).await?;
+            }
             self.last_record = release.then(|| sha256(&bytes));
             let (records, base) = (vec![(step, bytes)], record.base.as_ref().map(|_| step));
             writer.close_step(Batch { records, base, status, release, ..Batch::default() }).await?;
