@@ -15,6 +15,7 @@ pub(crate) mod memory;
 mod memory_rows;
 mod metadata;
 pub(crate) mod migrate;
+mod prune;
 pub(crate) mod questions;
 pub(crate) mod record;
 mod row_access;
