@@ -1,6 +1,6 @@
 //! What readers see of a thread.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -9,7 +9,7 @@ use super::calls;
 use super::record::{CallRecord, CallStatus, Record, StepKind};
 use crate::open_step::{Spending, Stop, Uncommitted};
 use crate::schema::author::Author;
-use crate::schema::effect::Effect;
+use crate::schema::effect::{Change, Effect};
 use crate::step::Route;
 
 /// One step in a thread's history.
@@ -49,7 +49,8 @@ pub struct Entry {
     pub uncommitted: Vec<Uncommitted>,
     /// The tasks planned next.
     pub next: Vec<Author>,
-    /// The whole state before `effects`, if the record holds it.
+    /// The whole state before `effects`, if the record holds it. In the first step that a prune
+    /// keeps, the parts that `effects` remove or overwrite are blank.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<Map<String, Value>>,
 }
@@ -59,7 +60,13 @@ impl Entry {
         let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } =
             record;
         let (next, base) = (next.tasks, base.map(|base| base.state));
-        let (uncommitted, reads) = (record.uncommitted, record.reads);
+        let (uncommitted, mut reads) = (record.uncommitted, record.reads);
+        // What a node read of a field that has been blanked can no longer be shown.
+        let overwritten = effects
+            .iter()
+            .filter(|effect| record.hollow && !matches!(effect.change, Change::Append(_)));
+        let blanked = BTreeSet::from_iter(overwritten.map(|effect| &effect.field));
+        reads.retain(|_, fields| !fields.iter().any(|field| blanked.contains(field)));
         let calls = SubgraphRun::all(step, record.calls);
         Self {
             step,

@@ -6,6 +6,7 @@ pub(crate) mod ambient;
 pub(crate) mod attachment;
 pub(crate) mod calls;
 pub(crate) mod docket;
+pub(crate) mod erase;
 pub(crate) mod export;
 pub(crate) mod history;
 pub(crate) mod image;

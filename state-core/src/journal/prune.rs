@@ -1,15 +1,79 @@
 //! Forgetting a thread's old steps.
 
+use std::collections::HashSet;
+
+use serde_json::Value;
+
 use super::image::{self, Image};
-use super::store::{Acquire, Batch, ThreadInfo};
+use super::questions;
+use super::record::{Record, StepKind};
+use super::row_keys as keys;
+use super::rows::RowChanges;
+use super::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
+use crate::frame;
+use crate::open_step::Part;
+use crate::schema::effect::Change;
 use crate::schema::json::numbers;
 
+impl Record {
+    /// Blanks the parts of its base that its effects remove or overwrite, which no kept step wrote.
+    fn hollow_base(&mut self) {
+        let Some(base) = &mut self.base else { return };
+        for (field, value) in &mut base.state {
+            let own = self.effects.iter().filter(|effect| effect.field == *field);
+            self.hollow |= hollow(value, own.map(|effect| &effect.change));
+        }
+    }
+}
+
+/// Leaves what the changes need in order to apply, and says whether it blanked anything.
+fn hollow<'a>(value: &mut Value, changes: impl Iterator<Item = &'a Change>) -> bool {
+    let (mut blanked, mut has_indexes) = (false, false);
+    // Where each item that is still in the list was at first.
+    let mut places = Vec::from_iter(0..value.as_array().map_or(0, Vec::len));
+    for change in changes {
+        let old = match change {
+            Change::Set(_) | Change::Reset(_) | Change::Total(..) => {
+                match value {
+                    Value::Array(items) if has_indexes => items.fill(Value::Null),
+                    Value::Array(items) => items.clear(),
+                    Value::Object(entries) => entries.clear(),
+                    _ => *value = Value::Null,
+                }
+                return true;
+            }
+            Change::Put(key, _) => value.get_mut(key),
+            Change::Replace(at, _) | Change::Remove(at, _) => {
+                let place = places.get(*at).copied();
+                if place.is_some() && matches!(change, Change::Remove(..)) {
+                    places.remove(*at);
+                }
+                has_indexes = true;
+                place.and_then(|place| value.get_mut(place))
+            }
+            _ => None,
+        };
+        blanked |= old.map(Value::take).is_some();
+    }
+    blanked
+}
+
+/// Takes from `names` each that the bytes hold as a word. To keep too much is the safe mistake.
+pub(super) fn strike_mentioned(names: &mut HashSet<String>, bytes: &[u8]) -> Result<(), Error> {
+    frame::check_opened(bytes, "a part of the thread")?;
+    for word in bytes.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| word.len() >= 16) {
+        names.remove(str::from_utf8(word).unwrap_or_default());
+    }
+    Ok(())
+}
+
 impl Journal {
-    /// Forgets all but the last `keep` steps (at least one), and says how many went.
+    /// Forgets all but the last `keep` steps (at least one), and says how many went. What only
+    /// they held goes with them: values that have since been replaced, and attachments.
     ///
-    /// The state, pending tasks, questions and approvals stay.
+    /// The state, pending tasks, questions and approvals stay. See also [`erase`](Self::erase).
     ///
     /// # Errors
     ///
@@ -21,32 +85,81 @@ impl Journal {
             if first <= info.steps.start {
                 return Ok(0);
             }
-            let mut records = Vec::new();
-            let kept = image::read(self.store()?, &self.id, first..first + 1).await?;
+            let (mut records, base) = (Vec::new(), Some(info.base.max(first)));
+            self.refuse_to_round(&info, first).await?;
             for (step, mut record, _) in
-                kept.into_iter().filter(|(_, record, _)| record.base.is_none())
+                image::read(self.store()?, &self.id, first..first + 1).await?
             {
-                self.refuse_to_round(&info, step).await?;
-                let before = Image::load(self.store()?, &info, Some(step - 1)).await?;
-                record.base = Some(before.base);
-                record.graph.get_or_insert(before.graph);
-                record.terms.get_or_insert(before.terms);
+                if record.base.is_none() {
+                    let before = Image::load(self.store()?, &info, Some(step - 1)).await?;
+                    record.base = Some(before.base);
+                    record.graph.get_or_insert(before.graph);
+                    record.terms.get_or_insert(before.terms);
+                }
+                // An unfinished run can be rolled back to the state before its input.
+                if record.kind != StepKind::Input || info.status == Status::Done {
+                    record.hollow_base();
+                }
                 records.push((step, record.seal(step)?));
             }
-            let base = Some(info.base.max(first));
-            holding
-                .lease
-                .write(Batch { records, prune_before: Some(first), base, ..Batch::default() })
-                .await?;
+            let batch = Batch { records, prune_before: Some(first), base, ..Batch::default() };
+            holding.lease.write(batch).await?;
+            self.drop_attachments(first).await?;
             Ok(first - info.steps.start)
         };
         let pruned = pruned.await;
         holding.end(pruned).await
     }
 
+    /// Removes those that were attached for a step `before` this one, and that nothing names.
+    /// The caller holds the lease.
+    pub(super) async fn drop_attachments(&self, before: u64) -> Result<(), Error> {
+        let heads = self.rows_if_any(keys::under(keys::ATTACHMENTS)).await?;
+        let mut unused = HashSet::new();
+        for head in &heads {
+            if head.value::<u64>()? < before {
+                unused.insert(head.key[keys::ATTACHMENTS.len()..].to_owned());
+            }
+        }
+        if unused.is_empty() {
+            return Ok(());
+        }
+        for page in image::pages(self.info().await?.steps) {
+            for (_, bytes) in self.store()?.records(&self.id, page).await.map_err(Error::store)? {
+                strike_mentioned(&mut unused, &bytes)?;
+            }
+        }
+        for row in questions::rows(self.store()?, QuestionQuery::All(&self.id)).await? {
+            row.answer
+                .iter()
+                .chain([&row.body])
+                .try_for_each(|bytes| strike_mentioned(&mut unused, bytes))?;
+        }
+        self.strike_awaited(&mut unused).await?;
+        for head in
+            heads.iter().filter(|head| unused.contains(&head.key[keys::ATTACHMENTS.len()..]))
+        {
+            // It stays if someone has attached the same bytes again meanwhile.
+            let mut changes = RowChanges::default();
+            changes.expect(&head.key, Some(head));
+            changes.unset(&head.key);
+            changes.unset(&keys::attached_bytes(&head.key[keys::ATTACHMENTS.len()..]));
+            self.change(changes).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes from `names` each that the open step or a row mentions, such as a queued input.
+    pub(super) async fn strike_awaited(&self, names: &mut HashSet<String>) -> Result<(), Error> {
+        let notes = self.notes(Part::All).await?.into_iter().map(|(_, bytes)| bytes);
+        let rows = self.rows_if_any(keys::all_but_attached_bytes()).await?.into_iter();
+        let rows = rows.filter(|row| !row.key.starts_with(keys::EVENTS)).map(|row| row.body);
+        notes.chain(rows).try_for_each(|bytes| strike_mentioned(names, &bytes))
+    }
+
     /// Format 1 took numbers of any length from a build with serde_json's `arbitrary_precision`.
     /// A prune rewrites what leads up to `step`, and any other build would round them.
-    async fn refuse_to_round(&self, info: &ThreadInfo, step: u64) -> Result<(), Error> {
+    pub(super) async fn refuse_to_round(&self, info: &ThreadInfo, step: u64) -> Result<(), Error> {
         let base = image::base_of(self.store()?, info, step).await?;
         for page in image::pages(base..step + 1) {
             for (at, bytes) in self.store()?.records(&self.id, page).await.map_err(Error::store)? {

@@ -32,7 +32,7 @@ impl Question {
         let body: Self = frame::unseal(&row.id, &row.body, what)?;
         if body.id != row.id
             || body.digest != row.digest
-            || json::digest(&body.payload) != row.digest
+            || !body.erased && json::digest(&body.payload) != row.digest
         {
             return Err(Error::damaged(what, "its payload does not match its digest"));
         }

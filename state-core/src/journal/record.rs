@@ -25,6 +25,9 @@ pub(crate) struct Record {
     /// The thread before this record's effects. It comes with `graph` and `terms`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub base: Option<Base>,
+    /// Whether `base` serves only to replay this record, and is not how the thread was before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hollow: bool,
     /// The digest of the graph's description, from here on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub graph: Option<String>,

@@ -168,6 +168,7 @@ impl OpenStep {
             reopened: None,
             open: true,
             void: false,
+            erased: false,
             answer: None,
             redeemed_by: None,
             claim: None,

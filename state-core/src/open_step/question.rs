@@ -51,6 +51,9 @@ pub struct Question {
     pub answer: Option<Answer>,
     /// The task that redeemed the approval.
     pub redeemed_by: Option<Author>,
+    /// Whether an [erasure](crate::Journal::erase) has blanked the payload, and an answer's value or reason.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub erased: bool,
     /// That task's id, which is the same in every attempt and no other fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) claim: Option<String>,

@@ -75,6 +75,7 @@ impl OpenStep {
         });
         match question.gate(now) {
             _ if !approved => refuse("that question was not approved by the person named".into()),
+            _ if question.erased => refuse("the call that it covered was erased; ask again".into()),
             Gate::Void(why) => refuse(format!("it was voided, since {why}; ask again")),
             _ if question.digest != json::digest(&ticket.call)
                 && !question.shows_plainly(&ticket.call) =>

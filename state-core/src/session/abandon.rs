@@ -85,14 +85,14 @@ impl Journal {
             }
         }
         record.from = first.checked_sub(1);
-        (record.base, record.graph, record.terms) = match input.filter(|input| input.base.is_some())
-        {
-            Some(input) => (input.base, input.graph, input.terms),
-            None => {
-                let before = Image::load(store, info, record.from).await?;
-                (Some(before.base), Some(before.graph), Some(before.terms))
-            }
-        };
+        (record.base, record.graph, record.terms) =
+            match input.filter(|input| input.base.is_some() && !input.hollow) {
+                Some(input) => (input.base, input.graph, input.terms),
+                None => {
+                    let before = Image::load(store, info, record.from).await?;
+                    (Some(before.base), Some(before.graph), Some(before.terms))
+                }
+            };
         Ok(first)
     }
 }

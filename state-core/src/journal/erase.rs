@@ -1,0 +1,128 @@
+//! Destroying all that a thread no longer needs.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::image::{self, Image};
+use super::prune::strike_mentioned;
+use super::questions;
+use super::record::{Record, StepKind};
+use super::row_keys::{self as keys, List};
+use super::rows::{Row, RowChanges};
+use super::runs::RunInfo;
+use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
+use super::thread::Journal;
+use super::threads::Threads;
+use crate::error::Error;
+use crate::open_step::{Question, Reply, Uncommitted};
+
+impl Threads {
+    /// Empties the cache of nodes' results, and destroys what the database still has of deleted,
+    /// pruned and re-encrypted data. SQLite rewrites its whole file for that, and writers wait.
+    /// Postgres leaves it to its own vacuum.
+    pub async fn scrub(&self) -> Result<(), Error> {
+        self.store.scrub().await.map_err(Error::store)
+    }
+}
+
+/// [`Journal::erase`] without the scrub, for a tool that erases many threads and scrubs once.
+pub async fn erase_unscrubbed(journal: &Journal) -> Result<(), Error> {
+    let (holding, info) = journal.hold(Acquire::default()).await?;
+    let erased = async {
+        let (step, record) = journal.bare_record(&info).await?;
+        let batch = Batch {
+            records: vec![(step, record.seal(step)?)],
+            prune_before: Some(step),
+            base: Some(step),
+            questions: journal.bare_questions(&record).await?,
+            rows: journal.bare_rows(info.steps.end).await?,
+            ..Batch::default()
+        };
+        holding.lease.write(batch).await?;
+        journal.drop_attachments(info.steps.end).await
+    };
+    let erased = erased.await;
+    holding.end(erased).await
+}
+
+impl Journal {
+    /// Destroys the thread's past, and then [scrubs](Threads::scrub) the store.
+    ///
+    /// What stays is the state, the open step, waiting requests and signals, the metadata, and
+    /// who answered each question how. So first take the text out of the state, with an edit.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] while a run holds the thread.
+    pub async fn erase(&self) -> Result<(), Error> {
+        erase_unscrubbed(self).await?;
+        self.threads.scrub().await
+    }
+
+    /// The last record, with the state that it leaves and none of the values that led there.
+    async fn bare_record(&self, info: &ThreadInfo) -> Result<(u64, Record), Error> {
+        let Image { step, base, graph, terms, .. } = Image::load(self.store()?, info, None).await?;
+        self.refuse_to_round(info, step).await?;
+        let last = image::read(self.store()?, &self.id, step..step + 1).await?.pop();
+        let Record { kind, at, by, tasks, spent, mut uncommitted, next, .. } =
+            last.map(|(_, record, _)| record).unwrap_or_default();
+        // The next run must still be able to learn that an approved call may have gone out.
+        uncommitted.retain_mut(|work| match work {
+            Uncommitted::Redeemed { result, .. } => {
+                *result = Value::Null;
+                true
+            }
+            _ => false,
+        });
+        // Replaying an input forgets what the base has spent.
+        let spent = if kind == StepKind::Input { spent } else { Default::default() };
+        let (base, graph, terms) = (Some(base), Some(graph), Some(terms));
+        let bare = Record { base, hollow: true, graph, terms, ..Record::default() };
+        Ok((step, Record { kind, at, by, tasks, spent, uncommitted, next, ..bare }))
+    }
+
+    /// An approval whose ticket the thread still holds keeps its call, which is in that ticket too.
+    async fn bare_questions(&self, kept: &Record) -> Result<Vec<QuestionRow>, Error> {
+        let rows = questions::rows(self.store()?, QuestionQuery::All(&self.id)).await?;
+        let closed = rows.iter().filter(|row| !row.open);
+        let mut unused = HashSet::from_iter(closed.map(|row| row.id.clone()));
+        strike_mentioned(&mut unused, json!([kept.base, kept.next]).to_string().as_bytes())?;
+        self.strike_awaited(&mut unused).await?;
+        let bare = |row: &QuestionRow| {
+            let mut question = Question::from_row(row)?;
+            match question.answer.as_mut().map(|answer| &mut answer.reply) {
+                Some(Reply::Rejected(reason)) => reason.clear(),
+                Some(Reply::Value(value)) => *value = Value::Null,
+                _ => {}
+            }
+            Question { payload: Value::Null, reopened: None, erased: true, ..question }.to_row()
+        };
+        rows.iter().filter(|row| unused.contains(&row.id)).map(bare).collect()
+    }
+
+    async fn bare_rows(&self, open_step: u64) -> Result<RowChanges, Error> {
+        let mut changes = RowChanges::default();
+        if self.store()?.row_store().is_none() {
+            return Ok(changes);
+        }
+        for row in self.rows(keys::under(keys::RUNS), usize::MAX).await? {
+            let mut run: RunInfo = row.value()?;
+            if run.is_over && !matches!(run.error, None | Some(Error::Cancelled { .. })) {
+                run.error = Some(Error::Invalid("the run's error was erased".into()));
+                changes.put.push(Row::sealed(
+                    &row.key,
+                    &run,
+                    Some((List::Runs(run.status), run.id)),
+                )?);
+            }
+        }
+        let events = keys::EVENTS.into()..keys::events_of(open_step);
+        // An empty chunk tells a reader that it has missed those before it.
+        if let Some(last) = self.rows(events.clone(), usize::MAX).await?.last() {
+            changes.set(&last.key, &(), None)?;
+        }
+        changes.remove.extend([events, keys::under(keys::ERRORS)]);
+        Ok(changes)
+    }
+}
