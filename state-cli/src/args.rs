@@ -163,6 +163,12 @@ pub enum Command {
         #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
         keep: u64,
     },
+    /// Destroys the past of threads, and scrubs the store. The state and the open step stay
+    Erase(Selection),
+    /// Destroys what the database still has of deleted and pruned data, and empties the cache
+    Scrub,
+    /// Checks the whole store, and names each damaged thread
+    Verify,
     /// Deletes threads that are done
     Delete {
         #[command(flatten)]

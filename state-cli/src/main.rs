@@ -120,6 +120,9 @@ async fn run(args: Args) -> Result<()> {
         }
         Command::Import { file } => upkeep::import(out, files::read_json(&file)?, &store).await,
         Command::Prune { which, keep } => upkeep::prune(out, &store, &which, keep).await,
+        Command::Erase(which) => upkeep::erase(out, &store, &which).await,
+        Command::Scrub => Ok(store.open(Access::Write).await?.scrub().await?),
+        Command::Verify => upkeep::verify(out, &store).await,
         Command::Delete { which, force } => upkeep::delete(out, &store, &which, force).await,
         Command::Report { thread, out } => {
             files::write(Some(&out), &store, &page::render(&store.read(&thread).await?).await?)

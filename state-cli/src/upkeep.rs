@@ -1,14 +1,16 @@
-//! `import`, `prune` and `delete`.
+//! The commands that add, thin out, remove and check whole threads.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
+use state_core::__private::erase_unscrubbed;
 use state_core::{Error, Export, Journal, RunInfo, RunStatus, Status, ThreadInfo, Threads};
 use state_store::Access;
 
 use crate::args::Selection;
 use crate::output::{Output, row};
+use crate::progress::watched;
 use crate::{Findings, Store};
 
 pub async fn import(out: Output, export: Export, store: &Store) -> Result<()> {
@@ -27,6 +29,31 @@ pub async fn prune(out: Output, store: &Store, which: &Selection, keep: u64) -> 
         }))
     })
     .await
+}
+
+pub async fn erase(out: Output, store: &Store, which: &Selection) -> Result<()> {
+    let erased = each_thread(out, store, which, async |journal, _| match which.dry_run {
+        true => Ok(Ok("would erase".into())),
+        false => erase_unscrubbed(journal).await.map(|()| Ok("erased".into())),
+    });
+    let erased = erased.await;
+    if !which.dry_run {
+        store.open(Access::Write).await?.scrub().await?;
+    }
+    erased
+}
+
+pub async fn verify(out: Output, store: &Store) -> Result<()> {
+    let faults = watched(store.open(Access::Read).await?).await?.verify().await?;
+    report_faults(out, &faults, "every thread is sound")
+}
+
+fn report_faults(out: Output, faults: &[(String, Error)], if_none: &str) -> Result<()> {
+    let describe = |(id, error): &(String, Error)| json!({ "thread": id, "kind": error.kind(), "error": error.to_string() });
+    let rows = faults.iter().map(|(id, error)| row![id, error]);
+    let rows = rows.chain(faults.is_empty().then(|| row![if_none]));
+    let printed = out.print(&Vec::from_iter(faults.iter().map(describe)), rows);
+    if faults.is_empty() { printed } else { Err(anyhow!(Findings)) }
 }
 
 pub async fn delete(out: Output, store: &Store, which: &Selection, force: bool) -> Result<()> {

@@ -28,3 +28,4 @@ pub(crate) mod store;
 pub(crate) mod survey;
 pub(crate) mod thread;
 pub(crate) mod threads;
+mod verify;
