@@ -22,6 +22,9 @@ pub struct Args {
         value_name = "PATH_OR_URL"
     )]
     pub store: Option<String>,
+    /// A file with the keys of an encrypted store, the newest first; or put them in STATE_KEY
+    #[arg(long, global = true, env = "STATE_KEY_FILE", value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
     /// Prints JSON instead of tables
     #[arg(long, global = true)]
     pub json: bool,
@@ -167,6 +170,8 @@ pub enum Command {
     Erase(Selection),
     /// Destroys what the database still has of deleted and pruned data, and empties the cache
     Scrub,
+    /// Writes the whole store again under the first key, to convert it or to retire a key
+    Encrypt,
     /// Checks the whole store, and names each damaged thread
     Verify,
     /// Deletes threads that are done

@@ -10,8 +10,14 @@ use crate::Store;
 
 const MAX_BYTES: u64 = 2 << 30;
 
-/// Reads a file, or for `-` standard input. A byte order mark is honoured.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let parsed = serde_json::from_str(&read_text(path)?);
+    let parsed = parsed.context("it is not the JSON that this command takes");
+    parsed.with_context(|| format!("cannot read {path:?}"))
+}
+
+/// Reads a file, or for `-` standard input. A byte order mark is honoured.
+pub fn read_text(path: &Path) -> Result<String> {
     let read = || {
         let source: Box<dyn Read> = if path == "-" {
             Box::new(std::io::stdin())
@@ -23,7 +29,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
         ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over 2 GiB");
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(!malformed, "it is not valid UTF-8; save it as UTF-8");
-        serde_json::from_str(&text).context("it is not the JSON that this command takes")
+        Ok(text.into_owned())
     };
     read().with_context(|| format!("cannot read {path:?}"))
 }
@@ -35,7 +41,7 @@ pub fn write(path: Option<&Path>, store: &Store, contents: &str) -> Result<()> {
     };
     let real = |path: &Path| path.canonicalize().ok();
     let is_store = real(path).is_some()
-        && real(path) == store.0.as_ref().and_then(|store| real(store.as_ref()));
+        && real(path) == store.location.as_ref().and_then(|store| real(store.as_ref()));
     ensure!(!is_store, "{path:?} is the store itself; choose another file");
     let write = || {
         if path.exists() && !path.is_file() {

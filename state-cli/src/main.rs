@@ -10,18 +10,20 @@ mod page;
 mod progress;
 mod review;
 mod runs;
+mod store;
 mod upkeep;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use state_core::{Answer, Error, Threads};
+use state_core::{Answer, Error};
 use state_store::{Access, OpenError};
 
 use args::{Args, Command};
 use output::{Output, text};
+use store::Store;
 
 /// What `audit` and `check` end with if they find something.
 #[derive(Debug)]
@@ -53,22 +55,9 @@ async fn main() -> ExitCode {
     })
 }
 
-/// Opens the store when a command comes to need it, with no more access than that needs.
-struct Store(Option<String>);
-
-impl Store {
-    async fn open(&self, access: Access) -> Result<Threads> {
-        let location = self.0.as_ref().context("give the store with --store, or in STATE_STORE")?;
-        Ok(state_store::open(location, access).await?)
-    }
-
-    async fn read(&self, thread: &str) -> Result<state_core::Journal> {
-        Ok(self.open(Access::Read).await?.journal(thread))
-    }
-}
-
 async fn run(args: Args) -> Result<()> {
-    let (store, out) = (Store(args.store), Output { json: args.json });
+    let (store, out) =
+        (Store { location: args.store, key_file: args.key_file }, Output { json: args.json });
     match args.command {
         Command::Threads { status, prefix, after, limit } => {
             inspect::threads(out, &store.open(Access::Read).await?, status, &prefix, after, limit)
@@ -122,6 +111,7 @@ async fn run(args: Args) -> Result<()> {
         Command::Prune { which, keep } => upkeep::prune(out, &store, &which, keep).await,
         Command::Erase(which) => upkeep::erase(out, &store, &which).await,
         Command::Scrub => Ok(store.open(Access::Write).await?.scrub().await?),
+        Command::Encrypt => upkeep::encrypt(out, &store).await,
         Command::Verify => upkeep::verify(out, &store).await,
         Command::Delete { which, force } => upkeep::delete(out, &store, &which, force).await,
         Command::Report { thread, out } => {

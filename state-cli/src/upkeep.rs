@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use state_core::__private::erase_unscrubbed;
 use state_core::{Error, Export, Journal, RunInfo, RunStatus, Status, ThreadInfo, Threads};
@@ -46,6 +46,13 @@ pub async fn erase(out: Output, store: &Store, which: &Selection) -> Result<()> 
 pub async fn verify(out: Output, store: &Store) -> Result<()> {
     let faults = watched(store.open(Access::Read).await?).await?.verify().await?;
     report_faults(out, &faults, "every thread is sound")
+}
+
+pub async fn encrypt(out: Output, store: &Store) -> Result<()> {
+    let keys = store.keys()?.context("give the keys with --key-file, or in STATE_KEY")?;
+    let threads = store.open_as_it_is(Access::Write).await?.encrypted(keys.accept_plain());
+    let left = watched(threads).await?.reencrypt().await?;
+    report_faults(out, &left, "every thread is under the first key")
 }
 
 fn report_faults(out: Output, faults: &[(String, Error)], if_none: &str) -> Result<()> {

@@ -81,6 +81,8 @@ pub use exec::policy::Retry;
 pub use exec::scope::NodeContext;
 pub use graph::{Edit, Events, Graph, GraphBuilder, Run, Thread, ThreadCall};
 pub use journal::attachment::Attachment;
+#[cfg(feature = "encryption")]
+pub use journal::encryption::Keys;
 pub use journal::export::Export;
 pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};

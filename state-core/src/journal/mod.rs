@@ -6,6 +6,8 @@ pub(crate) mod ambient;
 pub(crate) mod attachment;
 pub(crate) mod calls;
 pub(crate) mod docket;
+#[cfg(feature = "encryption")]
+pub(crate) mod encryption;
 pub(crate) mod erase;
 pub(crate) mod export;
 pub(crate) mod history;

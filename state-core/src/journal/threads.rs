@@ -25,6 +25,9 @@ use crate::open_step::Question;
 #[derive(Clone)]
 pub struct Threads {
     pub(crate) store: Arc<dyn Store>,
+    /// What `store` passes its ciphertexts to, if it encrypts.
+    #[cfg(feature = "encryption")]
+    pub(super) unencrypted: Option<Arc<dyn Store>>,
     pub(crate) lease: Duration,
     pub(crate) ambient: Ambient,
     progress: Option<Arc<dyn Fn() + Send + Sync>>,
@@ -38,7 +41,14 @@ impl std::fmt::Debug for Threads {
 
 impl From<Arc<dyn Store>> for Threads {
     fn from(store: Arc<dyn Store>) -> Self {
-        Self { store, lease: Duration::from_secs(30), ambient: Ambient::default(), progress: None }
+        Self {
+            store,
+            #[cfg(feature = "encryption")]
+            unencrypted: None,
+            lease: Duration::from_secs(30),
+            ambient: Ambient::default(),
+            progress: None,
+        }
     }
 }
 
