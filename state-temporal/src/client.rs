@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use state_core::__private::remote::{self, Cursor};
 use state_core::{Answer, Run, State, Stored, Thread, ThreadCall, Threads};
+use temporalio_client::envconfig::ClientConfigProfile;
 use temporalio_client::errors::{
     WorkflowGetResultError, WorkflowInteractionError, WorkflowStartError,
 };
 use temporalio_client::{
-    Client, ClientOptions, Connection, ConnectionOptions, Url, WorkflowHandle, WorkflowStartOptions,
+    Client, ClientOptions, Connection, ConnectionOptions, WorkflowHandle, WorkflowStartOptions,
 };
 use temporalio_common::error::IncomingError;
 
@@ -31,17 +32,31 @@ impl std::fmt::Debug for Temporal {
 }
 
 impl Temporal {
-    /// Connects to a server such as `http://127.0.0.1:7233`.
+    /// Connects to a server such as `127.0.0.1:7233`, or over TLS to `https://HOST:PORT`.
     pub async fn connect(address: &str, namespace: &str, task_queue: &str) -> Result<Self, Error> {
-        let options =
-            ConnectionOptions::new(address.parse::<Url>().map_err(Error::temporal)?).build();
-        let connection = Connection::connect(options).await.map_err(Error::temporal)?;
-        let client = Client::new(connection, ClientOptions::new(namespace).build())
-            .map_err(Error::temporal)?;
-        Ok(Self::new(client, task_queue))
+        let tls = address.starts_with("https://").then(Default::default);
+        let profile = ClientConfigProfile::builder().address(address).maybe_tls(tls).build();
+        let connection = profile.try_into().map_err(Error::temporal)?;
+        Self::open((connection, ClientOptions::new(namespace).build()), task_queue).await
     }
 
-    /// Uses your own client, as for TLS or an API key.
+    /// Connects as Temporal's own tools do, by the `TEMPORAL_*` variables and the profile in
+    /// `temporal.toml`. Those give the address, the namespace, an API key and the files for mTLS.
+    pub async fn from_env(task_queue: &str) -> Result<Self, Error> {
+        let options =
+            ClientOptions::load_from_config(Default::default()).map_err(Error::temporal)?;
+        Self::open(options, task_queue).await
+    }
+
+    async fn open(
+        options: (ConnectionOptions, ClientOptions),
+        task_queue: &str,
+    ) -> Result<Self, Error> {
+        let connection = Connection::connect(options.0).await.map_err(Error::temporal)?;
+        Ok(Self::new(Client::new(connection, options.1).map_err(Error::temporal)?, task_queue))
+    }
+
+    /// Uses your own client.
     pub fn new(client: Client, task_queue: &str) -> Self {
         Self { client, task_queue: task_queue.into(), heartbeat_timeout: Duration::from_secs(10) }
     }

@@ -9,7 +9,7 @@
 //! # async fn run(graph: Graph<Gate>, threads: Threads) -> Result<(), state_temporal::Error> {
 //! use state_temporal::Temporal;
 //!
-//! let temporal = Temporal::connect("http://127.0.0.1:7233", "default", "agents").await?;
+//! let temporal = Temporal::connect("127.0.0.1:7233", "default", "agents").await?;
 //!
 //! // In each worker process:
 //! temporal.worker(&threads).graph("gate", 1, graph.clone()).run(std::future::pending()).await?;
