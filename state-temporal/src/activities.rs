@@ -30,9 +30,10 @@ pub struct Answering {
 /// The outer error is tried again. The inner one is the run's own, and is not.
 type Reply<T> = Result<Result<T, Error>, ActivityError>;
 
+#[derive(Clone)]
 pub struct Activities {
     pub threads: Threads,
-    pub graphs: HashMap<GraphId, Box<dyn Remote>>,
+    pub graphs: HashMap<GraphId, Arc<dyn Remote>>,
 }
 
 #[activities]

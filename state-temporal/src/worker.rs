@@ -13,7 +13,7 @@ use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOption
 use temporalio_sdk::{Runtime, WorkerOptions};
 
 use crate::activities::Activities;
-use crate::workflow::GraphRun;
+use crate::workflow::{GraphRun, commit_queue};
 use crate::{Error, Temporal};
 
 /// How long running tasks get to finish at a shutdown, before they are left to another worker.
@@ -48,14 +48,15 @@ impl Worker {
     /// one for as long as runs use it.
     pub fn graph<S: Stored>(mut self, name: &str, version: u32, graph: Graph<S>) -> Self {
         let host = remote::host(graph, self.activities.threads.clone());
-        self.activities.graphs.insert((name.into(), version), host);
+        self.activities.graphs.insert((name.into(), version), host.into());
         self
     }
 
     /// Runs this worker of a [`Queue`](state_core::Queue) too, and has Temporal do the steps of its
     /// runs. Requests, timers and signals stay in the store, and work as they do without Temporal.
     pub fn runner(mut self, mut worker: state_core::Worker) -> Self {
-        self.activities.graphs.extend(delegate(&mut worker, Arc::new(self.temporal.clone())));
+        let hosts = delegate(&mut worker, Arc::new(self.temporal.clone()));
+        self.activities.graphs.extend(hosts.into_iter().map(|(id, host)| (id, host.into())));
         self.runners.push(worker);
         self
     }
@@ -65,26 +66,30 @@ impl Worker {
     /// The future is not `Send`, so await it in `main` or on a thread of its own.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let runtime = Runtime::from_current_tokio(Default::default()).map_err(Error::temporal)?;
-        let options =
-            WorkerOptions::new(self.temporal.task_queue).register_activities(self.activities);
-        let options = options
-            .register_workflow::<GraphRun>()
-            .map_err(Error::temporal)?
-            .graceful_shutdown_period(GRACE);
-        let mut worker =
-            temporalio_sdk::Worker::new(&runtime, self.temporal.client, options.build())
-                .map_err(Error::temporal)?;
-        let stop = worker.shutdown_handle();
+        let Temporal { client, task_queue, .. } = &self.temporal;
+        let serving = |queue: String| {
+            let options = WorkerOptions::new(queue).register_activities(self.activities.clone());
+            options.graceful_shutdown_period(GRACE)
+        };
+        let start = |options| {
+            temporalio_sdk::Worker::new(&runtime, client.clone(), options).map_err(Error::temporal)
+        };
+        let tasks = serving(task_queue.clone()).register_workflow::<GraphRun>();
+        let mut tasks = start(tasks.map_err(Error::temporal)?.build())?;
+        let mut commits = start(serving(commit_queue(task_queue)).build())?;
+        let (stop_tasks, stop_commits) = (tasks.shutdown_handle(), commits.shutdown_handle());
         let stopper = async {
             let shutdown = shutdown.shared();
             let runners = self.runners.into_iter().map(|runner| runner.run(shutdown.clone()));
             let ended = try_join(try_join_all(runners), shutdown.clone().map(Ok)).await;
-            stop();
+            stop_tasks();
+            stop_commits();
             ended
         };
-        let (mut working, mut stopper) = (pin!(worker.run()), pin!(stopper));
+        let (mut working, mut stopper) =
+            (pin!(try_join(tasks.run(), commits.run())), pin!(stopper));
         tokio::select! {
-            ended = &mut working => ended.map_err(Error::temporal),
+            ended = &mut working => ended.map(drop).map_err(Error::temporal),
             ended = &mut stopper => working.await.map_err(Error::temporal).and(ended.map(drop).map_err(Error::Run)),
         }
     }

@@ -181,7 +181,7 @@ impl GraphRun {
     pub async fn answer(cx: &mut WorkflowContext<Self>, answering: Answering) -> Option<Error> {
         let thread = cx.state(|run| run.call.request.at.thread.clone());
         let stored = cx
-            .execute_activity(Activities::answer, (thread, answering), options(cx, "answer"))
+            .execute_activity(Activities::answer, (thread, answering), bookkeeping(cx, "answer"))
             .await;
         let refusal = flatten(cx, stored).err();
         if refusal.is_none() {
@@ -300,7 +300,8 @@ async fn wait(cx: &Cx, delay: Duration) -> Result<Stage, Error> {
     }
     cx.state_mut(|run| run.call.answered = false);
     let thread = cx.state(|run| run.call.request.at.thread.clone());
-    match flatten(cx, cx.execute_activity(Activities::look, thread, options(cx, "look")).await) {
+    match flatten(cx, cx.execute_activity(Activities::look, thread, bookkeeping(cx, "look")).await)
+    {
         Ok(Found::Work) => Ok(Stage::Begin),
         Ok(Found::Done(step)) => Ok(Stage::Done(step)),
         // A pause outlasts a store that is down.
@@ -341,6 +342,17 @@ fn is_long(cx: &Cx) -> bool {
     cx.history_length() > MAX_EVENTS || cx.continue_as_new_suggested()
 }
 
+/// Where all activities but tasks go, so that long tasks cannot take every slot from them.
+pub fn commit_queue(task_queue: &str) -> String {
+    format!("{task_queue}.commits")
+}
+
+fn bookkeeping(cx: &Cx, summary: &str) -> ActivityOptions {
+    let mut options = options(cx, summary);
+    options.task_queue = Some(commit_queue(cx.task_queue()));
+    options
+}
+
 /// These attempts are for dead workers and store failures. A node's own retries are within one.
 fn options(cx: &Cx, summary: &str) -> ActivityOptions {
     let retries = RetryPolicy::builder()
@@ -355,7 +367,7 @@ fn options(cx: &Cx, summary: &str) -> ActivityOptions {
 
 /// What takes or gives up the lease runs to its end, so that a cancel cannot overtake it.
 fn uncancellable(cx: &Cx, summary: &str) -> ActivityOptions {
-    let mut options = options(cx, summary);
+    let mut options = bookkeeping(cx, summary);
     options.cancellation_token = Some(WorkflowCancellationToken::new());
     options
 }
