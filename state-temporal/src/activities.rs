@@ -33,6 +33,8 @@ type Reply<T> = Result<Result<T, Error>, ActivityError>;
 #[derive(Clone)]
 pub struct Activities {
     pub threads: Threads,
+    /// The task queue, with its namespace.
+    pub queue: String,
     pub graphs: HashMap<GraphId, Arc<dyn Remote>>,
 }
 
@@ -89,7 +91,7 @@ impl Activities {
         cx: ActivityContext,
         thread: String,
     ) -> Result<Result<Found, Error>, ActivityError> {
-        attend(cx, remote::look(&self.threads, &thread)).await
+        attend(cx, remote::look_or_park(&self.threads, &thread, &self.queue)).await
     }
 
     #[activity(name = "state.answer")]

@@ -13,7 +13,7 @@ use temporalio_client::{
 };
 use temporalio_common::error::IncomingError;
 
-use crate::activities::{Answering, GraphId, Request};
+use crate::activities::{GraphId, Request};
 use crate::workflow::{Call, GraphRun, Phase, Stage};
 use crate::{Error, Worker};
 
@@ -121,6 +121,12 @@ impl Temporal {
         }
     }
 
+    /// Has the thread's workflow look in the store. Says whether it was told, or there is none.
+    pub(crate) async fn nudge(&self, thread: &str) -> bool {
+        let sent = self.workflow(thread).signal(GraphRun::nudge, (), Default::default()).await;
+        matches!(sent, Ok(()) | Err(WorkflowInteractionError::NotFound(_)))
+    }
+
     pub(crate) fn workflow(&self, thread: &str) -> WorkflowHandle<Client, GraphRun> {
         self.client.get_workflow_handle(self.workflow_id(thread))
     }
@@ -166,15 +172,13 @@ impl<S: Stored> Handle<S> {
         self.workflow.query(GraphRun::phase, (), Default::default()).await.map_err(Error::temporal)
     }
 
-    /// As [`Journal::answer`](state_core::Journal::answer), and the run goes on at once.
-    ///
-    /// An answer stored any other way is found too, within a minute.
+    /// As [`Journal::answer`](state_core::Journal::answer), and the run goes on at once. The answer
+    /// does not pass through Temporal.
     pub async fn answer(&self, question: &str, digest: &str, answer: Answer) -> Result<(), Error> {
-        let answering =
-            Answering { question: question.into(), digest: digest.into(), answer: answer.into() };
-        let refusal =
-            self.workflow.execute_update(GraphRun::answer, answering, Default::default()).await;
-        refusal.map_err(Error::temporal)?.map_or(Ok(()), |refusal| Err(refusal.into()))
+        self.thread.answer(question, digest, answer).await?;
+        // If this is lost, a worker finds the answer in the store.
+        let _ = self.workflow.signal(GraphRun::nudge, (), Default::default()).await;
+        Ok(())
     }
 
     /// Asks it to stop. Finished tasks stay saved, and the thread can be resumed.

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
 use state_core::__private::{delegate, remote};
 use state_core::{Graph, Stored, Threads};
-use temporalio_client::WorkflowHistory;
+use temporalio_client::{NamespacedClient, WorkflowHistory};
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 use temporalio_sdk::{Runtime, WorkerOptions};
 
@@ -37,9 +37,10 @@ impl std::fmt::Debug for Worker {
 
 impl Worker {
     pub(crate) fn new(temporal: Temporal, threads: Threads) -> Self {
+        let queue = format!("{}/{}", temporal.client.namespace(), temporal.task_queue);
         Self {
             temporal,
-            activities: Activities { threads, graphs: Default::default() },
+            activities: Activities { threads, queue, graphs: Default::default() },
             runners: Vec::new(),
         }
     }
@@ -88,7 +89,9 @@ impl Worker {
         };
         let (mut working, mut stopper) =
             (pin!(try_join(tasks.run(), commits.run())), pin!(stopper));
+        let Activities { threads, queue, .. } = &self.activities;
         tokio::select! {
+            never = remote::relay(threads, queue, async |thread| self.temporal.nudge(thread).await) => match never {},
             ended = &mut working => ended.map(drop).map_err(Error::temporal),
             ended = &mut stopper => working.await.map_err(Error::temporal).and(ended.map(drop).map_err(Error::Run)),
         }

@@ -72,6 +72,8 @@ pub enum Stage {
     Pause,
     /// With how long to wait before looking in the store.
     Wait(Duration),
+    /// Workers watch the store, and send a signal.
+    Parked,
     Done(u64),
 }
 
@@ -118,7 +120,7 @@ type Cx = WorkflowContext<GraphRun>;
 impl GraphRun {
     #[init]
     fn new(_: &WorkflowContextView, call: Call) -> Self {
-        let phase = if matches!(call.stage, Stage::Wait(_)) && !call.woken {
+        let phase = if matches!(call.stage, Stage::Wait(_) | Stage::Parked) && !call.woken {
             Phase::Paused
         } else {
             Phase::Running
@@ -176,7 +178,14 @@ impl GraphRun {
             (true, step_limit, Phase::Running);
     }
 
-    /// Yields the refusal, if there is one.
+    /// The store has news for a paused run.
+    #[signal]
+    pub fn nudge(&mut self, _: &mut SyncWorkflowContext<Self>) {
+        self.call.answered = true;
+    }
+
+    /// For the clients of the first release, and the histories that they left. Yields the refusal,
+    /// if there is one.
     #[update]
     pub async fn answer(cx: &mut WorkflowContext<Self>, answering: Answering) -> Option<Error> {
         let thread = cx.state(|run| run.call.request.at.thread.clone());
@@ -230,7 +239,8 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
             )?;
             Ok(Stage::waiting())
         }
-        Stage::Wait(delay) => wait(cx, delay).await,
+        Stage::Wait(delay) => wait(cx, Some(delay)).await,
+        Stage::Parked => wait(cx, None).await,
         done @ Stage::Done(_) => Ok(done),
     }
 }
@@ -285,14 +295,17 @@ async fn run_tasks(cx: &Cx, step: Step) -> Step {
     step.into_inner()
 }
 
-/// Waits for an update or a signal, and meanwhile looks for answers that were given elsewhere.
-async fn wait(cx: &Cx, delay: Duration) -> Result<Stage, Error> {
+/// Waits for a signal or the end of the delay, and then looks in the store.
+async fn wait(cx: &Cx, delay: Option<Duration>) -> Result<Stage, Error> {
     let has_news = |run: &GraphRun| run.call.woken || run.call.answered;
     if !cx.state(has_news) {
         cx.state_mut(|run| run.phase = Phase::Paused);
-        select! {
-            _ = cx.wait_condition(has_news) => {}
-            _ = cx.timer(delay) => {}
+        match delay {
+            Some(delay) => select! {
+                _ = cx.wait_condition(has_news) => {}
+                _ = cx.timer(delay) => {}
+            },
+            None => _ = cx.wait_condition(has_news).await,
         }
     }
     if cx.state(|run| run.call.woken) {
@@ -304,8 +317,11 @@ async fn wait(cx: &Cx, delay: Duration) -> Result<Stage, Error> {
     {
         Ok(Found::Work) => Ok(Stage::Begin),
         Ok(Found::Done(step)) => Ok(Stage::Done(step)),
-        // A pause outlasts a store that is down.
-        Ok(Found::Nothing) | Err(Error::Store(_)) => Ok(Stage::Wait((delay * 2).min(LONGEST_POLL))),
+        Ok(Found::Parked) => Ok(Stage::Parked),
+        // A store that is down, or that has no rows, is polled.
+        Ok(Found::Nothing) | Err(Error::Store(_)) => {
+            Ok(Stage::Wait(delay.map_or(FIRST_POLL, |delay| (delay * 2).min(LONGEST_POLL))))
+        }
         Err(error) => Err(error),
     }
 }

@@ -18,6 +18,7 @@ pub(crate) mod memory;
 mod memory_rows;
 mod metadata;
 pub(crate) mod migrate;
+pub(crate) mod parked;
 mod prune;
 pub(crate) mod questions;
 pub(crate) mod record;

@@ -22,6 +22,7 @@ pub const EVENTS: &str = "event/";
 pub const SIGNALS_SENT: &str = "sent/";
 pub const METADATA: &str = "meta/";
 pub const ATTACHMENTS: &str = "attachment/";
+pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
 
 /// These sort after all other keys, so that one range leaves them out.
@@ -91,6 +92,8 @@ pub enum List<'a> {
     /// Orders to stop runs, by when they take effect.
     Halts,
     Schedules,
+    /// The coordinators of a task queue that sleep, by when to look at their threads.
+    Parked(&'a str),
     Runs(RunStatus),
     /// Threads that have this key, and a value with this digest, in their metadata.
     Tagged(&'a str, &'a str),
@@ -106,6 +109,7 @@ impl List<'_> {
             Self::Events(graph) => named("events/", &[graph]),
             Self::Halts => "halts".into(),
             Self::Schedules => "schedules".into(),
+            Self::Parked(queue) => named("parked/", &[queue]),
             Self::Runs(status) => format!("runs/{status}"),
             Self::Tagged(key, value) => named("tagged/", &[key, value]),
         }

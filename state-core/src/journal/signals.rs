@@ -58,6 +58,7 @@ impl Journal {
             changes.set(&sent, &digest, None)?;
             changes.append = Some(Row::sealed(&keys::signals_named(name), &signal, None)?);
             if self.change(changes).await? {
+                self.hurry_coordinators().await;
                 return Ok(true);
             }
         }

@@ -127,6 +127,7 @@ impl Journal {
                 .ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
             let accepted = found.accept(digest, answer.clone()).map_err(refuse)?;
             if self.store_answer(found, accepted).await? {
+                self.hurry_coordinators().await;
                 return Ok(());
             }
         }

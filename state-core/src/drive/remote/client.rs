@@ -49,13 +49,6 @@ impl<S: Stored> Call<S> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SentAnswer(Answer, Option<Coded<String>>);
 
-impl From<Answer> for SentAnswer {
-    fn from(answer: Answer) -> Self {
-        let typed = answer.typed.clone();
-        Self(answer, typed)
-    }
-}
-
 impl From<SentAnswer> for Answer {
     fn from(SentAnswer(answer, typed): SentAnswer) -> Self {
         Self { typed, ..answer }

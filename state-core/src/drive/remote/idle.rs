@@ -51,6 +51,8 @@ pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), E
 pub enum Found {
     /// Nothing to act on.
     Nothing,
+    /// Nothing, and a worker will wake the coordinator once there is something.
+    Parked,
     /// An answer, an expiry, or a run that nobody holds.
     Work,
     /// Someone else finished the run, with this step.
@@ -58,7 +60,7 @@ pub enum Found {
 }
 
 /// Looks, without the lease, whether a thread can go on.
-pub async fn look(threads: &Threads, thread: &str) -> Result<Found, Error> {
+pub(super) async fn look(threads: &Threads, thread: &str) -> Result<Found, Error> {
     let journal = threads.journal(thread);
     let info = journal.info().await?;
     let has_work = match info.status {

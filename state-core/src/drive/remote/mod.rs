@@ -9,3 +9,4 @@ pub(crate) mod client;
 pub(crate) mod host;
 pub(crate) mod idle;
 pub(crate) mod protocol;
+pub(crate) mod relay;
