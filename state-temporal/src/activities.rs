@@ -46,7 +46,7 @@ impl Activities {
         cx: ActivityContext,
         request: Request,
     ) -> Result<Result<Progress, Error>, ActivityError> {
-        attend(cx, self.graph(&request)?.begin(&request.at)).await
+        self.attend(cx, &request, self.graph(&request)?.begin(&request.at)).await
     }
 
     #[activity(name = "state.task")]
@@ -55,7 +55,7 @@ impl Activities {
         cx: ActivityContext,
         input: (Request, usize),
     ) -> Result<Result<bool, Error>, ActivityError> {
-        attend(cx, self.graph(&input.0)?.run_task(&input.0.at, input.1)).await
+        self.attend(cx, &input.0, self.graph(&input.0)?.run_task(&input.0.at, input.1)).await
     }
 
     #[activity(name = "state.commit")]
@@ -64,7 +64,7 @@ impl Activities {
         cx: ActivityContext,
         request: Request,
     ) -> Result<Result<Progress, Error>, ActivityError> {
-        attend(cx, self.graph(&request)?.commit(&request.at)).await
+        self.attend(cx, &request, self.graph(&request)?.commit(&request.at)).await
     }
 
     #[activity(name = "state.pause")]
@@ -73,7 +73,7 @@ impl Activities {
         cx: ActivityContext,
         request: Request,
     ) -> Result<Result<(), Error>, ActivityError> {
-        attend(cx, self.graph(&request)?.pause(&request.at)).await
+        self.attend(cx, &request, self.graph(&request)?.pause(&request.at)).await
     }
 
     #[activity(name = "state.stop")]
@@ -121,6 +121,24 @@ impl Activities {
 }
 
 impl Activities {
+    /// For work that runs the user's code, whose errors stay in the store.
+    async fn attend<T>(
+        &self,
+        cx: ActivityContext,
+        request: &Request,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Reply<T> {
+        let stowed = async {
+            match work.await {
+                Err(error) => {
+                    Err(remote::stow_error(&self.threads.journal(&request.at.thread), error).await)
+                }
+                done => done,
+            }
+        };
+        attend(cx, stowed).await
+    }
+
     /// Another worker may have it, so this failure is tried again.
     fn graph(&self, request: &Request) -> Result<&dyn Remote, ActivityError> {
         let (name, version) = &request.graph;
@@ -151,16 +169,7 @@ async fn attend<T>(cx: ActivityContext, work: impl Future<Output = Result<T, Err
         () = cx.cancelled() => Err(ActivityError::cancelled()),
         result = work => match result {
             Err(error @ Error::Store(_)) => Err(ApplicationFailure::new(error).into()),
-            result => Ok(result.map_err(shorten)),
+            result => Ok(result),
         },
     }
-}
-
-/// A payload that is too large would fail the attempt, and the node would run again.
-fn shorten(mut error: Error) -> Error {
-    if let Error::NodeFailed { cause, .. } = &mut error {
-        let message = cause.to_string();
-        *cause = message[..message.floor_char_boundary(4 << 10)].to_owned().into();
-    }
-    error
 }

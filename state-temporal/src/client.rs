@@ -163,7 +163,10 @@ impl<S: Stored> Handle<S> {
             Err(WorkflowGetResultError::Cancelled { .. }) => {
                 Err(remote::cancelled(self.thread.info().await?.steps.end).into())
             }
-            Err(error) => Err(run_error(&error).map_or_else(|| Error::temporal(error), Error::Run)),
+            Err(error) => {
+                let stub = run_error(&error).ok_or_else(|| Error::temporal(error))?;
+                Err(remote::fetch_error(&self.thread, stub).await?.into())
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use state_core::__private::remote::{
-    Cursor, Found, Progress, cancelled, ends_every_task, merge_errors,
+    Cursor, Found, Progress, cancelled, ends_every_task, kind_behind, merge_errors,
 };
 use state_core::Error;
 use temporalio_common::RetryPolicy;
@@ -343,7 +343,7 @@ async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Option<WorkflowTerminatio
         return Ok(Some(WorkflowTermination::Cancelled { details: None }));
     }
     let failure = ApplicationFailure::builder(error.to_string())
-        .type_name(error.kind())
+        .type_name(kind_behind(&error))
         .non_retryable(true)
         .details(error);
     Ok(Some(failure.build().into()))

@@ -127,10 +127,10 @@ impl<S: Ledger> App<S> {
         let mut at =
             Cursor { thread: self.thread.id().into(), token, step_limit, ..Cursor::default() };
         let ended = if paused { Ok(()) } else { self.schedule(&mut at).await };
-        if let Err(error) = &ended {
-            remote::stop(&self.threads, &at, error).await?;
-        }
-        ended
+        let Err(error) = ended else { return Ok(()) };
+        let stub = remote::stow_error(&self.thread, error).await;
+        remote::stop(&self.threads, &at, &stub).await?;
+        Err(remote::fetch_error(&self.thread, stub).await?)
     }
 
     async fn schedule(&self, at: &mut Cursor) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use super::run::Run;
 use super::thread::Thread;
 use super::thread_call::ThreadCall;
 pub use crate::drive::remote::client::SentAnswer;
+pub use crate::drive::remote::errors::{fetch_error, kind_behind, stow_error};
 use crate::drive::remote::host::Host;
 pub use crate::drive::remote::idle::{Found, stop};
 pub use crate::drive::remote::protocol::{Cursor, Progress, Remote, cancelled};

@@ -10,6 +10,7 @@ use super::engine::attend;
 use super::hosted::{Begins, Job};
 use super::plan::{Move, Sight};
 use super::staff::Staff;
+use crate::drive::remote::errors::fetch_error;
 use crate::error::Error;
 use crate::exec::control::Control;
 use crate::journal::ambient::{millis_of, random_id};
@@ -223,7 +224,10 @@ impl Turn<'_> {
         let left = host.call(&self.staff.threads, Job { held, begins, control }).await?;
         let Some((engine, step_limit)) = engine.zip(left) else { return Ok(false) };
         engine.start((self.graph, host.version()), thread, step_limit).await?;
-        attend(engine, thread, &self.control).await
+        match attend(engine, thread, &self.control).await {
+            Err(stub) => Err(fetch_error(&self.journal, stub).await?),
+            ended => ended,
+        }
     }
 
     /// Removes the claim if the move did not, and stores why the move failed if its call could not.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::errors::{drop_other_errors, fetch_error};
 use super::protocol::{Cursor, adopt, already_left};
 use crate::error::Error;
 use crate::journal::store::{QuestionQuery, Status};
@@ -13,12 +14,14 @@ use crate::session::tracker::Tracker;
 use crate::session::writer::StepWriter;
 
 /// Stores why the run stopped, and gives up the lease.
-pub async fn stop(threads: &Threads, at: &Cursor, error: &Error) -> Result<(), Error> {
+pub async fn stop(threads: &Threads, at: &Cursor, stub: &Error) -> Result<(), Error> {
     let journal = threads.journal(&at.thread);
     let step = match journal.info().await {
         Err(Error::NotFound { .. }) => return Ok(()),
         info => info?.steps.end,
     };
+    let error = &fetch_error(&journal, stub.clone()).await?;
+    drop_other_errors(&journal, stub).await?;
     let lease = Arc::new(adopt(threads, &Cursor { step, ..at.clone() }));
     let stopped = async {
         let mut open = journal.open_step("", &[Part::Run]).await?;

@@ -6,6 +6,7 @@
 //! is done. Each piece loads the part of the open step that it needs, so none has rules of its own.
 
 pub(crate) mod client;
+pub(crate) mod errors;
 pub(crate) mod host;
 pub(crate) mod idle;
 pub(crate) mod protocol;
