@@ -109,6 +109,7 @@ pub use schema::stored::Stored;
 pub use schema::update::Update;
 pub use schema::writes::{Input, Writes};
 pub use session::leave::Outcome;
+pub use session::traces::propagate_traces;
 #[doc = include_str!("derive.md")]
 pub use state_derive::State;
 pub use step::Route;

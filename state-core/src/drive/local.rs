@@ -23,6 +23,7 @@ use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::call::{Cached, Session};
 use crate::session::leave::Outcome;
+use crate::session::traces::set_parent;
 use crate::session::writer::lock;
 use crate::wiring::NodeId;
 
@@ -281,5 +282,8 @@ impl<S: State> Driver<S> {
 
 pub(crate) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
     let thread = shared.lease().map(|lease| &*lease.thread);
-    tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id())
+    let span =
+        tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id());
+    set_parent(&span, shared.terms());
+    span
 }

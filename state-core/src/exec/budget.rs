@@ -8,6 +8,7 @@ use super::event::EventKind;
 use super::scope::NodeContext;
 use crate::error::Error;
 use crate::open_step::{Charge, Spending};
+use crate::session::traces::traceparent_of;
 
 /// What a run has left, to send to another service. Give it to
 /// [`Run::envelope`](crate::Run::envelope) there.
@@ -18,6 +19,9 @@ use crate::open_step::{Charge, Spending};
 pub struct Envelope {
     /// The `trace_id` field of the run's span.
     pub trace_id: String,
+    /// The W3C `traceparent` of the span that sends it. See [`propagate_traces`](crate::propagate_traces).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
     /// What is left, by unit.
     pub budget: BTreeMap<String, u64>,
     /// In milliseconds since the Unix epoch.
@@ -64,6 +68,8 @@ impl NodeContext {
             .filter_map(|unit| Some((unit.clone(), self.remaining(unit)?)));
         Envelope {
             trace_id: shared.trace_id(),
+            traceparent: traceparent_of(&tracing::Span::current())
+                .or_else(|| shared.terms().traceparent.clone()),
             budget: budget.collect(),
             deadline: shared.terms().deadline,
         }

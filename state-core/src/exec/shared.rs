@@ -51,6 +51,7 @@ static NO_TERMS: Terms = Terms {
     deadline: None,
     step_limit: None,
     trace: None,
+    traceparent: None,
     began: 0,
 };
 

@@ -22,6 +22,7 @@ use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::schema::writes::{Output, Writes};
+use crate::session::traces::trace_id_in;
 use crate::session::writer::StepWriter;
 use crate::step::{Machine, Position};
 
@@ -137,7 +138,11 @@ impl<S: State, On> Run<S, On> {
     /// Continues another service's trace, with the budget and deadline that it had left.
     pub fn envelope(mut self, envelope: Envelope) -> Self {
         let terms = &mut self.options().terms;
-        terms.trace = Some(envelope.trace_id);
+        terms.traceparent = envelope.traceparent.filter(|text| trace_id_in(text).is_some());
+        terms.trace = match terms.traceparent.as_deref().and_then(trace_id_in) {
+            Some(trace_id) if envelope.trace_id.is_empty() => Some(trace_id.into()),
+            _ => Some(envelope.trace_id),
+        };
         terms.budget.extend(envelope.budget);
         terms.deadline = envelope.deadline.or(terms.deadline);
         self

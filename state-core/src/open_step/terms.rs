@@ -29,6 +29,8 @@ pub(crate) struct Terms {
     pub step_limit: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub trace: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub traceparent: Option<String>,
     /// The step of the run's input.
     #[serde(skip_serializing_if = "is_default")]
     pub began: u64,
@@ -42,6 +44,7 @@ impl Terms {
             deadline: given.deadline.or(self.deadline),
             step_limit: given.step_limit.or(self.step_limit),
             trace: given.trace.or(self.trace),
+            traceparent: given.traceparent.or(self.traceparent),
             ..self
         }
     }

@@ -21,6 +21,7 @@ use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
 use crate::session::request::Request;
+use crate::session::traces::begin_trace;
 
 /// How many requests may wait on one thread.
 const MAX_QUEUED: usize = 1_000;
@@ -157,7 +158,8 @@ impl Submission {
         self
     }
 
-    async fn store(self) -> Result<RunHandle, Error> {
+    async fn store(mut self) -> Result<RunHandle, Error> {
+        self = self.with_terms(begin_trace);
         let (journal, request) = (&self.journal, self.request.as_ref().map_err(Error::clone)?);
         let known = async || match &self.run.key {
             Some(key) => request.run_with_key(journal, key).await,

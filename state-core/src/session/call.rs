@@ -7,6 +7,7 @@ use super::checkpoint::{Checkpoint, StoredAs};
 use super::naming::Naming;
 use super::recorder::Recorder;
 use super::results::Saved;
+use super::traces::begin_trace;
 use super::tracker::Tracker;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
@@ -96,6 +97,7 @@ impl<'a, S: Stored> Session<'a, S> {
                 self.restore(head).await?
             }
         };
+        begin_trace(&mut terms);
         terms.trace.get_or_insert_with(random_id);
         terms.began = checkpoint.step;
         let prepared = self.prepare(checkpoint, Saved::default(), Some(terms));

@@ -24,5 +24,6 @@ pub(crate) mod results;
 mod shared_step;
 mod signals;
 pub(crate) mod subgraph;
+pub(crate) mod traces;
 pub(crate) mod tracker;
 pub(crate) mod writer;

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
+use tracing::Instrument;
 
 use super::protocol::{Cursor, Progress, Remote, adopt, already_left};
 use crate::drive::brakes::Next;
 use crate::drive::driver::{Driver, Origin, without_unwinding};
-use crate::drive::local::resume;
+use crate::drive::local::{resume, run_span};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::shared::Settings;
@@ -75,7 +76,10 @@ impl<S: Stored> Remote for Host<S> {
                 && !writer.open().has_result(RunId::TOP, slot);
             let finished = match driver.scope.shared().check(at.step) {
                 _ if !is_due => Ok(true),
-                Ok(()) => driver.run_only(task).await,
+                Ok(()) => {
+                    let span = run_span::<S>(driver.scope.shared());
+                    driver.run_only(task).instrument(span).await
+                }
                 Err(error) => Err(error),
             };
             writer.leave_task(finished.as_ref().err()).await.and(finished)
@@ -98,7 +102,8 @@ impl<S: Stored> Remote for Host<S> {
             if !driver.skips_all() {
                 return Err(Error::LeaseLost { thread: at.thread.clone() });
             }
-            let next = driver.commit_logged(Origin::Step).await??;
+            let span = run_span::<S>(driver.scope.shared());
+            let next = driver.commit_logged(Origin::Step).instrument(span).await??;
             self.progress(at, info, &mut driver, next).await
         })
     }
