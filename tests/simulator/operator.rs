@@ -1,5 +1,7 @@
 //! The people around a thread, who do all that can be done to it, in any order.
 
+mod upkeep;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -462,37 +464,6 @@ impl Operator {
             reopened.iter().for_each(|_| self.world.saw("renewal"));
             self.world.facts().bank.decisions.push((by, decision));
         }
-    }
-
-    async fn prune(&self) {
-        let pruned = self.journal.prune(1 + self.world.below(3) as u64).await;
-        self.world.log(format!("prune: {pruned:?}"));
-        match pruned {
-            Err(Error::Busy { .. }) => {}
-            pruned => (0..pruned.unwrap().min(1)).for_each(|_| self.world.saw("prune")),
-        }
-        self.compare_state().await;
-    }
-
-    async fn back_up(&mut self) {
-        self.world.log("back up".into());
-        let export = self.journal.export().await.unwrap();
-        let facts = self.world.facts();
-        self.backup = Some((export, facts.history.timeline.clone(), facts.bank.decisions.clone()));
-    }
-
-    async fn restore(&mut self) {
-        let (export, timeline, decisions) = self.backup.clone().unwrap();
-        self.compare_state().await;
-        self.world.log("restore".into());
-        self.journal.delete().await.unwrap();
-        threads(&self.world, self.store.clone()).import(export).await.unwrap();
-        let was_running = self.journal.info().await.unwrap().status == Status::Running;
-        let mut facts = self.world.facts();
-        (facts.history.timeline, facts.bank.decisions) = (timeline, decisions);
-        facts.epoch += 1;
-        (facts.was_restored, facts.crashed_since_restore) = (true, was_running);
-        facts.saw("restore");
     }
 }
 
