@@ -249,8 +249,10 @@ fn follow(cx: &Cx, progress: Progress) -> Stage {
     match progress {
         Progress::Paused => Stage::Pause,
         Progress::Done(step) => Stage::Done(step),
-        Progress::Step { step, mut tasks, waiting, cap, node_caps } => {
-            cx.state_mut(|run| run.call.request.at.step = step);
+        Progress::Step { step, mut tasks, waiting, cap, node_caps, began } => {
+            cx.state_mut(|run| {
+                (run.call.request.at.step, run.call.request.at.began) = (step, began)
+            });
             tasks.reverse();
             Stage::Tasks(Step {
                 todo: tasks,

@@ -11,7 +11,7 @@ async fn a_late_attempt_is_fenced_and_a_repeated_call_changes_nothing() {
         sleep(if attempt == 1 { 50 } else { 0 }).await;
         Ok((doc::Count(cx.step()), log(format!("{}{attempt}", cx.task()))))
     };
-    let (threads, tally) = (Threads::in_memory(), Tally::default());
+    let (threads, tally) = (Threads::in_memory().clock(|| std::time::UNIX_EPOCH), Tally::default());
     let graph = Graph::<Doc>::builder().nodes("a b", node).paths("START a b END");
     let graph = graph.build().unwrap().provide(tally.clone());
     let (thread, worker) = (graph.thread(&threads, "t"), host(graph.clone(), threads.clone()));

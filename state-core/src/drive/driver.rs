@@ -21,6 +21,7 @@ use crate::schema::stored::{Codec, Stored};
 use crate::schema::writes::Output;
 use crate::session::call::Prepared;
 use crate::session::checkpoint::Checkpoint;
+use crate::session::meter::commit_failed;
 use crate::session::naming::Naming;
 use crate::session::recorder::Recorder;
 use crate::session::writer::lock;
@@ -136,9 +137,10 @@ impl<S: State> Driver<S> {
         log: Option<&mut StepLog<S>>,
     ) -> Result<bool, Error> {
         self.scope.close();
+        let count = |error: &Error| commit_failed(S::MANIFEST.state, error);
         let call = self.naming.as_ref().map_or("", |naming| naming.call());
         if let Some(writer) = self.scope.shared().writer_if_used().filter(|_| call.is_empty()) {
-            writer.open().check_memories(self.machine.step)?;
+            writer.open().check_memories(self.machine.step).inspect_err(count)?;
         }
         let (scope, shared, output) = (&**self.scope, self.scope.shared(), self.results.gather());
         let pause =
@@ -155,7 +157,8 @@ impl<S: State> Driver<S> {
             Origin::Step => self.machine.commit(output, commit),
             Origin::Input => self.machine.start(output, commit),
             Origin::Edit { node, .. } => self.machine.edit(*node, output, commit),
-        }?;
+        }
+        .inspect_err(count)?;
 
         self.results.clear();
         self.skipped.clear();
@@ -273,4 +276,11 @@ fn hand_on_failures<S: State>(scope: &Scope, machine: &Machine<S>, failures: &[(
     let live = &mut *scope.live();
     live.failures = failures.iter().map(|(task, error)| (author(*task), error.clone())).collect();
     live.failures.sort();
+}
+
+/// Makes a large future in a stack frame of its own. In a debug build it would otherwise take room
+/// in its caller's frame, at every level of nesting.
+#[inline]
+pub(super) fn boxed<F: Future>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::pin(make())
 }

@@ -3,11 +3,12 @@
 use tracing::Instrument;
 
 use super::brakes::Next;
-use super::driver::{Driver, Origin};
+use super::driver::{Driver, Origin, boxed};
 use crate::error::Error;
 use crate::exec::event::EventKind;
 use crate::exec::task::Launch;
 use crate::schema::state::State;
+use crate::session::meter::Stopwatch;
 
 /// Steps that never wait would otherwise keep the runtime's thread to themselves.
 const YIELD_EVERY: u32 = 1024;
@@ -20,7 +21,7 @@ impl<S: State> Driver<S> {
     pub async fn start(&mut self) -> Result<bool, Error> {
         let next = match self.logging {
             None => self.commit_unlogged(&Origin::Input)?,
-            Some(_) => Box::pin(self.commit_logged(Origin::Input)).await??,
+            Some(_) => boxed(|| self.commit_logged(Origin::Input)).await??,
         };
         self.drive(next).await
     }
@@ -28,6 +29,7 @@ impl<S: State> Driver<S> {
     /// Runs steps until the run ends or pauses, and says whether it ended.
     pub(super) async fn drive(&mut self, mut next: Next) -> Result<bool, Error> {
         while next == Next::Step {
+            let stopwatch = Stopwatch::start();
             let mut launched = self.launch();
             if (1..=FEW_TASKS).contains(&launched.len())
                 && !self.scope.shared().can_be_interrupted()
@@ -37,8 +39,9 @@ impl<S: State> Driver<S> {
             }
             next = match launched.is_empty() && self.logging.is_none() {
                 true => self.commit_unlogged(&Origin::Step)?,
-                false => Box::pin(self.finish_step(launched)).await?,
+                false => boxed(|| self.finish_step(launched)).await?,
             };
+            stopwatch.stop(S::MANIFEST.state);
             if self.brakes.committed.is_multiple_of(YIELD_EVERY) {
                 tokio::task::yield_now().await;
             }
@@ -100,7 +103,7 @@ impl<S: State> Driver<S> {
         }
         match self.logging {
             None => span.in_scope(|| self.commit_unlogged(&Origin::Step)),
-            Some(_) => Box::pin(self.commit_logged(Origin::Step).instrument(span)).await?,
+            Some(_) => boxed(|| self.commit_logged(Origin::Step).instrument(span)).await?,
         }
     }
 

@@ -1,12 +1,11 @@
 //! Runs another graph inside a task.
 
 use std::collections::HashSet;
-use std::pin::Pin;
 
 use futures_util::future::pending;
 
 use super::brakes::Next;
-use super::driver::Driver;
+use super::driver::{Driver, boxed};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::in_order::InOrder;
@@ -86,12 +85,6 @@ async fn run<C: Stored>(
             Err(error)
         }
     }
-}
-
-/// Makes a large future in a stack frame of its own. In a debug build it would otherwise take room
-/// in its caller's frame, at every level of nesting.
-fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
-    Box::pin(make())
 }
 
 /// A driver that has its input, or that stands where the call was left.

@@ -22,6 +22,7 @@ use crate::schema::author::Author;
 use crate::schema::panics::guarded;
 use crate::schema::state::State;
 use crate::schema::writes::Output;
+use crate::session::meter;
 use crate::step::{Machine, Task};
 use crate::wiring::NodeId;
 
@@ -222,6 +223,7 @@ impl<S: State> StepTasks<'_, S> {
                 return TaskEnd::Stopped(Box::new(error));
             }
             let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
+            meter::retried(S::MANIFEST.state, &task().node);
             let retrying = || EventKind::Retrying {
                 task: task(),
                 attempt,

@@ -22,6 +22,7 @@ use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::schema::writes::{Output, Writes};
+use crate::session::meter::run_left;
 use crate::session::traces::trace_id_in;
 use crate::session::writer::StepWriter;
 use crate::step::{Machine, Position};
@@ -185,10 +186,15 @@ impl<S: State> IntoFuture for Run<S> {
             let mut driver = self.into_driver(scope);
             let ended =
                 match driver.scope.shared().traced.then(|| run_span::<S>(driver.scope.shared())) {
-                    Some(span) => Box::pin(driver.start().instrument(span)).await?,
-                    None => driver.start().await?,
+                    Some(span) => Box::pin(driver.start().instrument(span)).await,
+                    None => driver.start().await,
                 };
-            if ended { Ok(driver.into_state()) } else { Err(driver.paused_without_thread()) }
+            run_left(
+                ended
+                    .as_ref()
+                    .map(|&is_done| if is_done { "done" } else { "paused_without_thread" }),
+            );
+            if ended? { Ok(driver.into_state()) } else { Err(driver.paused_without_thread()) }
         }))
     }
 }

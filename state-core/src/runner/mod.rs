@@ -7,6 +7,8 @@
 mod dispatch;
 mod engine;
 mod events;
+#[cfg(feature = "metrics")]
+mod gauges;
 mod handle;
 mod hosted;
 mod plan;

@@ -146,6 +146,12 @@ async fn keep_up(staff: Arc<Staff>, every: Duration, events: Duration, threads: 
     let before = |age: Duration| staff.threads.ambient.now().saturating_sub(millis_of(age));
     loop {
         tokio::time::sleep(every).await;
+        #[cfg(feature = "metrics")]
+        {
+            let graphs = Vec::from_iter(staff.graphs.keys().map(String::as_str));
+            let measured = staff.threads.record_gauges(&graphs).await;
+            let _ = measured.inspect_err(|error| tracing::warn!(%error, "the gauges were not set"));
+        }
         for graph in staff.graphs.keys() {
             let mut done = staff.threads.drop_events(graph, before(events)).await;
             if let Some(age) = threads {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::meter::run_left;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::store::{Batch, Status};
@@ -46,6 +47,9 @@ impl StepWriter {
         if self.has_begun() && self.lease.as_ref().is_some_and(|lease| !lease.is_released()) {
             self.close_step(leaving(Status::Done)).await?;
         }
+        if self.has_begun() {
+            run_left(Ok("done"));
+        }
         Ok(())
     }
 
@@ -64,6 +68,7 @@ impl StepWriter {
             open.accept();
             pause
         };
+        run_left(Ok("paused"));
         lock(&self.tracker).paused(&pause, self.end());
         self.write(leaving(Status::Paused)).await.map(|()| pause)
     }
@@ -86,6 +91,7 @@ impl StepWriter {
                 }
             }
         };
+        run_left(Err(error));
         lock(&self.tracker).stopped(error.clone());
         self.write(leaving(status)).await
     }

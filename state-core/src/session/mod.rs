@@ -15,6 +15,7 @@ mod event_log;
 mod fork;
 mod growth;
 pub(crate) mod leave;
+pub(crate) mod meter;
 pub(crate) mod naming;
 mod outcome;
 pub(crate) mod plan;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
@@ -25,6 +26,7 @@ use crate::open_step::{Carried, OpenStep, Part, RunId, TaskSlot, Terms, Writers}
 use crate::schema::stored::Stored;
 use crate::session::call::{Prepared, Session};
 use crate::session::checkpoint::Checkpoint;
+use crate::session::meter::step_took;
 use crate::session::results::Saved;
 use crate::session::tracker::Tracker;
 use crate::session::writer::{lock, merged};
@@ -104,6 +106,11 @@ impl<S: Stored> Remote for Host<S> {
             }
             let span = run_span::<S>(driver.scope.shared());
             let next = driver.commit_logged(Origin::Step).instrument(span).await??;
+            if let Some(took) =
+                at.began.and_then(|began| self.threads.ambient.now().checked_sub(began))
+            {
+                step_took(S::MANIFEST.state, Duration::from_millis(took));
+            }
             self.progress(at, info, &mut driver, next).await
         })
     }
@@ -337,7 +344,14 @@ impl<S: Stored> Host<S> {
         }
         let (waiting, cap) =
             (!driver.results.waiting().is_empty(), self.graph.compiled.max_concurrency);
-        Ok(Progress::Step { step, tasks, waiting, cap, node_caps })
+        Ok(Progress::Step {
+            step,
+            tasks,
+            waiting,
+            cap,
+            node_caps,
+            began: Some(self.threads.ambient.now()),
+        })
     }
 }
 

@@ -23,6 +23,9 @@ pub struct Cursor {
     pub step_limit: u32,
     /// How many it has.
     pub committed: u32,
+    /// When the open step began, in milliseconds since the Unix epoch.
+    #[serde(default)]
+    pub began: Option<u64>,
 }
 
 /// What follows a `begin` or a `commit`.
@@ -41,6 +44,9 @@ pub enum Progress {
         /// The caps that its nodes have of their own.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         node_caps: BTreeMap<String, usize>,
+        /// For [`Cursor::began`].
+        #[serde(default)]
+        began: Option<u64>,
     },
     /// Call `pause`.
     Paused,
