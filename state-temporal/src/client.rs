@@ -11,6 +11,7 @@ use temporalio_client::errors::{
 use temporalio_client::{
     Client, ClientOptions, Connection, ConnectionOptions, WorkflowHandle, WorkflowStartOptions,
 };
+use temporalio_common::envconfig::ConfigError;
 use temporalio_common::error::IncomingError;
 
 use crate::activities::{GraphId, Request};
@@ -25,6 +26,11 @@ pub struct Temporal {
     heartbeat_timeout: Duration,
 }
 
+/// Keeps only the text, since the SDK's error is not `Send`.
+fn bad_settings(error: ConfigError) -> Error {
+    Error::temporal(error.to_string())
+}
+
 impl std::fmt::Debug for Temporal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Temporal").field("task_queue", &self.task_queue).finish_non_exhaustive()
@@ -36,15 +42,14 @@ impl Temporal {
     pub async fn connect(address: &str, namespace: &str, task_queue: &str) -> Result<Self, Error> {
         let tls = address.starts_with("https://").then(Default::default);
         let profile = ClientConfigProfile::builder().address(address).maybe_tls(tls).build();
-        let connection = profile.try_into().map_err(Error::temporal)?;
+        let connection = profile.try_into().map_err(bad_settings)?;
         Self::open((connection, ClientOptions::new(namespace).build()), task_queue).await
     }
 
     /// Connects as Temporal's own tools do, by the `TEMPORAL_*` variables and the profile in
     /// `temporal.toml`. Those give the address, the namespace, an API key and the files for mTLS.
     pub async fn from_env(task_queue: &str) -> Result<Self, Error> {
-        let options =
-            ClientOptions::load_from_config(Default::default()).map_err(Error::temporal)?;
+        let options = ClientOptions::load_from_config(Default::default()).map_err(bad_settings)?;
         Self::open(options, task_queue).await
     }
 

@@ -43,7 +43,7 @@ pub enum Error {
     Run(#[from] state_core::Error),
     /// Temporal could not be reached, or refused the call.
     #[error("Temporal: {0}")]
-    Temporal(#[source] state_core::BoxError),
+    Temporal(state_core::BoxError),
 }
 
 impl Error {

@@ -11,6 +11,7 @@ use state_core::{Graph, Stored, Threads};
 use temporalio_client::{NamespacedClient, WorkflowHistory};
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 use temporalio_sdk::{Runtime, WorkerOptions};
+use tokio::runtime::Handle;
 
 use crate::activities::Activities;
 use crate::workflow::{GraphRun, commit_queue};
@@ -25,6 +26,17 @@ pub struct Worker {
     temporal: Temporal,
     activities: Activities,
     runners: Vec<state_core::Worker>,
+}
+
+/// Stops one of the SDK's workers, also when `run` is dropped. Until then the connection would
+/// refuse another worker for its task queue.
+struct Stop<F: Fn()>(Handle, F);
+
+impl<F: Fn()> Drop for Stop<F> {
+    fn drop(&mut self) {
+        let _runtime = self.0.enter();
+        (self.1)();
+    }
 }
 
 impl std::fmt::Debug for Worker {
@@ -78,13 +90,13 @@ impl Worker {
         let tasks = serving(task_queue.clone()).register_workflow::<GraphRun>();
         let mut tasks = start(tasks.map_err(Error::temporal)?.build())?;
         let mut commits = start(serving(commit_queue(task_queue)).build())?;
-        let (stop_tasks, stop_commits) = (tasks.shutdown_handle(), commits.shutdown_handle());
+        let stops =
+            [&tasks, &commits].map(|worker| Stop(Handle::current(), worker.shutdown_handle()));
         let stopper = async {
             let shutdown = shutdown.shared();
             let runners = self.runners.into_iter().map(|runner| runner.run(shutdown.clone()));
             let ended = try_join(try_join_all(runners), shutdown.clone().map(Ok)).await;
-            stop_tasks();
-            stop_commits();
+            drop(stops);
             ended
         };
         let (mut working, mut stopper) =
