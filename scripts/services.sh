@@ -100,6 +100,37 @@ start_temporal() {
     export TEST_TEMPORAL=http://127.0.0.1:$port
 }
 
+# A proxy before Temporal that wants a client certificate and an API key. Postgres's certificates serve.
+guard_temporal() {
+    conda nginx nginx
+    local dir=$TEST_POSTGRES_DIR port
+    port=$(free_port)
+    cat >"$scratch/nginx.conf" <<CONF
+daemon off;
+master_process off;
+user nobody nogroup;
+pid $scratch/nginx.pid;
+events {}
+http {
+    access_log off;
+    $(for kind in client_body proxy fastcgi uwsgi scgi; do echo "${kind}_temp_path $scratch/$kind;"; done)
+    server {
+        listen 127.0.0.1:$port ssl;
+        http2 on;
+        ssl_certificate $dir/db.crt;
+        ssl_certificate_key $dir/db.key;
+        ssl_client_certificate $dir/ca.crt;
+        ssl_verify_client on;
+        if (\$http_authorization != "Bearer test-key") { return 401; }
+        location / { grpc_pass ${TEST_TEMPORAL#http://}; grpc_read_timeout 120s; }
+    }
+}
+CONF
+    serve nginx "$tools/nginx/bin/nginx" -e stderr -c "$scratch/nginx.conf"
+    await nginx curl -ks --noproxy '*' "https://127.0.0.1:$port"
+    export TEST_TEMPORAL_GUARDED=127.0.0.1:$port
+}
+
 start_model() {
     conda llama-server llama.cpp
     if [[ ! -f $tools/model.gguf ]]; then

@@ -4,6 +4,10 @@
 #[macro_use]
 #[path = "../../tests/behaviour/kit.rs"]
 mod kit;
+#[path = "temporal/deployed.rs"]
+mod deployed;
+#[path = "temporal/observed.rs"]
+mod observed;
 #[path = "../../tests/behaviour/open_step.rs"]
 mod open_step;
 #[path = "../../tests/behaviour/runner.rs"]
@@ -21,9 +25,6 @@ use state_conformance::{Action, Probe};
 use state_core::prelude::*;
 use state_core::{Error, Retry, Status, Thread};
 use state_store::Access;
-use state_temporal::temporalio_client::{
-    Client, ClientOptions, Connection, ConnectionOptions, UntypedWorkflow, Url,
-};
 use state_temporal::{Handle, Phase, Temporal, Worker};
 use support::process::{Running, child, child_task, service};
 
@@ -297,16 +298,7 @@ async fn a_refund_approved_after_every_worker_is_replaced_is_paid_once() {
     );
     assert_eq!(handle.phase().await.unwrap(), Phase::Done);
 
-    let options = ConnectionOptions::new(service("TEST_TEMPORAL").parse::<Url>().unwrap()).build();
-    let client = Client::new(
-        Connection::connect(options).await.unwrap(),
-        ClientOptions::new("default").build(),
-    )
-    .unwrap();
-    let history = client
-        .get_workflow_handle::<UntypedWorkflow>(format!("{}/t", site.name))
-        .fetch_history(Default::default());
-    let history = history.to_json().await.unwrap();
+    let history = deployed::history(&site, "t").await;
     Worker::replay(&history).await.unwrap();
     if let Some(path) = std::env::var_os("RECORD_HISTORY") {
         std::fs::write(path, history).unwrap();

@@ -1,0 +1,148 @@
+//! What a real deployment meets: long tasks, long pauses, large values and a guarded server.
+
+use std::time::Duration;
+
+use state_temporal::Temporal;
+use state_temporal::temporalio_client::{
+    Client, ClientOptions, Connection, ConnectionOptions, UntypedWorkflow, Url,
+};
+
+use crate::kit::*;
+use crate::support::process::{child, service};
+use crate::{Site, World, until, until_paused};
+
+pub async fn history(site: &Site, thread: &str) -> Vec<u8> {
+    let options = ConnectionOptions::new(service("TEST_TEMPORAL").parse::<Url>().unwrap()).build();
+    let client = Client::new(
+        Connection::connect(options).await.unwrap(),
+        ClientOptions::new("default").build(),
+    );
+    let workflow =
+        client.unwrap().get_workflow_handle::<UntypedWorkflow>(format!("{}/{thread}", site.name));
+    workflow.fetch_history(Default::default()).to_json().await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_step_commits_while_long_tasks_fill_every_slot() {
+    let mut site = Site::new().await;
+    site.temporal = site.temporal.heartbeat_timeout(Duration::from_secs(60));
+    let waiting_for = |event: &'static str| {
+        let task = move |_: u64, cx: NodeContext| async move {
+            let world = cx.dependency::<World>()?;
+            world.note(&format!("waits for {event}"));
+            while world.count(event) == 0 {
+                sleep(200).await;
+            }
+            Ok(())
+        };
+        let graph = Graph::<Doc>::builder().worker("w", task).idle("n").edge("n", END);
+        graph
+            .map(START, |state: &Doc| 0..state.count, "w", "n")
+            .build()
+            .unwrap()
+            .provide(site.world.clone())
+    };
+    let (short, long) = (waiting_for("go"), waiting_for("end"));
+    let check = async {
+        let thread = short.thread(&site.threads, "short");
+        site.temporal.start("short", 1, thread.run(doc::Count(1))).await.unwrap();
+        until(async || site.world.count("waits for go") == 1).await;
+        let hog = long.thread(&site.threads, "long").run(doc::Count(110));
+        let hog = site.temporal.start("long", 1, hog).await.unwrap();
+        until(async || site.world.count("waits for end") == 99).await;
+        site.world.note("go");
+        until(async || thread.info().await.unwrap().steps.end == 2).await;
+        site.world.note("end");
+        hog.result().await.unwrap();
+    };
+    let worker = site.temporal.worker(&site.threads).graph("short", 1, short.clone());
+    worker.graph("long", 1, long.clone()).run(check).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_pause_costs_no_events_and_no_text_passes_through_temporal() {
+    let mut site = Site::new().await;
+    site.threads = site.threads.encrypted(state_core::Keys::new([7; 32]));
+    let graph = single::<Doc, _, _>(async |_, cx| -> NodeResult {
+        let [first, second]: [String; 2] = [cx.ask("a", ()).await?, cx.ask("b", ()).await?];
+        Err((first + &second).into())
+    });
+    let (graph, large) = (graph.build().unwrap(), "x".repeat(3 << 20));
+    let check = async {
+        let mut runs = Vec::new();
+        for id in ["t", "deleted", "cancelled"] {
+            let thread = graph.thread(&site.threads, id);
+            runs.push((site.temporal.start("g", 1, thread.run(())).await.unwrap(), thread));
+        }
+        let (handle, thread) = &runs[0];
+        let looks = async |id| {
+            String::from_utf8(history(&site, id).await).unwrap().matches("state.look").count()
+        };
+        until(async || looks("t").await + looks("deleted").await + looks("cancelled").await == 3)
+            .await;
+        sleep(5_000).await;
+        assert_eq!(looks("t").await, 1);
+
+        // As the command line does it.
+        reply(thread, Answer::value("ana", large.clone())).await;
+        until(async || thread.questions().await.unwrap().len() == 2).await;
+        until_paused(handle).await;
+        let second = pending(thread).await.remove(0);
+        handle
+            .answer(&second.id, &second.digest, Answer::value("ana", large.clone()))
+            .await
+            .unwrap();
+        assert!(handle.result().await.unwrap_err().to_string().ends_with(&large.repeat(2)));
+        assert!(thread.view(None).await.unwrap().stops.pop().unwrap().message.contains("xxx"));
+        // Payloads are in Base64, where three `x` read `eHh4`.
+        let history = String::from_utf8(history(&site, "t").await).unwrap();
+        assert!(!history.contains("xxxxxx") && !history.contains("eHh4eHh4"));
+
+        runs[1].1.delete().await.unwrap();
+        refused!(runs[1].0.result().await; "is not in the store");
+        runs[2].0.cancel().await.unwrap();
+        refused!(runs[2].0.result().await; "cancelled");
+    };
+    site.temporal.worker(&site.threads).graph("g", 1, graph.clone()).run(check).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "a child process of another test"]
+async fn child_connects() {
+    let temporal = Temporal::from_env("guarded").await.unwrap();
+    let (graph, threads) =
+        (loggers("n").paths("START n END").build().unwrap(), Threads::in_memory());
+    let run = graph.thread(&threads, fastrand::u64(..).to_string()).run(());
+    let handle = temporal.start("g", 1, run).await.unwrap();
+    let check = async { assert_eq!(handle.result().await.unwrap().log, ["n"]) };
+    temporal.worker(&threads).graph("g", 1, graph).run(check).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn temporals_own_settings_give_an_api_key_and_a_client_certificate() {
+    Temporal::connect(service("TEST_TEMPORAL").trim_start_matches("http://"), "default", "q")
+        .await
+        .unwrap();
+    let (dir, home) = (service("TEST_POSTGRES_DIR"), tempfile::tempdir().unwrap());
+    let connects = |key: &str, has_certificate: bool| {
+        let mut process = child("deployed::child_connects", "");
+        process
+            .env("TEMPORAL_ADDRESS", service("TEST_TEMPORAL_GUARDED"))
+            .env("TEMPORAL_API_KEY", key);
+        process
+            .env("HOME", home.path())
+            .env("TEMPORAL_TLS_SERVER_CA_CERT_PATH", format!("{dir}/ca.crt"));
+        if has_certificate {
+            process.env("TEMPORAL_TLS_CLIENT_CERT_PATH", format!("{dir}/client.crt"));
+            process.env("TEMPORAL_TLS_CLIENT_KEY_PATH", format!("{dir}/client.key"));
+        }
+        process.output().unwrap().status.success()
+    };
+    assert_eq!(
+        [connects("test-key", true), connects("other", true), connects("test-key", false)],
+        [true, false, false]
+    );
+}
