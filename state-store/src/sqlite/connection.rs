@@ -9,7 +9,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn configured(connection: Connection) -> rusqlite::Result<Connection> {
-    connection.busy_timeout(PATIENCE)?;
+    // rusqlite's own `busy_timeout` does not link with a SQLite before 3.44, such as Debian 12's.
+    connection.pragma_update(None, "busy_timeout", PATIENCE.as_millis() as i64)?;
     connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
