@@ -72,6 +72,9 @@ impl Journal {
                 false => None,
             };
             let what = || format!("the input of the run to roll back on thread {:?}", self.id);
+            // An erased input has only the state that it left.
+            let found =
+                found.filter(|(_, found, _)| !(found.hollow && found.kind == StepKind::Input));
             let (_, found, _) = found.ok_or_else(|| Error::NotFound { what: what() })?;
             match found.kind {
                 _ if found.next.is_finished() => break,
@@ -85,14 +88,14 @@ impl Journal {
             }
         }
         record.from = first.checked_sub(1);
-        (record.base, record.graph, record.terms) =
-            match input.filter(|input| input.base.is_some() && !input.hollow) {
-                Some(input) => (input.base, input.graph, input.terms),
-                None => {
-                    let before = Image::load(store, info, record.from).await?;
-                    (Some(before.base), Some(before.graph), Some(before.terms))
-                }
-            };
+        (record.base, record.graph, record.terms) = match input.filter(|input| input.base.is_some())
+        {
+            Some(input) => (input.base, input.graph, input.terms),
+            None => {
+                let before = Image::load(store, info, record.from).await?;
+                (Some(before.base), Some(before.graph), Some(before.terms))
+            }
+        };
         Ok(first)
     }
 }
