@@ -60,6 +60,8 @@ pub enum Act {
     Ask,
     Sleep,
     Signal,
+    /// Attaches bytes, and leaves their name in the state until another node does.
+    Attach,
     Pay(Option<Duration>),
     /// Gets an approval, and leaves its ticket in the state.
     Promise,
@@ -195,7 +197,7 @@ impl Node {
 
     fn random(world: &World, name: String) -> Self {
         let depth = name.matches('.').count();
-        let act = |at: usize| match world.below(14) {
+        let act = |at: usize| match world.below(15) {
             0 | 1 => Act::Once,
             2 => Act::Race,
             3 => Act::Ask,
@@ -209,6 +211,7 @@ impl Node {
             8 | 9 => Act::Once,
             12 => Act::Sleep,
             13 => Act::Signal,
+            14 => Act::Attach,
             _ => Act::Pay(None),
         };
         Self {

@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use state_core::prelude::*;
-use state_core::{GraphBuilder, Stored};
+use state_core::{Attachment, GraphBuilder, Stored};
 
 use crate::bank::Payment;
 use crate::history::Finish;
@@ -23,6 +23,7 @@ pub trait Ledger: Stored {
     fn input(caller: &str, stamp: Option<u64>) -> Update<Self>;
     fn keep(ticket: Approved<Payment>) -> Update<Self>;
     fn receipt(number: u64) -> Update<Self>;
+    fn scan(scan: Attachment) -> Update<Self>;
     fn writes(total: Option<u64>, stamp: u64, finish: &Finish) -> Update<Self>;
     /// Adds a node that declares what it reads.
     fn add_reader(
@@ -61,6 +62,8 @@ macro_rules! ledger {
                 /// A new number from each task that has met a gate.
                 #[reducer(append)]
                 receipts: Vec<u64>,
+                #[reducer(last_write_wins = "so that a prune has attachments to take")]
+                scan: Option<Attachment>,
             }
 
             impl Ledger for Books {
@@ -87,6 +90,10 @@ macro_rules! ledger {
 
                 fn receipt(number: u64) -> Update<Self> {
                     Update::new().with(books::Receipts(number))
+                }
+
+                fn scan(scan: Attachment) -> Update<Self> {
+                    Update::new().with(books::Scan(Some(scan)))
                 }
 
                 fn writes(total: Option<u64>, stamp: u64, finish: &Finish) -> Update<Self> {

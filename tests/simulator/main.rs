@@ -57,7 +57,8 @@ async fn in_memory() {
     let expected = "payment, repeated payment, rejection, renewal, call_changed, misfit, busy, \
         pending_work, crash, outage, second holder, fork, edit, prune, restore, discarded write, \
         dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork, \
-        served call, abandon, roll back, sleep, signal, halted resume";
+        served call, abandon, roll back, sleep, signal, halted resume, attachment, erase, \
+        encryption, rotation";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

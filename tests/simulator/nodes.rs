@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join};
 use serde::{Deserialize, Serialize};
-use state_core::Error;
 use state_core::prelude::*;
+use state_core::{Attachment, Error};
 
 use crate::bank::Payment;
 use crate::graphs::{Act, Node};
@@ -64,7 +64,7 @@ impl<S: Ledger> Script<S> {
             let path = format!("{}/{name}", place.path);
             let task = Task { world: &world, cx: &cx };
             task.start(&self.node, &path).await;
-            let (mut update, mut memories) = (Update::new(), Vec::new());
+            let (mut update, mut memories, mut scan) = (Update::new(), Vec::new(), None);
             for (at, (act, subgraph)) in self.node.acts.iter().zip(&self.subgraphs).enumerate() {
                 let (key, call) = (format!("k{at}"), format!("{path}:{at}"));
                 match act {
@@ -73,6 +73,7 @@ impl<S: Ledger> Script<S> {
                     Act::Ask => task.ask(&key, &call).await?,
                     Act::Sleep => task.sleep(&key).await?,
                     Act::Signal => task.signal(&key, &call).await?,
+                    Act::Attach => scan = Some(task.attach(&key, &call).await?),
                     Act::Pay(valid_for) => {
                         if let Some(ticket) = task.approve(&key, &call, *valid_for).await? {
                             task.redeem(ticket).await?;
@@ -118,7 +119,7 @@ impl<S: Ledger> Script<S> {
             // A worker's path must tell apart two attempts of its hub, as a plain task's does.
             let sender = if place.saw.is_some() { Place::new("", &[stamp]) } else { place };
             let writes = S::writes(total, stamp, &finish);
-            Ok((update.with(writes), sender))
+            Ok((update.with((writes, scan.map(S::scan))), sender))
         })
     }
 }
@@ -225,6 +226,19 @@ impl Task<'_> {
         facts.check(verdict);
         facts.saw("signal");
         Ok(())
+    }
+
+    /// A later attempt has only the recorded name, so the bytes must have lasted.
+    async fn attach(self, key: &str, call: &str) -> NodeResult<Attachment> {
+        let attach = async { Ok(self.cx.attach("text/plain", call.as_bytes()).await?) };
+        let scan = self.cx.once(key, attach).await?;
+        self.stumble(4).await?;
+        match self.cx.load(&scan).await {
+            Ok(bytes) if bytes == call.as_bytes() => self.world.saw("attachment"),
+            Err(lost @ Error::Store(_)) => return Err(lost.into()),
+            other => self.world.check(Err(format!("{call} loads {other:?}"))),
+        }
+        Ok(scan)
     }
 
     async fn approve(

@@ -47,11 +47,13 @@ pub struct Operator {
     preferred: usize,
     backup: Option<Backup>,
     people: u32,
+    key_changes: u8,
 }
 
 fn threads(world: &World, store: Arc<dyn Store>) -> Threads {
-    let world = world.clone();
-    Threads::from(store).clock(move || UNIX_EPOCH + Duration::from_millis(world.facts().now))
+    let (world, keys) = (world.clone(), world.facts().keys.clone());
+    let threads = keys.into_iter().fold(Threads::from(store), Threads::encrypted);
+    threads.clock(move || UNIX_EPOCH + Duration::from_millis(world.facts().now))
 }
 
 impl Operator {
@@ -71,10 +73,14 @@ impl Operator {
             preferred,
             backup,
             people: 0,
+            key_changes: 0,
         }
     }
 
     pub async fn live(mut self) {
+        if self.world.one_in(4) {
+            self.change_key().await;
+        }
         for _ in 0..2 + self.world.below(6 * self.world.size()) {
             self.meddle().await;
             if self.world.facts().broken.is_some() {
@@ -83,6 +89,7 @@ impl Operator {
         }
         self.calm_down().await;
         self.compare_state().await;
+        self.verify().await;
     }
 
     async fn meddle(&mut self) {
@@ -91,7 +98,7 @@ impl Operator {
             return drop(self.call(Action::Run, false).await);
         };
         let any_step = info.steps.start + world.below(info.steps.clone().count()) as u64;
-        match world.below(26) {
+        match world.below(29) {
             0 | 1 => self.deploy(),
             2 | 3 => {
                 world.log("two minutes pass".into());
@@ -112,6 +119,8 @@ impl Operator {
                 drop(self.call(Action::Serve(Some(policy)), false).await);
             }
             15 if world.one_in(2) => drop(self.call(Action::Abandon, true).await),
+            16 => self.erase().await,
+            17 if world.one_in(2) => self.change_key().await,
             _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
             _ => {
                 self.answer().await;

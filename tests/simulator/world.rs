@@ -23,6 +23,8 @@ pub struct Facts {
     pub crashed_since_restore: bool,
     /// Nothing drifts or fails any more, so the run has to end.
     pub is_calm: bool,
+    /// What every process is started with.
+    pub keys: Option<state_core::Keys>,
     pub bank: Bank,
     pub history: History,
     /// The nodes whose breakpoints a pause has shown, or `None` once a pause may have been lost.

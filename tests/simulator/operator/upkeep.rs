@@ -1,6 +1,6 @@
 //! What is done to a thread between its calls, with no graph.
 
-use state_core::{Error, Status};
+use state_core::{Error, Keys, Status};
 
 use super::{Operator, threads};
 
@@ -13,6 +13,47 @@ impl Operator {
             pruned => (0..pruned.unwrap().min(1)).for_each(|_| self.world.saw("prune")),
         }
         self.compare_state().await;
+    }
+
+    pub(super) async fn erase(&self) {
+        let erased = self.journal.erase().await;
+        self.world.log(format!("erase: {erased:?}"));
+        match erased {
+            Err(Error::Busy { .. }) => {}
+            erased => erased.map(|()| self.world.saw("erase")).unwrap(),
+        }
+        self.compare_state().await;
+        self.verify().await;
+    }
+
+    /// Encrypts a plain store, or rotates its key. The old ones go once nothing needs them.
+    pub(super) async fn change_key(&mut self) {
+        self.key_changes += 1;
+        let newest = self.key_changes;
+        let all = (0..newest).fold(Keys::new([newest; 32]), |keys, old| keys.and([old; 32]));
+        let left = self.restart_with(all.accept_plain()).reencrypt().await.unwrap();
+        let left = left.into_iter().find(|(id, _)| id == self.journal.id());
+        self.world.log(format!("key {newest}: {left:?}"));
+        match left {
+            None => drop(self.restart_with(Keys::new([newest; 32]))),
+            Some((_, error)) => assert!(matches!(error, Error::Busy { .. }), "{error}"),
+        }
+        self.world.saw(if newest == 1 { "encryption" } else { "rotation" });
+        self.verify().await;
+    }
+
+    fn restart_with(&mut self, keys: Keys) -> state_core::Threads {
+        self.world.facts().keys = Some(keys);
+        let threads = threads(&self.world, self.store.clone());
+        (self.journal, self.processes) = (threads.journal(self.journal.id()), Default::default());
+        threads
+    }
+
+    /// Seeds can share a store, so only this thread's verdict counts.
+    pub(super) async fn verify(&self) {
+        let faults = threads(&self.world, self.store.clone()).verify().await.unwrap();
+        let own = faults.into_iter().find(|(id, _)| id == self.journal.id());
+        self.world.check(own.map_or(Ok(()), |(_, fault)| Err(fault.to_string())));
     }
 
     pub(super) async fn back_up(&mut self) {
