@@ -285,3 +285,38 @@ async fn it_lists_and_operates_submitted_runs() {
     }
     assert_eq!(shell.json("runs hook")[0]["status"], "done");
 }
+
+#[tokio::test]
+async fn it_verifies_encrypts_and_erases() {
+    let shell = Shell::new().await;
+    let is_in_a_file = |text: &str| {
+        shell.files().iter().any(|(_, bytes)| String::from_utf8_lossy(bytes).contains(text))
+    };
+    shell.run("verify", 0, &["every thread is sound"]);
+    shell.run("erase release --dry-run", 0, &["release would erase"]);
+    shell.run("erase release", 0, &["release erased"]);
+    assert_eq!(shell.json("history release").as_array().unwrap().len(), 1);
+    shell.run("show release", 0, &["roll_back"]);
+
+    let (old, new) = ("01".repeat(32), "02".repeat(32));
+    for (file, keys) in [("old", &old), ("new", &new), ("both", &format!("{new}\r\n{old}"))] {
+        std::fs::write(shell.0.path().join(file), format!("{keys}\r\n")).unwrap();
+    }
+    let to = shell.address("pay");
+    assert!(is_in_a_file("roll_back"));
+    shell.run("encrypt", 2, &["--key-file", "STATE_KEY"]);
+    shell.run("encrypt --key-file old", 0, &["every thread is under the first key"]);
+    assert!(!is_in_a_file("roll_back"));
+    shell.run("show release", 4, &["is encrypted", "STATE_KEY"]);
+    shell.run("signal pay hook --id 1 --value 7", 4, &["is encrypted"]);
+    shell.run("encrypt --key-file new", 1, &["release", "is encrypted"]);
+    shell.run("encrypt --key-file both", 0, &[]);
+    shell.run(&format!("approve {to} --key-file new"), 0, &["stored"]);
+    assert!(shell.command("verify").env("STATE_KEY", &new).output().unwrap().status.success());
+
+    let file = rusqlite::Connection::open(shell.0.path().join("db")).unwrap();
+    file.execute("UPDATE state_notes SET body = x'00' WHERE thread = 'clash'", []).unwrap();
+    let report = shell.run("verify --key-file new", 1, &["clash", "is damaged"]);
+    assert!(!report.contains("release"), "{report}");
+    shell.run("scrub --key-file new", 0, &[]);
+}

@@ -1,11 +1,15 @@
 //! The Postgres store, on a real server.
 #![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a test's node on one line")]
 
-#[path = "postgres/deployed.rs"]
-mod deployed;
 #[macro_use]
 #[path = "behaviour/kit.rs"]
 mod kit;
+#[path = "behaviour/attachments.rs"]
+mod attachments;
+#[path = "postgres/deployed.rs"]
+mod deployed;
+#[path = "behaviour/erasure.rs"]
+mod erasure;
 #[path = "behaviour/open_step.rs"]
 mod open_step;
 #[path = "behaviour/runner.rs"]
@@ -66,6 +70,9 @@ async fn the_suite_and_the_cases_pass_directly_and_through_a_transaction_pooler(
         let store = Postgres::connect(&fresh(server)).await.unwrap();
         check_store(&store).await.unwrap();
         open_step::check_all(&open_step::with_test_clock(open(&fresh(server)).await)).await;
+        let secret = async || open(&fresh(server)).await.encrypted(state_core::Keys::new([7; 32]));
+        attachments::check_all(&secret().await).await;
+        erasure::check_all(&secret().await).await;
         support::values::check_values(&Threads::new(store.clone())).await;
         support::conformance::check_all(async || Ok(Threads::new(store.clone()))).await;
     }

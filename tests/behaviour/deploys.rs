@@ -250,3 +250,29 @@ async fn trimming_old_migrations_does_not_repeat_the_rest() {
     done(graph(0).build().unwrap().thread(&threads, "t").run(doc::Count(7)).await);
     assert_eq!(done(graph(1).build().unwrap().thread(&threads, "t").run(()).await).count, 7);
 }
+
+#[tokio::test]
+async fn a_survey_judges_short_long_and_large_threads_alike() {
+    #[derive(State, Clone, Default)]
+    struct Numbered {
+        title: u8,
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let threads = Threads::new(state_store::Sqlite::open(dir.path().join("db")).unwrap());
+    let old = single::<Doc, _, _>(async |_, _| Ok(())).build().unwrap();
+    for (id, runs, title) in [("large", 1, 20_000), ("long", 70, 1), ("short", 1, 1)] {
+        for _ in 0..runs {
+            done(old.thread(&threads, id).run(doc::Title("x".repeat(title))).await);
+        }
+    }
+    assert_eq!(old.stranded(&threads).await.unwrap(), []);
+    let dropped = ["count", "log", "notes", "total"].map(Migration::drop_field);
+    let new = single::<Numbered, _, _>(async |_, _| Ok(()));
+    let new = dropped.into_iter().fold(new, GraphBuilder::migrate).build().unwrap();
+    let stranded = new.stranded(&threads).await.unwrap();
+    assert_eq!(Vec::from_iter(stranded.iter().map(|s| &*s.thread)), ["large", "long", "short"]);
+    assert!(
+        stranded.iter().all(|thread| thread.changes.concat().contains("`title`")),
+        "{stranded:?}"
+    );
+}

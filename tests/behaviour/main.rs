@@ -9,12 +9,15 @@ mod kit;
 #[macro_use]
 mod runner;
 
+mod attachments;
 mod audit;
 mod before_commit;
 mod cache;
 mod conformance;
 mod control;
 mod deploys;
+mod encryption;
+mod erasure;
 mod failures;
 mod fields;
 mod format_1;

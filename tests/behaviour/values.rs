@@ -13,6 +13,17 @@ async fn awkward_values_reload_equal_or_are_refused() {
 #[tokio::test]
 async fn a_value_over_the_size_limit_is_refused() {
     refused!(store(&Threads::in_memory(), "x".repeat(32 << 20)).await, Unstorable; "`value`", "over 32 MiB");
+    refused!(store(&Threads::in_memory(), vec![0_u8; 17 << 20]).await, Unstorable; "`Attachment`");
+}
+
+#[tokio::test]
+async fn a_size_is_that_of_the_json() {
+    #[derive(State, Clone, Default)]
+    struct Upload {
+        bytes: Vec<u8>,
+    }
+    let (thread, _) = on_thread::<Upload>(single(async |_, _| Ok(upload::Bytes(vec![0; 9 << 20]))));
+    assert_eq!(done(thread.run(()).await).bytes.len(), 9 << 20);
 }
 
 #[tokio::test]
