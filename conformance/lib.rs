@@ -20,6 +20,8 @@ mod manual {
     struct Fields;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../docs/private-data.md")]
+    struct PrivateData;
     #[doc = include_str!("../docs/runner.md")]
     struct Runner;
     #[doc = include_str!("../docs/runs.md")]

@@ -38,6 +38,7 @@
 //! | pause, approve, record effects, call subgraphs | [`NodeContext`] |
 //! | keep runs on durable threads | [`Thread`], [`Threads`], [`Journal`], [`Migration`] |
 //! | hand runs to workers, and follow them from any process | [`Queue`], [`Worker`], [`RunHandle`] |
+//! | keep images and documents | [`Attachment`] |
 //!
 //! Timeouts, backoff, deadlines and threads need a tokio runtime with its timer enabled.
 
