@@ -360,8 +360,13 @@ impl Operator {
                     error,
                     Error::Store(_) | Error::LeaseLost { .. } | Error::NotFound { .. }
                 );
-                let causes =
-                    ["bad luck", "rejected another attempt", "its process died", "is over"];
+                let causes = [
+                    "bad luck",
+                    "rejected another attempt",
+                    "its process died",
+                    "is over",
+                    "before a deploy renamed",
+                ];
                 let is_fair = matches!(&*error.kind(), "busy" | "pending_work" | "call_changed")
                     || is_misfit(error)
                     || causes.iter().any(|cause| error.to_string().contains(cause))

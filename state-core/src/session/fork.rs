@@ -90,7 +90,11 @@ fn resumed_calls(
     for &(at, step) in levels {
         let (call, mut image) = (&located.calls[at], located.image(at, Some(step))?);
         let index = tasks.iter().position(|task| *task == call.task).ok_or_else(|| {
-            Error::NotFound { what: format!("the task that made the call {:?}", located.path) }
+            Error::Invalid(format!(
+                "the call {:?} is an attempt from before a deploy renamed `{}`; \
+                 fork from a later attempt, or from the step before",
+                located.path, call.task.node
+            ))
         })?;
         let (task, plan) = (caller(call, names.id(index, root)), std::mem::take(&mut image.plan));
         let site = site_of(call, &task, &within, names.planned + 1);
