@@ -163,3 +163,27 @@ async fn verify_names_each_damaged_thread_and_no_other() {
     }
     assert_eq!(faults(&file.plain()).await, damage.map(|(id, _)| id));
 }
+
+#[tokio::test]
+async fn a_process_with_the_wrong_key_or_none_adds_nothing_to_a_thread() {
+    let file = File::new();
+    for (id, own) in [("secret", file.under(NEW)), ("plain", file.plain())] {
+        paused(gossip().thread(&own, id).run(()).await);
+        paused(till().build().unwrap().thread(&own, format!("{id} with no rows")).run(()).await);
+    }
+    let others =
+        [("secret", file.plain()), ("secret", file.under(OLD)), ("plain", file.under(NEW))];
+    for (name, threads) in others {
+        for id in [name.to_owned(), format!("{name} with no rows")] {
+            let (thread, queue) =
+                (threads.journal(&id), state_core::Queue::<Doc>::new(&threads, "g"));
+            refused!(thread.signal("hook", "1", 7).await; "encrypted");
+            refused!(thread.attach("text/plain", b"scan").await; "encrypted");
+            refused!(thread.set_metadata(json!({ "user": "ana" })).await; "encrypted");
+            refused!(queue.submit(&id, ()).await; "encrypted");
+            refused!(queue.submit(&id, ()).every("daily", "0 9 * * *", "UTC").await; "encrypted");
+        }
+    }
+    assert_eq!(faults(&file.under(NEW)).await, ["plain", "plain with no rows"]);
+    assert_eq!(faults(&file.plain()).await, ["secret", "secret with no rows"]);
+}

@@ -83,6 +83,7 @@ impl Journal {
     ///
     /// The bytes last until a prune or an erasure leaves nothing in the thread that names them.
     pub async fn attach(&self, media_type: &str, bytes: &[u8]) -> Result<Attachment, Error> {
+        self.check_key().await?;
         loop {
             let (attachment, changes) = self.attaching(media_type, bytes).await?;
             if self.change(changes).await? {

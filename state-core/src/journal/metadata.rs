@@ -55,6 +55,7 @@ impl Journal {
             }
         }
         within_limits(after)?;
+        self.check_key().await?;
         self.change(changes).await.map(drop)
     }
 }

@@ -43,6 +43,7 @@ impl Journal {
         let value = json::show(&value).map_err(|why| Error::unstorable(&what, why))?;
         let (sent, digest) = (keys::named(keys::SIGNALS_SENT, &[name, id]), json::digest(&value));
         let signal = Signal { name: name.into(), id: id.into(), value };
+        self.check_key().await?;
         loop {
             match self.row(&sent).await?.map(|row| row.value::<String>()).transpose()? {
                 Some(earlier) if earlier == digest => return Ok(false),

@@ -174,6 +174,9 @@ impl Submission {
                 // What fills the queue may be this very request, sent twice at once.
                 return self.share(known().await?.ok_or(refusal)?).await;
             }
+            if docket.row(keys::LAST).is_none() {
+                journal.check_key().await?;
+            }
             let mut run = self.run.clone();
             if journal.change(enqueue(&docket, &mut run, request)?).await? {
                 return Ok(journal.run_handle(run.id));

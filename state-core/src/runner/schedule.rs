@@ -54,6 +54,7 @@ impl super::queue::Submission {
         let (thread, graph) = (run.thread.clone(), run.graph.clone().unwrap_or_default());
         let (name, pattern, zone) = (name.into(), pattern.into(), zone.into());
         let mut schedule = Schedule { thread, name, graph, pattern, zone, next_at: None, request };
+        journal.check_key().await?;
         loop {
             // The time is read after the docket, so it is past any that has fired there.
             let (docket, now) = (Docket::read(&journal).await?, journal.threads.ambient.now());
