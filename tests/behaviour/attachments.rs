@@ -125,3 +125,19 @@ async fn what_cannot_be_kept_is_refused() {
     let thread = Threads::in_memory().journal("t");
     refused!(thread.attach("video/mp4", &vec![0; 129 << 20]).await, Unstorable; "128 MiB");
 }
+
+#[tokio::test]
+async fn a_memory_takes_no_attachment_that_its_thread_lacks() {
+    let threads = Threads::in_memory();
+    let theirs = threads.journal("theirs").attach("image/png", b"scan").await.unwrap();
+    let keeper = single::<Claim, _, _>(async |_, cx| Ok(claim::Scan(cx.ask("scan", ()).await?)));
+    let keeper = keeper.build().unwrap().with_memory("keeper");
+    let graph = single::<Doc, _, _>(move |_, cx: NodeContext| {
+        let call = cx.call("keep", &keeper, ());
+        async { Ok(drop(call.await?)) }
+    });
+    let thread = graph.build().unwrap().thread(&threads, "ours");
+    paused(thread.run(()).await);
+    reply(&thread, Answer::json("ana", json!(theirs))).await;
+    refused!(thread.resume().await, Unstorable; "`scan`", "\"ours\" does not have");
+}

@@ -89,7 +89,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Yields the attachments that the state names.
+    /// Yields the attachments that the state and the memories name.
     async fn verify_records(
         &self,
         info: &ThreadInfo,
@@ -112,7 +112,7 @@ impl Journal {
             let reason = format_args!("step {} should hold the whole state", info.base);
             return Err(Error::damaged(format_args!("thread {:?}", self.id), reason));
         }
-        let state = serde_json::to_vec(&image.base.state).unwrap_or_default();
+        let state = serde_json::to_vec(&image.base).unwrap_or_default();
         Ok(named_in(&state).map(String::from).collect())
     }
 }

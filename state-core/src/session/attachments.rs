@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::writer::{StepWriter, detached, send};
 use crate::error::Error;
 use crate::journal::attachment::named_in;
-use crate::journal::record::Record;
+use crate::journal::record::{CallStatus, Record};
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;
 use crate::journal::store::Batch;
@@ -24,7 +24,10 @@ impl StepWriter {
     /// Only a holder of the lease removes attachments, so what this finds stays.
     pub(super) async fn check_attachments(&self, record: &Record) -> Result<(), Error> {
         let Some(journal) = self.journal() else { return Ok(()) };
-        let writes = record.effects.iter().map(|effect| {
+        let on_memories = record.calls.iter().filter(|call| call.memory.is_some());
+        let kept = on_memories.filter(|call| call.status == CallStatus::Committed);
+        let records = kept.flat_map(|call| &call.records).chain([record]);
+        let writes = records.flat_map(|record| &record.effects).map(|effect| {
             let what = format!("the write of `{}` to `{}`", effect.by, effect.field);
             (what, serde_json::to_vec(&effect.change))
         });
