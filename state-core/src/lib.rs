@@ -140,7 +140,7 @@ pub mod __private {
 
     pub use crate::audit::picture::Picture;
     pub use crate::graph::remote;
-    pub use crate::journal::erase::erase_unscrubbed;
+    pub use crate::journal::erase::{erase_unscrubbed, has_rows};
     pub use crate::journal::threads::with_progress;
     pub use crate::runner::{Engine, delegate};
     pub use crate::schema::json::{Coded, Serde, ValueCodec};

@@ -178,14 +178,55 @@ async fn erased_or_scrubbed_text_is_not_in_the_file_or_its_log() {
 }
 
 #[tokio::test]
-async fn a_rollback_past_an_erasure_is_refused() {
+async fn to_mention_a_question_or_a_hash_keeps_neither_from_an_erasure() {
+    let thread = redacted(&Threads::in_memory(), "t").await;
+    let upload = thread.attach("text/plain", b"never used").await.unwrap();
+    let ids = Vec::from_iter(thread.questions().await.unwrap().into_iter().map(|q| q.id));
+    let mention = format!("{} {}", ids.join(" "), upload.sha256());
+    thread.set_metadata(json!({ "seen": mention })).await.unwrap();
+    thread.edit("ana", "n", chat::Topic(mention)).await.unwrap();
+    thread.erase().await.unwrap();
+    assert!(!exported(&thread).await.contains(PRIVATE));
+    refused!(thread.load(&upload).await, NotFound;);
+}
+
+#[tokio::test]
+async fn a_rollback_past_an_erasure_fails_and_the_next_erasure_takes_its_input() {
     let threads = Threads::in_memory();
     let thread = gossip().thread(&threads, "t");
-    paused(thread.run(slip()).await);
+    paused(thread.run(()).await);
     thread.erase().await.unwrap();
-    let request = Queue::<Chat>::new(&threads, "gossip").submit("t", ());
+    let request = Queue::<Chat>::new(&threads, "gossip").submit("t", slip());
     let run = request.when_busy(state_core::WhenBusy::RollBack).await.unwrap();
     let wait = async { refused!(run.outcome::<Chat>().await; "the input of the run to roll back") };
     Worker::new(&threads).graph("gossip", gossip()).run(wait).await.unwrap();
     assert_eq!(pending(&thread).await.len(), 1);
+
+    assert!(exported(&thread).await.contains(PRIVATE));
+    thread.erase().await.unwrap();
+    assert!(!exported(&thread).await.contains(PRIVATE));
+    refused!(run.resume().await; "submit its input again");
+}
+
+#[tokio::test]
+async fn the_next_run_learns_of_an_abandoned_payment_through_any_erasure() {
+    let pay = async |state: Snapshot<Doc>, cx: NodeContext| {
+        if state.count == 0 {
+            cx.redeem(cx.approve("pay", 240).await??, async |cents, _| Ok(cents)).await?;
+        }
+        cx.ask::<()>("go on", ()).await?;
+        Ok(log(cx.abandoned().await?.len()))
+    };
+    let graph = Graph::<Doc>::builder().idle("first").node("pay", pay).paths("START first pay END");
+    let (thread, _) = on_thread(graph);
+    paused(thread.run(()).await);
+    reply(&thread, Answer::approve("ana")).await;
+    paused(thread.resume().await);
+    thread.abandon().await.unwrap();
+    thread.edit("ana", "pay", doc::Count(1)).await.unwrap();
+    thread.erase().await.unwrap();
+    paused(thread.run(()).await);
+    thread.erase().await.unwrap();
+    reply(&thread, Answer::value("ana", ())).await;
+    assert_eq!(done(thread.resume().await).log, ["1"]);
 }

@@ -2,8 +2,6 @@
 
 use super::scope::NodeContext;
 use crate::error::Error;
-use crate::journal::image;
-use crate::journal::record::StepKind;
 use crate::open_step::Uncommitted;
 
 impl NodeContext {
@@ -14,26 +12,7 @@ impl NodeContext {
         self.rests_on_more();
         let shared = self.scope.shared();
         let Some(journal) = shared.writer().journal() else { return Ok(Vec::new()) };
-        let mut work = Vec::new();
-        let read = async {
-            let (kept, mut next) = (journal.info().await?.steps, Some(shared.terms().began));
-            while let Some(step) = next.filter(|&step| step >= kept.start) {
-                let found =
-                    image::read(journal.store()?, journal.id(), step..step + 1).await?.pop();
-                let Some((_, record, _)) = found.filter(|found| found.1.kind != StepKind::Step)
-                else {
-                    break;
-                };
-                // A rollback leads past the steps that it undid.
-                next = match record.kind == StepKind::Abandon && record.base.is_some() {
-                    true => record.from.filter(|&from| from < step),
-                    false => step.checked_sub(1),
-                };
-                work.push(record.uncommitted);
-            }
-            Ok(())
-        };
-        read.await.map_err(|error| self.halt_if_fatal(error))?;
-        Ok(work.into_iter().rev().flatten().collect())
+        let work = journal.undone_up_to(shared.terms().began).await;
+        Ok(work.map_err(|error| self.halt_if_fatal(error))?.into_values().flatten().collect())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::image::{self, Image};
-use super::prune::strike_mentioned;
+use super::prune::{strike_marked, strike_mentioned};
 use super::questions;
 use super::record::{Record, StepKind};
 use super::row_keys::{self as keys, List};
@@ -15,7 +15,10 @@ use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
-use crate::open_step::{Question, Reply, Uncommitted};
+use crate::open_step::{Part, Question, Reply, Uncommitted};
+
+/// The key under which a ticket's JSON names its question.
+const TICKET: &str = "\"question";
 
 impl Threads {
     /// Empties the cache of nodes' results, and destroys what the database still has of deleted,
@@ -39,17 +42,24 @@ pub async fn erase_unscrubbed(journal: &Journal) -> Result<(), Error> {
             rows: journal.bare_rows(info.steps.end).await?,
             ..Batch::default()
         };
-        holding.lease.write(batch).await?;
-        journal.drop_attachments(info.steps.end).await
+        if !holding.lease.try_write(batch).await? {
+            return Err(Error::Busy { thread: journal.id.clone() });
+        }
+        journal.drop_attachments(u64::MAX).await
     };
     let erased = erased.await;
     holding.end(erased).await
 }
 
+/// Whether anything was sent to this id, for a tool that deletes one that has never run.
+pub async fn has_rows(journal: &Journal) -> Result<bool, Error> {
+    Ok(!journal.rows_if_any(keys::all_but_attached_bytes()).await?.is_empty())
+}
+
 impl Journal {
     /// Destroys the thread's past, and then [scrubs](Threads::scrub) the store.
     ///
-    /// What stays is the state, the open step, waiting requests and signals, the metadata, and
+    /// What stays is the state, the open step, waiting requests and signals, the metadata, request keys, and
     /// who answered each question how. So first take the text out of the state, with an edit.
     ///
     /// # Errors
@@ -65,9 +75,14 @@ impl Journal {
         let Image { step, base, graph, terms, .. } = Image::load(self.store()?, info, None).await?;
         self.refuse_to_round(info, step).await?;
         let last = image::read(self.store()?, &self.id, step..step + 1).await?.pop();
-        let Record { kind, at, by, tasks, spent, mut uncommitted, next, .. } =
+        let Record { kind, at, by, tasks, spent, next, .. } =
             last.map(|(_, record, _)| record).unwrap_or_default();
-        // The next run must still be able to learn that an approved call may have gone out.
+        // This run and the next must still be able to learn that an approved call may have gone out.
+        let mut undone = self.undone_up_to(step).await?;
+        if !next.is_finished() {
+            undone.extend(self.undone_up_to(terms.began).await?);
+        }
+        let mut uncommitted = Vec::from_iter(undone.into_values().flatten());
         uncommitted.retain_mut(|work| match work {
             Uncommitted::Redeemed { result, .. } => {
                 *result = Value::Null;
@@ -87,18 +102,27 @@ impl Journal {
         let rows = questions::rows(self.store()?, QuestionQuery::All(&self.id)).await?;
         let closed = rows.iter().filter(|row| !row.open);
         let mut unused = HashSet::from_iter(closed.map(|row| row.id.clone()));
-        strike_mentioned(&mut unused, json!([kept.base, kept.next]).to_string().as_bytes())?;
-        self.strike_awaited(&mut unused).await?;
-        let bare = |row: &QuestionRow| {
+        for (_, bytes) in self.notes(Part::All).await? {
+            strike_mentioned(&mut unused, &bytes)?;
+        }
+        let mut without_ticket = unused.clone();
+        let held = [json!([kept.base, kept.next]).to_string().into_bytes()];
+        for bytes in held.into_iter().chain(self.lasting_rows().await?) {
+            strike_marked(&mut without_ticket, TICKET, &bytes)?;
+        }
+        let mut bare = Vec::new();
+        for row in rows.iter().filter(|row| unused.contains(&row.id)) {
             let mut question = Question::from_row(row)?;
             match question.answer.as_mut().map(|answer| &mut answer.reply) {
+                Some(Reply::Approved) if !without_ticket.contains(&row.id) => continue,
                 Some(Reply::Rejected(reason)) => reason.clear(),
                 Some(Reply::Value(value)) => *value = Value::Null,
                 _ => {}
             }
-            Question { payload: Value::Null, reopened: None, erased: true, ..question }.to_row()
-        };
-        rows.iter().filter(|row| unused.contains(&row.id)).map(bare).collect()
+            let blank = Question { payload: Value::Null, reopened: None, erased: true, ..question };
+            bare.push(blank.to_row()?);
+        }
+        Ok(bare)
     }
 
     async fn bare_rows(&self, open_step: u64) -> Result<RowChanges, Error> {
@@ -110,6 +134,9 @@ impl Journal {
             let mut run: RunInfo = row.value()?;
             if run.is_over && !matches!(run.error, None | Some(Error::Cancelled { .. })) {
                 run.error = Some(Error::Invalid("the run's error was erased".into()));
+                // One that failed before it began has kept its input, and may be resumed meanwhile.
+                changes.expect(&row.key, Some(&row));
+                changes.unset(&keys::numbered(keys::INPUTS, run.id));
                 changes.put.push(Row::sealed(
                     &row.key,
                     &run,

@@ -31,4 +31,5 @@ pub(crate) mod store;
 pub(crate) mod survey;
 pub(crate) mod thread;
 pub(crate) mod threads;
+mod undone;
 mod verify;

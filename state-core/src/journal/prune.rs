@@ -60,11 +60,31 @@ fn hollow<'a>(value: &mut Value, changes: impl Iterator<Item = &'a Change>) -> b
     blanked
 }
 
-/// Takes from `names` each that the bytes hold as a word. To keep too much is the safe mistake.
+/// The key under which an attachment's JSON has its hash.
+const ATTACHED: &str = "$attachment";
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = &str> {
+    let words = bytes.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.filter_map(|word| str::from_utf8(word).ok())
+}
+
+/// Takes from `names` each that the bytes hold as a word.
 pub(super) fn strike_mentioned(names: &mut HashSet<String>, bytes: &[u8]) -> Result<(), Error> {
     frame::check_opened(bytes, "a part of the thread")?;
-    for word in bytes.split(|byte| !byte.is_ascii_alphanumeric()).filter(|word| word.len() >= 16) {
-        names.remove(str::from_utf8(word).unwrap_or_default());
+    words(bytes).for_each(|word| _ = names.remove(word));
+    Ok(())
+}
+
+/// Takes from `names` each that is the next word after `mark`. That also finds one whose JSON a
+/// program has put into a string.
+pub(super) fn strike_marked(
+    names: &mut HashSet<String>,
+    mark: &str,
+    bytes: &[u8],
+) -> Result<(), Error> {
+    frame::check_opened(bytes, "a part of the thread")?;
+    for rest in String::from_utf8_lossy(bytes).split(mark).skip(1) {
+        words(rest.as_bytes()).take(1).for_each(|word| _ = names.remove(word));
     }
     Ok(())
 }
@@ -126,16 +146,19 @@ impl Journal {
         }
         for page in image::pages(self.info().await?.steps) {
             for (_, bytes) in self.store()?.records(&self.id, page).await.map_err(Error::store)? {
-                strike_mentioned(&mut unused, &bytes)?;
+                strike_marked(&mut unused, ATTACHED, &bytes)?;
             }
         }
         for row in questions::rows(self.store()?, QuestionQuery::All(&self.id)).await? {
             row.answer
                 .iter()
                 .chain([&row.body])
-                .try_for_each(|bytes| strike_mentioned(&mut unused, bytes))?;
+                .try_for_each(|bytes| strike_marked(&mut unused, ATTACHED, bytes))?;
         }
-        self.strike_awaited(&mut unused).await?;
+        let notes = self.notes(Part::All).await?.into_iter().map(|(_, bytes)| bytes);
+        for bytes in notes.chain(self.lasting_rows().await?) {
+            strike_marked(&mut unused, ATTACHED, &bytes)?;
+        }
         for head in
             heads.iter().filter(|head| unused.contains(&head.key[keys::ATTACHMENTS.len()..]))
         {
@@ -149,12 +172,10 @@ impl Journal {
         Ok(())
     }
 
-    /// Takes from `names` each that the open step or a row mentions, such as a queued input.
-    pub(super) async fn strike_awaited(&self, names: &mut HashSet<String>) -> Result<(), Error> {
-        let notes = self.notes(Part::All).await?.into_iter().map(|(_, bytes)| bytes);
+    /// The bodies of the rows that may hold values for later, such as a queued input.
+    pub(super) async fn lasting_rows(&self) -> Result<impl Iterator<Item = Vec<u8>>, Error> {
         let rows = self.rows_if_any(keys::all_but_attached_bytes()).await?.into_iter();
-        let rows = rows.filter(|row| !row.key.starts_with(keys::EVENTS)).map(|row| row.body);
-        notes.chain(rows).try_for_each(|bytes| strike_mentioned(names, &bytes))
+        Ok(rows.filter(|row| !row.key.starts_with(keys::EVENTS)).map(|row| row.body))
     }
 
     /// Format 1 took numbers of any length from a build with serde_json's `arbitrary_precision`.

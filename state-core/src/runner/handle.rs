@@ -134,7 +134,10 @@ impl RunHandle {
         let (now, key) = (self.journal.threads.ambient.now(), keys::numbered(keys::RUNS, self.id));
         loop {
             let (row, run) = (self.journal.row(&key).await?, self.info().await?);
-            let never_began = !run.has_begun() && run.status == RunStatus::Failed;
+            // Unless an erasure has taken its input.
+            let never_began = !run.has_begun()
+                && run.status == RunStatus::Failed
+                && self.journal.row(&keys::numbered(keys::INPUTS, self.id)).await?.is_some();
             let Some(graph) = run.graph.clone().filter(|_| !run.is_over || never_began) else {
                 let why = if run.is_over {
                     "it is over; submit its input again"

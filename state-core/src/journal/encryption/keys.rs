@@ -68,7 +68,7 @@ impl Keys {
                 .ok_or("it does not decrypt, so it was changed or belongs in another place"),
             None if self.accepts_plain || stored.starts_with(ENCRYPTED) => return,
             None => Err("it is not encrypted; if the store is being converted, add \
-                `Keys::accept_plain` until `Threads::reencrypt` or `state-cli encrypt` is done"),
+                `Keys::accept_plain` until `Threads::reencrypt` or `state-cli encrypt --from-plain` is done"),
         };
         *stored = opened.unwrap_or_else(|reason| [REFUSED, reason.as_bytes()].concat());
     }
