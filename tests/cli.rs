@@ -172,6 +172,10 @@ async fn upkeep_spares_unfinished_threads_unless_forced() {
     let shell = Shell::new().await;
     shell.run("prune release pay --keep 1", 0, &["release pruned 2 steps", "pay pruned 0 steps"]);
     shell.run("blame release decision", 0, &["writer", "before 2 were pruned"]);
+    shell.threads().journal("unborn").attach("text/plain", b"scan").await.unwrap();
+    shell.run("delete unborn", 1, &["it has not run"]);
+    shell.run("delete unborn --force", 0, &["unborn deleted"]);
+    shell.run("delete unborn --force", 3, &["\"unborn\" is not in the store"]);
     shell.run("delete --older-than 30d", 0, &["no thread matches"]);
     shell.run("delete pay release", 1, &["pay kept: it is paused", "release deleted"]);
     shell.run("delete --older-than 0s --force", 0, &["pay deleted"]);
@@ -305,7 +309,9 @@ async fn it_verifies_encrypts_and_erases() {
     let to = shell.address("pay");
     assert!(is_in_a_file("roll_back"));
     shell.run("encrypt", 2, &["--key-file", "STATE_KEY"]);
-    shell.run("encrypt --key-file old", 0, &["every thread is under the first key"]);
+    shell.run("encrypt --key-file old", 1, &["release", "--from-plain"]);
+    shell.run("signal pay hook --id 1 --value 7 --key-file old", 4, &["not encrypted"]);
+    shell.run("encrypt --from-plain --key-file old", 0, &["every thread is under the first key"]);
     assert!(!is_in_a_file("roll_back"));
     shell.run("show release", 4, &["is encrypted", "STATE_KEY"]);
     shell.run("signal pay hook --id 1 --value 7", 4, &["is encrypted"]);

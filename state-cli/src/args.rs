@@ -171,7 +171,11 @@ pub enum Command {
     /// Destroys what the database still has of deleted and pruned data, and empties the cache
     Scrub,
     /// Writes the whole store again under the first key, to convert it or to retire a key
-    Encrypt,
+    Encrypt {
+        /// Takes what is not encrypted too, whoever wrote it
+        #[arg(long)]
+        from_plain: bool,
+    },
     /// Checks the whole store, and names each damaged thread
     Verify,
     /// Deletes threads that are done

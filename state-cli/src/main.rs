@@ -111,7 +111,7 @@ async fn run(args: Args) -> Result<()> {
         Command::Prune { which, keep } => upkeep::prune(out, &store, &which, keep).await,
         Command::Erase(which) => upkeep::erase(out, &store, &which).await,
         Command::Scrub => Ok(store.open(Access::Write).await?.scrub().await?),
-        Command::Encrypt => upkeep::encrypt(out, &store).await,
+        Command::Encrypt { from_plain } => upkeep::encrypt(out, &store, from_plain).await,
         Command::Verify => upkeep::verify(out, &store).await,
         Command::Delete { which, force } => upkeep::delete(out, &store, &which, force).await,
         Command::Report { thread, out } => {

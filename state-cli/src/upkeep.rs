@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use state_core::__private::erase_unscrubbed;
+use state_core::__private::{erase_unscrubbed, has_rows};
 use state_core::{Error, Export, Journal, RunInfo, RunStatus, Status, ThreadInfo, Threads};
 use state_store::Access;
 
@@ -48,9 +48,10 @@ pub async fn verify(out: Output, store: &Store) -> Result<()> {
     report_faults(out, &faults, "every thread is sound")
 }
 
-pub async fn encrypt(out: Output, store: &Store) -> Result<()> {
+pub async fn encrypt(out: Output, store: &Store, from_plain: bool) -> Result<()> {
     let keys = store.keys()?.context("give the keys with --key-file, or in STATE_KEY")?;
-    let threads = store.open_as_it_is(Access::Write).await?.encrypted(keys.accept_plain());
+    let keys = if from_plain { keys.accept_plain() } else { keys };
+    let threads = store.open_as_it_is(Access::Write).await?.encrypted(keys);
     let left = watched(threads).await?.reencrypt().await?;
     report_faults(out, &left, "every thread is under the first key")
 }
@@ -66,8 +67,11 @@ fn report_faults(out: Output, faults: &[(String, Error)], if_none: &str) -> Resu
 pub async fn delete(out: Output, store: &Store, which: &Selection, force: bool) -> Result<()> {
     each_thread(out, store, which, async |journal, _| {
         // It may have been run again since it was listed.
-        let info = journal.info().await?;
+        let info = info_of(journal).await?;
         Ok(match () {
+            () if !force && info.steps.is_empty() => {
+                Err("kept: it has not run; add --force".into())
+            }
             () if !force && (info.held || info.status != Status::Done) => {
                 Err(format!("kept: it is {}; add --force", info.status))
             }
@@ -125,10 +129,22 @@ async fn each_thread(
     }
 }
 
+/// A thread that has only been sent requests, signals or attachments has no steps.
+async fn info_of(journal: &Journal) -> Result<ThreadInfo, Error> {
+    match journal.info().await {
+        Err(Error::NotFound { .. }) if has_rows(journal).await? => {
+            let mut info = ThreadInfo::default();
+            info.id = journal.id().into();
+            Ok(info)
+        }
+        info => info,
+    }
+}
+
 async fn select(threads: &Threads, which: &Selection) -> Result<Vec<ThreadInfo>> {
     let mut chosen: Vec<ThreadInfo> = Vec::new();
     for id in &which.threads {
-        chosen.push(threads.journal(id).info().await?);
+        chosen.push(info_of(&threads.journal(id)).await?);
     }
     while which.threads.is_empty() {
         let page = threads.list(which.status, chosen.last().map(|last| &*last.id), 512).await?;
