@@ -12,6 +12,9 @@ use crate::error::BoxError;
 /// What a [`Store`]'s methods return.
 pub type StoreFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + 'a>>;
 
+/// Each with its step.
+pub(crate) type Records = Vec<(u64, Vec<u8>)>;
+
 /// Keeps threads. It stores bytes and enforces leases; it never reads what it stores.
 ///
 /// A thread has *records*, numbered without gaps; *notes*, a small map that belongs to its open
@@ -95,7 +98,7 @@ pub trait Store: Send + Sync + 'static {
         &self,
         wanted: Vec<(String, Range<u64>)>,
         max_bytes: usize,
-    ) -> StoreFuture<'_, Vec<Vec<(u64, Vec<u8>)>>> {
+    ) -> StoreFuture<'_, Vec<Records>> {
         let _ = (wanted, max_bytes);
         Box::pin(async { Ok(Vec::new()) })
     }

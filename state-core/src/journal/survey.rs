@@ -9,7 +9,7 @@ use super::calls;
 use super::image::{Image, first_missing};
 use super::migrate::fit;
 use super::record::Record;
-use super::store::{Status, Store, ThreadInfo};
+use super::store::{Records, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
@@ -20,8 +20,6 @@ use crate::wiring::description::Description;
 const PAGE: usize = 128;
 const FEW_STEPS: usize = 128;
 const SMALL_RECORD: usize = 16 << 10;
-
-type Records = Vec<(u64, Vec<u8>)>;
 
 /// A thread that a version of a graph would refuse.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -11,6 +11,9 @@ use state_core::{Status, ThreadInfo};
 use super::rows;
 use super::statement::{all, body, clamp, execute, one};
 
+/// Each with its step.
+type Records = Vec<(u64, Vec<u8>)>;
+
 /// How many slots each thread has.
 const SLOTS: i64 = 1 << 32;
 
@@ -83,7 +86,7 @@ pub fn records(
     thread: &str,
     steps: &Range<u64>,
     max_bytes: usize,
-) -> Result<Vec<(u64, Vec<u8>)>> {
+) -> Result<Records> {
     let sql = "SELECT slot, body FROM state_threads CROSS JOIN state_records
         WHERE id = ?1 AND slot >= (key << 32) + ?2 AND slot < (key << 32) + ?3 AND length(body) <= ?4
         ORDER BY slot";
@@ -97,7 +100,7 @@ pub fn small_records(
     db: &Connection,
     wanted: &[(String, Range<u64>)],
     max_bytes: usize,
-) -> Result<Vec<Vec<(u64, Vec<u8>)>>> {
+) -> Result<Vec<Records>> {
     // Locking once for all of them is most of the gain.
     let _snapshot = db.unchecked_transaction()?;
     wanted.iter().map(|(thread, steps)| records(db, thread, steps, max_bytes)).collect()

@@ -9,7 +9,7 @@ use crate::error::BoxError;
 use crate::journal::row_keys;
 use crate::journal::rows::{Bell, ListQuery, Row, RowChanges, RowStore};
 use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status};
-use crate::journal::store::{Store, StoreFuture, ThreadInfo, Written};
+use crate::journal::store::{Records, Store, StoreFuture, ThreadInfo, Written};
 
 pub(super) struct Encrypted {
     pub inner: Arc<dyn Store>,
@@ -18,7 +18,6 @@ pub(super) struct Encrypted {
     pub no_bell: Bell,
 }
 
-type Records = Vec<(u64, Vec<u8>)>;
 type Expected = Vec<(String, Option<Vec<u8>>)>;
 
 fn record_place<'a>(thread: &'a str, step: &'a str) -> Place<'a> {
