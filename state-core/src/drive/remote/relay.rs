@@ -26,7 +26,7 @@ fn now() -> u64 {
     Ambient::default().now()
 }
 
-/// As [`look`]. If there is nothing to do, the workers of `queue` take over the watch.
+/// As `look`. If there is nothing to do, the workers of `queue` take over the watch.
 pub async fn look_or_park(threads: &Threads, thread: &str, queue: &str) -> Result<Found, Error> {
     let found = look(threads, thread).await?;
     if found != Found::Nothing || threads.store.row_store().is_none() {
