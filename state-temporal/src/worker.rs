@@ -76,7 +76,8 @@ impl Worker {
 
     /// Works until `shutdown` resolves, and then gives running tasks 30 seconds to finish.
     ///
-    /// The future is not `Send`, so await it in `main` or on a thread of its own.
+    /// The future is not `Send`, so await it in `main` or on a thread of its own. One connection
+    /// serves one worker of a task queue at a time.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let runtime = Runtime::from_current_tokio(Default::default()).map_err(Error::temporal)?;
         let Temporal { client, task_queue, .. } = &self.temporal;

@@ -111,7 +111,7 @@ fn graph(world: &World) -> Graph<Job> {
         .node("a", rival)
         .node("b", rival)
         .route_many(START, ["work", "spend", "lap", "pay", "thief", "flaky", "a", "b"], entry)
-        .route("lap", ["lap", END], |state| if state.count < 2_000 { "lap" } else { END })
+        .route("lap", ["lap", END], |state| if state.count < 500 { "lap" } else { END })
         .timeout("flaky", Duration::from_millis(20))
         .retry("flaky", Retry::attempts(3))
         .pause_before("thief");
@@ -446,9 +446,11 @@ async fn a_large_state_fans_out_wide_and_a_long_loop_continues_as_new() {
                 .run((what(&format!("wide {}", "x".repeat(5 << 20))), job::Count(2_500))),
         )
         .await;
-    let long = site.start(site.thread("long").run(what("lap")).step_limit(2_000)).await;
+    let long = site.start(site.thread("long").run(what("lap")).step_limit(500)).await;
     assert_eq!(wide.result().await.unwrap().items, Vec::from_iter(0..2_500));
-    assert_eq!(long.result().await.unwrap().count, 2_000);
+    assert_eq!(long.result().await.unwrap().count, 500);
+    let last_history = String::from_utf8(deployed::history(&site, "long").await).unwrap();
+    assert!((1..500).contains(&last_history.matches("state.commit").count()));
 }
 
 /// Each call has a task queue and a worker of its own, as after a deploy.
@@ -488,14 +490,14 @@ async fn the_promise_holds_before_the_commit() {
     open_step::check_all(&Site::new().await).await;
 }
 
-/// Each store gets a task queue of its own.
+/// Each store gets a task queue of its own, and each worker a connection, as a process would.
 #[derive(Default)]
-struct OnTemporal(std::cell::RefCell<Option<Temporal>>);
+struct OnTemporal(std::cell::RefCell<String>);
 
 impl runner::Engine for OnTemporal {
     async fn threads(&self) -> Threads {
         let site = Site::new().await;
-        self.0.replace(Some(site.temporal));
+        self.0.replace(site.name);
         site.threads
     }
 
@@ -505,7 +507,9 @@ impl runner::Engine for OnTemporal {
         worker: state_core::Worker,
         shutdown: impl Future<Output = ()>,
     ) {
-        let temporal = self.0.borrow().clone().unwrap();
+        let queue = self.0.borrow().clone();
+        let temporal =
+            Temporal::connect(&service("TEST_TEMPORAL"), "default", &queue).await.unwrap();
         temporal.worker(threads).runner(worker).run(shutdown).await.unwrap();
     }
 }

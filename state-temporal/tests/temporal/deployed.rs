@@ -108,6 +108,16 @@ async fn a_pause_costs_no_events_and_no_text_passes_through_temporal() {
     site.temporal.worker(&site.threads).graph("g", 1, graph.clone()).run(check).await.unwrap();
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_worker_that_is_dropped_makes_way_for_the_next() {
+    let site = Site::new().await;
+    for _ in 0..2 {
+        let work = site.temporal.worker(&site.threads).run(std::future::pending());
+        tokio::time::timeout(Duration::from_millis(500), work).await.unwrap_err();
+    }
+}
+
 #[tokio::test]
 #[ignore = "a child process of another test"]
 async fn child_connects() {
