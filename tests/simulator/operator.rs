@@ -90,6 +90,8 @@ impl Operator {
         self.calm_down().await;
         self.compare_state().await;
         self.verify().await;
+        // Each later seed on this store would verify and re-encrypt it again.
+        self.journal.delete().await.unwrap();
     }
 
     async fn meddle(&mut self) {

@@ -31,8 +31,7 @@ impl Operator {
         self.key_changes += 1;
         let newest = self.key_changes;
         let all = (0..newest).fold(Keys::new([newest; 32]), |keys, old| keys.and([old; 32]));
-        let left = self.restart_with(all.accept_plain()).reencrypt().await.unwrap();
-        let left = left.into_iter().find(|(id, _)| id == self.journal.id());
+        let left = self.restart_with(all.accept_plain()).reencrypt().await.unwrap().pop();
         self.world.log(format!("key {newest}: {left:?}"));
         match left {
             None => drop(self.restart_with(Keys::new([newest; 32]))),
@@ -49,11 +48,9 @@ impl Operator {
         threads
     }
 
-    /// Seeds can share a store, so only this thread's verdict counts.
     pub(super) async fn verify(&self) {
         let faults = threads(&self.world, self.store.clone()).verify().await.unwrap();
-        let own = faults.into_iter().find(|(id, _)| id == self.journal.id());
-        self.world.check(own.map_or(Ok(()), |(_, fault)| Err(fault.to_string())));
+        self.world.check(faults.first().map_or(Ok(()), |(_, fault)| Err(fault.to_string())));
     }
 
     pub(super) async fn back_up(&mut self) {
