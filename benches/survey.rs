@@ -1,7 +1,7 @@
 //! What it costs to look at every thread, and to keep a large value:
 //! `cargo bench --bench survey -- STORE`, where `STORE` is a new file or the URL of a new schema.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -28,6 +28,8 @@ async fn node(state: Snapshot<Ticket>, cx: NodeContext) -> NodeResult {
 }
 
 async fn measure<T>(job: &str, work: impl IntoFuture<Output = T>) -> T {
+    // The store frees what the last job gave it just after it replies.
+    tokio::time::sleep(Duration::from_millis(200)).await;
     HEAP.reset_peak_usage();
     let (before, began) = (HEAP.current_usage_as_mb(), Instant::now());
     let done = work.await;
