@@ -7,7 +7,7 @@ use serde_json::value::Serializer as Plain;
 use serde_json::{Error, Map, Result, Value};
 
 use super::key_order::{KEY_ORDER, MapOrder, UNSETTLED};
-use super::{MAX_DEPTH, canonical, numbers};
+use super::{MAX_BYTES, MAX_DEPTH, canonical, numbers};
 
 /// serde_json passes raw values and big numbers under keys that begin so, and reads them back.
 const RESERVED: &str = "$serde_json::private::";
@@ -142,9 +142,12 @@ impl Serializer for Encoder {
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<Value> {
-        let inner = self.deeper()?;
-        let mut items: Vec<Value> =
-            items.into_iter().map(|item| item.serialize(inner)).collect::<Result<_>>()?;
+        let (inner, given) = (self.deeper()?, items.into_iter());
+        // A list that doubles as it grows would need up to three times the memory.
+        let mut items = Vec::with_capacity(given.size_hint().0.min(MAX_BYTES));
+        for item in given {
+            items.push(item.serialize(inner)?);
+        }
         // Equal hash sets iterate differently, and only the type's name tells serde that it is one.
         if type_name::<I>().split('<').next().is_some_and(|n| n.ends_with("HashSet")) {
             items.sort_by_cached_key(canonical);
