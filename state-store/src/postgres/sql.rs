@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use futures_util::future::try_join;
 use state_core::store::{Acquire, Acquired, Batch, QuestionRow, RowChanges, Written};
 use state_core::{Status, ThreadInfo};
 use tokio_postgres::{GenericClient, Row};
@@ -144,14 +145,22 @@ impl<C: GenericClient + Sync> Db<'_, C> {
 
     pub async fn acquire(&self, request: &Acquire) -> Result<Acquired> {
         let Acquire { thread, token, duration, replaces, take_over, create, .. } = request;
-        if let Some(uid) = create {
-            query!(self, "INSERT INTO @.state_threads (id, uid) VALUES ($1, $2) ON CONFLICT DO NOTHING", thread => TEXT, uid => TEXT);
-        }
-        let sql = format!(
-            "UPDATE @.state_threads SET token = $2, expires_at = clock_timestamp() + make_interval(secs => $3)
-             WHERE id = $1 AND (token IS NULL OR expires_at <= clock_timestamp() OR token IN ($2, $4) OR $5) RETURNING {INFO}"
+        let take = "SET token = $2, expires_at = clock_timestamp() + make_interval(secs => $3)
+            WHERE stored.id = $1 AND (stored.token IS NULL OR stored.expires_at <= clock_timestamp()
+                OR stored.token IN ($2, $4) OR $5)";
+        // One statement, since each costs a sync of the log.
+        let sql = match create {
+            Some(_) => format!(
+                "INSERT INTO @.state_threads AS stored (id, uid, token, expires_at)
+                VALUES ($1, $6, $2, clock_timestamp() + make_interval(secs => $3))
+                ON CONFLICT (id) DO UPDATE {take} RETURNING {INFO}"
+            ),
+            None => format!("UPDATE @.state_threads AS stored {take} RETURNING {INFO}"),
+        };
+        let rows = query!(
+            self, sql, thread => TEXT, token => TEXT, seconds(*duration) => FLOAT8,
+            replaces => TEXT, take_over => BOOL, create => TEXT,
         );
-        let rows = query!(self, sql, thread => TEXT, token => TEXT, seconds(*duration) => FLOAT8, replaces => TEXT, take_over => BOOL);
         Ok(match rows.first() {
             Some(row) => Acquired::Granted(info(row)?),
             None if create.is_some() || self.thread(thread).await?.is_some() => Acquired::Busy,
@@ -202,10 +211,13 @@ impl<C: GenericClient + Sync> Db<'_, C> {
 
     async fn write(&self, batch: &Batch) -> Result<Written> {
         let thread = &batch.thread;
-        // Always before the thread's own row, so that no two changes wait for each other.
-        let rows_hold = batch.rows.is_empty() || self.lock_rows(thread, &batch.rows).await?;
+        let lock_rows =
+            async { Ok(batch.rows.is_empty() || self.lock_rows(thread, &batch.rows).await?) };
         let sql = "SELECT first_step, end_step FROM @.state_threads WHERE id = $1 AND token = $2 FOR NO KEY UPDATE";
-        let held = query!(self, sql, thread => TEXT, batch.token => TEXT);
+        let lock_thread =
+            async { Result::Ok(query!(self, sql, thread => TEXT, batch.token => TEXT)) };
+        // Always in this order, so that no two changes wait for each other.
+        let (rows_hold, held) = try_join(lock_rows, lock_thread).await?;
         let Some(row) = held.first() else { return Ok(Written::LeaseLost) };
         let steps = number(row, 0)?..number(row, 1)?;
         if batch.expect_end.is_some_and(|end| end != steps.end) || !rows_hold {
@@ -217,14 +229,15 @@ impl<C: GenericClient + Sync> Db<'_, C> {
                 return Ok(Written::Stale);
             }
         }
-        self.write_rows(thread, &batch.rows).await?;
-        if batch.release && steps.is_empty() && batch.records.is_empty() {
-            query!(self, "DELETE FROM @.state_threads WHERE id = $1", thread => TEXT);
-        } else {
-            self.write_records(batch).await?;
-            self.write_open_step(batch).await?;
-            self.write_summary(batch, steps).await?;
-        }
+        let write_thread = async {
+            if batch.release && steps.is_empty() && batch.records.is_empty() {
+                query!(self, "DELETE FROM @.state_threads WHERE id = $1", thread => TEXT);
+                return Ok(());
+            }
+            try_join(self.write_summary(batch, steps), self.write_records(batch)).await?;
+            self.write_open_step(batch).await
+        };
+        try_join(self.write_rows(thread, &batch.rows), write_thread).await?;
         Ok(Written::Done)
     }
 
