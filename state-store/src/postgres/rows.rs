@@ -13,6 +13,12 @@ pub const CHANNEL: &str = "state_rows";
 
 const ROWS: &str = "SELECT thread, key, list, rank, body FROM @.state_rows";
 
+/// A list's rows in order, from rank `$2` to rank `$3`, and no more than `$4` of them.
+///
+/// The subqueries hide the numbers from the planner, which then walks the index. If it expected few
+/// rows it would choose a bitmap scan, and fetch at each poll every row deleted since the last vacuum.
+const IN_ORDER: &str = "list = $1 AND rank BETWEEN (SELECT $2) AND (SELECT $3) ORDER BY rank, thread LIMIT (SELECT $4)";
+
 fn row(stored: &tokio_postgres::Row) -> Result<Row> {
     let mut row = Row::default();
     (row.thread, row.key, row.body) = (stored.try_get(0)?, stored.try_get(1)?, stored.try_get(4)?);
@@ -41,17 +47,17 @@ impl<C: GenericClient + Sync> Db<'_, C> {
 
     pub async fn listed(&self, query: &ListQuery) -> Result<Vec<Row>> {
         let ListQuery { list, after: (rank, thread), until, limit, .. } = query;
-        let sql = format!(
-            "{ROWS} WHERE list = $1 AND (rank, thread) > ($2, $3) AND rank <= $4 ORDER BY rank, thread LIMIT $5"
-        );
-        let found = query!(self, sql, list => TEXT, clamp(*rank) => INT8, thread => TEXT, clamp(*until) => INT8, clamp(*limit) => INT8);
+        let sql = format!("{ROWS} WHERE (rank, thread) > ($2, $5) AND {IN_ORDER}");
+        let found = query!(self, sql, list => TEXT, clamp(*rank) => INT8, clamp(*until) => INT8, clamp(*limit) => INT8, thread => TEXT);
         found.iter().map(row).collect()
     }
 
     pub async fn count(&self, list: &str, limit: &usize) -> Result<usize> {
-        let sql =
-            "SELECT count(*) FROM (SELECT FROM @.state_rows WHERE list = $1 LIMIT $2) AS some_rows";
-        let counted = query!(self, sql, list => TEXT, clamp(*limit) => INT8);
+        let sql = format!(
+            "SELECT count(*) FROM (SELECT FROM @.state_rows WHERE {IN_ORDER}) AS some_rows"
+        );
+        let counted =
+            query!(self, sql, list => TEXT, 0_i64 => INT8, i64::MAX => INT8, clamp(*limit) => INT8);
         counted.first().map_or(Ok(0), |row| Ok(number(row, 0)? as usize))
     }
 

@@ -11,5 +11,6 @@ CREATE TABLE @.state_rows (
     rank bigint,
     body bytea NOT NULL,
     PRIMARY KEY (thread, key)
-);
+-- A poll steps over the index entries of deleted rows, so they must go sooner than by default.
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX state_lists ON @.state_rows (list, rank, thread) WHERE list IS NOT NULL;
