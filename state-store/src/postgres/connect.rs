@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Connect, Manager, Pool};
+use deadpool_postgres::{Connect, Manager, Pool, QueueMode};
 use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
@@ -76,7 +76,9 @@ impl Servers {
 
     pub fn pool(&self) -> Result<Pool, String> {
         let manager = Manager::from_connect(Config::new(), self.clone(), Default::default());
-        Pool::builder(manager).max_size(CONNECTIONS).build().map_err(|error| error.to_string())
+        // The server process that was used last is still in the processor's caches.
+        let pool = Pool::builder(manager).max_size(CONNECTIONS).queue_mode(QueueMode::Lifo);
+        pool.build().map_err(|error| error.to_string())
     }
 
     /// The caller bounds the wait for the last server.
