@@ -202,6 +202,43 @@ async fn a_commit_whose_reply_is_lost_takes_effect_once() {
 }
 
 /// Pays once for each thread, and then only takes turns.
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_change_too_large_for_one_call_is_made_whole_or_not_at_all() {
+    use state_core::store::{Acquire, Batch, Store, Written};
+    let store = Postgres::connect(&fresh("TEST_POSTGRES")).await.unwrap();
+    let (mut request, mut batch) = (Acquire::default(), Batch::default());
+    (request.thread, request.token, request.create) = ("t".into(), "a".into(), Some("u".into()));
+    store.acquire(request).await.unwrap();
+    let records = Vec::from_iter((3..6).map(|step| (step, vec![step as u8; 17 << 20])));
+    (batch.thread, batch.token, batch.release) = ("t".into(), "a".into(), true);
+    batch.records = records.clone();
+
+    let (mut stale, mut broken) = (batch.clone(), batch.clone());
+    stale.expect_end = Some(1);
+    broken.notes = vec![("no text can hold \0".into(), Some(vec![]))];
+    assert_eq!(store.write(stale).await.unwrap(), Written::Stale);
+    refused!(store.write(broken).await; "0x00");
+    assert!(store.records("t", 0..9).await.unwrap().is_empty());
+
+    assert_eq!(store.write(batch).await.unwrap(), Written::Done);
+    let info = store.thread("t").await.unwrap().unwrap();
+    assert_eq!((info.steps, info.held), (3..6, false));
+    assert!(store.records("t", 0..9).await.unwrap() == records);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_renamed_schema_keeps_its_threads_to_itself() {
+    let (old, new) = (fresh("TEST_POSTGRES"), fresh("TEST_POSTGRES"));
+    let run = async |url| kit::done(counting(2, drop).thread(&open(url).await, "t").run(()).await);
+    open(&old).await;
+    let [from, to] = [&old, &new].map(|url| url.rsplit('=').next().unwrap());
+    let rename = format!("ALTER SCHEMA {from} RENAME TO {to}");
+    deployed::admin().await.batch_execute(&rename).await.unwrap();
+    assert_eq!((run(&old).await.turns, run(&new).await.turns), (vec![0, 1], vec![0, 1]));
+}
+
 fn refund() -> Graph<Till> {
     let pay = async |state: Snapshot<Till>, cx: NodeContext| {
         if state.paid > 0 {

@@ -13,7 +13,7 @@ use crate::kit::*;
 use crate::support::process::{child, child_task, service};
 use crate::{counting, fresh, open};
 
-async fn admin() -> Client {
+pub async fn admin() -> Client {
     let (client, connection) =
         tokio_postgres::connect(&service("TEST_POSTGRES"), NoTls).await.unwrap();
     tokio::spawn(connection);

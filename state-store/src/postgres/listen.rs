@@ -11,7 +11,9 @@ use tokio_postgres::{AsyncMessage, Error};
 
 use super::connect::Servers;
 use super::patience::DEFAULT_PATIENCE;
-use super::rows::CHANNEL;
+
+/// Where the topics of changes go. All schemas share it, since a needless ring does no harm.
+pub const CHANNEL: &str = "state_rows";
 
 const PAUSE: Duration = Duration::from_secs(1);
 

@@ -1,5 +1,6 @@
 //! Threads in Postgres.
 
+mod change;
 mod connect;
 mod listen;
 mod options;
@@ -21,16 +22,16 @@ use state_core::store::{
 use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
 use state_core::{BoxError, Status, ThreadInfo};
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::{Client, IsolationLevel};
+use tokio_postgres::Client;
 
 use crate::{Access, OpenError, Setup};
+use change::Change;
 use connect::Servers;
 use listen::Listener;
 use options::Options;
 pub(crate) use options::has_keywords;
 use patience::{Connections, DEFAULT_PATIENCE};
-use sql::Change;
-use statement::Db;
+use statement::{Db, begin};
 
 /// Runs every statement and connection, so that a node that blocks the program's own runtime can
 /// neither stall a transaction nor keep a lease from being renewed.
@@ -174,15 +175,7 @@ impl Postgres {
         getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
         let given = (self, change, receipt);
         let written = self.connections.persist(&given, |client, (store, change, receipt)| {
-            Box::pin(async move {
-                let transaction = begin(client).await?;
-                let written = store.on(&transaction).change(change, receipt).await?;
-                // A refusal leaves no receipt, so that a receipt always means success.
-                if written == Written::Done {
-                    transaction.commit().await?;
-                }
-                Ok(written)
-            })
+            Box::pin(change.make(client, &store.schema, receipt))
         });
         written.await.map_err(failure)
     }
@@ -190,13 +183,6 @@ impl Postgres {
 
 fn failure(reason: String) -> BoxError {
     format!("Postgres: {reason}").into()
-}
-
-/// Each statement must see what the transaction that it waited for has committed.
-async fn begin(
-    client: &mut Client,
-) -> Result<tokio_postgres::Transaction<'_>, tokio_postgres::Error> {
-    client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await
 }
 
 /// Runs statements outside a transaction, again if the connection is lost.

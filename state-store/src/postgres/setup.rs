@@ -53,7 +53,9 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     }
 
     pub async fn upgrade(&self, schema: &str) -> Result<()> {
-        self.client.batch_execute(&include_str!("upgrade_2.sql").replace('@', self.schema)).await?;
+        for script in [include_str!("upgrade_2.sql"), include_str!("change.sql")] {
+            self.client.batch_execute(&script.replace('@', self.schema)).await?;
+        }
         if self.api_roles().await?.is_empty() {
             return Ok(());
         }

@@ -1,29 +1,17 @@
-//! The statements behind each method of the store.
+//! The statements that read threads, take leases and keep the cache.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use futures_util::future::try_join;
-use state_core::store::{Acquire, Acquired, Batch, QuestionRow, RowChanges, Written};
+use state_core::store::{Acquire, Acquired, QuestionRow};
 use state_core::{Status, ThreadInfo};
 use tokio_postgres::{GenericClient, Row};
 
-use super::statement::{Db, Result, clamp, number, query};
+use super::statement::{Db, Result, clamp, number, query, seconds};
 
 const INFO: &str =
     "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
     token IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)";
-
-#[allow(clippy::large_enum_variant, reason = "a transaction has one, and never stores it")]
-pub(super) enum Change {
-    Write(Batch),
-    /// An answer and a deletion are such changes too.
-    Rows(String, RowChanges),
-}
-
-fn seconds(duration: Option<Duration>) -> Option<f64> {
-    duration.map(|duration| duration.as_secs_f64().min(1e10))
-}
 
 fn info(row: &Row) -> Result<ThreadInfo> {
     let mut info = ThreadInfo::default();
@@ -166,145 +154,5 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             None if create.is_some() || self.thread(thread).await?.is_some() => Acquired::Busy,
             None => Acquired::NoThread,
         })
-    }
-
-    /// Within a transaction, which is to be committed only if this says `Done`.
-    pub async fn change(&self, change: &Change, receipt: &[u8]) -> Result<Written> {
-        // The timeout keeps a process that stalls here from holding the thread's row for ever.
-        let sql = "INSERT INTO @.state_receipts VALUES ($1) ON CONFLICT DO NOTHING
-            RETURNING set_config('idle_in_transaction_session_timeout', '20s', true)";
-        if query!(self, sql, receipt => BYTEA).is_empty() {
-            return Ok(Written::Done);
-        }
-        // Receipts are random, so this is about one change in 256.
-        if receipt.first() == Some(&0) {
-            query!(self, "DELETE FROM @.state_receipts WHERE id IN
-                (SELECT id FROM @.state_receipts WHERE at < now() - interval '10 minutes' LIMIT 4096 FOR UPDATE SKIP LOCKED)");
-        }
-        match change {
-            Change::Write(batch) => self.write(batch).await,
-            Change::Rows(thread, changes) => self.change_rows(thread, changes).await,
-        }
-    }
-
-    /// A deletion that finds nothing is stale.
-    async fn change_rows(&self, thread: &str, changes: &RowChanges) -> Result<Written> {
-        if !self.lock_rows(thread, changes).await? {
-            return Ok(Written::Stale);
-        }
-        if let Some(QuestionRow { id, digest, answer, .. }) = &changes.answer {
-            let sql = "UPDATE @.state_questions SET answer = $4
-                WHERE thread = $1 AND id = $2 AND digest = $3 AND open AND answer IS NULL RETURNING 1";
-            if query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, answer => BYTEA)
-                .is_empty()
-            {
-                return Ok(Written::Stale);
-            }
-        }
-        self.write_rows(thread, changes).await?;
-        let sql = "WITH around AS (DELETE FROM @.state_rows WHERE thread = $1 RETURNING 1),
-            own AS (DELETE FROM @.state_threads WHERE id = $1 RETURNING 1)
-            SELECT FROM around UNION SELECT FROM own";
-        let found_nothing = changes.deletes_thread && query!(self, sql, thread => TEXT).is_empty();
-        Ok(if found_nothing { Written::Stale } else { Written::Done })
-    }
-
-    async fn write(&self, batch: &Batch) -> Result<Written> {
-        let thread = &batch.thread;
-        let lock_rows =
-            async { Ok(batch.rows.is_empty() || self.lock_rows(thread, &batch.rows).await?) };
-        let sql = "SELECT first_step, end_step FROM @.state_threads WHERE id = $1 AND token = $2 FOR NO KEY UPDATE";
-        let lock_thread =
-            async { Result::Ok(query!(self, sql, thread => TEXT, batch.token => TEXT)) };
-        // Always in this order, so that no two changes wait for each other.
-        let (rows_hold, held) = try_join(lock_rows, lock_thread).await?;
-        let Some(row) = held.first() else { return Ok(Written::LeaseLost) };
-        let steps = number(row, 0)?..number(row, 1)?;
-        if batch.expect_end.is_some_and(|end| end != steps.end) || !rows_hold {
-            return Ok(Written::Stale);
-        }
-        for (key, expected) in &batch.expect_notes {
-            let rows = query!(self, "SELECT body FROM @.state_notes WHERE thread = $1 AND key = $2", thread => TEXT, key => TEXT);
-            if rows.first().map(|row| row.try_get(0)).transpose()? != expected.as_deref() {
-                return Ok(Written::Stale);
-            }
-        }
-        let write_thread = async {
-            if batch.release && steps.is_empty() && batch.records.is_empty() {
-                query!(self, "DELETE FROM @.state_threads WHERE id = $1", thread => TEXT);
-                return Ok(());
-            }
-            try_join(self.write_summary(batch, steps), self.write_records(batch)).await?;
-            self.write_open_step(batch).await
-        };
-        try_join(self.write_rows(thread, &batch.rows), write_thread).await?;
-        Ok(Written::Done)
-    }
-
-    async fn write_records(&self, batch: &Batch) -> Result<()> {
-        for (digest, body) in &batch.graphs {
-            query!(self, "INSERT INTO @.state_graphs VALUES ($1, $2) ON CONFLICT DO NOTHING", digest => TEXT, body => BYTEA);
-        }
-        for (step, body) in &batch.records {
-            let sql = "INSERT INTO @.state_records VALUES ($1, $2, $3) ON CONFLICT (thread, step) DO UPDATE SET body = excluded.body";
-            query!(self, sql, batch.thread => TEXT, clamp(*step) => INT8, body => BYTEA);
-        }
-        if let Some(step) = batch.prune_before {
-            query!(self, "DELETE FROM @.state_records WHERE thread = $1 AND step < $2", batch.thread => TEXT, clamp(step) => INT8);
-        }
-        Ok(())
-    }
-
-    async fn write_open_step(&self, batch: &Batch) -> Result<()> {
-        let thread = &batch.thread;
-        for QuestionRow { id, digest, open, body, answer, keeps_answer, .. } in &batch.questions {
-            let sql = "INSERT INTO @.state_questions AS stored VALUES ($1, $2, $3, $4, $5, $6)
-                ON CONFLICT (thread, id) DO UPDATE SET digest = $3, open = $4, body = $5,
-                answer = coalesce(CASE WHEN $7 THEN stored.answer END, $6)";
-            query!(self, sql, thread => TEXT, id => TEXT, digest => TEXT, open => BOOL, body => BYTEA, answer => BYTEA, keeps_answer => BOOL);
-        }
-        if batch.close_step {
-            let sql = "WITH cleared AS (DELETE FROM @.state_notes WHERE thread = $1)
-                UPDATE @.state_questions SET open = false WHERE thread = $1 AND open";
-            query!(self, sql, thread => TEXT);
-        }
-        for notes in batch.notes.chunks(512) {
-            let (keys, bodies): (Vec<&str>, Vec<Option<&[u8]>>) =
-                notes.iter().map(|(key, body)| (&**key, body.as_deref())).unzip();
-            let sql = "WITH given AS (SELECT * FROM unnest($2, $3) AS given (key, body)),
-                removed AS (DELETE FROM @.state_notes WHERE thread = $1 AND key IN (SELECT key FROM given WHERE body IS NULL))
-                INSERT INTO @.state_notes SELECT $1, key, body FROM given WHERE body IS NOT NULL
-                ON CONFLICT (thread, key) DO UPDATE SET body = excluded.body";
-            query!(self, sql, thread => TEXT, keys => TEXT_ARRAY, bodies => BYTEA_ARRAY);
-        }
-        Ok(())
-    }
-
-    async fn write_summary(&self, batch: &Batch, steps: Range<u64>) -> Result<()> {
-        let written = || batch.records.iter().map(|(step, _)| *step);
-        let first = written()
-            .chain(steps.clone().next())
-            .min()
-            .unwrap_or(0)
-            .max(batch.prune_before.unwrap_or(0));
-        let end = written().map(|step| step + 1).fold(steps.end, u64::max);
-        if (first..end) == steps
-            && batch.base.is_none()
-            && batch.status.is_none()
-            && batch.renew.is_none()
-            && !batch.release
-        {
-            return Ok(());
-        }
-        let sql = "UPDATE @.state_threads SET first_step = $2, end_step = $3, base = coalesce($4, base), status = coalesce($5, status),
-            updated_at = CASE WHEN $5 IS NULL THEN updated_at ELSE clock_timestamp() END,
-            expires_at = coalesce(clock_timestamp() + make_interval(secs => $6), expires_at),
-            token = CASE WHEN $7 THEN NULL ELSE token END WHERE id = $1";
-        let (base, status) = (batch.base.map(clamp), batch.status.map(|status| status.to_string()));
-        query!(
-            self, sql, batch.thread => TEXT, clamp(first) => INT8, clamp(end) => INT8, base => INT8,
-            status => TEXT, seconds(batch.renew) => FLOAT8, batch.release => BOOL,
-        );
-        Ok(())
     }
 }

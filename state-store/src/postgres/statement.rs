@@ -3,7 +3,9 @@
 //! All are sent with their parameters' types and are never prepared, since a transaction pooler
 //! may hand each one to another server connection.
 
-use tokio_postgres::{Error, Row};
+use std::time::Duration;
+
+use tokio_postgres::{Client, Error, IsolationLevel, Row, Transaction};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -18,6 +20,18 @@ macro_rules! query {
     };
 }
 pub(super) use query;
+
+/// Each statement must see what the transaction that it waited for has committed.
+pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// As [`BEGIN`], for a transaction that rolls back if it is dropped.
+pub async fn begin(client: &mut Client) -> Result<Transaction<'_>> {
+    client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await
+}
+
+pub fn seconds(duration: Option<Duration>) -> Option<f64> {
+    duration.map(|duration| duration.as_secs_f64().min(1e10))
+}
 
 pub fn clamp(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)

@@ -1,0 +1,134 @@
+-- Makes a change to one thread, in one round trip and with plans that the server keeps. `change.rs`
+-- lists the operations. Those that can refuse come before any that writes.
+--
+-- It runs with its caller's rights. The schema is an argument so that it can be renamed or copied.
+CREATE OR REPLACE FUNCTION @.state_change(
+    quoted_schema text, receipt bytea, thread_id text, locks_rows boolean, lease text,
+    kinds text[], keys text[], labels text[], numbers bigint[], bodies bytea[]
+) RETURNS text LANGUAGE plpgsql
+-- A plan that was made while a table was small must still suit it later.
+SET enable_seqscan = off
+AS $$
+DECLARE
+    op record;
+    -- The thread's own row, as it was and as it will be.
+    stored record;
+    held record;
+    refusal text;
+BEGIN
+    -- The timeout keeps a process that stalls before its commit from holding the locks for ever.
+    PERFORM set_config('search_path', quoted_schema || ', pg_temp', true),
+        set_config('idle_in_transaction_session_timeout', '20s', true);
+    INSERT INTO state_receipts VALUES (receipt) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RETURN 'done';
+    END IF;
+    -- Receipts are random, so this is about one change in 256.
+    IF get_byte(receipt, 0) = 0 THEN
+        DELETE FROM state_receipts WHERE id = ANY(ARRAY(SELECT id FROM state_receipts
+            WHERE at < now() - interval '10 minutes' LIMIT 4096 FOR UPDATE SKIP LOCKED));
+    END IF;
+
+    -- Always in this order, so that no two changes wait for each other.
+    IF locks_rows THEN
+        -- A row that is absent cannot be locked, so the lock is on the thread's id.
+        PERFORM pg_advisory_xact_lock(hashtext(quoted_schema), hashtext(thread_id));
+    END IF;
+    IF lease IS NOT NULL THEN
+        SELECT * INTO stored FROM state_threads WHERE id = thread_id AND token = lease FOR NO KEY UPDATE;
+        refusal := CASE WHEN NOT FOUND THEN 'lease_lost' END;
+        held := stored;
+    END IF;
+
+    FOR op IN SELECT unnest(kinds) AS kind, unnest(keys) AS key, unnest(labels) AS label,
+        unnest(numbers) AS number, unnest(bodies) AS body
+    LOOP
+        EXIT WHEN refusal IS NOT NULL;
+        CASE op.kind
+        WHEN 'expect_end' THEN
+            refusal := CASE WHEN held.end_step <> op.number THEN 'stale' END;
+        WHEN 'expect_note' THEN
+            refusal := CASE WHEN op.body IS DISTINCT FROM
+                (SELECT body FROM state_notes WHERE thread = thread_id AND key = op.key) THEN 'stale' END;
+        WHEN 'expect_row' THEN
+            refusal := CASE WHEN op.body IS DISTINCT FROM
+                (SELECT body FROM state_rows WHERE thread = thread_id AND key = op.key) THEN 'stale' END;
+        WHEN 'expect_anything' THEN
+            refusal := CASE WHEN NOT EXISTS (SELECT FROM state_threads WHERE id = thread_id)
+                AND NOT EXISTS (SELECT FROM state_rows WHERE thread = thread_id) THEN 'stale' END;
+        WHEN 'answer' THEN
+            UPDATE state_questions SET answer = op.body
+            WHERE thread = thread_id AND id = op.key AND digest = op.label AND open AND answer IS NULL;
+            refusal := CASE WHEN NOT FOUND THEN 'stale' END;
+
+        WHEN 'remove_rows' THEN
+            DELETE FROM state_rows WHERE thread = thread_id AND key >= op.key AND key < op.label;
+        WHEN 'put_row' THEN
+            INSERT INTO state_rows VALUES (thread_id, op.key, op.label, op.number, op.body)
+            ON CONFLICT (thread, key) DO UPDATE SET list = op.label, rank = op.number, body = op.body;
+        WHEN 'append_row' THEN
+            INSERT INTO state_rows
+            SELECT thread_id, op.key || lpad(coalesce(right(max(key), 10)::bigint + 1, 0)::text, 10, '0'),
+                op.label, op.number, op.body
+            FROM state_rows WHERE thread = thread_id AND key >= op.key AND key < op.key || chr(127);
+        WHEN 'delete_thread' THEN
+            DELETE FROM state_rows WHERE thread = thread_id;
+            DELETE FROM state_threads WHERE id = thread_id;
+        WHEN 'notify' THEN
+            PERFORM pg_notify(op.label, op.key);
+
+        WHEN 'add_graph' THEN
+            INSERT INTO state_graphs VALUES (op.key, op.body) ON CONFLICT DO NOTHING;
+        WHEN 'put_record' THEN
+            INSERT INTO state_records VALUES (thread_id, op.number, op.body)
+            ON CONFLICT (thread, step) DO UPDATE SET body = op.body;
+            held.first_step := CASE WHEN held.end_step = 0 THEN op.number ELSE least(held.first_step, op.number) END;
+            held.end_step := greatest(held.end_step, op.number + 1);
+        WHEN 'prune' THEN
+            DELETE FROM state_records WHERE thread = thread_id AND step < op.number;
+            held.first_step := greatest(held.first_step, op.number);
+        WHEN 'set_base' THEN
+            held.base := op.number;
+        WHEN 'put_question' THEN
+            INSERT INTO state_questions VALUES (thread_id, op.key, op.label, op.number = 1, op.body)
+            ON CONFLICT (thread, id) DO UPDATE SET digest = op.label, open = (op.number = 1), body = op.body;
+        WHEN 'set_answer' THEN
+            UPDATE state_questions SET answer = op.body
+            WHERE thread = thread_id AND id = op.key AND answer IS DISTINCT FROM op.body;
+        WHEN 'set_missing_answer' THEN
+            UPDATE state_questions SET answer = op.body WHERE thread = thread_id AND id = op.key AND answer IS NULL;
+        WHEN 'close_step' THEN
+            DELETE FROM state_notes WHERE thread = thread_id;
+            UPDATE state_questions SET open = false WHERE thread = thread_id AND open;
+        WHEN 'put_note' THEN
+            INSERT INTO state_notes VALUES (thread_id, op.key, op.body)
+            ON CONFLICT (thread, key) DO UPDATE SET body = op.body;
+        WHEN 'remove_note' THEN
+            DELETE FROM state_notes WHERE thread = thread_id AND key = op.key;
+        WHEN 'set_status' THEN
+            held.status := op.key;
+            held.updated_at := clock_timestamp();
+        WHEN 'renew' THEN
+            held.expires_at := clock_timestamp() + op.number * interval '1 microsecond';
+        WHEN 'release' THEN
+            held.token := NULL;
+        END CASE;
+    END LOOP;
+
+    IF refusal IS NOT NULL THEN
+        -- So that a receipt always means success.
+        DELETE FROM state_receipts WHERE id = receipt;
+        RETURN refusal;
+    ELSIF lease IS NULL THEN
+        RETURN 'done';
+    END IF;
+    IF held.token IS NULL AND held.end_step = 0 THEN
+        DELETE FROM state_threads WHERE id = thread_id;
+    ELSIF held IS DISTINCT FROM stored THEN
+        UPDATE state_threads SET (first_step, end_step, base, status, updated_at, expires_at, token) =
+            (held.first_step, held.end_step, held.base, held.status, held.updated_at, held.expires_at, held.token)
+        WHERE id = thread_id;
+    END IF;
+    RETURN 'done';
+END
+$$;
