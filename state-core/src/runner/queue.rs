@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::time::SystemTime;
 
-use futures_util::future::{BoxFuture, try_join};
+use futures_util::future::{BoxFuture, try_join3};
 use serde::Serialize;
 
 use super::handle::RunHandle;
@@ -166,16 +166,14 @@ impl Submission {
             None => Ok(None),
         };
         loop {
-            let (docket, id) = try_join(Docket::read(journal), known()).await?;
+            let (docket, id, ()) =
+                try_join3(Docket::read(journal), known(), journal.check_key()).await?;
             if let Some(id) = id {
                 return self.share(id).await;
             }
             if let Err(refusal) = self.check_room(&docket).await {
                 // What fills the queue may be this very request, sent twice at once.
                 return self.share(known().await?.ok_or(refusal)?).await;
-            }
-            if docket.row(keys::LAST).is_none() {
-                journal.check_key().await?;
             }
             let mut run = self.run.clone();
             if journal.change(enqueue(&docket, &mut run, request)?).await? {

@@ -4,6 +4,7 @@
 //! thread, and how many have died on it. The call that leaves the thread removes the claim and makes
 //! the thread due again, behind all that are waiting.
 
+use futures_util::future::try_join;
 use serde::{Deserialize, Serialize};
 
 use super::engine::attend;
@@ -169,13 +170,21 @@ impl Turn<'_> {
         let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
         let (holding, info) = self.journal.hold(request).await?;
         let planned = async {
-            let docket = Docket::read(&self.journal).await?;
+            // The run that was to begin nearly always still is, so its input is fetched alongside.
+            let foreseen = subject.filter(|_| creates);
+            let (docket, input) =
+                try_join(Docket::read(&self.journal), self.input_of(foreseen)).await?;
             let sight = Sight { docket, info: info.clone(), now: self.staff.threads.ambient.now() };
             let (next, graph) = sight.plan(&self.journal).await?;
             *subject = next.subject().map(|run| run.id);
             Ok(match next {
                 _ if graph != self.graph => None,
-                Move::Begin(run) => Some((self.input_of(&sight.docket, &run).await?, sight, run)),
+                Move::Begin(run) => {
+                    let is_foreseen = foreseen == Some(run.id);
+                    let input =
+                        if is_foreseen { input } else { self.input_of(Some(run.id)).await? };
+                    Some((beginning(&sight.docket, &run, input)?, sight, run))
+                }
                 Move::Resume(run) => Some((None, sight, run)),
                 Move::Abandon { rolls_back, .. } => self
                     .journal
@@ -194,15 +203,9 @@ impl Turn<'_> {
         }
     }
 
-    async fn input_of(&self, docket: &Docket, run: &RunInfo) -> Result<Begins, Error> {
-        let key = keys::numbered(keys::INPUTS, run.id);
-        // If it is gone, the run was cancelled a moment ago.
-        let gone = || Error::LeaseLost { thread: run.thread.clone() };
-        let request = self.journal.row(&key).await?.ok_or_else(gone)?.value()?;
-        let queued = keys::numbered(keys::QUEUED, run.id);
-        let mut first = docket.unless_changed(&[&queued]);
-        [key, queued, keys::numbered(keys::HALTS, run.id)].iter().for_each(|key| first.unset(key));
-        Ok(Some((run.clone(), request, first)))
+    async fn input_of(&self, run: Option<u64>) -> Result<Option<Row>, Error> {
+        let Some(run) = run else { return Ok(None) };
+        self.journal.row(&keys::numbered(keys::INPUTS, run)).await
     }
 
     async fn call(
@@ -282,6 +285,17 @@ impl Turn<'_> {
         changes.wake(self.graph, now)?;
         self.journal.change(changes).await.map(drop)
     }
+}
+
+fn beginning(docket: &Docket, run: &RunInfo, input: Option<Row>) -> Result<Begins, Error> {
+    // If it is gone, the run was cancelled a moment ago.
+    let input = input.ok_or_else(|| Error::LeaseLost { thread: run.thread.clone() })?;
+    let queued = keys::numbered(keys::QUEUED, run.id);
+    let mut first = docket.unless_changed(&[&queued]);
+    for key in [&input.key, &queued, &keys::numbered(keys::HALTS, run.id)] {
+        first.unset(key);
+    }
+    Ok(Some((run.clone(), input.value()?, first)))
 }
 
 fn needs_lease(next: &Move) -> bool {
