@@ -1,7 +1,5 @@
 //! Decides what a thread needs next, from what the store has.
 
-use futures_util::future::try_join;
-
 use super::schedule::Schedule;
 use crate::error::Error;
 use crate::journal::docket::{Docket, Last};
@@ -53,9 +51,10 @@ impl Move {
 }
 
 impl Sight {
+    /// The docket is read first. A change expects its rows, so it cannot rest on an older status.
     pub async fn read(journal: &Journal) -> Result<Self, Error> {
-        let info = async { journal.store()?.thread(journal.id()).await.map_err(Error::store) };
-        let (docket, info) = try_join(Docket::read(journal), info).await?;
+        let docket = Docket::read(journal).await?;
+        let info = journal.store()?.thread(journal.id()).await.map_err(Error::store)?;
         Ok(Self { docket, info: info.unwrap_or_default(), now: journal.threads.ambient.now() })
     }
 
