@@ -178,6 +178,10 @@ impl Store for MemoryStore {
             {
                 return Written::Stale;
             }
+            if batch.rows.deletes_thread {
+                tables.delete(&id);
+                return Written::Done;
+            }
             tables.graphs.extend(std::mem::take(&mut batch.graphs));
             batch.rows.topics.iter().for_each(|topic| self.1.ring(topic));
             tables.rows.apply(&id, std::mem::take(&mut batch.rows));

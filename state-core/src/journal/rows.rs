@@ -67,7 +67,8 @@ pub struct RowChanges {
     /// A row to add under its key and ten digits: one more than the highest that follow that key
     /// in the thread, or else 0.
     pub append: Option<Row>,
-    /// Does what [`Store::delete`](super::store::Store::delete) does. A batch never does.
+    /// Does what [`Store::delete`](super::store::Store::delete) does. A batch that does this has
+    /// nothing else but conditions.
     pub deletes_thread: bool,
     /// The topics to [ring](Bell::ring) once all that is durable.
     pub topics: Vec<String>,

@@ -150,6 +150,11 @@ impl Subject<'_> {
         expect!(self.keys("", 9).await?, "k l n", "the rows after those");
         let rung = tokio::time::timeout(std::time::Duration::from_secs(5), rung).await;
         expect!(rung.is_ok(), true, "the bell after a change");
+
+        let rows = RowChanges { deletes_thread: true, ..RowChanges::default() };
+        expect!(self.write(Batch { rows, ..Batch::default() }).await?, Written::Done, "a deletion");
+        expect!(self.store.thread(self.id).await?.is_some(), false, "the thread after that batch");
+        expect!(self.keys("", 9).await?, "", "its rows");
         Ok(())
     }
 }

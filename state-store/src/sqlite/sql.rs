@@ -171,7 +171,9 @@ pub fn write(db: &Connection, batch: &Batch) -> Result<Written> {
         }
     }
     rows::apply(db, &batch.thread, &batch.rows)?;
-    if batch.release && end == 0 && batch.records.is_empty() {
+    if batch.rows.deletes_thread {
+        delete(db, &batch.thread)?;
+    } else if batch.release && end == 0 && batch.records.is_empty() {
         delete_journal(db, &batch.thread)?;
     } else {
         write_records(db, key, batch)?;
