@@ -45,7 +45,7 @@ pub async fn erase_unscrubbed(journal: &Journal) -> Result<(), Error> {
         if !holding.lease.try_write(batch).await? {
             return Err(Error::Busy { thread: journal.id.clone() });
         }
-        journal.drop_attachments(u64::MAX).await
+        journal.drop_attachments(&holding.lease, u64::MAX).await
     };
     let erased = erased.await;
     holding.end(erased).await

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::ambient::random_id;
+use super::rows::RowChanges;
 use super::store::{Acquire, Acquired, Batch, Store, ThreadInfo, Written};
 use crate::error::Error;
 use crate::schema::json::{derive_id, sha256};
@@ -99,6 +100,12 @@ impl Lease {
 
     pub async fn write(&self, batch: Batch) -> Result<(), Error> {
         if self.try_write(batch).await? { Ok(()) } else { Err(self.lost()) }
+    }
+
+    /// For changes that rest on what this holder has read of the thread. Says whether their own
+    /// conditions held.
+    pub async fn change(&self, rows: RowChanges) -> Result<bool, Error> {
+        self.try_write(Batch { rows, ..Batch::default() }).await
     }
 
     /// What a holder reads after losing the thread may look damaged, since the next holder can

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::image::{self, Image};
+use super::lease::Lease;
 use super::questions;
 use super::record::{Record, StepKind};
 use super::row_keys as keys;
@@ -124,7 +125,7 @@ impl Journal {
             }
             let batch = Batch { records, prune_before: Some(first), base, ..Batch::default() };
             holding.lease.write(batch).await?;
-            self.drop_attachments(first).await?;
+            self.drop_attachments(&holding.lease, first).await?;
             Ok(first - info.steps.start)
         };
         let pruned = pruned.await;
@@ -132,8 +133,7 @@ impl Journal {
     }
 
     /// Removes those that were attached for a step `before` this one, and that nothing names.
-    /// The caller holds the lease.
-    pub(super) async fn drop_attachments(&self, before: u64) -> Result<(), Error> {
+    pub(super) async fn drop_attachments(&self, lease: &Lease, before: u64) -> Result<(), Error> {
         let heads = self.rows_if_any(keys::under(keys::ATTACHMENTS)).await?;
         let mut unused = HashSet::new();
         for head in &heads {
@@ -167,7 +167,7 @@ impl Journal {
             changes.expect(&head.key, Some(head));
             changes.unset(&head.key);
             changes.unset(&keys::attached_bytes(&head.key[keys::ATTACHMENTS.len()..]));
-            self.change(changes).await?;
+            lease.change(changes).await?;
         }
         Ok(())
     }

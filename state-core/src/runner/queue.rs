@@ -94,7 +94,7 @@ impl<S: Stored> Queue<S> {
 
 async fn adopt(journal: &Journal, graph: &str) -> Result<Option<u64>, Error> {
     let (holding, info) = journal.hold(Acquire::default()).await?;
-    let adopted = journal.adopt(&info, graph).await;
+    let adopted = journal.adopt(&holding.lease, &info, graph).await;
     holding.end(adopted).await
 }
 

@@ -191,7 +191,9 @@ impl Turn<'_> {
                     .abandon_held(holding.lease.clone(), &info, rolls_back)
                     .await
                     .map(|()| None)?,
-                Move::Adopt(_) => self.journal.adopt(&info, self.graph).await.map(|_| None)?,
+                Move::Adopt(_) => {
+                    self.journal.adopt(&holding.lease, &info, self.graph).await.map(|_| None)?
+                }
                 _ => None,
             })
         };

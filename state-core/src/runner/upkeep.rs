@@ -44,7 +44,7 @@ impl Threads {
                 self.listed(List::Idle(graph), Some((after.0, &after.1)), until, PAGE).await?;
             for row in &page {
                 match self.journal(&row.thread).delete_if_idle(graph, row, until).await {
-                    Err(Error::Busy { .. }) => {}
+                    Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
                     deleted => deleted?,
                 }
             }
@@ -66,7 +66,7 @@ impl Journal {
         if !changes.deletes_thread {
             changes.wake(graph, self.threads.ambient.now())?;
         }
-        let changed = self.change(changes).await;
+        let changed = holding.lease.change(changes).await;
         holding.end(changed.map(drop)).await
     }
 }

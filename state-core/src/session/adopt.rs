@@ -3,13 +3,20 @@
 use super::call::load_open_step;
 use crate::error::Error;
 use crate::journal::docket::Docket;
+use crate::journal::lease::Lease;
+use crate::journal::row_keys as keys;
 use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::store::{Status, ThreadInfo};
 use crate::journal::thread::Journal;
 
 impl Journal {
-    /// Yields the id of the unfinished run, if there is one. The caller holds the lease.
-    pub(crate) async fn adopt(&self, info: &ThreadInfo, graph: &str) -> Result<Option<u64>, Error> {
+    /// Yields the id of the unfinished run, if there is one.
+    pub(crate) async fn adopt(
+        &self,
+        lease: &Lease,
+        info: &ThreadInfo,
+        graph: &str,
+    ) -> Result<Option<u64>, Error> {
         if info.status == Status::Done || info.steps.is_empty() {
             return Ok(None);
         }
@@ -30,6 +37,7 @@ impl Journal {
         loop {
             let docket = Docket::read(self).await?;
             let mut changes = docket.admit(&mut found, graph, now)?;
+            changes.expect(keys::CURRENT, docket.row(keys::CURRENT));
             let run = docket.current.unwrap_or(found.clone());
             if let Some(other) = run.graph.as_ref().filter(|other| *other != graph) {
                 return Err(Error::Invalid(format!(
@@ -39,7 +47,7 @@ impl Journal {
                 )));
             }
             changes.set_run(&RunInfo { graph: Some(graph.into()), ..run })?;
-            if self.change(changes).await? {
+            if lease.change(changes).await? {
                 return Ok(Some(run.id));
             }
         }
