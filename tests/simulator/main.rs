@@ -12,6 +12,7 @@ mod nodes;
 mod operator;
 mod process;
 mod served;
+mod stalls;
 mod world;
 
 use std::collections::BTreeMap;

@@ -260,7 +260,7 @@ impl Operator {
             (self.world.clone(), self.preferred ^ usize::from(self.world.one_in(6)));
         let fuse = world.trouble(3).then(|| Fuse {
             mishap: [Mishap::Crash, Mishap::Crash, Mishap::Outage, Mishap::Freeze][world.below(4)],
-            writes_left: world.below(8),
+            calls_left: world.below(8),
             lands: world.one_in(2),
         });
         world.log(format!("process {process}: {call:?}, {fuse:?}"));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use state_core::store::*;
-use state_core::{Status, ThreadInfo};
+use state_core::{BoxError, Status, ThreadInfo};
 use tokio::sync::Notify;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,12 +16,14 @@ pub enum Mishap {
     Outage,
     /// The write hangs until `thaw`.
     Freeze,
+    /// As a freeze, but reads count too.
+    Stall,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Fuse {
     pub mishap: Mishap,
-    pub writes_left: usize,
+    pub calls_left: usize,
     /// Whether the write that meets the mishap is stored.
     pub lands: bool,
 }
@@ -62,13 +64,20 @@ impl Pulse {
         }
     }
 
+    fn counts_reads(&self) -> bool {
+        self.0.fuse.lock().unwrap().is_some_and(|fuse| fuse.mishap == Mishap::Stall)
+    }
+
     fn burn(&self) -> Option<Fuse> {
         let mut fuse = self.0.fuse.lock().unwrap();
         fuse.take_if(|fuse| {
-            fuse.writes_left.checked_sub(1).map(|left| fuse.writes_left = left).is_none()
+            fuse.calls_left.checked_sub(1).map(|left| fuse.calls_left = left).is_none()
         })
     }
 }
+
+trait Call<T>: Future<Output = Result<T, BoxError>> + Send {}
+impl<T, F: Future<Output = Result<T, BoxError>> + Send> Call<T> for F {}
 
 /// One process's connection to the store.
 pub struct Connection {
@@ -85,7 +94,7 @@ impl Connection {
 macro_rules! forward {
     ($($name:ident($($arg:ident: $ty:ty),*) -> $out:ty;)*) => {$(
         fn $name<'a>(&'a self, $($arg: $ty),*) -> StoreFuture<'a, $out> {
-            Box::pin(async move { self.store()?.$name($($arg),*).await })
+            self.read(async move { self.store()?.$name($($arg),*).await })
         }
     )*};
 }
@@ -95,26 +104,30 @@ impl Connection {
         self.store().map(|store| store.row_store().unwrap())
     }
 
-    /// Makes a write, which may meet the process's mishap.
-    fn risk<'a, T: Send + 'a>(
-        &'a self,
-        write: impl Fn() -> StoreFuture<'a, T> + Send + 'a,
-    ) -> StoreFuture<'a, T> {
+    fn read<'a, T: Send + 'a>(&'a self, read: impl Call<T> + 'a) -> StoreFuture<'a, T> {
+        if self.pulse.counts_reads() { self.risk(read) } else { Box::pin(read) }
+    }
+
+    /// Makes a call, which may meet the process's mishap.
+    fn risk<'a, T: Send + 'a>(&'a self, call: impl Call<T> + 'a) -> StoreFuture<'a, T> {
         Box::pin(async move {
+            let mut call = Box::pin(call);
             let vitals = self.store().map(|_| &self.pulse.0)?;
-            let Some(Fuse { mishap, lands, .. }) = self.pulse.burn() else { return write().await };
+            let Some(Fuse { mishap, lands, .. }) = self.pulse.burn() else {
+                return call.as_mut().await;
+            };
             vitals.is_dead.store(mishap == Mishap::Crash, Relaxed);
-            let landed = if lands { Some(write().await?) } else { None };
+            let landed = if lands { Some(call.as_mut().await?) } else { None };
             if mishap != Mishap::Outage {
                 vitals.halted.notify_one();
             }
-            if mishap != Mishap::Freeze {
+            if matches!(mishap, Mishap::Crash | Mishap::Outage) {
                 return Err("the connection was lost".into());
             }
             vitals.thawed.notified().await;
             match landed {
                 Some(written) => Ok(written),
-                None => write().await,
+                None => call.as_mut().await,
             }
         })
     }
@@ -122,23 +135,23 @@ impl Connection {
 
 impl RowStore for Connection {
     fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
-        self.risk(move || self.store.row_store().unwrap().change(thread.clone(), changes.clone()))
+        self.risk(async { self.store.row_store().unwrap().change(thread, changes).await })
     }
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
-        Box::pin(async move { self.rows()?.rows(thread, keys, limit).await })
+        self.read(async move { self.rows()?.rows(thread, keys, limit).await })
     }
 
     fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
-        Box::pin(async { self.rows()?.listed(query).await })
+        self.read(async { self.rows()?.listed(query).await })
     }
 
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
-        Box::pin(async move { self.rows()?.count(list, limit).await })
+        self.read(async move { self.rows()?.count(list, limit).await })
     }
 
     fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
-        Box::pin(async move { self.rows()?.owners(after, limit).await })
+        self.read(async move { self.rows()?.owners(after, limit).await })
     }
 
     fn bell(&self) -> &Bell {
@@ -148,7 +161,7 @@ impl RowStore for Connection {
 
 impl Store for Connection {
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
-        self.risk(move || self.store.write(batch.clone()))
+        self.risk(async { self.store.write(batch).await })
     }
 
     fn row_store(&self) -> Option<&dyn RowStore> {
