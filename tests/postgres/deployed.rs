@@ -265,3 +265,20 @@ async fn the_roles_of_an_http_api_see_no_thread_and_other_roles_still_do() {
     admin.batch_execute("DROP OWNED BY anon, app; DROP ROLE anon, app").await.unwrap();
     assert_eq!(seen, [Some(2), None, Some(2), Some(0), Some(4), Some(0)]);
 }
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_late_attempt_is_refused_if_the_one_after_it_was() {
+    let (admin, url) = (admin().await, fresh("TEST_POSTGRES"));
+    open(&url).await;
+    let schema = url.rsplit('=').next().unwrap();
+    let call = async |receipt: &str, op: &str| -> String {
+        let sql = format!(
+            "SELECT {schema}.state_change('{schema}', '{receipt}', 't', true, NULL, '{{{op}}}', '{{k}}', NULL, NULL, '{{v}}')"
+        );
+        admin.query_one(&sql, &[]).await.unwrap().get(0)
+    };
+    assert_eq!(call("a", "expect_row").await, "stale");
+    assert_eq!(call("b", "put_row").await, "done");
+    assert_eq!([call("a", "expect_row").await, call("c", "expect_row").await], ["stale", "done"]);
+}

@@ -125,8 +125,11 @@ impl Change {
             receipt: [receipt, &place.to_be_bytes()].concat(),
             ops,
         };
-        if parts.len() <= 1 {
-            // The three go out at once. A refusal writes nothing, and after an error `COMMIT` rolls back.
+        // An attempt that was given up can arrive late. If nothing would refuse it then, it must
+        // not bring its `COMMIT` along, or it could overwrite what has been stored since.
+        let is_guarded = !matches!(self, Self::Rows(_, rows) if rows.expect.is_empty());
+        if is_guarded && parts.len() <= 1 {
+            // The three go out at once. After an error, `COMMIT` rolls back.
             let db = Db { client: &*client, schema };
             let (begin, commit) = (client.batch_execute(BEGIN), client.batch_execute("COMMIT"));
             let (begun, written, committed) = join3(begin, db.call(call(0, &ops)), commit).await;

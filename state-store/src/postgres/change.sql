@@ -2,6 +2,7 @@
 -- lists the operations. Those that can refuse come before any that writes.
 --
 -- It runs with its caller's rights. The schema is an argument so that it can be renamed or copied.
+-- It is a part of the format: only an upgrade of that replaces it.
 CREATE OR REPLACE FUNCTION @.state_change(
     quoted_schema text, receipt bytea, thread_id text, locks_rows boolean, lease text,
     kinds text[], keys text[], labels text[], numbers bigint[], bodies bytea[]
@@ -14,14 +15,14 @@ DECLARE
     -- The thread's own row, as it was and as it will be.
     stored record;
     held record;
-    refusal text;
+    refused text;
 BEGIN
     -- The timeout keeps a process that stalls before its commit from holding the locks for ever.
     PERFORM set_config('search_path', quoted_schema || ', pg_temp', true),
         set_config('idle_in_transaction_session_timeout', '20s', true);
     INSERT INTO state_receipts VALUES (receipt) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
-        RETURN 'done';
+        RETURN (SELECT coalesce(refusal, 'done') FROM state_receipts WHERE id = receipt);
     END IF;
     -- Receipts are random, so this is about one change in 256.
     IF get_byte(receipt, 0) = 0 THEN
@@ -36,30 +37,30 @@ BEGIN
     END IF;
     IF lease IS NOT NULL THEN
         SELECT * INTO stored FROM state_threads WHERE id = thread_id AND token = lease FOR NO KEY UPDATE;
-        refusal := CASE WHEN NOT FOUND THEN 'lease_lost' END;
+        refused := CASE WHEN NOT FOUND THEN 'lease_lost' END;
         held := stored;
     END IF;
 
     FOR op IN SELECT unnest(kinds) AS kind, unnest(keys) AS key, unnest(labels) AS label,
         unnest(numbers) AS number, unnest(bodies) AS body
     LOOP
-        EXIT WHEN refusal IS NOT NULL;
+        EXIT WHEN refused IS NOT NULL;
         CASE op.kind
         WHEN 'expect_end' THEN
-            refusal := CASE WHEN held.end_step <> op.number THEN 'stale' END;
+            refused := CASE WHEN held.end_step <> op.number THEN 'stale' END;
         WHEN 'expect_note' THEN
-            refusal := CASE WHEN op.body IS DISTINCT FROM
+            refused := CASE WHEN op.body IS DISTINCT FROM
                 (SELECT body FROM state_notes WHERE thread = thread_id AND key = op.key) THEN 'stale' END;
         WHEN 'expect_row' THEN
-            refusal := CASE WHEN op.body IS DISTINCT FROM
+            refused := CASE WHEN op.body IS DISTINCT FROM
                 (SELECT body FROM state_rows WHERE thread = thread_id AND key = op.key) THEN 'stale' END;
         WHEN 'expect_anything' THEN
-            refusal := CASE WHEN NOT EXISTS (SELECT FROM state_threads WHERE id = thread_id)
+            refused := CASE WHEN NOT EXISTS (SELECT FROM state_threads WHERE id = thread_id)
                 AND NOT EXISTS (SELECT FROM state_rows WHERE thread = thread_id) THEN 'stale' END;
         WHEN 'answer' THEN
             UPDATE state_questions SET answer = op.body
             WHERE thread = thread_id AND id = op.key AND digest = op.label AND open AND answer IS NULL;
-            refusal := CASE WHEN NOT FOUND THEN 'stale' END;
+            refused := CASE WHEN NOT FOUND THEN 'stale' END;
 
         WHEN 'remove_rows' THEN
             DELETE FROM state_rows WHERE thread = thread_id AND key >= op.key AND key < op.label;
@@ -115,10 +116,9 @@ BEGIN
         END CASE;
     END LOOP;
 
-    IF refusal IS NOT NULL THEN
-        -- So that a receipt always means success.
-        DELETE FROM state_receipts WHERE id = receipt;
-        RETURN refusal;
+    IF refused IS NOT NULL THEN
+        UPDATE state_receipts SET refusal = refused WHERE id = receipt;
+        RETURN refused;
     ELSIF lease IS NULL THEN
         RETURN 'done';
     END IF;
