@@ -122,14 +122,14 @@ impl Journal {
     ///
     /// # Errors
     ///
-    /// [`Error::Busy`] if a run keeps committing while it is read.
+    /// [`Error::Busy`] if a run keeps changing it while it is read.
     pub async fn export(&self) -> Result<Export, Error> {
         let (store, text) = (self.store()?, |bytes| text(&self.id, bytes));
         for _ in 0..3 {
             let info = self.info().await?;
             let records =
                 store.records(&self.id, info.steps.clone()).await.map_err(Error::store)?;
-            let notes = self.notes(Part::All).await?;
+            let notes = BTreeMap::from_iter(self.notes(Part::All).await?);
             let (mut questions, mut damaged_questions) = (Vec::new(), Vec::new());
             for row in questions::rows(store, QuestionQuery::All(&self.id)).await? {
                 match Question::from_row(&row) {
@@ -150,8 +150,10 @@ impl Journal {
                     None => _ = rows.insert(row.key, (row.list, text(row.body)?)),
                 }
             }
+            // A signal moves from a row to a note, and could be missed in both.
+            let notes_after = BTreeMap::from_iter(self.notes(Part::All).await?);
             let after = self.info().await?;
-            if (&after.steps, &after.uid) != (&info.steps, &info.uid) {
+            if (&after.steps, &after.uid, &notes_after) != (&info.steps, &info.uid, &notes) {
                 continue;
             }
             if let Some(step) = image::first_missing(info.steps.clone(), &records) {
@@ -253,13 +255,17 @@ impl Threads {
         let (holding, info) = journal
             .hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() })
             .await?;
-        let written = match info.steps.is_empty() && info.uid == thread.uid && !has_rows {
-            true => holding.lease.write(batch).await,
-            false => Err(Error::Invalid(format!(
-                "thread {:?} is in the store already; delete it first",
-                journal.id
-            ))),
+        // A signal or a request needs no lease, and may have come since.
+        batch.rows.expect = batch.rows.put.iter().map(|row| (row.key.clone(), None)).collect();
+        let written = async {
+            let is_free = info.steps.is_empty() && info.uid == thread.uid && !has_rows;
+            if is_free && holding.lease.try_write(batch).await? {
+                return Ok(());
+            }
+            let id = &journal.id;
+            Err(Error::Invalid(format!("thread {id:?} is in the store already; delete it first")))
         };
+        let written = written.await;
         holding.end(written).await.map(|()| journal)
     }
 }
