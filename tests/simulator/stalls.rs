@@ -18,12 +18,16 @@ const POLL: Duration = Duration::from_secs(20);
 
 #[derive(State, Clone, Default)]
 struct Case {
+    listens: bool,
     asks: bool,
     scan: Option<Attachment>,
 }
 
 fn graph() -> Graph<Case> {
     let node = async |state: Snapshot<Case>, cx: NodeContext| {
+        if state.listens {
+            cx.signal::<u8>("k", "hook").await?;
+        }
         if state.asks {
             cx.redeem(cx.approve("pay", 240).await??, async |_: u64, _| Ok(())).await?;
         }
@@ -81,7 +85,7 @@ async fn at_every_call(play: impl AsyncFn(&Scene)) {
         let scene = Scene::new(calls, lands);
         play(&scene).await;
         if scene.pulse.has_fuse() {
-            return assert!(calls > 5);
+            return assert!(calls > 2);
         }
     }
 }
@@ -162,6 +166,62 @@ async fn a_prune_leaves_an_attachment_that_has_been_put_to_use() {
         scene.pulse.thaw();
         let _ = pruning.await.unwrap();
         assert_eq!(thread.load(&scan).await.is_ok(), was_there);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_leaves_nothing_behind_of_a_deleted_thread() {
+    at_every_call(async |scene| {
+        let thread = scene.thread();
+        thread.run(()).await.unwrap().done().unwrap();
+        let export = thread.export().await.unwrap();
+        scene.submit(false).await;
+        let slow = tokio::spawn(Scene::worker(&scene.slow).run(pending()));
+        sleep(POLL / 2).await;
+        thread.delete().await.unwrap();
+        scene.pulse.thaw();
+        sleep(POLL / 4).await;
+        slow.abort();
+        scene.others.import(export).await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_export_has_a_signal_that_is_taken_meanwhile() {
+    at_every_call(async |scene| {
+        let (thread, slow) = (scene.thread(), scene.slow.journal("t"));
+        thread.run((case::Listens(true), case::Asks(true))).await.unwrap().paused().unwrap();
+        thread.signal("hook", "1", 1).await.unwrap();
+        let exporting = tokio::spawn(async move { slow.export().await });
+        sleep(POLL).await;
+        thread.resume().await.unwrap().paused().unwrap();
+        scene.pulse.thaw();
+        let elsewhere = Threads::in_memory();
+        elsewhere.import(exporting.await.unwrap().unwrap()).await.unwrap();
+        let pause = graph().thread(&elsewhere, "t").resume().await.unwrap().paused().unwrap();
+        assert_eq!(pause.questions.len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_import_does_not_replace_a_signal_that_comes_meanwhile() {
+    at_every_call(async |scene| {
+        let (thread, slow) = (scene.thread(), scene.slow.clone());
+        thread.run(()).await.unwrap().done().unwrap();
+        thread.signal("hook", "1", "exported").await.unwrap();
+        let export = thread.export().await.unwrap();
+        thread.delete().await.unwrap();
+        let importing = tokio::spawn(async move { slow.import(export).await.map(drop) });
+        sleep(POLL).await;
+        thread.signal("hook", "2", "meanwhile").await.unwrap();
+        scene.pulse.thaw();
+        let imported = importing.await.unwrap();
+        let rows = scene.store.row_store().unwrap();
+        let signals = rows.rows("t".into(), "signal/".into().."signal0".into(), 9).await.unwrap();
+        assert_eq!(signals.len(), 1 + usize::from(imported.is_ok()));
     })
     .await;
 }

@@ -53,6 +53,10 @@ impl Turn<'_> {
         let sight = Sight::read(&self.journal).await?;
         let (docket, now) = (&sight.docket, sight.now);
         let claimed = docket.row(keys::CLAIM);
+        if claimed.is_none() && docket.row(keys::DUE).is_none() {
+            // It has been deleted since it was listed.
+            return Ok(());
+        }
         let mut claim: Claim = claimed.map(Row::value).transpose()?.unwrap_or_default();
         let mut changes = docket.unless_changed(&[keys::DUE, keys::CLAIM]);
         changes.unset(keys::DUE);
@@ -94,11 +98,13 @@ impl Turn<'_> {
         let step = sight.info.steps.end + u64::from(begins);
         claim = Claim { id: random_id(), tries: claim.tries + 1, step };
         self.check_again(&claim, &mut changes, now)?;
+        let own_claim = changes.put.iter().find(|row| row.key == keys::CLAIM).cloned();
         if !self.journal.change(changes).await? {
             return Ok(());
         }
         if claimed.is_none() && self.is_over_cap().await? {
             let mut changes = RowChanges::default();
+            changes.expect(keys::CLAIM, own_claim.as_ref());
             changes.unset(keys::CLAIM);
             changes.wake(self.graph, docket.row(keys::DUE).map_or(now, Row::rank))?;
             return self.journal.change(changes).await.map(drop);
