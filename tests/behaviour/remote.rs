@@ -33,3 +33,18 @@ async fn a_late_attempt_is_fenced_and_a_repeated_call_changes_nothing() {
     done(thread.fork(1).await);
     assert_eq!((tally.all().len(), thread.info().await.unwrap().held), (5, false));
 }
+
+#[tokio::test]
+async fn a_lease_lasts_for_good_only_once_a_task_has_begun() {
+    let lease = std::time::Duration::from_millis(50);
+    let threads = Threads::in_memory().lease_duration(lease);
+    let graph = loggers("a").paths("START a END").build().unwrap();
+    let (thread, worker) = (graph.thread(&threads, "t"), host(graph.clone(), threads.clone()));
+    hand_over(thread.run(())).await.unwrap();
+    let at = Cursor { thread: "t".into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+    let is_held_later = async || (sleep(100).await, thread.info().await.unwrap().held).1;
+    worker.begin(&at).await.unwrap();
+    assert!(!is_held_later().await);
+    worker.run_task(&Cursor { step: 1, ..at }, 0).await.unwrap();
+    assert!(is_held_later().await);
+}

@@ -76,7 +76,10 @@ pub async fn fetch_error(journal: &Journal, stub: Error) -> Result<Error, Error>
 /// Removes the thread's stored errors, but for the one that its run has stopped with.
 pub(super) async fn drop_other_errors(journal: &Journal, stub: &Error) -> Result<(), Error> {
     let Some(kept) = row_of(stub) else { return Ok(()) };
+    // If it is gone, a later run has stopped with an error of its own.
+    let Some(row) = journal.row(&kept).await? else { return Ok(()) };
     let (all, kept) = (keys::under(keys::ERRORS), keys::only(&kept));
     let remove = vec![all.start..kept.start, kept.end..all.end];
-    journal.change(RowChanges { remove, ..RowChanges::default() }).await.map(drop)
+    let expect = vec![(row.key, Some(row.body))];
+    journal.change(RowChanges { expect, remove, ..RowChanges::default() }).await.map(drop)
 }

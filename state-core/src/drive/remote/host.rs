@@ -34,6 +34,9 @@ use crate::session::writer::{lock, merged};
 /// How many runs' states a worker keeps loaded, for each graph.
 const CACHED_RUNS: usize = 64;
 
+/// As good as for ever, and short enough for any store to add to the time.
+const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
+
 /// A step's state, loaded once for all its tasks.
 type Loaded<S> = Arc<OnceCell<(ThreadInfo, Checkpoint<S>)>>;
 
@@ -49,7 +52,9 @@ impl<S: Stored> Remote for Host<S> {
         self.piece(at, async {
             let (journal, lease) =
                 (self.threads.journal(&at.thread), Arc::new(adopt(&self.threads, at)));
-            let info = lease.acquire(Acquire::default()).await?;
+            // This may be an attempt that its coordinator gave up on, whose lease nobody would end.
+            let duration = Some(self.threads.lease);
+            let info = lease.acquire(Acquire { duration, ..Acquire::default() }).await?;
             let session =
                 Session::load(self.graph.blueprint(), &journal, lease.clone(), info.clone())
                     .await?;
@@ -148,7 +153,8 @@ impl<S: Stored> Host<S> {
     /// Shuts out the task's earlier attempts, so that what is read next is final. Also says whether
     /// the step's number counts a migration that no task has yet stored.
     async fn fence(&self, at: &Cursor, attempt: TaskSlot) -> Result<(Lease, bool), Error> {
-        let batch = merged(Batch::default(), OpenStep::fence(attempt, &random_id())?)?;
+        let for_good = Batch { renew: Some(CENTURY), ..Batch::default() };
+        let batch = merged(for_good, OpenStep::fence(attempt, &random_id())?)?;
         // A sibling may store the migration between the second try and the third.
         for end in [at.step, at.step.saturating_sub(1), at.step] {
             let mut lease = adopt_at(&self.threads, at, end);

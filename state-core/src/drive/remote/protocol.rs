@@ -15,7 +15,7 @@ use crate::journal::threads::Threads;
 pub struct Cursor {
     /// The thread's id.
     pub thread: String,
-    /// The lease, which does not expire.
+    /// The lease, which does not expire once a task has begun.
     pub token: String,
     /// The open step.
     pub step: u64,
