@@ -201,7 +201,6 @@ async fn a_commit_whose_reply_is_lost_takes_effect_once() {
     assert!(commits.load(SeqCst) >= 24);
 }
 
-/// Pays once for each thread, and then only takes turns.
 #[tokio::test]
 #[ignore = "needs Postgres; run scripts/test-services postgres"]
 async fn a_change_too_large_for_one_call_is_made_whole_or_not_at_all() {
@@ -239,6 +238,7 @@ async fn a_renamed_schema_keeps_its_threads_to_itself() {
     assert_eq!((run(&old).await.turns, run(&new).await.turns), (vec![0, 1], vec![0, 1]));
 }
 
+/// Pays once for each thread, and then only takes turns.
 fn refund() -> Graph<Till> {
     let pay = async |state: Snapshot<Till>, cx: NodeContext| {
         if state.paid > 0 {
