@@ -81,7 +81,6 @@ pub use exec::gates::Approved;
 pub use exec::policy::Retry;
 pub use exec::scope::NodeContext;
 pub use graph::{Edit, Events, Graph, GraphBuilder, Run, Thread, ThreadCall};
-pub use journal::attachment::Attachment;
 #[cfg(feature = "encryption")]
 pub use journal::encryption::Keys;
 pub use journal::export::Export;
@@ -97,6 +96,7 @@ pub use open_step::{
     Answer, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };
 pub use runner::{Position, Queue, RunEvents, RunHandle, Schedule, Submission, Worker};
+pub use schema::attachment::Attachment;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
 pub use schema::goto::Goto;

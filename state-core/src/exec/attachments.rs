@@ -2,8 +2,8 @@
 
 use super::scope::NodeContext;
 use crate::error::Error;
-use crate::journal::attachment::Attachment;
 use crate::journal::thread::Journal;
+use crate::schema::attachment::Attachment;
 
 impl NodeContext {
     /// As [`Journal::attach`], for the run's thread.

@@ -1,12 +1,11 @@
 //! Images and documents, which a thread keeps beside its records.
 
-use serde::{Deserialize, Serialize};
-
 use super::row_keys as keys;
 use super::rows::{Row, RowChanges};
 use super::thread::Journal;
 use crate::error::Error;
 use crate::frame;
+use crate::schema::attachment::Attachment;
 use crate::schema::json::sha256;
 
 const MAX_BYTES: usize = 128 << 20;
@@ -14,42 +13,6 @@ const MAX_MEDIA_TYPE_BYTES: usize = 255;
 
 /// How a value's JSON begins to name an attachment.
 const MARK: &str = "\"$attachment\":\"";
-
-/// Names bytes that a thread keeps, such as an image or a document. It is small, so it can go into
-/// the state, a question or a call to be approved, whose digest then covers the bytes.
-///
-/// ```
-/// # use state_core::prelude::*;
-/// # #[tokio::main] async fn main() -> Result<(), state_core::Error> {
-/// let thread = Threads::in_memory().journal("claim-7");
-/// let scan = thread.attach("image/png", b"...").await?; // or `cx.attach` in a node
-/// assert_eq!(thread.load(&scan).await?, b"...");
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Attachment {
-    #[serde(rename = "$attachment")]
-    sha256: String,
-    media_type: String,
-    size: u64,
-}
-
-impl Attachment {
-    /// The SHA-256 of its bytes, in hex.
-    pub fn sha256(&self) -> &str {
-        &self.sha256
-    }
-
-    /// What it was said to be, such as `image/png`.
-    pub fn media_type(&self) -> &str {
-        &self.media_type
-    }
-
-    /// How many bytes it has.
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-}
 
 fn is_hash(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())

@@ -1,0 +1,39 @@
+//! The name of an image or a document.
+
+use serde::{Deserialize, Serialize};
+
+/// Names bytes that a thread keeps, such as an image or a document. It is small, so it can go into
+/// the state, a question or a call to be approved, whose digest then covers the bytes.
+///
+/// ```
+/// # use state_core::prelude::*;
+/// # #[tokio::main] async fn main() -> Result<(), state_core::Error> {
+/// let thread = Threads::in_memory().journal("claim-7");
+/// let scan = thread.attach("image/png", b"...").await?; // or `cx.attach` in a node
+/// assert_eq!(thread.load(&scan).await?, b"...");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Attachment {
+    #[serde(rename = "$attachment")]
+    pub(crate) sha256: String,
+    pub(crate) media_type: String,
+    pub(crate) size: u64,
+}
+
+impl Attachment {
+    /// The SHA-256 of its bytes, in hex.
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
+
+    /// What it was said to be, such as `image/png`.
+    pub fn media_type(&self) -> &str {
+        &self.media_type
+    }
+
+    /// How many bytes it has.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+}
