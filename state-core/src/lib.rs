@@ -101,7 +101,7 @@ pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
 pub use schema::goto::Goto;
 pub use schema::manifest::{Field, Manifest, Merge};
-pub use schema::message::{Identified, Message, Role};
+pub use schema::message::{Identified, Message, Reasoning, Role, ToolCall, Usage};
 pub use schema::name::{END, EVERY_NODE, Name, START};
 pub use schema::reads::{ReadSet, Reads};
 pub use schema::reports::{Incomplete, Reports};

@@ -1,6 +1,9 @@
 //! Items of a `#[reducer(messages)]` field.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::attachment::Attachment;
 
 /// An item that `#[reducer(messages)]` can find by id. Implement it to use your own message type.
 pub trait Identified {
@@ -27,6 +30,88 @@ pub struct Message {
     pub role: Role,
     /// What they say.
     pub text: String,
+    // The rest is left out of the JSON when empty, so that a plain message keeps its digest.
+    /// Which person, agent or tool that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The images and documents that go with the text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// The calls that the model asks for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// In a tool's result: the id of its call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+    /// In a tool's result: whether the call failed or did not run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
+    /// What the model thought before it spoke.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasoning: Vec<Reasoning>,
+    /// What the reply cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+}
+
+/// A model's request to run a tool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Ties the call to its result.
+    pub id: String,
+    /// The tool.
+    pub name: String,
+    /// An object or, if the model wrote no valid JSON, the text that it wrote.
+    pub arguments: Value,
+    /// The provider's signature on the call, which goes back to it unchanged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+}
+
+/// One block of a model's reasoning. It goes back unchanged, and only to its own provider.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reasoning {
+    /// Whose it is, such as `anthropic`.
+    pub provider: String,
+    /// The part that people can read.
+    pub text: String,
+    /// The provider's signature on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    /// The whole block, if only the provider can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opaque: Option<Value>,
+}
+
+/// The tokens that a reply took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Those of the request, cached or not.
+    pub input_tokens: u64,
+    /// Those of the reply, with its reasoning.
+    pub output_tokens: u64,
+}
+
+impl ToolCall {
+    /// A call with no signature.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: Value) -> Self {
+        Self { id: id.into(), name: name.into(), arguments, signature: None }
+    }
+}
+
+impl Usage {
+    /// So many tokens in, and so many out.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self { input_tokens, output_tokens }
+    }
+
+    /// Both together.
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
 }
 
 /// Who speaks in a [`Message`].
@@ -46,7 +131,18 @@ pub enum Role {
 
 impl Message {
     fn new(role: Role, text: impl Into<String>) -> Self {
-        Self { id: None, role, text: text.into() }
+        Self {
+            id: None,
+            role,
+            text: text.into(),
+            name: None,
+            attachments: Vec::new(),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            is_error: false,
+            reasoning: Vec::new(),
+            usage: None,
+        }
     }
 
     /// The application's instructions.
@@ -67,6 +163,36 @@ impl Message {
     /// What a tool returned.
     pub fn tool(text: impl Into<String>) -> Self {
         Self::new(Role::Tool, text)
+    }
+
+    /// What a tool returned for this call.
+    pub fn tool_result(call: &ToolCall, text: impl Into<String>) -> Self {
+        Self { tool_call_id: Some(call.id.clone()), ..Self::tool(text).with_name(&call.name) }
+    }
+
+    /// Why this call failed, or did not run.
+    pub fn tool_error(call: &ToolCall, text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::tool_result(call, text) }
+    }
+
+    /// The same message with its speaker's name.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The same message with one more attachment.
+    #[must_use]
+    pub fn with_attachment(mut self, attachment: Attachment) -> Self {
+        self.attachments.push(attachment);
+        self
+    }
+
+    /// The same message with one more tool call.
+    #[must_use]
+    pub fn with_tool_call(mut self, call: ToolCall) -> Self {
+        self.tool_calls.push(call);
+        self
     }
 
     /// The same message with an id of your choice.
