@@ -77,6 +77,7 @@ pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
 pub use exec::budget::Envelope;
 pub use exec::control::Control;
 pub use exec::event::{Event, EventKind};
+pub use exec::gate_policy::GatePolicy;
 pub use exec::gates::Approved;
 pub use exec::policy::Retry;
 pub use exec::scope::NodeContext;

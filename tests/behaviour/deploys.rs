@@ -178,7 +178,7 @@ async fn a_value_that_no_longer_decodes_is_an_error_with_its_path() {
             .await,
     );
     refused!(cart::<Priced>(&threads).state().await, Misfit; "`items`", "at `[1].price`");
-    refused!(cart::<Renamed>(&threads).run(()).await, Misfit; "`items`", "no place for the stored `[0].price`");
+    refused!(cart::<Renamed>(&threads).run(()).await, Misfit; "`items`", "no place for `[0].price`");
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::gate_policy::GatePolicy;
 use super::in_order::InOrder;
 use super::scope::NodeContext;
 use crate::error::{Error, NodeResult};
@@ -27,10 +28,12 @@ pub struct Approved<T> {
     call: T,
     question: String,
     by: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_edited: bool,
 }
 
 impl<T> Approved<T> {
-    /// The call, to look at.
+    /// The call, to look at. If the reviewer has edited it, this is the edit.
     pub fn call(&self) -> &T {
         &self.call
     }
@@ -38,6 +41,11 @@ impl<T> Approved<T> {
     /// Who approved it.
     pub fn by(&self) -> &str {
         &self.by
+    }
+
+    /// Whether they approved another call than the one that the node asked for.
+    pub fn is_edited(&self) -> bool {
+        self.is_edited
     }
 }
 
@@ -91,6 +99,9 @@ impl NodeContext {
     /// [`ask`](Self::ask) does, until the approval is redeemed: from then on, coming back with
     /// another call stops the run with [`Error::CallChanged`].
     ///
+    /// The reviewer may [edit](crate::Answer::edit) the call. So act on the one that
+    /// [`redeem`](Self::redeem) hands you, and not on a copy of the one that you asked for.
+    ///
     /// ```
     /// # use state_core::prelude::*;
     /// # #[derive(serde::Serialize, serde::Deserialize)] struct Refund { cents: u64 }
@@ -110,7 +121,7 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        self.request_approval(key, call, None)
+        self.approve_with(key, call, GatePolicy::new())
     }
 
     /// [`approve`](Self::approve), where the call must be approved and redeemed within `valid_for`
@@ -127,12 +138,38 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        self.request_approval(key, call, Some(valid_for))
+        self.approve_with(key, call, GatePolicy::new().within(valid_for))
+    }
+
+    /// [`approve`](Self::approve), on the terms of a [`GatePolicy`].
+    pub fn approve_with<T>(
+        &self,
+        key: &str,
+        call: T,
+        policy: GatePolicy<T>,
+    ) -> BoxFuture<'static, Result<Result<Approved<T>, Rejected>, Error>>
+    where
+        T: Serialize + DeserializeOwned + Send + 'static,
+    {
+        let posed = self.pose(key, json::encode(&call), None, policy.valid_for);
+        self.gate(key, posed, |posed| match posed {
+            Posed::Approved { question, by, call } => {
+                let call = json::decode(&call).map_err(|why| shown_misfit(&why))?;
+                Ok(Ok(Approved { call, question, by, is_edited: false }))
+            }
+            Posed::Edited { question, by, call, is_claimed } => {
+                // A call that may have gone out is past objecting to.
+                let call = if is_claimed { json::decode(&call)? } else { policy.admit(&call)? };
+                Ok(Ok(Approved { call, question, by, is_edited: true }))
+            }
+            Posed::Rejected(rejected) => Ok(Err(rejected)),
+            _ => Err("it is not an approval or a rejection".into()),
+        })
     }
 
     /// Runs an approved call with its idempotency key, and records the result as
     /// [`once`](Self::once) does. Only the first task to try can redeem an approval.
-    /// `run` gets the call as it was shown, decoded from the store.
+    /// `run` gets the call as it was shown or edited, decoded from the store.
     ///
     /// # Errors
     ///
@@ -154,7 +191,7 @@ impl NodeContext {
 
     async fn run_approved<T, R, F>(
         &self,
-        Approved { call, question, by }: Approved<T>,
+        Approved { call, question, by, .. }: Approved<T>,
         run: impl FnOnce(T, String) -> F,
     ) -> NodeResult<R>
     where
@@ -172,7 +209,8 @@ impl NodeContext {
                           the same key, let the node fail and give it a retry";
             return Err(self.not_approved(reason).into());
         }
-        let (task, ticket) = (self.task_info(), Presented { question, by, call });
+        let respell = |edit: &Value| json::encode(&json::decode::<T>(edit)?);
+        let (task, ticket) = (self.task_info(), Presented { question, by, call, respell });
         let authorized = self.scope.shared().writer().authorize(&task, &ticket).await;
         let Grant { work, call, idempotency_key } =
             match authorized.map_err(|e| self.halt_if_fatal(e))? {
@@ -190,26 +228,6 @@ impl NodeContext {
             run(call, idempotency_key).await
         };
         self.recorded(&work, &name, call).await
-    }
-
-    fn request_approval<T>(
-        &self,
-        key: &str,
-        call: T,
-        valid_for: Option<Duration>,
-    ) -> BoxFuture<'static, Result<Result<Approved<T>, Rejected>, Error>>
-    where
-        T: Serialize + DeserializeOwned + Send + 'static,
-    {
-        let posed = self.pose(key, json::encode(&call), None, valid_for);
-        self.gate(key, posed, |posed| match posed {
-            Posed::Approved { question, by, call } => {
-                let call = json::decode(&call).map_err(|why| shown_misfit(&why))?;
-                Ok(Ok(Approved { call, question, by }))
-            }
-            Posed::Rejected(rejected) => Ok(Err(rejected)),
-            _ => Err("it is not an approval or a rejection".into()),
-        })
     }
 
     fn pose(
@@ -241,10 +259,10 @@ impl NodeContext {
             Err(error) => return failed(error),
             Ok(Posed::Waiting { question }) => question,
             Ok(answered) => {
-                let asked = if let Posed::Value { question, .. } = &answered {
-                    Some(question.clone())
-                } else {
-                    None
+                let asked = match &answered {
+                    Posed::Value { question, .. }
+                    | Posed::Edited { question, is_claimed: false, .. } => Some(question.clone()),
+                    _ => None,
                 };
                 match (read(answered), asked) {
                     (Ok(value), _) => return Box::pin(self.clone().in_turn(key.into(), value)),

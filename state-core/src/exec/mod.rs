@@ -13,6 +13,7 @@ pub(crate) mod compiled;
 mod context;
 pub(crate) mod control;
 pub(crate) mod event;
+pub(crate) mod gate_policy;
 pub(crate) mod gates;
 mod in_flight;
 pub(crate) mod in_order;

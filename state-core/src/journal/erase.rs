@@ -114,9 +114,9 @@ impl Journal {
         for row in rows.iter().filter(|row| unused.contains(&row.id)) {
             let mut question = Question::from_row(row)?;
             match question.answer.as_mut().map(|answer| &mut answer.reply) {
-                Some(Reply::Approved) if !without_ticket.contains(&row.id) => continue,
+                Some(reply) if reply.approves() && !without_ticket.contains(&row.id) => continue,
                 Some(Reply::Rejected(reason)) => reason.clear(),
-                Some(Reply::Value(value)) => *value = Value::Null,
+                Some(Reply::Value(value) | Reply::Edited(value)) => *value = Value::Null,
                 _ => {}
             }
             let blank = Question { payload: Value::Null, reopened: None, erased: true, ..question };

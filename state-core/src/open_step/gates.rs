@@ -53,7 +53,7 @@ impl Question {
             (.., None) => Gate::Asked,
             (.., Some(answer)) => match answer.reply {
                 Reply::Expired => Gate::Expired,
-                Reply::Approved if self.is_expired(now) => Gate::Expired,
+                _ if answer.reply.approves() && self.is_expired(now) => Gate::Expired,
                 _ => Gate::Answered(answer),
             },
         }
@@ -82,6 +82,7 @@ pub(crate) enum Posed {
     Waiting { question: String },
     Value { question: String, value: Value },
     Approved { question: String, by: String, call: Value },
+    Edited { question: String, by: String, call: Value, is_claimed: bool },
     Rejected(Rejected),
 }
 
@@ -214,6 +215,9 @@ impl OpenStep {
             (Reply::Value(value), Some(_), _) => return Ok(Posed::Value { question, value }),
             (Reply::Approved, None, _) => {
                 return Ok(Posed::Approved { question, by, call: payload });
+            }
+            (Reply::Edited(call), None, _) => {
+                return Ok(Posed::Edited { question, by, call, is_claimed: asked.claim.is_some() });
             }
             (Reply::Rejected(reason), None, _) => {
                 return Ok(Posed::Rejected(Rejected::By { by, reason }));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::question::{Answer, Question, Reply};
 use crate::schema::author::Author;
+use crate::schema::json;
 
 /// Orders the questions about one call: by step, and then within a step's tasks and subgraphs.
 type Turn = (u64, u32);
@@ -23,21 +24,19 @@ pub(super) struct Precedents {
 impl Precedents {
     pub fn note(&mut self, question: &Question) {
         let Some(Answer { reply, by, .. }) = &question.answer else { return };
-        let (call, turn) = (call_of(question), (question.step, question.follows));
-        match reply {
-            Reply::Approved => {
+        let turn = (question.step, question.follows);
+        for call in calls_of(question) {
+            if question.open && question.claim.is_some() {
+                let redeemed = (question.task.node.clone(), call.1.clone());
+                self.redeemed.insert(redeemed, question.task.clone());
+            }
+            if reply.approves() {
                 let latest = self.approved.entry(call).or_default();
                 *latest = turn.max(*latest);
-            }
-            Reply::Rejected(_) => {
+            } else if let Reply::Rejected(_) = reply {
                 let latest = self.rejected.entry(call).or_default();
                 *latest = (turn, by.clone()).max(std::mem::take(latest));
             }
-            _ => {}
-        }
-        if question.open && question.claim.is_some() {
-            let call = (question.task.node.clone(), question.digest.clone());
-            self.redeemed.insert(call, question.task.clone());
         }
     }
 
@@ -54,11 +53,17 @@ impl Precedents {
 
     /// Who has rejected the call since this question was approved, and in which step.
     pub fn rejected_since(&self, question: &Question) -> Option<(&str, u64)> {
-        let (turn, by) = self.rejected.get(&call_of(question))?;
+        let (turn, by) = calls_of(question).filter_map(|call| self.rejected.get(&call)).max()?;
         (*turn > (question.step, question.follows)).then_some((by, turn.0))
     }
 }
 
 fn call_of(question: &Question) -> (String, String) {
     (question.key.clone(), question.digest.clone())
+}
+
+/// The call that was shown, and the edit if there is one.
+fn calls_of(question: &Question) -> impl Iterator<Item = (String, String)> {
+    let edit = question.edit().map(|call| (question.key.clone(), json::digest(call)));
+    [call_of(question)].into_iter().chain(edit)
 }

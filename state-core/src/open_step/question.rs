@@ -102,6 +102,14 @@ pub enum Reply {
     Expired,
     /// The answer to an `ask`.
     Value(Value),
+    /// This call may run, in place of the one that was shown.
+    Edited(Value),
+}
+
+impl Reply {
+    pub(crate) fn approves(&self) -> bool {
+        matches!(self, Self::Approved | Self::Edited(_))
+    }
 }
 
 impl Answer {
@@ -116,6 +124,16 @@ impl Answer {
     /// Approves the call.
     pub fn approve(by: impl Into<String>) -> Self {
         Self::new(by, Reply::Approved)
+    }
+
+    /// Approves this whole call in place of the one that was shown. The question keeps both.
+    ///
+    /// It is checked when the thread resumes, and reopens the question if it does not fit the
+    /// call's type or the gate's [own check](crate::GatePolicy::check_edit).
+    pub fn edit(by: impl Into<String>, call: impl Serialize) -> Self {
+        let json = json::show(&call);
+        let typed = json.as_ref().err().cloned().map(Err);
+        Self { typed, ..Self::new(by, Reply::Edited(json.unwrap_or_default())) }
     }
 
     /// Rejects the call.
@@ -160,6 +178,14 @@ impl Question {
         self.open && self.answer.is_none()
     }
 
+    /// The call that a reviewer has approved in place of the payload.
+    pub(crate) fn edit(&self) -> Option<&Value> {
+        match &self.answer.as_ref()?.reply {
+            Reply::Edited(call) => Some(call),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_expired(&self, now: u64) -> bool {
         self.expires_at.is_some_and(|at| at <= now)
     }
@@ -189,7 +215,15 @@ impl Question {
         if let Some(objection) = self.objection(digest, &answer) {
             return Err(objection);
         }
-        if let Reply::Value(value) = &mut answer.reply {
+        if matches!(&answer.reply, Reply::Edited(call) if json::digest(call) == self.digest) {
+            answer.reply = Reply::Approved;
+        }
+        if self.renews.is_some() && matches!(answer.reply, Reply::Edited(_)) {
+            return Err("an earlier attempt at this call may have reached the outside, so it cannot \
+                        be edited; approve or reject it"
+                .into());
+        }
+        if let Reply::Value(value) | Reply::Edited(value) = &mut answer.reply {
             *value =
                 json::show(value).map_err(|why| format!("the value cannot be stored: {why}"))?;
         }

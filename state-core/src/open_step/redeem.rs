@@ -11,13 +11,25 @@ use super::recorded::{Recorded, WorkId};
 use super::{OpenStep, Writers};
 use crate::error::Error;
 use crate::frame;
-use crate::schema::json::{self, derive_id};
+use crate::schema::json::{self, Coded, derive_id};
 
 /// What a ticket says. None of it is trusted.
 pub(crate) struct Presented {
     pub question: String,
     pub by: String,
     pub call: Value,
+    /// Writes an edit as the call's type would: a person may leave out what has a default.
+    pub respell: fn(&Value) -> Coded<Value>,
+}
+
+impl Presented {
+    fn is_covered_by(&self, question: &Question) -> bool {
+        let digest = json::digest(&self.call);
+        match question.edit() {
+            Some(edit) => (self.respell)(edit).is_ok_and(|edit| json::digest(&edit) == digest),
+            None => question.digest == digest || question.shows_plainly(&self.call),
+        }
+    }
 }
 
 /// What the host must do next. It asks again after the first two.
@@ -40,7 +52,7 @@ pub(crate) enum Lookup {
 
 pub(crate) struct Grant {
     pub work: WorkId,
-    /// The call as it was shown.
+    /// The call as it was shown, or as the reviewer edited it.
     pub call: Value,
     pub idempotency_key: String,
 }
@@ -71,15 +83,13 @@ impl OpenStep {
             return Ok(Redemption::LookUp(Lookup::One(ticket.question.clone())));
         };
         let approved = question.answer.as_ref().is_some_and(|answer| {
-            answer.reply == Reply::Approved && answer.by == ticket.by && question.renews.is_none()
+            answer.reply.approves() && answer.by == ticket.by && question.renews.is_none()
         });
         match question.gate(now) {
             _ if !approved => refuse("that question was not approved by the person named".into()),
             _ if question.erased => refuse("the call that it covered was erased; ask again".into()),
             Gate::Void(why) => refuse(format!("it was voided, since {why}; ask again")),
-            _ if question.digest != json::digest(&ticket.call)
-                && !question.shows_plainly(&ticket.call) =>
-            {
+            _ if !ticket.is_covered_by(&question) => {
                 refuse("the call is not the one that was approved; ask again".into())
             }
             Gate::Claimed { by } if by == task.id.name => self.run_claimed(task, question, now),
@@ -149,9 +159,13 @@ impl OpenStep {
         now: u64,
     ) -> Result<Redemption, Error> {
         let work = WorkId::approval(task, &question);
-        let idempotency_key = derive_id(&[&self.uid, "redeem", &question.id]);
+        // A restored thread may have this question answered with another edit.
+        let edit = question.edit().map(json::digest);
+        let parts = [&*self.uid, "redeem", &question.id].into_iter().chain(edit.as_deref());
+        let idempotency_key = derive_id(&Vec::from_iter(parts));
+        let payload = question.edit().unwrap_or(&question.payload).clone();
         let is_valid = !question.is_expired(now) || self.replay(&work)?.is_some();
-        let run = Redemption::Run(Grant { work, call: question.payload.clone(), idempotency_key });
+        let run = Redemption::Run(Grant { work, call: payload.clone(), idempotency_key });
         if is_valid {
             return Ok(run);
         }
@@ -181,7 +195,7 @@ impl OpenStep {
             }
             _ => {}
         }
-        let Question { id, key, payload, .. } = question;
+        let Question { id, key, .. } = question;
         let request = Request { key: &key, payload, answer_type: None, valid_for: None };
         let renewal = self.new_question(task, note, request, now)?;
         let reopened = Some(

@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::OpenStep;
 use super::keys::{Key, Kind, Part, TaskSlot};
 use super::notes::unseal;
-use super::question::Reply;
 use super::recorded::Recorded;
 use super::tasks::SavedResult;
 use crate::error::Error;
@@ -125,7 +124,7 @@ impl OpenStep {
     fn void_approval(&mut self, id: &str, why: &str) {
         let may_run = self.questions.get(id).is_some_and(|question| {
             let approved =
-                question.answer.as_ref().map_or(question.open, |a| a.reply == Reply::Approved);
+                question.answer.as_ref().map_or(question.open, |a| a.reply.approves());
             approved && question.expects.is_none() && question.renews.is_none()
         });
         if may_run {

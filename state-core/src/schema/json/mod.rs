@@ -62,7 +62,7 @@ pub trait ValueCodec<T> {
         let again = guarded(|| Ok(Self::serialize(&value, encoder).ok()))?;
         match again.and_then(|again| lost_key(json, &again)) {
             Some(path) => Err(format!(
-                "its type has no place for the stored `{}`",
+                "its type has no place for `{}`",
                 path.trim_start_matches('.')
             )),
             None => Ok(value),
