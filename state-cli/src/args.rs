@@ -83,7 +83,12 @@ pub enum Command {
     /// Lists the open questions of all threads, each with the exact call and its digest
     Pending,
     /// Approves a call. A worker then acts on it, or the application when it resumes the thread
-    Approve(Addressed),
+    Approve {
+        #[command(flatten)]
+        to: Addressed,
+        #[command(flatten)]
+        edit: EditedCall,
+    },
     /// Rejects a call
     Reject {
         #[command(flatten)]
@@ -213,6 +218,17 @@ pub struct WhichRun {
     pub thread: String,
     /// The run's id, from `runs`
     pub run: u64,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct EditedCall {
+    /// The whole call to run instead. One that the program refuses reopens the question
+    #[arg(long, allow_hyphen_values = true, value_name = "JSON")]
+    pub edit: Option<String>,
+    /// A file with that call's JSON, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    pub edit_file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use state_core::{Answer, Question, Threads};
 use state_store::Access;
 
-use crate::args::{Addressed, AnswerValue};
+use crate::args::{Addressed, AnswerValue, EditedCall};
 use crate::output::{self, Output, list, row, time};
 use crate::{Store, files};
 
@@ -60,5 +60,17 @@ impl AnswerValue {
             (_, value) => serde_json::from_str(value.as_deref().unwrap_or_default())
                 .context("--value is not JSON; text needs its quotes, as in --value '\"yes\"'"),
         }
+    }
+}
+
+impl EditedCall {
+    pub fn approval(&self, by: &str) -> Result<Answer> {
+        let call: Value = match (&self.edit_file, &self.edit) {
+            (Some(file), _) => files::read_json(file)?,
+            (_, Some(call)) => serde_json::from_str(call)
+                .context("--edit is not JSON; give the whole call, in the shape that `pending` shows")?,
+            (None, None) => return Ok(Answer::approve(by)),
+        };
+        Ok(Answer::edit(by, call))
     }
 }

@@ -43,6 +43,9 @@ fn question(question: &Question) -> serde_json::Value {
     let (tone, verdict) = match question.answer.as_ref().map(|answer| (&answer.reply, &answer.by)) {
         _ if question.void => ("warn", "void: the node came back with another payload".into()),
         Some((Reply::Approved, by)) => ("good", format!("approved by {by}")),
+        Some((Reply::Edited(call), by)) => {
+            ("good", format!("edited to {} and approved by {by}", output::json(call)))
+        }
         Some((Reply::Rejected(why), by)) => ("bad", format!("rejected by {by}: {why}")),
         Some((Reply::Value(value), by)) => {
             ("good", format!("answered {} by {by}", output::json(value)))
