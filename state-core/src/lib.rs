@@ -140,17 +140,19 @@ pub mod __private {
     pub use serde_json::Value;
 
     pub use crate::audit::picture::Picture;
+    pub use crate::exec::once::once_then;
+    pub use crate::graph::parts::{declared_worker, with_fault};
     pub use crate::graph::remote;
     pub use crate::journal::erase::{erase_unscrubbed, has_rows};
     pub use crate::journal::threads::with_progress;
     pub use crate::runner::{Engine, delegate};
-    pub use crate::schema::json::{Coded, Serde, ValueCodec};
+    pub use crate::schema::json::{Coded, Serde, ValueCodec, digest};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
     pub use crate::schema::name::printable;
     pub use crate::schema::reads::{Includes, MayRead, View};
     pub use crate::schema::rights::*;
     pub use crate::schema::rules::*;
-    pub use crate::schema::state::{Channel, IsState, Never};
+    pub use crate::schema::state::{Channel, IsState, MessageList, Never};
     pub use crate::schema::stored::no_such_field;
     pub use crate::schema::writes::{AtCommit, Output, WriteSet};
 }

@@ -227,7 +227,7 @@ impl NodeContext {
             let call = json::decode(&call).map_err(|why| self.not_approved(&shown_misfit(&why)))?;
             run(call, idempotency_key).await
         };
-        self.recorded(&work, &name, call).await
+        self.recorded(&work, &name, call, ready(Ok(()))).await
     }
 
     fn pose(

@@ -17,7 +17,7 @@ pub(crate) mod gate_policy;
 pub(crate) mod gates;
 mod in_flight;
 pub(crate) mod in_order;
-mod once;
+pub(crate) mod once;
 pub(crate) mod policy;
 pub(crate) mod scope;
 pub(crate) mod shared;

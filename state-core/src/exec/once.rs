@@ -1,6 +1,6 @@
 //! Work that must not be repeated, though nodes run at least once.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::pin::pin;
 
 use serde::Serialize;
@@ -11,6 +11,19 @@ use super::scope::NodeContext;
 use crate::error::{Error, NodeResult};
 use crate::open_step::WorkId;
 use crate::schema::json;
+
+/// [`NodeContext::once`], where `then` runs between a new record and its storing. So a charge made
+/// there is stored together with the record.
+pub async fn once_then<T: Serialize + DeserializeOwned>(
+    cx: &NodeContext,
+    key: &str,
+    work: impl Future<Output = NodeResult<T>>,
+    then: impl Future<Output = Result<(), Error>>,
+) -> NodeResult<T> {
+    cx.use_key(key)?;
+    let id = WorkId::once(&cx.task_info(), key);
+    cx.watched(pin!(cx.recorded(&id, key, work, then))).await
+}
 
 impl NodeContext {
     /// Runs `work` and records its result; after a retry, a pause or a crash, returns the record.
@@ -40,9 +53,7 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned,
     {
-        self.use_key(key)?;
-        let id = WorkId::once(&self.task_info(), key);
-        self.watched(pin!(self.recorded(&id, key, work))).await
+        once_then(self, key, work, ready(Ok(()))).await
     }
 
     /// 32 hex digits that are the same for this task and `key` in every attempt, and different for
@@ -64,6 +75,7 @@ impl NodeContext {
         id: &WorkId,
         name: &str,
         work: impl Future<Output = NodeResult<T>>,
+        then: impl Future<Output = Result<(), Error>>,
     ) -> NodeResult<T>
     where
         T: Serialize + DeserializeOwned,
@@ -96,6 +108,7 @@ impl NodeContext {
                 json::encode(&value).map_err(|why| Error::unstorable(self.result_of(id), why))?;
             self.with_work(|_| ())?;
             writer.open().record(id, json)?;
+            then.await?;
             value
         };
         place.finish().await?;

@@ -42,6 +42,8 @@ pub struct GraphBuilder<S: State> {
     /// Each node's `may_skip` waits here until the graph declares a read set.
     may_skip: Vec<(usize, Vec<String>)>,
     pub(super) declares_reads: bool,
+    /// What is wrong with the ready-made parts that were added.
+    pub(super) part_faults: Vec<Finding>,
 }
 
 impl<S: State> std::fmt::Debug for GraphBuilder<S> {
@@ -66,6 +68,7 @@ impl<S: State> Graph<S> {
             caches,
             may_skip,
             declares_reads: false,
+            part_faults: Vec::new(),
         }
     }
 }
@@ -119,6 +122,21 @@ impl<S: State> GraphBuilder<S> {
         Fut: Future<Output = NodeResult<W>> + Send + 'static,
         W: Writes<S, N>,
     {
+        self.add_worker::<N, A, W, Fut>(name.name(), W::declare, body)
+    }
+
+    pub(super) fn add_worker<N, A, W, Fut>(
+        self,
+        name: &str,
+        declare: impl FnOnce(&mut WriteSet),
+        body: impl Fn(A, NodeContext) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        N: 'static,
+        A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+        Fut: Future<Output = NodeResult<W>> + Send + 'static,
+        W: Writes<S, N>,
+    {
         let mistyped = || format!("the worker takes a `{}`", type_name::<A>());
         let body: Body<S> =
             Box::new(move |_, arg, cx| match arg.and_then(|arg| arg.downcast_ref::<A>()) {
@@ -138,7 +156,7 @@ impl<S: State> GraphBuilder<S> {
                 Ok(Arc::new(args.iter().map(json::decode).collect::<Result<Vec<A>, _>>()?))
             },
         };
-        self.add(name.name(), W::declare, body, Some(arg), None)
+        self.add(name, declare, body, Some(arg), None)
     }
 
     /// Declares that `node` [calls](NodeContext::call) this graph, so that the audit, the diagrams
@@ -159,7 +177,7 @@ impl<S: State> GraphBuilder<S> {
     fn add(
         mut self,
         name: &str,
-        declare: fn(&mut WriteSet),
+        declare: impl FnOnce(&mut WriteSet),
         body: Body<S>,
         arg: Option<ArgType>,
         reads: Option<Vec<String>>,
@@ -271,7 +289,7 @@ impl<S: State> GraphBuilder<S> {
     /// The faults that the description alone does not show.
     fn faults(&self) -> Vec<Finding> {
         let nodes = &self.description.nodes;
-        let mut faults = Vec::new();
+        let mut faults = self.part_faults.clone();
         for (node, _) in self
             .policies
             .iter()

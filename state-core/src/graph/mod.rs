@@ -5,6 +5,7 @@ mod edit;
 mod handle;
 mod keyed;
 mod links;
+pub(crate) mod parts;
 mod policies;
 pub mod remote;
 mod run;

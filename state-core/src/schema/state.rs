@@ -77,6 +77,20 @@ pub trait Channel {
     type Item;
 }
 
+/// The write type of a `#[reducer(messages)]` field, for code that serves any state.
+pub trait MessageList: Channel {
+    /// The field's type.
+    type List;
+    /// The field's index.
+    const FIELD: usize;
+
+    /// The field.
+    fn list(state: &Self::State) -> &Self::List;
+
+    /// The write of one message.
+    fn put(message: Self::Item) -> Self;
+}
+
 /// Lets generated code assume a state's supertraits, so that a missing one is reported only once.
 pub trait IsState: Clone + Default + Send + Sync + 'static {}
 

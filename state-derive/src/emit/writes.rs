@@ -56,8 +56,27 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     if matches!(field.rule(), Some(Reducer::Messages)) {
         let body = quote!(__out.meta_write(#index, #private::MetaWrite::Remove(self.0)));
         tokens.extend(implement(&quote!(#module::remove::#name), &None, "", quote!(write), body));
+        tokens.extend(model.generics.params.is_empty().then(|| message_list(model, slot)));
     }
     tokens
+}
+
+fn message_list(model: &Model, slot: &Slot) -> TokenStream {
+    let (private, write, index) = (model.private(), slot.write_type(model), slot.index);
+    let (field, ty) = (&slot.field.ident, &slot.field.ty);
+    quote! {
+        #[automatically_derived]
+        impl #private::MessageList for #write {
+            type List = #ty;
+            const FIELD: ::core::primitive::usize = #index;
+            fn list(__state: &Self::State) -> &Self::List {
+                &__state.#field
+            }
+            fn put(__message: Self::Item) -> Self {
+                Self(__message)
+            }
+        }
+    }
 }
 
 /// The bound that only the entitled writer's name meets. `right` names the library's trait.

@@ -180,7 +180,7 @@ fn canonical(json: &Value) -> String {
 }
 
 /// The SHA-256 of a value's canonical JSON, in hex.
-pub(crate) fn digest(json: &Value) -> String {
+pub fn digest(json: &Value) -> String {
     sha256(canonical(json).as_bytes())
 }
 
