@@ -39,6 +39,7 @@
 //! | keep runs on durable threads | [`Thread`], [`Threads`], [`Journal`], [`Migration`] |
 //! | hand runs to workers, and follow them from any process | [`Queue`], [`Worker`], [`RunHandle`] |
 //! | keep images and documents | [`Attachment`] |
+//! | remember across threads | [`Memory`] |
 //!
 //! Timeouts, backoff, deadlines and threads need a tokio runtime with its timer enabled.
 
@@ -62,6 +63,8 @@ mod journal;
 mod session;
 
 mod exec;
+
+mod memory;
 
 mod drive;
 
@@ -93,6 +96,7 @@ pub use journal::store::{Status, ThreadInfo};
 pub use journal::survey::Stranded;
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
+pub use memory::{Item, Memory};
 pub use open_step::{
     Answer, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };

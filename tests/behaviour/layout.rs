@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const ROOMS: [&str; 14] = [
+const ROOMS: [&str; 15] = [
     "schema",
     "error",
     "frame",
@@ -14,6 +14,7 @@ const ROOMS: [&str; 14] = [
     "journal",
     "session",
     "exec",
+    "memory",
     "drive",
     "graph",
     "runner",
@@ -74,10 +75,11 @@ fn a_room_imports_only_the_rooms_before_it() {
 }
 
 #[test]
-fn no_files_of_the_last_five_rooms_import_each_other() {
+fn no_files_of_the_last_six_rooms_import_each_other() {
     let mut imports = imports();
-    imports
-        .retain(|module, _| ["session", "exec", "drive", "graph", "runner"].contains(&&*module[0]));
+    imports.retain(|module, _| {
+        ["session", "exec", "memory", "drive", "graph", "runner"].contains(&&*module[0])
+    });
     // What is left once every file that imports none of the rest has gone, is in a cycle or above one.
     while let Some(leaf) =
         imports.iter().find(|(_, used)| used.iter().all(|u| !imports.contains_key(u)))

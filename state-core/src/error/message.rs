@@ -30,6 +30,12 @@ impl fmt::Display for Error {
                  memory of its own",
                 listed(callers)
             ),
+            Self::ItemChanged { namespace, key } => write!(
+                f,
+                "another writer got to the item {key:?} of the memory {namespace:?} first, so nothing \
+                 was written; read it again, or merge the two with `update`"
+            ),
+            Self::Embedder(cause) => write!(f, "the embedder failed: {cause}"),
             Self::SecondWriter { step, field, first, second } => write!(
                 f,
                 "step {step}: `{second}` would erase what `{first}` wrote to `{field}` in this run; \

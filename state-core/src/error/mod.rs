@@ -36,6 +36,13 @@ pub enum Error {
     #[non_exhaustive]
     MemoryConflict { step: u64, memory: String, callers: Vec<Author> },
 
+    /// An item of [memory](crate::Memory) is no longer as it was read, so nothing was written.
+    #[non_exhaustive]
+    ItemChanged { namespace: Vec<String>, key: String },
+
+    /// The embedder of a [memory](crate::Memory) failed, so nothing was written or found.
+    Embedder(Cause),
+
     /// A second node wrote a plain field in one run.
     #[non_exhaustive]
     SecondWriter { step: u64, field: String, first: String, second: Author },
@@ -176,7 +183,9 @@ impl Error {
 
     fn cause(&self) -> Option<&Cause> {
         match self {
-            Self::NodeFailed { cause, .. } | Self::Store(cause) => Some(cause),
+            Self::NodeFailed { cause, .. } | Self::Store(cause) | Self::Embedder(cause) => {
+                Some(cause)
+            }
             _ => None,
         }
     }

@@ -95,6 +95,8 @@ fn is_final(error: &NodeError) -> bool {
                 | Error::TimedOut { .. }
                 | Error::Busy { .. }
                 | Error::Store(_)
+                | Error::ItemChanged { .. }
+                | Error::Embedder(_)
         )
     })
 }

@@ -26,7 +26,11 @@ where
 }
 
 /// Has `build()` refuse the graph with this message, beside its other findings.
-pub fn with_fault<S: State>(mut graph: GraphBuilder<S>, node: &str, message: String) -> GraphBuilder<S> {
+pub fn with_fault<S: State>(
+    mut graph: GraphBuilder<S>,
+    node: &str,
+    message: String,
+) -> GraphBuilder<S> {
     graph.part_faults.push(Finding::wiring(vec![node.into()], message));
     graph
 }

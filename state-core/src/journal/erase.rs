@@ -22,9 +22,10 @@ const TICKET: &str = "\"question";
 
 impl Threads {
     /// Empties the cache of nodes' results, and destroys what the database still has of deleted,
-    /// pruned and re-encrypted data. SQLite rewrites its whole file for that, and writers wait.
+    /// expired, pruned and re-encrypted data. SQLite rewrites its whole file for that, and writers wait.
     /// Postgres leaves it to its own vacuum.
     pub async fn scrub(&self) -> Result<(), Error> {
+        self.drop_expired().await?;
         self.store.scrub().await.map_err(Error::store)
     }
 }

@@ -103,7 +103,7 @@ impl Contents {
                 return Err(damaged("a row's key or list is impossible"));
             }
             let (thread, key, body) = (self.id.clone(), key.clone(), text.clone().into());
-            Row { thread, key, body, list: None }.value::<serde::de::IgnoredAny>()?;
+            Row { thread, key, body, ..Row::default() }.value::<serde::de::IgnoredAny>()?;
         }
         graphs.sort_unstable();
         graphs.dedup();

@@ -67,7 +67,7 @@ impl MemoryRows {
 
     fn put(&mut self, thread: &str, row: Row) {
         self.remove(thread, row.key.clone()..format!("{} ", row.key));
-        let row = Row { thread: thread.into(), ..row };
+        let row = Row { thread: thread.into(), embedding: Vec::new(), ..row };
         self.lists.extend(list_entry(&row));
         self.rows.insert((thread.into(), row.key.clone()), row);
     }

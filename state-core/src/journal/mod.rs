@@ -9,6 +9,7 @@ pub(crate) mod docket;
 #[cfg(feature = "encryption")]
 pub(crate) mod encryption;
 pub(crate) mod erase;
+mod expiry;
 pub(crate) mod export;
 pub(crate) mod history;
 pub(crate) mod image;

@@ -98,8 +98,8 @@ impl Threads {
     pub(crate) fn row_store(&self) -> Result<&dyn RowStore, Error> {
         self.store.row_store().ok_or_else(|| {
             Error::Invalid(
-                "this store has no rows, which queues, request keys, signals, metadata and attachments need; \
-                 implement `Store::row_store` or, for a store of format 1, open it once for writing"
+                "this store has no rows, which queues, request keys, signals, metadata, attachments \
+                 and memory need; implement `Store::row_store` or, for a store of format 1, open it once for writing"
                     .into(),
             )
         })

@@ -25,6 +25,15 @@ pub const ATTACHMENTS: &str = "attachment/";
 pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
 
+/// The rows of a namespace of memory: its items, and a receipt for each write that a node has made.
+pub const ITEMS: &str = "item/";
+pub const RECEIPTS: &str = "wrote/";
+
+/// The id that a namespace's rows are kept under. Those of the namespaces inside it begin with that.
+pub fn namespace(path: &[String]) -> String {
+    path.iter().fold("$memory/".into(), |id, name| named(&id, &[name]) + "/")
+}
+
 /// These sort after all other keys, so that one range leaves them out.
 pub const ATTACHED_BYTES: &str = "~bytes/";
 
@@ -92,6 +101,8 @@ pub enum List<'a> {
     /// Orders to stop runs, by when they take effect.
     Halts,
     Schedules,
+    /// Items of memory and receipts, by when they expire.
+    Expiring,
     /// The coordinators of a task queue that sleep, by when to look at their threads.
     Parked(&'a str),
     Runs(RunStatus),
@@ -109,6 +120,7 @@ impl List<'_> {
             Self::Events(graph) => named("events/", &[graph]),
             Self::Halts => "halts".into(),
             Self::Schedules => "schedules".into(),
+            Self::Expiring => "expiring".into(),
             Self::Parked(queue) => named("parked/", &[queue]),
             Self::Runs(status) => format!("runs/{status}"),
             Self::Tagged(key, value) => named("tagged/", &[key, value]),

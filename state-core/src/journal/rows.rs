@@ -31,13 +31,27 @@ pub trait RowStore: Send + Sync {
     /// Up to `limit` ids that have rows and sort after `after`, in the order of their bytes.
     fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>>;
 
+    /// Up to `limit` of a thread's rows that were put with an embedding: first any whose embedding
+    /// has another length than `target`, and then the nearest by cosine.
+    ///
+    /// A store that cannot work that out yields `None`, and all the rows are read instead.
+    fn nearest(
+        &self,
+        thread: String,
+        target: Vec<f32>,
+        limit: usize,
+    ) -> StoreFuture<'_, Option<Vec<Row>>> {
+        let _ = (thread, target, limit);
+        Box::pin(async { Ok(None) })
+    }
+
     /// What the store rings after a change. It may miss those of other processes, since whoever
     /// waits also polls.
     fn bell(&self) -> &Bell;
 }
 
 /// One row. A store fills in a default one.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Row {
     /// The thread's id. It is empty in [`RowChanges`].
@@ -48,6 +62,8 @@ pub struct Row {
     pub list: Option<(String, u64)>,
     /// What it holds.
     pub body: Vec<u8>,
+    /// For [`RowStore::nearest`], or empty. A store need neither keep it nor return it.
+    pub embedding: Vec<f32>,
 }
 
 /// Changes to one thread's rows. The conditions come first, then the rest in the order of the fields.

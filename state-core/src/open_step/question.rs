@@ -219,9 +219,11 @@ impl Question {
             answer.reply = Reply::Approved;
         }
         if self.renews.is_some() && matches!(answer.reply, Reply::Edited(_)) {
-            return Err("an earlier attempt at this call may have reached the outside, so it cannot \
+            return Err(
+                "an earlier attempt at this call may have reached the outside, so it cannot \
                         be edited; approve or reject it"
-                .into());
+                    .into(),
+            );
         }
         if let Reply::Value(value) | Reply::Edited(value) = &mut answer.reply {
             *value =

@@ -123,8 +123,7 @@ impl OpenStep {
     /// One that is unanswered here is voided too, since an approval may be on its way.
     fn void_approval(&mut self, id: &str, why: &str) {
         let may_run = self.questions.get(id).is_some_and(|question| {
-            let approved =
-                question.answer.as_ref().map_or(question.open, |a| a.reply.approves());
+            let approved = question.answer.as_ref().map_or(question.open, |a| a.reply.approves());
             approved && question.expects.is_none() && question.renews.is_none()
         });
         if may_run {

@@ -159,5 +159,7 @@ async fn keep_up(staff: Arc<Staff>, every: Duration, events: Duration, threads: 
             }
             let _ = done.inspect_err(|error| tracing::warn!(%error, graph, "upkeep failed"));
         }
+        let done = staff.threads.drop_expired().await;
+        let _ = done.inspect_err(|error| tracing::warn!(%error, "expired memory was not cleared"));
     }
 }

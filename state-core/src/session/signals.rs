@@ -16,7 +16,9 @@ use crate::open_step::WorkId;
 impl StepWriter {
     pub fn journal(&self) -> Option<Journal> {
         let lease = self.lease.as_ref()?;
-        Some(Threads::from(lease.store.clone()).journal(&lease.thread))
+        let mut threads = Threads::from(lease.store.clone());
+        threads.ambient = self.ambient.clone();
+        Some(threads.journal(&lease.thread))
     }
 
     /// Records the next signal of this name as the result of `work`, if there is one and the task

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Failure;
 use crate::session::writer::lock;
 use crate::store::{Acquire, Acquired, Batch, MemoryStore, QuestionQuery, QuestionRow};
-use crate::store::{Store, StoreFuture, Written};
+use crate::store::{Bell, ListQuery, Row, RowChanges, RowStore, Store, StoreFuture, Written};
 use crate::{
     Answer, Error, Graph, Question, Run, Status, Stored, Thread, ThreadCall, ThreadInfo, Threads,
 };
@@ -149,6 +149,10 @@ impl Store for Doomed {
         self.mutate(|| self.store.put_cached(key, result, keep_for))
     }
 
+    fn row_store(&self) -> Option<&dyn RowStore> {
+        Some(self)
+    }
+
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
         // Ids and keys derive from the uid, and must be the same in every trial.
         let create = request.create.as_ref().map(|_| "crash test".into());
@@ -208,5 +212,31 @@ impl Store for Doomed {
 
     fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
         self.store.graph(digest)
+    }
+}
+
+impl RowStore for Doomed {
+    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
+        self.mutate(|| self.store.change(thread, changes))
+    }
+
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
+        self.store.rows(thread, keys, limit)
+    }
+
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
+        self.store.listed(query)
+    }
+
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
+        self.store.count(list, limit)
+    }
+
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
+        self.store.owners(after, limit)
+    }
+
+    fn bell(&self) -> &Bell {
+        self.store.bell()
     }
 }

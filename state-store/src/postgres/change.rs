@@ -61,6 +61,11 @@ fn row_ops<'a>(rows: &'a RowChanges, ops: &mut Vec<Op<'a>>) {
         ops.push(Op { label: Some(&keys.end), ..Op::keyed("remove_rows", &keys.start, None) });
     }
     ops.extend(put.iter().map(|row| Op::on_row("put_row", row)));
+    for row in put.iter().filter(|row| !row.embedding.is_empty()) {
+        let numbers = Vec::from_iter(row.embedding.iter().map(|number| format!("{number:e}")));
+        let key = format!("{{{}}}", numbers.join(",")).into();
+        ops.push(Op { key, label: Some(&row.key), ..Op::bare("set_embedding") });
+    }
     ops.extend(append.iter().map(|row| Op::on_row("append_row", row)));
     ops.extend(deletes_thread.then(|| Op::bare("delete_thread")));
     for topic in topics {

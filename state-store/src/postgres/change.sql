@@ -66,7 +66,9 @@ BEGIN
             DELETE FROM state_rows WHERE thread = thread_id AND key >= op.key AND key < op.label;
         WHEN 'put_row' THEN
             INSERT INTO state_rows VALUES (thread_id, op.key, op.label, op.number, op.body)
-            ON CONFLICT (thread, key) DO UPDATE SET list = op.label, rank = op.number, body = op.body;
+            ON CONFLICT (thread, key) DO UPDATE SET list = op.label, rank = op.number, body = op.body, embedding = NULL;
+        WHEN 'set_embedding' THEN
+            UPDATE state_rows SET embedding = op.key::real[] WHERE thread = thread_id AND key = op.label;
         WHEN 'append_row' THEN
             INSERT INTO state_rows
             SELECT thread_id, op.key || lpad(coalesce(right(max(key), 10)::bigint + 1, 0)::text, 10, '0'),

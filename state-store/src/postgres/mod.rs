@@ -332,6 +332,15 @@ impl RowStore for Postgres {
         retried!(self.owners(after, limit))
     }
 
+    fn nearest(
+        &self,
+        thread: String,
+        target: Vec<f32>,
+        limit: usize,
+    ) -> StoreFuture<'_, Option<Vec<Row>>> {
+        retried!(self.nearest(thread, target, limit))
+    }
+
     fn bell(&self) -> &Bell {
         if let (Some((listener, start)), Ok(runtime)) = (&self.listener, &*RUNTIME) {
             let bell = Arc::downgrade(&self.bell);

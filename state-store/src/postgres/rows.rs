@@ -15,6 +15,9 @@ const ROWS: &str = "SELECT thread, key, list, rank, body FROM @.state_rows";
 /// rows it would choose a bitmap scan, and fetch at each poll every row deleted since the last vacuum.
 const IN_ORDER: &str = "list = $1 AND rank BETWEEN (SELECT $2) AND (SELECT $3) ORDER BY rank, thread LIMIT (SELECT $4)";
 
+/// The longest vector that pgvector takes.
+const MAX_DIMENSIONS: usize = 16_000;
+
 fn row(stored: &tokio_postgres::Row) -> Result<Row> {
     let mut row = Row::default();
     (row.thread, row.key, row.body) = (stored.try_get(0)?, stored.try_get(1)?, stored.try_get(4)?);
@@ -41,6 +44,30 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         let sql = format!("{ROWS} WHERE (rank, thread) > ($2, $5) AND {IN_ORDER}");
         let found = query!(self, sql, list => TEXT, clamp(*rank) => INT8, clamp(*until) => INT8, clamp(*limit) => INT8, thread => TEXT);
         found.iter().map(row).collect()
+    }
+
+    pub async fn nearest(
+        &self,
+        thread: &str,
+        target: &[f32],
+        limit: &usize,
+    ) -> Result<Option<Vec<Row>>> {
+        let sql = "SELECT extnamespace::regnamespace::text FROM pg_extension
+            WHERE extname = 'vector' AND has_schema_privilege(extnamespace, 'USAGE')";
+        let Some(installed) = query!(self, sql).pop().filter(|_| target.len() <= MAX_DIMENSIONS)
+        else {
+            return Ok(None);
+        };
+        // The server has quoted this name.
+        let home: &str = installed.try_get(0)?;
+        let sql = format!(
+            "{ROWS} WHERE thread = $1 AND embedding IS NOT NULL ORDER BY
+            CASE WHEN cardinality(embedding) <> cardinality($2) THEN -1
+            ELSE embedding::{home}.vector OPERATOR({home}.<=>) (SELECT $2::{home}.vector) END LIMIT $3"
+        );
+        let found =
+            query!(self, sql, thread => TEXT, target => FLOAT4_ARRAY, clamp(*limit) => INT8);
+        found.iter().map(row).collect::<Result<_>>().map(Some)
     }
 
     pub async fn count(&self, list: &str, limit: &usize) -> Result<usize> {

@@ -13,6 +13,8 @@ CREATE TABLE @.state_rows (
     list text COLLATE "C",
     rank bigint,
     body bytea NOT NULL,
+    -- A plain array, so that pgvector can be installed at any time, or never.
+    embedding real[],
     PRIMARY KEY (thread, key)
 -- A poll steps over the index entries of deleted rows, so they must go sooner than by default.
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);

@@ -70,7 +70,11 @@ impl Encrypted {
             self.keys.encrypt(place, body)?;
         }
         let mut rows = changes.put.iter_mut().chain(&mut changes.append);
-        rows.try_for_each(|row| self.keys.encrypt(row_place(thread, &row.key), &mut row.body))
+        rows.try_for_each(|row| {
+            // Much of a text can be recovered from its embedding.
+            row.embedding.clear();
+            self.keys.encrypt(row_place(thread, &row.key), &mut row.body)
+        })
     }
 
     fn decrypt_records(&self, thread: &str, mut records: Records) -> Records {

@@ -61,10 +61,9 @@ pub trait ValueCodec<T> {
         let encoder = Encoder::new(MAX_DEPTH + GATHER_DEPTH, Purpose::Plain);
         let again = guarded(|| Ok(Self::serialize(&value, encoder).ok()))?;
         match again.and_then(|again| lost_key(json, &again)) {
-            Some(path) => Err(format!(
-                "its type has no place for `{}`",
-                path.trim_start_matches('.')
-            )),
+            Some(path) => {
+                Err(format!("its type has no place for `{}`", path.trim_start_matches('.')))
+            }
             None => Ok(value),
         }
     }

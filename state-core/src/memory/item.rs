@@ -1,0 +1,85 @@
+//! One value of a memory, and its row.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::Row;
+use crate::schema::json;
+
+/// A value as it was read from a [`Memory`](crate::Memory). Times are milliseconds since the epoch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Item<T> {
+    /// Unique in its namespace.
+    pub key: String,
+    /// What it holds.
+    pub value: T,
+    /// When it was first written.
+    pub created_at: u64,
+    /// When it was last written.
+    pub updated_at: u64,
+    /// When it stops being there.
+    pub expires_at: Option<u64>,
+    /// New with each write.
+    pub(super) version: String,
+}
+
+/// What an item's row holds.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Kept {
+    pub namespace: Vec<String>,
+    pub item: Item<Value>,
+    /// Little-endian `f32`s in Base64, scaled to a length of 1.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    embedding: String,
+}
+
+pub(super) fn row_key(key: &str) -> String {
+    keys::named(keys::ITEMS, &[key])
+}
+
+impl Kept {
+    pub fn row(namespace: &[String], item: Item<Value>, vector: Vec<f32>) -> Result<Row, Error> {
+        let bytes = Vec::from_iter(vector.iter().flat_map(|number| number.to_le_bytes()));
+        let (key, list) = (row_key(&item.key), item.expires_at.map(|at| (List::Expiring, at)));
+        let kept =
+            Self { namespace: namespace.into(), item, embedding: BASE64_STANDARD.encode(bytes) };
+        Ok(Row { embedding: vector, ..Row::sealed(&key, &kept, list)? })
+    }
+
+    /// What the row holds, unless that has expired.
+    pub fn live(row: &Row, now: u64) -> Result<Option<Self>, Error> {
+        let kept: Self = row.value()?;
+        Ok(kept.item.expires_at.is_none_or(|at| now < at).then_some(kept))
+    }
+
+    pub fn embedding(&self) -> Result<Vec<f32>, Error> {
+        let bytes = BASE64_STANDARD.decode(&self.embedding);
+        let bytes = bytes.map_err(|why| Error::damaged(self.name(), why))?;
+        Ok(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+    }
+
+    pub fn decode<T: Serialize + DeserializeOwned>(self) -> Result<Item<T>, Error> {
+        let value = json::decode(&self.item.value).map_err(|why| {
+            Error::Invalid(format!(
+                "{} is no `{}`: {why}; convert it through a `Memory<serde_json::Value>`",
+                self.name(),
+                std::any::type_name::<T>()
+            ))
+        })?;
+        let Item { key, created_at, updated_at, expires_at, version, .. } = self.item;
+        Ok(Item { key, value, created_at, updated_at, expires_at, version })
+    }
+
+    pub fn name(&self) -> String {
+        name(&self.namespace, &self.item.key)
+    }
+}
+
+pub(super) fn name(namespace: &[String], key: &str) -> String {
+    format!("the item {key:?} of the memory {namespace:?}")
+}
