@@ -1,0 +1,57 @@
+//! A supervisor, and the agents that it hands the conversation to.
+
+use serde::Deserialize;
+use state_core::{Message, NodeResult, Role};
+
+use super::Agent;
+use super::delegate::Assignment;
+use crate::conversation::Conversation;
+use crate::tool::Tool;
+
+const PREFIX: &str = "transfer_to_";
+
+impl<M: Conversation> Agent<M> {
+    /// Makes this agent a supervisor, with the tool `transfer_to_NAME`. The member then carries on
+    /// the same conversation as the node `name`, with only its own tools, and hands it back with its
+    /// answer. `description` tells the supervisor what the member is for.
+    ///
+    /// Each agent reads the others' words under their names, and does not see their tool calls.
+    pub fn hands_off_to(mut self, name: &str, description: &str, mut member: Self) -> Self {
+        member.speaker.name = Some(name.into());
+        self.speaker.handoffs.push(name.into());
+        self.members.push((name.into(), member));
+        // A handoff that can be made never gets as far as the tool.
+        let refuse = async |_: Assignment, _| -> NodeResult {
+            Err("A handoff must be the only call in its reply, so this one was not made.".into())
+        };
+        self.tool(Tool::new(&format!("{PREFIX}{name}"), description, refuse))
+    }
+}
+
+/// The member that the reply hands over to, and the result of that call.
+pub(super) fn handoff<'a>(reply: &Message, members: &'a [String]) -> Option<(&'a str, Message)> {
+    let [call] = &reply.tool_calls[..] else { return None };
+    let member = members.iter().find(|member| call.name.strip_prefix(PREFIX) == Some(member))?;
+    let Assignment { task } = Assignment::deserialize(&call.arguments).ok()?;
+    Some((member, Message::tool_result(call, format!("Handed over to {member}: {task}"))))
+}
+
+/// A model takes every assistant's message for its own, so the others' become those of users.
+pub(super) fn as_seen_by(name: &str, conversation: &[Message]) -> Vec<Message> {
+    let mut other = None;
+    let seen = conversation.iter().filter_map(|message| {
+        if message.role == Role::Assistant {
+            other = message.name.as_ref().filter(|speaker| *speaker != name);
+        }
+        let is_handoff = || message.name.as_ref().is_some_and(|tool| tool.starts_with(PREFIX));
+        match (message.role, other) {
+            (Role::Assistant, Some(_)) if message.text.is_empty() => None,
+            (Role::Tool, Some(_)) if message.is_error || !is_handoff() => None,
+            (Role::Assistant | Role::Tool, Some(other)) => {
+                Some(Message::user(&message.text).with_name(other))
+            }
+            _ => Some(message.clone()),
+        }
+    });
+    seen.collect()
+}

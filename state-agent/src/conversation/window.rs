@@ -1,0 +1,67 @@
+//! Which messages fit a budget of tokens.
+
+use std::ops::Range;
+
+use state_core::{Message, Role};
+
+/// About right for English. Code and other scripts take more tokens.
+pub(crate) const BYTES_IN_A_TOKEN: u64 = 4;
+
+const TOKENS_AROUND_A_MESSAGE: u64 = 4;
+const TOKENS_IN_AN_ATTACHMENT: u64 = 1_000;
+
+/// A rough count that needs no tokenizer: a token for 4 bytes of text, and 1,000 for an attachment.
+pub fn estimate_tokens(message: &Message) -> u64 {
+    let calls = message.tool_calls.iter();
+    let calls = calls.map(|call| call.name.len() + call.arguments.to_string().len());
+    let reasoning = message.reasoning.iter().map(|block| block.text.len());
+    let bytes = message.text.len() + calls.chain(reasoning).sum::<usize>();
+    (bytes as u64).div_ceil(BYTES_IN_A_TOKEN)
+        + TOKENS_IN_AN_ATTACHMENT * message.attachments.len() as u64
+        + TOKENS_AROUND_A_MESSAGE
+}
+
+/// The newest messages that fit in so many `tokens`, by `count`, such as [`estimate_tokens`].
+///
+/// A call is never parted from its result, and the user speaks first. System messages, the user's
+/// last message and the last message of all stay even if they do not fit.
+pub fn trim(messages: &[Message], tokens: u64, count: impl Fn(&Message) -> u64) -> Vec<Message> {
+    let kept = messages.iter().zip(window(messages, tokens, count)).filter(|(_, stays)| *stays);
+    kept.map(|(message, _)| message.clone()).collect()
+}
+
+/// Says of each message whether [`trim`] keeps it.
+pub(super) fn window(
+    messages: &[Message],
+    tokens: u64,
+    count: impl Fn(&Message) -> u64,
+) -> Vec<bool> {
+    let has_role = |at: usize, role| messages[at].role == role;
+    let last_said = (0..messages.len()).rfind(|&at| has_role(at, Role::User));
+    let pinned = |at: usize| has_role(at, Role::System) || Some(at) == last_said;
+    let mut stays = Vec::from_iter((0..messages.len()).map(pinned));
+    let cost = |sum: u64, at: usize| sum.saturating_add(count(&messages[at]));
+    let mut spent = (0..messages.len()).filter(|&at| pinned(at)).fold(0, cost);
+    let mut start = messages.len();
+    for turn in turns_from_the_end(messages) {
+        spent = turn.clone().filter(|&at| !pinned(at)).fold(spent, cost);
+        if spent > tokens && turn.end < messages.len() {
+            break;
+        }
+        start = turn.start;
+    }
+    if start > 0 && last_said.is_some_and(|last| last >= start) {
+        start = (start..messages.len()).find(|&at| has_role(at, Role::User)).unwrap_or(start);
+    }
+    stays[start..].fill(true);
+    stays
+}
+
+/// Each message, together with the tool results that follow it.
+fn turns_from_the_end(messages: &[Message]) -> impl Iterator<Item = Range<usize>> {
+    let before = |end: usize| {
+        let start = (0..end).rfind(|&at| messages[at].role != Role::Tool).unwrap_or(0);
+        Some(start..end).filter(|_| end > 0)
+    };
+    std::iter::successors(before(messages.len()), move |turn| before(turn.start))
+}

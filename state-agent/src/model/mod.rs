@@ -1,0 +1,94 @@
+//! What a model is asked, what it answers, and how a node calls one.
+
+mod call;
+mod error;
+mod structured;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use state_core::{Attachment, Message, Usage};
+
+pub use call::{Delta, reply};
+pub(crate) use call::{MADE_UP_ID, reply_quietly};
+pub use error::{ModelError, retry};
+pub use structured::decode;
+
+/// A language model. Nodes call it through [`reply`] or [`decode`], which record and charge.
+pub trait Model: Send + Sync + 'static {
+    /// Makes one attempt at a reply. A stream that ends without [`Part::Done`] counts as broken.
+    fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>>;
+}
+
+impl<M: Model + ?Sized> Model for Arc<M> {
+    fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>> {
+        (**self).stream(request)
+    }
+}
+
+/// One piece of a reply.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Part {
+    /// More of its text.
+    Text(String),
+    /// More of its reasoning.
+    Reasoning(String),
+    /// All that the attempt has cost so far. It is charged even if the attempt fails.
+    Usage(Usage),
+    /// The whole reply. Only one that the model has finished may be sent as this.
+    Done(Box<Message>),
+}
+
+/// What a model is asked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// The conversation. A [`Model`] gets it with each call's result beside it, and no id twice.
+    pub messages: Vec<Message>,
+    /// The tools that it may call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolSpec>,
+    /// The JSON schema that its text must fit. [`decode`] sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+    #[serde(skip)]
+    repairs: Option<u32>,
+    /// By the hash of the attachment.
+    #[serde(skip)]
+    bytes: HashMap<String, Arc<[u8]>>,
+}
+
+impl Request {
+    /// A request with no tools.
+    pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
+        let (tools, schema, repairs, bytes) = Default::default();
+        Self { messages: messages.into_iter().collect(), tools, schema, repairs, bytes }
+    }
+
+    /// How often [`decode`] may send back a reply that does not fit. The default is 2.
+    #[must_use]
+    pub fn repairs(self, repairs: u32) -> Self {
+        Self { repairs: Some(repairs), ..self }
+    }
+
+    /// For a [`Model`]: the bytes of an attachment in these messages.
+    pub fn bytes(&self, attachment: &Attachment) -> Option<&[u8]> {
+        self.bytes.get(attachment.sha256()).map(|bytes| &**bytes)
+    }
+}
+
+/// A tool, as a model is told of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolSpec {
+    /// What the model calls it by.
+    pub name: String,
+    /// What it does, and when to use it.
+    pub description: String,
+    /// The JSON schema of its arguments.
+    pub schema: Value,
+}

@@ -1,0 +1,75 @@
+//! A reply as a value of the user's type.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use state_core::{Message, NodeContext, NodeResult};
+
+use super::{Model, ModelError, Request, reply};
+use crate::schema::{self, Checker};
+
+const DEFAULT_REPAIRS: u32 = 2;
+
+/// As [`reply`], where the model is given the schema of `T`. A reply that does not fit goes back to
+/// it with the reason, as often as [`Request::repairs`] allows.
+///
+/// ```
+/// # use state_core::prelude::*;
+/// # use state_agent::{Request, decode, testing::Scripted};
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Verdict {
+///     is_spam: bool,
+/// }
+///
+/// async fn judge(cx: &NodeContext, model: &Scripted, mail: &str) -> NodeResult<Verdict> {
+///     decode(cx, "verdict", model, Request::new([Message::user(mail)])).await
+/// }
+/// ```
+///
+/// # Errors
+///
+/// [`ModelError::Malformed`] once the repairs are used up. Resuming then asks the model afresh.
+pub async fn decode<T: DeserializeOwned + JsonSchema>(
+    cx: &NodeContext,
+    key: &str,
+    model: &dyn Model,
+    mut request: Request,
+) -> NodeResult<T> {
+    let schema = request.schema.insert(schema::of::<T>());
+    let checker = Checker::new(schema).map_err(ModelError::Invalid)?;
+    let (repairs, asked) = (request.repairs.unwrap_or(DEFAULT_REPAIRS), request.messages.len());
+    let mut number = 0_u64;
+    loop {
+        number += 1;
+        let key = format!("{key}/{number}");
+        let reply = reply(cx, &key, model, request.clone()).await?;
+        let why = match read(&reply.text, &checker) {
+            Ok(value) => return Ok(value),
+            Err(why) => why,
+        };
+        if number % (u64::from(repairs) + 1) != 0 {
+            let complaint =
+                format!("That does not fit the schema: {why}. Send only the corrected JSON.");
+            request.messages.extend([reply, Message::user(complaint)]);
+        } else if is_first_time(cx, &format!("{key} failed")).await? {
+            return Err(ModelError::Malformed(format!("{why}, after {repairs} repairs")).into());
+        } else {
+            // These replies have failed the task before. Replaying them would fail it for ever.
+            request.messages.truncate(asked);
+        }
+    }
+}
+
+fn read<T: DeserializeOwned>(text: &str, checker: &Checker) -> Result<T, String> {
+    checker.check(&serde_json::from_str(text).map_err(|error| error.to_string())?)?;
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+/// Whether no earlier attempt of the task has come this far.
+async fn is_first_time(cx: &NodeContext, key: &str) -> NodeResult<bool> {
+    let mut is_first = false;
+    let mark = async {
+        is_first = true;
+        Ok(())
+    };
+    cx.once(key, mark).await.map(|()| is_first)
+}

@@ -1,0 +1,54 @@
+//! What a tool takes, and a name for that which changes when it does.
+
+use serde_json::{Value, json};
+use state_core::__private::digest;
+
+use crate::model::ToolSpec;
+use crate::schema::Checker;
+
+/// The longest name that every provider takes.
+pub(crate) const MAX_NAME_BYTES: usize = 64;
+
+pub(crate) fn fits_a_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "_-".contains(c)
+}
+
+pub(super) struct Definition {
+    pub spec: ToolSpec,
+    /// It covers the descriptions too, since they say what an argument means.
+    pub digest: String,
+    checker: Result<Checker, String>,
+}
+
+impl Definition {
+    pub fn new(spec: ToolSpec) -> Self {
+        Self { digest: digest(&json!(spec)), checker: Checker::new(&spec.schema), spec }
+    }
+
+    pub fn check(&self, arguments: &Value) -> Result<(), String> {
+        match (arguments, &self.checker) {
+            (_, Err(why)) => Err(format!("the tool's own schema is invalid: {why}")),
+            (Value::Object(_), Ok(checker)) => checker.check(arguments),
+            (Value::String(text), _) => {
+                Err(format!("{text:.200} is not a JSON object that can be used"))
+            }
+            _ => Err("they must be a JSON object".into()),
+        }
+    }
+
+    /// Why no provider would take it.
+    pub fn fault(&self) -> Option<String> {
+        let ToolSpec { name, schema, .. } = &self.spec;
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(fits_a_name) {
+            Some(format!(
+                "a tool is named {name:?}; use 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`"
+            ))
+        } else if schema["type"] != "object" {
+            Some(format!(
+                "the arguments of the tool `{name}` are no JSON object; make them a struct with named fields"
+            ))
+        } else {
+            None
+        }
+    }
+}
