@@ -90,6 +90,23 @@ start_postgres() {
     export TEST_POSTGRES_DIR=$dir TEST_READ_ONLY_PORT=$copy TEST_PG_CTL=$scratch/pg_ctl
 }
 
+# A second Postgres, since Debian's has no pgvector. It is put where an unprivileged user can read it.
+start_pgvector() {
+    local dir=$scratch/pgvector port unprivileged=
+    micromamba create -q -y -p "$dir" -c conda-forge postgresql pgvector
+    port=$(free_port)
+    mkdir "$dir/data"
+    if ((EUID == 0)); then
+        chown nobody "$dir/data"
+        unprivileged="setpriv --reuid=nobody --regid=nogroup --clear-groups"
+    fi
+    (cd "$dir" && $unprivileged bin/initdb -D data -U postgres -A trust -E UTF8 --no-locale --no-sync >/dev/null)
+    serve pgvector env -C "$dir" $unprivileged bin/postgres -D data -h 127.0.0.1 -p "$port" -k "" -F
+    await pgvector "$dir/bin/psql" -h 127.0.0.1 -p "$port" -U postgres \
+        -c 'CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions'
+    export TEST_PGVECTOR="postgres://postgres@127.0.0.1:$port/postgres?sslmode=disable"
+}
+
 start_temporal() {
     conda temporal temporalio-cli
     local temporal=$tools/temporal/bin/temporal port
@@ -147,6 +164,23 @@ start_model() {
         --offline --no-ui -c 2048 -np 1 -t 1
     await model curl -fsS "http://127.0.0.1:$port/health"
     export TEST_MODEL=http://127.0.0.1:$port/v1
+}
+
+# The reference MCP servers, and one of them over HTTP.
+start_mcp() {
+    [[ -d $tools/mcp/node_modules/@modelcontextprotocol/server-everything ]] ||
+        npm install --silent --prefix "$tools/mcp" @modelcontextprotocol/server-{everything,filesystem}@2026.8.31
+    export TEST_MCP=$tools/mcp/node_modules/.bin
+    local port
+    port=$(free_port)
+    # It has no option for its address, and would listen on all of them.
+    cat >"$scratch/loopback.cjs" <<'JS'
+const server = require("node:net").Server.prototype, listen = server.listen;
+server.listen = function (port, ...rest) { return listen.call(this, port, "127.0.0.1", ...rest); };
+JS
+    serve mcp env PORT="$port" node --require "$scratch/loopback.cjs" "$TEST_MCP/mcp-server-everything" streamableHttp
+    await mcp curl -s --noproxy '*' "http://127.0.0.1:$port"
+    export TEST_MCP_HTTP=http://127.0.0.1:$port/mcp
 }
 
 install_browser() {

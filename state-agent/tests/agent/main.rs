@@ -1,0 +1,15 @@
+//! Agents through their public API, on scripted models and on servers that the tests start.
+#![cfg(all(feature = "mcp", feature = "providers"))]
+
+mod kit;
+
+mod assistant;
+mod conversations;
+mod crashes;
+mod gates;
+mod mcp;
+mod models;
+mod providers;
+mod servers;
+mod teams;
+mod tools;
