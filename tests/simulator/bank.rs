@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::world::ensure;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Payment {
     /// Names the call. A node that drifts changes only the amount.
     pub invoice: String,
@@ -17,6 +17,8 @@ pub struct Payment {
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub shown: Payment,
+    /// What they approved, which an edit makes another call.
+    pub covers: Payment,
     pub approves: bool,
     pub expires_at: Option<u64>,
     /// Whether it was about another attempt, after an approval had expired.
@@ -28,7 +30,7 @@ pub struct Decision {
 pub struct Bank {
     calls: HashMap<String, (String, Option<u64>)>,
     keys: HashMap<(String, u32), String>,
-    /// By invoice and epoch, the amount that a node has been allowed to try.
+    /// By invoice and epoch, the amount that a node asked for when it was allowed to try.
     tried: HashMap<(String, u32), u64>,
     spent_approvals: HashMap<String, String>,
     paid: HashSet<String>,
@@ -66,8 +68,13 @@ impl Bank {
         };
         let decision = &self.decisions[at].1;
         ensure!(decision.approves, "{by} rejected {payment:?}, and it is paid");
-        ensure!(decision.shown == *payment, "{by} saw {:?}, not {payment:?}", decision.shown);
-        let later = || self.decisions[at + 1..].iter().filter(|(_, d)| d.shown == *payment);
+        ensure!(
+            decision.covers == *payment,
+            "{by} approved {:?}, not {payment:?}",
+            decision.covers
+        );
+        let is_same = |later: &Decision| later.shown == *payment || later.shown == decision.shown;
+        let later = || self.decisions[at + 1..].iter().filter(|(_, d)| is_same(d));
         let is_first = !self.spent_approvals.contains_key(by);
         let overruled = later().any(|(_, d)| !d.approves && !d.renews && d.step > decision.step);
         ensure!(!(is_first && overruled), "{payment:?} is paid after it was rejected");
@@ -76,7 +83,7 @@ impl Bank {
         ensure!(renewed || !expired, "{payment:?} is paid after its approval expired");
         let first = self.spent_approvals.entry(by.into()).or_insert_with(|| key.into());
         ensure!(first == key, "the approval of {by} pays twice");
-        self.tried.insert((payment.invoice.clone(), epoch), payment.cents);
+        self.tried.insert((payment.invoice.clone(), epoch), decision.shown.cents);
         self.call(key, &payment.invoice, Some(payment.cents), epoch)
     }
 

@@ -62,6 +62,10 @@ pub enum Act {
     Signal,
     /// Attaches bytes, and leaves their name in the state until another node does.
     Attach,
+    /// Adds to one item of the memory that all threads share.
+    Remember,
+    /// Calls an agent, whose model drifts and whose tool pays.
+    Consult,
     Pay(Option<Duration>),
     /// Gets an approval, and leaves its ticket in the state.
     Promise,
@@ -197,7 +201,7 @@ impl Node {
 
     fn random(world: &World, name: String) -> Self {
         let depth = name.matches('.').count();
-        let act = |at: usize| match world.below(15) {
+        let act = |at: usize| match world.below(17) {
             0 | 1 => Act::Once,
             2 => Act::Race,
             3 => Act::Ask,
@@ -212,6 +216,8 @@ impl Node {
             12 => Act::Sleep,
             13 => Act::Signal,
             14 => Act::Attach,
+            15 => Act::Remember,
+            16 if at == 0 => Act::Consult,
             _ => Act::Pay(None),
         };
         Self {

@@ -3,6 +3,7 @@
 //!
 //! `SEEDS=17..18 cargo test --test simulator memory` repeats one seed.
 
+mod agent;
 mod bank;
 mod graphs;
 mod history;
@@ -59,7 +60,8 @@ async fn in_memory() {
         pending_work, crash, outage, second holder, fork, edit, prune, restore, discarded write, \
         dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork, \
         served call, abandon, roll back, sleep, signal, halted resume, attachment, erase, \
-        encryption, rotation";
+        encryption, rotation, edited payment, shared memory, tool call, edited tool call, \
+        unknown outcome";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use state_core::prelude::*;
 use state_core::{Attachment, Error};
 
+use crate::agent;
 use crate::bank::Payment;
 use crate::graphs::{Act, Node};
 use crate::history::{self, Finish, Recall};
@@ -74,6 +75,8 @@ impl<S: Ledger> Script<S> {
                     Act::Sleep => task.sleep(&key).await?,
                     Act::Signal => task.signal(&key, &call).await?,
                     Act::Attach => scan = Some(task.attach(&key, &call).await?),
+                    Act::Remember => task.remember(&key).await?,
+                    Act::Consult => agent::consult(&world, &cx, &call).await?,
                     Act::Pay(valid_for) => {
                         if let Some(ticket) = task.approve(&key, &call, *valid_for).await? {
                             task.redeem(ticket).await?;
@@ -125,9 +128,9 @@ impl<S: Ledger> Script<S> {
 }
 
 #[derive(Clone, Copy)]
-struct Task<'a> {
-    world: &'a World,
-    cx: &'a NodeContext,
+pub struct Task<'a> {
+    pub world: &'a World,
+    pub cx: &'a NodeContext,
 }
 
 impl Task<'_> {
@@ -144,12 +147,12 @@ impl Task<'_> {
     }
 
     /// A task of a dead process does nothing more.
-    async fn breathe(self) {
+    pub async fn breathe(self) {
         self.world.dawdle().await;
         self.cx.dependency::<Pulse>().unwrap().while_alive().await;
     }
 
-    async fn stumble(self, odds: usize) -> NodeResult {
+    pub async fn stumble(self, odds: usize) -> NodeResult {
         self.breathe().await;
         if self.world.trouble(odds) {
             self.world.log(format!("    {} fails", self.cx.task()));
@@ -241,6 +244,19 @@ impl Task<'_> {
         Ok(scan)
     }
 
+    async fn remember(self, key: &str) -> NodeResult {
+        let (write, memory) =
+            (self.cx.idempotency_key(key), self.cx.memory(["shared"]).labelled(key));
+        let add = |writes: Option<Vec<String>>| {
+            [writes.unwrap_or_default(), vec![write.clone()]].concat()
+        };
+        memory.update("writes", add).await?;
+        self.world.log(format!("    {} remembers {write}", self.cx.task()));
+        self.world.facts().remembered.push(write);
+        self.world.saw("shared memory");
+        Ok(())
+    }
+
     async fn approve(
         self,
         key: &str,
@@ -268,7 +284,7 @@ impl Task<'_> {
     }
 
     async fn redeem(self, ticket: Approved<Payment>) -> NodeResult {
-        let by = ticket.by().to_owned();
+        let (by, is_edited) = (ticket.by().to_owned(), ticket.is_edited());
         let pay = async |payment: Payment, key: String| {
             self.breathe().await;
             self.world.log(format!("    {payment:?} is tried for {by} under {key:.6}"));
@@ -280,6 +296,7 @@ impl Task<'_> {
             self.stumble(8).await?;
             let moved = self.world.facts().bank.pay(&key);
             self.world.saw(if moved { "payment" } else { "repeated payment" });
+            is_edited.then(|| self.world.saw("edited payment"));
             self.stumble(5).await
         };
         self.cx.redeem(ticket, pay).await

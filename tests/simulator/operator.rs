@@ -11,7 +11,8 @@ use state_core::prelude::*;
 use state_core::store::{Acquire, Batch, QuestionQuery, QuestionRow, Store};
 use state_core::{CallStatus, Error, Export, Journal, Question, RunStatus, Status, WhenBusy};
 
-use crate::bank::Decision;
+use crate::agent;
+use crate::bank::{Decision, Payment};
 use crate::graphs::Shape;
 use crate::history::Timeline;
 use crate::hosts::{Action, Build, Call, Deployed, Ended, Release};
@@ -89,9 +90,13 @@ impl Operator {
         }
         self.calm_down().await;
         self.compare_state().await;
+        self.compare_memory().await;
         self.verify().await;
-        // Each later seed on this store would verify and re-encrypt it again.
+        // Each later seed on this store would verify and re-encrypt these again.
         self.journal.delete().await.unwrap();
+        for id in self.store.row_store().unwrap().owners(String::new(), usize::MAX).await.unwrap() {
+            self.store.delete(&id).await.unwrap();
+        }
     }
 
     async fn meddle(&mut self) {
@@ -138,7 +143,9 @@ impl Operator {
     async fn reach_inside(&mut self, first_step: u64) -> bool {
         let mut actions = Vec::new();
         for (at, call) in self.journal.open_calls().await.unwrap().iter().enumerate() {
-            actions.extend((call.status == CallStatus::Open).then_some(Action::EditInside(at)));
+            let is_editable = call.status == CallStatus::Open
+                && call.calls.last().is_some_and(|key| key != agent::KEY);
+            actions.extend(is_editable.then_some(Action::EditInside(at)));
         }
         for entry in self.journal.history(first_step + 1, usize::MAX).await.unwrap() {
             for (at, call) in entry.calls.iter().enumerate().filter(|(_, c)| !c.steps.is_empty()) {
@@ -437,6 +444,17 @@ impl Operator {
         self.world.check(verdict);
     }
 
+    async fn compare_memory(&self) {
+        let memory = threads(&self.world, self.store.clone()).memory::<Vec<String>>(["shared"]);
+        let mut stored = memory.get("writes").await.unwrap().map_or(Vec::new(), |item| item.value);
+        let (count, facts) = (stored.len(), &mut *self.world.facts());
+        stored.sort();
+        stored.dedup();
+        let is_sound =
+            stored.len() == count && facts.remembered.iter().all(|write| stored.contains(write));
+        facts.check(is_sound.then_some(()).ok_or(format!("memory has {count} writes: {stored:?}")));
+    }
+
     async fn answer(&mut self) {
         let questions = self.journal.questions().await.unwrap_or_default();
         if !questions.iter().any(Question::is_pending) {
@@ -466,17 +484,25 @@ impl Operator {
     async fn answer_one(&mut self, question: &Question) {
         self.people += 1;
         let (by, approves) = (format!("p{}", self.people), !self.world.one_in(5));
-        let answer = match question.expects {
-            Some(_) => Answer::value(&by, u64::from(self.people)),
-            None if approves => Answer::approve(&by),
-            None => Answer::reject(&by, "no"),
+        if question.payload.get("tool").is_some() {
+            let answer = agent::review(&self.world, question, &by, approves);
+            return self.journal.answer(&question.id, &question.digest, answer).await.unwrap();
+        }
+        let shown = serde_json::from_value::<Payment>(question.payload.clone()).ok();
+        let edit = shown.clone().filter(|_| question.reopened.is_none() && self.world.one_in(4));
+        let edit = edit.map(|shown| Payment { cents: 1_000 + u64::from(self.people), ..shown });
+        let answer = match (&question.expects, &edit) {
+            (Some(_), _) => Answer::value(&by, u64::from(self.people)),
+            _ if !approves => Answer::reject(&by, "no"),
+            (_, Some(edit)) => Answer::edit(&by, edit),
+            (_, None) => Answer::approve(&by),
         };
         self.world.log(format!("{by} answers {} with {:?}", question.payload, answer.reply));
         self.journal.answer(&question.id, &question.digest, answer).await.unwrap();
-        if let Ok(shown) = serde_json::from_value(question.payload.clone()) {
+        if let Some(shown) = shown {
             let Question { expires_at, step, ref reopened, .. } = *question;
-            let decision =
-                Decision { shown, approves, expires_at, renews: reopened.is_some(), step };
+            let (covers, renews) = (edit.unwrap_or(shown.clone()), reopened.is_some());
+            let decision = Decision { shown, covers, approves, expires_at, renews, step };
             reopened.iter().for_each(|_| self.world.saw("renewal"));
             self.world.facts().bank.decisions.push((by, decision));
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::agent::Reviews;
 use crate::bank::Bank;
 use crate::history::History;
 
@@ -26,6 +27,9 @@ pub struct Facts {
     /// What every process is started with.
     pub keys: Option<state_core::Keys>,
     pub bank: Bank,
+    pub reviews: Reviews,
+    /// The writes to memory that nodes were told had been made.
+    pub remembered: Vec<String>,
     pub history: History,
     /// The nodes whose breakpoints a pause has shown, or `None` once a pause may have been lost.
     pub shown: Option<BTreeSet<String>>,
