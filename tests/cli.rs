@@ -326,3 +326,18 @@ async fn it_verifies_encrypts_and_erases() {
     assert!(!report.contains("release"), "{report}");
     shell.run("scrub --key-file new", 0, &[]);
 }
+
+#[tokio::test]
+async fn an_approval_can_edit_its_call() {
+    let shell = Shell::new().await;
+    let to = shell.address("pay");
+    shell.run(&format!("approve {to} --edit {{cents}}"), 2, &["--edit is not JSON"]);
+    std::fs::write(shell.0.path().join("edit.json"), "\u{feff}{\"cents\": 120}\r\n").unwrap();
+    shell.run(&format!("approve {to} --edit-file edit.json"), 0, &["stored"]);
+    let desk = sample::desk().thread(&shell.threads(), "pay").resume().await.unwrap();
+    assert_eq!(desk.done().unwrap().paid, Some(json!({ "cents": 120 })));
+    shell.run("report pay --out page.html", 0, &[]);
+    assert!(
+        std::fs::read_to_string(shell.0.path().join("page.html")).unwrap().contains("edited to")
+    );
+}

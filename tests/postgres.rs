@@ -14,6 +14,8 @@ mod erasure;
 mod open_step;
 #[path = "behaviour/runner.rs"]
 mod runner;
+#[path = "behaviour/shared_memory.rs"]
+mod shared_memory;
 mod support;
 
 use std::process::Command;
@@ -359,4 +361,35 @@ async fn the_storm_with_a_restart_of_the_server() {
 #[ignore = "a child process of other tests"]
 async fn child_serves() {
     storm::worker().await.1.run(std::future::pending()).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn memory_is_searched_by_pgvector_where_that_is_installed() {
+    use state_core::store::RowStore;
+    for (server, has_pgvector) in
+        [("TEST_POSTGRES", false), ("TEST_PGBOUNCER", false), ("TEST_PGVECTOR", true)]
+    {
+        let store = Postgres::connect(&fresh(server)).await.unwrap();
+        shared_memory::check(Threads::new(store.clone())).await;
+        let indexed = async || {
+            let mut rows = None;
+            for owner in store.owners("$memory".into(), 99).await.unwrap() {
+                rows = rows.max(
+                    store.nearest(owner, vec![1.0, 0.0], 99).await.unwrap().map(|rows| rows.len()),
+                );
+            }
+            rows
+        };
+        assert_eq!(indexed().await.map(|rows| rows >= 36), has_pgvector.then_some(true));
+
+        let encrypted =
+            Threads::new(store.clone()).encrypted(state_core::Keys::new([1; 32]).accept_plain());
+        assert!(encrypted.reencrypt().await.unwrap().is_empty());
+        assert_eq!(indexed().await, has_pgvector.then_some(0), "no embedding stays readable");
+        assert_eq!(
+            shared_memory::compass(&encrypted, 0).search("11", 1).await.unwrap()[0].1.value,
+            10
+        );
+    }
 }

@@ -73,7 +73,9 @@ async fn run(args: Args) -> Result<()> {
             blame::blame(out, &store.read(&thread).await?, call.as_deref(), &field).await
         }
         Command::Pending => review::pending(out, &store.open(Access::Read).await?).await,
-        Command::Approve { to, edit } => review::answer(out, &store, edit.approval(&to.by)?, to).await,
+        Command::Approve { to, edit } => {
+            review::answer(out, &store, edit.approval(&to.by)?, to).await
+        }
         Command::Reject { to, reason } => {
             review::answer(out, &store, Answer::reject(&to.by, reason), to).await
         }

@@ -67,8 +67,9 @@ impl EditedCall {
     pub fn approval(&self, by: &str) -> Result<Answer> {
         let call: Value = match (&self.edit_file, &self.edit) {
             (Some(file), _) => files::read_json(file)?,
-            (_, Some(call)) => serde_json::from_str(call)
-                .context("--edit is not JSON; give the whole call, in the shape that `pending` shows")?,
+            (_, Some(call)) => serde_json::from_str(call).context(
+                "--edit is not JSON; give the whole call, in the shape that `pending` shows",
+            )?,
             (None, None) => return Ok(Answer::approve(by)),
         };
         Ok(Answer::edit(by, call))

@@ -68,3 +68,10 @@ async fn serde_with_is_forwarded_and_rename_does_not_move_the_field() {
         (u128::MAX, &json!(u128::MAX.to_string()))
     );
 }
+
+#[test]
+fn a_plain_message_has_the_json_of_format_1() {
+    let stored = r#"{"id":null,"role":"tool","text":"42"}"#;
+    assert_eq!(serde_json::to_string(&Message::tool("42")).unwrap(), stored);
+    assert_eq!(serde_json::from_str::<Message>(stored).unwrap(), Message::tool("42"));
+}
