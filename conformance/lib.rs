@@ -16,10 +16,14 @@ pub use state::{Board, Values};
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[doc = include_str!("../docs/agents.md")]
+    struct Agents;
     #[doc = include_str!("../docs/fields.md")]
     struct Fields;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../docs/memory.md")]
+    struct Memory;
     #[doc = include_str!("../docs/private-data.md")]
     struct PrivateData;
     #[doc = include_str!("../docs/runner.md")]
