@@ -144,7 +144,8 @@ pub mod __private {
     pub use serde_json::Value;
 
     pub use crate::audit::picture::Picture;
-    pub use crate::exec::once::once_then;
+    pub use crate::exec::gates::has_asked;
+    pub use crate::exec::once::{once_then, prefix_keys};
     pub use crate::graph::parts::{declared_worker, with_fault};
     pub use crate::graph::remote;
     pub use crate::journal::erase::{erase_unscrubbed, has_rows};

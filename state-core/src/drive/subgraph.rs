@@ -32,6 +32,7 @@ async fn call_in_turn<C: Stored>(
     graph: Runnable<C>,
     input: Output<C>,
 ) -> Result<C, Error> {
+    let key = cx.prefixed(&key);
     cx.use_key(&key)?;
     let (busy, caller) = (cx.busy()?, cx.task_info());
     if caller.callers.len() >= MAX_DEPTH {

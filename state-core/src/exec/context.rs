@@ -133,6 +133,15 @@ impl NodeContext {
         if error.halts() { self.halt(error) } else { error }
     }
 
+    pub(crate) fn prefixed(&self, key: &str) -> String {
+        self.with_work(|work| work.key_prefix.clone()).unwrap_or_default() + key
+    }
+
+    pub(crate) fn meet_gate(&self, key: &str) -> Result<(), Error> {
+        self.with_work(|work| work.gates_met += 1)?;
+        self.use_key(key)
+    }
+
     pub(crate) fn use_key(&self, key: &str) -> Result<(), Error> {
         if self.with_work(|work| work.keys.insert(key.into()))? {
             return Ok(());

@@ -49,6 +49,12 @@ impl<T> Approved<T> {
     }
 }
 
+/// Whether any attempt of the task has asked a question under this key.
+pub fn has_asked(cx: &NodeContext, key: &str) -> bool {
+    let task = cx.task_id();
+    cx.scope.shared().writer().open().has_posed(&task, key)
+}
+
 impl NodeContext {
     /// Pauses the thread until someone answers, and yields the answer.
     ///
@@ -237,7 +243,7 @@ impl NodeContext {
         answer_type: Option<&str>,
         valid_for: Option<Duration>,
     ) -> Result<Posed, Error> {
-        self.use_key(key)?;
+        self.meet_gate(key)?;
         let (task, shared) = (self.task_info(), self.scope.shared());
         let what = format_args!("the question {key:?} of `{}`", task.author);
         let payload = payload.map_err(|why| Error::unstorable(what, why))?;

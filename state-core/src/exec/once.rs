@@ -20,9 +20,15 @@ pub async fn once_then<T: Serialize + DeserializeOwned>(
     work: impl Future<Output = NodeResult<T>>,
     then: impl Future<Output = Result<(), Error>>,
 ) -> NodeResult<T> {
+    let key = &cx.prefixed(key);
     cx.use_key(key)?;
     let id = WorkId::once(&cx.task_info(), key);
     cx.watched(pin!(cx.recorded(&id, key, work, then))).await
+}
+
+/// Keeps what the attempt records from here on apart from what it recorded under another prefix.
+pub fn prefix_keys(cx: &NodeContext, prefix: String) -> Result<(), Error> {
+    cx.with_work(|work| work.key_prefix = prefix)
 }
 
 impl NodeContext {
@@ -59,6 +65,7 @@ impl NodeContext {
     /// 32 hex digits that are the same for this task and `key` in every attempt, and different for
     /// any other task, run, fork or thread.
     pub fn idempotency_key(&self, key: &str) -> String {
+        let key = &self.prefixed(key);
         let (task, is_running) = (self.task_id(), self.with_work(|_| ()).is_ok());
         let issued = {
             let mut open = self.scope.shared().writer().open();

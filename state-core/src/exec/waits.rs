@@ -76,7 +76,7 @@ impl NodeContext {
 
     fn wait_until(&self, key: &str, until: u64) -> BoxFuture<'static, Result<(), Error>> {
         let shared = self.scope.shared();
-        let until = match self.use_key(key).and_then(|()| self.timer(key, until)) {
+        let until = match self.meet_gate(key).and_then(|()| self.timer(key, until)) {
             Ok(until) => until,
             Err(error) => return Box::pin(ready(Err(error))),
         };
@@ -108,7 +108,7 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned,
     {
-        self.use_key(key)?;
+        self.meet_gate(key)?;
         self.rests_on_more();
         let (work, until) =
             (WorkId::once(&self.task_info(), key), until.map(|at| self.timer(key, at)));

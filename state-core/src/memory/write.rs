@@ -84,22 +84,32 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         let User::Node(cx) = &self.user else { return self.store(key, None, decide).await };
         let what = item::name(&self.namespace, key);
         let name = format!("a write to {what} {:?}", self.label);
-        if cx.with_work(|work| work.keys.contains(&name))? {
-            return Err(Error::Invalid(format!(
+        let twice = || {
+            Error::Invalid(format!(
                 "`{}` writes {what} twice; make that one write, or tell the two apart with `labelled`",
                 cx.task()
-            )));
+            ))
+        };
+        let used = cx.prefixed(&name);
+        let (is_used, gates_met) =
+            cx.with_work(|work| (work.keys.contains(&used), work.gates_met))?;
+        if is_used {
+            return Err(twice());
         }
         let work = async {
             let receipt = format!("{}{}", keys::RECEIPTS, cx.idempotency_key(&name));
-            Ok(self.store(key, Some(receipt), decide).await?)
+            self.store(key, Some(receipt), decide).await?;
+            Ok(gates_met)
         };
         cx.rests_on_more();
-        cx.once(&name, work).await.map_err(|error| {
+        let recorded_after = cx.once(&name, work).await.map_err(|error| {
             // Nothing was written, so the task may read the item again and have another go.
-            let _ = cx.with_work(|work| work.keys.remove(&name));
+            let _ = cx.with_work(|work| work.keys.remove(&used));
             own_error(error)
-        })
+        })?;
+        // A node that finds its own write may skip it on the way back to a gate. The write after
+        // that gate is then no replay.
+        if recorded_after < gates_met { Err(twice()) } else { Ok(()) }
     }
 
     async fn store(

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::OpenStep;
 use super::identity::TaskInfo;
-use super::keys::{Key, Part, RunId, TaskSlot};
+use super::keys::{Key, Part, RunId, TaskId, TaskSlot};
 use super::question::{Answer, Question, Reply, are_namesakes, short_name};
 use super::tasks::Awaited;
 use crate::error::Error;
@@ -130,6 +130,10 @@ impl OpenStep {
         let waiting = Posed::Waiting { question: question.id.clone() };
         self.put_question(question);
         Ok(waiting)
+    }
+
+    pub fn has_posed(&self, task: &TaskId, key: &str) -> bool {
+        self.notes.bytes(&Key::ask(task, key)).is_some()
     }
 
     pub(super) fn current_question(&self, note: &Key) -> Result<Option<&Question>, Error> {
