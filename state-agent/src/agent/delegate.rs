@@ -18,7 +18,8 @@ impl<M: Conversation> Agent<M> {
     /// Adds a tool that runs another graph, as a declared subgraph. The model's task goes into that
     /// graph's conversation `C` as a user's message, and its last reply comes back.
     ///
-    /// It sees nothing else of this conversation. Its own gates pause this thread.
+    /// It sees nothing else of this conversation. Its own gates pause this thread. If the graph has a
+    /// [memory](Graph::with_memory), two calls of it in one reply stop the run with a conflict.
     ///
     /// ```
     /// # use state_core::prelude::*;

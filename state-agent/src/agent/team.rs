@@ -10,12 +10,17 @@ use crate::tool::Tool;
 
 const PREFIX: &str = "transfer_to_";
 
+fn receipt_of(member: &str) -> String {
+    format!("Handed over to {member}: ")
+}
+
 impl<M: Conversation> Agent<M> {
     /// Makes this agent a supervisor, with the tool `transfer_to_NAME`. The member then carries on
     /// the same conversation as the node `name`, with only its own tools, and hands it back with its
     /// answer. `description` tells the supervisor what the member is for.
     ///
     /// Each agent reads the others' words under their names, and does not see their tool calls.
+    /// A summary is of the whole conversation, though, and all of them read it.
     pub fn hands_off_to(mut self, name: &str, description: &str, mut member: Self) -> Self {
         member.speaker.name = Some(name.into());
         self.speaker.handoffs.push(name.into());
@@ -33,7 +38,7 @@ pub(super) fn handoff<'a>(reply: &Message, members: &'a [String]) -> Option<(&'a
     let [call] = &reply.tool_calls[..] else { return None };
     let member = members.iter().find(|member| call.name.strip_prefix(PREFIX) == Some(member))?;
     let Assignment { task } = Assignment::deserialize(&call.arguments).ok()?;
-    Some((member, Message::tool_result(call, format!("Handed over to {member}: {task}"))))
+    Some((member, Message::tool_result(call, receipt_of(member) + &task)))
 }
 
 /// A model takes every assistant's message for its own, so the others' become those of users.
@@ -43,7 +48,9 @@ pub(super) fn as_seen_by(name: &str, conversation: &[Message]) -> Vec<Message> {
         if message.role == Role::Assistant {
             other = message.name.as_ref().filter(|speaker| *speaker != name);
         }
-        let is_handoff = || message.name.as_ref().is_some_and(|tool| tool.starts_with(PREFIX));
+        let member = message.name.as_ref().and_then(|tool| tool.strip_prefix(PREFIX));
+        let is_handoff =
+            || member.is_some_and(|member| message.text.starts_with(&receipt_of(member)));
         match (message.role, other) {
             (Role::Assistant, Some(_)) if message.text.is_empty() => None,
             (Role::Tool, Some(_)) if message.is_error || !is_handoff() => None,

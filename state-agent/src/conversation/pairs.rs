@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use state_core::{Message, Role, ToolCall};
+use state_core::{Message, Role};
 
 const NO_RESULT: &str = "The run was stopped before this call returned, so it has no result. \
                          Do not assume that it took effect, or that it did not.";
@@ -13,14 +13,14 @@ pub fn mend(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
     mend_with(messages, |_, _| None)
 }
 
-/// `recover` may know the result of a call that has none. It is given the call's place in its reply.
+/// `recover` may know the result of a call that has none. It is given the reply, and the call's place in it.
 pub(crate) fn mend_with(
     messages: impl IntoIterator<Item = Message>,
-    recover: impl Fn(usize, &ToolCall) -> Option<Message>,
+    recover: impl Fn(&Message, usize) -> Option<Message>,
 ) -> Vec<Message> {
     let (mut messages, mut mended) = (messages.into_iter().peekable(), Vec::new());
     while let Some(message) = messages.next() {
-        let calls = message.tool_calls.clone();
+        let (calls, reply) = (message.tool_calls.clone(), mended.len());
         mended.push(message);
         if calls.is_empty() {
             continue;
@@ -37,7 +37,7 @@ pub(crate) fn mend_with(
             }
         }
         for (index, (call, result)) in calls.iter().zip(results).enumerate() {
-            let result = result.or_else(|| recover(index, call));
+            let result = result.or_else(|| recover(&mended[reply], index));
             mended.push(result.unwrap_or_else(|| Message::tool_error(call, NO_RESULT)));
         }
         mended.extend(others);

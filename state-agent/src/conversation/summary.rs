@@ -5,10 +5,11 @@ use std::fmt::Write;
 use state_core::{Message, NodeContext, NodeResult};
 
 use super::pairs::mend;
-use super::window::{estimate_tokens, window};
-use crate::model::{Model, Request, reply_quietly};
+use super::window::{BYTES_IN_A_TOKEN, SUMMARY, estimate_tokens, window};
+use crate::model::{Model, ModelError, Request, reply_quietly};
 
-const SPEAKER: &str = "summary";
+/// No message is cut shorter than this for the transcript.
+const SHORTEST_CUT: usize = 256;
 
 const TASK: &str = "Summarise this conversation for an assistant that will carry it on without seeing it. \
     Keep the user's aims, the facts and figures, each decision, and each action that a tool took or \
@@ -16,7 +17,7 @@ const TASK: &str = "Summarise this conversation for an assistant that will carry
 
 /// The conversation with all but its newest `keep` tokens replaced by the model's summary. `keep` is
 /// counted as [`trim`](super::trim) does. The summary is recorded under `key`, as a
-/// [`reply`](crate::reply) is.
+/// [`reply`](crate::reply) is. If the model refuses or is cut off, nothing is replaced.
 ///
 /// It becomes a user's message named `summary`, so that nothing that a tool or a user once said gains
 /// the authority of a system message. Store the result with a [`Rewrite`](super::Rewrite).
@@ -30,16 +31,24 @@ pub async fn summarise(
     let messages = mend(messages.iter().cloned());
     let stays = window(&messages, keep, estimate_tokens);
     let old = Vec::from_iter(messages.iter().zip(&stays).filter(|m| !m.1).map(|m| m.0));
-    if old.iter().all(|message| message.name.as_deref() == Some(SPEAKER)) {
+    if old.iter().all(|message| message.name.as_deref() == Some(SUMMARY)) {
         return Ok(messages);
     }
-    let request = Request::new([Message::system(TASK), Message::user(transcript(&old))]);
-    let text = reply_quietly(cx, key, model, request).await?.text;
+    let room = usize::try_from(keep.saturating_mul(2 * BYTES_IN_A_TOKEN)).unwrap_or(usize::MAX);
+    let request = Request::new([Message::system(TASK), Message::user(transcript(&old, room))]);
+    let text = match reply_quietly(cx, key, model, request).await {
+        Ok(reply) => reply.text,
+        // Every later turn would ask for the same summary, and fail in the same way.
+        Err(error) => match error.downcast_ref() {
+            Some(ModelError::CutOff(_) | ModelError::Refused(_)) => String::new(),
+            _ => return Err(error),
+        },
+    };
     if text.trim().is_empty() {
         return Ok(messages);
     }
     // With the id of the first message that it stands for, it takes that one's place.
-    let mut summary = Message::user(text).with_name(SPEAKER);
+    let mut summary = Message::user(text).with_name(SUMMARY);
     summary.id.clone_from(&old[0].id);
     let mut summary = Some(summary);
     let shortened = messages.into_iter().zip(stays);
@@ -48,13 +57,20 @@ pub async fn summarise(
         .collect())
 }
 
-/// As plain text, since a request with no tools may hold no tool calls.
-fn transcript(messages: &[&Message]) -> String {
+/// As plain text, since a request with no tools may hold no tool calls. The longest texts are cut
+/// to fit in about so many bytes, or one large result would be more than the model can read.
+fn transcript(messages: &[&Message], room: usize) -> String {
+    let length = |cut: usize| messages.iter().map(|m| m.text.len().min(cut)).sum::<usize>();
+    let mut cuts =
+        std::iter::successors(Some(room), |cut| Some(cut / 2).filter(|&cut| cut > SHORTEST_CUT));
+    let cut = cuts.find(|&cut| length(cut) <= room).unwrap_or(0).max(SHORTEST_CUT);
     let mut text = String::new();
     for message in messages {
         let (role, name) = (message.role, message.name.as_deref().unwrap_or_default());
         let failed = if message.is_error { " (failed)" } else { "" };
-        let _ = writeln!(text, "{role:?} {name}{failed}: {}", message.text);
+        let said = &message.text[..message.text.floor_char_boundary(cut)];
+        let mark = if said.len() < message.text.len() { " [cut]" } else { "" };
+        let _ = writeln!(text, "{role:?} {name}{failed}: {said}{mark}");
         for call in &message.tool_calls {
             let _ = writeln!(text, "  calls {} with {}", call.name, call.arguments);
         }

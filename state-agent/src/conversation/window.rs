@@ -7,6 +7,9 @@ use state_core::{Message, Role};
 /// About right for English. Code and other scripts take more tokens.
 pub(crate) const BYTES_IN_A_TOKEN: u64 = 4;
 
+/// The name on a summary.
+pub(super) const SUMMARY: &str = "summary";
+
 const TOKENS_AROUND_A_MESSAGE: u64 = 4;
 const TOKENS_IN_AN_ATTACHMENT: u64 = 1_000;
 
@@ -37,8 +40,15 @@ pub(super) fn window(
     count: impl Fn(&Message) -> u64,
 ) -> Vec<bool> {
     let has_role = |at: usize, role| messages[at].role == role;
-    let last_said = (0..messages.len()).rfind(|&at| has_role(at, Role::User));
-    let pinned = |at: usize| has_role(at, Role::System) || Some(at) == last_said;
+    // A summary and another agent's words are users' messages too, but they have names.
+    let last_user = |name_fits: fn(Option<&str>) -> bool| {
+        (0..messages.len())
+            .rfind(|&at| has_role(at, Role::User) && name_fits(messages[at].name.as_deref()))
+    };
+    let (last_said, last_asked) =
+        (last_user(|name| name != Some(SUMMARY)), last_user(|name| name.is_none()));
+    let pinned =
+        |at: usize| has_role(at, Role::System) || [last_said, last_asked].contains(&Some(at));
     let mut stays = Vec::from_iter((0..messages.len()).map(pinned));
     let cost = |sum: u64, at: usize| sum.saturating_add(count(&messages[at]));
     let mut spent = (0..messages.len()).filter(|&at| pinned(at)).fold(0, cost);

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::{GatePolicy, Message, NodeContext, NodeResult, Rejected, Stored, Update};
+use state_core::__private::prefix_keys;
+use state_core::{
+    GatePolicy, Message, NodeContext, NodeResult, Rejected, Stored, Uncommitted, Update,
+};
 
 use super::Ticket;
 use super::task::{Task, Toolbox, failure, invalid_arguments};
@@ -11,6 +14,12 @@ const CHANGED: &str =
     "The tool's definition has changed since this call was approved, so it has not run.";
 const UNKNOWN: &str = "An approved attempt at this call was interrupted, and may have taken effect. \
                        Find out whether it did. Approving runs the call again.";
+const ABANDONED: &str = "The run before this one was stopped during an approved call of this tool, \
+                         which may have taken effect. Find out whether it did.";
+
+pub(super) fn gate_key(tool: &str) -> String {
+    format!("call {tool}")
+}
 
 /// What the reviewer is shown.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +45,7 @@ enum Outcome<S: Stored> {
     },
     /// An attempt under this key began, and its end was not recorded.
     Unknown {
+        arguments: Value,
         idempotency_key: String,
     },
 }
@@ -45,15 +55,15 @@ struct Round<'a> {
     task: &'a Task,
     number: u32,
     definition: String,
-    /// The arguments and the key of an attempt that may have taken effect.
-    interrupted: Option<(Value, String)>,
+    /// The arguments and the key of each attempt that may have taken effect. No two are alike.
+    interrupted: Vec<(Value, String)>,
 }
 
 impl Round<'_> {
     fn key(&self) -> String {
         match self.number {
-            1 => format!("call {}", self.task.call.name),
-            number => format!("call {}, request {number}", self.task.call.name),
+            1 => gate_key(&self.task.call.name),
+            number => format!("{}, request {number}", gate_key(&self.task.call.name)),
         }
     }
 
@@ -63,8 +73,9 @@ impl Round<'_> {
             let note = format!("A reviewer edited this call. Its arguments became {arguments}.");
             result.text = format!("{note}\n{}", result.text);
         }
-        let was_repeated = |arguments: &Value| !result.is_error && ran == Some(arguments);
-        if let Some((arguments, _)) = self.interrupted.as_ref().filter(|(a, _)| !was_repeated(a)) {
+        result.id.clone_from(&self.task.result_id);
+        let repeated = ran.filter(|_| !result.is_error);
+        for (arguments, _) in self.interrupted.iter().filter(|(a, _)| Some(a) != repeated) {
             result.text += &format!(
                 "\nAn earlier attempt, with the arguments {arguments}, was interrupted and may have taken effect."
             );
@@ -80,9 +91,10 @@ impl<S: Stored> Toolbox<S> {
         cx: &NodeContext,
     ) -> NodeResult<(Message, Update<S>)> {
         let (tool, arguments) = (task.call.name.clone(), task.call.arguments.clone());
-        let mut proposal = Proposal { tool, arguments, warning: None };
+        let warning = was_abandoned(&tool, cx).await?.then(|| ABANDONED.into());
+        let mut proposal = Proposal { tool, arguments, warning };
         let mut round =
-            Round { task, number: 1, definition: task.definition.clone(), interrupted: None };
+            Round { task, number: 1, definition: task.definition.clone(), interrupted: Vec::new() };
         loop {
             let policy = self.policy(&proposal.tool);
             let approved = match cx.approve_with(&round.key(), proposal.clone(), policy).await? {
@@ -102,12 +114,17 @@ impl<S: Stored> Toolbox<S> {
                     round.definition = definition;
                     Some(CHANGED)
                 }
-                Outcome::Unknown { idempotency_key } => {
-                    round.interrupted = Some((proposal.arguments.clone(), idempotency_key));
+                Outcome::Unknown { arguments, idempotency_key } => {
+                    if round.interrupted.iter().all(|(_, key)| *key != idempotency_key) {
+                        round.interrupted.push((arguments, idempotency_key));
+                    }
                     None
                 }
             };
-            let warnings = changed.into_iter().chain(round.interrupted.as_ref().map(|_| UNKNOWN));
+            let unknown = round.interrupted.first().map(|_| UNKNOWN);
+            let others = round.interrupted.iter().filter(|_| round.interrupted.len() > 1);
+            let others = others.map(|(arguments, _)| format!("One attempt was with {arguments}."));
+            let warnings = changed.into_iter().chain(unknown).map(String::from).chain(others);
             proposal.warning = Some(Vec::from_iter(warnings).join(" "));
             round.number += 1;
         }
@@ -129,10 +146,12 @@ impl<S: Stored> Toolbox<S> {
         key: String,
         cx: &NodeContext,
     ) -> NodeResult<Outcome<S>> {
-        let idempotency_key = match &round.interrupted {
-            Some((earlier, key)) if *earlier == arguments => key.clone(),
-            _ => key,
-        };
+        // An edit that only leaves out a default is the same call.
+        let admitted =
+            self.find(&round.task.call.name).and_then(|tool| tool.face.admit(&arguments));
+        let arguments = admitted.unwrap_or(arguments);
+        let repeats = round.interrupted.iter().find(|(earlier, _)| *earlier == arguments);
+        let idempotency_key = repeats.map_or(key, |(_, key)| key.clone());
         // This record is stored before the tool runs. An attempt that finds it is not the first.
         let mut is_first = false;
         let check = async {
@@ -149,8 +168,12 @@ impl<S: Stored> Toolbox<S> {
             {
                 tool
             }
-            _ => return Ok(Outcome::Unknown { idempotency_key }),
+            _ => return Ok(Outcome::Unknown { arguments, idempotency_key }),
         };
+        // What the tool recorded for other arguments must not be replayed for these.
+        if round.interrupted.first().is_some_and(|(_, first)| *first != idempotency_key) {
+            prefix_keys(cx, format!("{idempotency_key} "))?;
+        }
         let ticket = Ticket::new(arguments.clone(), Some(by), idempotency_key);
         let (result, writes) = tool.invoke(&round.task.call, ticket, cx).await?;
         Ok(Outcome::Returned { result: round.explain(result, Some(&arguments)).into(), writes })
@@ -173,6 +196,17 @@ impl<S: Stored> Toolbox<S> {
             }
         }
     }
+}
+
+/// Whether the run before left a call of this tool with no result.
+async fn was_abandoned(tool: &str, cx: &NodeContext) -> NodeResult<bool> {
+    Ok(cx.abandoned().await?.iter().any(|work| match work {
+        Uncommitted::Redeemed { key, finished, result, .. } => {
+            key.split(',').next() == Some(&gate_key(tool))
+                && (!finished || result.get("unknown").is_some())
+        }
+        _ => false,
+    }))
 }
 
 fn rejection(rejected: &Rejected) -> String {

@@ -25,7 +25,7 @@ use definition::Definition;
 pub(crate) use definition::{MAX_NAME_BYTES, fits_a_name};
 pub(crate) use gate::recorded_result;
 pub use output::{IntoOutput, Output};
-pub(crate) use task::{Task, Toolbox};
+pub(crate) use task::{Task, Toolbox, result_id};
 pub use ticket::Ticket;
 
 type Run<W> = Arc<
@@ -198,10 +198,16 @@ impl Face {
     /// The arguments as a reviewer should see them, or why the tool cannot take them.
     fn admit(&self, arguments: &Value) -> Result<Value, String> {
         self.definition().check(arguments)?;
-        (self.respell)(arguments)
+        let respelled = (self.respell)(arguments)?;
+        self.definition().check(&respelled).map(|()| respelled)
     }
 }
 
 fn decode<A: Serialize + DeserializeOwned>(arguments: &Value) -> Result<A, String> {
-    Serde::decode_whole(arguments)
+    // A type may leave an empty list out of its JSON, which is no sign that it has no place for it.
+    Serde::decode_whole(arguments).or_else(|why| {
+        let mut filled = arguments.as_object().cloned().unwrap_or_default();
+        filled.retain(|_, value| value.as_array().is_none_or(|items| !items.is_empty()));
+        Serde::decode_whole(&filled.into()).and_then(|_: A| Serde::decode(arguments)).or(Err(why))
+    })
 }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use state_core::__private::has_asked;
 use state_core::{Error, Message, NodeContext, NodeResult, Role, Stored, ToolCall, Update};
 
+use super::gate::gate_key;
 use super::{Output, Ticket, Tool};
 use crate::model::{MADE_UP_ID, ToolSpec};
 
@@ -19,12 +21,20 @@ pub(crate) struct Task {
     is_gated: bool,
     /// Why the call will not run.
     refusal: Option<String>,
+    /// The id that its result will have.
+    pub(super) result_id: Option<String>,
+}
+
+/// Ties a result to its reply, which a call's own id does not: some servers repeat those.
+pub(crate) fn result_id(reply: &Message, call: usize) -> Option<String> {
+    reply.id.as_ref().map(|reply| format!("{reply}-result-{call}"))
 }
 
 impl Task {
     pub fn refused(call: &ToolCall, why: String) -> Self {
         let call = ToolCall::new(&call.id, &call.name, Value::Null);
-        Self { call, definition: String::new(), is_gated: false, refusal: Some(why) }
+        let (definition, is_gated, result_id) = Default::default();
+        Self { call, definition, is_gated, refusal: Some(why), result_id }
     }
 }
 
@@ -69,14 +79,15 @@ impl<S: Stored> Toolbox<S> {
         let made: HashSet<_> =
             made.filter(|call| !call.id.starts_with(MADE_UP_ID)).map(whole).collect();
         let mut ids = HashSet::new();
-        let tasks = reply.tool_calls.iter().map(|call| {
+        let tasks = reply.tool_calls.iter().enumerate().map(|(index, call)| {
             let planned = match !ids.insert(&call.id) || made.contains(&whole(call)) {
                 true => {
                     Err(format!("The id {:?} was used before, so this call did not run.", call.id))
                 }
                 false => self.plan_one(call),
             };
-            planned.unwrap_or_else(|why| Task::refused(call, why))
+            let task = planned.unwrap_or_else(|why| Task::refused(call, why));
+            Task { result_id: result_id(reply, index), ..task }
         });
         tasks.collect()
     }
@@ -87,19 +98,32 @@ impl<S: Stored> Toolbox<S> {
         let arguments = face.admit(&call.arguments).map_err(|why| invalid_arguments(&why))?;
         let is_gated = (face.needs_approval)(&arguments);
         let call = ToolCall::new(&call.id, &call.name, arguments);
-        Ok(Task { call, definition, is_gated, refusal: None })
+        Ok(Task { call, definition, is_gated, refusal: None, result_id: None })
     }
 
     /// Yields the result for the model, and the tool's own writes.
     pub async fn run(&self, task: Task, cx: &NodeContext) -> NodeResult<(Message, Update<S>)> {
-        let Task { call, is_gated, refusal, .. } = &task;
+        let (mut result, writes) = self.pass_and_invoke(&task, cx).await?;
+        result.id = task.result_id;
+        Ok((result, writes))
+    }
+
+    async fn pass_and_invoke(
+        &self,
+        task: &Task,
+        cx: &NodeContext,
+    ) -> NodeResult<(Message, Update<S>)> {
+        let Task { call, is_gated, refusal, .. } = task;
         if let Some(why) = refusal {
             return Ok(failure(call, why));
         }
         let tool = self.find(&call.name);
-        if *is_gated || tool.as_ref().is_ok_and(|tool| (tool.face.needs_approval)(&call.arguments))
+        // Once a person has been asked, their answer counts whatever the rule says by then.
+        if *is_gated
+            || has_asked(cx, &gate_key(&call.name))
+            || tool.as_ref().is_ok_and(|tool| (tool.face.needs_approval)(&call.arguments))
         {
-            return self.run_gated(&task, cx).await;
+            return self.run_gated(task, cx).await;
         }
         let ticket = Ticket::new(call.arguments.clone(), None, cx.idempotency_key("tool call"));
         match tool {

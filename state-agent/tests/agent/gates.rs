@@ -42,7 +42,7 @@ async fn an_edit_is_validated_and_recorded_and_runs_and_the_model_is_told() {
     assert_eq!(bank.paid(), [240]);
     assert_has(
         &results(&model.requests()[1].messages)[0],
-        &["edited", r#"{"cents":240}"#, "paid 240"],
+        &["edited", r#"{"cents":240,"#, "paid 240"],
     );
     assert_eq!(chat.messages[1].tool_calls[0].arguments["cents"], 720);
     let kept = json!(thread.questions().await.unwrap());

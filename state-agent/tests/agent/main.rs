@@ -10,6 +10,7 @@ mod gates;
 mod mcp;
 mod models;
 mod providers;
+mod second_tries;
 mod servers;
 mod teams;
 mod tools;
