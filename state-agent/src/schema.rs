@@ -23,10 +23,10 @@ impl Checker {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         // By default a reference in a server's schema could read a local file.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let index = compiler
-            .add_resource(NAME, schema.clone())
-            .and_then(|()| compiler.compile(NAME, &mut schemas));
-        Ok(Self(schemas, index.map_err(|error| format!("{error:#}"))?))
+        let explain = |error| format!("{error:#}");
+        compiler.add_resource(NAME, schema.clone()).map_err(explain)?;
+        let index = compiler.compile(NAME, &mut schemas).map_err(explain)?;
+        Ok(Self(schemas, index))
     }
 
     pub fn check(&self, value: &Value) -> Result<(), String> {

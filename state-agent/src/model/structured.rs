@@ -46,7 +46,7 @@ pub async fn decode<T: DeserializeOwned + JsonSchema>(
             Ok(value) => return Ok(value),
             Err(why) => why,
         };
-        if number % (u64::from(repairs) + 1) != 0 {
+        if !number.is_multiple_of(u64::from(repairs) + 1) {
             let complaint =
                 format!("That does not fit the schema: {why}. Send only the corrected JSON.");
             request.messages.extend([reply, Message::user(complaint)]);

@@ -33,6 +33,7 @@ impl Presented {
 }
 
 /// What the host must do next. It asks again after the first two.
+#[allow(clippy::large_enum_variant, reason = "it is returned, and never stored")]
 pub(crate) enum Redemption {
     LookUp(Lookup),
     /// The task has claimed the approval, which counts once that is stored.
