@@ -3,6 +3,7 @@
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
 pub(crate) mod ambient;
+pub(crate) mod answers;
 pub(crate) mod attachment;
 pub(crate) mod calls;
 pub(crate) mod docket;
