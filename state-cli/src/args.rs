@@ -211,6 +211,9 @@ pub struct Addressed {
     /// Who answers
     #[arg(long, env = "STATE_USER")]
     pub by: String,
+    /// A role that they have, for a gate that requires one; it can be repeated
+    #[arg(long = "role", value_name = "ROLE")]
+    pub roles: Vec<String>,
 }
 
 #[derive(clap::Args)]

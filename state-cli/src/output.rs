@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 use state_core::__private::printable;
-use state_core::{Change, Spending};
+use state_core::{Approvers, Change, Question, Reply, Spending};
 use tabwriter::TabWriter;
 
 /// A cell that holds a value is cut here. `--json` and `pending` never cut.
@@ -97,6 +97,26 @@ pub fn list(items: impl IntoIterator<Item: Display>) -> String {
 
 pub fn spending(spent: &Spending) -> String {
     list(spent.iter().map(|(node, unit, amount)| format!("{amount} {unit} by {node}")))
+}
+
+/// Who must approve, and who has so far. `None` if any one person may.
+pub fn approvers(question: &Question) -> Option<String> {
+    let rule = Some(&question.approvers).filter(|rule| **rule != Approvers::any())?;
+    let mut said = match rule.count {
+        1 => "one approver".into(),
+        count => format!("{count} different approvers"),
+    };
+    said.extend(rule.role.iter().map(|role| format!(" with the role {}", json(role))));
+    said.extend(rule.excludes_caller.then_some(", other than the run's caller"));
+    for approval in &question.approvals {
+        said += &match &approval.reply {
+            Reply::Edited(call) => {
+                format!("; {} has approved the edit {}", approval.by, json(call))
+            }
+            _ => format!("; {} has approved", approval.by),
+        };
+    }
+    Some(said)
 }
 
 pub fn time(millis: u64) -> String {

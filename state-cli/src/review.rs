@@ -6,7 +6,7 @@ use state_core::{Answer, Question, Threads};
 use state_store::Access;
 
 use crate::args::{Addressed, AnswerValue, EditedCall};
-use crate::output::{self, Output, list, row, time};
+use crate::output::{self, Output, approvers, list, row, time};
 use crate::{Store, files};
 
 pub async fn pending(out: Output, threads: &Threads) -> Result<()> {
@@ -30,6 +30,7 @@ pub async fn pending(out: Output, threads: &Threads) -> Result<()> {
         ]);
         rows.extend(question.expires_at.map(|at| row!["expires", time(at)]));
         rows.extend(question.reopened.as_ref().map(|why| row!["reopened", why]));
+        rows.extend(approvers(question).map(|who| row!["needs", who]));
         rows.extend(question.expects.as_ref().map(|wanted| row!["wants a", wanted]));
         rows.push(row![
             if question.expects.is_some() { "asks" } else { "call" },
@@ -45,12 +46,20 @@ pub async fn pending(out: Output, threads: &Threads) -> Result<()> {
 pub async fn answer(out: Output, store: &Store, answer: Answer, to: Addressed) -> Result<()> {
     let journal = store.open(Access::Write).await?.journal(&to.thread);
     journal.info().await?;
-    journal.answer(to.question.trim(), &to.digest.trim().to_lowercase(), answer).await?;
-    let stored = json!({ "thread": to.thread, "question": to.question, "stored": true });
-    out.print(
-        &stored,
-        [row!["stored; it takes effect when a worker or the application resumes the thread"]],
-    )
+    let (id, digest) = (to.question.trim(), to.digest.trim().to_lowercase());
+    journal.answer(id, &digest, answer.with_roles(&to.roles)).await?;
+    let mut stored = json!({ "thread": to.thread, "question": to.question, "stored": true });
+    let mut said =
+        "stored; it takes effect when a worker or the application resumes the thread".into();
+    // The answer is stored, so a question that cannot be read now is no failure.
+    let questions = journal.questions().await.unwrap_or_default();
+    if let Some(waiting) =
+        questions.iter().find(|asked| asked.id == id && !asked.approvals.is_empty())
+    {
+        stored["needs_more_approvals"] = true.into();
+        said = format!("stored; it needs {}", approvers(waiting).unwrap_or_default());
+    }
+    out.print(&stored, [vec![said]])
 }
 
 impl AnswerValue {

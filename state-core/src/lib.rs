@@ -98,7 +98,7 @@ pub use journal::thread::Journal;
 pub use journal::threads::Threads;
 pub use memory::{Item, Memory};
 pub use open_step::{
-    Answer, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
+    Answer, Approvers, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };
 pub use runner::{Position, Queue, RunEvents, RunHandle, Schedule, Submission, Worker};
 pub use schema::attachment::Attachment;

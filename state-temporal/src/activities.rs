@@ -109,7 +109,9 @@ impl Activities {
                 (&stored.by, &stored.reply) == (&answer.by, &answer.reply)
             };
             let has_it = |q: &state_core::Question| {
-                q.id == question && q.digest == digest && q.answer.as_ref().is_some_and(is_this)
+                q.id == question
+                    && q.digest == digest
+                    && q.answer.iter().chain(&q.approvals).any(is_this)
             };
             if repeated && journal.questions().await?.iter().any(has_it) {
                 return Ok(());

@@ -9,6 +9,7 @@ mod kit;
 #[macro_use]
 mod runner;
 
+mod approvers;
 mod attachments;
 mod audit;
 mod before_commit;

@@ -132,9 +132,14 @@ impl<S: Stored> Toolbox<S> {
 
     fn policy(&self, name: &str) -> GatePolicy<Proposal> {
         let (name, face) = (name.to_owned(), self.find(name).map(|tool| tool.face.clone()));
-        GatePolicy::new().check_edit(move |edit: &Proposal| match edit.tool == name {
-            true => face?.admit(&edit.arguments).map(drop),
-            false => Err(format!("an edit can change the arguments, but the tool stays `{name}`")),
+        let approvers = face.as_ref().map(|face| face.approvers.clone()).unwrap_or_default();
+        GatePolicy::new().approvers(approvers).check_edit(move |edit: &Proposal| {
+            match edit.tool == name {
+                true => face?.admit(&edit.arguments).map(drop),
+                false => {
+                    Err(format!("an edit can change the arguments, but the tool stays `{name}`"))
+                }
+            }
         })
     }
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use state_core::__private::{Serde, ValueCodec};
-use state_core::{NodeContext, NodeResult};
+use state_core::{Approvers, NodeContext, NodeResult};
 
 use crate::model::ToolSpec;
 use crate::schema;
@@ -70,6 +70,7 @@ struct Face {
     /// Gives the arguments as the function will see them, with its defaults filled in.
     respell: fn(&Value) -> Result<Value, String>,
     needs_approval: Rule,
+    approvers: Approvers,
     is_idempotent: bool,
 }
 
@@ -154,6 +155,7 @@ impl<W: 'static> Tool<W> {
             lookup,
             respell: |arguments| Ok(arguments.clone()),
             needs_approval: rule,
+            approvers: Approvers::any(),
             is_idempotent: false,
         };
         Self { face, run }
@@ -171,6 +173,12 @@ impl<W> Tool<W> {
     /// approved call that a crash has interrupted is then repeated, and nobody is asked.
     pub fn idempotent(mut self) -> Self {
         self.face.is_idempotent = true;
+        self
+    }
+
+    /// Says who must approve the calls that need approval. By default any one person may.
+    pub fn approvers(mut self, approvers: Approvers) -> Self {
+        self.face.approvers = approvers;
         self
     }
 

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::open_step::Approvers;
 use crate::schema::json::{self, Coded};
 
 type Check<T> = Box<dyn FnOnce(&T) -> Result<(), String> + Send>;
@@ -26,12 +27,13 @@ type Check<T> = Box<dyn FnOnce(&T) -> Result<(), String> + Send>;
 #[must_use]
 pub struct GatePolicy<T> {
     pub(super) valid_for: Option<Duration>,
+    pub(super) approvers: Approvers,
     check_edit: Option<Check<T>>,
 }
 
 impl<T> Default for GatePolicy<T> {
     fn default() -> Self {
-        Self { valid_for: None, check_edit: None }
+        Self { valid_for: None, approvers: Approvers::any(), check_edit: None }
     }
 }
 
@@ -42,7 +44,7 @@ impl<T> fmt::Debug for GatePolicy<T> {
 }
 
 impl<T> GatePolicy<T> {
-    /// The approval never expires, and an edit need only be a `T`.
+    /// Anyone may approve, the approval never expires, and an edit need only be a `T`.
     pub fn new() -> Self {
         Self::default()
     }
@@ -50,6 +52,11 @@ impl<T> GatePolicy<T> {
     /// Gives it the expiry of [`approve_within`](crate::NodeContext::approve_within).
     pub fn within(self, valid_for: Duration) -> Self {
         Self { valid_for: Some(valid_for), ..self }
+    }
+
+    /// Says who must approve. An answer from anyone else is refused, wherever it is given.
+    pub fn approvers(self, approvers: Approvers) -> Self {
+        Self { approvers, ..self }
     }
 
     /// Has `check` judge an edited call. Its error reopens the question, and the reviewer sees it.

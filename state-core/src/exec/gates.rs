@@ -16,7 +16,7 @@ use super::in_order::InOrder;
 use super::scope::NodeContext;
 use crate::error::{Error, NodeResult};
 use crate::journal::ambient::millis_of;
-use crate::open_step::{Awaited, Grant, Posed, Presented, Rejected, Request};
+use crate::open_step::{Approvers, Awaited, Grant, Posed, Presented, Rejected, Request};
 use crate::schema::json::{self, Coded};
 
 /// A ticket for one approved call. It may be kept in the state for a later node.
@@ -38,7 +38,7 @@ impl<T> Approved<T> {
         &self.call
     }
 
-    /// Who approved it.
+    /// Who approved it or, of several, the last.
     pub fn by(&self) -> &str {
         &self.by
     }
@@ -76,7 +76,8 @@ impl NodeContext {
     where
         A: Serialize + DeserializeOwned + Send + 'static,
     {
-        let posed = self.pose(key, json::show(&question), Some(type_name::<A>()), None);
+        let posed =
+            self.pose(key, json::show(&question), Some(type_name::<A>()), None, Approvers::any());
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value),
             _ => Err("it is not a value".into()),
@@ -94,7 +95,13 @@ impl NodeContext {
     where
         A: Serialize + DeserializeOwned + Send + 'static,
     {
-        let posed = self.pose(key, json::show(&question), Some(type_name::<A>()), Some(span));
+        let posed = self.pose(
+            key,
+            json::show(&question),
+            Some(type_name::<A>()),
+            Some(span),
+            Approvers::any(),
+        );
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value).map(Some),
             _ => Ok(None),
@@ -157,7 +164,8 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
-        let posed = self.pose(key, json::encode(&call), None, policy.valid_for);
+        let posed =
+            self.pose(key, json::encode(&call), None, policy.valid_for, policy.approvers.clone());
         self.gate(key, posed, |posed| match posed {
             Posed::Approved { question, by, call } => {
                 let call = json::decode(&call).map_err(|why| shown_misfit(&why))?;
@@ -242,13 +250,21 @@ impl NodeContext {
         payload: Coded<Value>,
         answer_type: Option<&str>,
         valid_for: Option<Duration>,
+        approvers: Approvers,
     ) -> Result<Posed, Error> {
         self.meet_gate(key)?;
         let (task, shared) = (self.task_info(), self.scope.shared());
         let what = format_args!("the question {key:?} of `{}`", task.author);
         let payload = payload.map_err(|why| Error::unstorable(what, why))?;
         let valid_for = valid_for.map(millis_of);
-        let (request, now) = (Request { key, payload, answer_type, valid_for }, shared.now());
+        let approvers = approvers.in_a_run_of(shared.terms().caller.as_ref()).ok_or_else(|| {
+            Error::Invalid(format!(
+                "{what} must not be approved by the run's caller, and the run does not say who \
+                 that is; start it with `.caller(name)`"
+            ))
+        })?;
+        let (request, now) =
+            (Request { key, payload, answer_type, valid_for, approvers }, shared.now());
         let posed = shared.writer().open().pose(&task, request, now);
         posed.map_err(|error| self.halt_if_fatal(error))
     }

@@ -1,60 +1,139 @@
 //! Showing a thread's questions, and storing what people answer.
 
 use super::questions;
-use super::rows::RowChanges;
+use super::row_keys as keys;
+use super::rows::{Row, RowChanges};
 use super::store::QuestionQuery;
 use super::thread::Journal;
 use crate::error::Error;
-use crate::open_step::{Answer, Question};
+use crate::open_step::{Answer, Question, Tally};
+
+/// How many other answers and changes can come in between, before an answer is refused.
+const TRIES: usize = 32;
+
+/// An answer that its question takes.
+struct Accepted {
+    question: Question,
+    /// The row of the approvals that it was counted with.
+    approvals: Option<Row>,
+    tally: Tally,
+}
+
+fn refusal(question: &str, reason: String) -> Error {
+    Error::AnswerRefused { question: question.into(), reason }
+}
 
 impl Journal {
     /// Every question that it has asked, oldest first. See [`Question::is_pending`].
     pub async fn questions(&self) -> Result<Vec<Question>, Error> {
         self.info().await?;
-        let rows = questions::rows(self.store()?, QuestionQuery::All(&self.id)).await?;
-        let now = self.threads.ambient.now();
-        let read = rows.iter().map(|row| Ok(Question::from_row(row)?.seen_at(now)));
-        let mut questions = read.collect::<Result<Vec<_>, Error>>()?;
-        Question::sort(&mut questions);
-        Ok(questions)
+        self.shown_questions(QuestionQuery::All(&self.id)).await
+    }
+
+    pub(crate) async fn shown_questions(
+        &self,
+        query: QuestionQuery<'_>,
+    ) -> Result<Vec<Question>, Error> {
+        let mut shown = Vec::new();
+        for row in questions::rows(self.store()?, query).await? {
+            shown.push(self.shown(Question::from_row(&row)?).await?);
+        }
+        Question::sort(&mut shown);
+        Ok(shown)
+    }
+
+    /// The question as it stands now, with the approvals that it has gathered.
+    pub(super) async fn shown(&self, question: Question) -> Result<Question, Error> {
+        let question = question.seen_at(self.threads.ambient.now());
+        let approvals = self.approvals_of(&question).await?;
+        let approvals = approvals.as_ref().map(Row::value).transpose()?.unwrap_or_default();
+        Ok(Question { approvals, ..question })
+    }
+
+    async fn approvals_of(&self, question: &Question) -> Result<Option<Row>, Error> {
+        match question.is_pending() && question.approvers.count > 1 {
+            true => self.row(&keys::approvals(&question.id)).await,
+            false => Ok(None),
+        }
     }
 
     /// Stores the answer to a question, for a worker or a later resume to act on. It needs no lease.
     ///
-    /// Pass the `digest` that was shown to the person, not one read afresh.
+    /// Pass the `digest` that was shown to the person, not one read afresh. If the gate wants
+    /// [several approvers](crate::Approvers), the question stays pending until the last has come.
     ///
     /// # Errors
     ///
     /// [`Error::AnswerRefused`] if the question is unknown, closed, answered or expired, or has
-    /// another digest, or asks for another type. Nothing is stored then.
-    pub async fn answer(
+    /// another digest, or asks for another type or another person. Nothing is stored then.
+    pub async fn answer(&self, question: &str, digest: &str, answer: Answer) -> Result<(), Error> {
+        self.give_answer(question, digest, answer, 0).await?;
+        self.hurry_coordinators().await;
+        Ok(())
+    }
+
+    /// Refuses what [`answer`](Self::answer) would, and stores nothing.
+    pub(crate) async fn check_answer(
         &self,
         question: &str,
         digest: &str,
-        mut answer: Answer,
+        answer: Answer,
     ) -> Result<(), Error> {
-        answer.at = self.threads.ambient.now();
-        let refuse = |reason: String| Error::AnswerRefused { question: question.into(), reason };
+        self.accept(question, digest, answer).await.map(drop)
+    }
+
+    /// Workers look at the thread `delay` milliseconds later.
+    pub(crate) async fn give_answer(
+        &self,
+        question: &str,
+        digest: &str,
+        answer: Answer,
+        delay: u64,
+    ) -> Result<(), Error> {
         // If the store refuses, the question has just changed. Reading it again finds out how.
-        for _ in 0..2 {
-            let found = Question::find(self.store()?, &self.id, question).await?;
-            let found = found
-                .ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
-            let accepted = found.accept(digest, answer.clone()).map_err(refuse)?;
-            if self.store_answer(found, accepted).await? {
-                self.hurry_coordinators().await;
+        for _ in 0..TRIES {
+            if self
+                .store_answer(self.accept(question, digest, answer.clone()).await?, delay)
+                .await?
+            {
                 return Ok(());
             }
         }
-        Err(refuse("it changed while the answer was being stored; show it again".into()))
+        Err(refusal(question, "it changed while the answer was being stored; show it again".into()))
+    }
+
+    async fn accept(&self, id: &str, digest: &str, mut answer: Answer) -> Result<Accepted, Error> {
+        answer.at = self.threads.ambient.now();
+        let refuse = |reason| refusal(id, reason);
+        let question = Question::find(self.store()?, &self.id, id).await?;
+        let question =
+            question.ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
+        let answer = question.accept(digest, answer).map_err(refuse)?;
+        let approvals = self.approvals_of(&question).await?;
+        let given = approvals.as_ref().map(Row::value).transpose()?.unwrap_or_default();
+        let tally = question.approvers.tally(given, answer).map_err(refuse)?;
+        Ok(Accepted { question, approvals, tally })
     }
 
     /// Where there can be workers, the answer and the call for one are stored together.
-    async fn store_answer(&self, question: Question, answer: Answer) -> Result<bool, Error> {
-        if self.store()?.row_store().is_none() {
-            return question.settle(self.store()?, &answer).await;
+    async fn store_answer(&self, accepted: Accepted, delay: u64) -> Result<bool, Error> {
+        let Accepted { question, approvals, tally } = accepted;
+        let (key, mut changes) = (keys::approvals(&question.id), RowChanges::default());
+        match tally {
+            Tally::Final(answer) if self.store()?.row_store().is_none() => {
+                return question.settle(self.store()?, &answer).await;
+            }
+            Tally::Final(answer) => {
+                changes = self.waking_after(delay).await?;
+                changes.answer =
+                    Some(Question { answer: Some(answer), ..question.clone() }.to_row()?);
+                changes.remove.extend(approvals.as_ref().map(|_| keys::only(&key)));
+            }
+            Tally::Partial(given) => changes.set(&key, &given, None)?,
         }
-        let answer = Some(Question { answer: Some(answer), ..question }.to_row()?);
-        self.change(RowChanges { answer, ..self.waking().await? }).await
+        if question.approvers.count > 1 {
+            changes.expect(&key, approvals.as_ref());
+        }
+        self.change(changes).await
     }
 }

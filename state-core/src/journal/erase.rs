@@ -145,6 +145,11 @@ impl Journal {
                 )?);
             }
         }
+        let open = questions::rows(self.store()?, QuestionQuery::Open(&self.id)).await?;
+        let wanted = HashSet::<String>::from_iter(open.iter().map(|row| keys::approvals(&row.id)));
+        for row in self.rows(keys::under(keys::APPROVALS), usize::MAX).await? {
+            changes.remove.extend((!wanted.contains(&row.key)).then(|| keys::only(&row.key)));
+        }
         let events = keys::EVENTS.into()..keys::events_of(open_step);
         // An empty chunk tells a reader that it has missed those before it.
         if let Some(last) = self.rows(events.clone(), usize::MAX).await?.last() {

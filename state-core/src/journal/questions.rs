@@ -20,7 +20,8 @@ pub(crate) fn load_into(open: &mut OpenStep, rows: &[QuestionRow]) {
 
 impl Question {
     pub(crate) fn to_row(&self) -> Result<QuestionRow, Error> {
-        let body = frame::seal(&self.id, &Self { answer: None, ..self.clone() })?;
+        let body =
+            frame::seal(&self.id, &Self { answer: None, approvals: Vec::new(), ..self.clone() })?;
         let answer =
             self.answer.as_ref().map(|answer| frame::seal(&self.id, answer)).transpose()?;
         let (thread, id, digest) = (self.thread.clone(), self.id.clone(), self.digest.clone());

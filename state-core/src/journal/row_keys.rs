@@ -24,6 +24,7 @@ pub const METADATA: &str = "meta/";
 pub const ATTACHMENTS: &str = "attachment/";
 pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
+pub const APPROVALS: &str = "approval/";
 
 /// The rows of a namespace of memory: its items, and a receipt for each write that a node has made.
 pub const ITEMS: &str = "item/";
@@ -39,6 +40,10 @@ pub const ATTACHED_BYTES: &str = "~bytes/";
 
 pub fn all_but_attached_bytes() -> Range<String> {
     String::new()..ATTACHED_BYTES.into()
+}
+
+pub fn approvals(question: &str) -> String {
+    format!("{APPROVALS}{question}")
 }
 
 pub fn attachment(hash: &str) -> String {

@@ -113,14 +113,14 @@ impl Threads {
     ) -> Result<Vec<Question>, Error> {
         let mut after =
             after.map(|after| (after.thread.clone(), after.id.clone())).unwrap_or_default();
-        let (mut found, now) = (Vec::new(), self.ambient.now());
+        let mut found = Vec::new();
         while found.len() < limit {
             let wanted = limit - found.len();
             let query = QuestionQuery::OpenAfter(&after.0, &after.1, wanted);
             let rows = questions::rows(&*self.store, query).await?;
             for row in &rows {
                 match Question::from_row(row) {
-                    Ok(question) => found.push(question.seen_at(now)),
+                    Ok(question) => found.push(self.journal(&row.thread).shown(question).await?),
                     Err(error) => tracing::warn!(%error, "`pending` left a question out"),
                 }
             }

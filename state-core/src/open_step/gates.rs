@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::OpenStep;
+use super::approvers::Approvers;
 use super::identity::TaskInfo;
 use super::keys::{Key, Part, RunId, TaskId, TaskSlot};
 use super::question::{Answer, Question, Reply, are_namesakes, short_name};
@@ -75,6 +76,7 @@ pub(crate) struct Request<'a> {
     pub answer_type: Option<&'a str>,
     /// In milliseconds.
     pub valid_for: Option<u64>,
+    pub approvers: Approvers,
 }
 
 /// What a node that asks is told. Each `question` is an id.
@@ -119,7 +121,7 @@ impl OpenStep {
                     });
                 }
                 Gate::Void(why) if why != UNWANTED || !same => {}
-                _ if same => return self.pose_again(task, earlier, request.answer_type, now),
+                _ if same => return self.pose_again(task, earlier, request, now),
                 _ => self.put_question(Question { open: false, void: true, ..earlier }),
             }
         }
@@ -148,7 +150,7 @@ impl OpenStep {
         request: Request<'_>,
         now: u64,
     ) -> Result<Question, Error> {
-        let Request { key, payload, answer_type, valid_for } = request;
+        let Request { key, payload, answer_type, valid_for, approvers } = request;
         let round =
             self.notes.get::<Asked>(&note)?.map_or(0, |asked| asked.round.saturating_add(1));
         // A redeemed call's key comes from this id. A restored thread may come to the same round
@@ -174,6 +176,8 @@ impl OpenStep {
             open: true,
             void: false,
             erased: false,
+            approvers,
+            approvals: Vec::new(),
             answer: None,
             redeemed_by: None,
             claim: None,
@@ -188,11 +192,13 @@ impl OpenStep {
         &mut self,
         task: &TaskInfo,
         earlier: Question,
-        answer_type: Option<&str>,
+        Request { answer_type, approvers, .. }: Request<'_>,
         now: u64,
     ) -> Result<Posed, Error> {
         let (expects, type_path) = type_names(answer_type);
-        let asked = Question { expects, type_path, ..reinstated(earlier.clone()) };
+        // A call that may have gone out is past asking more approvers for.
+        let approvers = if earlier.claim.is_some() { earlier.approvers.clone() } else { approvers };
+        let asked = Question { expects, type_path, approvers, ..reinstated(earlier.clone()) };
         if earlier.void || (asked != earlier && asked.is_pending()) {
             self.put_question(asked.clone());
         } else {
@@ -202,7 +208,15 @@ impl OpenStep {
         let answer = match asked.gate(now) {
             Gate::Asked | Gate::Void(_) => None,
             Gate::Expired => return Ok(Posed::Rejected(Rejected::Expired)),
-            Gate::Answered(answer) => Some(answer),
+            Gate::Answered(answer) => {
+                if let Some(why) =
+                    asked.approvers.shortfall(answer).filter(|_| answer.reply.approves())
+                {
+                    self.reopen(&question, &why);
+                    return Ok(Posed::Waiting { question });
+                }
+                Some(answer)
+            }
             Gate::Claimed { .. } => {
                 let renewal = self.current_question(&Key::renewal(&task.id, &question))?;
                 let renewed = renewal.and_then(|renewal| renewal.answer.as_ref());

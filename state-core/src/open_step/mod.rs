@@ -10,6 +10,7 @@
 //! The open steps of subgraphs live in the same value as that of their caller, each under its
 //! [`RunId`], and follow the same rules.
 
+mod approvers;
 mod calls;
 mod failure;
 mod gates;
@@ -33,6 +34,8 @@ mod uncommitted;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use approvers::Approvers;
+pub(crate) use approvers::Tally;
 pub use calls::Breakpoint;
 pub(crate) use calls::Call;
 pub(crate) use failure::step_error;

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::approvers::Approvers;
 use crate::frame::is_default;
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
@@ -47,6 +48,12 @@ pub struct Question {
     /// Whether no answer to it counts, because its node came back with another payload or the work
     /// that wanted it was given up.
     pub void: bool,
+    /// Who must approve it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approvers: Approvers,
+    /// The approvals so far, while it waits for more. A [`Pause`](crate::Pause) does not list them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approvals: Vec<Answer>,
     /// The answer, once there is one.
     pub answer: Option<Answer>,
     /// The task that redeemed the approval.
@@ -81,6 +88,12 @@ pub struct Answer {
     pub at: u64,
     /// What they said.
     pub reply: Reply,
+    /// The roles that they had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub roles: Vec<String>,
+    /// The others who approved the same call, where the gate asks for several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: Vec<Answer>,
     /// For a typed answer: its type's path, or why it has no JSON.
     #[serde(skip)]
     pub(crate) typed: Option<Coded<String>>,
@@ -114,7 +127,8 @@ impl Reply {
 
 impl Answer {
     pub(crate) fn new(by: impl Into<String>, reply: Reply) -> Self {
-        Self { by: by.into(), at: 0, reply, typed: None, other_type: None }
+        let (roles, earlier, typed, other_type) = Default::default();
+        Self { by: by.into(), at: 0, reply, roles, earlier, typed, other_type }
     }
 
     pub(crate) fn expiry(at: u64) -> Self {
@@ -152,6 +166,13 @@ impl Answer {
     /// reopens the question if it does not fit.
     pub fn json(by: impl Into<String>, value: Value) -> Self {
         Self::new(by, Reply::Value(value))
+    }
+
+    /// Says which roles the person has, for a gate that [requires one](Approvers::with_role). As
+    /// with their name, it is for you to have checked that.
+    #[must_use]
+    pub fn with_roles(self, roles: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { roles: roles.into_iter().map(Into::into).collect(), ..self }
     }
 }
 
@@ -215,6 +236,7 @@ impl Question {
         if let Some(objection) = self.objection(digest, &answer) {
             return Err(objection);
         }
+        answer.earlier.clear();
         if matches!(&answer.reply, Reply::Edited(call) if json::digest(call) == self.digest) {
             answer.reply = Reply::Approved;
         }
@@ -258,7 +280,7 @@ impl Question {
             }
             (_, Reply::Value(_), ..) => return None,
             (_, _, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
-            _ => return None,
+            _ => return self.approvers.objection(answer),
         })
     }
 }

@@ -196,8 +196,8 @@ impl OpenStep {
             }
             _ => {}
         }
-        let Question { id, key, .. } = question;
-        let request = Request { key: &key, payload, answer_type: None, valid_for: None };
+        let Question { id, key, approvers, .. } = question;
+        let request = Request { key: &key, payload, answer_type: None, valid_for: None, approvers };
         let renewal = self.new_question(task, note, request, now)?;
         let reopened = Some(
             "its approval expired after an attempt that may have reached the outside; \
