@@ -196,7 +196,8 @@ async fn a_reply_that_is_cut_off_or_refused_is_an_error_and_still_has_its_cost()
     let overloaded = json!({ "type": "error", "error": { "type": "overloaded_error" } });
     let begun = || anthropic_text("half", "end_turn").into_iter().take(3);
     let from_gemini = |reason| events([gemini(json!([{ "text": "half" }]), reason)]);
-    let cases: [(fn(&str) -> Provider, _, _, _); 14] = [
+    type Connect = fn(&str) -> Provider;
+    let cases: [(Connect, _, _, _); 14] = [
         (compatible, openai([half()], "length"), "cut off (length)", 30),
         (compatible, openai([half()], "content_filter"), "refused", 30),
         (compatible, openai([json!({ "refusal": "I cannot" })], "stop"), "refused: I cannot", 30),
