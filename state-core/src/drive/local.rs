@@ -23,6 +23,7 @@ use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::call::{Cached, Session};
 use crate::session::leave::Outcome;
+use crate::session::request::Start;
 use crate::session::traces::set_parent;
 use crate::session::writer::lock;
 use crate::wiring::NodeId;
@@ -50,6 +51,8 @@ pub(crate) enum Action<S: State> {
 pub(crate) enum EditAt {
     /// After this step of the thread, or its latest.
     Step(Option<u64>),
+    /// After its latest step or, if the thread has none, on the default state.
+    Anywhere,
     /// In the subgraph call with this path.
     Call(String),
 }
@@ -61,6 +64,8 @@ pub(crate) struct Call<S: State> {
     pub cache: Cache<S>,
     pub settings: Settings,
     pub terms: Terms,
+    /// For a new run.
+    pub start: Start,
     pub discard: bool,
     pub take_over: bool,
     /// The run that its input begins, if that has rows, with what to store together with the input.
@@ -97,7 +102,8 @@ impl<S: Stored> Call<S> {
     }
 
     pub async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
-        let create = matches!(action, Action::Run(_)).then(random_id);
+        let creates = matches!(action, Action::Run(_) | Action::Edit { at: EditAt::Anywhere, .. });
+        let create = creates.then(random_id);
         self.journal.hold(Acquire { create, take_over: self.take_over, ..Acquire::default() }).await
     }
 
@@ -148,18 +154,26 @@ impl<S: Stored> Call<S> {
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
         session.tracker.is_claimed = self.is_claimed;
+        if let Some((run, first)) = self.begins.as_deref().cloned() {
+            session.tracker.end_run();
+            session.tracker.begin(run, first);
+        }
         let (prepared, first_commit) = match action {
             Action::Run(input) => {
                 session.tracker.end_run();
-                if let Some((run, first)) = self.begins.as_deref().cloned() {
-                    session.tracker.begin(run, first);
-                }
                 let cached = lock(&self.cache).take();
-                (session.start(terms, discard, cached).await?, Some((Origin::Input, input)))
+                (
+                    session.start(self.start, terms, discard, cached).await?,
+                    Some((Origin::Input, input)),
+                )
             }
             Action::Edit { node, by, writes, at } => {
                 let prepared = match at {
                     EditAt::Step(at) => session.edit(node, &writes, at, discard).await?,
+                    EditAt::Anywhere if session.info.steps.is_empty() => {
+                        session.start(Start::Latest, terms, discard, None).await?
+                    }
+                    EditAt::Anywhere => session.edit(node, &writes, None, discard).await?,
                     EditAt::Call(path) => {
                         Box::pin(session.edit_inside(&path, node, &writes, discard)).await?
                     }

@@ -29,6 +29,7 @@ impl<S: Stored> Thread<S> {
             writes: Output::of(writes),
             at: None,
             inside: None,
+            creates: false,
             discard: false,
             take_over: false,
         }
@@ -60,6 +61,7 @@ pub struct Edit<S: State> {
     writes: Output<S>,
     at: Option<u64>,
     inside: Option<String>,
+    creates: bool,
     discard: bool,
     take_over: bool,
 }
@@ -108,6 +110,7 @@ impl<S: Stored> Edit<S> {
 
     async fn execute(self) -> Result<u64, Error> {
         let at = match (&self.inside, self.at) {
+            (None, None) if self.creates => EditAt::Anywhere,
             (None, step) => EditAt::Step(step),
             (Some(path), None) => EditAt::Call(path.clone()),
             (Some(_), Some(_)) => {
@@ -119,6 +122,11 @@ impl<S: Stored> Edit<S> {
         let edit = Action::Edit { node: self.node()?, by: self.by, writes: self.writes, at };
         self.thread.into_call(self.discard, self.take_over).edit(edit).await
     }
+}
+
+/// Lets the edit be the first step of a thread that has never run.
+pub fn or_create<S: State>(edit: Edit<S>) -> Edit<S> {
+    Edit { creates: true, ..edit }
 }
 
 impl<S: Stored> IntoFuture for Edit<S> {

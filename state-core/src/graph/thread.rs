@@ -99,13 +99,14 @@ impl<S: Stored> Thread<S> {
     /// A call with default settings.
     pub(crate) fn into_call(self, discard: bool, take_over: bool) -> Call<S> {
         let Self { graph: Graph(graph), journal, cache } = self;
-        let (settings, terms) = Default::default();
+        let (settings, terms, start) = Default::default();
         Call {
             graph,
             journal,
             cache,
             settings,
             terms,
+            start,
             discard,
             take_over,
             begins: None,

@@ -30,6 +30,8 @@ pub(crate) struct Last {
 pub(crate) enum Halt {
     /// If it is this one.
     Cancel(u64),
+    /// The same, and its last leg is rolled back.
+    RollBack(u64),
     /// Whichever it is, until this one begins.
     MakeWayFor(u64),
 }
@@ -37,13 +39,13 @@ pub(crate) enum Halt {
 impl Halt {
     pub fn stops(&self, run: u64) -> bool {
         match *self {
-            Self::Cancel(id) => id == run,
+            Self::Cancel(id) | Self::RollBack(id) => id == run,
             Self::MakeWayFor(id) => id != run,
         }
     }
 
     pub fn add_to(&self, changes: &mut RowChanges, at: u64) -> Result<(), Error> {
-        let (Self::Cancel(id) | Self::MakeWayFor(id)) = *self;
+        let (Self::Cancel(id) | Self::RollBack(id) | Self::MakeWayFor(id)) = *self;
         changes.topics.push(List::Halts.name());
         changes.set(&keys::numbered(keys::HALTS, id), self, Some((List::Halts, at)))
     }

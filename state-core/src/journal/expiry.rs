@@ -1,4 +1,4 @@
-//! Clears away the rows of memory whose time has passed.
+//! Clears away the items of memory and the receipts whose time has passed.
 
 use super::row_keys::List;
 use super::rows::RowChanges;

@@ -113,6 +113,9 @@ pub struct SubgraphRun {
     pub status: CallStatus,
     /// Its steps, from its input. There are none once the calls of one step exceed 128 MiB.
     pub steps: Vec<Entry>,
+    /// The digest of its graph's description, unless that comes from its memory.
+    #[serde(skip)]
+    pub(super) graph: Option<String>,
 }
 
 impl SubgraphRun {
@@ -123,8 +126,9 @@ impl SubgraphRun {
             let around = within.and_then(|(parent, _)| runs.get(parent));
             let callers = around.iter().flat_map(|run| run.callers.clone()).chain([task]).collect();
             let calls = around.iter().flat_map(|run| run.calls.clone()).chain([key]).collect();
+            let graph = records.iter().rev().find_map(|record| record.graph.clone());
             let steps = (0..).zip(records).map(|(step, record)| Entry::new(step, record)).collect();
-            runs.push(Self { path, callers, calls, memory, status, steps });
+            runs.push(Self { path, callers, calls, memory, status, steps, graph });
         }
         runs
     }

@@ -61,6 +61,18 @@ impl Located {
     }
 }
 
+/// Gives the call's first step the state that it began from, and yields the digest of its graph.
+pub async fn open_call(journal: &Journal, call: &mut SubgraphRun) -> Result<Option<String>, Error> {
+    let Some(first) = call.steps.first_mut() else { return Ok(None) };
+    if first.base.is_none() {
+        let located = journal.locate(&call.path).await?;
+        let Image { base, graph, .. } = located.start(located.at)?;
+        first.base = Some(base.state);
+        call.graph.get_or_insert(graph);
+    }
+    Ok(call.graph.clone())
+}
+
 impl Journal {
     /// The subgraph calls of the step that is under way, as in a pause. Those of a committed step
     /// are in its [`Entry`](crate::Entry).

@@ -42,22 +42,29 @@ impl Journal {
     /// Sets the keys of this object in its metadata, and removes those that are `null`. It needs no
     /// lease, and the thread need not exist yet.
     pub async fn set_metadata(&self, pairs: impl Serialize) -> Result<(), Error> {
-        let (pairs, mut after) = (object(&pairs)?, self.metadata().await?);
-        let mut changes = RowChanges::default();
-        for (key, value) in pairs {
-            let (row, digest) = (keys::named(keys::METADATA, &[&key]), json::digest(&value));
-            if value.is_null() {
-                changes.unset(&row);
-                after.remove(&key);
-            } else {
-                changes.set(&row, &(&key, &value), Some((List::Tagged(&key, &digest), 0)))?;
-                after.insert(key, value);
-            }
-        }
-        within_limits(after)?;
+        let changes = merged(&pairs, self.metadata().await?)?;
         self.check_key().await?;
         self.change(changes).await.map(drop)
     }
+}
+
+/// The changes that merge `pairs` into this metadata.
+pub(super) fn merged(
+    pairs: &impl Serialize,
+    mut metadata: Map<String, Value>,
+) -> Result<RowChanges, Error> {
+    let mut changes = RowChanges::default();
+    for (key, value) in object(pairs)? {
+        let (row, digest) = (keys::named(keys::METADATA, &[&key]), json::digest(&value));
+        if value.is_null() {
+            changes.unset(&row);
+            metadata.remove(&key);
+        } else {
+            changes.set(&row, &(&key, &value), Some((List::Tagged(&key, &digest), 0)))?;
+            metadata.insert(key, value);
+        }
+    }
+    within_limits(metadata).map(|_| changes)
 }
 
 impl Threads {

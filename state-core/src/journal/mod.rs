@@ -3,9 +3,11 @@
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
 pub(crate) mod ambient;
-pub(crate) mod answers;
+pub(crate) mod annex;
+mod answers;
 pub(crate) mod attachment;
 pub(crate) mod calls;
+pub(crate) mod course;
 pub(crate) mod docket;
 #[cfg(feature = "encryption")]
 pub(crate) mod encryption;
@@ -31,6 +33,7 @@ pub(crate) mod runs;
 pub(crate) mod signals;
 pub(crate) mod store;
 pub(crate) mod survey;
+pub(crate) mod tenant;
 pub(crate) mod thread;
 pub(crate) mod threads;
 mod undone;

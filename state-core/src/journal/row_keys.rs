@@ -24,6 +24,7 @@ pub const METADATA: &str = "meta/";
 pub const ATTACHMENTS: &str = "attachment/";
 pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
+pub const ANNEX: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
 
 /// The rows of a namespace of memory: its items, and a receipt for each write that a node has made.
@@ -31,8 +32,9 @@ pub const ITEMS: &str = "item/";
 pub const RECEIPTS: &str = "wrote/";
 
 /// The id that a namespace's rows are kept under. Those of the namespaces inside it begin with that.
-pub fn namespace(path: &[String]) -> String {
-    path.iter().fold("$memory/".into(), |id, name| named(&id, &[name]) + "/")
+pub fn namespace(tenant: Option<&str>, path: &[String]) -> String {
+    let root = tenant.map_or("$memory".into(), |tenant| named("$memory:", &[tenant])) + "/";
+    path.iter().fold(root, |id, name| named(&id, &[name]) + "/")
 }
 
 /// These sort after all other keys, so that one range leaves them out.
@@ -106,13 +108,15 @@ pub enum List<'a> {
     /// Orders to stop runs, by when they take effect.
     Halts,
     Schedules,
-    /// Items of memory and receipts, by when they expire.
+    /// Items of memory, and receipts of any kind, by when they expire.
     Expiring,
     /// The coordinators of a task queue that sleep, by when to look at their threads.
     Parked(&'a str),
     Runs(RunStatus),
     /// Threads that have this key, and a value with this digest, in their metadata.
     Tagged(&'a str, &'a str),
+    /// A list that a server keeps.
+    Annex(&'a str),
 }
 
 impl List<'_> {
@@ -128,6 +132,7 @@ impl List<'_> {
             Self::Expiring => "expiring".into(),
             Self::Parked(queue) => named("parked/", &[queue]),
             Self::Runs(status) => format!("runs/{status}"),
+            Self::Annex(list) => named("annex/", &[list]),
             Self::Tagged(key, value) => named("tagged/", &[key, value]),
         }
     }

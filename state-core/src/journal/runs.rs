@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ambient::millis;
+use super::course::{Course, Rest};
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::open_step::Pause;
@@ -42,6 +43,9 @@ pub struct RunInfo {
     /// Whether the thread has left it behind.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_over: bool,
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub course: Course,
 }
 
 /// Where a run stands.
@@ -114,6 +118,7 @@ impl RunInfo {
             pause: None,
             error: None,
             is_over: false,
+            course: Course::default(),
         }
     }
 
@@ -126,13 +131,35 @@ impl RunInfo {
     }
 
     /// With another status. One that fails before it begins leaves the queue.
-    pub(crate) fn moved(self, status: RunStatus, error: Option<Error>, now: u64) -> Self {
+    pub(crate) fn moved(mut self, status: RunStatus, error: Option<Error>, now: u64) -> Self {
+        match status {
+            RunStatus::Running => self.course.resume(now),
+            RunStatus::Failed | RunStatus::SetAside if self.has_begun() => {
+                self.course.rest(Rest {
+                    step: self.steps.end,
+                    at: now,
+                    failed: true,
+                    ..Rest::default()
+                });
+            }
+            _ => {}
+        }
         let is_over = match status {
             RunStatus::Done | RunStatus::Cancelled => true,
             RunStatus::Failed => !self.has_begun(),
             _ => false,
         };
         Self { status, error, pause: None, updated_at: now, is_over, ..self }
+    }
+
+    /// Paused for this or, with `None`, by an edit.
+    pub(crate) fn paused(mut self, pause: Option<Pause>, now: u64) -> Self {
+        if pause.as_ref().is_none_or(Pause::needs_a_person) {
+            let asked = pause.iter().flat_map(|pause| &pause.questions);
+            let questions = asked.map(|question| question.id.clone()).collect();
+            self.course.rest(Rest { step: self.steps.end, at: now, questions, ..Rest::default() });
+        }
+        Self { pause, ..self.moved(RunStatus::Paused, None, now) }
     }
 
     /// The error for whoever waits for it, if it has one.

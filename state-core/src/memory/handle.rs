@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use crate::error::{Cause, Error, NodeResult};
 use crate::exec::scope::NodeContext;
 use crate::journal::row_keys as keys;
+use crate::journal::tenant;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 
@@ -41,6 +42,8 @@ pub struct Memory<T> {
     pub(super) user: User,
     pub(super) namespace: Vec<String>,
     pub(super) label: String,
+    /// The prefix of the tenant that was asked for.
+    pub(super) tenant: Option<String>,
     pub(super) time_to_live: Option<Duration>,
     pub(super) filters: Vec<Of<T, bool>>,
     pub(super) embedder: Option<(Of<T, String>, Embed)>,
@@ -60,7 +63,8 @@ impl Threads {
 }
 
 impl NodeContext {
-    /// As [`Threads::memory`], in the store of the run's thread.
+    /// As [`Threads::memory`], in the store of the run's thread. If that thread is a
+    /// [tenant's](Memory::of_tenant), so is the memory.
     pub fn memory<T>(&self, namespace: impl IntoIterator<Item: Into<String>>) -> Memory<T> {
         Memory::new(User::Node(self.clone()), namespace)
     }
@@ -72,6 +76,7 @@ impl<T> Clone for Memory<T> {
             user: self.user.clone(),
             namespace: self.namespace.clone(),
             label: self.label.clone(),
+            tenant: self.tenant.clone(),
             time_to_live: self.time_to_live,
             filters: self.filters.clone(),
             embedder: self.embedder.clone(),
@@ -87,9 +92,9 @@ impl<T> fmt::Debug for Memory<T> {
 
 impl<T> Memory<T> {
     fn new(user: User, namespace: impl IntoIterator<Item: Into<String>>) -> Self {
-        let (label, time_to_live, filters, embedder) = Default::default();
+        let (label, tenant, time_to_live, filters, embedder) = Default::default();
         let namespace = namespace.into_iter().map(Into::into).collect();
-        Self { user, namespace, label, time_to_live, filters, embedder }
+        Self { user, namespace, label, tenant, time_to_live, filters, embedder }
     }
 
     /// What is written through the handle that this returns expires so long after the write.
@@ -123,6 +128,11 @@ impl<T> Memory<T> {
         Self { label: label.into(), ..self.clone() }
     }
 
+    /// The same namespace as this tenant of `state-server` has it. Each tenant has its own.
+    pub fn of_tenant(&self, tenant: &str) -> Self {
+        Self { tenant: Some(tenant::prefix_of(tenant)), ..self.clone() }
+    }
+
     /// Does something with the namespace's rows. In a node, a failure of the store stops the run.
     pub(super) async fn with_rows<R, F>(&self, act: impl FnOnce(Journal) -> F) -> Result<R, Error>
     where
@@ -134,13 +144,15 @@ impl<T> Memory<T> {
                 self.namespace.len()
             )));
         }
-        let id = keys::namespace(&self.namespace);
+        let id =
+            |own: Option<&str>| keys::namespace(self.tenant.as_deref().or(own), &self.namespace);
         match &self.user {
-            User::Program(threads) => act(threads.journal(id)).await,
+            User::Program(threads) => act(threads.journal(id(None))).await,
             User::Node(cx) => {
                 cx.rests_on_more();
-                let threads = cx.own_thread("a memory")?.threads;
-                act(threads.journal(id)).await.map_err(|error| cx.halt_if_fatal(error))
+                let thread = cx.own_thread("a memory")?;
+                let rows = thread.threads.journal(id(tenant::prefix_in(&thread.id)));
+                act(rows).await.map_err(|error| cx.halt_if_fatal(error))
             }
         }
     }

@@ -83,7 +83,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
     ) -> Result<(), Error> {
         let User::Node(cx) = &self.user else { return self.store(key, None, decide).await };
         let what = item::name(&self.namespace, key);
-        let name = format!("a write to {what} {:?}", self.label);
+        let name = format!("a write to {what} {}", self.distinction());
         let twice = || {
             Error::Invalid(format!(
                 "`{}` writes {what} twice; make that one write, or tell the two apart with `labelled`",
@@ -180,6 +180,11 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
 }
 
 impl<T> Memory<T> {
+    /// What tells apart two writes of one task to the same namespace.
+    fn distinction(&self) -> String {
+        format!("{:?}{}", self.label, self.tenant.as_deref().unwrap_or_default())
+    }
+
     /// Destroys every item of this namespace and of those inside it, whatever this handle is
     /// [`matching`](Self::matching), and then [scrubs](crate::Threads::scrub) the store.
     pub async fn erase(&self) -> Result<(), Error> {
@@ -192,7 +197,7 @@ impl<T> Memory<T> {
             rows.threads.scrub().await
         };
         let User::Node(cx) = &self.user else { return self.with_rows(erase).await };
-        let name = format!("the erasure of the memory {:?} {:?}", self.namespace, self.label);
+        let name = format!("the erasure of the memory {:?} {}", self.namespace, self.distinction());
         let erased = cx.once(&name, async { Ok(self.with_rows(erase).await?) }).await;
         erased.map_err(own_error)
     }

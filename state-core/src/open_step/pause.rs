@@ -36,6 +36,12 @@ pub struct Pause {
 }
 
 impl Pause {
+    /// Whether it has a question or a breakpoint, and not only timers and signals.
+    pub(crate) fn needs_a_person(&self) -> bool {
+        !(self.questions.is_empty() && self.breakpoints.is_empty())
+            || self.signals.is_empty() && self.wakes_at.is_none()
+    }
+
     pub(crate) fn reason(&self) -> String {
         let keys = listed(self.questions.iter().map(|question| &question.key));
         let inner = self.breakpoints.iter().flat_map(|at| {

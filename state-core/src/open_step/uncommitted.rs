@@ -140,7 +140,7 @@ impl OpenStep {
         work.collect()
     }
 
-    pub(super) fn saved_writes(&self, tasks: &[Author]) -> Vec<Uncommitted> {
+    pub fn saved_writes(&self, tasks: &[Author]) -> Vec<Uncommitted> {
         let results = self.notes.under(Part::Results).filter_map(|(note, bytes)| {
             let SavedResult { writes, .. } = unseal(&note.0, bytes).ok()?;
             (!writes.is_empty()).then(|| Uncommitted::Saved { task: author(note, tasks), writes })

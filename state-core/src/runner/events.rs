@@ -108,7 +108,7 @@ struct Page {
 }
 
 /// The step and the number in a chunk's key.
-fn place_of(chunk: &Row) -> (u64, u32) {
+pub(super) fn place_of(chunk: &Row) -> (u64, u32) {
     let mut parts = chunk.key.split('/').skip(1);
     let step = parts.next().and_then(|step| step.parse().ok());
     (step.unwrap_or(0), parts.next().and_then(|number| number.parse().ok()).unwrap_or(0))

@@ -97,6 +97,10 @@ impl RunHandle {
     /// Asks it to stop, unless it is over. Its running nodes are dropped, and it is then
     /// [abandoned](Journal::abandon), so the thread takes its next input.
     pub async fn cancel(&self) -> Result<(), Error> {
+        self.halt(false).await
+    }
+
+    pub(super) async fn halt(&self, rolls_back: bool) -> Result<(), Error> {
         let now = self.journal.threads.ambient.now();
         let run = loop {
             let Some((run, mut changes)) = Docket::read(&self.journal).await?.unfinished(self.id)
@@ -105,17 +109,20 @@ impl RunHandle {
             };
             run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
             if run.has_begun() {
-                Halt::Cancel(self.id).add_to(&mut changes, 0)?;
+                let order = if rolls_back { Halt::RollBack } else { Halt::Cancel };
+                order(self.id).add_to(&mut changes, 0)?;
             } else {
                 changes.unset(&keys::numbered(keys::INPUTS, self.id));
-                changes.set_run(&run.clone().moved(RunStatus::Cancelled, None, now))?;
+                let mut cancelled = run.clone().moved(RunStatus::Cancelled, None, now);
+                cancelled.course.rolled_back = rolls_back;
+                changes.set_run(&cancelled)?;
             }
             if run.graph.is_none() || self.journal.change(changes).await? {
                 break run;
             }
         };
         // One that is at rest needs no worker for it.
-        match (run.has_begun(), run.status, &run.graph) {
+        match (run.has_begun() && !rolls_back, run.status, &run.graph) {
             (false, ..) | (_, RunStatus::Running, Some(_)) => Ok(()),
             (.., graph) => match self.abandon().await {
                 Err(Error::Busy { .. }) if graph.is_some() => Ok(()),
@@ -165,7 +172,7 @@ impl RunHandle {
         let abandoned = async {
             match self.info().await?.is_over {
                 true => Ok(()),
-                false => self.journal.abandon_held(holding.lease.clone(), &info, false).await,
+                false => self.journal.abandon_held(holding.lease.clone(), &info, None).await,
             }
         };
         let abandoned = abandoned.await;

@@ -13,7 +13,7 @@ use crate::journal::runs::RunInfo;
 use crate::journal::store::ThreadInfo;
 use crate::journal::threads::Threads;
 use crate::schema::stored::Stored;
-use crate::session::request::Request;
+use crate::session::request::{Request, Start};
 
 /// The request that a call begins, with what to store together with its input. Otherwise it resumes.
 pub(super) type Begins = Option<(RunInfo, Request, RowChanges)>;
@@ -45,11 +45,17 @@ impl<S: Stored> Hosted for Graph<S> {
         Box::pin(async move {
             let mut action = Action::Resume;
             if let Some((run, request, first)) = begins {
-                action = match request.input(&run.thread) {
-                    Ok(input) => Action::Run(input),
-                    Err(misfit) => return held.0.end(Err(misfit)).await,
+                let input = request.input(&run.thread);
+                (call.terms, call.start) = (request.terms, request.start);
+                call.begins = Some(Box::new((run, first)));
+                action = match (input, call.start) {
+                    (Err(misfit), _) => return held.0.end(Err(misfit)).await,
+                    (Ok(_), Start::Fork(step)) => {
+                        call.terms.caller = None;
+                        Action::Fork { step, inside: None }
+                    }
+                    (Ok(input), _) => Action::Run(input),
                 };
-                (call.terms, call.begins) = (request.terms, Some(Box::new((run, first))));
             }
             if call.settings.control.is_some() {
                 return call.run_under(held, action).await.map(|_| None);

@@ -14,6 +14,8 @@ mod hosted;
 mod plan;
 mod queue;
 mod schedule;
+#[doc(hidden)]
+pub mod served;
 mod staff;
 mod turn;
 mod upkeep;

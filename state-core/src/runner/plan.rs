@@ -2,7 +2,7 @@
 
 use super::schedule::Schedule;
 use crate::error::Error;
-use crate::journal::docket::{Docket, Last};
+use crate::journal::docket::{Docket, Halt, Last};
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;
 use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
@@ -25,11 +25,11 @@ pub(super) enum Move {
     Idle,
     Begin(RunInfo),
     Resume(RunInfo),
-    /// `waiting` is the request that this makes way for.
+    /// `waiting` is the request that this makes way for. A rollback stops at the step `back_to`.
     Abandon {
         run: RunInfo,
         waiting: Option<RunInfo>,
-        rolls_back: bool,
+        back_to: Option<u64>,
     },
     /// Its unfinished run was begun directly, and is in the way of this request or of a schedule.
     Adopt(Option<RunInfo>),
@@ -83,14 +83,21 @@ impl Sight {
                 next => next,
             });
         };
-        let halt = self.docket.halt_of(run.id)?;
+        let rivals = self
+            .docket
+            .queue
+            .iter()
+            .filter(|next| next.course.displaces && run.course.is_resting());
+        let displaced_at = rivals.map(|next| next.not_before.unwrap_or(0)).min();
+        let halt = self.docket.halt_of(run.id)?.into_iter().chain(displaced_at).min();
         Ok(match (run.status, &run.pause) {
             _ if !is_unfinished => Move::Close(run),
-            _ if self.is_halted(run.id)? => self.abandon(run),
+            _ if self.is_halted(run.id)? => self.abandon(run)?,
             (RunStatus::Running, _) => Move::Resume(run),
             (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => Move::Resume(run),
+            _ if displaced_at.is_some_and(|at| at <= self.now) => self.abandon(run)?,
             (RunStatus::Failed, _) => match self.next_request()? {
-                Move::Begin(_) => self.abandon(run),
+                Move::Begin(_) => self.abandon(run)?,
                 Move::Idle => Move::Wait(None),
                 next => next,
             },
@@ -103,10 +110,17 @@ impl Sight {
         self.docket.queue.iter().filter(|run| run.is_ready(self.now))
     }
 
-    fn abandon(&self, run: RunInfo) -> Move {
+    fn abandon(&self, run: RunInfo) -> Result<Move, Error> {
         let rollback = self.ready().find(|request| request.when_busy == WhenBusy::RollBack);
+        let order =
+            self.docket.row(&keys::numbered(keys::HALTS, run.id)).map(Row::value).transpose()?;
+        let back_to = match (rollback, order) {
+            (Some(request), _) if !request.course.displaces => Some(0),
+            (Some(_), _) | (_, Some(Halt::RollBack(_))) => run.course.floor(),
+            _ => None,
+        };
         let waiting = rollback.or(self.ready().next()).cloned();
-        Move::Abandon { run, waiting, rolls_back: rollback.is_some() }
+        Ok(Move::Abandon { run, waiting, back_to })
     }
 
     /// What the thread would do if it had no unfinished run.

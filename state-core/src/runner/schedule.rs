@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::queue::enqueue;
 use crate::error::Error;
+use crate::frame::is_default;
+use crate::journal::course::Course;
 use crate::journal::docket::Docket;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
@@ -31,6 +33,8 @@ pub struct Schedule {
     /// When it is next due, in milliseconds since the Unix epoch; `None` if never again.
     pub next_at: Option<u64>,
     request: Request,
+    #[serde(default, skip_serializing_if = "is_default")]
+    course: Course,
 }
 
 #[cfg(feature = "cron")]
@@ -52,8 +56,10 @@ impl super::queue::Submission {
             ));
         }
         let (thread, graph) = (run.thread.clone(), run.graph.clone().unwrap_or_default());
-        let (name, pattern, zone) = (name.into(), pattern.into(), zone.into());
-        let mut schedule = Schedule { thread, name, graph, pattern, zone, next_at: None, request };
+        let (name, pattern, zone, course) =
+            (name.into(), pattern.into(), zone.into(), run.course.clone());
+        let mut schedule =
+            Schedule { thread, name, graph, pattern, zone, next_at: None, request, course };
         journal.check_key().await?;
         loop {
             // The time is read after the docket, so it is past any that has fired there.
@@ -132,6 +138,7 @@ impl Schedule {
     /// The changes that queue its run, and move it on to its next time.
     pub(super) fn fire(self, docket: &Docket, now: u64) -> Result<RowChanges, Error> {
         let mut run = RunInfo::new(&self.thread, Some(&self.graph), now);
+        run.course.clone_from(&self.course);
         let mut changes = enqueue(docket, &mut run, &self.request)?;
         changes.expect(&self.key(), docket.row(&self.key()));
         Self { next_at: self.time_after(now)?, ..self }.add_to(&mut changes)?;

@@ -192,9 +192,9 @@ impl Turn<'_> {
                     Some((beginning(&sight.docket, &run, input)?, sight, run))
                 }
                 Move::Resume(run) => Some((None, sight, run)),
-                Move::Abandon { rolls_back, .. } => self
+                Move::Abandon { back_to, .. } => self
                     .journal
-                    .abandon_held(holding.lease.clone(), &info, rolls_back)
+                    .abandon_held(holding.lease.clone(), &info, back_to)
                     .await
                     .map(|()| None)?,
                 Move::Adopt(_) => {

@@ -23,15 +23,16 @@ impl Journal {
     /// [`Error::Busy`] while a call holds the thread. Cancel that first.
     pub async fn abandon(&self) -> Result<(), Error> {
         let (holding, info) = self.hold(Acquire::default()).await?;
-        let abandoned = self.abandon_held(holding.lease.clone(), &info, false).await;
+        let abandoned = self.abandon_held(holding.lease.clone(), &info, None).await;
         holding.end(abandoned).await
     }
 
+    /// With `back_to`, the run's steps are rolled back, but none before that one.
     pub(crate) async fn abandon_held(
         &self,
         lease: Arc<Lease>,
         info: &ThreadInfo,
-        rolls_back: bool,
+        back_to: Option<u64>,
     ) -> Result<(), Error> {
         if info.status == Status::Done {
             return Ok(());
@@ -51,22 +52,28 @@ impl Journal {
             next: Plan { nonce: Some(ambient.nonce()), ..Plan::default() },
             ..Record::default()
         };
-        if rolls_back {
-            let first = self.go_back(info, &mut record).await?;
+        if let Some(floor) = back_to {
+            tracker.roll_back();
+            let first = self.go_back(info, floor, &mut record).await?;
             record.uncommitted.splice(0..0, open.redeemed_since(first));
         }
         let (writer, step) = (StepWriter::new(lease, ambient, open, None, tracker), info.steps.end);
         record.calls = writer.end_calls()?;
-        let (records, base) = (vec![(step, record.seal(step)?)], rolls_back.then_some(step));
+        let (records, base) = (vec![(step, record.seal(step)?)], back_to.and(Some(step)));
         let status = Some(Status::Done);
         writer.close_step(Batch { records, base, status, release: true, ..Batch::default() }).await
     }
 
     /// Has the record take the thread back to before the run, and yields the first step that this
     /// undoes. A run begins with its input, or after the fork or the edits that reopened the thread.
-    async fn go_back(&self, info: &ThreadInfo, record: &mut Record) -> Result<u64, Error> {
+    async fn go_back(
+        &self,
+        info: &ThreadInfo,
+        floor: u64,
+        record: &mut Record,
+    ) -> Result<u64, Error> {
         let (store, mut first, mut input) = (self.store()?, info.steps.end, None);
-        for step in (0..info.steps.end).rev() {
+        for step in (floor..info.steps.end).rev() {
             let found = match info.steps.contains(&step) {
                 true => image::read(store, &self.id, step..step + 1).await?.pop(),
                 false => None,
@@ -88,8 +95,9 @@ impl Journal {
             }
         }
         record.from = first.checked_sub(1);
-        (record.base, record.graph, record.terms) = match input.filter(|input| input.base.is_some())
-        {
+        // The base of an input that went back to an earlier step is not how it found the thread.
+        let input = input.filter(|input| input.base.is_some() && input.from.is_none());
+        (record.base, record.graph, record.terms) = match input {
             Some(input) => (input.base, input.graph, input.terms),
             None => {
                 let before = Image::load(store, info, record.from).await?;

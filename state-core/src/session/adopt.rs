@@ -24,16 +24,16 @@ impl Journal {
         let (stop, now) = (open.stops()?.pop(), self.threads.ambient.now());
         let mut found = RunInfo::new(&self.id, None, now);
         found.steps = head.terms.began..info.steps.end;
-        (found.status, found.error) = match (info.status, stop) {
-            (Status::Paused, _) => (RunStatus::Paused, None),
-            (Status::Stopped, Some(stop)) if stop.kind != "drained" => {
-                (RunStatus::Failed, Some(Error::Invalid(stop.message)))
+        found = match (info.status, stop) {
+            (Status::Paused, _) => {
+                let next = open.unfinished(head.planned(), head.plan.tasks);
+                found.paused(Some(open.standing(next)?), now)
             }
-            _ => (RunStatus::Running, None),
+            (Status::Stopped, Some(stop)) if stop.kind != "drained" => {
+                found.moved(RunStatus::Failed, Some(Error::Invalid(stop.message)), now)
+            }
+            _ => found.moved(RunStatus::Running, None, now),
         };
-        if found.status == RunStatus::Paused {
-            found.pause = Some(open.standing(open.unfinished(head.planned(), head.plan.tasks))?);
-        }
         loop {
             let docket = Docket::read(self).await?;
             let mut changes = docket.admit(&mut found, graph, now)?;

@@ -6,6 +6,7 @@ use super::blueprint::Blueprint;
 use super::checkpoint::{Checkpoint, StoredAs};
 use super::naming::Naming;
 use super::recorder::Recorder;
+use super::request::Start;
 use super::results::Saved;
 use super::traces::begin_trace;
 use super::tracker::Tracker;
@@ -80,13 +81,16 @@ impl<'a, S: Stored> Session<'a, S> {
     /// Prepares for a new run's input.
     pub async fn start(
         mut self,
+        start: Start,
         mut terms: Terms,
         discard: bool,
         cached: Option<Cached<S>>,
     ) -> Result<Prepared<S>, Error> {
         let checkpoint = match cached {
             _ if self.info.steps.is_empty() => Checkpoint::default(),
-            Some(cached) if self.is_head(&cached).await? => cached.checkpoint,
+            Some(cached) if start == Start::Latest && self.is_head(&cached).await? => {
+                cached.checkpoint
+            }
             _ => {
                 let mut head = self.image(None).await?;
                 let plan = std::mem::take(&mut head.plan);
@@ -94,13 +98,29 @@ impl<'a, S: Stored> Session<'a, S> {
                     true => self.discard(&plan.tasks, head.terms.began).await?,
                     false => self.refuse_to_drop(&plan.tasks)?,
                 }
-                self.restore(head).await?
+                let step = self.info.steps.end;
+                match start {
+                    Start::Latest => self.restore(head).await?,
+                    Start::Afresh => Checkpoint { step, ..Checkpoint::default() },
+                    Start::After(from) | Start::Fork(from) => {
+                        let image =
+                            Image { plan: Default::default(), ..self.image(Some(from)).await? };
+                        Checkpoint {
+                            step,
+                            stored_as: StoredAs::OtherState,
+                            ..self.restore(image).await?
+                        }
+                    }
+                }
             }
         };
         begin_trace(&mut terms);
         terms.trace.get_or_insert_with(random_id);
         terms.began = checkpoint.step;
-        let prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
+        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
+        if let (Start::After(from), Some(recorder)) = (start, &mut prepared.recorder) {
+            recorder.from = Some(from);
+        }
         prepared.writer.open().forget_spending();
         Ok(prepared)
     }

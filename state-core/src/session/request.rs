@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::Error;
+use crate::frame::is_default;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::RowChanges;
 use crate::journal::runs::RunInfo;
@@ -24,12 +25,29 @@ pub(crate) struct Request {
     /// By field, the merge rule that its writes were meant for.
     rules: BTreeMap<String, String>,
     pub terms: Terms,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start: Start,
+}
+
+/// The state that a run begins from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    /// The state that the last run left.
+    #[default]
+    Latest,
+    /// The default state, whatever the thread holds.
+    Afresh,
+    /// The state after this step.
+    After(u64),
+    /// The same, with no input: the tasks that were planned there run.
+    Fork(u64),
 }
 
 /// The row of a request key.
 #[derive(Serialize, Deserialize)]
-struct Keyed {
-    run: u64,
+pub(crate) struct Keyed {
+    pub run: u64,
     digest: String,
 }
 
@@ -49,7 +67,8 @@ impl Request {
                 "a stored input cannot hold a `Goto`; route from `START`".into(),
             ));
         }
-        let mut request = Self { writes: Vec::new(), rules: BTreeMap::new(), terms };
+        let mut request =
+            Self { writes: Vec::new(), rules: BTreeMap::new(), terms, start: Start::Latest };
         for (_, write) in &input.writes {
             request.writes.push(Codec::new().encode_write(write).map_err(|(field, why)| {
                 Error::unstorable(format_args!("the input's write to `{field}`"), why)
@@ -80,7 +99,10 @@ impl Request {
     }
 
     fn digest(&self) -> String {
-        digest(&json!([self.writes, self.terms.caller]))
+        match self.start {
+            Start::Latest => digest(&json!([self.writes, self.terms.caller])),
+            start => digest(&json!([self.writes, self.terms.caller, start])),
+        }
     }
 
     /// The run that has this key, if it is for the same request.

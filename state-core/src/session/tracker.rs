@@ -51,6 +51,11 @@ impl Tracker {
         self.ended = self.run.take_if(|run| run.has_begun()).or(self.ended.take());
     }
 
+    /// That record also takes the run out of the state.
+    pub fn roll_back(&mut self) {
+        self.ended.iter_mut().for_each(|run| run.course.rolled_back = true);
+    }
+
     /// The run's id, if it is one for workers.
     pub fn submitted_run(&self) -> Option<u64> {
         self.run.as_ref().filter(|run| run.graph.is_some()).map(|run| run.id)
@@ -62,7 +67,11 @@ impl Tracker {
     }
 
     /// Says whether it is the first that waits to be stored.
-    pub fn log(&mut self, event: Value) -> bool {
+    pub fn log(&mut self, mut event: Value) -> bool {
+        // One step can have the events of several legs.
+        if let Some(leg @ 1..) = self.run.as_ref().map(|run| run.course.leg()) {
+            event["leg"] = leg.into();
+        }
         self.unsent_bytes += weight(&event);
         self.events.push(event);
         self.events.len() == 1
@@ -128,9 +137,7 @@ impl Tracker {
                     run.moved(RunStatus::Failed, Some(error), now)
                 }
                 (Status::Done, None) => run.moved(RunStatus::Done, None, now),
-                (Status::Paused, None) => {
-                    RunInfo { pause: self.pause.take(), ..run.moved(RunStatus::Paused, None, now) }
-                }
+                (Status::Paused, None) => run.paused(self.pause.take(), now),
                 (_, error) => run.moved(RunStatus::Running, error.filter(Error::is_refusal), now),
             };
             changes.set_run(&run)?;

@@ -1,0 +1,80 @@
+//! The rows that `state-server` keeps with a thread. They are exported, encrypted and deleted with it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::metadata::merged;
+use super::row_keys::{self as keys, List};
+use super::rows::{Row, RowChanges};
+use super::thread::Journal;
+use super::threads::Threads;
+use crate::error::Error;
+
+/// Where a value is found, besides by its thread and its name.
+#[derive(Clone, Copy)]
+pub enum Filed<'a> {
+    /// On the list with this name, at this rank.
+    On(&'a str, u64),
+    /// Nowhere. Workers delete it after this time.
+    Until(u64),
+}
+
+/// One named value of a thread, as it was when it was read.
+#[doc(hidden)]
+pub struct Annex<T> {
+    pub value: Option<T>,
+    journal: Journal,
+    key: String,
+    row: Option<Row>,
+}
+
+#[doc(hidden)]
+impl<T: Serialize + DeserializeOwned> Annex<T> {
+    pub async fn read(journal: &Journal, name: &str) -> Result<Self, Error> {
+        let key = keys::named(keys::ANNEX, &[name]);
+        let row = journal.rows_if_any(keys::only(&key)).await?.pop();
+        let value = row.as_ref().map(Row::value).transpose()?;
+        Ok(Self { value, journal: journal.clone(), key, row })
+    }
+
+    /// Stores the value unless another writer has come first, and says whether it did.
+    pub async fn replace(&self, value: &T, filed: Filed<'_>) -> Result<bool, Error> {
+        self.replace_and_tag(value, filed, &Map::new()).await
+    }
+
+    /// As [`replace`](Self::replace), and gives a new thread this metadata in the same transaction.
+    pub async fn replace_and_tag(
+        &self,
+        value: &T,
+        filed: Filed<'_>,
+        metadata: &Map<String, Value>,
+    ) -> Result<bool, Error> {
+        let list = match filed {
+            Filed::On(list, rank) => (List::Annex(list), rank),
+            Filed::Until(time) => (List::Expiring, time),
+        };
+        let mut changes = merged(metadata, Map::new())?;
+        changes.expect(&self.key, self.row.as_ref());
+        changes.set(&self.key, value, Some(list))?;
+        self.journal.check_key().await?;
+        self.journal.change(changes).await
+    }
+
+    pub async fn remove(&self) -> Result<(), Error> {
+        let mut changes = RowChanges::default();
+        changes.unset(&self.key);
+        self.journal.change(changes).await.map(drop)
+    }
+}
+
+/// Up to `limit` values of a list, each with its rank and its thread, from after `after`.
+pub async fn listed<T: DeserializeOwned>(
+    threads: &Threads,
+    list: &str,
+    after: Option<(u64, &str)>,
+    limit: usize,
+) -> Result<Vec<(u64, String, T)>, Error> {
+    let rows = threads.listed(List::Annex(list), after, u64::MAX, limit).await?;
+    rows.iter().map(|row| Ok((row.rank(), row.thread.clone(), row.value()?))).collect()
+}

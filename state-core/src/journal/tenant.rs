@@ -1,0 +1,13 @@
+//! Whose a thread is, where several tenants share a store. Its id says so: `tenant:NAME/ID`.
+
+const MARK: &str = "tenant:";
+
+/// What the ids of this tenant's threads begin with. No other tenant's prefix begins with it.
+pub fn prefix_of(tenant: &str) -> String {
+    format!("{MARK}{}/", tenant.replace('%', "%25").replace('/', "%2F"))
+}
+
+/// The prefix of a thread that is a tenant's.
+pub fn prefix_in(thread: &str) -> Option<&str> {
+    thread.find('/').filter(|_| thread.starts_with(MARK)).map(|end| &thread[..=end])
+}

@@ -1,0 +1,163 @@
+//! What `state-server` needs of the runner beyond its public API.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::handle::RunHandle;
+use super::queue::Submission;
+use crate::error::Error;
+use crate::exec::event::Event;
+pub use crate::graph::or_create;
+pub use crate::journal::annex::{Annex, Filed, listed};
+pub use crate::journal::course::{Course, Rest};
+use crate::journal::docket::{Docket, Last};
+pub use crate::journal::inside::open_call;
+use crate::journal::row_keys as keys;
+use crate::journal::rows::Row;
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::QuestionQuery;
+pub use crate::journal::tenant::{prefix_in, prefix_of};
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
+use crate::open_step::{Answer, Part, Question, Uncommitted};
+use crate::session::request::Keyed;
+pub use crate::session::request::Start;
+use crate::wiring::description::Description;
+
+/// How long workers leave answers alone, in milliseconds, if the server dies before it [goes on](go_on).
+const GRACE: u64 = 1_000;
+
+/// The time by the threads' clock, in milliseconds since the Unix epoch.
+pub fn now(threads: &Threads) -> u64 {
+    threads.ambient.now()
+}
+
+pub fn shaped(mut submission: Submission, start: Start, course: Course) -> Submission {
+    submission.request.iter_mut().for_each(|request| request.start = start);
+    submission.run.course = course;
+    submission
+}
+
+/// What a thread has under way and waiting.
+#[derive(Default)]
+pub struct Agenda {
+    /// The name of the graph of its latest request.
+    pub graph: Option<String>,
+    pub current: Option<RunInfo>,
+    pub queue: Vec<RunInfo>,
+}
+
+pub async fn agenda(journal: &Journal) -> Result<Agenda, Error> {
+    if journal.store()?.row_store().is_none() {
+        return Ok(Agenda::default());
+    }
+    let docket = Docket::read(journal).await?;
+    let last = docket.row(keys::LAST).map(Row::value::<Last>).transpose()?;
+    Ok(Agenda { graph: last.map(|last| last.graph), current: docket.current, queue: docket.queue })
+}
+
+pub fn is_over(run: &RunInfo) -> bool {
+    run.is_over
+}
+
+/// The run that has this request key.
+pub async fn keyed_run(journal: &Journal, key: &str) -> Result<Option<RunInfo>, Error> {
+    match journal.row(&keys::named(keys::REQUEST_KEYS, &[key])).await? {
+        Some(row) => journal.run_info(row.value::<Keyed>()?.run).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// Cancels the run, and takes its last leg out of the state.
+pub async fn roll_back(run: &RunHandle) -> Result<(), Error> {
+    run.halt(true).await
+}
+
+/// Stores answers, each with its question's id and digest, once all of them are seen to fit. Workers
+/// are not called, so that one leg acts on them all.
+pub async fn answer_all(
+    journal: &Journal,
+    answers: &[(String, String, Answer)],
+) -> Result<(), Error> {
+    for (question, digest, answer) in answers.iter().filter(|_| answers.len() > 1) {
+        journal.check_answer(question, digest, answer.clone()).await?;
+    }
+    for (question, digest, answer) in answers {
+        journal.give_answer(question, digest, answer.clone(), GRACE).await?;
+    }
+    Ok(())
+}
+
+/// Begins this leg, if the run is at rest just before it. Workers are called in any case.
+pub async fn go_on(run: &RunHandle, leg: u32, label: &Value) -> Result<(), Error> {
+    let (journal, now) = (run.thread(), run.thread().threads.ambient.now());
+    loop {
+        let Some((mut run, mut changes)) = Docket::read(journal).await?.unfinished(run.id()) else {
+            return Ok(());
+        };
+        run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
+        if run.course.is_resting() && run.course.leg() == leg {
+            run.course.rests.last_mut().into_iter().for_each(|rest| rest.label = label.clone());
+            changes.set_run(&run.moved(RunStatus::Running, None, now))?;
+        }
+        if journal.change(changes).await? {
+            return Ok(());
+        }
+    }
+}
+
+pub async fn question(journal: &Journal, id: &str) -> Result<Option<Question>, Error> {
+    let id = id.replace('\0', " ");
+    Ok(journal.shown_questions(QuestionQuery::One(journal.id(), &id)).await?.pop())
+}
+
+pub async fn pending(journal: &Journal) -> Result<Vec<Question>, Error> {
+    let mut open = journal.shown_questions(QuestionQuery::Open(journal.id())).await?;
+    open.retain(Question::is_pending);
+    Ok(open)
+}
+
+/// The writes that tasks of the open step have returned, as those of a conflict.
+pub async fn saved_writes(journal: &Journal) -> Result<Vec<Uncommitted>, Error> {
+    let tasks = journal.image(None).await?.plan.tasks;
+    Ok(journal.open_step("", &[Part::Results]).await?.saved_writes(&tasks))
+}
+
+pub async fn description(journal: &Journal, digest: &str) -> Result<Description, Error> {
+    Description::load(journal.store()?, digest).await
+}
+
+/// Resolves when the thread's runs or events may have changed since this call. It can miss a change
+/// that another process makes.
+pub fn next_change(journal: &Journal) -> Result<impl Future<Output = ()> + use<>, Error> {
+    Ok(journal.threads.row_store()?.bell().next_ring(&keys::thread_topic(journal.id())))
+}
+
+/// Events that tasks sent in one step, each with the number of its leg.
+pub struct Chunk {
+    pub step: u64,
+    pub number: u32,
+    pub events: Vec<(u32, Event)>,
+}
+
+/// Up to `limit` chunks of these steps, from this number in the first. One that has expired is empty.
+pub async fn chunks(
+    journal: &Journal,
+    steps: Range<u64>,
+    first: u32,
+    limit: usize,
+) -> Result<Vec<Chunk>, Error> {
+    let range = format!("{}{first:010}", keys::events_of(steps.start))..keys::events_of(steps.end);
+    let read = |row: &Row| {
+        let (step, number) = super::events::place_of(row);
+        let events = row.value::<Option<Vec<Value>>>()?.into_iter().flatten().map(|event| {
+            let leg = u32::deserialize(&event["leg"]).unwrap_or(0);
+            let what = format_args!("an event of thread {:?}", journal.id());
+            Ok((leg, serde_json::from_value(event).map_err(|why| Error::damaged(what, why))?))
+        });
+        Ok(Chunk { step, number, events: events.collect::<Result<_, Error>>()? })
+    };
+    journal.rows(range, limit).await?.iter().map(read).collect()
+}
