@@ -4,8 +4,7 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 use state_core::{Change, Effect, Entry, Journal};
 
-use crate::inspect::{change, each_entry};
-use crate::output::{Output, brief, list, row};
+use crate::output::{Output, brief, change, each_entry, list, row};
 
 pub async fn blame(out: Output, journal: &Journal, call: Option<&str>, field: &str) -> Result<()> {
     let (mut writes, mut rows) = (Vec::new(), vec![row!["STEP", "AUTHOR", "WRITE"]]);

@@ -2,22 +2,13 @@
 
 use anyhow::Result;
 use serde_json::json;
-use state_core::{
-    Author, Effect, Entry, Error, Journal, Status, StepKind, Stop, SubgraphRun, ThreadInfo,
-    Threads, Uncommitted,
+use state_core::{Author, Error, Journal, Status, Stop, SubgraphRun, Threads, Uncommitted};
+
+use crate::output::{
+    self, Output, call_title, change, each_entry, list, row, spending, status, time, title,
 };
 
-use crate::output::{self, Output, brief, describe, list, row, spending, time};
-
 const PAGE: usize = 512;
-
-/// A thread that should be running and that nobody holds has lost its process.
-pub fn status(info: &ThreadInfo) -> String {
-    match info.status {
-        Status::Running if !info.held => "running (no holder)".into(),
-        status => status.to_string(),
-    }
-}
 
 pub async fn threads(
     out: Output,
@@ -82,55 +73,6 @@ pub async fn show(
         whole["calls"] = json!(calls);
     }
     out.print(&whole, facts.chain(stops).chain([row![], row!["FIELD", "VALUE"]]).chain(fields))
-}
-
-/// Hands over the steps of a subgraph call, or those of the thread a page at a time, so that only
-/// what is kept of them takes memory.
-pub async fn each_entry(
-    journal: &Journal,
-    call: Option<&str>,
-    mut from: u64,
-    mut limit: usize,
-    mut visit: impl FnMut(Entry) -> Result<()>,
-) -> Result<()> {
-    if let Some(path) = call {
-        let steps = journal.call(path).await?.steps.into_iter();
-        return steps.filter(|entry| entry.step >= from).take(limit).try_for_each(visit);
-    }
-    loop {
-        let page = journal.history(from, limit.min(PAGE)).await?;
-        let Some(last) = page.last() else { return Ok(()) };
-        (from, limit) = (last.step + 1, limit - page.len());
-        page.into_iter().try_for_each(&mut visit)?;
-    }
-}
-
-pub fn title(entry: &Entry) -> String {
-    let what = match (entry.kind, &entry.by) {
-        (StepKind::Step, _) if entry.tasks.len() > 8 => {
-            format!("{}, and {} more", list(&entry.tasks[..8]), entry.tasks.len() - 8)
-        }
-        (StepKind::Step, _) => list(&entry.tasks),
-        (_, Some(who)) => format!("edit by {who} as {}", list(&entry.tasks)),
-        (kind, _) => kind.to_string(),
-    };
-    entry.from.map_or(what.clone(), |from| format!("{what}, from step {from}"))
-}
-
-pub fn change(effect: &Effect) -> String {
-    let (verb, what) = describe(&effect.change, brief);
-    format!("{verb} {what}{}", if effect.dropped { " (dropped)" } else { "" })
-}
-
-pub fn call_title(call: &SubgraphRun) -> String {
-    let memory = call.memory.as_ref().map(|name| format!(", on the memory {}", output::json(name)));
-    format!(
-        "{} ({} steps, {}{})",
-        call.path,
-        call.steps.len(),
-        call.status,
-        memory.unwrap_or_default()
-    )
 }
 
 fn call_row(call: &SubgraphRun) -> Vec<String> {

@@ -6,7 +6,6 @@ mod files;
 mod graphs;
 mod inspect;
 mod output;
-mod page;
 mod progress;
 mod review;
 mod runs;
@@ -19,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use state_core::{Answer, Error};
+use state_server::__private::page;
 use state_store::{Access, OpenError};
 
 use args::{Args, Command};

@@ -8,8 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 use state_core::{Journal, Question, Reply};
 
-use crate::inspect::{each_entry, status};
-use crate::output::{self, list, spending, text, time};
+use crate::wording::{self as output, each_entry, list, spending, status, text, time};
 
 pub async fn render(journal: &Journal) -> Result<String> {
     let (info, description) = (journal.info().await?, journal.description().await?);

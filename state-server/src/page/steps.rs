@@ -4,8 +4,9 @@ use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
 use state_core::{Audit, Change, Effect, Entry, Merge, Reports, Stop, SubgraphRun};
 
-use crate::inspect::{call_title, change, title};
-use crate::output::{self, describe, list, spending, text, time};
+use crate::wording::{
+    self as output, call_title, change, describe, list, spending, text, time, title,
+};
 
 pub struct Steps {
     pub rendered: Vec<Value>,
