@@ -111,8 +111,16 @@ impl Threads {
         after: Option<&Question>,
         limit: usize,
     ) -> Result<Vec<Question>, Error> {
-        let mut after =
-            after.map(|after| (after.thread.clone(), after.id.clone())).unwrap_or_default();
+        let after = after.map(|after| (after.thread.clone(), after.id.clone()));
+        self.pending_after(after.unwrap_or_default(), limit).await
+    }
+
+    /// `after` is a thread's id and a question's.
+    pub(crate) async fn pending_after(
+        &self,
+        mut after: (String, String),
+        limit: usize,
+    ) -> Result<Vec<Question>, Error> {
         let mut found = Vec::new();
         while found.len() < limit {
             let wanted = limit - found.len();

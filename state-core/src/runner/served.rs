@@ -119,6 +119,15 @@ pub async fn pending(journal: &Journal) -> Result<Vec<Question>, Error> {
     Ok(open)
 }
 
+/// As [`Threads::pending`], from after a thread's id and a question's.
+pub async fn pending_after(
+    threads: &Threads,
+    after: (String, String),
+    limit: usize,
+) -> Result<Vec<Question>, Error> {
+    threads.pending_after(after, limit).await
+}
+
 /// The writes that tasks of the open step have returned, as those of a conflict.
 pub async fn saved_writes(journal: &Journal) -> Result<Vec<Uncommitted>, Error> {
     let tasks = journal.image(None).await?.plan.tasks;

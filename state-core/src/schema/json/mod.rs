@@ -134,7 +134,7 @@ fn locate<T, C: ValueCodec<T> + ?Sized>(json: &Value, error: serde_json::Error) 
 }
 
 /// About how many bytes the JSON takes.
-pub(crate) fn weight(json: &Value) -> usize {
+pub fn weight(json: &Value) -> usize {
     match json {
         Value::String(text) => text.len() + 3,
         Value::Array(items) => 2 + items.iter().map(weight).sum::<usize>(),
