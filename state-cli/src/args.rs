@@ -198,6 +198,18 @@ pub enum Command {
         #[arg(long)]
         out: PathBuf,
     },
+    /// Serves the inbox and the pages of all threads, on 127.0.0.1
+    Serve {
+        /// With 0, any that is free
+        #[arg(long, default_value_t = 8123)]
+        port: u16,
+        /// Who answers there
+        #[arg(long, env = "STATE_USER", default_value = "local")]
+        by: String,
+        /// A role that they have, for a gate that requires one; it can be repeated
+        #[arg(long = "role", value_name = "ROLE")]
+        roles: Vec<String>,
+    },
 }
 
 #[derive(clap::Args)]

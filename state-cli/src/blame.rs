@@ -23,7 +23,7 @@ pub async fn blame(out: Output, journal: &Journal, call: Option<&str>, field: &s
             let replayed = state.get_mut(&field).map_or(Ok(()), |value| change.replay(value));
             replayed.map_err(|reason| anyhow!("step {}: {reason}", entry.step))?;
         }
-        Ok(())
+        anyhow::Ok(())
     })
     .await?;
     if writes.is_empty() && !state.contains_key(field) {

@@ -137,7 +137,7 @@ pub async fn history(
         );
         entry.base = None;
         entries.extend(out.json.then_some(entry));
-        Ok(())
+        anyhow::Ok(())
     })
     .await?;
     // What damaged step there may be was not asked for, so it must not hide those that were.

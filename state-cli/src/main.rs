@@ -6,6 +6,7 @@ mod files;
 mod graphs;
 mod inspect;
 mod output;
+mod pages;
 mod progress;
 mod review;
 mod runs;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use state_core::{Answer, Error};
-use state_server::__private::page;
+use state_server::Identity;
 use state_store::{Access, OpenError};
 
 use args::{Args, Command};
@@ -116,8 +117,9 @@ async fn run(args: Args) -> Result<()> {
         Command::Encrypt { from_plain } => upkeep::encrypt(out, &store, from_plain).await,
         Command::Verify => upkeep::verify(out, &store).await,
         Command::Delete { which, force } => upkeep::delete(out, &store, &which, force).await,
-        Command::Report { thread, out } => {
-            files::write(Some(&out), &store, &page::render(&store.read(&thread).await?).await?)
+        Command::Report { thread, out } => pages::write_report(&store, &thread, &out).await,
+        Command::Serve { port, by, roles } => {
+            pages::serve(&store, port, Identity::new(by).with_roles(roles)).await
         }
     }
 }

@@ -1,12 +1,71 @@
-//! The page that shows a thread.
+//! Serves the graphs of `state-core` to LangGraph's clients and to AG-UI, with a console for reviewers.
+//!
+//! ```no_run
+//! use state_core::prelude::*;
+//! use state_server::{Identity, Server};
+//!
+//! #[derive(State, Clone, Default)]
+//! struct Chat {
+//!     #[reducer(messages)]
+//!     messages: Vec<Message>,
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let chat = Graph::<Chat>::builder()
+//!     .node("reply", async |_, _| Ok(chat::Messages(Message::assistant("Hello."))))
+//!     .edge(START, "reply")
+//!     .edge("reply", END)
+//!     .build()?;
+//! let threads = state_store::open("threads.db", state_store::Access::Create).await?;
+//! Server::new(&threads)
+//!     .graph("chat", chat)
+//!     .bearer_tokens([(std::env::var("ANAS_TOKEN")?, Identity::new("ana"))])
+//!     .serve("0.0.0.0:8123")
+//!     .await?;
+//! # Ok(()) }
+//! ```
+//!
+//! | Path | For |
+//! |---|---|
+//! | `/assistants`, `/threads`, `/runs`, `/store` | `langgraph-sdk`, `RemoteGraph` and `useStream` |
+//! | `/ag-ui/GRAPH` | clients of AG-UI |
+//! | `/console` | reviewers |
+//! | `/openapi.json` | all of the API |
 
-#[doc(hidden)]
-pub mod page;
+mod answers;
+mod app;
+mod console;
+mod follow;
+mod guard;
+mod hosted;
+mod identity;
+mod ids;
+mod leg;
+mod lens;
+mod listing;
+mod messages;
+mod order;
+mod outline;
+mod page;
+mod refusal;
+mod request;
+mod resume;
+mod routes;
+mod server;
+mod snapshot;
+mod stream;
+mod thread;
+mod upkeep;
 #[doc(hidden)]
 pub mod wording;
 
-/// For this project's other crates. Not an API.
+pub use identity::{Action, Attempt, Identity};
+pub use server::{Background, Server};
+
+/// For `state-cli`, which pins this crate exactly. Not an API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::{page, wording};
+    pub use crate::page::{CommandLine, report};
+    pub use crate::server::serve_console;
+    pub use crate::wording;
 }

@@ -3,12 +3,11 @@
 use std::fmt::Display;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 use state_core::__private::printable;
 use state_core::{
-    Approvers, Change, Effect, Entry, Journal, Question, Reply, Spending, Status, StepKind,
+    Approvers, Change, Effect, Entry, Error, Journal, Question, Reply, Spending, Status, StepKind,
     SubgraphRun, ThreadInfo,
 };
 
@@ -23,7 +22,15 @@ pub fn text(text: impl Display) -> String {
 
 /// Compact JSON that also escapes what serde leaves: DEL, C1 controls and direction marks.
 pub fn json(value: &impl Serialize) -> String {
-    let plain = serde_json::to_string(value).unwrap_or_default();
+    escaped(&serde_json::to_string(value).unwrap_or_default())
+}
+
+/// As [`json`], on several lines.
+pub fn pretty(value: &Value) -> String {
+    Vec::from_iter(format!("{value:#}").lines().map(escaped)).join("\n")
+}
+
+fn escaped(plain: &str) -> String {
     let mut escaped = String::with_capacity(plain.len());
     for c in plain.chars() {
         if (' '..='~').contains(&c) || printable(&format!("a{c}")).ends_with(c) {
@@ -106,13 +113,13 @@ pub fn status(info: &ThreadInfo) -> String {
 
 /// Hands over the steps of a subgraph call, or those of the thread a page at a time, so that only
 /// what is kept of them takes memory.
-pub async fn each_entry(
+pub async fn each_entry<E: From<Error>>(
     journal: &Journal,
     call: Option<&str>,
     mut from: u64,
     mut limit: usize,
-    mut visit: impl FnMut(Entry) -> Result<()>,
-) -> Result<()> {
+    mut visit: impl FnMut(Entry) -> Result<(), E>,
+) -> Result<(), E> {
     if let Some(path) = call {
         let steps = journal.call(path).await?.steps.into_iter();
         return steps.filter(|entry| entry.step >= from).take(limit).try_for_each(visit);

@@ -1,28 +1,17 @@
 //! A thread's history, as the page's script wants it.
 
-use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
-use state_core::{Audit, Change, Effect, Entry, Merge, Reports, Stop, SubgraphRun};
+use state_core::{Change, Effect, Entry, Error, Merge, Reports, Stop, Uncommitted};
 
-use crate::wording::{
-    self as output, call_title, change, describe, list, spending, text, time, title,
-};
+use super::cells::{cells, item};
+use crate::lens::Lens;
+use crate::outline::Outline;
+use crate::wording::{self as output, describe, list, spending, text, time, title};
 
-pub struct Steps {
-    pub rendered: Vec<Value>,
+pub struct Steps<'a> {
+    lens: &'a Lens,
     /// The fields that hold `Reports`, replayed so far.
     reports: Map<String, Value>,
-}
-
-/// A field's value, split as changes address it: into items, or entries, or not at all.
-fn cells(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => json!({ "items": Vec::from_iter(items.iter().map(output::json)) }),
-        Value::Object(map) => {
-            json!({ "entries": Vec::from_iter(map.iter().map(|(key, value)| [output::json(key), output::json(value)])) })
-        }
-        value => json!({ "text": output::json(value) }),
-    }
 }
 
 pub fn stops(stops: &[Stop]) -> Value {
@@ -32,28 +21,37 @@ pub fn stops(stops: &[Stop]) -> Value {
         .collect()
 }
 
-pub fn calls(calls: &[SubgraphRun]) -> Value {
-    let writes = |entry: &Entry| {
-        let write = |effect: &Effect| {
-            [entry.step.to_string(), entry.author(effect), effect.field.clone(), change(effect)]
-                .map(text)
-        };
-        Vec::from_iter(entry.effects.iter().map(write))
-    };
-    let call = |call: &SubgraphRun| json!({ "title": text(call_title(call)), "writes": Vec::from_iter(call.steps.iter().flat_map(writes)) });
-    calls.iter().map(call).collect()
+/// Work that no commit stands for, as its task, its field or key, and its value.
+pub fn uncommitted(work: &[Uncommitted], lens: &Lens) -> Value {
+    let rows = work.iter().flat_map(|work| match work {
+        Uncommitted::Saved { task, writes, .. } => {
+            let shown = writes.iter().filter(|(field, _)| lens.shows(field));
+            shown.map(|(field, value)| [text(task), text(field), output::json(value)]).collect()
+        }
+        Uncommitted::Once { task, key, .. }
+        | Uncommitted::Redeemed { task, key, finished: true, .. } => {
+            vec![[text(task), text(key), "it ran".into()]]
+        }
+        Uncommitted::Redeemed { task, key, .. } => {
+            vec![[text(task), text(key), "it began, and may have reached the outside".into()]]
+        }
+        _ => Vec::new(),
+    });
+    json!(Vec::from_iter(rows))
 }
 
-impl Steps {
-    pub fn new(audit: &Audit) -> Self {
-        let reports = audit.fields.iter().filter(|field| field.merge == Merge::Reports);
-        Self {
-            rendered: Vec::new(),
-            reports: reports.map(|field| (field.name.clone(), json!([]))).collect(),
-        }
+impl<'a> Steps<'a> {
+    /// `before` is the state before the first step that it will be given, unless that step holds it.
+    pub fn new(outline: &Outline, lens: &'a Lens, before: &Map<String, Value>) -> Self {
+        let reports = outline
+            .fields
+            .iter()
+            .filter(|field| field.merge == Merge::Reports && lens.shows(&field.name));
+        let round = |name: &String| (name.clone(), before.get(name).cloned().unwrap_or(json!([])));
+        Self { lens, reports: reports.map(|field| round(&field.name)).collect() }
     }
 
-    pub fn add(&mut self, entry: Entry) -> Result<()> {
+    pub fn render(&mut self, entry: &Entry) -> Result<Value, Error> {
         for (field, value) in &mut self.reports {
             entry
                 .base
@@ -61,41 +59,46 @@ impl Steps {
                 .and_then(|base| base.get(field))
                 .inspect(|base| value.clone_from(base));
         }
-        let effects: Vec<Value> = entry
-            .effects
-            .iter()
-            .map(|effect| self.effect(&entry, effect))
-            .collect::<Result<_>>()?;
+        let lens = self.lens;
+        let shown = entry.effects.iter().filter(|effect| lens.shows(&effect.field));
+        let effects: Vec<Value> =
+            shown.map(|effect| self.effect(entry, effect)).collect::<Result<_, _>>()?;
+        let base = entry.base.as_ref().map(|base| {
+            let shown = base.iter().filter(|(field, _)| lens.shows(field));
+            Vec::from_iter(shown.map(|(field, value)| {
+                json!([text(field), cells(value, lens.is_conversation(field))])
+            }))
+        });
         let routes = entry.routes.iter().map(|route| {
             json!({ "from": text(&route.from), "node": text(&route.from.node), "to": Vec::from_iter(route.to.iter().map(|to| text(&to.node))), "said": text(list(&route.to)), "failure": route.failure.as_ref().map(text) })
         });
-        self.rendered.push(json!({
+        Ok(json!({
             "step": entry.step,
             "kind": entry.kind,
             "from": entry.from,
-            "title": text(title(&entry)),
+            "title": text(title(entry)),
             "at": time(entry.at),
             "nodes": Vec::from_iter(entry.tasks.iter().map(|task| text(&task.node))),
             "reads": Vec::from_iter(entry.reads.iter().map(|(node, fields)| (text(node), Vec::from_iter(fields.iter().map(text))))),
-            "calls": calls(&entry.calls),
+            "calls": [],
+            "uncommitted": uncommitted(&entry.uncommitted, lens),
             "effects": effects,
             "routes": Vec::from_iter(routes),
             "spent": text(spending(&entry.spent)),
             "stops": stops(&entry.stops),
-            "gaps": self.gaps(&entry),
-            "base": entry.base.as_ref().map(|base| Vec::from_iter(base.iter().map(|(field, value)| json!([text(field), cells(value)])))),
-        }));
-        Ok(())
+            "gaps": self.gaps(entry),
+            "base": base,
+        }))
     }
 
-    fn effect(&mut self, entry: &Entry, effect: &Effect) -> Result<Value> {
+    fn effect(&mut self, entry: &Entry, effect: &Effect) -> Result<Value, Error> {
         let (mut verb, mut what) = describe(&effect.change, output::json);
         if let Some(round) = self.reports.get_mut(&effect.field) {
             effect
                 .change
                 .clone()
                 .replay(round)
-                .map_err(|reason| anyhow!("step {}: {reason}", entry.step))?;
+                .map_err(|reason| Error::Invalid(format!("step {}: {reason}", entry.step)))?;
             (verb, what) = match &effect.change {
                 Change::Append(filed) if filed.get("failed").is_some() => {
                     ("failed", output::json(&filed["failed"][1]))
@@ -110,13 +113,14 @@ impl Steps {
                 ),
             };
         }
+        let is_said = self.lens.is_conversation(&effect.field);
         let op = match &effect.change {
             Change::Set(value) | Change::Reset(value) | Change::Total(_, value) => {
-                json!({ "set": cells(value) })
+                json!({ "set": cells(value, is_said) })
             }
-            Change::Append(item) => json!({ "append": output::json(item) }),
+            Change::Append(value) => json!({ "append": item(value, is_said) }),
             Change::Put(key, value) => json!({ "put": [output::json(key), output::json(value)] }),
-            Change::Replace(at, item) => json!({ "replace": [at, output::json(item)] }),
+            Change::Replace(at, value) => json!({ "replace": [at, item(value, is_said)] }),
             Change::Remove(at, _) => json!({ "remove": at }),
             _ => json!({}),
         };
@@ -130,7 +134,12 @@ impl Steps {
             | Change::Replace(_, value) => Some(value),
             _ => None,
         };
-        let parts = value.and_then(Value::as_object).map(|map| {
+        // The script shows a message from its `op`.
+        let is_message = op["append"].is_object() || op["replace"][1].is_object();
+        if is_message {
+            what.clear();
+        }
+        let parts = value.and_then(Value::as_object).filter(|_| !is_message).map(|map| {
             Vec::from_iter(map.iter().map(|(key, value)| [text(key), output::json(value)]))
         });
         let clears = matches!(effect.change, Change::Reset(_));

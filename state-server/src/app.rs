@@ -1,0 +1,137 @@
+//! What all requests share, and who makes each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures_util::future::BoxFuture;
+use serde_json::json;
+use state_core::__private::served::{self, prefix_in};
+use state_core::{Journal, Threads};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::hosted::Hosted;
+use crate::identity::{Attempt, Identity};
+use crate::ids;
+use crate::lens::Revealed;
+use crate::page::CommandLine;
+use crate::refusal::{Refusal, Result};
+
+pub type Authenticate = Box<dyn Fn(Parts) -> BoxFuture<'static, Option<Identity>> + Send + Sync>;
+pub type Authorize = Box<dyn Fn(Attempt) -> BoxFuture<'static, bool> + Send + Sync>;
+
+pub struct App {
+    pub threads: Threads,
+    pub graphs: BTreeMap<String, Hosted>,
+    /// Without it the server is open, and everybody is `local`.
+    pub authenticate: Option<Authenticate>,
+    pub local: Identity,
+    pub authorize: Option<Authorize>,
+    pub origins: Vec<String>,
+    pub max_body_bytes: usize,
+    pub streams: Arc<Semaphore>,
+    /// Set if it serves someone who has the store itself, and so sees all tenants and all fields.
+    pub operator: Option<CommandLine>,
+}
+
+impl App {
+    pub fn now(&self) -> u64 {
+        served::now(&self.threads)
+    }
+
+    /// The graph with this name, or whose assistant has this id.
+    pub fn graph(&self, name: &str) -> Result<&Hosted> {
+        let by_id = || {
+            self.graphs.values().find(|graph| assistant_id(&graph.name).eq_ignore_ascii_case(name))
+        };
+        self.graphs.get(name).or_else(by_id).ok_or_else(|| match ids::parse("", name) {
+            Ok(id) => Refusal::missing(format_args!("assistant {id}")),
+            Err(_) => {
+                let known = Vec::from_iter(self.graphs.keys().map(String::as_str)).join(", ");
+                Refusal::invalid(format!("there is no graph {name:.80?}; this server has {known}"))
+            }
+        })
+    }
+
+    /// For a thread whose graph is not hosted here.
+    pub fn revealed(&self) -> Revealed {
+        if self.operator.is_some() { Revealed::All } else { Revealed::default() }
+    }
+
+    /// A place among the open streams and waits.
+    pub fn admit_stream(&self) -> Result<OwnedSemaphorePermit> {
+        let detail = "the server has as many open streams as it allows; try again later";
+        self.streams
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, detail))
+    }
+}
+
+pub fn assistant_id(graph: &str) -> String {
+    ids::derived(&json!(["assistant", graph]))
+}
+
+/// The server as one identity sees it. Every route reaches the store through this.
+#[derive(Clone)]
+pub struct Caller {
+    pub app: Arc<App>,
+    pub identity: Identity,
+}
+
+impl FromRequestParts<Arc<App>> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
+        let identity = match &app.authenticate {
+            Some(authenticate) => authenticate(parts.clone()).await,
+            None => Some(app.local.clone()),
+        };
+        let unknown =
+            || Refusal::new(StatusCode::UNAUTHORIZED, "the request has no valid credentials");
+        Ok(Self { app: app.clone(), identity: identity.ok_or_else(unknown)? })
+    }
+}
+
+impl Caller {
+    /// The id by which they know a stored thread, unless it is not theirs to see.
+    pub fn id_of<'a>(&self, stored: &'a str) -> Option<&'a str> {
+        let prefix = self.identity.stored_id("");
+        let is_own = prefix_in(stored).unwrap_or_default() == prefix || self.app.operator.is_some();
+        // The library keeps memory and other rows of its own under ids that begin with `$`.
+        stored.strip_prefix(&prefix).filter(|id| is_own && !id.starts_with('$'))
+    }
+
+    pub fn journal(&self, id: &str) -> Result<Journal> {
+        let stored = self.identity.stored_id(id);
+        match self.id_of(&stored) {
+            Some(_) => Ok(self.app.threads.journal(stored)),
+            None => Err(Refusal::invalid("a thread's id cannot begin with `$` or `tenant:`")),
+        }
+    }
+
+    /// The name of their tenant's own list of something.
+    pub fn list(&self, what: &str) -> String {
+        self.identity.stored_id(what)
+    }
+
+    pub async fn may(&self, attempt: Attempt) -> bool {
+        match &self.app.authorize {
+            Some(authorize) => authorize(attempt).await,
+            None => true,
+        }
+    }
+
+    pub async fn permit(&self, attempt: Attempt) -> Result<()> {
+        let action = attempt.action;
+        let forbidden = || {
+            Refusal::new(
+                StatusCode::FORBIDDEN,
+                format!("{:?} is not allowed the action {action:?} here", self.identity.name),
+            )
+        };
+        self.may(attempt).await.then_some(()).ok_or_else(forbidden)
+    }
+}

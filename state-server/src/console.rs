@@ -1,0 +1,174 @@
+//! The routes of the console. They are for its own page, and may change with it.
+
+use std::sync::Arc;
+
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::{Html, Redirect};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use state_core::__private::served;
+use state_core::Question;
+
+use crate::app::{App, Caller};
+use crate::identity::Action;
+use crate::listing::Listing;
+use crate::outline::Outline;
+use crate::page::{self, CommandLine};
+use crate::refusal::{Refusal, Result};
+use crate::request::{Body, Object, Options, Page};
+use crate::thread::{Thread, ThreadStatus};
+use crate::wording::{brief, text, time};
+
+/// How many questions, and how many threads, one page has.
+const PAGE: usize = 50;
+
+/// How many of a list's last items stand as evidence.
+const LAST_ITEMS: usize = 5;
+
+pub fn router() -> Router<Arc<App>> {
+    // No other site may lay its own page over the button that approves.
+    let page = (
+        [(header::CONTENT_SECURITY_POLICY, "frame-ancestors 'none'")],
+        Html(axum::body::Bytes::from(page::console())),
+    );
+    Router::new()
+        .route("/console", get(move || async { page }))
+        .route("/console/", get(Redirect::temporary("../console")))
+        .route("/console/api/inbox", get(inbox))
+        .route("/console/api/threads", get(threads))
+        .route("/console/api/threads/{thread}", get(thread))
+        .route("/console/api/threads/{thread}/questions/{question}", get(evidence))
+        .route("/console/api/threads/{thread}/answers", post(answer))
+}
+
+impl Caller {
+    fn command_line(&self) -> CommandLine {
+        self.app.operator.clone().unwrap_or_default()
+    }
+}
+
+impl Thread {
+    fn shown(&self, question: &Question) -> Value {
+        page::question(question, &self.id, &self.caller.command_line())
+    }
+
+    async fn question(&self, id: &str) -> Result<Question> {
+        served::question(&self.journal, id).await?.ok_or_else(|| Refusal::missing("such question"))
+    }
+}
+
+async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
+    let (prefix, given) = (caller.identity.stored_id(""), |name| {
+        options.get::<String>(name).map(Option::unwrap_or_default)
+    });
+    let (mut after, mut shown) =
+        ((caller.identity.stored_id(&given("thread")?), given("question")?), Vec::new());
+    let mut readable: Option<Thread> = None;
+    while shown.len() <= PAGE {
+        let mut page = served::pending_after(&caller.app.threads, after.clone(), 2 * PAGE).await?;
+        page.retain(|question| question.thread.starts_with(&prefix));
+        let Some(last) = page.last() else { break };
+        after = (last.thread.clone(), last.id.clone());
+        for question in page.iter().filter(|question| question.is_pending()) {
+            let Some(id) = caller.id_of(&question.thread) else { continue };
+            if caller.app.authorize.is_some()
+                && readable.as_ref().is_none_or(|thread| thread.id != id)
+            {
+                let thread = caller.look_up(id).await?;
+                readable = thread.may(Action::Read).await?.then_some(thread);
+            }
+            let may_read = caller.app.authorize.is_none() || readable.is_some();
+            shown.extend(may_read.then(|| page::question(question, id, &caller.command_line())));
+        }
+    }
+    let has_more = shown.len() > PAGE;
+    shown.truncate(PAGE);
+    Ok(Json(json!({ "me": text(&caller.identity.name), "questions": shown, "hasMore": has_more })))
+}
+
+/// A search is part of an id, or `key=value` for the metadata.
+async fn threads(caller: Caller, options: Options) -> Result<Json<Value>> {
+    let search = options.get::<String>("search")?.unwrap_or_default();
+    let pair = search.split_once('=').map(|(key, value)| {
+        (key.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into()))
+    });
+    let mut listing = Listing::new(&caller, &Object::from_iter(pair.clone()), None).await?;
+    listing.text = if pair.is_some() { String::new() } else { search.trim().into() };
+    listing.status = options
+        .get::<String>("status")?
+        .and_then(|status| ThreadStatus::deserialize(json!(status)).ok());
+    let found = listing.page(Page::new(options.get("offset")?, Some(PAGE as u32 + 1))?).await?;
+    let mut rows = Vec::new();
+    for thread in found.iter().take(PAGE) {
+        let (info, mut metadata) = (thread.info.as_ref(), thread.journal.metadata().await?);
+        metadata.retain(|key, _| key != "graph_id" && key != "assistant_id");
+        rows.push(json!({
+            "id": thread.id,
+            "name": text(&thread.id),
+            "graph": thread.agenda.graph.as_ref().map(text),
+            "status": thread.status(),
+            "step": thread.last_step(),
+            "updated": info.map(|info| time(info.updated_at)),
+            "metadata": (!metadata.is_empty()).then(|| brief(&metadata.into())),
+        }));
+    }
+    Ok(Json(json!({ "threads": rows, "hasMore": found.len() > PAGE })))
+}
+
+async fn thread(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Value>> {
+    let thread = caller.open(&id, Action::Read).await?;
+    if thread.info.is_none() {
+        return Err(Refusal::missing("step in this thread yet"));
+    }
+    let (lens, from) = (thread.lens().await?, options.get("from")?.unwrap_or(0));
+    Ok(Json(page::thread(&thread.journal, &id, &lens, &caller.command_line(), from).await?))
+}
+
+/// What the asking node has read or, if it does not declare that, the whole state.
+async fn evidence(
+    caller: Caller,
+    Path((id, question)): Path<(String, String)>,
+) -> Result<Json<Value>> {
+    let thread = caller.open(&id, Action::Read).await?;
+    let (question, lens) = (thread.question(&question).await?, thread.lens().await?);
+    let (view, outline) =
+        (thread.journal.view(None).await?, Outline::of(&thread.journal.description().await?));
+    let reads = outline
+        .node(&question.callers.first().unwrap_or(&question.task).node)
+        .and_then(|node| node.reads.as_ref());
+    let read = view
+        .state
+        .iter()
+        .filter(|(field, _)| lens.shows(field) && reads.is_none_or(|reads| reads.contains(field)));
+    let fields = read.map(|(field, value)| {
+        let left_out = value.as_array().map_or(0, |items| items.len().saturating_sub(LAST_ITEMS));
+        let last = value.as_array().map(|items| Value::from(&items[left_out..]));
+        json!([
+            text(field),
+            page::cells(last.as_ref().unwrap_or(value), lens.is_conversation(field)),
+            left_out
+        ])
+    });
+    let caller = view.caller.as_ref().map(page::caller);
+    Ok(Json(
+        json!({ "question": thread.shown(&question), "caller": caller, "fields": Vec::from_iter(fields) }),
+    ))
+}
+
+/// It only stores the answer. A worker acts on it, or the application when it resumes the thread.
+async fn answer(
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(answers): Body<Object>,
+) -> Result<Json<Value>> {
+    let thread = caller.open(&id, Action::Answer).await?;
+    thread.permit(Action::Read).await?;
+    let Ok([(id, digest, answer)]) = <[_; 1]>::try_from(thread.answers_in(&answers).await?) else {
+        return Err(Refusal::invalid("send one answer at a time"));
+    };
+    thread.journal.answer(&id, &digest, answer).await?;
+    Ok(Json(thread.shown(&thread.question(&id).await?)))
+}

@@ -1,0 +1,74 @@
+//! What a leg tells its followers, in no protocol yet.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use state_core::{Author, Message, StepKind};
+
+use crate::leg::Ending;
+use crate::lens::Lens;
+use crate::request::Object;
+
+/// The task that something came from.
+#[derive(Clone)]
+pub struct Source {
+    /// For each subgraph that it is in, the caller as `node:task_id`.
+    pub namespace: Vec<String>,
+    pub task: Author,
+    pub step: u64,
+}
+
+/// A state that is put into the clients' shape only if it is sent.
+#[derive(Clone)]
+pub struct Values {
+    pub state: Arc<Object>,
+    pub lens: Arc<Lens>,
+}
+
+impl Values {
+    pub fn shown(&self) -> Object {
+        self.lens.values(&self.state)
+    }
+}
+
+pub enum Happening {
+    Began,
+    /// More of a message that is not yet committed.
+    Piece {
+        source: Source,
+        id: String,
+        text: String,
+        reasoning: String,
+    },
+    /// A node's message is committed. `unsent` is the end of its text that no piece had.
+    Message {
+        source: Source,
+        message: Box<Message>,
+        unsent: String,
+        was_streamed: bool,
+    },
+    Custom {
+        source: Source,
+        value: Value,
+    },
+    Update {
+        source: Source,
+        writes: Value,
+    },
+    /// The thread has a new step. Its values follow.
+    Checkpoint {
+        step: u64,
+        parent: Option<u64>,
+        kind: StepKind,
+    },
+    Values {
+        namespace: Vec<String>,
+        values: Values,
+    },
+    /// All that was stored before the follower came has been told.
+    CaughtUp,
+    Ended {
+        ending: Ending,
+        values: Values,
+    },
+}

@@ -1,0 +1,305 @@
+//! Follows a leg from its start, in any process, from what the store has.
+//!
+//! Each happening comes with a *mark*: a number that depends only on its step and its part of that
+//! step. Frames are numbered upwards from there, so a client that rejoins finds the same numbers.
+
+mod drafts;
+mod happening;
+mod subgraphs;
+mod vigil;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use state_core::__private::served;
+use state_core::{Change, Effect, Entry, Error, Event, EventKind, Journal, StepKind};
+
+use crate::leg::{Ending, Leg};
+use crate::lens::Lens;
+use crate::messages;
+use crate::refusal::if_found;
+use crate::request::Object;
+use crate::snapshot::{is_rollback, parent_of};
+use drafts::{Delta, Drafts};
+pub use happening::{Happening, Source, Values};
+use subgraphs::{Subgraphs, namespace};
+pub use subgraphs::{replay, task_id};
+pub use vigil::Vigil;
+
+/// How many chunks of events, and how many steps, are read at once.
+const PAGE: usize = 32;
+
+/// The parts of a step, as the low 22 bits of a mark.
+const START: u64 = 0;
+const TASKS: u64 = 16;
+const COMMIT: u64 = 3 << 20;
+const END: u64 = COMMIT + (1 << 19);
+
+/// What has been read, and not yet told.
+enum Stored {
+    Start,
+    Event(u64, Box<Event>),
+    Commit(Box<Entry>),
+    Edge,
+    End(Ending),
+}
+
+pub struct Follower {
+    vigil: Vigil,
+    lens: Arc<Lens>,
+    wants_values: bool,
+    wants_subgraphs: bool,
+    /// The step and the chunk to read next, once the leg has begun.
+    cursor: Option<(u64, u32)>,
+    /// The thread after a step.
+    state: Option<(u64, Arc<Object>)>,
+    unread: VecDeque<Stored>,
+    ready: VecDeque<(u64, Happening)>,
+    drafts: Drafts,
+    subgraphs: Subgraphs,
+    has_caught_up: bool,
+    has_ended: bool,
+}
+
+impl Follower {
+    /// Unless it `wants_values`, the thread's own are empty.
+    pub fn new(
+        journal: &Journal,
+        leg: Leg,
+        lens: Arc<Lens>,
+        wants_values: bool,
+        wants_subgraphs: bool,
+    ) -> Self {
+        let (cursor, state, unread, ready, drafts, subgraphs, has_caught_up, has_ended) =
+            Default::default();
+        let vigil = Vigil::new(journal, leg);
+        Self {
+            vigil,
+            lens,
+            wants_values,
+            wants_subgraphs,
+            cursor,
+            state,
+            unread,
+            ready,
+            drafts,
+            subgraphs,
+            has_caught_up,
+            has_ended,
+        }
+    }
+
+    pub fn leg(&self) -> &Leg {
+        &self.vigil.leg
+    }
+
+    /// Tells nothing more, after an error that trying again would not mend.
+    pub fn give_up(&mut self) {
+        (self.unread, self.ready, self.has_ended) = (VecDeque::new(), VecDeque::new(), true);
+    }
+
+    /// The next happening with its mark, or `None` after the leg's end.
+    pub async fn next(&mut self) -> Result<Option<(u64, Happening)>, Error> {
+        loop {
+            if let Some(next) = self.ready.pop_front() {
+                return Ok(Some(next));
+            } else if let Some(stored) = self.unread.pop_front() {
+                self.tell(stored).await?;
+            } else if self.has_ended {
+                return Ok(None);
+            } else {
+                let change = served::next_change(&self.vigil.journal)?;
+                if self.read().await? && self.unread.is_empty() {
+                    self.vigil.rest(change).await;
+                }
+            }
+        }
+    }
+
+    /// Says whether it came to the end of what there is.
+    async fn read(&mut self) -> Result<bool, Error> {
+        // In this order: steps that were there before the leg had ended are its own.
+        let committed = if_found(self.vigil.journal.info().await)?.map_or(0, |info| info.steps.end);
+        let ending = self.vigil.look().await?;
+        let (steps, has_begun) = (self.leg().steps(), !self.leg().run.steps.is_empty());
+        if self.cursor.is_none() && (has_begun || ending.is_some()) {
+            self.cursor = Some((steps.start, 0));
+            self.unread.push_back(Stored::Start);
+        }
+        if has_begun {
+            let end = if ending.is_some() { steps.end } else { committed.max(steps.end) };
+            let has_open_step = ending.is_none() || self.leg().rest_after().is_some();
+            if !self.read_steps(end, has_open_step).await? {
+                return Ok(false);
+            }
+        }
+        self.unread
+            .extend((!std::mem::replace(&mut self.has_caught_up, true)).then_some(Stored::Edge));
+        self.has_ended = ending.is_some();
+        self.unread.extend(ending.map(Stored::End));
+        Ok(true)
+    }
+
+    /// Reads a page of the steps before `end`, which are committed, and of the events in `end` itself.
+    async fn read_steps(&mut self, end: u64, has_open_step: bool) -> Result<bool, Error> {
+        let (journal, number) = (&self.vigil.journal, self.vigil.leg.number);
+        let (first, mut chunk) = self.cursor.unwrap_or_default();
+        let wanted = first..end + u64::from(has_open_step);
+        if wanted.is_empty() {
+            return Ok(true);
+        }
+        let chunks = served::chunks(journal, wanted, chunk, PAGE).await?;
+        let is_cut = chunks.len() == PAGE;
+        let open =
+            chunks.last().filter(|_| is_cut).map_or(end, |last| last.step).min(first + PAGE as u64);
+        let entries = if open > first {
+            journal.history(first, (open - first) as usize).await?
+        } else {
+            Vec::new()
+        };
+        let (mut chunks, mut entries) =
+            (chunks.into_iter().peekable(), entries.into_iter().peekable());
+        for step in first..=open {
+            while let Some(stored) = chunks.next_if(|stored| stored.step == step) {
+                let own = stored.events.into_iter().filter(|(leg, _)| *leg == number);
+                self.unread.extend(own.map(|(_, event)| Stored::Event(step, event.into())));
+                chunk = stored.number + 1;
+            }
+            if step < open {
+                self.unread.extend(
+                    entries
+                        .next_if(|entry| entry.step == step)
+                        .map(|entry| Stored::Commit(entry.into())),
+                );
+                chunk = 0;
+            }
+        }
+        self.cursor = Some((open, chunk));
+        Ok(!is_cut && open == end)
+    }
+
+    fn mark(&self, step: u64, part: u64) -> u64 {
+        match self.leg().run.steps.is_empty() {
+            true => 0,
+            false => (step + 1) << 28 | self.leg().place_in(step).min(63) << 22 | part,
+        }
+    }
+
+    async fn tell(&mut self, stored: Stored) -> Result<(), Error> {
+        let steps = self.leg().steps();
+        match stored {
+            Stored::Start => {
+                self.ready.push_back((self.mark(steps.start, START), Happening::Began));
+                if self.leg().number > 0
+                    && let Some(values) = self.values_after(steps.start - 1).await?
+                {
+                    self.ready.push_back((0, Happening::Values { namespace: Vec::new(), values }));
+                }
+            }
+            Stored::Event(step, event) if event.callers.is_empty() || self.wants_subgraphs => {
+                self.tell_event(step, *event).await?
+            }
+            Stored::Event(..) => {}
+            Stored::Commit(entry) => self.tell_commit(&entry).await?,
+            Stored::Edge => self.ready.push_back((0, Happening::CaughtUp)),
+            Stored::End(ending) => {
+                let last = steps.end.saturating_sub(1);
+                let mark = self.mark(self.leg().rest_after().map_or(last, |rest| rest.step), END);
+                let values = if steps.end > 0 { self.values_after(last).await? } else { None };
+                let values = values
+                    .unwrap_or_else(|| Values { state: Arc::default(), lens: self.lens.clone() });
+                self.ready.push_back((mark, Happening::Ended { ending, values }));
+            }
+        }
+        Ok(())
+    }
+
+    async fn tell_event(&mut self, step: u64, event: Event) -> Result<(), Error> {
+        let (journal, mark) = (&self.vigil.journal, self.mark(step, TASKS));
+        match event.kind {
+            EventKind::Custom { task, value, attempt_id, .. } => {
+                let source = Source {
+                    namespace: namespace(journal, step, &event.callers),
+                    task,
+                    step: event.step,
+                };
+                let told = match Delta::of(&value) {
+                    Some(delta) => self.drafts.add(source, attempt_id, delta),
+                    None => Some(Happening::Custom { source, value }),
+                };
+                self.ready.extend(told.map(|happening| (mark, happening)));
+            }
+            EventKind::StepCommitted { .. } => {
+                let namespace = namespace(journal, step, &event.callers);
+                if let Some((entry, values)) =
+                    self.subgraphs.committed(journal, step, &event, &self.lens.revealed).await?
+                {
+                    self.tell_writes(mark, &namespace, &entry, &values.lens);
+                    self.ready.push_back((mark, Happening::Values { namespace, values }));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn tell_commit(&mut self, entry: &Entry) -> Result<(), Error> {
+        let Entry { step, kind, .. } = *entry;
+        match &mut self.state {
+            Some((at, state)) if *at + 1 == step => {
+                replay(Arc::make_mut(state), entry)?;
+                *at = step;
+            }
+            _ => {}
+        }
+        if kind == StepKind::Migration || kind == StepKind::Abandon && !is_rollback(entry) {
+            return Ok(());
+        }
+        let mark = self.mark(step, COMMIT);
+        self.tell_writes(mark, &[], entry, &self.lens.clone());
+        self.ready
+            .push_back((mark, Happening::Checkpoint { step, parent: parent_of(entry), kind }));
+        let values = self.values_after(step).await?;
+        self.ready.extend(
+            values.map(|values| (mark, Happening::Values { namespace: Vec::new(), values })),
+        );
+        Ok(())
+    }
+
+    fn tell_writes(&mut self, mark: u64, namespace: &[String], entry: &Entry, lens: &Lens) {
+        let mut by_task = std::collections::HashMap::<_, Vec<&Effect>>::new();
+        entry.effects.iter().for_each(|effect| by_task.entry(&effect.by).or_default().push(effect));
+        for task in entry.tasks.iter().filter(|_| entry.kind == StepKind::Step) {
+            let source =
+                Source { namespace: namespace.into(), task: task.clone(), step: entry.step };
+            let effects = by_task.remove(task).unwrap_or_default();
+            for effect in effects.iter().filter(|effect| lens.is_conversation(&effect.field)) {
+                if let Change::Append(item) | Change::Replace(_, item) = &effect.change
+                    && let Some(message) = messages::stored(item)
+                {
+                    let told = self.drafts.commit(
+                        source.clone(),
+                        message,
+                        matches!(effect.change, Change::Replace(..)),
+                    );
+                    self.ready.extend(told.map(|happening| (mark, happening)));
+                }
+            }
+            self.ready
+                .push_back((mark, Happening::Update { source, writes: lens.update(effects) }));
+        }
+    }
+
+    /// `None` if the step was pruned.
+    async fn values_after(&mut self, step: u64) -> Result<Option<Values>, Error> {
+        let lens = self.lens.clone();
+        if !self.wants_values {
+            return Ok(Some(Values { state: Arc::default(), lens }));
+        }
+        if self.state.as_ref().is_none_or(|(at, _)| *at != step) {
+            self.state = if_found(self.vigil.journal.view(Some(step)).await)?
+                .map(|view| (step, view.state.into()));
+        }
+        Ok(self.state.as_ref().map(|(_, state)| Values { state: state.clone(), lens }))
+    }
+}

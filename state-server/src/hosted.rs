@@ -1,0 +1,186 @@
+//! A graph that the server runs, with its state's type erased.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use state_core::__private::served::or_create;
+use state_core::{
+    Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update,
+};
+
+use crate::lens::{Lens, Revealed};
+use crate::messages;
+use crate::outline::{Field, Outline};
+use crate::refusal::{Refusal, Result};
+use crate::request::{Fields, Object};
+
+/// The JSON of an [`Update`], which is known to decode.
+#[derive(Clone)]
+pub struct Writes(Value);
+
+impl Writes {
+    pub fn none() -> Self {
+        Self(json!([]))
+    }
+}
+
+/// An edit of a thread's state.
+pub struct Edit {
+    pub by: String,
+    pub node: String,
+    pub writes: Writes,
+    /// Where a node that chooses its successor goes.
+    pub goto: Option<Vec<String>>,
+    pub at: Option<u64>,
+}
+
+pub trait Typed: Send + Sync {
+    fn check(&self, update: &Value) -> Result<(), Error>;
+
+    /// The default of each field.
+    fn defaults(&self) -> Object;
+
+    fn submit(&self, thread: &str, writes: &Writes) -> Result<Submission, Error>;
+
+    fn adopt<'a>(&'a self, thread: &'a str) -> BoxFuture<'a, Result<Option<RunHandle>, Error>>;
+
+    fn edit<'a>(&'a self, thread: &'a str, edit: Edit) -> BoxFuture<'a, Result<u64, Error>>;
+}
+
+struct Served<S: Stored> {
+    graph: Graph<S>,
+    threads: Threads,
+    queue: Queue<S>,
+}
+
+fn decode<S: Stored>(update: &Value) -> Result<Update<S>, Error> {
+    Update::deserialize(update).map_err(|why| Error::Invalid(why.to_string()))
+}
+
+impl<S: Stored> Typed for Served<S> {
+    fn check(&self, update: &Value) -> Result<(), Error> {
+        decode::<S>(update).map(drop)
+    }
+
+    fn defaults(&self) -> Object {
+        let (state, fields) = (S::default(), S::MANIFEST.fields.iter().enumerate());
+        fields
+            .filter_map(|(at, field)| Some((field.name.into(), state.__encode_field(at).ok()?)))
+            .collect()
+    }
+
+    fn submit(&self, thread: &str, writes: &Writes) -> Result<Submission, Error> {
+        Ok(self.queue.submit(thread, decode::<S>(&writes.0)?))
+    }
+
+    fn adopt<'a>(&'a self, thread: &'a str) -> BoxFuture<'a, Result<Option<RunHandle>, Error>> {
+        Box::pin(self.queue.adopt(thread))
+    }
+
+    fn edit<'a>(&'a self, thread: &'a str, edit: Edit) -> BoxFuture<'a, Result<u64, Error>> {
+        Box::pin(async move {
+            let goto = edit.goto.map(|nodes| nodes.into_iter().fold(Goto::none(), Goto::and));
+            let writes = (decode::<S>(&edit.writes.0)?, goto);
+            let made =
+                self.graph.thread(&self.threads, thread).edit(edit.by, edit.node, writes).discard();
+            match edit.at {
+                Some(step) => made.at(step).await,
+                None => or_create(made).await,
+            }
+        })
+    }
+}
+
+pub struct Hosted {
+    pub name: String,
+    pub outline: Outline,
+    pub lens: Arc<Lens>,
+    pub typed: Box<dyn Typed>,
+}
+
+impl Hosted {
+    pub fn new<S: Stored>(name: &str, graph: Graph<S>, threads: &Threads) -> Self {
+        let (outline, queue) = (Outline::of(graph.description()), Queue::new(threads, name));
+        let lens = Arc::new(Lens::new(&outline, Revealed::default()));
+        Self {
+            name: name.into(),
+            outline,
+            lens,
+            typed: Box::new(Served { graph, threads: threads.clone(), queue }),
+        }
+    }
+
+    /// Turns a client's values into the writes of `writer`. A list for a field that gathers is a
+    /// write for each item, and an object for a map one for each key.
+    pub fn writes(&self, values: &Fields, writer: &str) -> Result<Writes> {
+        let mut writes = Vec::new();
+        for (name, value) in &values.0 {
+            let Some(field) = self.outline.fields.iter().find(|field| field.name == *name) else {
+                // This has the hint at a field with a similar name.
+                self.typed.check(&json!({ name: value }))?;
+                return Err(Refusal::invalid(format!(
+                    "`{}` has no field `{name}`",
+                    self.outline.state
+                )));
+            };
+            if let Some(objection) = objection(field, writer) {
+                return Err(Refusal::invalid(objection));
+            }
+            let parts = match (field.merge, value) {
+                (Merge::Messages, Value::Array(items)) => {
+                    items.iter().map(|item| self.message(name, item)).collect::<Result<_>>()?
+                }
+                (Merge::Messages, item) => vec![self.message(name, item)?],
+                (Merge::Append | Merge::Union, Value::Array(items)) => items.clone(),
+                (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => {
+                    entries.iter().map(|(key, value)| json!({ key: value })).collect()
+                }
+                _ => vec![value.clone()],
+            };
+            writes.extend(
+                parts
+                    .into_iter()
+                    .map(|part| Value::from(Object::from_iter([(name.clone(), part)]))),
+            );
+        }
+        let writes = Value::from(writes);
+        self.typed.check(&writes)?;
+        Ok(Writes(writes))
+    }
+
+    /// A field of the user's own message type takes that type's own JSON.
+    fn message(&self, field: &str, item: &Value) -> Result<Value> {
+        let fits = |write: &Value| self.typed.check(&json!({ field: write })).is_ok();
+        match messages::from_client(item) {
+            Ok(write) if fits(&write) => Ok(write),
+            Err(why) if !fits(item) => {
+                Err(Refusal::invalid(format!("a message for `{field}` was refused: {why}")))
+            }
+            _ => Ok(item.clone()),
+        }
+    }
+}
+
+/// What the commit would say of this write. Said now, it reaches a client that does not wait.
+pub fn objection(field: &Field, writer: &str) -> Option<String> {
+    let name = &field.name;
+    let who = if writer == START { "an input".into() } else { format!("`{writer}`") };
+    match (&field.owner, field.merge) {
+        (Some(owner), _) if owner != writer => {
+            Some(format!("{who} may not write `{name}`, which is owned by `{owner}`; leave it out"))
+        }
+        (_, Merge::Reports | Merge::OwnKey) if writer == START => {
+            let owners = if field.reporters.is_empty() {
+                "nodes".into()
+            } else {
+                field.reporters.join(", ")
+            };
+            Some(format!(
+                "{who} may not write `{name}`, whose entries are owned by {owners}; leave it out"
+            ))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,65 @@
+//! The UUIDs and times by which clients know things.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use state_core::__private::digest;
+use uuid::{Builder, Uuid};
+
+use crate::refusal::{Refusal, Result};
+
+/// What the id of every checkpoint begins with. The step follows, so ids sort as steps do.
+const CHECKPOINT: &str = "00000000-0000-6000-8000-";
+
+pub fn random() -> String {
+    Uuid::new_v4().to_string()
+}
+
+/// The same for the same parts, in every process.
+pub fn derived(parts: &Value) -> String {
+    Builder::from_custom_bytes(bits_of(parts).to_be_bytes()).into_uuid().to_string()
+}
+
+fn bits_of(parts: &Value) -> u128 {
+    u128::from_str_radix(&digest(parts)[..32], 16).unwrap_or_default()
+}
+
+pub fn parse(what: &str, id: &str) -> Result<Uuid> {
+    Uuid::try_parse(id).map_err(|_| {
+        Refusal::invalid(format!("the id of {what} must be a UUID, and {id:.80} is none"))
+    })
+}
+
+pub fn of_checkpoint(step: u64) -> String {
+    format!("{CHECKPOINT}{step:012x}")
+}
+
+pub fn step_of(checkpoint: &str) -> Result<u64> {
+    let id = parse("a checkpoint", checkpoint)?.to_string();
+    let step = id.strip_prefix(CHECKPOINT).and_then(|step| u64::from_str_radix(step, 16).ok());
+    step.ok_or_else(|| Refusal::missing(format_args!("checkpoint {id}")))
+}
+
+/// Holds the run and the leg, around the UUID's fixed bits. Some bits of the thread's id tell apart
+/// two runs that were made in the same microsecond.
+pub fn of_leg(thread: &str, run: u64, leg: u32) -> String {
+    let salt = bits_of(&json!(thread)) as u64 & 0x3fff_ffff;
+    let high = (run >> 12) << 16 | 0x8000 | run & 0xfff;
+    Uuid::from_u64_pair(high, 1 << 63 | salt << 32 | u64::from(leg)).to_string()
+}
+
+pub fn leg_in(thread: &str, id: &str) -> Result<(u64, u32)> {
+    let id = parse("a run", id)?;
+    let (high, low) = id.as_u64_pair();
+    let (run, leg) = ((high >> 16) << 12 | high & 0xfff, low as u32);
+    let is_own = of_leg(thread, run, leg) == id.to_string();
+    is_own.then_some((run, leg)).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
+}
+
+/// In RFC 3339, whose years end at 9999.
+pub fn time(millis: u64) -> String {
+    humantime::format_rfc3339_millis(
+        UNIX_EPOCH + Duration::from_millis(millis.min(253_402_300_799_000)),
+    )
+    .to_string()
+}

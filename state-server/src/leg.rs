@@ -1,0 +1,246 @@
+//! A run as clients know it.
+//!
+//! In the library a run lasts through pauses and failures. For a client it ends there, and what
+//! follows is a new one. So a client's run is one *leg* of the library's.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use state_core::__private::served::{self, Rest};
+use state_core::{Error, Journal, Question, RunInfo, RunStatus};
+
+use crate::ids;
+use crate::refusal::{Refusal, Result, if_found};
+use crate::request::Object;
+
+/// A stream of the older protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Values,
+    Updates,
+    Messages,
+    MessagesTuple,
+    Custom,
+}
+
+/// What the client said of a leg.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Label {
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    pub metadata: Object,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modes: Vec<Mode>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub subgraphs: bool,
+    /// The digest of its request, if that had a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LegStatus {
+    Pending,
+    Running,
+    Success,
+    Error,
+    Interrupted,
+}
+
+/// How a leg ended.
+pub enum Ending {
+    Done,
+    /// With the questions that it waited for, which may have been answered since.
+    Paused(Vec<Question>),
+    Cancelled,
+    Failed {
+        kind: String,
+        message: String,
+    },
+}
+
+impl Ending {
+    pub fn of(error: &Error) -> Self {
+        Self::Failed { kind: error.kind(), message: error.to_string() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Leg {
+    pub run: RunInfo,
+    pub number: u32,
+}
+
+impl Leg {
+    pub async fn with_id(journal: &Journal, id: &str) -> Result<Self> {
+        let (run, number) = ids::leg_in(journal.id(), id)?;
+        let leg = if_found(journal.run_handle(run).info().await)?.map(|run| Self { run, number });
+        leg.filter(Self::is_kept).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
+    }
+
+    /// Those that have begun or are waiting to, oldest first.
+    pub fn all(run: &RunInfo) -> impl DoubleEndedIterator<Item = Self> {
+        (run.course.forgotten..=run.course.leg())
+            .map(|number| Self { run: run.clone(), number })
+            .filter(Self::exists)
+    }
+
+    pub fn id(&self) -> String {
+        ids::of_leg(&self.run.thread, self.run.id, self.number)
+    }
+
+    fn rest(&self, number: u32) -> Option<&Rest> {
+        self.run.course.rests.get(number.checked_sub(self.run.course.forgotten)? as usize)
+    }
+
+    fn rest_before(&self) -> Option<&Rest> {
+        self.rest(self.number.checked_sub(1)?)
+    }
+
+    /// The rest that it ended in.
+    pub fn rest_after(&self) -> Option<&Rest> {
+        self.rest(self.number)
+    }
+
+    pub fn exists(&self) -> bool {
+        match self.number {
+            0 => self.run.course.forgotten == 0,
+            _ => self.rest_before().is_some_and(|rest| rest.resumed_at.is_some()),
+        }
+    }
+
+    /// One that was rolled back is gone for clients, though the history keeps its steps.
+    pub fn is_kept(&self) -> bool {
+        self.exists() && !(self.run.course.rolled_back && self.rest_after().is_none())
+    }
+
+    pub fn label(&self) -> Label {
+        let label = self.rest_before().map_or(&self.run.course.label, |rest| &rest.label);
+        Label::deserialize(label).unwrap_or_default()
+    }
+
+    pub fn created_at(&self) -> u64 {
+        self.rest_before().and_then(|rest| rest.resumed_at).unwrap_or(self.run.submitted_at)
+    }
+
+    pub fn updated_at(&self) -> u64 {
+        self.rest_after().map_or(self.run.updated_at, |rest| rest.at)
+    }
+
+    /// The steps that it has committed, as far as its row tells.
+    pub fn steps(&self) -> Range<u64> {
+        let first = self.rest_before().map_or(self.run.steps.start, |rest| rest.step);
+        first..self.rest_after().map_or(self.run.steps.end, |rest| rest.step)
+    }
+
+    /// How many earlier legs came to rest in this step.
+    pub fn place_in(&self, step: u64) -> u64 {
+        (self.run.course.forgotten..self.number)
+            .filter(|&number| self.rest(number).is_some_and(|rest| rest.step == step))
+            .count() as u64
+    }
+
+    pub fn status(&self) -> LegStatus {
+        match (self.rest_after(), self.run.status) {
+            (Some(Rest { failed: true, .. }), _) => LegStatus::Error,
+            (Some(_), _) => LegStatus::Success,
+            _ if !self.exists() => LegStatus::Interrupted,
+            (_, RunStatus::Queued) => LegStatus::Pending,
+            (_, RunStatus::Running | RunStatus::Paused) => LegStatus::Running,
+            (_, RunStatus::Done) => LegStatus::Success,
+            (_, RunStatus::Cancelled) => LegStatus::Interrupted,
+            _ => LegStatus::Error,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.status(), LegStatus::Pending | LegStatus::Running)
+    }
+
+    pub async fn refresh(&mut self, journal: &Journal) -> Result<(), Error> {
+        self.run = journal.run_handle(self.run.id).info().await?;
+        Ok(())
+    }
+
+    /// `None` while it is under way.
+    pub async fn ending(&self, journal: &Journal) -> Result<Option<Ending>, Error> {
+        Ok(Some(match (self.status(), self.rest_after()) {
+            (LegStatus::Pending | LegStatus::Running, _) => return Ok(None),
+            (LegStatus::Interrupted, _) => Ending::Cancelled,
+            (LegStatus::Success, None) => Ending::Done,
+            (LegStatus::Success, Some(rest)) => {
+                let mut questions = Vec::new();
+                for id in &rest.questions {
+                    questions.extend(served::question(journal, id).await?);
+                }
+                Ending::Paused(questions)
+            }
+            (LegStatus::Error, rest) => {
+                let own = self
+                    .run
+                    .error
+                    .as_ref()
+                    .filter(|_| rest.is_none_or(|rest| rest.resumed_at.is_none()));
+                let earlier = Error::Invalid(
+                    "the run failed, and has since been tried again; its history says why".into(),
+                );
+                Ending::of(own.unwrap_or(&earlier))
+            }
+        }))
+    }
+}
+
+/// At least the thread's last `count` runs, if it has that many, oldest first.
+pub async fn latest_runs(journal: &Journal, count: usize) -> Result<Vec<RunInfo>, Error> {
+    // Runs can be read only forwards. Their ids are times, so ever longer spans are tried.
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    for span in [600, 86_400] {
+        let since = now.saturating_sub(Duration::from_secs(span)).as_micros() as u64;
+        let runs = journal.runs(Some(since), usize::MAX).await?;
+        if runs.len() >= count {
+            return Ok(runs);
+        }
+    }
+    journal.runs(None, usize::MAX).await
+}
+
+/// A question as LangGraph's clients know it. Its `value` has all that an answer needs.
+#[derive(Serialize, JsonSchema)]
+pub struct Interrupt {
+    pub id: String,
+    pub value: Value,
+}
+
+impl Interrupt {
+    pub fn of(question: &Question) -> Self {
+        let approvals =
+            question.approvals.iter().map(|given| json!({ "by": given.by, "reply": given.reply }));
+        let rule = &question.approvers;
+        let approvers = (*rule != Default::default()).then(|| {
+            json!({ "role": rule.role, "count": rule.count, "excludes_caller": rule.excludes_caller, "so_far": Vec::from_iter(approvals) })
+        });
+        let kind = if question.expects.is_some() { "ask" } else { "approval" };
+        let mut value = json!({ "kind": kind, "key": question.key, "payload": question.payload, "digest": question.digest });
+        let more = [
+            ("expects", json!(question.expects)),
+            ("expires_at", json!(question.expires_at.map(ids::time))),
+            ("reopened", json!(question.reopened)),
+            ("approvers", json!(approvers)),
+        ];
+        more.into_iter()
+            .filter(|(_, fact)| !fact.is_null())
+            .for_each(|(name, fact)| value[name] = fact);
+        Self { id: question.id.clone(), value }
+    }
+
+    pub fn all(questions: &[Question]) -> Vec<Self> {
+        questions.iter().map(Self::of).collect()
+    }
+}

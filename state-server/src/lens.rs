@@ -1,0 +1,98 @@
+//! What clients see of a state: which fields, and in what shape.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use state_core::{Change, Effect, Merge};
+
+use crate::messages;
+use crate::outline::Outline;
+use crate::request::Object;
+
+/// Which of the fields with limited `readers` are shown all the same.
+#[derive(Clone, Debug)]
+pub enum Revealed {
+    Only(BTreeSet<String>),
+    /// For an operator who has the store itself.
+    All,
+}
+
+impl Default for Revealed {
+    fn default() -> Self {
+        Self::Only(BTreeSet::new())
+    }
+}
+
+/// It lists the fields to show. So a private field stays hidden under a name that it once had.
+#[derive(Default)]
+pub struct Lens {
+    shown: BTreeMap<String, Merge>,
+    pub revealed: Revealed,
+}
+
+impl Lens {
+    pub fn new(outline: &Outline, revealed: Revealed) -> Self {
+        let shown = outline.fields.iter().filter(|field| match &revealed {
+            Revealed::Only(names) => field.readers.is_empty() || names.contains(&field.name),
+            Revealed::All => true,
+        });
+        Self { shown: shown.map(|field| (field.name.clone(), field.merge)).collect(), revealed }
+    }
+
+    pub fn shows(&self, field: &str) -> bool {
+        matches!(self.revealed, Revealed::All) || self.shown.contains_key(field)
+    }
+
+    pub fn is_conversation(&self, field: &str) -> bool {
+        self.shown.get(field) == Some(&Merge::Messages)
+    }
+
+    /// The field that a chat is about.
+    pub fn conversation(&self) -> Option<&str> {
+        let lists = self.shown.keys().filter(|field| self.is_conversation(field));
+        lists.min_by_key(|field| *field != "messages").map(String::as_str)
+    }
+
+    pub fn values(&self, state: &Object) -> Object {
+        let shown =
+            state.iter().filter(|(field, _)| self.shows(field)).map(|(field, value)| match value {
+                Value::Array(items) if self.is_conversation(field) => {
+                    (field.clone(), items.iter().map(messages::to_client).collect())
+                }
+                _ => (field.clone(), value.clone()),
+            });
+        shown.collect()
+    }
+
+    /// One task's writes, as it might have returned them in LangGraph.
+    pub fn update<'a>(&self, effects: impl IntoIterator<Item = &'a Effect>) -> Value {
+        let mut update = Object::new();
+        for Effect { field, change, .. } in
+            effects.into_iter().filter(|effect| self.shows(&effect.field))
+        {
+            let item = match change {
+                Change::Append(item) | Change::Replace(_, item) if self.is_conversation(field) => {
+                    messages::to_client(item)
+                }
+                Change::Append(item) | Change::Replace(_, item) => item.clone(),
+                Change::Remove(_, id) => json!({ "type": "remove", "id": id, "content": "" }),
+                Change::Put(key, value) => {
+                    if let Value::Object(entries) = update.entry(field).or_insert(json!({})) {
+                        entries.insert(key.clone(), value.clone());
+                    }
+                    continue;
+                }
+                Change::Fold(_) if self.is_conversation(field) => continue,
+                Change::Set(value) | Change::Fold(value) | Change::Total(value, _) => {
+                    update.insert(field.clone(), value.clone());
+                    continue;
+                }
+                _ => continue,
+            };
+            if let Value::Array(items) = update.entry(field).or_insert(json!([])) {
+                items.push(item);
+            }
+        }
+        if update.is_empty() { Value::Null } else { update.into() }
+    }
+}

@@ -1,0 +1,175 @@
+//! Messages in the shapes that LangChain, OpenAI and AG-UI give them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use state_core::{Attachment, Message, Reasoning, Role, ToolCall, Usage};
+
+use crate::request::NothingElse;
+
+#[derive(Deserialize)]
+struct Sent {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    role: Option<String>,
+    id: Option<String>,
+    #[serde(default)]
+    content: Value,
+    name: Option<String>,
+    #[serde(alias = "toolCalls")]
+    tool_calls: Option<Vec<Value>>,
+    invalid_tool_calls: Option<Vec<Value>>,
+    #[serde(alias = "toolCallId")]
+    tool_call_id: Option<String>,
+    status: Option<String>,
+    usage_metadata: Option<Usage>,
+    additional_kwargs: Option<Extras>,
+    /// What LangChain notes of the model that replied. A message has no place for it.
+    #[serde(default, rename = "response_metadata")]
+    _noted: Value,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+/// What LangChain has no key for. It must come back as it went out, if a client edits the message.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Extras {
+    attachments: Vec<Attachment>,
+    reasoning_blocks: Vec<Reasoning>,
+    /// By the id of the tool call.
+    signatures: BTreeMap<String, String>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+/// The write that a client's message stands for.
+pub fn from_client(sent: &Value) -> Result<Value, String> {
+    let sent = match sent {
+        Value::String(text) => &json!({ "role": "user", "content": text }),
+        Value::Array(pair) if pair.len() == 2 => &json!({ "role": pair[0], "content": pair[1] }),
+        _ => &unwrapped(sent).unwrap_or_else(|| sent.clone()),
+    };
+    let sent = Sent::deserialize(sent).map_err(|why| why.to_string())?;
+    let text = text_of(&sent.content)?;
+    let mut message = match &*sent.role.or(sent.kind).unwrap_or_default().to_lowercase() {
+        "user" | "human" => Message::user(text),
+        "assistant" | "ai" | "aimessagechunk" => Message::assistant(text),
+        "system" | "developer" => Message::system(text),
+        "tool" => Message::tool(text),
+        "remove" => return Ok(json!({ "$remove": sent.id.ok_or("a removal needs an `id`")? })),
+        other => {
+            return Err(format!("its role must be user, assistant, system or tool, not {other:?}"));
+        }
+    };
+    let Extras { attachments, reasoning_blocks, mut signatures, .. } =
+        sent.additional_kwargs.unwrap_or_default();
+    for call in sent.tool_calls.into_iter().chain(sent.invalid_tool_calls).flatten() {
+        let mut call = tool_call(&call).ok_or("a tool call needs an `id`, a `name` and `args`")?;
+        call.signature = signatures.remove(&call.id);
+        message.tool_calls.push(call);
+    }
+    (message.id, message.name) = (sent.id.filter(|id| !id.is_empty()), sent.name);
+    (message.tool_call_id, message.is_error) =
+        (sent.tool_call_id, sent.status.as_deref() == Some("error"));
+    (message.attachments, message.reasoning, message.usage) =
+        (attachments, reasoning_blocks, sent.usage_metadata);
+    Ok(json!(message))
+}
+
+/// The fields of a message that LangChain has serialized as a call of its class.
+fn unwrapped(sent: &Value) -> Option<Value> {
+    let class = sent.get("lc").and(sent["id"].as_array())?.last()?.as_str()?;
+    let mut fields = sent["kwargs"].as_object()?.clone();
+    fields.insert("type".into(), class.trim_end_matches("Message").into());
+    Some(fields.into())
+}
+
+fn text_of(content: &Value) -> Result<String, String> {
+    match content {
+        Value::Null => Ok(String::new()),
+        Value::String(text) => Ok(text.clone()),
+        Value::Array(blocks) => blocks.iter().map(text_of).collect(),
+        Value::Object(block) => {
+            match (block.get("type").and_then(Value::as_str), block.get("text")) {
+                (Some("text"), Some(Value::String(text))) => Ok(text.clone()),
+                (kind, _) => Err(format!(
+                    "a content block of type `{}` is not supported by this server",
+                    kind.unwrap_or("none")
+                )),
+            }
+        }
+        _ => Err("its `content` must be text, or a list of blocks".into()),
+    }
+}
+
+fn tool_call(call: &Value) -> Option<ToolCall> {
+    let (name, arguments) = match call.get("function") {
+        Some(function) => {
+            let text = function["arguments"].as_str()?;
+            (&function["name"], serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+        }
+        None => (&call["name"], call.get("args")?.clone()),
+    };
+    Some(ToolCall::new(call["id"].as_str()?, name.as_str()?, arguments))
+}
+
+/// `None` for an item of the user's own message type, even one that has a message's fields.
+pub fn stored(item: &Value) -> Option<Message> {
+    Message::deserialize(item).ok().filter(|message| json!(message) == *item)
+}
+
+/// An item that is no [`Message`] is sent as it is.
+pub fn to_client(item: &Value) -> Value {
+    stored(item).map_or_else(|| item.clone(), |message| langchain(&message))
+}
+
+pub fn langchain(message: &Message) -> Value {
+    let calls = &message.tool_calls;
+    let signatures = BTreeMap::from_iter(
+        calls.iter().filter_map(|call| Some((&call.id, call.signature.as_ref()?))),
+    );
+    let mut extras = json!({ "attachments": message.attachments, "reasoning_blocks": message.reasoning, "signatures": signatures });
+    extras
+        .as_object_mut()
+        .into_iter()
+        .for_each(|extras| extras.retain(|_, value| !crate::request::is_blank(value)));
+    let mut shown = json!({ "id": message.id, "content": message.text, "name": message.name, "additional_kwargs": extras, "response_metadata": {} });
+    shown["type"] = match message.role {
+        Role::Assistant => {
+            let list = |kind: &str, is_valid: bool| -> Value {
+                let calls = calls.iter().filter(|call| call.arguments.is_object() == is_valid);
+                calls.map(|call| json!({ "id": call.id, "name": call.name, "args": call.arguments, "type": kind })).collect()
+            };
+            (shown["tool_calls"], shown["invalid_tool_calls"]) = (list("tool_call", true), list("invalid_tool_call", false));
+            shown["usage_metadata"] = json!(message.usage.map(|usage| json!({ "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "total_tokens": usage.total() })));
+            "ai"
+        }
+        Role::Tool => {
+            shown["tool_call_id"] = message.tool_call_id.clone().unwrap_or_default().into();
+            shown["status"] = if message.is_error { "error" } else { "success" }.into();
+            "tool"
+        }
+        Role::System => "system",
+        _ => "human",
+    }
+    .into();
+    shown
+}
+
+pub fn ag_ui(message: &Message) -> Value {
+    let mut shown = json!({ "id": message.id, "role": message.role, "content": message.text });
+    if message.role == Role::Tool {
+        shown["toolCallId"] = message.tool_call_id.clone().unwrap_or_default().into();
+    } else if !message.tool_calls.is_empty() {
+        let call = |call: &ToolCall| json!({ "id": call.id, "type": "function", "function": { "name": call.name, "arguments": arguments(call) } });
+        shown["toolCalls"] = message.tool_calls.iter().map(call).collect();
+    }
+    shown
+}
+
+/// As the model wrote them.
+pub fn arguments(call: &ToolCall) -> String {
+    call.arguments.as_str().map_or_else(|| call.arguments.to_string(), String::from)
+}

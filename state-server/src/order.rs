@@ -1,0 +1,217 @@
+//! Turns one request into one run, whichever protocol it came by.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::future::try_join;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use state_core::__private::served::{self, Course, Start};
+use state_core::__private::{Serde, ValueCodec, digest};
+use state_core::{START, Status, StepKind, WhenBusy};
+
+use crate::answers::are_addressed;
+use crate::app::assistant_id;
+use crate::hosted::{Hosted, Writes};
+use crate::identity::Action;
+use crate::leg::{Label, Leg};
+use crate::refusal::{Refusal, Result};
+use crate::request::{Fields, Object};
+use crate::resume::Receipt;
+use crate::snapshot::is_rollback;
+use crate::thread::Thread;
+
+/// A label is written again whenever its run's status changes.
+const MAX_LABEL_BYTES: usize = 16 << 10;
+
+pub enum Work {
+    Input(Writes),
+    /// The tasks that are pending.
+    GoOn,
+    /// The same, with answers by the ids of their questions.
+    Answers(Object),
+    /// The same, with an answer that names no question.
+    BareAnswer(Value),
+}
+
+pub struct Order<'a> {
+    pub graph: &'a Hosted,
+    pub work: Work,
+    /// The step to go on from, if not the latest.
+    pub from: Option<u64>,
+    pub when_busy: WhenBusy,
+    pub delay: Option<Duration>,
+    pub step_limit: Option<u32>,
+    pub label: Label,
+    key: Option<String>,
+}
+
+impl<'a> Order<'a> {
+    pub fn new(graph: &'a Hosted, input: Option<&Fields>, resume: Option<Value>) -> Result<Self> {
+        let work = match (input, resume) {
+            (Some(input), Some(_)) if !input.0.is_empty() => {
+                return Err(Refusal::invalid("a run takes an input or a resume, and not both"));
+            }
+            (_, Some(Value::Object(answers))) if are_addressed(&answers) => Work::Answers(answers),
+            (_, Some(answer)) => Work::BareAnswer(answer),
+            (Some(input), None) => Work::Input(graph.writes(input, START)?),
+            (None, None) => Work::GoOn,
+        };
+        let (from, when_busy, delay, step_limit, label, key) = Default::default();
+        Ok(Self { graph, work, from, when_busy, delay, step_limit, label, key })
+    }
+
+    /// Makes it happen once. `request` is all that must be the same when the key comes again.
+    pub fn keyed(&mut self, key: Option<String>, request: impl FnOnce() -> Value) {
+        self.label.request = key.as_ref().map(|_| digest(&json!([self.graph.name, request()])));
+        self.key = key;
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+}
+
+/// The metadata by which clients find the threads of a graph.
+pub fn tags_of(graph: &Hosted) -> Object {
+    let name = &graph.name;
+    Object::from_iter([
+        ("graph_id".into(), json!(name)),
+        ("assistant_id".into(), json!(assistant_id(name))),
+    ])
+}
+
+pub fn stored_label(label: &Label) -> Result<Value> {
+    let label = json!(label);
+    let too_large = || {
+        Refusal::invalid(format!(
+            "a run's metadata and tags may have {} KiB",
+            MAX_LABEL_BYTES >> 10
+        ))
+    };
+    // The rows around it add levels, and must still be readable.
+    let label = Serde::encode(&label)
+        .map_err(|why| Refusal::invalid(format!("the run's metadata cannot be stored: {why}")))?;
+    (label.to_string().len() <= MAX_LABEL_BYTES).then_some(label).ok_or_else(too_large)
+}
+
+impl Thread {
+    pub async fn start(&self, order: &Order<'_>) -> Result<Leg> {
+        let action = if matches!(order.work, Work::Answers(_) | Work::BareAnswer(_)) {
+            Action::Answer
+        } else {
+            Action::Run
+        };
+        self.permit_with(action, order.graph).await?;
+        if matches!(order.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
+            self.permit(Action::Cancel).await?;
+        }
+        if let Some(leg) = self.repeated(order).await? {
+            return Ok(leg);
+        }
+        match self.start_anew(order).await {
+            // It may have been refused for what its twin has just done.
+            Err(refusal) => self.repeated(order).await?.ok_or(refusal),
+            started => started,
+        }
+    }
+
+    /// The leg that an earlier request with the order's key has made.
+    pub async fn repeated(&self, order: &Order<'_>) -> Result<Option<Leg>> {
+        let Some(key) = &order.key else { return Ok(None) };
+        let (run, receipt) =
+            try_join(served::keyed_run(&self.journal, key), self.receipt(key)).await?;
+        let (leg, request) = match (run, receipt.value) {
+            (Some(run), _) => {
+                let request = Label::deserialize(&run.course.label).unwrap_or_default().request;
+                (Leg { run, number: 0 }, request)
+            }
+            (_, Some(Receipt { request, run, leg })) => {
+                (Leg { run: self.journal.run_handle(run).info().await?, number: leg }, request)
+            }
+            _ => return Ok(None),
+        };
+        if request != order.label.request {
+            return Err(Refusal::invalid(format!(
+                "the key {key:?} was used for another request; give each a key of its own"
+            )));
+        }
+        Ok((leg.number == 0 || leg.exists()).then_some(leg))
+    }
+
+    async fn start_anew(&self, order: &Order<'_>) -> Result<Leg> {
+        let (steps, last) = (self.info.as_ref().map(|info| &info.steps), self.last_step());
+        if let Some(step) =
+            order.from.filter(|step| !steps.is_some_and(|steps| steps.contains(step)))
+        {
+            return Err(Refusal::missing(format_args!(
+                "checkpoint {}",
+                crate::ids::of_checkpoint(step)
+            )));
+        }
+        let is_at_head = order.from.is_none() || order.from == last;
+        let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
+        let is_resting = self.agenda.current.as_ref().is_none_or(|run| run.course.is_resting());
+        let (writes, start) = match (&order.work, last) {
+            (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
+                return Err(Refusal::invalid(
+                    "a resume answers the thread's latest checkpoint; to be asked again, run from the earlier one with no input",
+                ));
+            }
+            (Work::Answers(_) | Work::BareAnswer(_), _) => return self.carry_on(order).await,
+            (Work::Input(writes), _) => {
+                (writes.clone(), order.from.map_or(Start::Latest, Start::After))
+            }
+            (Work::GoOn, _) if is_at_head && is_unfinished && is_resting => {
+                return self.carry_on(order).await;
+            }
+            (Work::GoOn, _)
+                if order.from.is_none() && (is_unfinished || !self.agenda.queue.is_empty()) =>
+            {
+                return Err(Refusal::conflict(
+                    "the thread has a run under way, so there is nothing to go on with; join that run, or send an input",
+                ));
+            }
+            (Work::GoOn, None) => (Writes::none(), Start::Latest),
+            (Work::GoOn, Some(last)) => {
+                (Writes::none(), Start::Fork(self.left_off(order.from.unwrap_or(last)).await?))
+            }
+        };
+        self.submit(order, &writes, start).await
+    }
+
+    /// The step that has the tasks which a cancel at this one has left undone.
+    async fn left_off(&self, step: u64) -> Result<u64> {
+        let entries = self.journal.history(step.saturating_sub(1), 2).await?;
+        Ok(match &entries[..] {
+            [before, own]
+                if own.step == step && own.kind == StepKind::Abandon && !is_rollback(own) =>
+            {
+                before.step
+            }
+            _ => step,
+        })
+    }
+
+    async fn submit(&self, order: &Order<'_>, writes: &Writes, start: Start) -> Result<Leg> {
+        let course =
+            Course { label: stored_label(&order.label)?, displaces: true, ..Course::default() };
+        let submission = order.graph.typed.submit(self.journal.id(), writes)?;
+        let mut submission = served::shaped(submission, start, course)
+            .caller(&self.caller.identity)
+            .when_busy(order.when_busy);
+        if let Some(key) = &order.key {
+            submission = submission.key(key);
+        }
+        if let Some(limit) = order.step_limit {
+            submission = submission.step_limit(limit);
+        }
+        if let Some(delay) = order.delay {
+            submission = submission
+                .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);
+        }
+        if self.agenda.graph.as_ref() != Some(&order.graph.name) && !self.is_new {
+            self.journal.set_metadata(tags_of(order.graph)).await?;
+        }
+        Ok(Leg { run: submission.await?.info().await?, number: 0 })
+    }
+}

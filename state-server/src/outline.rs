@@ -1,0 +1,70 @@
+//! What the server reads from a graph's description.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use state_core::{Description, Merge};
+
+#[derive(Default, Deserialize)]
+pub struct Outline {
+    /// The name of its state's type.
+    pub state: String,
+    pub fields: Vec<Field>,
+    pub nodes: Vec<Node>,
+    /// Each has one key, which is its kind.
+    links: Vec<BTreeMap<String, Value>>,
+}
+
+#[derive(Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub merge: Merge,
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub reporters: Vec<String>,
+    #[serde(default)]
+    pub readers: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub reads: Option<Vec<String>>,
+    /// Whether it chooses its own successor.
+    #[serde(default)]
+    pub goto: bool,
+}
+
+impl Outline {
+    pub fn of(description: &Description) -> Self {
+        serde_json::from_value(json!(description)).unwrap_or_default()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Each way from one node to another, and whether it is taken only sometimes.
+    pub fn edges(&self) -> BTreeSet<(&str, &str, bool)> {
+        fn names(value: &Value) -> impl Iterator<Item = &str> {
+            value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+                .iter()
+                .filter_map(Value::as_str)
+        }
+        let mut edges = BTreeSet::new();
+        for (kind, link) in self.links.iter().flatten() {
+            let is_conditional = !matches!(kind.as_str(), "edge" | "join");
+            for from in names(&link["from"]) {
+                let targets =
+                    ["to", "targets", "worker"].into_iter().flat_map(|key| names(&link[key]));
+                edges.extend(targets.map(|to| (from, to, is_conditional)));
+            }
+            let collected = link["worker"].as_str().zip(link["collector"].as_str());
+            edges.extend(collected.map(|(worker, collector)| (worker, collector, false)));
+        }
+        edges
+    }
+}

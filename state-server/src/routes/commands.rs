@@ -1,0 +1,219 @@
+//! The two routes of the protocol that `useStream` speaks.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::Response;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use state_core::__private::digest;
+use state_core::__private::served::{Annex, Filed};
+
+use super::run_body::{Config, Strategy};
+use super::table::{Route, Table};
+use crate::app::Caller;
+use crate::identity::Action;
+use crate::ids;
+use crate::order::{Order, Work, tags_of};
+use crate::refusal::{Refusal, Result};
+use crate::request::{Body, Fields, NothingElse, Object, Raw, idempotency_key, parse};
+use crate::snapshot::Checkpoint;
+use crate::stream;
+use crate::stream::thread::{Subscription, ThreadStream};
+use crate::thread::Thread;
+
+/// How long the same command counts as a repeat, in milliseconds. The client's last try comes
+/// after half a minute.
+const REPEAT_WINDOW: u64 = 60_000;
+
+pub fn add(table: &mut Table) {
+    let route = Route::new(
+        Method::POST,
+        "/threads/{thread_id}/commands",
+        "Starts a run, or answers interrupts",
+    );
+    table
+        .add(route.header("Idempotency-Key").takes::<Envelope<Value>>().gives::<Object>(), command);
+    let route = Route::new(
+        Method::POST,
+        "/threads/{thread_id}/stream/events",
+        "Streams all of a thread's runs",
+    );
+    table.add(route.takes::<Subscription>().streams(), events);
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ThreadCommand")]
+struct Envelope<T> {
+    /// The client's own count of its commands.
+    id: i64,
+    /// `run.start` or `input.respond`.
+    method: String,
+    params: Option<T>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+#[derive(Deserialize)]
+struct RunStart {
+    assistant_id: String,
+    input: Option<Fields>,
+    config: Option<Config>,
+    metadata: Option<Object>,
+    #[serde(alias = "multitaskStrategy")]
+    multitask_strategy: Option<Strategy>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+#[derive(Deserialize)]
+struct Respond {
+    interrupt_id: Option<String>,
+    #[serde(default)]
+    response: Value,
+    responses: Option<Vec<Respond>>,
+    config: Option<Config>,
+    metadata: Option<Object>,
+    /// An interrupt's id is enough to find it.
+    #[serde(rename = "namespace")]
+    _namespace: Option<Vec<String>>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+/// One command, as it came.
+struct Sent {
+    caller: Caller,
+    thread: String,
+    key: Option<String>,
+    bytes: Raw,
+    /// The digest of who sent it, and of all that it says.
+    fingerprint: String,
+}
+
+async fn command(
+    caller: Caller,
+    Path(thread): Path<String>,
+    headers: HeaderMap,
+    bytes: Raw,
+) -> Result<Json<Value>> {
+    let Envelope::<Value> { id, method, params, .. } = parse(&bytes.0)?;
+    let fingerprint = digest(&json!([caller.identity.name, id, method, params]));
+    let sent = Sent { caller, thread, key: idempotency_key(&headers)?, bytes, fingerprint };
+    let refuse = |error: &str, message: String| json!({ "type": "error", "id": id, "error": error, "message": message });
+    let (result, if_missing, if_stale) = match &*method {
+        "run.start" => (sent.start().await, "invalid_argument", "invalid_argument"),
+        "input.respond" => (sent.respond().await, "no_such_run", "no_such_interrupt"),
+        _ => {
+            return Ok(Json(refuse(
+                "unknown_command",
+                Refusal::unsupported(format_args!("the command `{method}`")).detail,
+            )));
+        }
+    };
+    Ok(Json(match result {
+        Ok(result) => {
+            json!({ "type": "success", "id": id, "result": result, "meta": { "applied_through_seq": 0 } })
+        }
+        Err(Refusal { status: StatusCode::NOT_FOUND, detail }) => refuse(if_missing, detail),
+        Err(Refusal { status: StatusCode::CONFLICT, detail }) => refuse(if_stale, detail),
+        Err(Refusal { status: StatusCode::UNPROCESSABLE_ENTITY, detail }) => {
+            refuse("invalid_argument", detail)
+        }
+        Err(refusal) => return Err(refusal),
+    }))
+}
+
+impl Sent {
+    fn params<T: DeserializeOwned>(&self) -> Result<T> {
+        parse::<Envelope<T>>(&self.bytes.0)?
+            .params
+            .ok_or_else(|| Refusal::invalid("the command has no `params`"))
+    }
+
+    async fn start(&self) -> Result<Value> {
+        let RunStart { assistant_id, input, config, metadata, multitask_strategy, .. } =
+            self.params()?;
+        let mut order = Order::new(self.caller.app.graph(&assistant_id)?, input.as_ref(), None)?;
+        order.when_busy = multitask_strategy.map(Into::into).unwrap_or_default();
+        self.configure(&mut order, config, &metadata)?;
+        let mut thread = self.caller.look_up(&self.thread).await?;
+        if !thread.exists() {
+            ids::parse("a thread", &self.thread)?;
+            thread.create(&tags_of(order.graph), false).await?;
+        }
+        thread.permit_with(Action::Run, order.graph).await?;
+        order.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
+        Ok(json!({ "run_id": thread.start(&order).await?.id() }))
+    }
+
+    async fn respond(&self) -> Result<Value> {
+        let (mut params, mut resume) = (self.params::<Respond>()?, Object::new());
+        let (config, metadata, several) =
+            (params.config.take(), params.metadata.take(), params.responses.take());
+        let one = params.interrupt_id.is_some().then_some(params);
+        for Respond { interrupt_id, response, .. } in several.into_iter().flatten().chain(one) {
+            if interrupt_id.is_none_or(|id| resume.insert(id, response).is_some()) {
+                return Err(Refusal::invalid("each response needs an `interrupt_id` of its own"));
+            }
+        }
+        let thread = self.caller.open(&self.thread, Action::Answer).await?;
+        let graph = thread
+            .graph()
+            .await?
+            .ok_or_else(|| Refusal::missing("run of this server's graphs on the thread"))?;
+        let mut order = Order::new(graph, None, None)?;
+        order.work = Work::Answers(resume);
+        self.configure(&mut order, config, &metadata)?;
+        order.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
+        thread.start(&order).await.map(|_| json!({}))
+    }
+
+    fn configure(
+        &self,
+        order: &mut Order<'_>,
+        config: Option<Config>,
+        metadata: &Option<Object>,
+    ) -> Result<()> {
+        let config = config.unwrap_or_default();
+        order.from = Checkpoint::step_among(&self.thread, &config.configurable, None)?;
+        (order.step_limit, order.label) = (config.recursion_limit, config.label(metadata));
+        Ok(())
+    }
+
+    /// A command with no key of its own shares one with its like from the last minute. Its id counts
+    /// from 1 again when a page is loaded, so later the same command is a new one.
+    async fn key_on(&self, thread: &Thread) -> Result<String> {
+        if let Some(key) = &self.key {
+            return Ok(key.clone());
+        }
+        loop {
+            let (known, now) = (
+                Annex::<(String, u64)>::read(&thread.journal, &self.fingerprint).await?,
+                self.caller.app.now(),
+            );
+            let fresh = (ids::random(), now + REPEAT_WINDOW);
+            match &known.value {
+                Some((key, until)) if now < *until => return Ok(key.clone()),
+                _ if known.replace(&fresh, Filed::Until(fresh.1)).await? => return Ok(fresh.0),
+                _ => {}
+            }
+        }
+    }
+}
+
+async fn events(
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(subscription): Body<Subscription>,
+) -> Result<Response> {
+    subscription.check()?;
+    let (place, thread) = (caller.app.admit_stream()?, caller.look_up(&id).await?);
+    match thread.exists() {
+        true => thread.permit(Action::Read).await?,
+        false => drop(ids::parse("a thread", &id)?),
+    }
+    Ok(stream::respond(ThreadStream::new(thread, subscription), place))
+}

@@ -1,0 +1,70 @@
+//! The routes of the API.
+
+mod ag_ui;
+mod assistants;
+mod commands;
+mod crons;
+mod memory;
+mod run_body;
+mod runs;
+mod states;
+mod table;
+mod threads;
+
+use std::sync::Arc;
+
+use axum::http::{Method, Uri, header};
+use axum::routing::{any, get};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::refusal::Refusal;
+use table::{Route, Table};
+
+/// The paths that LangGraph's clients have methods for, and this server has not.
+const UNSUPPORTED: [&str; 13] = [
+    "/a2a/{assistant_id}",
+    "/assistants",
+    "/assistants/{assistant_id}/latest",
+    "/assistants/{assistant_id}/subgraphs",
+    "/assistants/{assistant_id}/subgraphs/{namespace}",
+    "/assistants/{assistant_id}/versions",
+    "/mcp",
+    "/runs/batch",
+    "/runs/cancel",
+    "/runs/{run_id}/stream",
+    "/threads/prune",
+    "/threads/{thread_id}/copy",
+    "/threads/{thread_id}/stream",
+];
+
+pub fn router(app: &App) -> Router<Arc<App>> {
+    let mut table = Table::new();
+    table.add(
+        Route::new(Method::GET, "/ok", "Says that the server is up").gives::<Value>(),
+        async || Json(json!({ "ok": true })),
+    );
+    for add in [
+        assistants::add,
+        threads::add,
+        states::add,
+        runs::add,
+        crons::add,
+        memory::add,
+        commands::add,
+        ag_ui::add,
+    ] {
+        add(&mut table);
+    }
+    let (router, document) = table.finish(app.authenticate.is_some());
+    let document = (
+        [(header::CONTENT_TYPE, "application/json")],
+        axum::body::Bytes::from(document.to_string()),
+    );
+    let refuse = async |method: Method, uri: Uri| {
+        Refusal::unsupported(format_args!("{method} {}", uri.path()))
+    };
+    let router = router.route("/openapi.json", get(move || async { document }));
+    UNSUPPORTED.into_iter().fold(router, |router, path| router.route(path, any(refuse)))
+}

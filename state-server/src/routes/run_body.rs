@@ -1,0 +1,198 @@
+//! The options with which clients start a run.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use state_core::WhenBusy;
+
+use crate::app::Caller;
+use crate::leg::{Label, Mode};
+use crate::order::Order;
+use crate::refusal::{Refusal, Result};
+use crate::request::{Fields, NothingElse, Object};
+use crate::snapshot::Checkpoint;
+
+/// Ten years.
+const MAX_DELAY_SECONDS: f64 = 315_360_000.0;
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    Enqueue,
+    Reject,
+    Interrupt,
+    Rollback,
+}
+
+impl From<Strategy> for WhenBusy {
+    fn from(strategy: Strategy) -> Self {
+        match strategy {
+            Strategy::Enqueue => Self::Queue,
+            Strategy::Reject => Self::Reject,
+            Strategy::Interrupt => Self::Interrupt,
+            Strategy::Rollback => Self::RollBack,
+        }
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct Config {
+    /// The most steps that the run may take. A resume keeps the limit of the run that it resumes.
+    pub recursion_limit: Option<u32>,
+    pub tags: Option<Vec<String>>,
+    pub metadata: Option<Object>,
+    pub configurable: Option<Checkpoint>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+impl Config {
+    pub fn label(&self, metadata: &Option<Object>) -> Label {
+        let metadata = self
+            .metadata
+            .iter()
+            .chain(metadata)
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.clone()));
+        Label {
+            metadata: metadata.collect(),
+            tags: self.tags.clone().unwrap_or_default(),
+            ..Label::default()
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Command {
+    /// `{INTERRUPT_ID: {"digest": D, "approve": true}}`, or with `false`, an `edit` or a `value`.
+    resume: Option<Value>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum IfNotExists {
+    Create,
+    Reject,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnDisconnect {
+    Continue,
+    Cancel,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnCompletion {
+    Keep,
+    Delete,
+}
+
+/// Either way, each step is stored before the next begins.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Durability {
+    Sync,
+    Async,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it is a schema; `modes` reads the value, with better messages")]
+pub enum Modes {
+    One(Mode),
+    Several(Vec<Mode>),
+}
+
+pub fn modes(given: &Value) -> Result<Vec<Mode>> {
+    let names = given
+        .as_array()
+        .map_or(std::slice::from_ref(given), Vec::as_slice)
+        .iter()
+        .filter(|name| !name.is_null());
+    let mode = |name: &Value| {
+        let mode = Mode::deserialize(name).ok().filter(|_| name.is_string());
+        mode.ok_or_else(|| Refusal::unsupported(format_args!("the `stream_mode` {name}")))
+    };
+    names.map(mode).collect()
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct RunBody {
+    /// The id of an assistant, or the name of a graph.
+    assistant_id: String,
+    /// Without it, the pending tasks run.
+    input: Option<Fields>,
+    command: Option<Command>,
+    checkpoint: Option<Checkpoint>,
+    checkpoint_id: Option<String>,
+    config: Option<Config>,
+    metadata: Option<Object>,
+    multitask_strategy: Option<Strategy>,
+    after_seconds: Option<f64>,
+    pub if_not_exists: Option<IfNotExists>,
+    pub on_disconnect: Option<OnDisconnect>,
+    /// Only for a run with no thread.
+    pub on_completion: Option<OnCompletion>,
+    #[serde(default)]
+    #[schemars(with = "Option<Modes>")]
+    stream_mode: Value,
+    stream_subgraphs: Option<bool>,
+    /// Every stream can be rejoined.
+    #[serde(rename = "stream_resumable")]
+    _stream_resumable: Option<bool>,
+    /// A resume that names no open interrupt is always refused.
+    #[serde(rename = "strict_resume")]
+    _strict_resume: Option<bool>,
+    #[serde(rename = "durability")]
+    _durability: Option<Durability>,
+    #[serde(rename = "checkpoint_during")]
+    _checkpoint_during: Option<bool>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+impl RunBody {
+    pub fn modes(&self) -> Result<Vec<Mode>> {
+        modes(&self.stream_mode)
+    }
+
+    pub fn order<'a>(
+        &self,
+        caller: &'a Caller,
+        thread: &str,
+        key: Option<String>,
+    ) -> Result<Order<'a>> {
+        let resume = self.command.as_ref().and_then(|command| command.resume.clone());
+        let mut order =
+            Order::new(caller.app.graph(&self.assistant_id)?, self.input.as_ref(), resume.clone())?;
+        let config = self.config.as_ref();
+        let checkpoints =
+            self.checkpoint.iter().chain(config.and_then(|config| config.configurable.as_ref()));
+        order.from = Checkpoint::step_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
+        order.when_busy = self.multitask_strategy.map(Into::into).unwrap_or_default();
+        order.step_limit = config.and_then(|config| config.recursion_limit);
+        order.delay = match self.after_seconds {
+            None | Some(0.0) => None,
+            Some(seconds @ 0.0..=MAX_DELAY_SECONDS) => Some(Duration::from_secs_f64(seconds)),
+            Some(_) => {
+                return Err(Refusal::invalid(format!(
+                    "`after_seconds` must be from 0 to {MAX_DELAY_SECONDS}"
+                )));
+            }
+        };
+        let label = config.unwrap_or(&Config::default()).label(&self.metadata);
+        order.label =
+            Label { modes: self.modes()?, subgraphs: self.stream_subgraphs == Some(true), ..label };
+        let from = order.from;
+        order.keyed(key, || {
+            json!([caller.identity.name, self.input.as_ref().map(Fields::sorted), resume, from])
+        });
+        Ok(order)
+    }
+}

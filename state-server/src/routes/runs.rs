@@ -1,0 +1,334 @@
+//! Starting, joining and cancelling runs.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use state_core::__private::served;
+use state_core::{RunStatus, WhenBusy};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::run_body::{IfNotExists, OnCompletion, OnDisconnect, RunBody, modes};
+use super::table::{Route, Table};
+use crate::app::{App, Caller, assistant_id};
+use crate::follow::{Follower, Vigil};
+use crate::identity::Action;
+use crate::ids;
+use crate::leg::{Label, Leg, LegStatus, Mode, latest_runs};
+use crate::order::tags_of;
+use crate::refusal::{Refusal, Result};
+use crate::request::{Body, Object, Options, Page, idempotency_key};
+use crate::stream::run::{Entrance, RunStream};
+use crate::stream::{self, Tether, wait};
+use crate::thread::Thread;
+
+const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+pub fn add(table: &mut Table) {
+    let start = |path, summary| {
+        Route::new(Method::POST, path, summary).header("Idempotency-Key").takes::<RunBody>()
+    };
+    table.add(start("/threads/{thread_id}/runs", "Starts a run").gives::<Run>(), create);
+    table.add(
+        start("/threads/{thread_id}/runs/wait", "Starts a run, and waits for its values")
+            .gives::<Object>(),
+        create_and_wait,
+    );
+    table.add(
+        start("/threads/{thread_id}/runs/stream", "Starts a run, and streams it").streams(),
+        create_and_stream,
+    );
+    table.add(start("/runs", "Starts a run on a temporary thread").gives::<Run>(), create);
+    table.add(
+        start("/runs/wait", "Starts a run on a temporary thread, and waits for its values")
+            .gives::<Object>(),
+        create_and_wait,
+    );
+    table.add(
+        start("/runs/stream", "Starts a run on a temporary thread, and streams it").streams(),
+        create_and_stream,
+    );
+
+    let get = |path, summary| Route::new(Method::GET, path, summary);
+    let paged = &[("limit", "integer"), ("offset", "integer"), ("status", "string")];
+    table.add(
+        get("/threads/{thread_id}/runs", "Lists a thread's runs, the newest first")
+            .query(paged)
+            .gives::<Vec<Run>>(),
+        list,
+    );
+    table.add(get("/threads/{thread_id}/runs/{run_id}", "Reads a run").gives::<Run>(), read);
+    let route = get("/threads/{thread_id}/runs/{run_id}/join", "Waits for a run's values");
+    table.add(route.query(&[("cancel_on_disconnect", "boolean")]).gives::<Object>(), join);
+    let route = get("/threads/{thread_id}/runs/{run_id}/stream", "Joins a run's stream")
+        .header("Last-Event-ID");
+    table.add(
+        route.query(&[("cancel_on_disconnect", "boolean"), ("stream_mode", "string")]).streams(),
+        join_stream,
+    );
+    let route =
+        Route::new(Method::POST, "/threads/{thread_id}/runs/{run_id}/cancel", "Cancels a run");
+    table.add(route.query(&[("wait", "boolean"), ("action", "string")]), cancel);
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Run {
+    run_id: String,
+    thread_id: String,
+    assistant_id: String,
+    status: LegStatus,
+    metadata: Object,
+    multitask_strategy: &'static str,
+    /// The input is not repeated here, since it may have fields that clients are not shown.
+    kwargs: Value,
+    created_at: String,
+    updated_at: String,
+}
+
+impl Run {
+    fn of(thread: &Thread, leg: &Leg) -> Self {
+        let Label { metadata, tags, modes, subgraphs, .. } = leg.label();
+        Self {
+            run_id: leg.id(),
+            thread_id: thread.id.clone(),
+            assistant_id: assistant_id(leg.run.graph.as_deref().unwrap_or_default()),
+            status: leg.status(),
+            metadata,
+            multitask_strategy: match leg.run.when_busy {
+                WhenBusy::Reject => "reject",
+                WhenBusy::Interrupt => "interrupt",
+                WhenBusy::RollBack => "rollback",
+                _ => "enqueue",
+            },
+            kwargs: json!({ "stream_mode": or_values(modes), "subgraphs": subgraphs, "config": { "tags": tags } }),
+            created_at: ids::time(leg.created_at()),
+            updated_at: ids::time(leg.updated_at()),
+        }
+    }
+}
+
+fn or_values(modes: Vec<Mode>) -> Vec<Mode> {
+    if modes.is_empty() { vec![Mode::Values] } else { modes }
+}
+
+/// A request to start a run, on a thread or on none.
+struct NewRun {
+    caller: Caller,
+    thread: Option<String>,
+    key: Option<String>,
+    body: RunBody,
+}
+
+impl FromRequest<Arc<App>> for NewRun {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
+        let (mut parts, body) = request.into_parts();
+        let (caller, key) =
+            (Caller::from_request_parts(&mut parts, app).await?, idempotency_key(&parts.headers)?);
+        let thread = Option::<Path<String>>::from_request_parts(&mut parts, app).await;
+        let thread = thread.map_err(|why| Refusal::invalid(why.body_text()))?.map(|Path(id)| id);
+        let Body(body) = Body::from_request(Request::from_parts(parts, body), app).await?;
+        Ok(Self { caller, thread, key, body })
+    }
+}
+
+impl NewRun {
+    async fn start(&self) -> Result<Joined> {
+        let Self { caller, key, body, .. } = self;
+        let (is_stateless, keeps) =
+            (self.thread.is_none(), body.on_completion == Some(OnCompletion::Keep));
+        if !is_stateless && body.on_completion == Some(OnCompletion::Delete) {
+            return Err(Refusal::unsupported("`on_completion` for a run on a thread"));
+        }
+        let id = self.thread.clone().unwrap_or_else(|| caller.new_id("run", key.as_deref()));
+        let (order, mut thread) =
+            (body.order(caller, &id, key.clone())?, caller.look_up(&id).await?);
+        if !thread.exists() && (is_stateless || body.if_not_exists == Some(IfNotExists::Create)) {
+            ids::parse("a thread", &id)?;
+            thread.create(&tags_of(order.graph), is_stateless && !keeps).await?;
+        }
+        thread.must_exist()?;
+        let cancels = body.on_disconnect == Some(OnDisconnect::Cancel);
+        if cancels {
+            thread.permit(Action::Cancel).await?;
+        }
+        // What comes back has the thread's state in it.
+        thread.permit(Action::Read).await?;
+        Ok(Joined { leg: thread.start(&order).await?, thread, cancels })
+    }
+}
+
+/// A leg that a client is about to follow.
+struct Joined {
+    thread: Thread,
+    leg: Leg,
+    /// Whether it is cancelled if the client disconnects.
+    cancels: bool,
+}
+
+impl Joined {
+    async fn find(
+        caller: &Caller,
+        (thread, run): &(String, String),
+        options: &Options,
+    ) -> Result<Self> {
+        let (thread, cancels) =
+            (caller.open(thread, Action::Read).await?, options.flag("cancel_on_disconnect")?);
+        if cancels {
+            thread.permit(Action::Cancel).await?;
+        }
+        Ok(Self { leg: Leg::with_id(&thread.journal, run).await?, thread, cancels })
+    }
+
+    /// Where clients learn the run's id, and where they rejoin.
+    fn locations(&self, rejoin: &str) -> [(&'static str, String); 2] {
+        let run = format!(
+            "/threads/{}/runs/{}",
+            utf8_percent_encode(&self.thread.id, IN_A_PATH),
+            self.leg.id()
+        );
+        [("location", format!("{run}/{rejoin}")), ("content-location", run)]
+    }
+
+    async fn wait(self, place: OwnedSemaphorePermit) -> Result<Response> {
+        let (locations, Self { thread, leg, cancels }) = (self.locations("join"), self);
+        let (lens, tether) =
+            (thread.lens_for(&leg).await?, Tether::new(&thread.journal, &leg, cancels));
+        Ok((locations, wait::respond(Vigil::new(&thread.journal, leg), lens, tether, place))
+            .into_response())
+    }
+
+    /// With no modes, those of the run.
+    async fn stream(
+        self,
+        modes: Vec<Mode>,
+        entrance: Entrance,
+        place: OwnedSemaphorePermit,
+    ) -> Result<Response> {
+        let (locations, Self { thread, leg, cancels }) = (self.locations("stream"), self);
+        let (label, lens, tether) = (
+            leg.label(),
+            thread.lens_for(&leg).await?,
+            Tether::new(&thread.journal, &leg, cancels),
+        );
+        let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
+        let follower = Follower::new(
+            &thread.journal,
+            leg,
+            lens,
+            modes.contains(&Mode::Values),
+            label.subgraphs,
+        );
+        Ok((locations, stream::respond(RunStream::new(follower, tether, modes, entrance), place))
+            .into_response())
+    }
+}
+
+async fn create(new: NewRun) -> Result<Response> {
+    let joined = new.start().await?;
+    let [_, location] = joined.locations("");
+    Ok(([location], Json(Run::of(&joined.thread, &joined.leg))).into_response())
+}
+
+async fn create_and_wait(new: NewRun) -> Result<Response> {
+    let place = new.caller.app.admit_stream()?;
+    new.start().await?.wait(place).await
+}
+
+async fn create_and_stream(new: NewRun) -> Result<Response> {
+    let place = new.caller.app.admit_stream()?;
+    new.start().await?.stream(new.body.modes()?, Entrance::Start, place).await
+}
+
+async fn read(caller: Caller, Path((id, run)): Path<(String, String)>) -> Result<Json<Run>> {
+    let thread = caller.open(&id, Action::Read).await?;
+    Ok(Json(Run::of(&thread, &Leg::with_id(&thread.journal, &run).await?)))
+}
+
+async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Vec<Run>>> {
+    let (thread, page) = (
+        caller.open(&id, Action::Read).await?,
+        Page::new(options.get("offset")?, options.get("limit")?)?,
+    );
+    let status =
+        options.get::<String>("status")?.map(|status| LegStatus::deserialize(Value::from(status)));
+    let status = status
+        .transpose()
+        .map_err(|why| Refusal::invalid(format!("`status` was refused: {why}")))?;
+    let mut legs = Vec::new();
+    for wanted in [page.end(), usize::MAX] {
+        let runs = latest_runs(&thread.journal, wanted).await?;
+        let all = runs.iter().rev().flat_map(|run| Leg::all(run).rev());
+        legs = Vec::from_iter(
+            all.filter(|leg| leg.is_kept() && status.is_none_or(|status| status == leg.status()))
+                .take(page.end()),
+        );
+        if legs.len() == page.end() || runs.len() < wanted {
+            break;
+        }
+    }
+    Ok(Json(page.of(legs.iter().map(|leg| Run::of(&thread, leg)))))
+}
+
+async fn join(
+    caller: Caller,
+    Path(ids): Path<(String, String)>,
+    options: Options,
+) -> Result<Response> {
+    let place = caller.app.admit_stream()?;
+    Joined::find(&caller, &ids, &options).await?.wait(place).await
+}
+
+async fn join_stream(
+    caller: Caller,
+    Path(ids): Path<(String, String)>,
+    options: Options,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let entrance = match headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?").trim()) {
+        None | Some("") => Entrance::Now,
+        Some("-1" | "-") => Entrance::Start,
+        Some(id) => Entrance::After(id.parse().map_err(|_| {
+            Refusal::invalid("Last-Event-ID must be the id of an event, or -1 for all")
+        })?),
+    };
+    let mut wanted = Vec::new();
+    for given in options.all("stream_mode").filter(|given| !given.is_empty()) {
+        wanted.extend(modes(&serde_json::from_str(given).unwrap_or_else(|_| given.into()))?);
+    }
+    let place = caller.app.admit_stream()?;
+    Joined::find(&caller, &ids, &options).await?.stream(wanted, entrance, place).await
+}
+
+async fn cancel(
+    caller: Caller,
+    Path((id, run)): Path<(String, String)>,
+    options: Options,
+) -> Result<Response> {
+    let (thread, waits) = (caller.open(&id, Action::Cancel).await?, options.flag("wait")?);
+    let leg = Leg::with_id(&thread.journal, &run).await?;
+    let is_set_aside =
+        leg.run.status == RunStatus::SetAside && leg.number + 1 >= leg.run.course.leg();
+    if leg.has_ended() && !is_set_aside {
+        return Err(Refusal::missing(format_args!("unfinished run {run}")));
+    }
+    let (handle, place) = (
+        thread.journal.run_handle(leg.run.id),
+        waits.then(|| caller.app.admit_stream()).transpose()?,
+    );
+    match options.get::<String>("action")?.as_deref() {
+        None | Some("interrupt") => handle.cancel().await?,
+        Some("rollback") => served::roll_back(&handle).await?,
+        Some(_) => return Err(Refusal::invalid("`action` must be `interrupt` or `rollback`")),
+    }
+    let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
+    Vigil::new(&thread.journal, leg).until_ended().await?;
+    Ok(Json(json!({})).into_response())
+}

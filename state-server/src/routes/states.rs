@@ -1,0 +1,222 @@
+//! A thread's state: reading it, its history, and edits.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::Method;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use state_core::{END, Entry, START};
+
+use super::table::{Route, Table};
+use crate::app::Caller;
+use crate::hosted::Edit;
+use crate::identity::Action;
+use crate::ids;
+use crate::refusal::{Refusal, Result};
+use crate::request::{Body, Fields, NothingElse, Page};
+use crate::snapshot::{Checkpoint, Snapshot, parent_of};
+use crate::thread::{Thread, ThreadStatus};
+
+/// How far back an edit looks for the node that last ran.
+const LOOK_BACK: u64 = 8;
+
+pub fn add(table: &mut Table) {
+    let (get, post) = (
+        |path, summary| Route::new(Method::GET, path, summary),
+        |path, summary| Route::new(Method::POST, path, summary),
+    );
+    table.add(
+        get("/threads/{thread_id}/state", "Reads a thread's state").gives::<Snapshot>(),
+        latest,
+    );
+    table.add(
+        get("/threads/{thread_id}/state/{checkpoint_id}", "Reads a thread's state at a checkpoint")
+            .gives::<Snapshot>(),
+        by_id,
+    );
+    table.add(
+        post("/threads/{thread_id}/state/checkpoint", "Reads a thread's state at a checkpoint")
+            .takes::<WhichState>()
+            .gives::<Snapshot>(),
+        by_checkpoint,
+    );
+    table.add(
+        post("/threads/{thread_id}/state", "Writes to a thread's state as one of its nodes")
+            .takes::<StateEdit>()
+            .gives::<Edited>(),
+        edit,
+    );
+    table.add(
+        post("/threads/{thread_id}/history", "Lists a thread's states, the newest first")
+            .takes::<WhichHistory>()
+            .gives::<Vec<Snapshot>>(),
+        history,
+    );
+}
+
+async fn latest(caller: Caller, Path(id): Path<String>) -> Result<Json<Snapshot>> {
+    caller.open(&id, Action::Read).await?.snapshot(None).await.map(Json)
+}
+
+async fn by_id(
+    caller: Caller,
+    Path((id, checkpoint)): Path<(String, String)>,
+) -> Result<Json<Snapshot>> {
+    let thread = caller.open(&id, Action::Read).await?;
+    thread.snapshot(Some(ids::step_of(&checkpoint)?)).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct WhichState {
+    checkpoint: Option<Checkpoint>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+async fn by_checkpoint(
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(which): Body<WhichState>,
+) -> Result<Json<Snapshot>> {
+    let thread = caller.open(&id, Action::Read).await?;
+    thread.snapshot(Checkpoint::step_among(&id, &which.checkpoint, None)?).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct WhichHistory {
+    /// 1 by default.
+    limit: Option<u32>,
+    /// A checkpoint, its id, or a config with it as `configurable`.
+    before: Option<Value>,
+    /// With an id, the history ends there.
+    checkpoint: Option<Checkpoint>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+async fn history(
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(which): Body<WhichHistory>,
+) -> Result<Json<Vec<Snapshot>>> {
+    let (thread, page) =
+        (caller.open(&id, Action::Read).await?, Page::new(None, which.limit.or(Some(1)))?);
+    let before = match &which.before {
+        None => None,
+        Some(Value::String(before)) => Some(ids::step_of(before)?),
+        Some(before) => {
+            let before = Checkpoint::deserialize(before.get("configurable").unwrap_or(before));
+            Checkpoint::step_among(
+                &id,
+                [&before.map_err(|why| {
+                    Refusal::invalid(format!("`before` is no checkpoint: {why}"))
+                })?],
+                None,
+            )?
+        }
+    };
+    let (steps, last) = (
+        thread.info.as_ref().map_or(0..0, |info| info.steps.clone()),
+        Checkpoint::step_among(&id, &which.checkpoint, None)?,
+    );
+    let end = before.into_iter().chain(last.map(|last| last + 1)).fold(steps.end, u64::min);
+    thread.snapshots(end.saturating_sub(page.limit as u64).max(steps.start)..end).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct StateEdit {
+    values: Option<Fields>,
+    /// By default the node that last ran, with no right to a field that has an owner.
+    as_node: Option<String>,
+    checkpoint: Option<Checkpoint>,
+    checkpoint_id: Option<String>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Edited {
+    checkpoint: Checkpoint,
+    configurable: Checkpoint,
+    checkpoint_id: String,
+}
+
+async fn edit(
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(edit): Body<StateEdit>,
+) -> Result<Json<Edited>> {
+    let thread = caller.open(&id, Action::Edit).await?;
+    if thread.status() == ThreadStatus::Busy {
+        return Err(Refusal::conflict(
+            "the thread has a run under way or waiting; wait for it, or cancel it",
+        ));
+    }
+    let unknown = || {
+        Refusal::invalid(
+            "the thread has no graph of this server; run one on it, or make it with a `graph_id`",
+        )
+    };
+    let graph = thread.graph().await?.ok_or_else(unknown)?;
+    let at = Checkpoint::step_among(&id, &edit.checkpoint, edit.checkpoint_id.as_ref())?;
+    let earlier = steps_up_to(&thread, at).await?;
+    let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
+    let writes =
+        graph.writes(&edit.values.unwrap_or_default(), named.as_deref().unwrap_or(START))?;
+    let node = named.map_or_else(|| last_node(&earlier), Ok)?;
+    let goto = graph
+        .outline
+        .node(&node)
+        .filter(|node| node.goto)
+        .map(|_| last_choice(&earlier, &node))
+        .transpose()?;
+    let edit = Edit { by: caller.identity.name.clone(), node, writes, goto, at };
+    let step = graph.typed.edit(thread.journal.id(), edit).await?;
+    let checkpoint = Checkpoint::of(&id, Some(step));
+    Ok(Json(Edited {
+        configurable: checkpoint.clone(),
+        checkpoint,
+        checkpoint_id: ids::of_checkpoint(step),
+    }))
+}
+
+/// The last few steps that led to this one or the latest, the newest first.
+async fn steps_up_to(thread: &Thread, step: Option<u64>) -> Result<Vec<Entry>> {
+    let (mut next, mut found) = (step.or(thread.last_step()), Vec::new());
+    while let Some(step) = next.filter(|_| (found.len() as u64) < LOOK_BACK) {
+        let Some(entry) =
+            thread.journal.history(step, 1).await?.pop().filter(|entry| entry.step == step)
+        else {
+            break;
+        };
+        next = parent_of(&entry);
+        found.push(entry);
+    }
+    Ok(found)
+}
+
+fn last_node(earlier: &[Entry]) -> Result<String> {
+    match earlier.iter().map(|entry| &entry.tasks[..]).find(|tasks| !tasks.is_empty()) {
+        None => Ok(START.into()),
+        Some([task]) => Ok(task.node.clone()),
+        Some(_) => Err(Refusal::invalid(
+            "several tasks ran last, so say with `as_node` which node the edit stands for",
+        )),
+    }
+}
+
+/// A client cannot say where a node goes that chooses for itself. So it goes where it last went.
+fn last_choice(earlier: &[Entry], node: &str) -> Result<Vec<String>> {
+    let route =
+        earlier.iter().flat_map(|entry| &entry.routes).find(|route| route.from.node == node);
+    match route.map(|route| &route.to[..]) {
+        None | Some([]) => Ok(vec![END.into()]),
+        Some(tasks) if tasks.iter().all(|task| task.item.is_none()) => {
+            Ok(tasks.iter().map(|task| task.node.clone()).collect())
+        }
+        Some(_) => Err(Refusal::invalid(format!(
+            "`{node}` chooses its own successor, and its last choice cannot be made again by an edit; edit as another node, or answer the interrupt with an `edit`"
+        ))),
+    }
+}

@@ -1,0 +1,215 @@
+//! Making, finding and deleting threads.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::{HeaderMap, Method, StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::table::{Route, Table};
+use crate::app::Caller;
+use crate::identity::Action;
+use crate::ids;
+use crate::leg::Interrupt;
+use crate::listing::Listing;
+use crate::refusal::{Refusal, Result};
+use crate::request::{Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key};
+use crate::thread::{Thread, ThreadStatus};
+
+pub fn add(table: &mut Table) {
+    let (post, one) =
+        (|path, summary| Route::new(Method::POST, path, summary), "/threads/{thread_id}");
+    table.add(
+        post("/threads", "Makes a thread")
+            .header("Idempotency-Key")
+            .takes::<NewThread>()
+            .gives::<ShownThread>(),
+        create,
+    );
+    table.add(
+        post("/threads/search", "Lists threads, the newest first")
+            .takes::<ThreadSearch>()
+            .gives::<Vec<ShownThread>>(),
+        search,
+    );
+    table.add(
+        post("/threads/count", "Counts threads").takes::<ThreadSearch>().gives::<usize>(),
+        count,
+    );
+    table.add(Route::new(Method::GET, one, "Reads a thread").gives::<ShownThread>(), read);
+    table.add(
+        Route::new(Method::PATCH, one, "Merges keys into a thread's metadata")
+            .takes::<ThreadPatch>()
+            .gives::<ShownThread>(),
+        patch,
+    );
+    table.add(Route::new(Method::DELETE, one, "Deletes a thread"), delete);
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ShownThread {
+    thread_id: String,
+    created_at: String,
+    updated_at: String,
+    metadata: Object,
+    config: Object,
+    status: ThreadStatus,
+    values: Option<Object>,
+    /// By the id of the task.
+    interrupts: BTreeMap<String, Vec<Interrupt>>,
+}
+
+async fn show(thread: &Thread) -> Result<ShownThread> {
+    let (created_at, updated_at) = (
+        thread.origin().map(|origin| origin.created_at),
+        thread.info.as_ref().map(|info| info.updated_at),
+    );
+    let snapshot = thread.snapshot(None).await?;
+    let waiting = snapshot.tasks.into_iter().filter(|task| !task.interrupts.is_empty());
+    Ok(ShownThread {
+        thread_id: thread.id.clone(),
+        created_at: ids::time(created_at.or(updated_at).unwrap_or(0)),
+        updated_at: ids::time(updated_at.max(created_at).unwrap_or(0)),
+        metadata: thread.journal.metadata().await?,
+        config: Object::new(),
+        status: thread.status(),
+        values: thread.info.as_ref().map(|_| snapshot.values),
+        interrupts: waiting.map(|task| (task.id, task.interrupts)).collect(),
+    })
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum IfExists {
+    Raise,
+    DoNothing,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct NewThread {
+    /// A UUID.
+    thread_id: Option<String>,
+    metadata: Option<Object>,
+    if_exists: Option<IfExists>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+impl Caller {
+    /// The id for something that a request makes. With a key, a repeat comes to the same one.
+    pub fn new_id(&self, what: &str, key: Option<&str>) -> String {
+        key.map_or_else(ids::random, |key| ids::derived(&json!([what, self.identity.name, key])))
+    }
+}
+
+async fn create(
+    caller: Caller,
+    headers: HeaderMap,
+    Body(new): Body<NewThread>,
+) -> Result<Json<ShownThread>> {
+    let (key, mut metadata) = (idempotency_key(&headers)?, new.metadata.unwrap_or_default());
+    metadata.retain(|_, value| !value.is_null());
+    let id = new.thread_id.unwrap_or_else(|| caller.new_id("thread", key.as_deref()));
+    ids::parse("a thread", &id)?;
+    let mut thread = caller.look_up(&id).await?;
+    if !thread.create(&metadata, false).await? {
+        let is_own = thread.origin().is_some_and(|origin| origin.creator == caller.identity.name);
+        let is_repeat =
+            key.is_some() && is_own && contains(&thread.journal.metadata().await?, &metadata);
+        if !is_repeat && new.if_exists != Some(IfExists::DoNothing) {
+            return Err(Refusal::conflict(format!("the thread {id} exists already")));
+        }
+        thread.permit(Action::Read).await?;
+    }
+    show(&thread).await.map(Json)
+}
+
+async fn read(caller: Caller, Path(id): Path<String>) -> Result<Json<ShownThread>> {
+    show(&caller.open(&id, Action::Read).await?).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ThreadPatch {
+    /// A key that is `null` is removed.
+    metadata: Option<Object>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+async fn patch(
+    caller: Caller,
+    Path(id): Path<String>,
+    Body(patch): Body<ThreadPatch>,
+) -> Result<Json<ShownThread>> {
+    let thread = caller.open(&id, Action::Edit).await?;
+    thread.permit(Action::Read).await?;
+    thread.journal.set_metadata(patch.metadata.unwrap_or_default()).await?;
+    show(&thread).await.map(Json)
+}
+
+async fn delete(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
+    caller.open(&id, Action::Delete).await?.journal.delete().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ThreadSearch {
+    /// Keys that a thread's metadata must have, with equal values.
+    metadata: Option<Object>,
+    ids: Option<Vec<String>>,
+    status: Option<ThreadStatus>,
+    offset: Option<u32>,
+    limit: Option<u32>,
+    /// Only `created_at`.
+    sort_by: Option<String>,
+    /// Only `desc`.
+    sort_order: Option<String>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+impl ThreadSearch {
+    async fn listing<'a>(&mut self, caller: &'a Caller) -> Result<Listing<'a>> {
+        for (name, given, only) in
+            [("sort_by", &self.sort_by, "created_at"), ("sort_order", &self.sort_order, "desc")]
+        {
+            if given.as_ref().is_some_and(|given| given != only) {
+                return Err(Refusal::unsupported(format_args!("a `{name}` other than `{only}`")));
+            }
+        }
+        if self.ids.as_ref().is_some_and(|ids| ids.len() > MAX_PAGE) {
+            return Err(Refusal::invalid(format!("a search may have {MAX_PAGE} `ids`")));
+        }
+        let ids = self.ids.take().filter(|ids| !ids.is_empty());
+        let mut listing =
+            Listing::new(caller, &self.metadata.take().unwrap_or_default(), ids).await?;
+        listing.status = self.status;
+        Ok(listing)
+    }
+}
+
+async fn search(
+    caller: Caller,
+    Body(mut search): Body<ThreadSearch>,
+) -> Result<Json<Vec<ShownThread>>> {
+    let (page, mut shown) = (Page::new(search.offset, search.limit)?, Vec::new());
+    for thread in search.listing(&caller).await?.page(page).await? {
+        match show(&thread).await {
+            // It has been deleted since it was listed.
+            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => {}
+            thread => shown.push(thread?),
+        }
+    }
+    Ok(Json(shown))
+}
+
+async fn count(caller: Caller, Body(mut search): Body<ThreadSearch>) -> Result<Json<usize>> {
+    let (mut listing, mut count) = (search.listing(&caller).await?, 0);
+    while listing.next().await?.is_some() {
+        count += 1;
+    }
+    Ok(Json(count))
+}

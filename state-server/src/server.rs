@@ -1,0 +1,287 @@
+//! A server's settings, and the two ways to run it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::middleware::from_fn_with_state;
+use axum::serve::ListenerExt;
+use futures_util::FutureExt;
+use serde_json::json;
+use state_core::__private::digest;
+use state_core::{Error, Graph, Stored, Threads, Worker};
+use tokio::net::{TcpListener, ToSocketAddrs};
+use tokio::sync::Semaphore;
+
+use crate::app::App;
+use crate::guard::{cors, guard};
+use crate::hosted::Hosted;
+use crate::identity::{Attempt, Identity};
+use crate::lens::{Lens, Revealed};
+use crate::page::CommandLine;
+use crate::{console, routes, upkeep};
+
+/// Serves graphs over HTTP, and runs them. [The crate's page](crate) has an example.
+///
+/// Until it is told how to [`authenticate`](Self::authenticate), it is *open*: it answers only on
+/// loopback, and takes everybody for one person, named `local`.
+#[must_use = "a server does nothing until it is served or mounted"]
+pub struct Server {
+    app: App,
+    worker: Worker,
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("graphs", &self.app.graphs.keys()).finish_non_exhaustive()
+    }
+}
+
+impl Server {
+    /// An open server on these threads, with no graph yet. Any number can share one store.
+    pub fn new(threads: &Threads) -> Self {
+        let app = App {
+            threads: threads.clone(),
+            graphs: BTreeMap::new(),
+            authenticate: None,
+            local: Identity::new("local"),
+            authorize: None,
+            origins: Vec::new(),
+            max_body_bytes: 4 << 20,
+            streams: Arc::new(Semaphore::new(10_000)),
+            operator: None,
+        };
+        Self { app, worker: Worker::new(threads) }
+    }
+
+    /// Hosts a graph, with its dependencies. Clients use the name as an `assistant_id`.
+    pub fn graph<S: Stored>(mut self, name: &str, graph: Graph<S>) -> Self {
+        self.app.graphs.insert(name.into(), Hosted::new(name, graph.clone(), &self.app.threads));
+        Self { worker: self.worker.graph(name, graph), ..self }
+    }
+
+    /// Sends clients a field with limited `readers`, of a graph that has been added or of its subgraphs.
+    pub fn reveal(mut self, graph: &str, field: &str) -> Self {
+        let Some(hosted) = self.app.graphs.get_mut(graph) else {
+            tracing::warn!(
+                graph,
+                field,
+                "`reveal` names a graph that has not been added, and does nothing"
+            );
+            return self;
+        };
+        let mut revealed = hosted.lens.revealed.clone();
+        if let Revealed::Only(fields) = &mut revealed {
+            fields.insert(field.into());
+        }
+        hosted.lens = Arc::new(Lens::new(&hosted.outline, revealed));
+        self
+    }
+
+    /// Has `identify` say who makes each request. With `None`, the request is refused with a 401.
+    ///
+    /// ```
+    /// # use state_server::{Identity, Server};
+    /// # let server = Server::new(&state_core::Threads::in_memory());
+    /// // Behind a proxy that has signed the person in, and that alone can reach this server.
+    /// let server = server.authenticate(async |request| {
+    ///     Some(Identity::new(request.headers.get("x-user")?.to_str().ok()?))
+    /// });
+    /// ```
+    pub fn authenticate<F>(mut self, identify: impl Fn(Parts) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<Identity>> + Send + 'static,
+    {
+        self.app.authenticate = Some(Box::new(move |request| identify(request).boxed()));
+        self
+    }
+
+    /// Authenticates by a token in `Authorization: Bearer`, or in `x-api-key`, where LangGraph's
+    /// clients put theirs. An empty token admits nobody.
+    pub fn bearer_tokens(
+        self,
+        tokens: impl IntoIterator<Item = (impl AsRef<str>, Identity)>,
+    ) -> Self {
+        // Comparing digests takes a time that says nothing of the tokens.
+        let key = |token: &str| {
+            Some(token.trim()).filter(|token| !token.is_empty()).map(|token| digest(&json!(token)))
+        };
+        let known = HashMap::<String, Identity>::from_iter(
+            tokens
+                .into_iter()
+                .filter_map(|(token, identity)| Some((key(token.as_ref())?, identity))),
+        );
+        self.authenticate(move |request| {
+            let header = |name| request.headers.get(name)?.to_str().ok();
+            let bearer = header("authorization")
+                .and_then(|value| value.split_once(' '))
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            let token = bearer.map(|(_, token)| token).or(header("x-api-key"));
+            std::future::ready(token.and_then(key).and_then(|key| known.get(&key).cloned()))
+        })
+    }
+
+    /// Has `allows` decide on each action. What it denies is a 403, or is left out of a listing.
+    /// It is never asked about another tenant's threads, which cannot be reached at all.
+    ///
+    /// ```
+    /// # use state_server::{Action, Server};
+    /// # let server = Server::new(&state_core::Threads::in_memory());
+    /// let server = server.authorize(async |attempt| match attempt.action {
+    ///     Action::Read | Action::Answer if attempt.identity.roles.contains(&"reviewer".into()) => true,
+    ///     Action::Create | Action::Read | Action::Run => attempt.creator == Some(attempt.identity.name),
+    ///     _ => false,
+    /// });
+    /// ```
+    pub fn authorize<F>(mut self, allows: impl Fn(Attempt) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.app.authorize = Some(Box::new(move |attempt| allows(attempt).boxed()));
+        self
+    }
+
+    /// Lets the pages of an origin, such as `https://app.example.com`, call it from a browser.
+    pub fn allow_origin(mut self, origin: &str) -> Self {
+        self.app.origins.push(origin.trim().trim_end_matches('/').into());
+        self
+    }
+
+    /// The size of the largest body that it takes: 4 MiB by default.
+    pub fn max_body_bytes(mut self, bytes: usize) -> Self {
+        self.app.max_body_bytes = bytes;
+        self
+    }
+
+    /// How many streams and waits it has open at once: 10,000 by default.
+    pub fn max_streams(mut self, streams: usize) -> Self {
+        self.app.streams = Arc::new(Semaphore::new(streams.min(Semaphore::MAX_PERMITS)));
+        self
+    }
+
+    /// Changes the settings of the worker that runs its graphs.
+    pub fn worker(self, change: impl FnOnce(Worker) -> Worker) -> Self {
+        Self { worker: change(self.worker), ..self }
+    }
+
+    /// The routes, to merge or nest in a router of your own, and the work that must go on beside them.
+    ///
+    /// ```
+    /// # async fn serve(server: state_server::Server) -> std::io::Result<()> {
+    /// let (routes, background) = server.mount();
+    /// tokio::spawn(background.run(std::future::pending()));
+    /// let listener = tokio::net::TcpListener::bind("127.0.0.1:8123").await?;
+    /// axum::serve(listener, axum::Router::new().nest("/agents", routes)).await
+    /// # }
+    /// ```
+    pub fn mount(self) -> (Router, Background) {
+        let background = Background { worker: self.worker, threads: self.app.threads.clone() };
+        let routes = routes::router(&self.app).merge(console::router());
+        (guarded(routes, self.app), background)
+    }
+
+    /// Listens on the address until the process is interrupted or terminated.
+    ///
+    /// # Errors
+    ///
+    /// As [`serve_on`](Self::serve_on), or if the address cannot be bound.
+    pub async fn serve(self, address: impl ToSocketAddrs) -> io::Result<()> {
+        let addresses = Vec::from_iter(tokio::net::lookup_host(address).await?);
+        addresses.iter().try_for_each(|address| self.may_listen_on(address))?;
+        self.serve_on(TcpListener::bind(&addresses[..]).await?, interrupted()).await
+    }
+
+    /// Serves until `shutdown` resolves. Each run then finishes its step, and is left to other servers.
+    ///
+    /// # Errors
+    ///
+    /// If it is open and the listener is not on loopback, or if its worker's settings cannot work.
+    pub async fn serve_on(
+        self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        self.may_listen_on(&listener.local_addr()?)?;
+        let background = Background { worker: self.worker, threads: self.app.threads.clone() };
+        let routes =
+            routes::router(&self.app).merge(console::router()).fallback(StatusCode::NOT_FOUND);
+        tokio::select! {
+            served = listen(listener, guarded(routes, self.app)) => served,
+            worked = background.run(shutdown) => worked.map_err(io::Error::other),
+        }
+    }
+
+    fn may_listen_on(&self, address: &SocketAddr) -> io::Result<()> {
+        if self.app.authenticate.is_some() || address.ip().is_loopback() {
+            return Ok(());
+        }
+        let advice = "anybody could then approve calls; give it `bearer_tokens` or `authenticate`, or use 127.0.0.1";
+        Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            format!("a server with no authentication cannot listen on {address}, since {advice}"),
+        ))
+    }
+}
+
+/// What a [mounted](Server::mount) server does besides answering requests. Unless some process
+/// runs this, requests are stored and no graph runs.
+#[derive(Debug)]
+#[must_use = "no graph runs until this does"]
+pub struct Background {
+    worker: Worker,
+    threads: Threads,
+}
+
+impl Background {
+    /// Runs graphs until `shutdown` resolves, as [`Worker::run`] does.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        tokio::select! {
+            biased;
+            ended = self.worker.run(shutdown) => ended,
+            () = upkeep::keep_up(&self.threads) => Ok(()),
+        }
+    }
+}
+
+/// Serves the console alone, to someone who has the store itself.
+pub async fn serve_console(
+    threads: &Threads,
+    listener: TcpListener,
+    who: Identity,
+    command: CommandLine,
+) -> io::Result<()> {
+    let app = App { local: who, operator: Some(command), ..Server::new(threads).app };
+    let routes = console::router()
+        .route("/", axum::routing::get(axum::response::Redirect::temporary("console")));
+    listen(listener, guarded(routes, app)).await
+}
+
+fn guarded(routes: Router<Arc<App>>, app: App) -> Router {
+    let app = Arc::new(app);
+    let routes = routes.layer(DefaultBodyLimit::max(app.max_body_bytes)).with_state(app.clone());
+    routes.layer(from_fn_with_state(app.clone(), guard)).layer(cors(app))
+}
+
+async fn listen(listener: TcpListener, routes: Router) -> io::Result<()> {
+    // Events are small, and must not wait for one another.
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
+}
+
+async fn interrupted() {
+    #[cfg(unix)]
+    if let Ok(mut terminated) =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+    {
+        return tokio::select! {
+            _ = terminated.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        };
+    }
+    let _ = tokio::signal::ctrl_c().await;
+}

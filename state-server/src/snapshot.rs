@@ -1,0 +1,253 @@
+//! A thread at one step, as LangGraph's clients know it.
+
+use std::ops::Range;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
+
+use crate::follow::{replay, task_id};
+use crate::ids;
+use crate::leg::Interrupt;
+use crate::lens::Lens;
+use crate::refusal::{Refusal, Result};
+use crate::request::{NothingElse, Object};
+use crate::thread::Thread;
+
+/// Each state in a history is whole, so a long one of a large thread would not fit in memory.
+const MAX_HISTORY_BYTES: usize = 64 << 20;
+
+/// Names one step of a thread.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Checkpoint {
+    pub thread_id: Option<String>,
+    /// Always empty: a subgraph's steps are not addressed through this API.
+    pub checkpoint_ns: Option<String>,
+    pub checkpoint_id: Option<String>,
+    #[serde(flatten, skip_serializing)]
+    _rest: NothingElse,
+}
+
+impl Checkpoint {
+    pub fn of(thread: &str, step: Option<u64>) -> Self {
+        let checkpoint_id = step.map(ids::of_checkpoint);
+        Self {
+            thread_id: Some(thread.into()),
+            checkpoint_ns: Some(String::new()),
+            checkpoint_id,
+            _rest: NothingElse,
+        }
+    }
+
+    /// The one step that these checkpoints and this id name, if they name any.
+    pub fn step_among<'a>(
+        thread: &str,
+        given: impl IntoIterator<Item = &'a Self>,
+        id: Option<&'a String>,
+    ) -> Result<Option<u64>> {
+        let mut ids = Vec::from_iter(id);
+        for Self { thread_id, checkpoint_ns, checkpoint_id, .. } in given {
+            if checkpoint_ns.as_ref().is_some_and(|namespace| !namespace.is_empty()) {
+                return Err(Refusal::unsupported("`checkpoint_ns`"));
+            } else if thread_id.as_ref().is_some_and(|other| other != thread) {
+                return Err(Refusal::invalid(
+                    "the `thread_id` in the body is not that of the route",
+                ));
+            }
+            ids.extend(checkpoint_id);
+        }
+        ids.dedup();
+        match ids[..] {
+            [] => Ok(None),
+            [id] => ids::step_of(id).map(Some),
+            _ => Err(Refusal::invalid("the request names two checkpoints")),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Task {
+    pub id: String,
+    name: String,
+    path: Vec<String>,
+    error: Option<String>,
+    pub interrupts: Vec<Interrupt>,
+    checkpoint: (),
+    state: (),
+    result: (),
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Snapshot {
+    pub values: Object,
+    next: Vec<String>,
+    pub tasks: Vec<Task>,
+    interrupts: Vec<Interrupt>,
+    checkpoint: Checkpoint,
+    parent_checkpoint: Option<Checkpoint>,
+    checkpoint_id: Option<String>,
+    parent_checkpoint_id: Option<String>,
+    /// It has `abandoned` if this step left work behind.
+    metadata: Object,
+    created_at: Option<String>,
+}
+
+pub fn source_of(kind: StepKind) -> &'static str {
+    match kind {
+        StepKind::Input => "input",
+        StepKind::Step => "loop",
+        StepKind::Fork => "fork",
+        _ => "update",
+    }
+}
+
+pub fn is_rollback(entry: &Entry) -> bool {
+    entry.kind == StepKind::Abandon && entry.base.is_some()
+}
+
+/// The step that it follows. A rollback of the thread's first run follows none.
+pub fn parent_of(entry: &Entry) -> Option<u64> {
+    entry.from.or(entry.step.checked_sub(1).filter(|_| !is_rollback(entry)))
+}
+
+/// What a `once` or an approved call returned is the node's own, and is not shown.
+fn abandoned(entry: &Entry, lens: &Lens) -> Option<Value> {
+    let work = entry.uncommitted.iter().map(|work| match work {
+        Uncommitted::Saved { task, writes, .. } => {
+            json!({ "task": task, "writes": Vec::from_iter(writes.iter().filter(|(field, _)| lens.shows(field))) })
+        }
+        Uncommitted::Redeemed { task, key, question, finished, .. } => {
+            json!({ "task": task, "approved_call": key, "interrupt_id": question, "finished": finished })
+        }
+        Uncommitted::Once { task, key, .. } => json!({ "task": task, "effect": key }),
+        _ => Value::Null,
+    });
+    let stops =
+        Vec::from_iter(entry.stops.iter().map(|stop| format!("{}: {}", stop.kind, stop.message)));
+    let has_dropped = entry.kind != StepKind::Step && !stops.is_empty();
+    (entry.kind == StepKind::Abandon || has_dropped || !entry.uncommitted.is_empty())
+        .then(|| json!({ "stops": stops, "work": Vec::from_iter(work) }))
+}
+
+impl Thread {
+    /// At this step or, with `None`, as it is now.
+    pub async fn snapshot(&self, step: Option<u64>) -> Result<Snapshot> {
+        if self.info.is_none() && step.is_none() {
+            let (
+                values,
+                next,
+                tasks,
+                interrupts,
+                parent_checkpoint,
+                checkpoint_id,
+                parent_checkpoint_id,
+                metadata,
+                created_at,
+            ) = Default::default();
+            let checkpoint = Checkpoint::of(&self.id, None);
+            return Ok(Snapshot {
+                values,
+                next,
+                tasks,
+                interrupts,
+                checkpoint,
+                parent_checkpoint,
+                checkpoint_id,
+                parent_checkpoint_id,
+                metadata,
+                created_at,
+            });
+        }
+        let mut view = self.journal.view(step.filter(|_| step != self.last_step())).await?;
+        if step.is_some_and(|step| step != view.step) {
+            view = self.journal.view(step).await?;
+        }
+        let entry =
+            self.journal.history(view.step, 1).await?.pop().filter(|entry| entry.step == view.step);
+        let entry = entry.ok_or_else(|| {
+            Refusal::missing(format_args!("checkpoint {}", ids::of_checkpoint(view.step)))
+        })?;
+        let questions =
+            if Some(view.step) >= self.last_step() { self.pending().await? } else { Vec::new() };
+        Ok(self.compose(&entry, &view.state, &*self.lens().await?, Some((&view, &questions))))
+    }
+
+    /// The newest first.
+    pub async fn snapshots(&self, steps: Range<u64>) -> Result<Vec<Snapshot>> {
+        let Some(newest) = steps.clone().next_back() else { return Ok(Vec::new()) };
+        let (mut found, mut bytes, lens) = (Vec::new(), 0, self.lens().await?);
+        let mut state = None;
+        for entry in self.journal.history(steps.start, (newest - steps.start) as usize).await? {
+            let state = match &mut state {
+                Some(state) => replay(state, &entry).map(|()| state)?,
+                None => state.insert(self.journal.view(Some(entry.step)).await?.state),
+            };
+            bytes += state.values().map(state_core::__private::weight).sum::<usize>();
+            if bytes > MAX_HISTORY_BYTES {
+                return Err(Refusal::invalid(format!(
+                    "these states have more than {} MiB together; ask with a smaller `limit`",
+                    MAX_HISTORY_BYTES >> 20
+                )));
+            }
+            found.extend((entry.step < newest).then(|| self.compose(&entry, state, &lens, None)));
+        }
+        found.push(self.snapshot(Some(newest)).await?);
+        found.reverse();
+        Ok(found)
+    }
+
+    /// `open` is what has happened since the step.
+    fn compose(
+        &self,
+        entry: &Entry,
+        state: &Object,
+        lens: &Lens,
+        open: Option<(&View, &[Question])>,
+    ) -> Snapshot {
+        let (next, questions) =
+            open.map_or((&entry.next, &[][..]), |(view, questions)| (&view.next, questions));
+        let has_stopped = self.info.as_ref().is_some_and(|info| info.status == Status::Stopped);
+        let stop = open.and_then(|(view, _)| view.stops.last()).filter(|_| has_stopped);
+        let task = |task: &Author| {
+            let own = questions
+                .iter()
+                .filter(|question| question.callers.first().unwrap_or(&question.task) == task);
+            Task {
+                id: task_id(&self.journal, entry.step + 1, std::slice::from_ref(task)),
+                name: task.node.clone(),
+                path: vec!["__pregel_pull".into(), task.node.clone()],
+                error: stop.map(|stop| stop.message.clone()),
+                interrupts: own.map(Interrupt::of).collect(),
+                checkpoint: (),
+                state: (),
+                result: (),
+            }
+        };
+        let first = self.info.as_ref().map_or(0, |info| info.steps.start);
+        let parent = parent_of(entry).filter(|parent| *parent >= first);
+        let facts = [
+            ("step", json!(entry.step)),
+            ("source", json!(source_of(entry.kind))),
+            ("kind", json!(entry.kind)),
+            ("by", json!(entry.by)),
+            ("abandoned", json!(abandoned(entry, lens))),
+        ];
+        Snapshot {
+            values: lens.values(state),
+            next: next.iter().map(|task| task.node.clone()).collect(),
+            tasks: next.iter().map(task).collect(),
+            interrupts: Interrupt::all(questions),
+            checkpoint: Checkpoint::of(&self.id, Some(entry.step)),
+            parent_checkpoint: parent.map(|parent| Checkpoint::of(&self.id, Some(parent))),
+            checkpoint_id: Some(ids::of_checkpoint(entry.step)),
+            parent_checkpoint_id: parent.map(ids::of_checkpoint),
+            metadata: facts
+                .into_iter()
+                .filter(|(_, fact)| !fact.is_null())
+                .map(|(name, fact)| (name.into(), fact))
+                .collect(),
+            created_at: Some(ids::time(entry.at)),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The stream of one run, in the modes that its client chose.
+
+use std::collections::HashMap;
+
+use axum::response::sse::Event;
+use serde_json::{Value, json};
+use state_core::{Error, Message, Role};
+
+use super::wait::failure;
+use super::{Counter, Feed, Tether};
+use crate::follow::{Follower, Happening, Source};
+use crate::leg::{Ending, Interrupt, Mode};
+use crate::messages;
+
+/// Where a client comes in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Entrance {
+    Start,
+    /// After the frame with this number.
+    After(u64),
+    /// After all that is stored.
+    Now,
+}
+
+pub struct RunStream {
+    follower: Follower,
+    tether: Tether,
+    modes: Vec<Mode>,
+    entrance: Entrance,
+    has_greeted: bool,
+    counter: Counter,
+    /// By id, the text so far of each message that is being streamed.
+    partial: HashMap<String, String>,
+    frames: Vec<Event>,
+}
+
+impl Feed for RunStream {
+    async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
+        if !std::mem::replace(&mut self.has_greeted, true) {
+            let metadata = json!({ "run_id": self.follower.leg().id(), "attempt": 1 });
+            let frame = Event::default().event("metadata").data(metadata.to_string());
+            return Ok(Some(match self.entrance {
+                Entrance::Start => vec![frame.id("0")],
+                Entrance::After(_) => Vec::new(),
+                Entrance::Now => vec![frame],
+            }));
+        }
+        let next = self.follower.next().await.inspect_err(|_| self.tether.release());
+        let (mark, happening) = match next {
+            Err(error @ Error::Store(_)) => return Err(error),
+            Err(error) => {
+                self.follower.give_up();
+                let data = failure(&error.kind(), &error.to_string()).to_string();
+                return Ok(Some(vec![Event::default().event("error").data(data)]));
+            }
+            Ok(None) => return Ok(None),
+            Ok(Some(next)) => next,
+        };
+        self.counter.reach(mark);
+        self.tell(happening);
+        Ok(Some(std::mem::take(&mut self.frames)))
+    }
+}
+
+fn chunk(id: &str, text: &str) -> Value {
+    json!({ "type": "AIMessageChunk", "id": id, "content": text, "tool_call_chunks": [], "tool_calls": [], "additional_kwargs": {}, "response_metadata": {} })
+}
+
+/// All of a model's message that no piece has had.
+fn last_chunk(message: &Message, unsent: &str) -> Value {
+    let mut chunk = messages::langchain(message);
+    let calls = message.tool_calls.iter().enumerate().map(|(index, call)| {
+        json!({ "index": index, "id": call.id, "name": call.name, "args": messages::arguments(call), "type": "tool_call_chunk" })
+    });
+    (chunk["type"], chunk["content"], chunk["tool_call_chunks"]) =
+        ("AIMessageChunk".into(), unsent.into(), calls.collect());
+    chunk
+}
+
+impl RunStream {
+    pub fn new(follower: Follower, tether: Tether, modes: Vec<Mode>, entrance: Entrance) -> Self {
+        let (has_greeted, counter, partial, frames) = Default::default();
+        Self { follower, tether, modes, entrance, has_greeted, counter, partial, frames }
+    }
+
+    /// A frame takes its number even if it is not sent, so that the numbers are those of any mode.
+    fn send(
+        &mut self,
+        mode: Option<Mode>,
+        name: &str,
+        namespace: &[String],
+        data: impl FnOnce(&Self) -> Value,
+    ) {
+        let number = self.counter.next();
+        let is_new = match self.entrance {
+            Entrance::Start => true,
+            Entrance::After(seen) => number > seen,
+            Entrance::Now => false,
+        };
+        if is_new && mode.is_none_or(|mode| self.modes.contains(&mode)) {
+            let name = namespace.iter().fold(name.to_owned(), |name, level| name + "|" + level);
+            self.frames.push(
+                Event::default().event(name).data(data(self).to_string()).id(number.to_string()),
+            );
+        }
+    }
+
+    fn metadata(&self, source: &Source) -> Value {
+        let (node, scope) = (&source.task.node, source.namespace.join("|"));
+        json!({ "langgraph_node": node, "langgraph_step": source.step, "langgraph_checkpoint_ns": scope, "checkpoint_ns": scope, "run_id": self.follower.leg().id(), "tags": [] })
+    }
+
+    fn introduce(&mut self, source: &Source, id: &str) {
+        if !self.partial.contains_key(id) {
+            self.partial.insert(id.into(), String::new());
+            self.send(
+                Some(Mode::Messages),
+                "messages/metadata",
+                &source.namespace,
+                |own| json!({ id: { "metadata": own.metadata(source) } }),
+            );
+        }
+    }
+
+    fn tell(&mut self, happening: Happening) {
+        match happening {
+            Happening::Piece { source, id, text, reasoning } => {
+                self.introduce(&source, &id);
+                self.partial.entry(id.clone()).or_default().push_str(&text);
+                self.send(Some(Mode::MessagesTuple), "messages", &source.namespace, |own| {
+                    let mut chunk = chunk(&id, &text);
+                    if !reasoning.is_empty() {
+                        chunk["additional_kwargs"]["reasoning_content"] = reasoning.into();
+                    }
+                    json!([chunk, own.metadata(&source)])
+                });
+                self.send(Some(Mode::Messages), "messages/partial", &source.namespace, |own| {
+                    json!([messages::langchain(
+                        &Message::assistant(&own.partial[&id]).with_id(&id)
+                    )])
+                });
+            }
+            Happening::Message { source, message, unsent, was_streamed } => {
+                let id = message.id.clone().unwrap_or_default();
+                self.introduce(&source, &id);
+                let sent = self.partial.remove(&id).unwrap_or_default();
+                if !was_streamed || !unsent.is_empty() || !message.tool_calls.is_empty() {
+                    self.send(Some(Mode::MessagesTuple), "messages", &source.namespace, |own| {
+                        match message.role {
+                            Role::Assistant => {
+                                json!([last_chunk(&message, &unsent), own.metadata(&source)])
+                            }
+                            _ => json!([messages::langchain(&message), own.metadata(&source)]),
+                        }
+                    });
+                }
+                if !was_streamed || sent != message.text || !message.tool_calls.is_empty() {
+                    let name = if was_streamed { "messages/partial" } else { "messages/complete" };
+                    self.send(Some(Mode::Messages), name, &source.namespace, |_| {
+                        json!([messages::langchain(&message)])
+                    });
+                }
+            }
+            Happening::Custom { source, value } => {
+                self.send(Some(Mode::Custom), "custom", &source.namespace, |_| value)
+            }
+            Happening::Update { source, writes } => {
+                self.send(
+                    Some(Mode::Updates),
+                    "updates",
+                    &source.namespace,
+                    |_| json!({ &source.task.node: writes }),
+                );
+            }
+            Happening::Values { namespace, values } => {
+                self.send(Some(Mode::Values), "values", &namespace, |_| values.shown().into())
+            }
+            Happening::CaughtUp if self.entrance == Entrance::Now => {
+                self.entrance = Entrance::Start
+            }
+            Happening::Ended { ending, values } => {
+                self.tether.release();
+                match ending {
+                    Ending::Paused(questions) => {
+                        let interrupts = json!(Interrupt::all(&questions));
+                        self.send(
+                            Some(Mode::Updates),
+                            "updates",
+                            &[],
+                            |_| json!({ "__interrupt__": interrupts }),
+                        );
+                        self.send(Some(Mode::Values), "values", &[], |_| {
+                            let mut values = values.shown();
+                            values.insert("__interrupt__".into(), interrupts);
+                            values.into()
+                        });
+                    }
+                    Ending::Failed { kind, message } => {
+                        self.send(None, "error", &[], |_| failure(&kind, &message))
+                    }
+                    Ending::Done | Ending::Cancelled => {}
+                }
+            }
+            Happening::Began | Happening::Checkpoint { .. } | Happening::CaughtUp => {}
+        }
+    }
+}

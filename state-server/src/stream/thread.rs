@@ -1,0 +1,182 @@
+//! The stream of a whole thread, which `useStream` reads. It replays the latest runs, and stays open.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use axum::response::sse::Event;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use state_core::__private::served;
+use state_core::{Error, RunInfo};
+use tokio::time::timeout;
+
+use super::channels::{Frame, Narrator};
+use super::{Counter, Feed};
+use crate::follow::Follower;
+use crate::identity::Action;
+use crate::leg::{Leg, latest_runs};
+use crate::refusal::{Refusal, Result};
+use crate::request::NothingElse;
+use crate::thread::Thread;
+
+/// How many of the thread's runs are replayed.
+const REPLAYED: usize = 16;
+
+/// How often an idle stream looks for a run that the store did not announce.
+const LOOK: Duration = Duration::from_secs(1);
+
+const CHANNELS: [&str; 8] =
+    ["values", "updates", "messages", "tools", "lifecycle", "input", "checkpoints", "custom"];
+
+/// Which events a client wants.
+#[derive(Deserialize, JsonSchema)]
+pub struct Subscription {
+    channels: Vec<String>,
+    namespaces: Option<Vec<Vec<String>>>,
+    /// How many levels below those namespaces.
+    depth: Option<u32>,
+    /// Only events with a greater `seq`.
+    since: Option<u64>,
+    #[serde(flatten)]
+    _rest: NothingElse,
+}
+
+impl Subscription {
+    pub fn check(&self) -> Result<()> {
+        let unknown = self.channels.iter().find(|channel| {
+            !CHANNELS.contains(&channel.as_str()) && !channel.starts_with("custom:")
+        });
+        unknown.map_or(Ok(()), |channel| {
+            Err(Refusal::unsupported(format_args!("the channel `{channel}`")))
+        })
+    }
+
+    fn has(&self, channel: &str) -> bool {
+        self.channels.iter().any(|wanted| wanted == channel)
+    }
+
+    fn wants(&self, frame: &Frame) -> bool {
+        let is_level = |(wanted, level): (&String, &String)| {
+            wanted == level || level.rsplit_once(':').is_some_and(|(node, _)| node == wanted)
+        };
+        let is_within = |root: &Vec<String>| {
+            let below = frame.namespace.len().checked_sub(root.len());
+            below.is_some_and(|below| self.depth.is_none_or(|depth| below <= depth as usize))
+                && root.iter().zip(&frame.namespace).all(is_level)
+        };
+        let roots = self.namespaces.as_deref().filter(|roots| !roots.is_empty());
+        let is_on_channel = frame.channels().any(|channel| self.has(&channel));
+        is_on_channel && roots.unwrap_or(&[Vec::new()]).iter().any(is_within)
+    }
+}
+
+pub struct ThreadStream {
+    thread: Thread,
+    subscription: Subscription,
+    /// The runs after this id may have legs to tell. `None` until the thread has been read.
+    after: Option<u64>,
+    told: HashSet<(u64, u32)>,
+    current: Option<(Follower, Narrator, Counter)>,
+    seq: Counter,
+}
+
+impl Feed for ThreadStream {
+    async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
+        let Some((follower, narrator, counter)) = &mut self.current else {
+            let change = served::next_change(&self.thread.journal)?;
+            match self.next_leg().await {
+                Ok(None) => _ = timeout(LOOK, change).await,
+                Ok(next) => self.current = next,
+                Err(refusal) if refusal.status.is_server_error() => {
+                    return Err(Error::Invalid(refusal.detail));
+                }
+                Err(_) => return Ok(None),
+            }
+            return Ok(Some(Vec::new()));
+        };
+        let Some((mark, happening)) = follower.next().await? else {
+            self.current = None;
+            return Ok(Some(Vec::new()));
+        };
+        counter.reach(mark);
+        let (mut events, leg) = (Vec::new(), follower.leg());
+        for frame in narrator.tell(happening) {
+            // A run that never began has no step to take its numbers from.
+            let number = counter.next();
+            self.seq.reach(number - 1);
+            let seq = self.seq.next();
+            if self.subscription.wants(&frame)
+                && self.subscription.since.is_none_or(|since| seq > since)
+            {
+                let (method, id) = (frame.method, format!("{}-{number}", leg.id()));
+                let Some(params) = frame.into_params(leg.created_at()) else { continue };
+                let event = json!({ "type": "event", "event_id": id, "seq": seq, "method": method, "params": params });
+                events.push(
+                    Event::default().event(method).id(seq.to_string()).data(event.to_string()),
+                );
+            }
+        }
+        Ok(Some(events))
+    }
+}
+
+impl ThreadStream {
+    /// A client may listen to a thread before it makes it. If it exists, they may read it.
+    pub fn new(thread: Thread, subscription: Subscription) -> Self {
+        let (after, told, current, seq) = Default::default();
+        Self { thread, subscription, after, told, current, seq }
+    }
+
+    async fn next_leg(&mut self) -> Result<Option<(Follower, Narrator, Counter)>> {
+        let runs = self.untold_runs().await?;
+        let legs = runs
+            .iter()
+            .flat_map(Leg::all)
+            .filter(|leg| !self.told.contains(&(leg.run.id, leg.number)));
+        // Legs follow one another, so they end in the order in which they began.
+        let next = legs.filter(|leg| leg.has_ended() || !leg.run.steps.is_empty());
+        let Some(leg) =
+            next.min_by_key(|leg| (!leg.has_ended(), leg.updated_at(), leg.steps().start))
+        else {
+            let done = runs.iter().take_while(|run| served::is_over(run)).last();
+            self.after = done.map(|run| run.id).or(self.after);
+            self.told.retain(|(run, _)| Some(*run) > self.after);
+            return Ok(None);
+        };
+        // It may have been made since, or deleted and made again by someone else.
+        self.thread = self.thread.caller.open(&self.thread.id, Action::Read).await?;
+        self.told.insert((leg.run.id, leg.number));
+        let narrator = Narrator::new(leg.run.graph.clone().unwrap_or_default());
+        let follower = Follower::new(
+            &self.thread.journal,
+            leg,
+            self.thread.lens().await?,
+            self.subscription.has("values"),
+            true,
+        );
+        Ok(Some((follower, narrator, Counter::default())))
+    }
+
+    async fn untold_runs(&mut self) -> Result<Vec<RunInfo>> {
+        if let Some(after) = self.after {
+            return Ok(self.thread.journal.runs(Some(after), usize::MAX).await?);
+        }
+        let mut runs = latest_runs(&self.thread.journal, REPLAYED).await?;
+        let unfinished = self
+            .thread
+            .agenda
+            .current
+            .iter()
+            .chain(&self.thread.agenda.queue)
+            .map(|run| run.id)
+            .min();
+        let first = runs.iter().rev().take(REPLAYED).map(|run| run.id).chain(unfinished).min();
+        self.after = Some(first.map_or(0, |first| first - 1));
+        runs.retain(|run| Some(run.id) > self.after);
+        match runs.first().is_some_and(|run| Some(run.id) != first) {
+            true => Ok(self.thread.journal.runs(self.after, usize::MAX).await?),
+            false => Ok(runs),
+        }
+    }
+}

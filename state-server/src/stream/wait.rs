@@ -1,0 +1,67 @@
+//! A response that is the values with which a leg ends.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{FutureExt, stream};
+use serde_json::{Value, json};
+use state_core::Error;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::{HEARTBEAT, Tether};
+use crate::follow::Vigil;
+use crate::leg::{Ending, Interrupt};
+use crate::lens::Lens;
+use crate::refusal::if_found;
+
+pub fn failure(kind: &str, message: &str) -> Value {
+    json!({ "error": kind, "message": message })
+}
+
+async fn result(vigil: &mut Vigil, lens: &Lens) -> Result<Value, Error> {
+    let ending = vigil.until_ended().await?;
+    if let Ending::Failed { kind, message } = &ending {
+        return Ok(json!({ "__error__": failure(kind, message) }));
+    }
+    let view = match vigil.leg.steps().end.checked_sub(1) {
+        Some(step) => Some(vigil.journal.view(Some(step)).await?),
+        None => if_found(vigil.journal.view(None).await)?,
+    };
+    let mut values = view.map(|view| lens.values(&view.state)).unwrap_or_default();
+    if let Ending::Paused(questions) = ending
+        && !questions.is_empty()
+    {
+        values.insert("__interrupt__".into(), json!(Interrupt::all(&questions)));
+    }
+    Ok(values.into())
+}
+
+/// Until then it sends newlines, so that no proxy takes the connection for dead.
+pub fn respond(
+    mut vigil: Vigil,
+    lens: Arc<Lens>,
+    mut tether: Tether,
+    place: OwnedSemaphorePermit,
+) -> Response {
+    let result = async move {
+        let (result, _place) = (result(&mut vigil, &lens).await, place);
+        tether.release();
+        match result {
+            // The client rejoins a response that breaks off.
+            Err(error @ Error::Store(_)) => Err(error),
+            Err(error) => Ok(json!({ "__error__": failure(&error.kind(), &error.to_string()) })),
+            values => values,
+        }
+    };
+    let body = stream::unfold(Some(result.boxed()), |waiting| async move {
+        let mut waiting = waiting?;
+        Some(match timeout(HEARTBEAT, &mut waiting).await {
+            Ok(values) => (values.map(|values| values.to_string()), None),
+            Err(_) => (Ok("\n".into()), Some(waiting)),
+        })
+    });
+    ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response()
+}

@@ -1,0 +1,234 @@
+//! One thread, as a caller finds it.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join3;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use state_core::__private::served::{self, Agenda, Annex, Filed};
+use state_core::{Journal, Question, RunStatus, Status, ThreadInfo};
+
+use crate::app::Caller;
+use crate::hosted::Hosted;
+use crate::identity::{Action, Attempt};
+use crate::ids;
+use crate::leg::Leg;
+use crate::lens::Lens;
+use crate::outline::Outline;
+use crate::refusal::{Refusal, Result, if_found};
+use crate::request::Object;
+
+const ORIGIN: &str = "thread";
+
+/// The list of each tenant's threads, the newest first.
+pub const NEWEST: &str = "threads";
+
+/// The list of all the threads of stateless runs, the oldest first.
+pub const TEMPORARY: &str = "temporary";
+
+/// How a server made a thread. One that a program made by itself has none.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    pub created_at: u64,
+    pub creator: String,
+    pub is_temporary: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ThreadStatus {
+    Idle,
+    Busy,
+    Interrupted,
+    Error,
+}
+
+pub struct Thread {
+    pub caller: Caller,
+    /// As the caller knows it.
+    pub id: String,
+    pub journal: Journal,
+    origin: Annex<Origin>,
+    /// `None` until it has a step.
+    pub info: Option<ThreadInfo>,
+    pub agenda: Agenda,
+    /// Whether this request has made it.
+    pub is_new: bool,
+}
+
+impl Caller {
+    /// The thread with this id, which need not exist. Nothing is authorized yet.
+    pub async fn look_up(&self, id: &str) -> Result<Thread> {
+        let journal = self.journal(id)?;
+        let info = async { if_found(journal.info().await) };
+        let (origin, info, agenda) =
+            try_join3(Annex::read(&journal, ORIGIN), info, served::agenda(&journal)).await?;
+        Ok(Thread {
+            caller: self.clone(),
+            id: id.into(),
+            journal,
+            origin,
+            info,
+            agenda,
+            is_new: false,
+        })
+    }
+
+    /// The thread with this id, if it exists and they may do this to it.
+    pub async fn open(&self, id: &str, action: Action) -> Result<Thread> {
+        let thread = self.look_up(id).await?;
+        thread.must_exist()?;
+        thread.permit(action).await.map(|()| thread)
+    }
+}
+
+impl Thread {
+    pub fn exists(&self) -> bool {
+        self.origin.value.is_some() || self.info.is_some() || self.agenda.graph.is_some()
+    }
+
+    pub fn must_exist(&self) -> Result<()> {
+        if self.exists() {
+            return Ok(());
+        }
+        Err(Refusal::missing(format_args!("thread {}", ids::parse("a thread", &self.id)?)))
+    }
+
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.value.as_ref()
+    }
+
+    pub fn last_step(&self) -> Option<u64> {
+        self.info.as_ref().map(|info| info.steps.end - 1)
+    }
+
+    /// Makes it unless it exists, and says whether this call did.
+    pub async fn create(&mut self, metadata: &Object, is_temporary: bool) -> Result<bool> {
+        if self.exists() {
+            return Ok(false);
+        }
+        let Caller { app, identity } = &self.caller;
+        let (thread, creator) = (Some(self.id.clone()), Some(identity.name.clone()));
+        let graph = metadata.get("graph_id").and_then(|graph| graph.as_str()).map(String::from);
+        let attempt = Attempt::new(identity, Action::Create);
+        self.caller
+            .permit(Attempt { thread, creator, metadata: metadata.clone(), graph, ..attempt })
+            .await?;
+
+        let origin = Origin { created_at: app.now(), creator: identity.name.clone(), is_temporary };
+        let newest = self.caller.list(NEWEST);
+        let filed = match is_temporary {
+            true => Filed::On(TEMPORARY, origin.created_at),
+            false => Filed::On(&newest, (1 << 62) - origin.created_at),
+        };
+        let is_made = self.origin.replace_and_tag(&origin, filed, metadata).await?;
+        match is_made {
+            true => (self.origin.value, self.is_new) = (Some(origin), true),
+            false => *self = self.caller.look_up(&self.id).await?,
+        }
+        Ok(is_made)
+    }
+
+    async fn attempt(&self, action: Action) -> Result<Attempt> {
+        let attempt = Attempt::new(&self.caller.identity, action);
+        if self.caller.app.authorize.is_none() {
+            return Ok(attempt);
+        }
+        let creator = self.origin().map(|origin| origin.creator.clone());
+        let (thread, graph) = (Some(self.id.clone()), self.agenda.graph.clone());
+        Ok(Attempt { thread, creator, metadata: self.journal.metadata().await?, graph, ..attempt })
+    }
+
+    pub async fn may(&self, action: Action) -> Result<bool> {
+        Ok(self.caller.may(self.attempt(action).await?).await)
+    }
+
+    pub async fn permit(&self, action: Action) -> Result<()> {
+        self.caller.permit(self.attempt(action).await?).await
+    }
+
+    /// As [`permit`](Self::permit), for something that this graph is to do on the thread.
+    pub async fn permit_with(&self, action: Action, graph: &Hosted) -> Result<()> {
+        self.caller
+            .permit(Attempt { graph: Some(graph.name.clone()), ..self.attempt(action).await? })
+            .await?;
+        let state =
+            match self.agenda.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
+                Some(own) => own.outline.state.clone(),
+                None if self.info.is_some() => self.stored_outline().await?.state,
+                None => return Ok(()),
+            };
+        // A worker would take the other state for that of another version, and leave the run waiting.
+        if state == graph.outline.state {
+            return Ok(());
+        }
+        let (name, own) = (&graph.name, &graph.outline.state);
+        Err(Refusal::conflict(format!(
+            "the thread holds a `{state}`, and {name:?} runs on a `{own}`; give it a thread of its own"
+        )))
+    }
+
+    async fn stored_outline(&self) -> Result<Outline> {
+        Ok(Outline::of(&self.journal.description().await?))
+    }
+
+    /// The hosted graph that it last ran, or that it was made for.
+    pub async fn graph(&self) -> Result<Option<&Hosted>> {
+        let graphs = &self.caller.app.graphs;
+        if let Some(name) = &self.agenda.graph {
+            return Ok(graphs.get(name));
+        } else if graphs.is_empty() {
+            return Ok(None);
+        }
+        let metadata = self.journal.metadata().await?;
+        let named = metadata.get("graph_id").and_then(|name| graphs.get(name.as_str()?));
+        if self.info.is_none() {
+            return Ok(named);
+        }
+        // Clients set the metadata, so it must not choose which fields are shown.
+        let state = self.stored_outline().await?.state;
+        Ok(named.into_iter().chain(graphs.values()).find(|graph| graph.outline.state == state))
+    }
+
+    pub async fn lens(&self) -> Result<Arc<Lens>> {
+        Ok(match self.graph().await? {
+            Some(graph) => graph.lens.clone(),
+            None if self.info.is_none() => Arc::default(),
+            None => Arc::new(Lens::new(&self.stored_outline().await?, self.caller.app.revealed())),
+        })
+    }
+
+    /// A new run's graph may not be the thread's yet.
+    pub async fn lens_for(&self, leg: &Leg) -> Result<Arc<Lens>> {
+        match leg.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
+            Some(graph) => Ok(graph.lens.clone()),
+            None => self.lens().await,
+        }
+    }
+
+    pub fn status(&self) -> ThreadStatus {
+        let current = self.agenda.current.as_ref();
+        let is_at_work = current.is_some_and(|run| !run.course.is_resting());
+        match self.info.as_ref().map(|info| info.status) {
+            _ if is_at_work
+                || self.agenda.queue.iter().any(|run| run.status == RunStatus::Queued) =>
+            {
+                ThreadStatus::Busy
+            }
+            _ if current.is_some_and(|run| run.status == RunStatus::SetAside) => {
+                ThreadStatus::Error
+            }
+            Some(Status::Running) => ThreadStatus::Busy,
+            Some(Status::Paused) => ThreadStatus::Interrupted,
+            Some(Status::Stopped) => ThreadStatus::Error,
+            _ => ThreadStatus::Idle,
+        }
+    }
+
+    pub async fn pending(&self) -> Result<Vec<Question>> {
+        match &self.info {
+            Some(info) if info.status != Status::Done => Ok(served::pending(&self.journal).await?),
+            _ => Ok(Vec::new()),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The server through its routes, in this process. `tests/clients.rs` has the real clients.
+
+#[path = "../../examples/demo/graphs.rs"]
+mod demo;
+mod kit;
+
+mod access;
+mod approvals;
+mod input;
+mod private;
+mod runs;
+mod states;
+mod streams;
+mod upkeep;

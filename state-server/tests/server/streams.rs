@@ -1,0 +1,252 @@
+//! The three protocols of events.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use crate::kit::*;
+
+fn events(frames: &[Frame]) -> String {
+    Vec::from_iter(frames.iter().map(|frame| frame.event.split(':').next().unwrap())).join(" ")
+}
+
+fn data<'a>(frames: &'a [Frame], event: &'a str) -> impl Iterator<Item = &'a Value> {
+    frames.iter().filter(move |frame| frame.event == event).map(|frame| &frame.data)
+}
+
+async fn streamed(api: &Client, thread: &str, mut body: Value) -> Frames {
+    body["stream_mode"] = json!(["values", "updates", "messages-tuple", "custom"]);
+    api.stream("POST", &format!("{thread}/runs/stream"), body).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_comes_word_by_word_under_the_id_that_it_is_stored_with() {
+    let api = demo();
+    let frames = streamed(
+        &api,
+        &api.thread().await,
+        json!({ "assistant_id": "echo", "input": says("a b") }),
+    )
+    .await
+    .all()
+    .await;
+    assert_eq!(
+        events(&frames),
+        "metadata values messages messages messages messages updates values"
+    );
+    assert_eq!(each(data(&frames, "messages"), "/0/content"), json!(["you ", "said: ", "a ", "b"]));
+    let stored = &frames[7].data["messages"][1];
+    assert!(
+        data(&frames, "messages")
+            .all(|tuple| tuple[0]["id"] == stored["id"] && tuple[1]["langgraph_node"] == "reply")
+    );
+    assert_eq!(frames[6].data, json!({ "reply": { "messages": [stored] } }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_rejoins_gets_exactly_what_followed() {
+    let api = demo();
+    let thread = api.thread().await;
+    let mut bodies = vec![json!({ "assistant_id": "agent", "input": says("refund 240") })];
+    let mut runs = Vec::new();
+    while let Some(body) = bodies.pop() {
+        let stream = streamed(&api, &thread, body).await;
+        let (location, frames) = (stream.location.clone(), stream.all().await);
+        let last = &frames.last().unwrap().data;
+        bodies.extend(
+            last.get("__interrupt__").map(
+                |_| json!({ "assistant_id": "agent", "command": { "resume": approving(last) } }),
+            ),
+        );
+        runs.push((location, frames));
+    }
+    assert_eq!(events(&runs[0].1), "metadata values messages updates values updates values");
+    assert_eq!(contents(&runs[1].1.last().unwrap().data)[3], "Here is what happened: paid 240");
+    for (location, frames) in runs {
+        let ids = ["-1".to_owned()].into_iter().chain(frames.iter().map(|frame| frame.id.clone()));
+        for (seen, id) in ids.enumerate() {
+            assert_eq!(
+                api.with("last-event-id", &id)
+                    .stream("GET", &location, json!({}))
+                    .await
+                    .all()
+                    .await,
+                frames[seen..]
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_run_is_replayed_whole_and_a_late_join_gets_only_news() {
+    let chatty = Graph::<Desk>::builder().node("lap", async |state, cx| {
+        for part in 0..if state.log.len() == 50 { 80 } else { 1 } {
+            cx.emit(part).await?;
+            sleep(20).await;
+        }
+        Ok(desk::Log(state.log.len().to_string()))
+    });
+    let chatty = chatty
+        .edge(START, "lap")
+        .route("lap", ["lap", END], |state| if state.log.len() < 100 { "lap" } else { END });
+    let api = serving(|server| server.graph("chatty", chatty.build().unwrap()));
+    let live =
+        streamed(&api, &api.thread().await, json!({ "assistant_id": "chatty", "input": {} })).await;
+    let location = live.location.clone();
+    let late = async {
+        sleep(3_000).await;
+        api.stream("GET", &location, json!({})).await.all().await
+    };
+    let (live, late) = tokio::join!(live.all(), late);
+    assert_eq!((data(&live, "custom").count(), data(&live, "values").count()), (179, 101));
+    assert_eq!(
+        api.with("last-event-id", "-1").stream("GET", &location, json!({})).await.all().await,
+        live
+    );
+    assert!(
+        (2..live.len() / 2).contains(&late.len()) && live.ends_with(&late[1..]),
+        "{}",
+        late.len()
+    );
+}
+
+#[derive(State, Clone, Default)]
+struct Talk {
+    #[reducer(messages)]
+    messages: Vec<Message>,
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_does_not_send_its_words_twice() {
+    let attempts = Arc::new(AtomicU32::new(0));
+    let graph = Graph::<Talk>::builder().node("say", move |_, cx: NodeContext| {
+        let is_first = attempts.fetch_add(1, SeqCst) == 0;
+        async move {
+            for text in if is_first { &["é o", "ne "][..] } else { &["é ", "one t", "wo"] } {
+                cx.emit(json!({ "type": "delta", "message_id": "m", "text": text })).await?;
+            }
+            if is_first {
+                Err("bad luck".into())
+            } else {
+                Ok(talk::Messages(Message::assistant("é one two!").with_id("m")))
+            }
+        }
+    });
+    let graph =
+        graph.edge(START, "say").edge("say", END).retry("say", state_core::Retry::attempts(2));
+    let api = serving(|server| server.graph("talk", graph.build().unwrap()));
+    let frames =
+        streamed(&api, &api.thread().await, json!({ "assistant_id": "talk", "input": {} }))
+            .await
+            .all()
+            .await;
+    assert_eq!(
+        each(data(&frames, "messages"), "/0/content"),
+        json!(["é o", "ne ", "t", "wo", "!"])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subgraphs_events_come_only_when_asked_for_and_under_its_name() {
+    let inner = parallel(&["inner"], async |cx| Ok(cx.emit("deep").await.map(|()| "in".into())?));
+    let outer = parallel(&["outer|\n"], move |cx| {
+        let call = cx.call("k", &inner, ());
+        async { Ok(call.await?.log.concat()) }
+    });
+    let api = serving(|server| server.graph("nested", outer));
+    let run = async |subgraphs| {
+        let body = json!({ "assistant_id": "nested", "input": {}, "stream_subgraphs": subgraphs });
+        streamed(&api, &api.thread().await, body).await.all().await
+    };
+    assert_eq!(events(&run(false).await), "metadata values updates values");
+    let frames = run(true).await;
+    assert_eq!(
+        events(&frames).replace("|outer_\\n", "|o"),
+        "metadata values values|o custom|o updates|o values|o updates values"
+    );
+    assert_eq!(frames[4].data, json!({ "inner": { "log": ["in"] } }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_threads_stream_is_the_same_on_every_connection_and_asks_only_what_is_open() {
+    let api = demo();
+    let thread = api.thread().await;
+    let channels = ["values", "checkpoints", "lifecycle", "input", "messages", "tools"];
+    let listen = async |body| api.stream("POST", &format!("{thread}/stream/events"), body).await;
+    let has =
+        |event: &'static str| move |frame: &Frame| frame.data["params"]["data"]["event"] == event;
+    let command = async |id: u32, method: &str, params| {
+        api.post(
+            &format!("{thread}/commands"),
+            json!({ "id": id, "method": method, "params": params }),
+        )
+        .await
+        .ok()
+    };
+
+    let mut live = listen(json!({ "channels": channels })).await;
+    command(1, "run.start", json!({ "assistant_id": "agent", "input": says("refund 240") })).await;
+    let mut seen = live.until(has("interrupted")).await;
+    let asked = data(&seen, "input.requested").next().unwrap()["params"]["data"].clone();
+    let respond = |digest: &Value| json!({ "interrupt_id": asked["interrupt_id"], "response": { "digest": digest, "approve": true } });
+    assert_eq!(
+        command(2, "input.respond", respond(&json!("stale"))).await["error"],
+        "no_such_interrupt"
+    );
+    for _ in 0..2 {
+        assert_eq!(
+            command(3, "input.respond", respond(&asked["payload"]["digest"])).await["type"],
+            "success"
+        );
+    }
+    seen.extend(live.until(has("completed")).await);
+    assert_eq!(
+        each(data(&seen, "lifecycle"), "/params/data/event"),
+        json!(["running", "interrupted", "running", "completed"])
+    );
+    assert_eq!(
+        each(data(&seen, "tools"), "/params/data/event"),
+        json!(["tool-started", "tool-finished"])
+    );
+    assert!(seen.is_sorted_by(|a, b| a.data["seq"].as_u64() < b.data["seq"].as_u64()));
+
+    seen.retain(|frame| frame.event != "input.requested");
+    assert_eq!(listen(json!({ "channels": channels })).await.until(has("completed")).await, seen);
+    let mut rest = listen(json!({ "channels": ["lifecycle"], "since": seen[0].data["seq"] })).await;
+    assert_eq!(
+        rest.until(has("completed")).await,
+        Vec::from_iter(seen.into_iter().skip(1).filter(|frame| frame.event == "lifecycle"))
+    );
+
+    // Its input is refused at the commit, so it never has a step.
+    command(4, "run.start", json!({ "assistant_id": "agent", "input": { "messages": [{ "type": "remove", "id": "none" }] } })).await;
+    assert_eq!(events(&rest.until(has("failed")).await), "lifecycle lifecycle");
+    assert_eq!(command(5, "state.fork", json!({})).await["error"], "unknown_command");
+}
+
+#[tokio::test(start_paused = true)]
+async fn ag_ui_takes_only_new_messages_and_runs_an_id_once() {
+    let api = demo();
+    let run = async |id: &str, messages: &Value| {
+        let frames = api
+            .stream(
+                "POST",
+                "/ag-ui/echo",
+                json!({ "threadId": "chat 1", "runId": id, "messages": messages }),
+            )
+            .await
+            .all()
+            .await;
+        frames.iter().find(|frame| frame.data["type"] == "MESSAGES_SNAPSHOT").unwrap().data["messages"].clone()
+    };
+    let mut messages = run("r1", &json!([{ "id": "u1", "role": "user", "content": "one" }])).await;
+    messages.as_array_mut().unwrap().push(json!({ "id": "u2", "role": "user", "content": "two" }));
+    let after = run("r2", &messages).await;
+    assert_eq!(
+        each(after.as_array().unwrap(), "/content"),
+        json!(["one", "you said: one", "two", "you said: two"])
+    );
+    assert_eq!(run("r2", &messages).await, after);
+    api.post("/ag-ui/echo", json!({ "threadId": "t", "runId": "r", "tools": [{ "name": "f" }] }))
+        .await
+        .refused(422, "tools");
+}
