@@ -186,7 +186,15 @@ JS
 install_browser() {
     command -v chromium >/dev/null || debian chromium
     debian graphviz
-    [[ -d $tools/node/node_modules/mermaid ]] || npm install --silent --prefix "$tools/node" playwright-core@1 mermaid@11
+    [[ -d $tools/node/node_modules/@ag-ui ]] || npm install --silent --prefix "$tools/node" \
+        playwright-core@1 mermaid@11 typescript@7 eslint@10 @eslint/js@10 globals esbuild react@19 react-dom@19 \
+        @langchain/langgraph-sdk@1.17.0 @langchain/react@1.1.0 @langchain/core@1 @ag-ui/client@1.0.5
     TEST_CHROMIUM=$(command -v chromium)
     export TEST_CHROMIUM NODE_PATH=$tools/node/node_modules
+}
+
+install_python_clients() {
+    [[ -x $tools/python-clients/bin/schemathesis ]] && return
+    python3 -m venv "$tools/python-clients"
+    "$tools/python-clients/bin/pip" install -q langgraph-sdk==0.4.17 langgraph==1.3.6 schemathesis==4.32.5
 }

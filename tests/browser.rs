@@ -10,6 +10,62 @@ use std::process::Command;
 use state_core::prelude::*;
 use support::process::{built, service, stdout};
 
+/// An id that a shell, or the command line, would take for something else.
+const AWKWARD: &str = "-it's $(touch owned) é";
+
+#[derive(State, Clone, Default)]
+struct Busy {
+    #[reducer(messages)]
+    messages: Vec<Message>,
+    #[reducer(merge_map)]
+    notes: std::collections::BTreeMap<String, serde_json::Value>,
+    a: u8,
+    b: u8,
+    c: u8,
+    d: u8,
+    e: u8,
+}
+
+async fn fill_for_reviewers(threads: &Threads) {
+    for id in [AWKWARD, "answered", "pruned"] {
+        let thread = sample::desk().thread(threads, id);
+        let asked = thread
+            .run(sample::desk::Log("pay".into()))
+            .await
+            .unwrap()
+            .paused()
+            .unwrap()
+            .questions
+            .remove(0);
+        if id != AWKWARD {
+            thread.answer(&asked.id, &asked.digest, Answer::approve("ana")).await.unwrap();
+        }
+        if id == "pruned" {
+            assert!(thread.resume().await.unwrap().done().is_some());
+            thread.edit("bo", "a", sample::desk::Log("noted".into())).await.unwrap();
+            thread.prune(1).await.unwrap();
+        }
+    }
+    let decide = async |_, _| {
+        let note = busy::Notes("tests".into(), serde_json::json!({ "verdict": "ship" }));
+        Ok((note, (busy::A(1), busy::B(2), busy::C(3)), (busy::D(4), busy::E(5))))
+    };
+    let reply = async |_, _| {
+        Ok(busy::Messages(Message::assistant(format!("Two\nlines {}", sample::HOSTILE))))
+    };
+    let graph = Graph::<Busy>::builder().node("decide", decide).node("reply", reply);
+    let graph = graph.route(START, ["decide", "reply"], |state| {
+        if state.messages.is_empty() { "decide" } else { "reply" }
+    });
+    let graph = graph.edge("decide", END).edge("reply", END).build().unwrap();
+    for (id, count) in [("decided", 0), ("chat", 4_000)] {
+        let said = Vec::from_iter(
+            (0..count).map(|number| busy::Messages(Message::user(format!("message {number}")))),
+        );
+        assert!(graph.thread(threads, id).run(said).await.unwrap().done().is_some());
+    }
+}
+
 /// `PAGES=FOLDER` keeps the pages and their screenshots.
 #[tokio::test]
 #[ignore = "needs Chromium and Graphviz; run scripts/test-services browser"]
@@ -29,14 +85,17 @@ async fn pages_and_diagrams_render() {
         .await
         .unwrap();
     assert!(sample::desk().thread(&threads, "pay").resume().await.unwrap().done().is_some());
+    fill_for_reviewers(&threads).await;
     let cli = built(&["--bin", "state-cli"]);
-    for id in ["release", "unreadable", "pay", "ask", "clash", "drop", "lap", "nested"] {
+    for state_core::ThreadInfo { id, .. } in threads.list(None, None, 99).await.unwrap() {
+        let name = if id == AWKWARD { "awkward" } else { &id };
         stdout(
             Command::new(&cli)
                 .arg("--store")
                 .arg(&db)
-                .args(["report", id, "--out"])
-                .arg(dir.join(id).with_extension("html")),
+                .args(["report", "--out"])
+                .arg(dir.join(name).with_extension("html"))
+                .args(["--", &id]),
         );
     }
 
@@ -64,7 +123,15 @@ async fn pages_and_diagrams_render() {
     print!(
         "{}",
         stdout(
-            Command::new("node").arg("tests/browser.cjs").arg(service("TEST_CHROMIUM")).arg(&dir)
+            Command::new("node")
+                .arg("tests/browser.cjs")
+                .arg(service("TEST_CHROMIUM"))
+                .arg(&dir)
+                .arg(&cli)
         )
     );
+    // The script has run the commands that the pages show.
+    for id in [AWKWARD, "ask"] {
+        assert!(sample::desk().thread(&threads, id).resume().await.unwrap().done().is_some());
+    }
 }

@@ -1,0 +1,97 @@
+// The console in Chromium, as a reviewer uses it. `tests/browser.cjs` has what it shares with the report.
+const assert = require("node:assert/strict");
+const { execSync } = require("node:child_process");
+const path = require("node:path");
+const { test } = require("node:test");
+const { Client } = require("@langchain/langgraph-sdk");
+const { browser, demo, says, serve, shows } = require("./kit.cjs");
+
+test("the console", async (t) => {
+  const [{ url, db }, open] = [await demo(t), await browser(t)];
+  const api = new Client({ apiUrl: url, apiKey: null });
+  const begin = async (graph, input, metadata) => {
+    const { thread_id } = await api.threads.create({ metadata });
+    await api.runs.wait(thread_id, graph, { input });
+    return thread_id;
+  };
+  const cardOf = (page, thread) => page.locator(".question", { hasText: thread });
+  const click = (card, name) => card.getByRole("button", { name, exact: true }).click();
+  const outcome = async (thread, text) => shows(await open(`${url}/console#thread=${thread}`), "#decided", text);
+  const shoot = (page, name) => process.env.PAGES && page.screenshot({ path: `${process.env.PAGES}/${name}.png`, fullPage: true });
+
+  await t.test("shows a call with its evidence, and tells whoever comes second", async () => {
+    const thread = await begin("refund", { amount: 240 });
+    const agent = await begin("agent", says("The lamp came broken. Please refund 85."));
+    const [first, second] = [await open(`${url}/console`), await open(`${url}/console`)];
+    await shows(second, ".question", /gate wants approval for “refund”.*seconds? ago.*240.*started by local.*amount\s*240/s);
+    await shows(first, ".question", /agent.tools\[0\].*"amount": 85.*The lamp came broken/s);
+    await shoot(first, "inbox");
+    await click(cardOf(first, thread), "Approve");
+    await shows(first, ".question", "Done: approved by local");
+    await shows(second, ".question", "No longer waiting: approved by local");
+    await click(cardOf(second, thread), "Reject");
+    await shows(second, ".question", /Not stored.*has answered it already/);
+    await outcome(thread, "paid 240");
+
+    await cardOf(first, agent).getByLabel("Reason").fill("no receipt");
+    await click(cardOf(first, agent), "Reject");
+    await outcome(agent, /Here is what happened.*no receipt/s);
+    await first.goto(`${url}/console#thread=${agent}`);
+    await shows(first, "#state .said.user", "The lamp came broken");
+    await shoot(first, "conversation");
+  });
+
+  await t.test("refuses a call that has changed, and takes an edit with every digit", async () => {
+    const thread = await begin("refund", { amount: 240 });
+    const page = await open(`${url}/console`);
+    await cardOf(page, thread).waitFor();
+    await api.runs.wait(thread, "refund", { input: { amount: 720 } });
+    await click(cardOf(page, thread).first(), "Approve");
+    await shows(page, ".question", /Not stored.*closed/);
+    const card = cardOf(page, thread).nth(1);
+    await click(card, "Edit");
+    await card.getByLabel("The call").fill("{");
+    await click(card, "Approve with this edit");
+    await shows(page, ".question", "That is not JSON");
+    await card.getByLabel("The call").fill("9007199254740993");
+    await click(card, "Approve with this edit");
+    await outcome(thread, "paid 9007199254740993");
+  });
+
+  await t.test("finds a thread, and follows it live", async () => {
+    const thread = await begin("slow", { n: 9 }, { user: "ana" });
+    const page = await open(`${url}/console`);
+    await page.getByRole("link", { name: "Threads" }).click();
+    await page.getByLabel("Search threads").fill("user=ana");
+    await page.waitForFunction(() => document.querySelectorAll("#listing tr").length === 1);
+    await page.getByRole("link", { name: thread }).click();
+    await shows(page, "#state", "tick 10");
+    await api.runs.create(thread, "slow", { input: {} });
+    await shows(page, "#facts", "running");
+    await shows(page, "#state", "tick 20");
+    await shows(page, "#facts", "done");
+    assert.equal(await page.locator("#timeline option").count(), 13);
+  });
+
+  await t.test("asks for a token", async () => {
+    const page = await open(`${url}/console`);
+    await page.route("**/console/api/**", (route) => (route.request().headers().authorization === "Bearer t" ? route.continue() : route.fulfill({ status: 401, json: {} })));
+    await page.getByLabel("Token").fill("t");
+    await page.keyboard.press("Enter");
+    await shows(page, "#listing", "you answer as");
+    assert.equal(await page.getByLabel("Token").count(), 0);
+  });
+
+  await t.test("is served by the command line, whose commands run as they are shown", async () => {
+    const [clicked, typed] = [await begin("refund", { amount: 1 }), await begin("refund", { amount: 2 })];
+    const served = await serve(t, process.env.TEST_CLI, ["--store", db, "serve", "--by", "ana"]);
+    const page = await open(served);
+    await click(cardOf(page, clicked), "Approve");
+    await shows(page, ".question", "approved by ana");
+    await outcome(clicked, "paid 1");
+    await page.getByRole("link", { name: typed }).click();
+    const command = await page.locator("#waiting .command").first().innerText();
+    execSync(command, { env: { PATH: `${path.dirname(process.env.TEST_CLI)}:${process.env.PATH}` } });
+    await shows(page, "#decided", "paid 2");
+  });
+});
