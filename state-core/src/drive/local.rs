@@ -51,8 +51,8 @@ pub(crate) enum Action<S: State> {
 pub(crate) enum EditAt {
     /// After this step of the thread, or its latest.
     Step(Option<u64>),
-    /// After its latest step or, if the thread has none, on the default state.
-    Anywhere,
+    /// The same for a server, which may begin a thread, and must leave a run alone that is not at rest.
+    Served(Option<u64>),
     /// In the subgraph call with this path.
     Call(String),
 }
@@ -102,7 +102,8 @@ impl<S: Stored> Call<S> {
     }
 
     pub async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
-        let creates = matches!(action, Action::Run(_) | Action::Edit { at: EditAt::Anywhere, .. });
+        let creates =
+            matches!(action, Action::Run(_) | Action::Edit { at: EditAt::Served(None), .. });
         let create = creates.then(random_id);
         self.journal.hold(Acquire { create, take_over: self.take_over, ..Acquire::default() }).await
     }
@@ -144,7 +145,9 @@ impl<S: Stored> Call<S> {
         info: ThreadInfo,
         action: Action<S>,
     ) -> Result<Begun<S>, Error> {
-        if !matches!(action, Action::Run(_)) && self.terms.caller.is_some() {
+        let is_served =
+            self.begins.is_some() || matches!(action, Action::Edit { at: EditAt::Served(_), .. });
+        if !matches!(action, Action::Run(_)) && !is_served && self.terms.caller.is_some() {
             return Err(Error::Invalid(
                 "a run keeps the caller that it started with; give `caller` to `run` only".into(),
             ));
@@ -168,16 +171,23 @@ impl<S: Stored> Call<S> {
                 )
             }
             Action::Edit { node, by, writes, at } => {
-                let prepared = match at {
+                let mut prepared = match at {
                     EditAt::Step(at) => session.edit(node, &writes, at, discard).await?,
-                    EditAt::Anywhere if session.info.steps.is_empty() => {
-                        session.start(Start::Latest, terms, discard, None).await?
+                    EditAt::Served(None) if session.info.steps.is_empty() => {
+                        session.start(Start::Latest, terms.clone(), discard, None).await?
                     }
-                    EditAt::Anywhere => session.edit(node, &writes, None, discard).await?,
+                    EditAt::Served(at) => {
+                        session.keep_at_rest().await?;
+                        session.edit(node, &writes, at, discard).await?
+                    }
                     EditAt::Call(path) => {
                         Box::pin(session.edit_inside(&path, node, &writes, discard)).await?
                     }
                 };
+                prepared
+                    .recorder
+                    .iter_mut()
+                    .for_each(|recorder| recorder.note_editor(&by, terms.clone()));
                 (prepared, Some((Origin::Edit { node, by }, writes)))
             }
             Action::Fork { step, inside } => {

@@ -257,7 +257,7 @@ impl NodeContext {
         let what = format_args!("the question {key:?} of `{}`", task.author);
         let payload = payload.map_err(|why| Error::unstorable(what, why))?;
         let valid_for = valid_for.map(millis_of);
-        let approvers = approvers.in_a_run_of(shared.terms().caller.as_ref()).ok_or_else(|| {
+        let approvers = approvers.in_a_run_on(shared.terms()).ok_or_else(|| {
             Error::Invalid(format!(
                 "{what} must not be approved by the run's caller, and the run does not say who \
                  that is; start it with `.caller(name)`"

@@ -47,6 +47,7 @@ pub(crate) struct Shared {
 
 static NO_TERMS: Terms = Terms {
     caller: None,
+    others: Vec::new(),
     budget: BTreeMap::new(),
     deadline: None,
     step_limit: None,

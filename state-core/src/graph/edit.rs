@@ -1,6 +1,7 @@
 //! Writing to a thread as one of its nodes.
 
 use futures_util::future::BoxFuture;
+use serde_json::Value;
 
 use super::handle::Graph;
 use super::thread::Thread;
@@ -29,7 +30,7 @@ impl<S: Stored> Thread<S> {
             writes: Output::of(writes),
             at: None,
             inside: None,
-            creates: false,
+            caller: None,
             discard: false,
             take_over: false,
         }
@@ -61,7 +62,8 @@ pub struct Edit<S: State> {
     writes: Output<S>,
     at: Option<u64>,
     inside: Option<String>,
-    creates: bool,
+    /// Only a server gives one.
+    caller: Option<Value>,
     discard: bool,
     take_over: bool,
 }
@@ -110,7 +112,7 @@ impl<S: Stored> Edit<S> {
 
     async fn execute(self) -> Result<u64, Error> {
         let at = match (&self.inside, self.at) {
-            (None, None) if self.creates => EditAt::Anywhere,
+            (None, step) if self.caller.is_some() => EditAt::Served(step),
             (None, step) => EditAt::Step(step),
             (Some(path), None) => EditAt::Call(path.clone()),
             (Some(_), Some(_)) => {
@@ -120,13 +122,15 @@ impl<S: Stored> Edit<S> {
             }
         };
         let edit = Action::Edit { node: self.node()?, by: self.by, writes: self.writes, at };
-        self.thread.into_call(self.discard, self.take_over).edit(edit).await
+        let mut call = self.thread.into_call(self.discard, self.take_over);
+        call.terms.caller = self.caller;
+        call.edit(edit).await
     }
 }
 
-/// Lets the edit be the first step of a thread that has never run.
-pub fn or_create<S: State>(edit: Edit<S>) -> Edit<S> {
-    Edit { creates: true, ..edit }
+/// A server's edit. Whatever runs after it is this caller's run.
+pub fn edit_for<S: State>(edit: Edit<S>, caller: Value) -> Edit<S> {
+    Edit { caller: Some(caller), ..edit }
 }
 
 impl<S: Stored> IntoFuture for Edit<S> {

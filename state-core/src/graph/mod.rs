@@ -15,7 +15,7 @@ mod thread;
 mod thread_call;
 
 pub use builder::GraphBuilder;
-pub use edit::{Edit, or_create};
+pub use edit::{Edit, edit_for};
 pub use handle::Graph;
 pub use run::Run;
 pub use stream::Events;

@@ -51,7 +51,7 @@ impl Journal {
     }
 
     async fn approvals_of(&self, question: &Question) -> Result<Option<Row>, Error> {
-        match question.is_pending() && question.approvers.count > 1 {
+        match question.answer.is_none() && question.approvers.count > 1 {
             true => self.row(&keys::approvals(&question.id)).await,
             false => Ok(None),
         }

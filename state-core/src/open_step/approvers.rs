@@ -1,9 +1,9 @@
 //! Who must approve a call, and when enough of them have.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::question::{Answer, Reply};
+use super::terms::Terms;
 use crate::frame::is_default;
 
 /// Who may approve a call, and how many must. Give it to
@@ -28,14 +28,14 @@ pub struct Approvers {
     /// Whether the run's caller is barred from approving.
     #[serde(skip_serializing_if = "is_default")]
     pub excludes_caller: bool,
-    /// That caller's name, once the question is asked.
+    /// The names that this bars, once the question is asked.
     #[serde(skip_serializing_if = "is_default")]
-    caller: Option<String>,
+    barred: Vec<String>,
 }
 
 impl Default for Approvers {
     fn default() -> Self {
-        Self { role: None, count: 1, excludes_caller: false, caller: None }
+        Self { role: None, count: 1, excludes_caller: false, barred: Vec::new() }
     }
 }
 
@@ -70,18 +70,17 @@ impl Approvers {
     }
 
     /// Not the run's [caller](crate::Run::caller), which must be a name, or an object with a `name`.
+    /// Nor anybody who has edited the run, or taken it over through a server.
     pub fn not_the_caller(self) -> Self {
         Self { excludes_caller: true, ..self }
     }
 
     /// As a question keeps it. `None` if it bars a caller that has no name.
-    pub(crate) fn in_a_run_of(self, caller: Option<&Value>) -> Option<Self> {
+    pub(crate) fn in_a_run_on(self, terms: &Terms) -> Option<Self> {
         if !self.excludes_caller {
             return Some(self);
         }
-        let name =
-            caller?.get("name").or(caller)?.as_str().filter(|name| !name.trim().is_empty())?;
-        Some(Self { caller: Some(name.into()), ..self })
+        Some(Self { barred: [&[terms.caller_name()?.into()], &terms.others[..]].concat(), ..self })
     }
 
     /// Why this person may not give this answer.
@@ -90,9 +89,9 @@ impl Approvers {
         if let Some(role) = self.role.as_ref().filter(|role| !answer.roles.contains(role)) {
             return Some(format!("it needs someone with the role {role:?}, which {by:?} lacks"));
         }
-        let is_caller = self.caller.as_ref().is_some_and(|caller| is_same_person(caller, by));
+        let is_caller = self.barred.iter().any(|barred| is_same_person(barred, by));
         (is_caller && answer.reply.approves())
-            .then(|| format!("{by:?} started this run, so someone else must approve it"))
+            .then(|| format!("{by:?} started or changed this run, so someone else must approve it"))
     }
 
     /// Why a stored approval is not enough, as after a deploy that asks for more.

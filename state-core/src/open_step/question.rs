@@ -51,7 +51,7 @@ pub struct Question {
     /// Who must approve it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approvers: Approvers,
-    /// The approvals so far, while it waits for more. A [`Pause`](crate::Pause) does not list them.
+    /// The approvals that it has, if those were not enough to answer it. A [`Pause`](crate::Pause) does not list them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approvals: Vec<Answer>,
     /// The answer, once there is one.

@@ -21,6 +21,9 @@ const MESSAGE_BYTES: usize = 16 << 10;
 pub(crate) struct Terms {
     #[serde(skip_serializing_if = "is_default")]
     pub caller: Option<Value>,
+    /// The names of the others who have had a hand in the run: earlier callers, and who edited it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub others: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub budget: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -37,8 +40,27 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    /// With the limits that a resume or a fork was given.
+    /// The caller, if that is a name, or else its `name`.
+    pub fn caller_name(&self) -> Option<&str> {
+        let caller = self.caller.as_ref()?;
+        caller.get("name").unwrap_or(caller).as_str().filter(|name| !name.trim().is_empty())
+    }
+
+    pub fn add_other(&mut self, name: &str) {
+        if self.caller_name().is_some_and(|caller| caller != name)
+            && self.others.iter().all(|other| other != name)
+        {
+            self.others.push(name.into());
+        }
+    }
+
+    /// With the limits that a resume or a fork was given, and the caller that a server has named.
     pub fn amended(mut self, given: Self) -> Self {
+        if given.caller.is_some() {
+            let earlier = self.caller_name().map(String::from);
+            self.caller = given.caller;
+            earlier.iter().for_each(|name| self.add_other(name));
+        }
         self.budget.extend(given.budget);
         Self {
             deadline: given.deadline.or(self.deadline),

@@ -50,10 +50,7 @@ impl<S: Stored> Hosted for Graph<S> {
                 call.begins = Some(Box::new((run, first)));
                 action = match (input, call.start) {
                     (Err(misfit), _) => return held.0.end(Err(misfit)).await,
-                    (Ok(_), Start::Fork(step)) => {
-                        call.terms.caller = None;
-                        Action::Fork { step, inside: None }
-                    }
+                    (Ok(_), Start::Fork(step)) => Action::Fork { step, inside: None },
                     (Ok(input), _) => Action::Run(input),
                 };
             }

@@ -9,7 +9,7 @@ use super::handle::RunHandle;
 use super::queue::Submission;
 use crate::error::Error;
 use crate::exec::event::Event;
-pub use crate::graph::or_create;
+pub use crate::graph::edit_for;
 pub use crate::journal::annex::{Annex, Filed, listed};
 pub use crate::journal::course::{Course, Rest};
 use crate::journal::docket::{Docket, Last};
@@ -43,7 +43,7 @@ pub fn shaped(mut submission: Submission, start: Start, course: Course) -> Submi
 /// What a thread has under way and waiting.
 #[derive(Default)]
 pub struct Agenda {
-    /// The name of the graph of its latest request.
+    /// The name of the graph of its unfinished run, or else of its latest request.
     pub graph: Option<String>,
     pub current: Option<RunInfo>,
     pub queue: Vec<RunInfo>,
@@ -55,7 +55,9 @@ pub async fn agenda(journal: &Journal) -> Result<Agenda, Error> {
     }
     let docket = Docket::read(journal).await?;
     let last = docket.row(keys::LAST).map(Row::value::<Last>).transpose()?;
-    Ok(Agenda { graph: last.map(|last| last.graph), current: docket.current, queue: docket.queue })
+    let graph =
+        docket.current.as_ref().and_then(|run| run.graph.clone()).or(last.map(|last| last.graph));
+    Ok(Agenda { graph, current: docket.current, queue: docket.queue })
 }
 
 pub fn is_over(run: &RunInfo) -> bool {
@@ -91,14 +93,22 @@ pub async fn answer_all(
 }
 
 /// Begins this leg, if the run is at rest just before it. Workers are called in any case.
-pub async fn go_on(run: &RunHandle, leg: u32, label: &Value) -> Result<(), Error> {
+///
+/// If the leg is to act on answers, an edit that has since voided them keeps it from beginning.
+pub async fn go_on(
+    run: &RunHandle,
+    leg: u32,
+    label: &Value,
+    has_answers: bool,
+) -> Result<(), Error> {
     let (journal, now) = (run.thread(), run.thread().threads.ambient.now());
     loop {
         let Some((mut run, mut changes)) = Docket::read(journal).await?.unfinished(run.id()) else {
             return Ok(());
         };
         run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
-        if run.course.is_resting() && run.course.leg() == leg {
+        let was_edited = has_answers && run.status == RunStatus::Paused && run.pause.is_none();
+        if run.course.is_resting() && run.course.leg() == leg && !was_edited {
             run.course.rests.last_mut().into_iter().for_each(|rest| rest.label = label.clone());
             changes.set_run(&run.moved(RunStatus::Running, None, now))?;
         }

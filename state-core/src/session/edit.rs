@@ -9,9 +9,10 @@ use super::results::Saved;
 use super::subgraph::SubgraphCall;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
+use crate::journal::docket::Docket;
 use crate::journal::record::Record;
 use crate::journal::store::Status;
-use crate::journal::{calls, inside};
+use crate::journal::{calls, inside, row_keys};
 use crate::open_step::CallSite;
 use crate::schema::author::Author;
 use crate::schema::stored::Stored;
@@ -47,6 +48,23 @@ impl<S: Stored> Session<'_, S> {
             _ => self.refuse_to_drop(&tasks)?,
         }
         self.continue_from(checkpoint, Saved::default())
+    }
+
+    /// Refuses unless the thread's run is at rest with no answer to act on, and has the edit's
+    /// commit refused if someone resumes the run first.
+    pub async fn keep_at_rest(&mut self) -> Result<(), Error> {
+        let docket = Docket::read(self.journal).await?;
+        if let Some(run) = &docket.current {
+            let is_answered = match &run.pause {
+                Some(pause) => self.journal.can_end(pause).await?,
+                None => false,
+            };
+            if is_answered || !run.course.is_resting() {
+                return Err(Error::RunInProgress { thread: self.info.id.clone() });
+            }
+        }
+        self.tracker.rest_on(docket.unless_changed(&[row_keys::CURRENT]));
+        Ok(())
     }
 
     /// As [`edit`](Self::edit), in the unfinished subgraph call with this path. The session's graph

@@ -50,6 +50,15 @@ impl<S: State> Recorder<S> {
         (self.terms, self.terms_changed) = (terms, true);
     }
 
+    /// A gate that bars the run's caller bars whoever edits it too.
+    pub fn note_editor(&mut self, by: &str, given: Terms) {
+        let mut terms = self.terms.clone().amended(given);
+        terms.add_other(by);
+        if terms != self.terms {
+            self.change_terms(terms);
+        }
+    }
+
     pub fn terms(&self) -> &Terms {
         &self.terms
     }

@@ -46,6 +46,11 @@ impl Tracker {
         (self.run, self.first) = (Some(run), first);
     }
 
+    /// The next record is stored only on these conditions.
+    pub fn rest_on(&mut self, conditions: RowChanges) {
+        self.first = conditions;
+    }
+
     /// The next record leaves the unfinished run behind.
     pub fn end_run(&mut self) {
         self.ended = self.run.take_if(|run| run.has_begun()).or(self.ended.take());
