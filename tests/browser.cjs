@@ -105,7 +105,7 @@ const NAMES = ["end", 'say "hi" <b>&amp; #1; a\\N', "`*x*` [é] {y} | %% -->", "
   await shows("#state", /laps\s+overwrite\s+1234.*"lap 1234"\s+status/s);
   await shows("#step", /lap went on to lap/);
   await page.locator("#state").getByRole("button", { name: "laps" }).click();
-  await shows("#blame", /show the 1900 before these.*step 2000/s);
+  await shows("#blame", /show 200 of the 1900 before these.*step 2000/s);
 
   await open("nested");
   await shows("#step", /Subgraph 3\/pay\/diary \(2 steps, open/);

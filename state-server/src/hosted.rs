@@ -5,11 +5,12 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::__private::served::or_create;
+use state_core::__private::served::edit_for;
 use state_core::{
     Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update,
 };
 
+use crate::identity::Identity;
 use crate::lens::{Lens, Revealed};
 use crate::messages;
 use crate::outline::{Field, Outline};
@@ -28,7 +29,7 @@ impl Writes {
 
 /// An edit of a thread's state.
 pub struct Edit {
-    pub by: String,
+    pub by: Identity,
     pub node: String,
     pub writes: Writes,
     /// Where a node that chooses its successor goes.
@@ -83,12 +84,12 @@ impl<S: Stored> Typed for Served<S> {
         Box::pin(async move {
             let goto = edit.goto.map(|nodes| nodes.into_iter().fold(Goto::none(), Goto::and));
             let writes = (decode::<S>(&edit.writes.0)?, goto);
-            let made =
-                self.graph.thread(&self.threads, thread).edit(edit.by, edit.node, writes).discard();
-            match edit.at {
-                Some(step) => made.at(step).await,
-                None => or_create(made).await,
-            }
+            let made = self
+                .graph
+                .thread(&self.threads, thread)
+                .edit(&edit.by.name, edit.node, writes)
+                .discard();
+            edit_for(edit.at.into_iter().fold(made, state_core::Edit::at), json!(edit.by)).await
         })
     }
 }

@@ -39,6 +39,8 @@ pub struct Label {
     pub modes: Vec<Mode>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub subgraphs: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_limit: Option<u32>,
     /// The digest of its request, if that had a key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<String>,

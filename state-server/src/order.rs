@@ -40,7 +40,6 @@ pub struct Order<'a> {
     pub from: Option<u64>,
     pub when_busy: WhenBusy,
     pub delay: Option<Duration>,
-    pub step_limit: Option<u32>,
     pub label: Label,
     key: Option<String>,
 }
@@ -56,8 +55,8 @@ impl<'a> Order<'a> {
             (Some(input), None) => Work::Input(graph.writes(input, START)?),
             (None, None) => Work::GoOn,
         };
-        let (from, when_busy, delay, step_limit, label, key) = Default::default();
-        Ok(Self { graph, work, from, when_busy, delay, step_limit, label, key })
+        let (from, when_busy, delay, label, key) = Default::default();
+        Ok(Self { graph, work, from, when_busy, delay, label, key })
     }
 
     /// Makes it happen once. `request` is all that must be the same when the key comes again.
@@ -135,7 +134,13 @@ impl Thread {
                 "the key {key:?} was used for another request; give each a key of its own"
             )));
         }
-        Ok((leg.number == 0 || leg.exists()).then_some(leg))
+        let has_begun = leg.exists() || leg.number <= leg.run.course.forgotten;
+        if has_begun && !leg.is_kept() {
+            return Err(Refusal::conflict(
+                "this request has had its run, which has since been rolled back or forgotten; send a new one",
+            ));
+        }
+        Ok(has_begun.then_some(leg))
     }
 
     async fn start_anew(&self, order: &Order<'_>) -> Result<Leg> {
@@ -183,11 +188,8 @@ impl Thread {
     async fn left_off(&self, step: u64) -> Result<u64> {
         let entries = self.journal.history(step.saturating_sub(1), 2).await?;
         Ok(match &entries[..] {
-            [before, own]
-                if own.step == step && own.kind == StepKind::Abandon && !is_rollback(own) =>
-            {
-                before.step
-            }
+            [_, own] if own.step == step && is_rollback(own) => own.from.unwrap_or(step),
+            [before, own] if own.step == step && own.kind == StepKind::Abandon => before.step,
             _ => step,
         })
     }
@@ -202,7 +204,7 @@ impl Thread {
         if let Some(key) = &order.key {
             submission = submission.key(key);
         }
-        if let Some(limit) = order.step_limit {
+        if let Some(limit) = order.label.step_limit {
             submission = submission.step_limit(limit);
         }
         if let Some(delay) = order.delay {

@@ -50,10 +50,14 @@ impl From<Error> for Refusal {
             Error::Busy { .. } | Error::RunInProgress { .. } => {
                 return Self::conflict("the thread has a run under way; wait for it, or cancel it");
             }
+            Error::LeaseLost { .. } => {
+                return Self::conflict(
+                    "the thread changed meanwhile, so nothing was stored; read it again",
+                );
+            }
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
             Error::AnswerRefused { .. }
             | Error::ItemChanged { .. }
-            | Error::LeaseLost { .. }
             | Error::Misfit { .. }
             | Error::PendingWork { .. } => StatusCode::CONFLICT,
             Error::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,

@@ -78,11 +78,12 @@ pub fn is_blank(value: &Value) -> bool {
 
 /// Flattened into a body, it refuses by name each other option that is in use.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct NothingElse;
+pub struct NothingElse<const FALSE_IS_UNUSED: bool = true>;
 
-impl<'de> Deserialize<'de> for NothingElse {
+impl<'de, const FALSE_IS_UNUSED: bool> Deserialize<'de> for NothingElse<FALSE_IS_UNUSED> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Object::deserialize(deserializer)?.iter().find(|(_, value)| !is_blank(value)) {
+        let is_used = |value: &Value| !is_blank(value) || value.is_boolean() && !FALSE_IS_UNUSED;
+        match Object::deserialize(deserializer)?.iter().find(|(_, value)| is_used(value)) {
             Some((name, _)) => {
                 Err(de::Error::custom(format_args!("`{name}` is not supported by this server")))
             }
@@ -91,7 +92,7 @@ impl<'de> Deserialize<'de> for NothingElse {
     }
 }
 
-impl JsonSchema for NothingElse {
+impl<const FALSE_IS_UNUSED: bool> JsonSchema for NothingElse<FALSE_IS_UNUSED> {
     fn schema_name() -> Cow<'static, str> {
         "NothingElse".into()
     }

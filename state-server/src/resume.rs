@@ -45,6 +45,15 @@ impl Thread {
             served::answer_all(&self.journal, &answers).await?;
             return Err(Refusal::conflict("the thread has no unfinished run"));
         };
+        if let Some(graph) = before.graph.as_ref().filter(|graph| **graph != order.graph.name) {
+            return Err(Refusal::conflict(format!(
+                "the thread's unfinished run is one of {graph:?}; name that as the `assistant_id`"
+            )));
+        }
+        let first = Leg { run: before.clone(), number: 0 }.label();
+        if order.label.step_limit.is_some_and(|limit| Some(limit) != first.step_limit) {
+            return Err(Refusal::unsupported("another `recursion_limit` for a run that goes on"));
+        }
         let (run, mut number) = (self.journal.run_handle(before.id), before.course.leg());
         let mut fresh_receipt = None;
         if let Some(key) = order.key() {
@@ -80,11 +89,11 @@ impl Thread {
                 .is_some_and(|rest| answers.iter().any(|(id, ..)| rest.questions.contains(id)));
             number = if waited { course.leg() } else { number };
         }
-        served::go_on(&run, number, &label).await?;
+        served::go_on(&run, number, &label, !answers.is_empty()).await?;
         let leg = Leg { run: run.info().await?, number };
         let abandoned = || {
             Refusal::conflict(
-                "the run was abandoned before it could go on; the history has what became of the answer",
+                "the run was abandoned or edited before it could go on; the history has what became of the answer",
             )
         };
         leg.exists().then_some(leg).ok_or_else(abandoned)

@@ -5,6 +5,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use state_core::__private::weight;
 use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 
 use crate::follow::{replay, task_id};
@@ -26,7 +27,7 @@ pub struct Checkpoint {
     pub checkpoint_ns: Option<String>,
     pub checkpoint_id: Option<String>,
     #[serde(flatten, skip_serializing)]
-    _rest: NothingElse,
+    _rest: NothingElse<false>,
 }
 
 impl Checkpoint {
@@ -112,7 +113,7 @@ pub fn parent_of(entry: &Entry) -> Option<u64> {
 }
 
 /// What a `once` or an approved call returned is the node's own, and is not shown.
-fn abandoned(entry: &Entry, lens: &Lens) -> Option<Value> {
+fn abandoned(entry: &Entry, lens: &Lens, asked: &[Question]) -> Value {
     let work = entry.uncommitted.iter().map(|work| match work {
         Uncommitted::Saved { task, writes, .. } => {
             json!({ "task": task, "writes": Vec::from_iter(writes.iter().filter(|(field, _)| lens.shows(field))) })
@@ -125,9 +126,18 @@ fn abandoned(entry: &Entry, lens: &Lens) -> Option<Value> {
     });
     let stops =
         Vec::from_iter(entry.stops.iter().map(|stop| format!("{}: {}", stop.kind, stop.message)));
-    let has_dropped = entry.kind != StepKind::Step && !stops.is_empty();
-    (entry.kind == StepKind::Abandon || has_dropped || !entry.uncommitted.is_empty())
-        .then(|| json!({ "stops": stops, "work": Vec::from_iter(work) }))
+    let unused = asked.iter().filter(|question| question.step == entry.step && question.redeemed_by.is_none()).map(|question| {
+        let answers = question.approvals.iter().chain(question.answer.iter().flat_map(|answer| answer.earlier.iter().chain([answer])));
+        let answers = answers.map(|answer| json!({ "by": answer.by, "reply": answer.reply }));
+        json!({ "id": question.id, "key": question.key, "payload": question.payload, "answers": Vec::from_iter(answers) })
+    });
+    json!({ "stops": stops, "work": Vec::from_iter(work), "interrupts": Vec::from_iter(unused) })
+}
+
+fn has_abandoned(entry: &Entry) -> bool {
+    entry.kind == StepKind::Abandon
+        || entry.kind != StepKind::Step && !entry.stops.is_empty()
+        || !entry.uncommitted.is_empty()
 }
 
 impl Thread {
@@ -170,7 +180,22 @@ impl Thread {
         })?;
         let questions =
             if Some(view.step) >= self.last_step() { self.pending().await? } else { Vec::new() };
-        Ok(self.compose(&entry, &view.state, &*self.lens().await?, Some((&view, &questions))))
+        let asked = self.asked_before(std::slice::from_ref(&entry)).await?;
+        Ok(self.compose(
+            &entry,
+            &view.state,
+            &*self.lens().await?,
+            &asked,
+            Some((&view, &questions)),
+        ))
+    }
+
+    async fn asked_before(&self, entries: &[Entry]) -> Result<Vec<Question>> {
+        Ok(if entries.iter().any(has_abandoned) {
+            self.journal.questions().await?
+        } else {
+            Vec::new()
+        })
     }
 
     /// The newest first.
@@ -178,31 +203,36 @@ impl Thread {
         let Some(newest) = steps.clone().next_back() else { return Ok(Vec::new()) };
         let (mut found, mut bytes, lens) = (Vec::new(), 0, self.lens().await?);
         let mut state = None;
-        for entry in self.journal.history(steps.start, (newest - steps.start) as usize).await? {
+        let entries = self.journal.history(steps.start, (newest - steps.start) as usize).await?;
+        let asked = self.asked_before(&entries).await?;
+        for entry in entries {
             let state = match &mut state {
                 Some(state) => replay(state, &entry).map(|()| state)?,
                 None => state.insert(self.journal.view(Some(entry.step)).await?.state),
             };
-            bytes += state.values().map(state_core::__private::weight).sum::<usize>();
+            bytes += state.values().map(weight).sum::<usize>();
             if bytes > MAX_HISTORY_BYTES {
                 return Err(Refusal::invalid(format!(
                     "these states have more than {} MiB together; ask with a smaller `limit`",
                     MAX_HISTORY_BYTES >> 20
                 )));
             }
-            found.extend((entry.step < newest).then(|| self.compose(&entry, state, &lens, None)));
+            found.extend(
+                (entry.step < newest).then(|| self.compose(&entry, state, &lens, &asked, None)),
+            );
         }
         found.push(self.snapshot(Some(newest)).await?);
         found.reverse();
         Ok(found)
     }
 
-    /// `open` is what has happened since the step.
+    /// `asked` has the questions that the step abandoned, and `open` what has happened since.
     fn compose(
         &self,
         entry: &Entry,
         state: &Object,
         lens: &Lens,
+        asked: &[Question],
         open: Option<(&View, &[Question])>,
     ) -> Snapshot {
         let (next, questions) =
@@ -231,7 +261,7 @@ impl Thread {
             ("source", json!(source_of(entry.kind))),
             ("kind", json!(entry.kind)),
             ("by", json!(entry.by)),
-            ("abandoned", json!(abandoned(entry, lens))),
+            ("abandoned", json!(has_abandoned(entry).then(|| abandoned(entry, lens, asked)))),
         ];
         Snapshot {
             values: lens.values(state),

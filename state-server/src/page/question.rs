@@ -81,6 +81,9 @@ pub fn question(question: &Question, thread: &str, command: &CommandLine) -> Val
     let facts = [
         question.answer.as_ref().map(|answer| format!("at {}", time(answer.at))),
         question.redeemed_by.as_ref().map(|task| format!("redeemed by {task}")),
+        approvers(question)
+            .filter(|_| !question.open && !question.approvals.is_empty())
+            .map(|who| format!("it needed {who}")),
         question
             .expires_at
             .filter(|_| question.is_pending())

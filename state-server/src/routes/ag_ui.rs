@@ -1,6 +1,6 @@
 //! The one route of AG-UI.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use axum::extract::Path;
 use axum::http::Method;
@@ -16,12 +16,20 @@ use crate::app::Caller;
 use crate::follow::Follower;
 use crate::hosted::Hosted;
 use crate::identity::Action;
+use crate::leg::{Leg, latest_runs};
+use crate::messages::from_client;
 use crate::order::{Order, Work, tags_of};
 use crate::refusal::{Refusal, Result, if_found};
 use crate::request::{Body, Fields, NothingElse, Object};
 use crate::stream;
 use crate::stream::ag_ui::AgUiStream;
 use crate::thread::Thread;
+
+/// Marks the runs that came by this route.
+const TAG: &str = "ag-ui";
+
+/// Among how many runs the last of those is looked for.
+const LOOK_BACK: usize = 16;
 
 pub fn add(table: &mut Table) {
     table.add(
@@ -38,10 +46,10 @@ struct AgUiInput {
     thread_id: String,
     /// The same id twice is one run, whose events are sent again.
     run_id: String,
-    /// The conversation as the client has it. Those that the thread lacks are the input.
+    /// The conversation as the client has it. Those that are new or changed are the input.
     #[serde(default)]
     messages: Vec<Object>,
-    /// The state as the client has it. The fields that differ from the thread's are the input.
+    /// The state as the client has it. The fields that it has changed are the input.
     state: Option<Object>,
     resume: Option<Vec<AgUiResume>>,
     #[serde(rename = "parentRunId")]
@@ -88,7 +96,7 @@ async fn run(
     let leg = match thread.repeated(&order).await? {
         Some(leg) => leg,
         None => {
-            order.work = sent.work(&thread, graph).await?;
+            (order.work, order.label.tags) = (sent.work(&thread, graph).await?, vec![TAG.into()]);
             thread.start(&order).await?
         }
     };
@@ -96,14 +104,24 @@ async fn run(
     Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place))
 }
 
+/// The state as the last run of AG-UI left it, which is what its client has changed.
+async fn last_shown(thread: &Thread) -> Result<Option<Object>> {
+    let runs = latest_runs(&thread.journal, LOOK_BACK).await?;
+    let mut legs = runs.iter().rev().flat_map(|run| Leg::all(run).rev());
+    let leg =
+        legs.find(|leg| !leg.steps().is_empty() && leg.label().tags.iter().any(|tag| tag == TAG));
+    let Some(leg) = leg else { return Ok(None) };
+    Ok(if_found(thread.journal.view(Some(leg.steps().end - 1)).await)?.map(|view| view.state))
+}
+
 impl AgUiInput {
     async fn work(&self, thread: &Thread, graph: &Hosted) -> Result<Work> {
         let stored = if_found(thread.journal.view(None).await)?.map(|view| view.state);
-        let mut input = self.changed_fields(graph, stored.as_ref())?;
+        let mut input = self.changed_fields(thread, graph, stored.as_ref()).await?;
         match graph.lens.conversation() {
             Some(field) => {
                 let known = stored.as_ref().and_then(|state| state.get(field)?.as_array());
-                let news = self.new_messages(known.map_or(&[], Vec::as_slice));
+                let news = self.new_messages(known.map_or(&[], Vec::as_slice))?;
                 input.0.extend((!news.is_empty()).then(|| (field.into(), json!(news))));
             }
             None if self.messages.is_empty() => {}
@@ -146,45 +164,72 @@ impl AgUiInput {
         Ok(Work::Answers(answers))
     }
 
-    fn changed_fields(&self, graph: &Hosted, stored: Option<&Object>) -> Result<Fields> {
-        let known = graph.lens.values(stored.unwrap_or(&graph.typed.defaults()));
-        let changed = self.state.iter().flatten().filter(|(name, value)| {
-            !known.get(*name).is_some_and(|known| is_same_in_javascript(known, value))
-        });
-        let changed = Fields(changed.map(|(name, value)| (name.clone(), value.clone())).collect());
-        let gathers = |name: &str| {
-            let field = graph.outline.fields.iter().find(|field| field.name == name);
-            field.is_some_and(|field| {
-                !matches!(
-                    field.merge,
+    /// A field that the client has left as it was shown is no write, though the thread has moved on.
+    async fn changed_fields(
+        &self,
+        thread: &Thread,
+        graph: &Hosted,
+        stored: Option<&Object>,
+    ) -> Result<Fields> {
+        let has = |values: &Object, name: &str, value| {
+            values.get(name).is_some_and(|known| is_same_in_javascript(known, value))
+        };
+        let now = graph.lens.values(stored.unwrap_or(&graph.typed.defaults()));
+        let differing = Vec::from_iter(
+            self.state.iter().flatten().filter(|(name, value)| !has(&now, name, value)),
+        );
+        let shown = if differing.is_empty() { None } else { last_shown(thread).await? };
+        let shown = shown.map_or_else(|| now.clone(), |state| graph.lens.values(&state));
+        let mut changed = Fields::default();
+        for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))
+        {
+            let merge = graph
+                .outline
+                .fields
+                .iter()
+                .find(|field| field.name == *name)
+                .map_or(Merge::Plain, |field| field.merge);
+            if stored.is_some()
+                && !matches!(
+                    merge,
                     Merge::Plain | Merge::Overwrite | Merge::Owned | Merge::LastWriteWins
                 )
-            })
-        };
-        match changed.0.iter().find(|(name, _)| stored.is_some() && gathers(name)) {
-            Some((name, _)) => Err(Refusal::invalid(format!(
-                "`{name}` gathers its writes, so `state` cannot replace it; send it as the last snapshot had it, or leave it out"
-            ))),
-            None => Ok(changed),
+            {
+                return Err(Refusal::invalid(format!(
+                    "`{name}` gathers its writes, so `state` cannot replace it; send it as the last snapshot had it, or leave it out"
+                )));
+            } else if shown.get(name) != now.get(name) {
+                return Err(Refusal::conflict(format!(
+                    "someone else has written `{name}` since the last snapshot; run with no change to get the state"
+                )));
+            }
+            changed.0.push((name.clone(), value.clone()));
         }
+        Ok(changed)
     }
 
-    /// Those after the last that the thread has. Earlier ones that it lacks were trimmed from it.
-    fn new_messages(&self, stored: &[Value]) -> &[Object] {
-        let known =
-            HashSet::<&str>::from_iter(stored.iter().filter_map(|message| message["id"].as_str()));
-        let is_known = |message: &Object| {
-            message.get("id").and_then(Value::as_str).is_some_and(|id| known.contains(id))
-        };
-        let is_reply = |message: &Object| {
-            !stored.is_empty() && message.get("role").is_some_and(|role| role == "assistant")
-        };
-        let last = self
-            .messages
-            .iter()
-            .rposition(is_known)
-            .or_else(|| self.messages.iter().rposition(is_reply));
-        &self.messages[last.map_or(0, |last| last + 1)..]
+    /// Those that the thread lacks, and those whose text the client has changed.
+    fn new_messages(&self, stored: &[Value]) -> Result<Vec<&Object>> {
+        let known = HashMap::<&str, &Value>::from_iter(
+            stored.iter().filter_map(|message| Some((message["id"].as_str()?, &message["text"]))),
+        );
+        let stored_text = |message: &Object| known.get(message.get("id")?.as_str()?).copied();
+        let last_known = self.messages.iter().rposition(|message| stored_text(message).is_some());
+        let mut news = Vec::new();
+        for (at, message) in self.messages.iter().enumerate() {
+            let write = from_client(&json!(message))
+                .map_err(|why| Refusal::invalid(format!("message {at} was refused: {why}")))?;
+            match stored_text(message) {
+                Some(text) if *text == write["text"] => {}
+                None if Some(at) < last_known && write["role"] != "system" => {
+                    return Err(Refusal::conflict(format!(
+                        "the thread lacks message {at}, and cannot take it before later ones; send the messages of the last snapshot"
+                    )));
+                }
+                _ => news.push(message),
+            }
+        }
+        Ok(news)
     }
 }
 

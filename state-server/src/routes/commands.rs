@@ -179,7 +179,7 @@ impl Sent {
     ) -> Result<()> {
         let config = config.unwrap_or_default();
         order.from = Checkpoint::step_among(&self.thread, &config.configurable, None)?;
-        (order.step_limit, order.label) = (config.recursion_limit, config.label(metadata));
+        order.label = config.label(metadata);
         Ok(())
     }
 

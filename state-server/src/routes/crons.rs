@@ -14,7 +14,7 @@ use state_core::START;
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
 use super::table::{Route, Table};
 use crate::app::{Caller, assistant_id};
-use crate::identity::Action;
+use crate::identity::{Action, Identity};
 use crate::ids;
 use crate::leg::Label;
 use crate::order::{stored_label, tags_of};
@@ -63,7 +63,8 @@ struct Cron {
     zone: String,
     input: Vec<(String, Value)>,
     label: Label,
-    step_limit: Option<u32>,
+    /// Whoever last chose its graph or its input.
+    caller: Option<Identity>,
     enabled: bool,
     created_at: u64,
     updated_at: u64,
@@ -105,6 +106,9 @@ impl CronBody {
         } else if config.configurable.as_ref().is_some_and(|at| at.checkpoint_id.is_some()) {
             return Err(Refusal::unsupported("a `checkpoint_id` for a cron"));
         }
+        if self.assistant_id.is_some() || self.input.is_some() {
+            cron.caller = Some(caller.identity.clone());
+        }
         if let Some(name) = self.assistant_id {
             cron.graph.clone_from(&caller.app.graph(&name)?.name);
         }
@@ -117,7 +121,7 @@ impl CronBody {
         cron.pattern = self.schedule.unwrap_or(std::mem::take(&mut cron.pattern));
         cron.zone = self.timezone.unwrap_or(std::mem::take(&mut cron.zone));
         cron.input = self.input.map_or(std::mem::take(&mut cron.input), |input| input.0);
-        cron.step_limit = config.recursion_limit.or(cron.step_limit);
+        cron.label.step_limit = config.recursion_limit.or(cron.label.step_limit);
         (cron.enabled, cron.updated_at) = (self.enabled.unwrap_or(cron.enabled), caller.app.now());
         stored_label(&cron.label).map(drop)
     }
@@ -160,9 +164,8 @@ impl Cron {
         let submission = graph
             .typed
             .submit(thread.journal.id(), &graph.writes(&Fields(self.input.clone()), START)?)?;
-        let mut submission =
-            served::shaped(submission, start, course).caller(&thread.caller.identity);
-        if let Some(limit) = self.step_limit {
+        let mut submission = served::shaped(submission, start, course).caller(&self.caller);
+        if let Some(limit) = self.label.step_limit {
             submission = submission.step_limit(limit);
         }
         if !self.enabled {

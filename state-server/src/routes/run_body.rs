@@ -39,7 +39,7 @@ impl From<Strategy> for WhenBusy {
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Config {
-    /// The most steps that the run may take. A resume keeps the limit of the run that it resumes.
+    /// The most steps that the run may take. A resume cannot change it.
     pub recursion_limit: Option<u32>,
     pub tags: Option<Vec<String>>,
     pub metadata: Option<Object>,
@@ -59,6 +59,7 @@ impl Config {
         Label {
             metadata: metadata.collect(),
             tags: self.tags.clone().unwrap_or_default(),
+            step_limit: self.recursion_limit,
             ..Label::default()
         }
     }
@@ -176,7 +177,7 @@ impl RunBody {
             self.checkpoint.iter().chain(config.and_then(|config| config.configurable.as_ref()));
         order.from = Checkpoint::step_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
         order.when_busy = self.multitask_strategy.map(Into::into).unwrap_or_default();
-        order.step_limit = config.and_then(|config| config.recursion_limit);
+
         order.delay = match self.after_seconds {
             None | Some(0.0) => None,
             Some(seconds @ 0.0..=MAX_DELAY_SECONDS) => Some(Duration::from_secs_f64(seconds)),
@@ -191,7 +192,14 @@ impl RunBody {
             Label { modes: self.modes()?, subgraphs: self.stream_subgraphs == Some(true), ..label };
         let from = order.from;
         order.keyed(key, || {
-            json!([caller.identity.name, self.input.as_ref().map(Fields::sorted), resume, from])
+            json!([
+                caller.identity.name,
+                self.input.as_ref().map(Fields::sorted),
+                resume,
+                from,
+                self.after_seconds,
+                self.metadata
+            ])
         });
         Ok(order)
     }

@@ -171,7 +171,7 @@ async fn edit(
         .filter(|node| node.goto)
         .map(|_| last_choice(&earlier, &node))
         .transpose()?;
-    let edit = Edit { by: caller.identity.name.clone(), node, writes, goto, at };
+    let edit = Edit { by: caller.identity.clone(), node, writes, goto, at };
     let step = graph.typed.edit(thread.journal.id(), edit).await?;
     let checkpoint = Checkpoint::of(&id, Some(step));
     Ok(Json(Edited {

@@ -120,6 +120,7 @@ async fn what_is_not_supported_is_refused_by_name() {
         ("interrupt_before", json!(["reply"]), "interrupt_before"),
         ("context", json!({ "model": "m" }), "context"),
         ("config", json!({ "configurable": { "user": "ana" } }), "user"),
+        ("config", json!({ "configurable": { "may_pay": false } }), "may_pay"),
         ("command", json!({ "goto": "reply" }), "goto"),
         ("command", json!({ "update": { "n": 0 } }), "update"),
         ("command", json!({ "update": { "done": false } }), "update"),

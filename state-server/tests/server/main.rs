@@ -1,4 +1,4 @@
-//! The server through its routes, in this process. `tests/clients.rs` has the real clients.
+//! The server through its routes, in this process. `scripts/test-services clients` has the real clients.
 
 #[path = "../../examples/demo/graphs.rs"]
 mod demo;
@@ -7,6 +7,7 @@ mod kit;
 mod access;
 mod approvals;
 mod input;
+mod meetings;
 mod private;
 mod runs;
 mod states;
