@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
+use state_core::Approvers;
 
 use crate::world::ensure;
 
@@ -11,6 +12,21 @@ pub struct Payment {
     /// Names the call. A node that drifts changes only the amount.
     pub invoice: String,
     pub cents: u64,
+}
+
+impl Payment {
+    /// Some invoices need two people of the finance team.
+    pub fn needs_two(&self) -> bool {
+        self.invoice.bytes().map(usize::from).sum::<usize>().is_multiple_of(4)
+    }
+
+    pub fn approvers(&self) -> Approvers {
+        if self.needs_two() {
+            Approvers::any().with_role("finance").at_least(2)
+        } else {
+            Approvers::any()
+        }
+    }
 }
 
 /// One person's answer. Nobody answers twice, so the name finds it.
@@ -34,6 +50,8 @@ pub struct Bank {
     tried: HashMap<(String, u32), u64>,
     spent_approvals: HashMap<String, String>,
     paid: HashSet<String>,
+    /// By person, what they approved of a call that still needed another.
+    pub first_approvals: HashMap<String, Payment>,
     /// Those that the thread knows of, oldest first. A restore takes this back too.
     pub decisions: Vec<(String, Decision)>,
 }

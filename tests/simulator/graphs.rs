@@ -205,7 +205,7 @@ impl Node {
             0 | 1 => Act::Once,
             2 => Act::Race,
             3 => Act::Ask,
-            4 => Act::Pay(Some(Duration::from_secs(60))),
+            4 | 10 | 11 => Act::Pay(Some(Duration::from_secs(60))),
             5 if depth == 0 => Act::Promise,
             6 if depth == 0 => Act::Honour,
             7 | 8 if depth == 0 => Act::Call(Shape::random(world, &format!("{name}_{at}.")).into()),

@@ -167,8 +167,10 @@ impl<S: Ledger> Deployed for App<S> {
             let run = match action {
                 Action::Run => self.thread.run(self.input()),
                 Action::Serve(policy) => {
-                    let Self { threads, thread, release: Release { graph, .. }, pulse, .. } = self;
-                    let service = Service { threads, thread: thread.id(), graph, pulse };
+                    let Self {
+                        threads, thread, release: Release { graph, .. }, pulse, world, ..
+                    } = self;
+                    let service = Service { threads, thread: thread.id(), graph, pulse, world };
                     return service.serve(policy.map(|policy| (self.stamp(), policy))).await;
                 }
                 Action::Abandon => return self.thread.abandon().await.map(|()| None),

@@ -5,6 +5,7 @@
 
 mod agent;
 mod bank;
+mod client;
 mod graphs;
 mod history;
 mod hosts;
@@ -61,7 +62,7 @@ async fn in_memory() {
         dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork, \
         served call, abandon, roll back, sleep, signal, halted resume, attachment, erase, \
         encryption, rotation, edited payment, shared memory, tool call, edited tool call, \
-        unknown outcome";
+        unknown outcome, partial approval, seconded approval, request over HTTP, streamed state";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

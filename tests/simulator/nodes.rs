@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, try_join};
 use serde::{Deserialize, Serialize};
+use state_core::GatePolicy;
 use state_core::prelude::*;
 use state_core::{Attachment, Error};
 
@@ -271,10 +272,11 @@ impl Task<'_> {
         };
         let payment = Payment { invoice: invoice.into(), cents };
         self.world.log(format!("    {invoice} asks for {cents}"));
-        let answer = match valid_for {
-            Some(span) => self.cx.approve_within(key, payment, span).await?,
-            None => self.cx.approve(key, payment).await?,
-        };
+        let policy = valid_for.into_iter().fold(GatePolicy::new(), GatePolicy::within);
+        let answer = self
+            .cx
+            .approve_with(key, payment.clone(), policy.approvers(payment.approvers()))
+            .await?;
         if answer.is_err() {
             let facts = &mut *self.world.facts();
             facts.saw("rejection");

@@ -9,7 +9,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use state_core::prelude::*;
 use state_core::store::{Acquire, Batch, QuestionQuery, QuestionRow, Store};
-use state_core::{CallStatus, Error, Export, Journal, Question, RunStatus, Status, WhenBusy};
+use state_core::{
+    CallStatus, Error, Export, Journal, Question, Reply, RunStatus, Status, WhenBusy,
+};
 
 use crate::agent;
 use crate::bank::{Decision, Payment};
@@ -491,6 +493,17 @@ impl Operator {
         let shown = serde_json::from_value::<Payment>(question.payload.clone()).ok();
         let edit = shown.clone().filter(|_| question.reopened.is_none() && self.world.one_in(4));
         let edit = edit.map(|shown| Payment { cents: 1_000 + u64::from(self.people), ..shown });
+        // The second approver mostly goes along with the last.
+        let edit = match question
+            .approvals
+            .last()
+            .filter(|_| !self.world.trouble(4))
+            .map(|last| &last.reply)
+        {
+            Some(Reply::Edited(call)) => serde_json::from_value(call.clone()).ok(),
+            Some(_) => None,
+            None => edit,
+        };
         let answer = match (&question.expects, &edit) {
             (Some(_), _) => Answer::value(&by, u64::from(self.people)),
             _ if !approves => Answer::reject(&by, "no"),
@@ -498,14 +511,49 @@ impl Operator {
             (_, None) => Answer::approve(&by),
         };
         self.world.log(format!("{by} answers {} with {:?}", question.payload, answer.reply));
-        self.journal.answer(&question.id, &question.digest, answer).await.unwrap();
+        let needs_two = shown.as_ref().is_some_and(Payment::needs_two);
+        if needs_two {
+            assert!(
+                self.journal.answer(&question.id, &question.digest, answer.clone()).await.is_err()
+            );
+        }
+        self.journal
+            .answer(&question.id, &question.digest, answer.with_roles(["finance"]))
+            .await
+            .unwrap();
         if let Some(shown) = shown {
+            let covers = edit.unwrap_or(shown.clone());
+            if needs_two && approves && !self.is_seconded(question, &by, &covers).await {
+                return;
+            }
             let Question { expires_at, step, ref reopened, .. } = *question;
-            let (covers, renews) = (edit.unwrap_or(shown.clone()), reopened.is_some());
+            let renews = reopened.is_some();
             let decision = Decision { shown, covers, approves, expires_at, renews, step };
             reopened.iter().for_each(|_| self.world.saw("renewal"));
             self.world.facts().bank.decisions.push((by, decision));
         }
+    }
+
+    /// Whether this approval has settled the question, which it may only after another of the same call.
+    async fn is_seconded(&self, question: &Question, by: &str, covers: &Payment) -> bool {
+        let stored = self
+            .journal
+            .questions()
+            .await
+            .unwrap()
+            .into_iter()
+            .find(|stored| stored.id == question.id);
+        let facts = &mut *self.world.facts();
+        let Some(answer) = stored.unwrap().answer else {
+            facts.saw("partial approval");
+            facts.bank.first_approvals.insert(by.into(), covers.clone());
+            return false;
+        };
+        facts.saw("seconded approval");
+        let agrees = |first: &Answer| facts.bank.first_approvals.get(&first.by) == Some(covers);
+        let verdict = answer.earlier.iter().any(agrees).then_some(());
+        facts.check(verdict.ok_or(format!("{by} alone has approved {covers:?}")));
+        true
     }
 }
 

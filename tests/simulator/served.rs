@@ -5,9 +5,11 @@ use std::time::Duration;
 use state_core::prelude::*;
 use state_core::{Error, Queue, RunInfo, RunStatus, WhenBusy, Worker};
 
+use crate::client::Client;
 use crate::hosts::Ended;
 use crate::ledger::Ledger;
 use crate::process::Pulse;
+use crate::world::World;
 
 const LOOK: Duration = Duration::from_millis(2);
 
@@ -16,6 +18,7 @@ pub struct Service<'a, S: Ledger> {
     pub thread: &'a str,
     pub graph: &'a Graph<S>,
     pub pulse: &'a Pulse,
+    pub world: &'a World,
 }
 
 impl<S: Ledger> Service<'_, S> {
@@ -25,7 +28,11 @@ impl<S: Ledger> Service<'_, S> {
         // Seeds can share a store, and a worker must meet only its own thread.
         let (name, had_fuse) = (self.thread, self.pulse.has_fuse());
         let queue = Queue::<S>::new(self.threads, name);
-        if let Some((stamp, policy)) = request {
+        let client = self.world.one_in(4).then(|| Client::new(self.threads, name, self.graph));
+        if let Some(((stamp, policy), client)) = request.zip(client.as_ref()) {
+            client.submit::<S>(stamp, policy).await?;
+            self.world.saw("request over HTTP");
+        } else if let Some((stamp, policy)) = request {
             let submit = || queue.submit(name, S::input("", Some(stamp))).key(stamp.to_string());
             assert_eq!(submit().when_busy(policy).await?.id(), submit().await?.id());
         } else if !self.runs().await?.iter().any(|run| run.status == RunStatus::Paused) {
@@ -48,6 +55,9 @@ impl<S: Ledger> Service<'_, S> {
         };
         let worker = Worker::new(self.threads).graph(name, self.graph.clone());
         worker.poll_every(LOOK).set_aside_after(u32::MAX).run(at_rest).await?;
+        if let Some(client) = client.filter(|_| !had_fuse) {
+            (0..client.compare_streams().await?).for_each(|_| self.world.saw("streamed state"));
+        }
         ended
     }
 
@@ -70,8 +80,11 @@ impl<S: Ledger> Service<'_, S> {
             if let Some(misfit) = runs.iter().find_map(|run| run.error.clone()) {
                 return Err(misfit);
             }
-            let interrupts =
-                |run: &RunInfo| run.status == RunStatus::Queued && run.when_busy != WhenBusy::Queue;
+            let is_resting = runs.iter().any(|run| run.course.is_resting());
+            let interrupts = |run: &RunInfo| {
+                run.status == RunStatus::Queued
+                    && (run.when_busy != WhenBusy::Queue || run.course.displaces && is_resting)
+            };
             match runs.iter().find(|run| run.status == RunStatus::Paused) {
                 // An adopted run's error is only its message, which an earlier call has checked.
                 None if runs.is_empty() => {
