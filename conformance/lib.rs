@@ -30,6 +30,8 @@ mod manual {
     struct Runner;
     #[doc = include_str!("../docs/runs.md")]
     struct Runs;
+    #[doc = include_str!("../docs/server.md")]
+    struct Server;
     #[doc = include_str!("../docs/subgraphs.md")]
     struct Subgraphs;
     #[doc = include_str!("../docs/threads.md")]
