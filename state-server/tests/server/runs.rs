@@ -70,7 +70,10 @@ async fn rolling_back_a_resume_leaves_the_runs_before_it() {
     let graph = Graph::<Desk>::builder()
         .node("first", async |_, _| Ok(desk::Log("first".into())))
         .node("ask", async |_, cx| Ok(desk::Log(cx.ask("word", "?").await?)))
-        .node("last", async |_, _| Ok(sleep(1_000).await).map(|()| desk::Log("last".into())));
+        .node("last", async |_, _| {
+            sleep(1_000).await;
+            Ok(desk::Log("last".into()))
+        });
     let graph =
         graph.edge(START, "first").edge("first", "ask").edge("ask", "last").edge("last", END);
     let api = serving(|server| server.graph("desk", graph.build().unwrap()));
