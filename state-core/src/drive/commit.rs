@@ -13,6 +13,7 @@ use crate::schema::author::Author;
 use crate::schema::name::START;
 use crate::schema::panics::guarded;
 use crate::schema::state::State;
+use crate::schema::stored::Codec;
 use crate::session::plan::Standing;
 use crate::step::StepLog;
 
@@ -46,12 +47,31 @@ impl<S: State> Driver<S> {
             let writer = self.scope.shared().writer();
             recorder.store(&self.graph.blueprint, writer, step, &mut record, status).await?;
         }
-        if self.scope.shared().is_heard() {
+        if self.scope.shared().steps_are_heard() {
             for kind in EventKind::of_commit(record.effects, record.routes, self.pending()) {
                 self.scope.emit(step, || kind).await;
             }
         }
         Ok(next)
+    }
+
+    /// With no record to make, nothing here waits. The next step's first event waits for room.
+    #[inline(never)]
+    pub(super) fn commit_streamed(
+        &mut self,
+        origin: &Origin,
+        codec: Codec<S>,
+    ) -> Result<Next, Error> {
+        let (step, mut log) = (self.machine.step, StepLog::new(codec, false));
+        let applied = guarded(|| Ok(self.apply(origin, Some(&mut log))));
+        let pause = applied.unwrap_or_else(|message| Err(Error::Panicked { message }))?;
+        let next = self.decide(pause);
+        if matches!(next, Ok(Next::Paused)) {
+            self.reach_breakpoint()?;
+        }
+        EventKind::of_commit(log.effects, log.routes, self.pending())
+            .for_each(|kind| self.scope.emit_at_once(step, || kind));
+        next
     }
 
     /// Commits in memory, and makes the record.

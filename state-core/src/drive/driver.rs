@@ -75,7 +75,7 @@ impl<S: Stored> Driver<S> {
         let Checkpoint { state, position, step, announced, failures, .. } = checkpoint;
         let scope = graph.open_scope(place);
         scope.live().failures = failures;
-        let (codec, is_streamed) = (Codec::new(), scope.shared().settings.events.is_some());
+        let (codec, is_streamed) = (Codec::new(), scope.streams_steps);
         let machine = Machine::new(state, position, step);
         let mut driver = Self::new(graph.compiled, scope, machine, Output::new(0), None);
         if recorder.is_some() {

@@ -1,5 +1,6 @@
 //! The loop: launch a step's tasks, wait for those that wait, commit, and decide what is next.
 
+use futures_util::future::{BoxFuture, OptionFuture};
 use tracing::Instrument;
 
 use super::brakes::Next;
@@ -19,8 +20,8 @@ const FEW_TASKS: usize = 16;
 impl<S: State> Driver<S> {
     /// Commits the input that the driver was given, and drives the run. Says whether it ended.
     pub async fn start(&mut self) -> Result<bool, Error> {
-        let next = match self.logging {
-            None => self.commit_unlogged(&Origin::Input)?,
+        let next = match self.recorder() {
+            None => self.commit_unstored(&Origin::Input)?,
             Some(_) => boxed(|| self.commit_logged(Origin::Input)).await??,
         };
         self.drive(next).await
@@ -30,6 +31,10 @@ impl<S: State> Driver<S> {
     pub(super) async fn drive(&mut self, mut next: Next) -> Result<bool, Error> {
         while next == Next::Step {
             let stopwatch = Stopwatch::start();
+            if self.scope.shared().steps_are_heard() {
+                let wait = self.announce_step();
+                OptionFuture::from(wait).await;
+            }
             let mut launched = self.launch();
             if (1..=FEW_TASKS).contains(&launched.len())
                 && !self.scope.shared().can_be_interrupted()
@@ -37,8 +42,8 @@ impl<S: State> Driver<S> {
                 let (tasks, results, _) = self.tasks();
                 tasks.wait_together(&mut launched, &mut results.fresh).await;
             }
-            next = match launched.is_empty() && self.logging.is_none() {
-                true => self.commit_unlogged(&Origin::Step)?,
+            next = match launched.is_empty() && self.recorder().is_none() {
+                true => self.commit_unstored(&Origin::Step)?,
                 false => boxed(|| self.finish_step(launched)).await?,
             };
             stopwatch.stop(S::MANIFEST.state);
@@ -52,6 +57,7 @@ impl<S: State> Driver<S> {
     /// Runs and commits one step.
     #[cfg(feature = "testing")]
     pub async fn step(&mut self) -> Result<(), Error> {
+        OptionFuture::from(self.announce_step()).await;
         let launched = self.launch();
         self.finish_step(launched).await.map(drop)
     }
@@ -59,9 +65,22 @@ impl<S: State> Driver<S> {
     /// Runs one task and saves its result, for another driver to commit. Says whether it finished.
     pub(super) async fn run_only(&mut self, task: usize) -> Result<bool, Error> {
         self.scope.open(self.machine.step);
+        let started = || EventKind::StepStarted {
+            tasks: vec![self.machine.position.tasks[task].author(&self.scope.wiring)],
+        };
+        self.scope.emit(self.machine.step, started).await;
         let finished = self.settle(vec![(task, Launch::NotStarted)]).await?;
         self.save_results();
         self.results.take_error().map(|()| finished)
+    }
+
+    /// Tells which tasks are about to run, if any are.
+    fn announce_step(&self) -> Option<BoxFuture<'_, ()>> {
+        let (scope, pending) = (&self.scope, self.machine.position.tasks.iter().enumerate());
+        let running = pending.filter(|(index, _)| !self.skipped.has(*index));
+        let tasks = Vec::from_iter(running.map(|(_, task)| task.author(&scope.wiring)));
+        let started = (!tasks.is_empty()).then_some(EventKind::StepStarted { tasks })?;
+        scope.shared().tell(scope.event(self.machine.step, started))
     }
 
     /// Starts the step's tasks, and returns those that did not finish at once.
@@ -70,8 +89,9 @@ impl<S: State> Driver<S> {
         self.scope.open(self.machine.step);
         let (tasks, results, skipped) = self.tasks();
         let (scope, count) = (tasks.scope, tasks.machine.position.tasks.len());
-        let needs_setup = scope.shared().is_observed()
+        let mut needs_setup = scope.shared().is_observed()
             || scope.cap.is_some()
+            || scope.streams_steps && count > FEW_TASKS
             || scope.every_node.as_ref().is_some_and(|policy| policy.needs_setup());
         if count > FEW_TASKS {
             results.fresh.writes.reserve(count);
@@ -86,7 +106,12 @@ impl<S: State> Driver<S> {
                 false => tasks.launch(task, &mut results.fresh),
             };
             match unfinished {
-                Some(launch) => launched.push((task, launch)),
+                Some(launch) => {
+                    // Tasks draw on a budget in their order, so none may start ahead of this one.
+                    needs_setup |=
+                        matches!(launch, Launch::NotStarted) && scope.shared().has_budget();
+                    launched.push((task, launch));
+                }
                 None => results.finished(task),
             }
         }
@@ -101,8 +126,8 @@ impl<S: State> Driver<S> {
         if !self.settle(launched).instrument(span.clone()).await? {
             return Ok(Next::Paused);
         }
-        match self.logging {
-            None => span.in_scope(|| self.commit_unlogged(&Origin::Step)),
+        match self.recorder() {
+            None => span.in_scope(|| self.commit_unstored(&Origin::Step)),
             Some(_) => boxed(|| self.commit_logged(Origin::Step).instrument(span)).await?,
         }
     }
@@ -110,13 +135,6 @@ impl<S: State> Driver<S> {
     /// Waits for the tasks, and says whether all finished. If not, those that did are saved.
     async fn settle(&mut self, launched: Vec<(usize, Launch<S>)>) -> Result<bool, Error> {
         let (tasks, results, _) = self.tasks();
-        if !launched.is_empty() && tasks.scope.shared().is_heard() {
-            let started = launched.iter().map(|(task, _)| tasks.author(*task)).collect();
-            tasks
-                .scope
-                .emit(tasks.machine.step, || EventKind::StepStarted { tasks: started })
-                .await;
-        }
         let collected = results.collect(&tasks, launched).await;
         if collected.is_ok() && results.are_complete() {
             return Ok(true);
@@ -126,7 +144,10 @@ impl<S: State> Driver<S> {
     }
 
     #[inline(always)]
-    fn commit_unlogged(&mut self, origin: &Origin) -> Result<Next, Error> {
+    fn commit_unstored(&mut self, origin: &Origin) -> Result<Next, Error> {
+        if let Some(logging) = &self.logging {
+            return self.commit_streamed(origin, logging.codec);
+        }
         let pause = self.apply(origin, None)?;
         let next = self.decide(pause)?;
         if next == Next::Paused {

@@ -6,11 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep};
 
 use super::scope::NodeContext;
-use crate::error::NodeResult;
+use crate::error::{Error, NodeResult};
 use crate::schema::panics::{guarded, panic_text};
 use crate::schema::state::State;
 use crate::schema::writes::{Output, Writes};
@@ -67,6 +70,37 @@ impl<S: State, N, W: Writes<S, N>, F: Future<Output = NodeResult<By<W, N>>> + Se
     }
 }
 
+/// An attempt that fails if it still waits when its timer goes off.
+struct Timed<S> {
+    attempt: Attempt<S>,
+    timer: Pin<Box<Sleep>>,
+    after: Duration,
+}
+
+impl<S> Drop for Timed<S> {
+    /// Lets a panic in the node's `Drop` reach whoever disposes of this.
+    fn drop(&mut self) {
+        drop(self.attempt.0.take());
+    }
+}
+
+impl<S: State> Running<S> for Timed<S> {
+    fn poll_into(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut Output<S>,
+    ) -> Poll<NodeResult> {
+        if let Poll::Ready(result) = self.attempt.poll(cx.waker(), out) {
+            return Poll::Ready(result);
+        }
+        // A node that uses up tokio's budget at every poll must not starve its own timer.
+        let after = self.after;
+        unconstrained(&mut self.timer)
+            .poll_unpin(cx)
+            .map(|()| Err(Error::TimedOut { after }.into()))
+    }
+}
+
 impl<S: State> Attempt<S> {
     #[inline]
     pub fn new<N: 'static, W: Writes<S, N>>(
@@ -74,6 +108,13 @@ impl<S: State> Attempt<S> {
     ) -> Self {
         let future = future.map(|result| result.map(|writes| By::<W, N>(writes, PhantomData)));
         Self(Some(Box::pin(future)))
+    }
+
+    /// Puts a timeout on an attempt that is under way.
+    pub fn timed(self, began: Instant, after: Duration) -> Self {
+        let Some(end) = began.checked_add(after) else { return self };
+        let timer = Box::pin(tokio::time::sleep_until(end));
+        Self(Some(Box::pin(Timed { attempt: self, timer, after })))
     }
 
     pub fn failed(reason: String) -> Self {

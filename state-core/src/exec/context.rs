@@ -4,6 +4,7 @@ use std::any::{Any, TypeId, type_name};
 use std::fmt;
 use std::task::Waker;
 
+use futures_util::future::OptionFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -82,12 +83,15 @@ impl NodeContext {
     ///
     /// With neither, the value is not even serialized.
     pub async fn emit(&self, value: impl Serialize) -> Result<(), Error> {
-        self.with_work(|_| ())?;
-        if self.scope.shared().is_heard() {
+        let (AttemptId { step, task, number, .. }, shared) = (self.attempt, self.scope.shared());
+        self.scope.with_slot(step, task, number, |_| ()).ok_or_else(|| self.used_too_late())?;
+        if shared.is_heard() {
             let what = || format!("the event of `{}`", self.task());
             let value = json::plain(&value).map_err(|reason| Error::unstorable(what(), reason))?;
-            let (task, attempt_id) = (self.task(), self.attempt_id());
-            self.scope.emit(self.step(), || EventKind::Custom { task, value, attempt_id }).await;
+            let kind =
+                EventKind::Custom { task: self.task(), value, attempt_id: self.attempt_id() };
+            let wait = shared.tell(self.scope.event(step, kind));
+            OptionFuture::from(wait).await;
         }
         Ok(())
     }
@@ -107,17 +111,19 @@ impl NodeContext {
             // This may be another tokio task, so the driver is told when it has reason to look.
             (result, (standing(slot) > before).then(|| slot.waker.clone()))
         });
-        let (result, waker) = acted.ok_or_else(|| {
-            let task = self.task();
-            Error::Invalid(format!(
-                "the context of `{task}` was used after its task ended; await that work in the node"
-            ))
-        })?;
+        let (result, waker) = acted.ok_or_else(|| self.used_too_late())?;
         if let Some(waker) = waker {
             self.scope.mark_stuck();
             waker.into_iter().for_each(Waker::wake);
         }
         Ok(result)
+    }
+
+    fn used_too_late(&self) -> Error {
+        let task = self.task();
+        Error::Invalid(format!(
+            "the context of `{task}` was used after its task ended; await that work in the node"
+        ))
     }
 
     /// Stops the run with this error, whatever the node goes on to return.

@@ -127,6 +127,6 @@ impl Policy {
     /// Whether something must be set up before the node is first polled.
     #[inline]
     pub fn needs_setup(&self) -> bool {
-        self.timeout.is_some() || self.offload || self.cap.is_some() || self.is_cached
+        self.offload || self.cap.is_some() || self.is_cached
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
+use futures_util::future::OptionFuture;
 use futures_util::task::AtomicWaker;
 use tokio::sync::Semaphore;
 
@@ -49,6 +50,7 @@ pub(crate) struct Scope {
     pub deps: Option<Arc<Deps>>,
     pub every_node: Option<Arc<Policy>>,
     pub cap: Option<Arc<Semaphore>>,
+    pub streams_steps: bool,
     /// The step whose contexts are valid. Between steps it is `u64::MAX`.
     open_step: AtomicU64,
     /// Whether `live` has anything in it. Most steps never look there.
@@ -151,6 +153,10 @@ impl Scope {
                 (own, outer) => own.or_else(|| outer.clone()),
             };
         }
+        let streams_steps = match &place {
+            Place::Top(shared) => shared.streams_steps(),
+            Place::Nested(nest) => nest.caller.scope.streams_steps,
+        };
         let open_step = AtomicU64::new(u64::MAX);
         let (touched, live, stuck, driver) = Default::default();
         Arc::new(Self {
@@ -159,6 +165,7 @@ impl Scope {
             deps,
             every_node,
             cap,
+            streams_steps,
             open_step,
             touched,
             live,
@@ -272,12 +279,30 @@ impl Scope {
         Some(work)
     }
 
-    /// Waits for room in the stream. Without a listener, `kind` is never made.
+    pub fn event(&self, step: u64, kind: EventKind) -> Event {
+        Event { callers: self.callers().to_vec(), calls: self.calls().to_vec(), step, kind }
+    }
+
+    /// Tells of a step's course, and waits for room in the stream. Without a listener, `kind` is
+    /// never made.
     pub async fn emit(&self, step: u64, kind: impl FnOnce() -> EventKind) {
-        if self.shared().is_heard() {
-            let (callers, calls) = (self.callers().to_vec(), self.calls().to_vec());
-            // Boxed, so that a run that nobody hears carries no room for an event.
-            Box::pin(self.shared().tell(Event { callers, calls, step, kind: kind() })).await;
+        let shared = self.shared();
+        let wait = shared.steps_are_heard().then(|| shared.tell(self.event(step, kind())));
+        OptionFuture::from(wait.flatten()).await;
+    }
+
+    /// Does not wait for room, so it is for what a step has few of, or has in memory already.
+    #[inline]
+    pub fn emit_at_once(&self, step: u64, kind: impl FnOnce() -> EventKind) {
+        if self.streams_steps {
+            self.push(step, kind());
+        }
+    }
+
+    #[inline(never)]
+    fn push(&self, step: u64, kind: EventKind) {
+        if let Some(outlet) = &self.shared().settings.events {
+            outlet.push(self.event(step, kind));
         }
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select_all};
-use tokio::sync::mpsc;
+use futures_util::future::{BoxFuture, OptionFuture, select_all};
 
 use super::control::{Control, Directive};
 use super::event::Event;
+use super::outlet::{Interest, Outlet};
 use crate::error::Error;
 use crate::journal::ambient::{Ambient, random_id};
 use crate::journal::lease::Lease;
@@ -28,7 +28,7 @@ pub(crate) struct Settings {
     pub control: Option<Control>,
     /// Cancels a direct call on a submitted run, when the store has an order to stop that run.
     pub halt: Option<Control>,
-    pub events: Option<mpsc::Sender<Event>>,
+    pub events: Option<Arc<Outlet>>,
     /// For the order test.
     pub order: Option<Arc<WriteOrder>>,
 }
@@ -113,22 +113,36 @@ impl Shared {
         self.settings.events.is_some() || self.keeps_events
     }
 
-    pub async fn tell(&self, event: Event) {
-        if self.keeps_events && !event.is_in_the_journal() {
-            self.writer().log(serde_json::json!(event)).await;
-        }
-        if let Some(events) = &self.settings.events {
-            let _ = events.send(event).await;
-        }
+    /// Whether it has a reader of every event, and not only of what nodes emit.
+    #[inline]
+    pub fn streams_steps(&self) -> bool {
+        self.settings.events.as_ref().is_some_and(|outlet| outlet.interest == Interest::All)
     }
 
-    /// Whether tasks are watched or checked before they start.
+    #[inline]
+    pub fn steps_are_heard(&self) -> bool {
+        self.keeps_events || self.streams_steps()
+    }
+
+    /// Passes an event on, and returns what the sender must wait for, if anything.
+    pub fn tell(&self, event: Event) -> Option<BoxFuture<'_, ()>> {
+        if !self.keeps_events || event.is_in_the_journal() {
+            return self.stream(event);
+        }
+        Some(Box::pin(async move {
+            self.writer().log(serde_json::json!(event)).await;
+            OptionFuture::from(self.stream(event)).await;
+        }))
+    }
+
+    fn stream(&self, event: Event) -> Option<BoxFuture<'_, ()>> {
+        self.settings.events.as_ref()?.send(event)
+    }
+
+    /// Whether every task needs more around it than a launch in place gives.
     #[inline]
     pub fn is_observed(&self) -> bool {
-        self.traced
-            || self.after_crashes
-            || self.is_heard()
-            || self.terms.as_ref().is_some_and(|terms| !terms.budget.is_empty())
+        self.traced || self.after_crashes || self.keeps_events
     }
 
     /// Whether the step may start.
@@ -156,21 +170,30 @@ impl Shared {
         }
     }
 
-    /// Whether an attempt may start: no unit is used up.
+    /// The first unit that is used up, with its limit and what was spent.
+    fn spent_unit(&self) -> Option<(&String, u64, u64)> {
+        self.terms().budget.iter().find_map(|(unit, &limit)| {
+            let spent = self.writer_if_used().map_or(0, |writer| writer.open().spent_of(unit));
+            (spent >= limit).then_some((unit, limit, spent))
+        })
+    }
+
+    #[inline]
+    pub fn has_budget(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| !terms.budget.is_empty())
+    }
+
+    /// Whether there is a reason to start no task: a unit is used up, or the lease is lost.
+    #[inline]
+    pub fn must_halt(&self) -> bool {
+        self.has_budget() && self.spent_unit().is_some()
+            || self.lease().is_some_and(|lease| lease.check().is_err())
+    }
+
+    /// Whether an attempt may start.
     pub fn check_budget(&self, step: u64, task: impl Fn() -> Author) -> Result<(), Error> {
-        for (unit, &limit) in &self.terms().budget {
-            let spent = self.writer().open().spent_of(unit);
-            if spent >= limit {
-                return Err(Error::OutOfBudget {
-                    step,
-                    task: task(),
-                    unit: unit.clone(),
-                    limit,
-                    spent,
-                });
-            }
-        }
-        Ok(())
+        let Some((unit, limit, spent)) = self.spent_unit() else { return Ok(()) };
+        Err(Error::OutOfBudget { step, task: task(), unit: unit.clone(), limit, spent })
     }
 
     #[inline]

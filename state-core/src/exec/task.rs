@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::attend::{Returned, attend};
 use super::body::Attempt;
@@ -75,11 +76,23 @@ impl<S: State> StepTasks<'_, S> {
     /// Starts a task and polls it once, in place.
     #[inline]
     pub fn launch(&self, index: usize, out: &mut Output<S>) -> Option<Launch<S>> {
-        if self.graph.policies[self.task(index).node].needs_setup() {
+        let (own, shared) = (&self.graph.policies[self.task(index).node], self.scope.shared());
+        if own.needs_setup() || shared.must_halt() {
             return Some(Launch::NotStarted);
         }
+        let started = || EventKind::TaskStarted { task: self.author(index), attempt: 1 };
+        self.scope.emit_at_once(self.machine.step, started);
+        let timeout = own.timeout.or_else(|| self.scope.every_node.as_ref()?.timeout);
+        let timeout = timeout.map(|after| (Instant::now(), after));
         // One that is not ready is polled again at once, with a real waker.
-        self.poll_first(index, self.start(index, 1), Waker::noop(), out)
+        let launch = self.poll_first(index, self.start(index, 1), Waker::noop(), out)?;
+        // A timer costs more than a step does, so only a task that waits gets one.
+        Some(match (launch, timeout) {
+            (Launch::Waiting(attempt), Some((began, after))) => {
+                Launch::Waiting(attempt.timed(began, after))
+            }
+            (launch, _) => launch,
+        })
     }
 
     /// Polls a first attempt. `None` means that it finished, and its result is in `out`.
@@ -96,16 +109,17 @@ impl<S: State> StepTasks<'_, S> {
             return Some(Launch::Waiting(attempt));
         };
         drop(attempt);
-        let Some(work) = self.scope.end_attempt(index, 1) else {
-            let error = result.err()?;
-            out.split_off_task();
-            return Some(Launch::Troubled(Some(error), None));
-        };
-        if result.is_ok() && !work.is_stuck() {
+        let work = self.scope.end_attempt(index, 1);
+        if result.is_ok() && work.as_ref().is_none_or(|work| !work.is_stuck()) {
+            self.scope.emit_at_once(self.machine.step, || self.finished(index));
             return None;
         }
         out.split_off_task();
-        Some(Launch::Troubled(result.err(), Some(work)))
+        Some(Launch::Troubled(result.err(), work))
+    }
+
+    fn finished(&self, index: usize) -> EventKind {
+        EventKind::TaskFinished { task: self.author(index) }
     }
 
     /// Waits for a few plain tasks by polling them all at each wake, which needs no allocation.
@@ -152,6 +166,7 @@ impl<S: State> StepTasks<'_, S> {
             let returned = attend(self.scope, (self.machine.step, index, 1), attempt, false).await;
             launch = match (returned, self.scope.end_attempt(index, 1)) {
                 (Some(Ok(output)), work) if work.as_ref().is_none_or(|work| !work.is_stuck()) => {
+                    self.scope.emit_at_once(self.machine.step, || self.finished(index));
                     return (index, TaskEnd::Done(output));
                 }
                 (returned, work) => Launch::Troubled(returned.and_then(Result::err), work),
@@ -204,7 +219,7 @@ impl<S: State> StepTasks<'_, S> {
                     if let Some(slot) = self.cache_slot(index).filter(|_| !rests_on_more) {
                         Box::pin(slot.keep(&output)).await;
                     }
-                    scope.emit(step, || EventKind::TaskFinished { task: task() }).await;
+                    scope.emit(step, || self.finished(index)).await;
                     return TaskEnd::Done(output);
                 }
                 (None, Some(Err(error))) if waiting.is_empty() => error,

@@ -1,22 +1,22 @@
 //! A run as a stream of events.
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::collections::VecDeque;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt};
-use tokio::sync::mpsc;
+use tokio::task::coop::consume_budget;
 
 use super::run::Run;
 use super::thread_call::ThreadCall;
 use crate::error::Error;
 use crate::exec::event::{Event, EventKind};
+use crate::exec::outlet::{Interest, Outlet};
 use crate::open_step::Pause;
 use crate::schema::stored::{Codec, Stored};
 use crate::session::leave::Outcome;
-
-/// How many events a run may be ahead of its reader.
-const CAPACITY: usize = 64;
 
 /// The events of a run, which goes on only as they are read. Dropping this stops the run.
 ///
@@ -37,11 +37,21 @@ const CAPACITY: usize = 64;
 /// ```
 #[must_use = "a run does nothing until its events are read"]
 pub struct Events<T> {
-    receiver: mpsc::Receiver<Event>,
+    outlet: OpenOutlet,
+    unread: VecDeque<Event>,
     phase: Phase<T>,
     /// The last event, from how the run ended.
     closing: fn(&T) -> EventKind,
     step: u64,
+}
+
+/// Dropping it frees whoever waits for room, since a node may have passed its context on.
+struct OpenOutlet(Arc<Outlet>);
+
+impl Drop for OpenOutlet {
+    fn drop(&mut self) {
+        self.0.close();
+    }
 }
 
 enum Phase<T> {
@@ -58,33 +68,53 @@ impl<T> std::fmt::Debug for Events<T> {
 impl<S: Stored, On> Run<S, On> {
     pub(crate) fn listen<T>(
         mut self,
+        interest: Interest,
         start: impl FnOnce(Self) -> BoxFuture<'static, Result<T, Error>>,
         closing: fn(&T) -> EventKind,
     ) -> Events<T> {
-        let (sender, receiver) = mpsc::channel(CAPACITY);
-        self.settings.events = Some(sender);
-        self.options().codec = Some(Codec::new());
-        Events { receiver, phase: Phase::Running(start(self)), closing, step: 0 }
+        let outlet = OpenOutlet(Arc::new(Outlet::new(interest)));
+        self.settings.events = Some(outlet.0.clone());
+        if interest == Interest::All {
+            self.options().codec = Some(Codec::new());
+        }
+        let phase = Phase::Running(start(self));
+        Events { outlet, unread: VecDeque::new(), phase, closing, step: 0 }
     }
 }
 
 impl<S: Stored> Run<S> {
     /// Runs it as a stream of events.
     pub fn stream(self) -> Events<S> {
-        self.listen(Self::into_future, |_| EventKind::Done)
+        self.listen(Interest::All, Self::into_future, |_| EventKind::Done)
+    }
+
+    /// Runs it as a stream of what its nodes [`emit`](crate::NodeContext::emit), and then the last
+    /// event. The other events are never made, so the steps cost what they do unread.
+    pub fn stream_emitted(self) -> Events<S> {
+        self.listen(Interest::Emitted, Self::into_future, |_| EventKind::Done)
     }
 }
 
 impl<S: Stored> Run<S, ThreadCall<S>> {
     /// Runs it as a stream of events.
     pub fn stream(self) -> Events<Outcome<S>> {
-        self.listen(Self::into_future, |outcome| match outcome {
-            Outcome::Done(_) => EventKind::Done,
-            Outcome::Paused(pause) => {
-                let Pause { next, questions, breakpoints, wakes_at, signals } = pause.clone();
-                EventKind::Paused { next, questions, breakpoints, wakes_at, signals }
-            }
-        })
+        self.listen(Interest::All, Self::into_future, last_event)
+    }
+
+    /// Runs it as a stream of what its nodes [`emit`](crate::NodeContext::emit), and then the last
+    /// event.
+    pub fn stream_emitted(self) -> Events<Outcome<S>> {
+        self.listen(Interest::Emitted, Self::into_future, last_event)
+    }
+}
+
+fn last_event<S>(outcome: &Outcome<S>) -> EventKind {
+    match outcome {
+        Outcome::Done(_) => EventKind::Done,
+        Outcome::Paused(pause) => {
+            let Pause { next, questions, breakpoints, wakes_at, signals } = pause.clone();
+            EventKind::Paused { next, questions, breakpoints, wakes_at, signals }
+        }
     }
 }
 
@@ -96,10 +126,26 @@ impl<T> Events<T> {
 
     /// Runs on to the end, without the remaining events, and yields what awaiting the run would.
     pub async fn finish(self) -> Result<T, Error> {
-        drop(self.receiver);
+        drop(self.outlet);
         match self.phase {
             Phase::Running(run) => run.await,
             Phase::Ended { result, .. } => *result,
+        }
+    }
+
+    /// Takes the next events from the outlet, and lets the run go on if there are none.
+    fn refill(&mut self, cx: &mut Context<'_>) {
+        let Self { outlet: OpenOutlet(outlet), unread, phase, .. } = self;
+        let Phase::Running(run) = phase else { return };
+        outlet.take(unread, None);
+        if !unread.is_empty() {
+            return;
+        }
+        let polled = run.as_mut().poll(cx);
+        outlet.take(unread, Some(cx.waker()));
+        if let Poll::Ready(result) = polled {
+            outlet.close();
+            *phase = Phase::Ended { result: Box::new(result), told: false };
         }
     }
 }
@@ -109,22 +155,19 @@ impl<T> Stream for Events<T> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         let this = self.get_mut();
-        if let Phase::Running(run) = &mut this.phase
-            && this.receiver.is_empty()
-            && let Poll::Ready(result) = run.as_mut().poll(cx)
-        {
-            this.phase = Phase::Ended { result: Box::new(result), told: false };
-            // A context that outlived its task may still hold a sender.
-            this.receiver.close();
+        if this.unread.is_empty() {
+            // A run that always has events ready would otherwise never let other tasks have a turn.
+            ready!(pin!(consume_budget()).poll(cx));
+            this.refill(cx);
         }
-        match (this.receiver.poll_recv(cx), &mut this.phase) {
-            (Poll::Ready(Some(event)), _) => {
-                this.step = if event.callers.is_empty() { event.step } else { this.step };
-                Poll::Ready(Some(event))
-            }
-            (Poll::Pending, _) | (_, Phase::Running(_)) => Poll::Pending,
-            (_, Phase::Ended { told: true, .. }) => Poll::Ready(None),
-            (_, Phase::Ended { result, told }) => {
+        if let Some(event) = this.unread.pop_front() {
+            this.step = if event.callers.is_empty() { event.step } else { this.step };
+            return Poll::Ready(Some(event));
+        }
+        match &mut this.phase {
+            Phase::Running(_) => Poll::Pending,
+            Phase::Ended { told: true, .. } => Poll::Ready(None),
+            Phase::Ended { result, told } => {
                 *told = true;
                 let kind = match &**result {
                     Ok(ended) => (this.closing)(ended),

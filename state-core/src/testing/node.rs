@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Trace, trace};
+use crate::exec::outlet::Interest;
 use crate::schema::goto::Args;
 use crate::schema::name::did_you_mean;
 use crate::step::{Machine, Position, Task};
@@ -60,5 +61,5 @@ async fn run_task<S: Stored>(
             }
         })
     };
-    trace(graph.invoke(()).listen(step, |_| EventKind::Done)).await
+    trace(graph.invoke(()).listen(Interest::All, step, |_| EventKind::Done)).await
 }
