@@ -72,11 +72,12 @@ impl<S: Stored> Driver<S> {
 
     pub(super) fn prepared(mut graph: Runnable<S>, place: Place, prepared: Prepared<S>) -> Self {
         let Prepared { checkpoint, saved, naming, recorder, .. } = prepared;
-        let Checkpoint { state, position, step, announced, failures, .. } = checkpoint;
+        let Checkpoint { state, position, step, announced, failures, memos, .. } = checkpoint;
         let scope = graph.open_scope(place);
         scope.live().failures = failures;
         let (codec, is_streamed) = (Codec::new(), scope.streams_steps);
-        let machine = Machine::new(state, position, step);
+        let mut machine = Machine::new(state, position, step);
+        machine.memos = memos;
         let mut driver = Self::new(graph.compiled, scope, machine, Output::new(0), None);
         if recorder.is_some() {
             driver.results.save_with(codec, saved.output);

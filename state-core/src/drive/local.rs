@@ -28,7 +28,7 @@ use crate::session::traces::set_parent;
 use crate::session::writer::lock;
 use crate::wiring::NodeId;
 
-/// What a handle remembers of its last run. Its clones share it.
+/// What a handle remembers of its last run. Its clones share it, and for a while its `Threads` does.
 pub(crate) type Cache<S> = Arc<Mutex<Option<Cached<S>>>>;
 
 pub(crate) enum Action<S: State> {
@@ -78,8 +78,8 @@ pub(crate) struct Call<S: State> {
 pub(super) type Begun<S> = (Driver<S>, Result<Next, Error>);
 
 impl<S: Stored> Call<S> {
-    /// Runs the thread until it ends, pauses or stops.
-    pub async fn run(self, action: Action<S>) -> Result<Outcome<S>, Error> {
+    /// Runs the thread until it ends, pauses or stops. The cache may share the final state.
+    pub async fn run(self, action: Action<S>) -> Result<Outcome<Arc<S>>, Error> {
         let held = self.hold(&action).await?;
         self.run_under(held, action).await
     }
@@ -89,7 +89,7 @@ impl<S: Stored> Call<S> {
         self,
         (mut holding, info): (Holding, ThreadInfo),
         action: Action<S>,
-    ) -> Result<Outcome<S>, Error> {
+    ) -> Result<Outcome<Arc<S>>, Error> {
         let outcome = without_unwinding(self.run_held(&mut holding, info, action)).await;
         holding.end(outcome).await
     }
@@ -113,7 +113,7 @@ impl<S: Stored> Call<S> {
         holding: &mut Holding,
         info: ThreadInfo,
         action: Action<S>,
-    ) -> Result<Outcome<S>, Error> {
+    ) -> Result<Outcome<Arc<S>>, Error> {
         let (mut driver, mut next) = self.begin(holding, info, action).await?;
         let span = run_span::<S>(driver.scope.shared());
         loop {
@@ -164,9 +164,8 @@ impl<S: Stored> Call<S> {
         let (prepared, first_commit) = match action {
             Action::Run(input) => {
                 session.tracker.end_run();
-                let cached = lock(&self.cache).take();
                 (
-                    session.start(self.start, terms, discard, cached).await?,
+                    session.start(self.start, terms, discard, self.take_cached()).await?,
                     Some((Origin::Input, input)),
                 )
             }
@@ -250,15 +249,24 @@ impl<S: Stored> Call<S> {
         Ok((driver, next))
     }
 
-    async fn finish(self, driver: Driver<S>) -> Result<Outcome<S>, Error> {
+    /// What the last run left, whether on this handle or on another.
+    fn take_cached(&self) -> Option<Cached<S>> {
+        let own = lock(&self.cache).take();
+        let latest = self.journal.threads.recent.take(&self.journal.id);
+        let latest: Option<Cache<S>> = latest.and_then(|cache| cache.downcast().ok());
+        latest.and_then(|cache| lock(&cache).take()).or(own)
+    }
+
+    async fn finish(self, mut driver: Driver<S>) -> Result<Outcome<Arc<S>>, Error> {
         driver.scope.shared().writer().leave_done().await?;
         let last_record = driver.recorder().and_then(|recorder| recorder.last_record.clone());
-        if let Some((last_record, checkpoint)) = last_record.zip(driver.checkpoint()) {
-            *lock(&self.cache) = Some(Cached { checkpoint, last_record });
+        if let Some((last_record, mut checkpoint)) = last_record.zip(driver.checkpoint()) {
+            checkpoint.memos = std::mem::take(&mut driver.machine.memos);
+            let (bytes, wiring) = (checkpoint.weight(), driver.scope.wiring.clone());
+            *lock(&self.cache) = Some(Cached { checkpoint, last_record, wiring });
+            self.journal.threads.recent.keep(&self.journal.id, self.cache, bytes);
         }
-        // If this was the last handle, its cache goes with it, and the state is moved out uncopied.
-        drop(self);
-        Ok(Outcome::Done(driver.into_state()))
+        Ok(Outcome::Done(driver.machine.state))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A run with a request key, which happens once however often it is asked for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -33,10 +34,10 @@ impl<S: Stored> Thread<S> {
         mut call: Call<S>,
         input: Output<S>,
         key: String,
-    ) -> Result<Outcome<S>, Error> {
+    ) -> Result<Outcome<Arc<S>>, Error> {
         let (request, since) = (Request::new(&input, call.terms.clone())?, Instant::now());
         match self.watch(|| self.next_turn(&call, &request, &key, since)).await? {
-            Turn::Share(outcome) => Ok(outcome),
+            Turn::Share(outcome) => Ok(outcome.map(Arc::new)),
             Turn::GoOn(held) => {
                 call.terms.caller = None;
                 Call { discard: false, ..call }.run_under(held, Action::Resume).await

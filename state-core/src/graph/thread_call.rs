@@ -1,5 +1,8 @@
 //! Running, resuming and forking a thread.
 
+use std::sync::Arc;
+
+use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 
 use super::run::Run;
@@ -7,7 +10,7 @@ use super::thread::Thread;
 use crate::drive::local::{Action, Call};
 use crate::error::Error;
 use crate::open_step::Terms;
-use crate::schema::state::State;
+use crate::schema::state::{Snapshot, State};
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
 use crate::session::leave::Outcome;
@@ -96,6 +99,23 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         self
     }
 
+    /// Runs it, and yields the final state without the copy that awaiting it makes. That copy is
+    /// most of a turn's cost on a long thread. Drop the snapshot before the thread's next run.
+    pub async fn snapshot(self) -> Result<Outcome<Snapshot<S>>, Error> {
+        Ok(self.run_shared().await?.map(Snapshot))
+    }
+
+    async fn run_shared(mut self) -> Result<Outcome<Arc<S>>, Error> {
+        let key = self.on.key.take_if(|_| matches!(self.on.kind, Kind::Run));
+        let keyed = key.map(|key| (key, self.on.thread.clone()));
+        match (self.into_call()?, keyed) {
+            ((call, Action::Run(input)), Some((key, thread))) => {
+                Box::pin(thread.run_once(call, input, key)).await
+            }
+            ((call, action), _) => call.run(action).await,
+        }
+    }
+
     pub(super) fn into_call(self) -> Result<(Call<S>, Action<S>), Error> {
         if self.on.key.is_some() {
             return Err(Error::Invalid(
@@ -118,16 +138,8 @@ impl<S: Stored> IntoFuture for Run<S, ThreadCall<S>> {
     type Output = Result<Outcome<S>, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
-    fn into_future(mut self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let key = self.on.key.take_if(|_| matches!(self.on.kind, Kind::Run));
-            let keyed = key.map(|key| (key, self.on.thread.clone()));
-            match (self.into_call()?, keyed) {
-                ((call, Action::Run(input)), Some((key, thread))) => {
-                    Box::pin(thread.run_once(call, input, key)).await
-                }
-                ((call, action), _) => call.run(action).await,
-            }
-        })
+    fn into_future(self) -> Self::IntoFuture {
+        // The run and its handle are gone by then, so a state that no cache holds is moved out.
+        Box::pin(self.run_shared().map_ok(|outcome| outcome.map(Arc::unwrap_or_clone)))
     }
 }

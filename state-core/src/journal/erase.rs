@@ -25,6 +25,7 @@ impl Threads {
     /// expired, pruned and re-encrypted data. SQLite rewrites its whole file for that, and writers wait.
     /// Postgres leaves it to its own vacuum.
     pub async fn scrub(&self) -> Result<(), Error> {
+        self.recent.clear();
         self.drop_expired().await?;
         self.store.scrub().await.map_err(Error::store)
     }

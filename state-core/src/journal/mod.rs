@@ -25,6 +25,7 @@ pub(crate) mod migrate;
 pub(crate) mod parked;
 mod prune;
 pub(crate) mod questions;
+mod recent;
 pub(crate) mod record;
 mod row_access;
 pub(crate) mod row_keys;

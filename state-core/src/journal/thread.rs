@@ -94,6 +94,7 @@ impl Journal {
 
     /// Deletes the thread. A run that still holds it has its next write refused.
     pub async fn delete(&self) -> Result<(), Error> {
+        self.threads.recent.take(&self.id);
         let found = self.store()?.delete(&self.id).await.map_err(Error::store)?;
         found.then_some(()).ok_or_else(|| Error::no_thread(&self.id))
     }

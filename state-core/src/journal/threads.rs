@@ -6,12 +6,16 @@ use std::time::{Duration, SystemTime};
 use super::ambient::Ambient;
 use super::memory::MemoryStore;
 use super::questions;
+use super::recent::Recent;
 use super::store::{QuestionQuery, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
 use crate::open_step::Question;
 
 /// The threads of one store. It is cheap to clone.
+///
+/// Its clones share the final states of the threads that ran last, so that the next run need not
+/// load one: up to 1,024 threads, and 64 MiB as stored. Each is checked against the store.
 ///
 /// ```
 /// # use state_core::prelude::*;
@@ -30,6 +34,7 @@ pub struct Threads {
     pub(super) unencrypted: Option<Arc<dyn Store>>,
     pub(crate) lease: Duration,
     pub(crate) ambient: Ambient,
+    pub(crate) recent: Arc<Recent>,
     progress: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -47,6 +52,7 @@ impl From<Arc<dyn Store>> for Threads {
             unencrypted: None,
             lease: Duration::from_secs(30),
             ambient: Ambient::default(),
+            recent: Arc::default(),
             progress: None,
         }
     }

@@ -63,7 +63,9 @@ impl Journal {
         changes.expect(keys::DUE, Some(idle));
         changes.deletes_thread =
             info.steps.is_empty() || info.status == Status::Done && info.updated_at <= until;
-        if !changes.deletes_thread {
+        if changes.deletes_thread {
+            self.threads.recent.take(&self.id);
+        } else {
             changes.wake(graph, self.threads.ambient.now())?;
         }
         let changed = holding.lease.change(changes).await;

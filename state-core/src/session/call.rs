@@ -23,6 +23,7 @@ use crate::schema::json::sha256;
 use crate::schema::name::listed;
 use crate::schema::state::State;
 use crate::schema::stored::{Codec, Stored};
+use crate::wiring::Wiring;
 
 pub(crate) struct Session<'a, S> {
     pub graph: &'a Blueprint<S>,
@@ -59,12 +60,14 @@ pub(crate) struct Prepared<S: State> {
     pub writer: Arc<StepWriter>,
 }
 
-/// Where a handle's last run ended, so that its next need not load the thread.
+/// Where a thread's last run ended, so that its next need not load the thread.
 pub(crate) struct Cached<S> {
     pub checkpoint: Checkpoint<S>,
     /// The digest of that run's last record. A restored thread can come to the same step another
     /// way, but never with the same record, since each holds a random value.
     pub last_record: String,
+    /// Of the graph that ran. Another may number its nodes otherwise, or have migrations to make.
+    pub wiring: Arc<Wiring>,
 }
 
 impl<'a, S: Stored> Session<'a, S> {
@@ -127,7 +130,8 @@ impl<'a, S: Stored> Session<'a, S> {
 
     async fn is_head(&self, cached: &Cached<S>) -> Result<bool, Error> {
         let end = self.info.steps.end;
-        if cached.checkpoint.step != end || self.info.status != Status::Done {
+        let is_same_graph = Arc::ptr_eq(&cached.wiring, &self.graph.program.wiring);
+        if !is_same_graph || cached.checkpoint.step != end || self.info.status != Status::Done {
             return Ok(false);
         }
         let last = self.journal.store()?.records(&self.info.id, end - 1..end).await;

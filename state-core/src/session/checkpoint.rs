@@ -15,7 +15,9 @@ use crate::journal::record::Memories;
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, Spending, TaskNames, Terms};
 use crate::schema::author::Author;
+use crate::schema::json::weight;
 use crate::schema::manifest::Merge;
+use crate::schema::rules::Memos;
 use crate::schema::stored::{Codec, Stored, decode_state};
 use crate::step::Position;
 use crate::wiring::NodeId;
@@ -34,6 +36,8 @@ pub(crate) struct Checkpoint<S> {
     pub terms: Terms,
     pub spent: Spending,
     pub memories: Arc<Memories>,
+    /// What the rules know of `state`, if a run has just left it.
+    pub memos: Memos,
     pub(super) growth: Growth,
     pub(super) stored_as: StoredAs,
 }
@@ -90,6 +94,7 @@ impl<S: Stored> Checkpoint<S> {
             terms: image.terms,
             spent: image.base.spent,
             memories: Arc::new(image.base.memories),
+            memos: Memos::default(),
             stored_as: match old {
                 None => StoredAs::ThisGraph,
                 Some(old) if old.migrations == graph.description.migrations => StoredAs::OtherGraph,
@@ -109,6 +114,12 @@ impl<S: Stored> Checkpoint<S> {
         let old = graph.other_version(journal.store()?, &image.graph).await?;
         Self::restore(graph, image, carried, old.as_ref())
             .map_err(|changes| Error::misfit(&journal.id, changes))
+    }
+
+    /// About how many bytes it holds, at the most, as JSON.
+    pub fn weight(&self) -> usize {
+        let remembered = self.memories.values().flat_map(|memory| memory.state.values());
+        self.growth.at_most() + remembered.map(weight).sum::<usize>()
     }
 
     /// Whether this is the first that this graph sees of it.

@@ -20,13 +20,21 @@ pub(crate) struct Growth {
     measured_at: usize,
     at_least: BTreeMap<String, usize>,
     total: usize,
+    /// `total` when the state was last measured.
+    measured: usize,
 }
 
 impl Growth {
     pub fn new(state: &Map<String, Value>, replayed: usize) -> Self {
         let at_least: BTreeMap<String, usize> =
             state.iter().map(|(field, value)| (field.clone(), weight(value))).collect();
-        Self { replayed, measured_at: 0, total: at_least.values().sum(), at_least }
+        let total = at_least.values().sum();
+        Self { replayed, measured_at: 0, at_least, total, measured: total }
+    }
+
+    /// The state weighs no more than it did, plus all the records since.
+    pub fn at_most(&self) -> usize {
+        self.measured + self.replayed
     }
 
     pub fn add(&mut self, bytes: usize, effects: &[Effect]) {

@@ -35,6 +35,13 @@ impl<S> Outcome<S> {
             Self::Paused(pause) => Some(pause),
         }
     }
+
+    pub(crate) fn map<T>(self, change: impl FnOnce(S) -> T) -> Outcome<T> {
+        match self {
+            Self::Done(state) => Outcome::Done(change(state)),
+            Self::Paused(pause) => Outcome::Paused(pause),
+        }
+    }
 }
 
 fn leaving(status: Status) -> Batch {

@@ -68,7 +68,7 @@ impl<S: State> Recorder<S> {
         let (state, position, step) =
             (machine.state.clone(), machine.position.clone(), machine.step);
         let (growth, terms, stored_as) = (self.growth.clone(), self.terms.clone(), self.stored_as);
-        let (names, announced, failures, spent, memories) = Default::default();
+        let (names, announced, failures, spent, memories, memos) = Default::default();
         Checkpoint {
             state,
             position,
@@ -79,6 +79,7 @@ impl<S: State> Recorder<S> {
             terms,
             spent,
             memories,
+            memos,
             growth,
             stored_as,
         }

@@ -79,7 +79,7 @@ pub(crate) struct Machine<S: State> {
     pub step: u64,
     /// Whether that commit is of a run's input.
     begins_run: bool,
-    memos: Memos,
+    pub memos: Memos,
     /// Buffers that each commit reuses.
     undo: Vec<commit::Undo<S>>,
     routed: route::Routed,

@@ -162,6 +162,13 @@ pub struct Memos {
     slots: Vec<Option<Box<dyn Any + Send + Sync>>>,
 }
 
+/// A copy starts empty, since every memo can be made again from its field.
+impl Clone for Memos {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl Memos {
     fn get<M: Any + Default + Send + Sync>(&mut self, field: usize) -> &mut M {
         if self.slots.len() <= field {
