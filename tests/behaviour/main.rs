@@ -21,6 +21,7 @@ mod edited_calls;
 mod encryption;
 mod erasure;
 mod failures;
+mod fast_paths;
 mod fields;
 mod format_1;
 mod gates;
