@@ -12,6 +12,7 @@ use crate::graphs::Shape;
 use crate::history::Finish;
 use crate::ledger::Ledger;
 use crate::process::Pulse;
+use crate::reader::read;
 use crate::served::Service;
 use crate::world::World;
 
@@ -165,7 +166,10 @@ impl<S: Ledger> Deployed for App<S> {
     fn call(&self, Call { action, discard, take_over, is_remote }: Call) -> BoxFuture<'_, Ended> {
         Box::pin(async move {
             let run = match action {
-                Action::Run => self.thread.run(self.input()),
+                Action::Run if self.world.one_in(2) => self.thread.run(self.input()),
+                Action::Run => {
+                    self.release.graph.thread(&self.threads, self.thread.id()).run(self.input())
+                }
                 Action::Serve(policy) => {
                     let Self {
                         threads, thread, release: Release { graph, .. }, pulse, world, ..
@@ -190,7 +194,7 @@ impl<S: Ledger> Deployed for App<S> {
             let run = if take_over { run.take_over() } else { run };
             match is_remote {
                 true => self.coordinate(run).await.map(|()| None),
-                false => run.await.map(Outcome::paused),
+                false => read(&self.world, run).await.map(Outcome::paused),
             }
         })
     }

@@ -13,6 +13,7 @@ mod ledger;
 mod nodes;
 mod operator;
 mod process;
+mod reader;
 mod served;
 mod stalls;
 mod world;
@@ -62,7 +63,8 @@ async fn in_memory() {
         dropped write, reset, breakpoint, remote call, evidence, memory, inner edit, inner fork, \
         served call, abandon, roll back, sleep, signal, halted resume, attachment, erase, \
         encryption, rotation, edited payment, shared memory, tool call, edited tool call, \
-        unknown outcome, partial approval, seconded approval, request over HTTP, streamed state";
+        unknown outcome, partial approval, seconded approval, request over HTTP, streamed state, \
+        streamed task";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }
