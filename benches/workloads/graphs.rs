@@ -1,10 +1,10 @@
-//! The graphs of the ten workloads, and the states that they must end with.
+//! The graphs of the workloads, and the states that they must end with.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use state_core::BuildError;
 use state_core::prelude::*;
+use state_core::{BuildError, Retry};
 
 const REVIEWERS: [&str; 3] = ["legal", "security", "style"];
 
@@ -34,15 +34,27 @@ struct Finding {
 
 pub type Workload<S> = Result<(Graph<S>, S), BuildError>;
 
-async fn count(state: Snapshot<Work>, _: NodeContext) -> NodeResult<work::Counter> {
+/// What a node that waits does at the least.
+async fn yield_if(yields: bool) {
+    if yields {
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn count<const YIELDS: bool>(
+    state: Snapshot<Work>,
+    _: NodeContext,
+) -> NodeResult<work::Counter> {
+    yield_if(YIELDS).await;
     Ok(work::Counter(state.counter + 1))
 }
 
-pub fn chain() -> Workload<Work> {
+pub fn chain<const YIELDS: bool>() -> Workload<Work> {
     let (mut graph, mut last) = (Graph::builder(), START.to_owned());
     for name in (0..10).map(|n| format!("n{n}")) {
-        graph =
-            graph.node(name.clone(), count).edge(std::mem::replace(&mut last, name.clone()), name);
+        graph = graph
+            .node(name.clone(), count::<YIELDS>)
+            .edge(std::mem::replace(&mut last, name.clone()), name);
     }
     Ok((graph.edge(last, END).build()?, Work { counter: 10, ..Work::default() }))
 }
@@ -53,8 +65,25 @@ fn until(steps: u64) -> state_core::GraphBuilder<Work> {
     })
 }
 
-pub fn counting_loop() -> Workload<Work> {
-    Ok((until(1_000).node("start", count).build()?, Work { counter: 1_000, ..Work::default() }))
+pub const LOOP_STEPS: u64 = 1_000;
+
+fn looped(graph: state_core::GraphBuilder<Work>) -> Workload<Work> {
+    Ok((graph.build()?, Work { counter: LOOP_STEPS, ..Work::default() }))
+}
+
+pub fn counting_loop<const YIELDS: bool>() -> Workload<Work> {
+    looped(until(LOOP_STEPS).node("start", count::<YIELDS>))
+}
+
+/// The loop with a timeout and a retry. Its run has a budget.
+pub fn guarded_loop<const EMITS: bool>() -> Workload<Work> {
+    let graph = until(LOOP_STEPS).node("start", async |state, cx| {
+        if EMITS {
+            cx.emit(state.counter).await?;
+        }
+        Ok(work::Counter(state.counter + 1))
+    });
+    looped(graph.timeout("start", Duration::from_secs(30)).retry("start", Retry::attempts(3)))
 }
 
 fn message(step: u64) -> String {
@@ -73,6 +102,20 @@ pub fn history(steps: u64) -> Workload<Work> {
     ))
 }
 
+/// A step for each megabyte.
+pub fn large(megabytes: u64) -> Result<Graph<Work>, BuildError> {
+    let grow = async |state: Snapshot<Work>, _| {
+        Ok((work::Counter(state.counter + 1), work::Messages("x".repeat(1_000_000))))
+    };
+    until(megabytes).node("start", grow).build()
+}
+
+impl Work {
+    pub fn bytes(&self) -> usize {
+        self.messages.iter().map(String::len).sum()
+    }
+}
+
 pub fn fan_out(tasks: u64) -> Workload<Work> {
     let graph = Graph::<Work>::builder()
         .node("start", async |_, _| Ok(()))
@@ -87,18 +130,23 @@ pub fn fan_out(tasks: u64) -> Workload<Work> {
     ))
 }
 
-pub fn gate(delay: Option<Duration>) -> Workload<Gate> {
+pub fn gate<const YIELDS: bool>(delay: Option<Duration>) -> Workload<Gate> {
     let approval =
         |reviewer: &str| Finding { reviewer: reviewer.into(), verdict: "approve".into() };
     let decide = async |state: Snapshot<Gate>, _| {
+        yield_if(YIELDS).await;
         let approvals =
             state.findings.iter().filter(|finding| finding.verdict == "approve").count();
         Ok(gate::Decision(if approvals == REVIEWERS.len() { "approve" } else { "reject" }.into()))
     };
-    let mut graph =
-        Graph::builder().node("start", async |_, _| Ok(())).node(gate::owner::Decide, decide);
+    let start = async |_, _| {
+        yield_if(YIELDS).await;
+        Ok(())
+    };
+    let mut graph = Graph::builder().node("start", start).node(gate::owner::Decide, decide);
     for reviewer in REVIEWERS {
         let review = move |_, _| async move {
+            yield_if(YIELDS).await;
             if let Some(delay) = delay {
                 tokio::time::sleep(delay).await;
             }

@@ -2,64 +2,56 @@
 //!
 //! Each prints one JSON line. Graphs are built, and results checked, outside the timing.
 
+mod chat;
 mod graphs;
+mod samples;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cpu_time::ProcessTime;
-use serde_json::{Value, json};
+use serde_json::Value;
 use state_core::prelude::*;
+use state_core::{Events, Run};
 use state_store::Sqlite;
 
-use graphs::Workload;
+use chat::Handle;
+use graphs::{LOOP_STEPS, Workload};
+use samples::{Samples, peak_rss_bytes};
 
-const ALL: &str =
-    "crowd chain loop gate fanout_1k fanout_10k history_200 history_2k durable_200 durable_2k";
+const ALL: &str = "crowd large chain loop gate chain_yield loop_yield gate_yield guarded guarded_read \
+    guarded_emitted emitting fanout_1k fanout_10k history_200 history_2k durable_200 durable_2k \
+    turn_50 turn_500 turn_5000 served_50 served_500 served_5000 copied_50 copied_500 \
+    copied_5000 cold_50 cold_500 cold_5000 \
+    parse_50 parse_500 parse_5000";
 const STEP_LIMIT: u32 = 10_000;
 const CROWD: usize = 10_000;
 
-/// Wall and CPU times. It wants at least a second of them, and five, or `SAMPLES`.
-struct Samples {
-    times: Vec<[Duration; 2]>,
-    since: Instant,
-    least: usize,
-}
-
-impl Samples {
-    fn new() -> Result<Self> {
-        let least = std::env::var("SAMPLES").map_or(Ok(5), |count| count.parse())?;
-        Ok(Self { times: Vec::new(), since: Instant::now(), least })
-    }
-
-    fn wants_more(&self) -> bool {
-        self.times.len() < self.least || self.since.elapsed() < Duration::from_secs(1)
-    }
-
-    async fn take<T>(&mut self, run: impl Future<Output = T>) -> T {
-        let (cpu, wall) = (ProcessTime::now(), Instant::now());
-        let output = run.await;
-        self.times.push([wall.elapsed(), cpu.elapsed()]);
-        output
-    }
-
-    fn figures(&self) -> Value {
-        let [wall, cpu] = [0, 1].map(|clock| {
-            let mut micros: Vec<f64> =
-                self.times.iter().map(|time| time[clock].as_nanos() as f64 / 1e3).collect();
-            micros.sort_by(f64::total_cmp);
-            micros
-        });
-        let middle = wall.len() / 2;
-        json!({ "median_us": wall[middle], "min_us": wall[0], "median_cpu_us": cpu[middle], "samples": wall.len() })
-    }
-}
+type Stream = fn(Run<graphs::Work>) -> Events<graphs::Work>;
 
 async fn in_memory<S: State + PartialEq>(workload: Workload<S>) -> Result<Value> {
     let ((graph, expected), mut samples) = (workload?, Samples::new()?);
     while samples.wants_more() {
         let state = samples.take(async { graph.invoke(()).step_limit(STEP_LIMIT).await }).await?;
         ensure!(state == expected, "wrong result");
+    }
+    Ok(samples.figures())
+}
+
+/// `read` is how to stream the run, and how many events that must give.
+async fn guarded<const EMITS: bool>(read: Option<(Stream, u64)>) -> Result<Value> {
+    let ((graph, expected), mut samples) = (graphs::guarded_loop::<EMITS>()?, Samples::new()?);
+    while samples.wants_more() {
+        let run = async {
+            let run = graph.invoke(()).step_limit(STEP_LIMIT).budget("tokens", 1_000_000);
+            let Some((stream, wanted)) = read else { return Ok(run.await?) };
+            let (mut events, mut count) = (stream(run), 0);
+            while events.next().await.is_some() {
+                count += 1;
+            }
+            ensure!(count == wanted, "{count} events, not {wanted}");
+            Ok(events.finish().await?)
+        };
+        ensure!(samples.take(run).await? == expected, "wrong result");
     }
     Ok(samples.figures())
 }
@@ -85,9 +77,21 @@ async fn durable(steps: u64) -> Result<Value> {
     Ok(figures)
 }
 
+/// Writes a thread of 100 MB, and reads it back. The peak is the process's, so run it alone.
+async fn large() -> Result<Value> {
+    let (graph, dir, mut samples) = (graphs::large(100)?, tempfile::tempdir()?, Samples::new()?);
+    let open = || anyhow::Ok(Threads::new(Sqlite::open(dir.path().join("bench.db"))?));
+    let written = graph.thread(&open()?, "bench").run(()).await?.done().map(|state| state.bytes());
+    let read = samples.take(graph.thread(&open()?, "bench").state()).await?.bytes();
+    ensure!(written == Some(read) && read == 100_000_000, "wrong result");
+    let mut figures = samples.figures();
+    figures["peak_rss_bytes"] = peak_rss_bytes().into();
+    Ok(figures)
+}
+
 async fn crowd() -> Result<Value> {
     let ((graph, expected), mut samples, mut peak) =
-        (graphs::gate(Some(Duration::from_millis(50)))?, Samples::new()?, None);
+        (graphs::gate::<false>(Some(Duration::from_millis(50)))?, Samples::new()?, None);
     while samples.wants_more() {
         let all = async {
             let start = |graph: Graph<_>| tokio::spawn(async move { graph.invoke(()).await });
@@ -106,17 +110,18 @@ async fn crowd() -> Result<Value> {
     Ok(figures)
 }
 
-/// On Linux.
-fn peak_rss_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-}
-
 async fn measure(name: String) -> Result<()> {
     let mut line = match name.as_str() {
-        "chain" => in_memory(graphs::chain()).await,
-        "loop" => in_memory(graphs::counting_loop()).await,
-        "gate" => in_memory(graphs::gate(None)).await,
+        "chain" => in_memory(graphs::chain::<false>()).await,
+        "loop" => in_memory(graphs::counting_loop::<false>()).await,
+        "gate" => in_memory(graphs::gate::<false>(None)).await,
+        "chain_yield" => in_memory(graphs::chain::<true>()).await,
+        "loop_yield" => in_memory(graphs::counting_loop::<true>()).await,
+        "gate_yield" => in_memory(graphs::gate::<true>(None)).await,
+        "guarded" => guarded::<false>(None).await,
+        "guarded_read" => guarded::<false>(Some((|run| run.stream(), 6 * LOOP_STEPS + 2))).await,
+        "guarded_emitted" => guarded::<false>(Some((|run| run.stream_emitted(), 1))).await,
+        "emitting" => guarded::<true>(Some((|run| run.stream_emitted(), LOOP_STEPS + 1))).await,
         "fanout_1k" => in_memory(graphs::fan_out(1_000)).await,
         "fanout_10k" => in_memory(graphs::fan_out(10_000)).await,
         "history_200" => in_memory(graphs::history(200)).await,
@@ -124,7 +129,15 @@ async fn measure(name: String) -> Result<()> {
         "durable_200" => durable(200).await,
         "durable_2k" => durable(2_000).await,
         "crowd" => crowd().await,
-        _ => bail!("no workload is named `{name}`; they are: {ALL}"),
+        "large" => large().await,
+        _ => match name.split_once('_') {
+            Some(("turn", turns)) => chat::turn(turns.parse()?, Handle::Kept, false).await,
+            Some(("served", turns)) => chat::turn(turns.parse()?, Handle::New, false).await,
+            Some(("copied", turns)) => chat::turn(turns.parse()?, Handle::Kept, true).await,
+            Some(("cold", turns)) => chat::turn(turns.parse()?, Handle::OnNewStore, false).await,
+            Some(("parse", turns)) => chat::parse(turns.parse()?).await,
+            _ => bail!("no workload is named `{name}`; they are: {ALL}"),
+        },
     }?;
     (line["system"], line["workload"]) = ("state-core".into(), name.into());
     println!("{line}");
