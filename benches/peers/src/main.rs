@@ -1,0 +1,40 @@
+//! Times the Rust peers and the hand-written floor. The workloads are defined in `docs/performance.md`.
+
+mod adk;
+mod cognis;
+mod floor;
+mod harness;
+mod juncture;
+mod langgraph_rs;
+
+use anyhow::{Result, bail};
+use harness::report;
+
+const USAGE: &str = "usage: peers SYSTEM WORKLOAD...; `scripts/compare` runs them all";
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Run on a worker thread, so that systems which spawn tasks pay for no extra thread hop.
+    tokio::spawn(run(std::env::args().skip(1).collect())).await?
+}
+
+async fn run(args: Vec<String>) -> Result<()> {
+    let Some((system, workloads)) = args.split_first().filter(|(_, rest)| !rest.is_empty()) else {
+        bail!(USAGE);
+    };
+    for workload in workloads {
+        match system.as_str() {
+            "floor" | "floor-spawn" => report::<floor::Floor>(system, workload).await?,
+            "cognis" if workload.ends_with("_yield") => {
+                report::<cognis::Cognis<true>>(system, workload).await?;
+            }
+            "cognis" => report::<cognis::Cognis<false>>(system, workload).await?,
+            "cognis-arc" => report::<cognis::CognisArc>(system, workload).await?,
+            "juncture" => report::<juncture::Juncture>(system, workload).await?,
+            "adk" | "adk-delta" | "adk-keep-last" => report::<adk::Adk>(system, workload).await?,
+            "langgraph-rs" => report::<langgraph_rs::LanggraphRs>(system, workload).await?,
+            _ => bail!("unknown system `{system}`\n{USAGE}"),
+        }
+    }
+    Ok(())
+}
