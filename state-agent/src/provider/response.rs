@@ -80,8 +80,10 @@ impl Reader {
         })
     }
 
-    fn whole_reply(&self, mut end: StreamEnd) -> Result<Message, ModelError> {
+    fn whole_reply(&mut self, mut end: StreamEnd) -> Result<Message, ModelError> {
         let stop = end.captured_stop_reason.take().ok_or_else(ModelError::broken_off)?;
+        // The count is final now. It is told again, to replace any guess at the text that came after it.
+        self.told = None;
         let reply = self.message(end);
         match stop {
             StopReason::ToolCall(_) if reply.tool_calls.is_empty() => {
