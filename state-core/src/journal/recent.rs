@@ -84,7 +84,8 @@ mod tests {
 
         recent.keep("large", Arc::new(()), MAX_BYTES - 1);
         recent.keep("large", Arc::new(()), MAX_BYTES - 1);
-        assert_eq!((recent.entries().turns.len(), recent.entries().bytes), (2, MAX_BYTES));
+        assert_eq!(recent.entries().turns.len(), 2);
+        assert_eq!(recent.entries().bytes, MAX_BYTES);
         assert!(recent.take(&MAX_THREADS.to_string()).is_some());
     }
 }
