@@ -18,25 +18,29 @@ const MAX_UNSENT: usize = 1 << 20;
 impl StepWriter {
     /// A failure stops the run through its lease.
     pub async fn log(self: &Arc<Self>, event: Value) {
-        let (is_first, is_full) = {
+        let (is_first, is_full, chunk) = {
             let mut tracker = lock(&self.tracker);
-            (tracker.log(event), tracker.unsent_bytes > MAX_UNSENT)
+            (tracker.log(event), tracker.unsent_bytes > MAX_UNSENT, tracker.chunks_sent)
         };
         if let Some(lease) = self.lease.as_ref().filter(|_| is_full) {
-            let _ = detached(lease, self.clone().write_events()).await;
+            let _ = detached(lease, self.clone().write_events(chunk)).await;
         } else if is_first {
             let writer = Arc::downgrade(self);
             tokio::spawn(async move {
                 tokio::time::sleep(LINGER).await;
-                writer.upgrade()?.write_events().await.ok()
+                writer.upgrade()?.write_events(chunk).await.ok()
             });
         }
     }
 
     /// Writes nothing else, since a result must not be stored before its time.
-    async fn write_events(self: Arc<Self>) -> Result<(), Error> {
+    async fn write_events(self: Arc<Self>, chunk: u64) -> Result<(), Error> {
         let Some(lease) = self.lease.as_ref() else { return Ok(()) };
         let mut turn = self.turn().await;
+        // A commit has taken that chunk along. The events since have their own time to wait.
+        if lock(&self.tracker).chunks_sent != chunk {
+            return Ok(());
+        }
         let batch = self.tracked(Batch::default()).map_err(|error| lease.fail(error))?;
         if batch.rows.is_empty() || lease.is_released() {
             return Ok(());

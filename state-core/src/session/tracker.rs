@@ -27,6 +27,8 @@ pub(crate) struct Tracker {
     /// The events that are not yet stored, and about how many bytes they take.
     events: Vec<Value>,
     pub unsent_bytes: usize,
+    /// How many batches have taken events along.
+    pub chunks_sent: u64,
     /// The step of those events, for a task in its own process. Otherwise it is the open one.
     pub step: Option<u64>,
 }
@@ -109,7 +111,7 @@ impl Tracker {
             let events = std::mem::take(&mut self.events);
             batch.rows.append = Some(Row::sealed(&key, &events, Some((List::Events(graph), now)))?);
             batch.rows.topics.push(keys::thread_topic(thread));
-            self.unsent_bytes = 0;
+            (self.unsent_bytes, self.chunks_sent) = (0, self.chunks_sent + 1);
         }
         Ok(())
     }
