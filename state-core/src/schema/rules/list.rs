@@ -7,7 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Memos, MergeRule, Merged, Merging, Part, StoredRule, field_codec, op_codec, unkeyed};
+use super::{
+    Memos, MergeRule, Merged, Merging, Part, StoredRule, field_codec, list_codec, op_codec, unkeyed,
+};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
 
@@ -30,7 +32,7 @@ macro_rules! append {
         }
 
         impl<T: Part + Serialize + DeserializeOwned> StoredRule<'_, $list<T>, Serde> for Append {
-            field_codec!(Serde, $list<T>);
+            list_codec!($list<T>);
             op_codec!(T);
 
             fn change(_: &$list<T>, item: &T, (): &()) -> Coded<Change> {

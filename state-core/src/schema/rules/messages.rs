@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Fault, Memos, MergeRule, Merged, Merging, MetaWrite, Part, PerPass, StoredRule};
-use super::{field_codec, refuse};
+use super::{list_codec, refuse};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
 use crate::schema::message::Identified;
@@ -160,7 +160,7 @@ impl<M: Part + Identified> MergeRule<Vec<M>> for Messages {
 impl<M: Part + Identified + Serialize + DeserializeOwned> StoredRule<'_, Vec<M>, Serde>
     for Messages
 {
-    field_codec!(Serde, Vec<M>);
+    list_codec!(Vec<M>);
 
     fn encode_op(op: &Op<M>) -> Coded<Value> {
         match op {

@@ -84,6 +84,26 @@ macro_rules! field_codec {
 }
 use field_codec;
 
+/// The same two for a list. The check that nothing was lost copies what it checks, so it takes one
+/// item at a time.
+macro_rules! list_codec {
+    ($list:ty) => {
+        fn encode_field(list: &$list) -> Coded<Value> {
+            <Serde as $crate::schema::json::ValueCodec<$list>>::encode_field(list)
+        }
+
+        fn decode_field(list: &mut $list, json: &Value) -> Coded<()> {
+            let items = json
+                .as_array()
+                .and_then(|items| items.iter().map(json::decode).collect::<Coded<_>>().ok());
+            // If an item has failed, this names its place in the list.
+            *list = items.map_or_else(|| json::decode(json), Ok)?;
+            Ok(())
+        }
+    };
+}
+use list_codec;
+
 /// The next two, where a write is one value with serde.
 macro_rules! op_codec {
     ($op:ty) => {
