@@ -14,6 +14,8 @@
 //!     impl Stored for Gate where Append: StoredRule<Vec<Finding>> { .. }
 //! };
 //! ```
+//!
+//! Functions are `#[inline]`, so that only those which a program calls are turned into machine code.
 
 mod module;
 mod reads;
@@ -21,6 +23,8 @@ mod rule;
 mod state;
 mod stored;
 mod writes;
+
+use std::collections::HashMap;
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
@@ -39,6 +43,8 @@ struct Slot<'a> {
     carrier: Ident,
     /// The struct's parameters that its write type has.
     generics: Generics,
+    /// The index of the first field with the same type and rule. Such fields share their checks.
+    first_alike: usize,
     /// The type that merges it.
     rule: TokenStream,
 }
@@ -74,8 +80,8 @@ impl Slot<'_> {
 }
 
 pub fn emit(model: &Model) -> TokenStream {
-    let slots: Vec<Slot> =
-        model.fields.iter().enumerate().map(|(index, field)| slot(model, index, field)).collect();
+    let (fields, mut kinds) = (model.fields.iter().enumerate(), HashMap::new());
+    let slots = Vec::from_iter(fields.map(|(index, field)| slot(model, index, field, &mut kinds)));
     let generics = state_generics(model, &slots);
     let module = module::emit(model, &slots);
     let rules = slots.iter().map(|slot| rule::emit(model, slot));
@@ -97,15 +103,22 @@ pub fn emit(model: &Model) -> TokenStream {
     }
 }
 
-fn slot<'a>(model: &Model, index: usize, field: &'a Field) -> Slot<'a> {
+fn slot<'a>(
+    model: &Model,
+    index: usize,
+    field: &'a Field,
+    kinds: &mut HashMap<String, usize>,
+) -> Slot<'a> {
     let mut slot = Slot {
         field,
         index,
         variant: format_ident!("F{index}"),
         carrier: format_ident!("__Field{index}"),
         generics: generics::used_by(&model.generics, &field.types()),
+        first_alike: index,
         rule: TokenStream::new(),
     };
+    slot.first_alike = *kinds.entry(rule::kind(model, &slot)).or_insert(index);
     slot.rule = rule::rule_type(model, &slot);
     if slot.is_generic() {
         let bound = slot.bound(model);

@@ -26,6 +26,12 @@ fn declared(model: &Model, slot: &Slot) -> TokenStream {
     }
 }
 
+/// A text that two fields share if their types and their rules are spelt alike.
+pub(super) fn kind(model: &Model, slot: &Slot) -> String {
+    let (rule, ty) = (declared(model, slot), &slot.field.ty);
+    quote!(#rule #ty).to_string()
+}
+
 /// The reducer's name and the types that it takes, if it does not take all.
 fn needs(reducer: &Reducer) -> Option<(&'static str, &'static str)> {
     Some(match reducer {
@@ -54,7 +60,7 @@ pub(super) fn rule_type(model: &Model, slot: &Slot) -> TokenStream {
     if probed(slot).is_none() {
         return declared(model, slot);
     }
-    let alias = format_ident!("__Rule{}", slot.index);
+    let alias = format_ident!("__Rule{}", slot.first_alike);
     quote!(#alias)
 }
 
@@ -64,13 +70,16 @@ pub(super) fn emit(model: &Model, slot: &Slot) -> TokenStream {
     let (private, rule, alias, ty) =
         (model.private(), declared(model, slot), &slot.rule, &slot.field.ty);
     let key = if slot.is_keyed() { quote!(::std::string::String) } else { quote!(()) };
-    let fits = quote!({
-        use #private::DoesNotFit as _;
-        <#private::Probe<#rule, #ty>>::FITS
-    });
-    tokens.extend(quote! {
-        type #alias = <#private::Pick<#fits> as #private::Picked<#rule, #key>>::MergeRule;
-    });
+    let fits = format_ident!("__FITS{}", slot.first_alike);
+    if slot.first_alike == slot.index {
+        tokens.extend(quote! {
+            const #fits: ::core::primitive::bool = {
+                use #private::DoesNotFit as _;
+                <#private::Probe<#rule, #ty>>::FITS
+            };
+            type #alias = <#private::Pick<#fits> as #private::Picked<#rule, #key>>::MergeRule;
+        });
+    }
     if slot.field.faulty {
         return tokens;
     }

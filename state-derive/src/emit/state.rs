@@ -57,6 +57,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
+            #[inline]
             fn __copy(__op: &__Op #arguments) -> __Op #arguments {
                 match &__op.0 {
                     #(__Ops::#variant(__op) => __Op(__Ops::#variant(::core::clone::Clone::clone(__op))),)*
@@ -70,14 +71,14 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 __op: __Op #arguments,
                 __cx: &mut #private::Merging<'_>,
             ) -> #private::Merged<__Undo #arguments> {
-                match __op.0 {
-                    #(__Ops::#variant(__op) => ::core::result::Result::Ok(__Undo(__Undos::#variant(
-                        #rule::apply(&mut self.#field, __op, __cx)?
-                    ))),)*
+                let __undo = match __op.0 {
+                    #(__Ops::#variant(__op) => #rule::apply(&mut self.#field, __op, __cx).map(__Undos::#variant),)*
                     __Ops::Never(__never) => __never.reached(),
-                }
+                };
+                __undo.map(__Undo)
             }
 
+            #[inline]
             fn __undo(&mut self, __undo: __Undo #arguments, __memos: &mut #private::Memos) {
                 match __undo.0 {
                     #(__Undos::#variant(__undo) => #rule::undo(&mut self.#field, __undo, __memos, #index),)*
@@ -85,6 +86,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
+            #[inline]
             fn __meta_write(__field: #usize, __meta: #private::MetaWrite) -> ::core::option::Option<__Op #arguments> {
                 let __op: ::core::option::Option<__Ops #arguments> = match __field {
                     #(#meta_writes)*
@@ -93,6 +95,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 __op.map(__Op)
             }
 
+            #[inline]
             fn __swap(&mut self, __other: &mut Self, __field: #usize) {
                 match __field {
                     #(#swaps)*

@@ -1,5 +1,7 @@
 //! The `Stored` impl, which holds when every field has serde.
 
+use std::collections::HashSet;
+
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
@@ -11,7 +13,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
     let (root, private, state) = (&model.root, model.private(), &model.ident);
     let mut generics = generics.clone();
     let mut codecs = TokenStream::new();
-    let mut rule = Vec::new();
+    let (mut rule, mut bounds) = (Vec::new(), HashSet::new());
     for slot in slots {
         let (merger, ty) = (&slot.rule, &slot.field.ty);
         let codec = if slot.field.serde.custom.is_some() && slot.field.is_whole() {
@@ -21,8 +23,10 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
         } else {
             quote!(#private::Serde)
         };
-        let bound = parse_quote!(for<'__a> #merger: #private::StoredRule<'__a, #ty, #codec>);
-        generics.make_where_clause().predicates.push(bound);
+        let bound = quote!(for<'__a> #merger: #private::StoredRule<'__a, #ty, #codec>);
+        if bounds.insert(bound.to_string()) {
+            generics.make_where_clause().predicates.push(parse_quote!(#bound));
+        }
         rule.push(quote!(<#merger as #private::StoredRule<'static, #ty, #codec>>));
     }
     let (params, arguments, bounds) = generics.split_for_impl();
@@ -35,6 +39,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
 
         #[automatically_derived]
         impl #params #root::Stored for #state #arguments #bounds {
+            #[inline]
             fn __encode_field(&self, __field: #usize) -> #private::Coded<#private::Value> {
                 match __field {
                     #(#index => #rule::encode_field(&self.#field),)*
@@ -42,6 +47,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
+            #[inline]
             fn __decode_field(&mut self, __field: #usize, __json: &#private::Value) -> #private::Coded<()> {
                 match __field {
                     #(#index => #rule::decode_field(&mut self.#field, __json),)*
@@ -49,6 +55,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
+            #[inline]
             fn __encode_op(__op: &Self::Op) -> #private::Coded<#private::Value> {
                 match &__op.0 {
                     #(__Ops::#variant(__op) => #rule::encode_op(__op),)*
@@ -56,6 +63,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 }
             }
 
+            #[inline]
             fn __decode_op(__field: #usize, __json: &#private::Value) -> #private::Coded<Self::Op> {
                 let __op: #private::Coded<__Ops #arguments> = match __field {
                     #(#index => #rule::decode_op(__json).map(__Ops::#variant),)*
@@ -64,6 +72,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 __op.map(__Op)
             }
 
+            #[inline]
             fn __change(&self, __op: &Self::Op, __undo: &Self::Undo) -> #private::Coded<#root::Change> {
                 match (&__op.0, &__undo.0) {
                     #((__Ops::#variant(__op), __Undos::#variant(__undo)) => #rule::change(&self.#field, __op, __undo),)*

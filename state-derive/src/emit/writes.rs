@@ -98,18 +98,17 @@ fn gate(model: &Model, slot: &Slot, party: &Option<Declared<Party>>, right: &str
 
 /// `Debug` where the value has it. The unused lifetime keeps a false bound from being an error.
 fn debug(slot: &Slot, write: &TokenStream, rule: &TokenStream, keyed: bool) -> TokenStream {
-    let mut generics = slot.generics.clone();
-    let predicates = &mut generics.make_where_clause().predicates;
-    predicates.push(parse_quote!(for<'__a> #rule::Item: ::core::fmt::Debug));
-    if keyed {
-        predicates.push(parse_quote!(for<'__a> #rule::Key: ::core::fmt::Debug));
-    }
-    let (params, _, bounds) = generics.split_for_impl();
+    let (params, _, bounds) = slot.generics.split_for_impl();
+    let bounds = bounds.into_iter().flat_map(|bounds| &bounds.predicates);
+    let key = keyed.then(|| quote!(for<'__a> #rule::Key: ::core::fmt::Debug));
     let name = slot.field.write_type.to_string();
     let value = keyed.then(|| quote!(.field(&self.1)));
     quote! {
         #[automatically_derived]
-        impl #params ::core::fmt::Debug for #write #bounds {
+        impl #params ::core::fmt::Debug for #write
+        where #(#bounds,)* for<'__a> #rule::Item: ::core::fmt::Debug, #key
+        {
+            #[inline]
             fn fmt(&self, __f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
                 __f.debug_tuple(#name).field(&self.0) #value .finish()
             }
