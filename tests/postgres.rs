@@ -184,7 +184,9 @@ async fn a_commit_whose_reply_is_lost_takes_effect_once() {
             tokio::spawn(async move {
                 let mut buffer = vec![0; 1 << 16];
                 while let Ok(read @ 1..) = from_server.read(&mut buffer).await {
-                    let lost = buffer[..read].windows(7).any(|bytes| bytes == b"COMMIT\0")
+                    let has = |text: &[u8]| buffer[..read].windows(text.len()).any(|at| at == text);
+                    // A call that leaves the connection idle has committed by itself.
+                    let lost = (has(b"COMMIT\0") || has(b"state_change") && has(b"Z\0\0\0\x05I"))
                         && commits.fetch_add(1, SeqCst) % 2 == 0;
                     if lost || to_client.write_all(&buffer[..read]).await.is_err() {
                         break;
@@ -345,6 +347,59 @@ async fn a_worker_hears_of_a_request_from_another_connection_without_polling() {
         }
     }
     panic!("the worker never heard");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn every_one_of_many_changes_at_once_is_announced() {
+    let (url, hour) = (fresh("TEST_POSTGRES"), Duration::from_secs(3_600));
+    let (client, served) = (open(&url).await, open(&url).await);
+    // A worker for each graph, so that no announcement can stand in for another.
+    let graphs = Vec::from_iter((0..20).map(|graph| format!("g{graph}")));
+    for graph in &graphs {
+        let worker = state_core::Worker::new(&served).graph(graph, counting(1, drop));
+        tokio::spawn(worker.poll_every(hour).run(std::future::pending()));
+    }
+    // Time for them to listen, and to take the one look that each takes when it starts.
+    kit::sleep(1_500).await;
+    let runs = futures_util::future::try_join_all(graphs.iter().map(async |graph| {
+        let queue = state_core::Queue::<Till>::new(&client, graph);
+        queue.submit(graph, ()).await?.result::<Till>().await
+    }));
+    let ended = tokio::time::timeout(Duration::from_secs(30), runs).await.unwrap().unwrap();
+    assert!(ended.iter().all(|till| till.turns == [0]));
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn the_suite_passes_where_transactions_are_serializable_by_default() {
+    let url = fresh("TEST_POSTGRES") + "&options=-cdefault_transaction_isolation%3Dserializable";
+    check_store(&Postgres::connect(&url).await.unwrap()).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_lone_step_needs_the_lease_and_the_right_end() {
+    use state_core::store::{Acquire, Batch, Store, Written};
+    let (store, mut request) =
+        (Postgres::connect(&fresh("TEST_POSTGRES")).await.unwrap(), Acquire::default());
+    (request.thread, request.token, request.create) = ("t".into(), "a".into(), Some("u".into()));
+    store.acquire(request).await.unwrap();
+    for (token, step, written) in [
+        ("a", 0, Written::Done),
+        ("a", 1, Written::Done),
+        ("a", 1, Written::Stale),
+        ("a", 3, Written::Stale),
+        ("b", 2, Written::LeaseLost),
+        ("a", 2, Written::Done),
+    ] {
+        let mut batch = Batch::default();
+        (batch.thread, batch.token) = ("t".into(), token.into());
+        (batch.expect_end, batch.records) = (Some(step), vec![(step, token.into())]);
+        assert_eq!(store.write(batch).await.unwrap(), written, "step {step} by {token}");
+    }
+    assert_eq!(store.thread("t").await.unwrap().unwrap().steps, 0..3);
+    assert_eq!(store.records("t", 0..9).await.unwrap(), [0, 1, 2].map(|step| (step, "a".into())));
 }
 
 #[tokio::test]

@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 
-use futures_util::future::join3;
 use state_core::store::{Batch, QuestionRow, Row, RowChanges, Written};
 use tokio_postgres::{Client, GenericClient};
 
 use super::listen::CHANNEL;
-use super::statement::{BEGIN, Db, Result, begin, clamp, query, seconds};
+use super::statement::{Db, Result, begin, clamp, query, seconds};
 
 /// A change of more bytes takes several calls, since one message to the server can hold only 1 GB.
 const BYTES_IN_A_CALL: usize = 16 << 20;
@@ -53,7 +52,7 @@ impl<'a> Op<'a> {
 }
 
 fn row_ops<'a>(rows: &'a RowChanges, ops: &mut Vec<Op<'a>>) {
-    let RowChanges { expect, answer, remove, put, append, deletes_thread, topics, .. } = rows;
+    let RowChanges { expect, answer, remove, put, append, deletes_thread, .. } = rows;
     ops.extend(expect.iter().map(|(key, body)| Op::keyed("expect_row", key, body.as_deref())));
     ops.extend(deletes_thread.then(|| Op::bare("expect_anything")));
     ops.extend(answer.iter().map(|row| Op::on_question("answer", row, row.answer.as_deref())));
@@ -68,9 +67,6 @@ fn row_ops<'a>(rows: &'a RowChanges, ops: &mut Vec<Op<'a>>) {
     }
     ops.extend(append.iter().map(|row| Op::on_row("append_row", row)));
     ops.extend(deletes_thread.then(|| Op::bare("delete_thread")));
-    for topic in topics {
-        ops.push(Op { label: Some(CHANNEL), ..Op::keyed("notify", topic, None) });
-    }
 }
 
 fn batch_ops<'a>(batch: &'a Batch, ops: &mut Vec<Op<'a>>) {
@@ -111,13 +107,29 @@ struct Call<'a> {
 }
 
 impl Change {
-    /// Makes it, unless a change with this receipt has been made.
-    pub async fn make(&self, client: &mut Client, schema: &str, receipt: &[u8]) -> Result<Written> {
+    pub fn topics(&self) -> &[String] {
+        let (Self::Write(Batch { rows, .. }) | Self::Rows(_, rows)) = self;
+        &rows.topics
+    }
+
+    /// Makes it, unless a change with this receipt has been made. Its commit announces `topics`.
+    pub async fn make(
+        &self,
+        client: &mut Client,
+        schema: &str,
+        receipt: &[u8],
+        topics: &[String],
+    ) -> Result<Written> {
         let mut ops = Vec::new();
         match self {
             Self::Write(batch) => batch_ops(batch, &mut ops),
             Self::Rows(_, rows) => row_ops(rows, &mut ops),
         }
+        ops.extend(
+            topics
+                .iter()
+                .map(|topic| Op { label: Some(CHANNEL), ..Op::keyed("notify", topic, None) }),
+        );
         let mut bytes = 0;
         let parts = Vec::from_iter(ops.chunk_by(|op, _| {
             bytes += op.key.len() + op.body.map_or(0, <[u8]>::len);
@@ -131,20 +143,19 @@ impl Change {
             ops,
         };
         // An attempt that was given up can arrive late. If nothing would refuse it then, it must
-        // not bring its `COMMIT` along, or it could overwrite what has been stored since.
+        // not commit by itself, or it could overwrite what has been stored since.
         let is_guarded = !matches!(self, Self::Rows(_, rows) if rows.expect.is_empty());
-        if is_guarded && parts.len() <= 1 {
-            // The three go out at once. After an error, `COMMIT` rolls back.
-            let db = Db { client: &*client, schema };
-            let (begin, commit) = (client.batch_execute(BEGIN), client.batch_execute("COMMIT"));
-            let (begun, written, committed) = join3(begin, db.call(call(0, &ops)), commit).await;
-            return begun.and(written).and_then(|written| committed.map(|()| written));
+        if is_guarded
+            && parts.len() <= 1
+            && let Some(written) = (Db { client: &*client, schema }).call(call(0, &ops)).await?
+        {
+            return Ok(written);
         }
         let transaction = begin(client).await?;
         for (place, ops) in parts.into_iter().enumerate() {
             let written = Db { client: &transaction, schema }.call(call(place, ops)).await?;
-            if written != Written::Done {
-                return Ok(written);
+            if written != Some(Written::Done) {
+                return Ok(written.unwrap_or(Written::LeaseLost));
             }
         }
         transaction.commit().await.map(|()| Written::Done)
@@ -152,7 +163,8 @@ impl Change {
 }
 
 impl<C: GenericClient + Sync> Db<'_, C> {
-    async fn call(&self, Call { change, receipt, ops }: Call<'_>) -> Result<Written> {
+    /// `None` if it did nothing, since the database's own isolation level is another than `begin` sets.
+    async fn call(&self, Call { change, receipt, ops }: Call<'_>) -> Result<Option<Written>> {
         let (thread, locks_rows, lease) = match change {
             Change::Write(batch) => (&batch.thread, !batch.rows.is_empty(), Some(&batch.token)),
             Change::Rows(thread, _) => (thread, true, None),
@@ -165,9 +177,10 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
         );
         Ok(match replies.first().map(|reply| reply.try_get(0)).transpose()? {
-            Some("done") => Written::Done,
-            Some("stale") => Written::Stale,
-            _ => Written::LeaseLost,
+            Some("needs_read_committed") => None,
+            Some("done") => Some(Written::Done),
+            Some("stale") => Some(Written::Stale),
+            _ => Some(Written::LeaseLost),
         })
     }
 }

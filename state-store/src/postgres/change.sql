@@ -16,10 +16,31 @@ DECLARE
     stored record;
     held record;
     refused text;
+    setting text;
 BEGIN
-    -- The timeout keeps a process that stalls before its commit from holding the locks for ever.
-    PERFORM set_config('search_path', quoted_schema || ', pg_temp', true),
-        set_config('idle_in_transaction_session_timeout', '20s', true);
+    -- Each statement must see what the transaction that it waited for has committed.
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RETURN 'needs_read_committed';
+    END IF;
+    -- An assignment, since a `PERFORM` would start the executor.
+    setting := set_config('search_path', quoted_schema || ', pg_temp', true);
+
+    -- Most changes add the next step and do nothing else. The thread's row holds their receipt.
+    IF kinds = '{expect_end,put_record}' AND numbers[1] = numbers[2] AND numbers[1] > 0 THEN
+        UPDATE state_threads SET end_step = end_step + 1, step_receipt = receipt
+        WHERE id = thread_id AND token = lease AND end_step = numbers[1]
+            AND NOT EXISTS (SELECT FROM state_receipts WHERE id = receipt);
+        IF FOUND THEN
+            INSERT INTO state_records VALUES (thread_id, numbers[2], bodies[2])
+            ON CONFLICT (thread, step) DO UPDATE SET body = excluded.body;
+            RETURN 'done';
+        ELSIF EXISTS (SELECT FROM state_threads WHERE id = thread_id AND step_receipt = receipt) THEN
+            RETURN 'done';
+        END IF;
+    END IF;
+
+    -- This keeps a process that stalls before its commit from holding the locks for ever.
+    setting := set_config('idle_in_transaction_session_timeout', '20s', true);
     INSERT INTO state_receipts VALUES (receipt) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RETURN (SELECT coalesce(refusal, 'done') FROM state_receipts WHERE id = receipt);

@@ -2,6 +2,7 @@
 
 mod change;
 mod connect;
+mod herald;
 mod listen;
 mod options;
 mod patience;
@@ -27,6 +28,7 @@ use tokio_postgres::Client;
 use crate::{Access, OpenError, Setup};
 use change::Change;
 use connect::Servers;
+use herald::Herald;
 use listen::Listener;
 use options::Options;
 pub(crate) use options::has_keywords;
@@ -65,6 +67,7 @@ pub struct Postgres {
     /// Tables of format 1 that are only read have none.
     has_rows: bool,
     bell: Arc<Bell>,
+    herald: Arc<Herald>,
     /// It starts when someone first waits for the bell.
     listener: Option<(Arc<Listener>, Arc<Once>)>,
 }
@@ -118,8 +121,8 @@ impl Postgres {
             return Err(refusal("a schema's name must have 1 to 63 bytes, and no NUL".into()));
         }
         let (name, schema) = (schema.to_owned(), format!("\"{}\"", schema.replace('"', "\"\"")));
-        let (bell, listener) = Default::default();
-        let store = Self { connections, schema, access, has_rows: true, bell, listener };
+        let (bell, herald, listener) = Default::default();
+        let store = Self { connections, schema, access, has_rows: true, bell, herald, listener };
         let migrated = apart(async move {
             let mut connection = store.connections.first().await?;
             let has_rows = store.connections.bound(store.migrate(&mut connection, &name)).await?;
@@ -162,21 +165,27 @@ impl Postgres {
     fn transact(&self, change: Change) -> StoreFuture<'_, Written> {
         let store = self.clone();
         Box::pin(apart(async move {
-            let written = store.with_receipt(&change).await?;
-            let (Change::Write(Batch { rows, .. }) | Change::Rows(_, rows)) = &change;
-            rows.topics.iter().for_each(|topic| store.bell.ring(topic));
+            let topics = change.topics();
+            let turn = topics.first().and_then(|_| store.herald.try_turn());
+            let (at_commit, afterwards) =
+                topics.split_at(if turn.is_some() { topics.len() } else { 0 });
+            let written = store.with_receipt(&change, at_commit).await?;
+            drop(turn);
+            topics.iter().for_each(|topic| store.bell.ring(topic));
+            store.herald.announce_soon(afterwards, &store.connections);
             Ok(written)
         }))
     }
 
-    async fn with_receipt(&self, change: &Change) -> Result<Written, BoxError> {
+    async fn with_receipt(&self, change: &Change, topics: &[String]) -> Result<Written, BoxError> {
         self.writable()?;
         let mut receipt = [0; 16];
         getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
-        let given = (self, change, receipt);
-        let written = self.connections.persist(&given, |client, (store, change, receipt)| {
-            Box::pin(change.make(client, &store.schema, receipt))
-        });
+        let given = (self, change, receipt, topics);
+        let written =
+            self.connections.persist(&given, |client, (store, change, receipt, topics)| {
+                Box::pin(change.make(client, &store.schema, receipt, topics))
+            });
         written.await.map_err(failure)
     }
 }

@@ -22,9 +22,6 @@ macro_rules! query {
 pub(super) use query;
 
 /// Each statement must see what the transaction that it waited for has committed.
-pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-
-/// As [`BEGIN`], for a transaction that rolls back if it is dropped.
 pub async fn begin(client: &mut Client) -> Result<Transaction<'_>> {
     client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().await
 }

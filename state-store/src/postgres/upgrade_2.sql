@@ -3,6 +3,9 @@ UPDATE @.state_format SET version = 2;
 -- An attempt that arrives late must meet the same refusal as the one that was sent after it.
 ALTER TABLE @.state_receipts ADD COLUMN IF NOT EXISTS refusal text;
 
+-- The receipt of the last change that added one step and did nothing else.
+ALTER TABLE @.state_threads ADD COLUMN IF NOT EXISTS step_receipt bytea;
+
 CREATE TABLE @.state_cache (key text COLLATE "C" PRIMARY KEY, body bytea NOT NULL, expires_at timestamptz NOT NULL);
 CREATE INDEX state_cache_expiry ON @.state_cache (expires_at);
 
