@@ -404,6 +404,68 @@ async fn a_lone_step_needs_the_lease_and_the_right_end() {
 
 #[tokio::test]
 #[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn changes_that_share_a_statement_do_not_share_a_refusal_a_failure_or_a_lock() {
+    use futures_util::future::join_all;
+    use state_core::store::{Acquire, Batch, Store, Written};
+    let url = fresh("TEST_POSTGRES");
+    let store = Postgres::connect(&url).await.unwrap();
+    // Against the order of their ids, which is the order that the server takes them in.
+    let threads = Vec::from_iter((10..50).rev().map(|number| format!("t{number}")));
+    for thread in &threads {
+        let mut request = Acquire::default();
+        (request.thread, request.token, request.create) =
+            (thread.clone(), "a".into(), Some("u".into()));
+        store.acquire(request).await.unwrap();
+    }
+    let write = |thread: &str, step: u64, token: &str, note: &str| {
+        let mut batch = Batch::default();
+        (batch.thread, batch.token, batch.expect_end) = (thread.into(), token.into(), Some(step));
+        (batch.records, batch.notes) =
+            (vec![(step, thread.into())], vec![(note.into(), Some(vec![]))]);
+        store.write(batch)
+    };
+
+    let cases = [(0, "a", Written::Done), (7, "a", Written::Stale), (0, "b", Written::LeaseLost)];
+    let cases = threads.iter().zip(cases.iter().cycle());
+    join_all(cases.map(async |(thread, (step, token, written))| {
+        assert_eq!(write(thread, *step, token, "n").await.unwrap(), *written);
+    }))
+    .await;
+    let ends =
+        join_all(threads.iter().map(async |id| store.thread(id).await.unwrap().unwrap().steps.end))
+            .await;
+    assert_eq!(ends, Vec::from_iter((0..40).map(|at| u64::from(at % 3 == 0))));
+
+    let note = |at| if at == 20 { "no text can hold \0" } else { "n" };
+    let written = join_all((0..40).map(|at| write(&threads[at], ends[at], "a", note(at)))).await;
+    assert_eq!(Vec::from_iter((0..40).filter(|&at| written[at].is_err())), [20]);
+
+    let (admin, schema) = (deployed::admin().await, url.rsplit('=').next().unwrap());
+    let lock = format!(
+        "BEGIN; SELECT FROM {schema}.state_threads WHERE id = '{}' FOR UPDATE",
+        threads[20]
+    );
+    admin.batch_execute(&lock).await.unwrap();
+    let mut writes = Vec::from_iter(
+        (0..40).map(|at| write(&threads[at], ends[at] + u64::from(at != 20), "a", "n")),
+    );
+    let (locked, after) = (writes.remove(20), writes.split_off(20));
+    let others = async {
+        let written = tokio::time::timeout(Duration::from_secs(5), join_all(after)).await.unwrap();
+        admin.batch_execute("COMMIT").await.map(|()| written).unwrap()
+    };
+    let (before, locked, after) = tokio::join!(join_all(writes), locked, others);
+    for written in before.into_iter().chain([locked]).chain(after) {
+        assert_eq!(written.unwrap(), Written::Done);
+    }
+    for thread in &threads {
+        let records = store.records(thread, 0..9).await.unwrap();
+        assert!(records.iter().all(|(_, body)| body == thread.as_bytes()));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
 async fn the_storm_with_a_restart_of_the_server() {
     let restart = || {
         stdout(Command::new(service("TEST_PG_CTL")).args(["-m", "immediate", "stop"]));

@@ -1,6 +1,7 @@
 //! Turns a change into the operations of the function in `change.sql`, and calls that.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use state_core::store::{Batch, QuestionRow, Row, RowChanges, Written};
 use tokio_postgres::{Client, GenericClient};
@@ -10,6 +11,17 @@ use super::statement::{Db, Result, begin, clamp, query, seconds};
 
 /// A change of more bytes takes several calls, since one message to the server can hold only 1 GB.
 const BYTES_IN_A_CALL: usize = 16 << 20;
+
+/// A change of fewer bytes holds up no other for long.
+const LIGHT_BYTES: usize = 256 << 10;
+
+/// Every process takes the threads in one order, so no two such statements wait for each other.
+/// The timeout keeps one thread that is locked from holding up the rest.
+const TOGETHER: &str = "SELECT @.state_change($1, receipt, thread, locks_rows, lease,
+        $6[first:last], $7[first:last], $8[first:last], $9[first:last], $10[first:last]), place::int - 1
+    FROM unnest($2, $3, $4, $5, $11, $12) WITH ORDINALITY AS calls (receipt, thread, locks_rows, lease, first, last, place)
+    WHERE (SELECT set_config('lock_timeout', '250ms', true)) IS NOT NULL
+    ORDER BY thread COLLATE \"C\", place";
 
 #[allow(clippy::large_enum_variant, reason = "a transaction has one, and never stores it")]
 pub enum Change {
@@ -28,6 +40,10 @@ struct Op<'a> {
 }
 
 impl<'a> Op<'a> {
+    fn bytes(&self) -> usize {
+        self.key.len() + self.body.map_or(0, <[u8]>::len)
+    }
+
     fn bare(kind: &'static str) -> Self {
         Self { kind, ..Self::default() }
     }
@@ -99,10 +115,19 @@ fn batch_ops<'a>(batch: &'a Batch, ops: &mut Vec<Op<'a>>) {
     ops.extend(batch.release.then(|| Op::bare("release")));
 }
 
+/// A change that takes effect once, however often it is sent.
+pub struct Order {
+    pub change: Change,
+    pub receipt: [u8; 16],
+    /// Whether its own commit announces its topics.
+    pub announces: bool,
+}
+
 /// One call of the function.
 struct Call<'a> {
-    change: &'a Change,
-    receipt: Vec<u8>,
+    order: &'a Order,
+    /// Its place among the calls of that order.
+    place: usize,
     ops: &'a [Op<'a>],
 }
 
@@ -112,50 +137,48 @@ impl Change {
         &rows.topics
     }
 
-    /// Makes it, unless a change with this receipt has been made. Its commit announces `topics`.
-    pub async fn make(
-        &self,
-        client: &mut Client,
-        schema: &str,
-        receipt: &[u8],
-        topics: &[String],
-    ) -> Result<Written> {
+    fn thread(&self) -> &str {
+        let (Self::Write(Batch { thread, .. }) | Self::Rows(thread, _)) = self;
+        thread
+    }
+}
+
+impl Order {
+    fn ops(&self) -> Vec<Op<'_>> {
         let mut ops = Vec::new();
-        match self {
-            Self::Write(batch) => batch_ops(batch, &mut ops),
-            Self::Rows(_, rows) => row_ops(rows, &mut ops),
+        match &self.change {
+            Change::Write(batch) => batch_ops(batch, &mut ops),
+            Change::Rows(_, rows) => row_ops(rows, &mut ops),
         }
-        ops.extend(
-            topics
-                .iter()
-                .map(|topic| Op { label: Some(CHANNEL), ..Op::keyed("notify", topic, None) }),
-        );
-        let mut bytes = 0;
+        for topic in self.change.topics().iter().filter(|_| self.announces) {
+            ops.push(Op { label: Some(CHANNEL), ..Op::keyed("notify", topic, None) });
+        }
+        ops
+    }
+
+    /// Whether it can go in a statement that commits by itself, with others.
+    pub fn is_light(&self) -> bool {
+        // An attempt that was given up can arrive late. If nothing would refuse it then, it must
+        // wait for its `COMMIT`, or it could overwrite what has been stored since.
+        let is_guarded = !matches!(&self.change, Change::Rows(_, rows) if rows.expect.is_empty());
+        is_guarded && self.ops().iter().map(Op::bytes).sum::<usize>() < LIGHT_BYTES
+    }
+
+    /// Makes it in a transaction of its own.
+    pub async fn make(&self, client: &mut Client, schema: &str) -> Result<Written> {
+        let (ops, mut bytes) = (self.ops(), 0);
         let parts = Vec::from_iter(ops.chunk_by(|op, _| {
-            bytes += op.key.len() + op.body.map_or(0, <[u8]>::len);
+            bytes += op.bytes();
             let has_room = bytes < BYTES_IN_A_CALL;
             bytes = if has_room { bytes } else { 0 };
             has_room
         }));
-        let call = |place: usize, ops| Call {
-            change: self,
-            receipt: [receipt, &place.to_be_bytes()].concat(),
-            ops,
-        };
-        // An attempt that was given up can arrive late. If nothing would refuse it then, it must
-        // not commit by itself, or it could overwrite what has been stored since.
-        let is_guarded = !matches!(self, Self::Rows(_, rows) if rows.expect.is_empty());
-        if is_guarded
-            && parts.len() <= 1
-            && let Some(written) = (Db { client: &*client, schema }).call(call(0, &ops)).await?
-        {
-            return Ok(written);
-        }
         let transaction = begin(client).await?;
         for (place, ops) in parts.into_iter().enumerate() {
-            let written = Db { client: &transaction, schema }.call(call(place, ops)).await?;
-            if written != Some(Written::Done) {
-                return Ok(written.unwrap_or(Written::LeaseLost));
+            let db = Db { client: &transaction, schema };
+            match db.call(&[Call { order: self, place, ops }]).await?.pop().flatten() {
+                Some(Written::Done) => {}
+                refusal => return Ok(refusal.unwrap_or(Written::LeaseLost)),
             }
         }
         transaction.commit().await.map(|()| Written::Done)
@@ -163,24 +186,58 @@ impl Change {
 }
 
 impl<C: GenericClient + Sync> Db<'_, C> {
-    /// `None` if it did nothing, since the database's own isolation level is another than `begin` sets.
-    async fn call(&self, Call { change, receipt, ops }: Call<'_>) -> Result<Option<Written>> {
-        let (thread, locks_rows, lease) = match change {
-            Change::Write(batch) => (&batch.thread, !batch.rows.is_empty(), Some(&batch.token)),
-            Change::Rows(thread, _) => (thread, true, None),
-        };
+    /// Makes light changes in one statement. Each is done or refused by itself.
+    pub async fn make_together(&self, orders: &[Arc<Order>]) -> Result<Vec<Option<Written>>> {
+        let ops = Vec::from_iter(orders.iter().map(|order| order.ops()));
+        let calls = orders.iter().zip(&ops).map(|(order, ops)| Call { order, place: 0, ops });
+        self.call(&Vec::from_iter(calls)).await
+    }
+
+    /// `None` for a call that did nothing, since the isolation level is not the one that `begin` sets.
+    async fn call(&self, calls: &[Call<'_>]) -> Result<Vec<Option<Written>>> {
+        let mut end = 0;
+        let heads = calls.iter().map(|Call { order, place, ops }| {
+            let (locks_rows, lease) = match &order.change {
+                Change::Write(batch) => (!batch.rows.is_empty(), Some(&batch.token)),
+                Change::Rows(..) => (true, None),
+            };
+            let receipt = [&order.receipt[..], &place.to_be_bytes()].concat();
+            end += ops.len() as i32;
+            (receipt, order.change.thread(), locks_rows, lease, end - ops.len() as i32 + 1, end)
+        });
+        let (receipts, threads, locks, leases, firsts, lasts): (
+            Vec<_>,
+            Vec<_>,
+            Vec<_>,
+            Vec<_>,
+            Vec<_>,
+            Vec<_>,
+        ) = heads.collect();
+        let ops = calls.iter().flat_map(|call| call.ops);
         let (kinds, keys, labels, numbers, bodies): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
-            ops.iter().map(|op| (op.kind, &*op.key, op.label, op.number, op.body)).collect();
-        let replies = query!(
-            self, "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
-            self.schema => TEXT, receipt => BYTEA, thread => TEXT, locks_rows => BOOL, lease => TEXT,
-            kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
-        );
-        Ok(match replies.first().map(|reply| reply.try_get(0)).transpose()? {
-            Some("needs_read_committed") => None,
-            Some("done") => Some(Written::Done),
-            Some("stale") => Some(Written::Stale),
-            _ => Some(Written::LeaseLost),
-        })
+            ops.map(|op| (op.kind, &*op.key, op.label, op.number, op.body)).collect();
+        let replies = match calls {
+            [_] => query!(
+                self, "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10), 0",
+                self.schema => TEXT, receipts[0] => BYTEA, threads[0] => TEXT, locks[0] => BOOL, leases[0] => TEXT,
+                kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
+            ),
+            _ => query!(
+                self, TOGETHER,
+                self.schema => TEXT, receipts => BYTEA_ARRAY, threads => TEXT_ARRAY, locks => BOOL_ARRAY, leases => TEXT_ARRAY,
+                kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
+                firsts => INT4_ARRAY, lasts => INT4_ARRAY,
+            ),
+        };
+        let mut outcomes = vec![None; calls.len()];
+        for reply in replies {
+            outcomes[reply.try_get::<_, i32>(1)? as usize] = match reply.try_get(0)? {
+                "done" => Some(Written::Done),
+                "stale" => Some(Written::Stale),
+                "lease_lost" => Some(Written::LeaseLost),
+                _ => None,
+            };
+        }
+        Ok(outcomes)
     }
 }

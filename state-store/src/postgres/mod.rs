@@ -2,6 +2,7 @@
 
 mod change;
 mod connect;
+mod convoy;
 mod herald;
 mod listen;
 mod options;
@@ -26,8 +27,9 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::Client;
 
 use crate::{Access, OpenError, Setup};
-use change::Change;
+use change::{Change, Order};
 use connect::Servers;
+use convoy::Convoy;
 use herald::Herald;
 use listen::Listener;
 use options::Options;
@@ -45,6 +47,21 @@ async fn apart<T: Send + 'static>(
     work: impl Future<Output = Result<T, BoxError>> + Send + 'static,
 ) -> Result<T, BoxError> {
     RUNTIME.as_ref().map_err(ToString::to_string)?.spawn(work).await?
+}
+
+/// Makes a request in a [`Convoy`], by a statement that takes many.
+macro_rules! together {
+    ($this:ident.$convoy:ident.$query:ident($request:expr)) => {{
+        let send = |requests| async {
+            let given = (&$this, requests);
+            let answers =
+                $this.connections.try_once(&given, |client, (store, requests): &(_, Vec<_>)| {
+                    Box::pin(async move { store.on(&*client).$query(requests).await })
+                });
+            answers.await
+        };
+        $this.convoys.$convoy.join($request, send).await
+    }};
 }
 
 /// A [`Store`] in Postgres. Leases use the database's clock.
@@ -68,8 +85,17 @@ pub struct Postgres {
     has_rows: bool,
     bell: Arc<Bell>,
     herald: Arc<Herald>,
+    convoys: Arc<Convoys>,
     /// It starts when someone first waits for the bell.
     listener: Option<(Arc<Listener>, Arc<Once>)>,
+}
+
+/// For the three requests that a busy worker makes most.
+#[derive(Default)]
+struct Convoys {
+    changes: Convoy<Arc<Order>, Option<Written>>,
+    threads: Convoy<String, Option<ThreadInfo>>,
+    rows: Convoy<(String, Range<String>, usize), Vec<Row>>,
 }
 
 impl std::fmt::Debug for Postgres {
@@ -121,8 +147,9 @@ impl Postgres {
             return Err(refusal("a schema's name must have 1 to 63 bytes, and no NUL".into()));
         }
         let (name, schema) = (schema.to_owned(), format!("\"{}\"", schema.replace('"', "\"\"")));
-        let (bell, herald, listener) = Default::default();
-        let store = Self { connections, schema, access, has_rows: true, bell, herald, listener };
+        let (bell, herald, convoys, listener) = Default::default();
+        let store =
+            Self { connections, schema, access, has_rows: true, bell, herald, convoys, listener };
         let migrated = apart(async move {
             let mut connection = store.connections.first().await?;
             let has_rows = store.connections.bound(store.migrate(&mut connection, &name)).await?;
@@ -165,27 +192,32 @@ impl Postgres {
     fn transact(&self, change: Change) -> StoreFuture<'_, Written> {
         let store = self.clone();
         Box::pin(apart(async move {
-            let topics = change.topics();
-            let turn = topics.first().and_then(|_| store.herald.try_turn());
-            let (at_commit, afterwards) =
-                topics.split_at(if turn.is_some() { topics.len() } else { 0 });
-            let written = store.with_receipt(&change, at_commit).await?;
+            store.writable()?;
+            let mut receipt = [0; 16];
+            getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
+            let turn = change.topics().first().and_then(|_| store.herald.try_turn());
+            let order = Arc::new(Order { change, receipt, announces: turn.is_some() });
+            let written = store.make(&order).await?;
             drop(turn);
+            let topics = order.change.topics();
             topics.iter().for_each(|topic| store.bell.ring(topic));
-            store.herald.announce_soon(afterwards, &store.connections);
+            if !order.announces {
+                store.herald.announce_soon(topics, &store.connections);
+            }
             Ok(written)
         }))
     }
 
-    async fn with_receipt(&self, change: &Change, topics: &[String]) -> Result<Written, BoxError> {
-        self.writable()?;
-        let mut receipt = [0; 16];
-        getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
-        let given = (self, change, receipt, topics);
-        let written =
-            self.connections.persist(&given, |client, (store, change, receipt, topics)| {
-                Box::pin(change.make(client, &store.schema, receipt, topics))
-            });
+    async fn make(&self, order: &Arc<Order>) -> Result<Written, BoxError> {
+        if order.is_light()
+            && let Some(Some(written)) = together!(self.changes.make_together(order.clone()))
+        {
+            return Ok(written);
+        }
+        let given = (self, order);
+        let written = self
+            .connections
+            .persist(&given, |client, (store, order)| Box::pin(order.make(client, &store.schema)));
         written.await.map_err(failure)
     }
 }
@@ -240,7 +272,13 @@ impl Store for Postgres {
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
-        retried!(self.thread(thread))
+        let (store, thread) = (self.clone(), thread.to_owned());
+        Box::pin(apart(async move {
+            match together!(store.threads.each_thread(thread.clone())) {
+                Some(found) => Ok(found),
+                None => retried!(store.thread(thread)).await,
+            }
+        }))
     }
 
     fn threads<'a>(
@@ -326,7 +364,13 @@ impl RowStore for Postgres {
     }
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
-        retried!(self.rows(thread, keys, limit))
+        let store = self.clone();
+        Box::pin(apart(async move {
+            match together!(store.rows.rows_of_each((thread.clone(), keys.clone(), limit))) {
+                Some(found) => Ok(found),
+                None => retried!(store.rows(thread, keys, limit)).await,
+            }
+        }))
     }
 
     fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {

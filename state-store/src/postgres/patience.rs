@@ -67,6 +67,16 @@ impl Connections {
         }
     }
 
+    /// The first attempt of [`persist`](Self::persist), and no other.
+    pub async fn try_once<A: Sync, T>(
+        &self,
+        given: &A,
+        work: impl for<'a> Fn(&'a mut Client, &'a A) -> Attempt<'a, T>,
+    ) -> Option<T> {
+        let limit = self.patience / 3;
+        self.attempt(self.connection(limit).await.ok()?, limit, given, work).await.ok()
+    }
+
     /// Tries only once, so that a wrong address or password is reported at once.
     pub async fn first(&self) -> Result<Object, String> {
         self.connection(self.patience).await.map_err(|failure| self.describe(&failure))

@@ -39,6 +39,29 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         found.iter().map(row).collect()
     }
 
+    pub async fn rows_of_each(
+        &self,
+        wanted: &[(String, Range<String>, usize)],
+    ) -> Result<Vec<Vec<Row>>> {
+        if let [(thread, keys, limit)] = wanted {
+            return Ok(vec![self.rows(thread, keys, limit).await?]);
+        }
+        let (threads, starts, ends, limits): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = wanted
+            .iter()
+            .map(|(thread, keys, limit)| (thread, &keys.start, &keys.end, clamp(*limit)))
+            .collect();
+        let sql = format!(
+            "SELECT found.*, place - 1 FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS wanted (id, first, beyond, most, place),
+            LATERAL ({ROWS} WHERE thread = id AND key >= first AND key < beyond ORDER BY key LIMIT most) AS found"
+        );
+        let mut found = vec![Vec::new(); wanted.len()];
+        for stored in query!(self, sql, threads => TEXT_ARRAY, starts => TEXT_ARRAY, ends => TEXT_ARRAY, limits => INT8_ARRAY)
+        {
+            found[number(&stored, 5)? as usize].push(row(&stored)?);
+        }
+        Ok(found)
+    }
+
     pub async fn listed(&self, query: &ListQuery) -> Result<Vec<Row>> {
         let ListQuery { list, after: (rank, thread), until, limit, .. } = query;
         let sql = format!("{ROWS} WHERE (rank, thread) > ($2, $5) AND {IN_ORDER}");

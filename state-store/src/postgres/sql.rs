@@ -30,6 +30,13 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             .transpose()
     }
 
+    pub async fn each_thread(&self, ids: &[String]) -> Result<Vec<Option<ThreadInfo>>> {
+        let sql = format!("SELECT {INFO} FROM @.state_threads WHERE id = ANY($1)");
+        let found =
+            query!(self, sql, ids => TEXT_ARRAY).iter().map(info).collect::<Result<Vec<_>>>()?;
+        Ok(ids.iter().map(|id| found.iter().find(|info| info.id == *id).cloned()).collect())
+    }
+
     pub async fn threads(
         &self,
         after: &str,
