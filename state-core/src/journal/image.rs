@@ -14,6 +14,10 @@ use crate::wiring::description::Description;
 /// How many records to read at once.
 const PAGE: u64 = 512;
 
+/// A load reads fewer at once when they are large, so as not to hold the whole state twice.
+const FIRST_PAGE: u64 = 16;
+const PAGE_BYTES: u64 = 8 << 20;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Image {
     pub step: u64,
@@ -122,11 +126,15 @@ impl Image {
             );
             return Err(Error::NotFound { what });
         }
-        let mut image = Self::default();
-        for page in pages(base_of(store, info, step).await?..step + 1) {
-            for (at, record, bytes) in read(store, &info.id, page).await? {
+        let (mut image, mut page) = (Self::default(), FIRST_PAGE);
+        let mut next = base_of(store, info, step).await?;
+        while next <= step {
+            let (end, mut largest) = (next.saturating_add(page).min(step + 1), 1);
+            for (at, record, bytes) in read(store, &info.id, next..end).await? {
+                largest = largest.max(bytes as u64);
                 image.apply(&info.id, at, record, bytes)?;
             }
+            (next, page) = (end, (PAGE_BYTES / largest).clamp(1, PAGE));
         }
         Ok(image)
     }
