@@ -71,9 +71,9 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                 __op: __Op #arguments,
                 __cx: &mut #private::Merging<'_>,
             ) -> #private::Merged<__Undo #arguments> {
-                let __undo = match __op.0 {
+                let __undo: #private::Merged<__Undos #arguments> = match __op.0 {
                     #(__Ops::#variant(__op) => #rule::apply(&mut self.#field, __op, __cx).map(__Undos::#variant),)*
-                    __Ops::Never(__never) => __never.reached(),
+                    __Ops::Never(__never) => ::core::result::Result::Ok(__Undos::Never(__never)),
                 };
                 __undo.map(__Undo)
             }
