@@ -222,3 +222,27 @@ async fn another_version_of_the_graph_does_not_take_the_cached_state() {
     assert_eq!(done(thread.run(()).await).log, ["a", "b", "a"]);
     assert_eq!(json!(thread.description().await.unwrap()), json!(new.description()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn on_a_slow_store_the_events_of_quick_steps_still_go_with_their_commits() {
+    let writes = Tally::default();
+    let noted = writes.clone();
+    let slow = Hooked::new(move |batch| {
+        noted.note(format_args!(
+            "{} records, events: {}",
+            batch.records.len(),
+            batch.rows.append.is_some()
+        ));
+        async { Ok(sleep(40).await) }
+    });
+    let threads = Threads::new(Hooked { has_rows: true, ..slow });
+    let graph = Graph::<Doc>::builder().node("n", async |_, _| Ok((sleep(1).await, doc::Total(1))));
+    let graph =
+        graph.edge(START, "n").route("n", ["n", END], |doc| if doc.total < 5 { "n" } else { END });
+    let worker = state_core::Worker::new(&threads).graph("g", graph.build().unwrap());
+    tokio::spawn(worker.run(std::future::pending()));
+    let run = state_core::Queue::<Doc>::new(&threads, "g").submit("t", ()).await.unwrap();
+    assert_eq!(run.result::<Doc>().await.unwrap().total, 5);
+    assert_eq!(writes.count("1 records, events: true"), 5);
+    assert_eq!(writes.count("0 records, events: true"), 0);
+}

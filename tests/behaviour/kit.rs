@@ -170,6 +170,7 @@ pub struct Hooked {
     pub store: MemoryStore,
     pub hook: Arc<Hook>,
     pub bytes_read: Arc<Mutex<usize>>,
+    pub has_rows: bool,
 }
 
 impl Hooked {
@@ -180,6 +181,7 @@ impl Hooked {
             store: MemoryStore::default(),
             hook: Arc::new(move |batch| Box::pin(hook(batch))),
             bytes_read: Arc::default(),
+            has_rows: false,
         }
     }
 }
@@ -211,6 +213,10 @@ impl Store for Hooked {
                 records.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
             Ok(records)
         })
+    }
+
+    fn row_store(&self) -> Option<&dyn state_core::store::RowStore> {
+        self.store.row_store().filter(|_| self.has_rows)
     }
 
     forward! {
