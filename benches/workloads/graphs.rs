@@ -11,7 +11,7 @@ const REVIEWERS: [&str; 3] = ["legal", "security", "style"];
 #[derive(State, Clone, Debug, Default, PartialEq)]
 pub struct Work {
     #[state(overwrite)]
-    counter: u64,
+    pub counter: u64,
     #[reducer(append)]
     items: Vec<u64>,
     #[reducer(append)]
@@ -73,6 +73,10 @@ fn looped(graph: state_core::GraphBuilder<Work>) -> Workload<Work> {
 
 pub fn counting_loop<const YIELDS: bool>() -> Workload<Work> {
     looped(until(LOOP_STEPS).node("start", count::<YIELDS>))
+}
+
+pub fn counting_to(steps: u64) -> Result<Graph<Work>, BuildError> {
+    until(steps).node("start", count::<false>).build()
 }
 
 /// The loop with a timeout and a retry. Its run has a budget.

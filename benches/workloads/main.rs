@@ -4,7 +4,9 @@
 
 mod chat;
 mod graphs;
+mod queued;
 mod samples;
+mod stores;
 
 use std::time::Duration;
 
@@ -17,12 +19,14 @@ use state_store::Sqlite;
 use chat::Handle;
 use graphs::{LOOP_STEPS, Workload};
 use samples::{Samples, peak_rss_bytes};
+use stores::{Scratch, new_id};
 
 const ALL: &str = "crowd large chain loop gate chain_yield loop_yield gate_yield guarded guarded_read \
     guarded_emitted emitting fanout_1k fanout_10k history_200 history_2k durable_200 durable_2k \
     turn_50 turn_500 turn_5000 served_50 served_500 served_5000 copied_50 copied_500 \
     copied_5000 cold_50 cold_500 cold_5000 \
-    parse_50 parse_500 parse_5000";
+    parse_50 parse_500 parse_5000 queued_sqlite waited_sqlite http_sqlite";
+const ON_POSTGRES: &str = "durable_postgres queued_postgres waited_postgres http_postgres";
 const STEP_LIMIT: u32 = 10_000;
 const CROWD: usize = 10_000;
 
@@ -75,6 +79,16 @@ async fn durable(steps: u64) -> Result<Value> {
     let mut figures = samples.figures();
     figures["bytes_on_disk"] = bytes.into();
     Ok(figures)
+}
+
+async fn durable_on(store: Scratch) -> Result<Value> {
+    let ((graph, expected), mut samples) = (graphs::history(200)?, Samples::new()?);
+    while samples.wants_more() {
+        let thread = graph.thread(&store.threads, new_id());
+        let ended = samples.take(async { thread.run(()).step_limit(STEP_LIMIT).await }).await?;
+        ensure!(ended.done().is_some() && thread.state().await? == expected, "wrong result");
+    }
+    Ok(samples.figures())
 }
 
 /// Writes a thread of 100 MB, and reads it back. The peak is the process's, so run it alone.
@@ -136,7 +150,11 @@ async fn measure(name: String) -> Result<()> {
             Some(("copied", turns)) => chat::turn(turns.parse()?, Handle::Kept, true).await,
             Some(("cold", turns)) => chat::turn(turns.parse()?, Handle::OnNewStore, false).await,
             Some(("parse", turns)) => chat::parse(turns.parse()?).await,
-            _ => bail!("no workload is named `{name}`; they are: {ALL}"),
+            Some(("durable", store)) => durable_on(Scratch::open(store).await?).await,
+            Some(("queued", store)) => queued::queued(Scratch::open(store).await?).await,
+            Some(("waited", store)) => queued::waited(Scratch::open(store).await?).await,
+            Some(("http", store)) => queued::http(Scratch::open(store).await?).await,
+            _ => bail!("no workload is named `{name}`; they are: {ALL} {ON_POSTGRES}"),
         },
     }?;
     (line["system"], line["workload"]) = ("state-core".into(), name.into());

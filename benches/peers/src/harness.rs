@@ -166,11 +166,15 @@ pub async fn report<S: System>(system: &str, workload: &str) -> Result<()> {
         "hazards" => Ok(hazards::<S>().await),
         _ => bail!("unknown workload `{workload}`"),
     };
+    print_line(system, workload, figures);
+    Ok(())
+}
+
+pub fn print_line(system: &str, workload: &str, figures: Result<Value>) {
     let mut line = figures.unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
     line["system"] = system.into();
     line["workload"] = workload.into();
     println!("{line}");
-    Ok(())
 }
 
 async fn in_memory<S: System>(name: &str, shape: Shape) -> Result<Value> {
@@ -295,7 +299,7 @@ fn peak_rss_bytes() -> Option<u64> {
     Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? * 1_024)
 }
 
-struct Samples {
+pub struct Samples {
     since: Instant,
     at_least: usize,
     times: Vec<Duration>,
@@ -303,17 +307,17 @@ struct Samples {
 }
 
 impl Samples {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let asked = std::env::var("SAMPLES").ok().and_then(|count| count.parse().ok());
         let at_least = asked.unwrap_or(MIN_SAMPLES);
         Self { since: Instant::now(), at_least, times: Vec::new(), cpu_times: Vec::new() }
     }
 
-    fn wanted(&self) -> bool {
+    pub fn wanted(&self) -> bool {
         self.times.len() < self.at_least || self.since.elapsed() < MIN_SAMPLING_TIME
     }
 
-    async fn time<T>(&mut self, run: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn time<T>(&mut self, run: impl Future<Output = Result<T>>) -> Result<T> {
         let timed = async {
             let cpu_start = ProcessTime::now();
             let start = Instant::now();
@@ -326,7 +330,7 @@ impl Samples {
         tokio::time::timeout(TIME_CAP, timed).await.context("over the cap of 120 s")?
     }
 
-    fn figures(mut self) -> Value {
+    pub fn figures(mut self) -> Value {
         self.times.sort_unstable();
         self.cpu_times.sort_unstable();
         let micros = |time: Duration| time.as_nanos() as f64 / 1e3;

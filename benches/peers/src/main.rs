@@ -6,9 +6,10 @@ mod floor;
 mod harness;
 mod juncture;
 mod langgraph_rs;
+mod postgres;
 
 use anyhow::{Result, bail};
-use harness::report;
+use harness::{print_line, report};
 
 const USAGE: &str = "usage: peers SYSTEM WORKLOAD...; `scripts/compare` runs them all";
 
@@ -24,6 +25,12 @@ async fn run(args: Vec<String>) -> Result<()> {
     };
     for workload in workloads {
         match system.as_str() {
+            "floor" if workload == "durable_postgres" => {
+                print_line(system, workload, postgres::bare_inserts().await);
+            }
+            dbos if let Some(settings) = dbos.strip_prefix("dbos-") => {
+                print_line(system, workload, postgres::dbos_queue(settings).await);
+            }
             "floor" | "floor-spawn" => report::<floor::Floor>(system, workload).await?,
             "cognis" if workload.ends_with("_yield") => {
                 report::<cognis::Cognis<true>>(system, workload).await?;
