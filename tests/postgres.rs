@@ -374,7 +374,26 @@ async fn every_one_of_many_changes_at_once_is_announced() {
 #[ignore = "needs Postgres; run scripts/test-services postgres"]
 async fn the_suite_passes_where_transactions_are_serializable_by_default() {
     let url = fresh("TEST_POSTGRES") + "&options=-cdefault_transaction_isolation%3Dserializable";
-    check_store(&Postgres::connect(&url).await.unwrap()).await.unwrap();
+    let store = Postgres::connect(&url).await.unwrap();
+    check_store(&store).await.unwrap();
+    let empty = state_core::store::Store::write(&store, Default::default()).await;
+    assert_eq!(empty.unwrap(), state_core::store::Written::LeaseLost);
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn the_lock_of_a_lone_step_ends_if_its_process_stalls_before_the_commit() {
+    let (url, admin) = (fresh("TEST_POSTGRES"), deployed::admin().await);
+    open(&url).await;
+    let schema = url.rsplit('=').next().unwrap();
+    let step = format!(
+        "INSERT INTO {schema}.state_threads (id, uid, end_step, token) VALUES ('t', 'u', 1, 'a');
+        BEGIN; SELECT {schema}.state_change('{schema}', 'r', 't', false, 'a',
+            '{{expect_end,put_record}}', '{{k,k}}', '{{l,l}}', '{{1,1}}', '{{b,b}}')"
+    );
+    admin.batch_execute(&step).await.unwrap();
+    let limit = admin.query_one("SHOW idle_in_transaction_session_timeout", &[]).await.unwrap();
+    assert_eq!(limit.get::<_, &str>(0), "20s");
 }
 
 #[tokio::test]

@@ -15,12 +15,17 @@ const BYTES_IN_A_CALL: usize = 16 << 20;
 /// A change of fewer bytes holds up no other for long.
 const LIGHT_BYTES: usize = 256 << 10;
 
+/// In a convoy, a thread that is locked must not hold up the rest.
+const LOCK_TIMEOUT: &str = "250ms";
+
+const ALONE: &str = "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10), 0
+    WHERE $11 IS NULL OR set_config('lock_timeout', $11, true) IS NOT NULL";
+
 /// Every process takes the threads in one order, so no two such statements wait for each other.
-/// The timeout keeps one thread that is locked from holding up the rest.
 const TOGETHER: &str = "SELECT @.state_change($1, receipt, thread, locks_rows, lease,
         $6[first:last], $7[first:last], $8[first:last], $9[first:last], $10[first:last]), place::int - 1
     FROM unnest($2, $3, $4, $5, $11, $12) WITH ORDINALITY AS calls (receipt, thread, locks_rows, lease, first, last, place)
-    WHERE (SELECT set_config('lock_timeout', '250ms', true)) IS NOT NULL
+    WHERE set_config('lock_timeout', $13, true) IS NOT NULL
     ORDER BY thread COLLATE \"C\", place";
 
 #[allow(clippy::large_enum_variant, reason = "a transaction has one, and never stores it")]
@@ -167,16 +172,18 @@ impl Order {
     /// Makes it in a transaction of its own.
     pub async fn make(&self, client: &mut Client, schema: &str) -> Result<Written> {
         let (ops, mut bytes) = (self.ops(), 0);
-        let parts = Vec::from_iter(ops.chunk_by(|op, _| {
+        let mut parts = Vec::from_iter(ops.chunk_by(|op, _| {
             bytes += op.bytes();
             let has_room = bytes < BYTES_IN_A_CALL;
             bytes = if has_room { bytes } else { 0 };
             has_room
         }));
+        // A change with no operations still asks whether its lease is held.
+        parts.extend(ops.is_empty().then_some(&[][..]));
         let transaction = begin(client).await?;
         for (place, ops) in parts.into_iter().enumerate() {
             let db = Db { client: &transaction, schema };
-            match db.call(&[Call { order: self, place, ops }]).await?.pop().flatten() {
+            match db.call(&[Call { order: self, place, ops }], None).await?.pop().flatten() {
                 Some(Written::Done) => {}
                 refusal => return Ok(refusal.unwrap_or(Written::LeaseLost)),
             }
@@ -190,11 +197,15 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     pub async fn make_together(&self, orders: &[Arc<Order>]) -> Result<Vec<Option<Written>>> {
         let ops = Vec::from_iter(orders.iter().map(|order| order.ops()));
         let calls = orders.iter().zip(&ops).map(|(order, ops)| Call { order, place: 0, ops });
-        self.call(&Vec::from_iter(calls)).await
+        self.call(&Vec::from_iter(calls), Some(LOCK_TIMEOUT)).await
     }
 
     /// `None` for a call that did nothing, since the isolation level is not the one that `begin` sets.
-    async fn call(&self, calls: &[Call<'_>]) -> Result<Vec<Option<Written>>> {
+    async fn call(
+        &self,
+        calls: &[Call<'_>],
+        lock_timeout: Option<&str>,
+    ) -> Result<Vec<Option<Written>>> {
         let mut end = 0;
         let heads = calls.iter().map(|Call { order, place, ops }| {
             let (locks_rows, lease) = match &order.change {
@@ -218,15 +229,16 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             ops.map(|op| (op.kind, &*op.key, op.label, op.number, op.body)).collect();
         let replies = match calls {
             [_] => query!(
-                self, "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10), 0",
+                self, ALONE,
                 self.schema => TEXT, receipts[0] => BYTEA, threads[0] => TEXT, locks[0] => BOOL, leases[0] => TEXT,
                 kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
+                lock_timeout => TEXT,
             ),
             _ => query!(
                 self, TOGETHER,
                 self.schema => TEXT, receipts => BYTEA_ARRAY, threads => TEXT_ARRAY, locks => BOOL_ARRAY, leases => TEXT_ARRAY,
                 kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
-                firsts => INT4_ARRAY, lasts => INT4_ARRAY,
+                firsts => INT4_ARRAY, lasts => INT4_ARRAY, lock_timeout => TEXT,
             ),
         };
         let mut outcomes = vec![None; calls.len()];

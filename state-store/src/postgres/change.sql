@@ -24,8 +24,11 @@ BEGIN
     END IF;
     -- An assignment, since a `PERFORM` would start the executor.
     setting := set_config('search_path', quoted_schema || ', pg_temp', true);
+    -- This keeps a process that stalls before its commit from holding the locks for ever.
+    setting := set_config('idle_in_transaction_session_timeout', '20s', true);
 
-    -- Most changes add the next step and do nothing else. The thread's row holds their receipt.
+    -- Most changes add the next step and do nothing else. The thread's row holds their receipt,
+    -- until a later holder adds a step. A repeat then hears only that its lease is lost.
     IF kinds = '{expect_end,put_record}' AND numbers[1] = numbers[2] AND numbers[1] > 0 THEN
         UPDATE state_threads SET end_step = end_step + 1, step_receipt = receipt
         WHERE id = thread_id AND token = lease AND end_step = numbers[1]
@@ -39,8 +42,6 @@ BEGIN
         END IF;
     END IF;
 
-    -- This keeps a process that stalls before its commit from holding the locks for ever.
-    setting := set_config('idle_in_transaction_session_timeout', '20s', true);
     INSERT INTO state_receipts VALUES (receipt) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RETURN (SELECT coalesce(refusal, 'done') FROM state_receipts WHERE id = receipt);

@@ -40,15 +40,14 @@ impl Herald {
 
     async fn announce(self: Arc<Self>, connections: Connections) {
         tokio::time::sleep(GATHER).await;
-        let _turn = self.turn.lock().await;
         let topics = Vec::from_iter(std::mem::take(&mut *self.unsent()));
-        let announced = connections.persist(&topics, |client, topics| {
+        let announced = connections.try_once(&topics, |client, topics| {
             Box::pin(async move {
                 let sql = "SELECT count(pg_notify($1, topic)) FROM unnest($2) AS topic";
                 client.query_typed(sql, &[(&CHANNEL, Type::TEXT), (topics, Type::TEXT_ARRAY)]).await
             })
         });
-        let _ = announced.await;
+        announced.await;
     }
 
     fn unsent(&self) -> MutexGuard<'_, BTreeSet<String>> {
