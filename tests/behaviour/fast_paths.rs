@@ -246,3 +246,25 @@ async fn on_a_slow_store_the_events_of_quick_steps_still_go_with_their_commits()
     assert_eq!(writes.count("1 records, events: true"), 5);
     assert_eq!(writes.count("0 records, events: true"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_spawned_task_that_emits_faster_than_the_reader_reads_does_not_hold_up_the_run() {
+    let graph = single::<Doc, _, _>(async |_, cx: NodeContext| {
+        let ticker = tokio::spawn(async move {
+            while cx.emit("tick").await.is_ok() {
+                sleep(5).await;
+            }
+        });
+        sleep(100).await;
+        ticker.abort();
+        Ok(log("done"))
+    });
+    let mut events = graph.build().unwrap().invoke(()).stream_emitted();
+    let read_slowly = async {
+        while events.next().await.is_some() {
+            sleep(10).await;
+        }
+    };
+    tokio::time::timeout(5 * SECOND, read_slowly).await.unwrap();
+    assert_eq!(events.finish().await.unwrap().log, ["done"]);
+}

@@ -133,14 +133,11 @@ impl<T> Events<T> {
         }
     }
 
-    /// Takes the next events from the outlet, and lets the run go on if there are none.
+    /// Lets the run go on, and takes the next events from the outlet. The run has its turn even if
+    /// events are waiting, or a task that a node has spawned could keep it from ever having one.
     fn refill(&mut self, cx: &mut Context<'_>) {
         let Self { outlet: OpenOutlet(outlet), unread, phase, .. } = self;
         let Phase::Running(run) = phase else { return };
-        outlet.take(unread, None);
-        if !unread.is_empty() {
-            return;
-        }
         let polled = run.as_mut().poll(cx);
         outlet.take(unread, Some(cx.waker()));
         if let Poll::Ready(result) = polled {
