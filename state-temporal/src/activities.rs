@@ -67,6 +67,17 @@ impl Activities {
         self.attend(cx, &request, self.graph(&request)?.commit(&request.at)).await
     }
 
+    #[activity(name = "state.step")]
+    pub async fn step(
+        self: Arc<Self>,
+        cx: ActivityContext,
+        input: (Request, usize),
+    ) -> Result<Result<Option<Progress>, Error>, ActivityError> {
+        let ((request, task), is_repeat) = (&input, cx.info().attempt > 1);
+        self.attend(cx, request, self.graph(request)?.run_and_commit(&request.at, *task, is_repeat))
+            .await
+    }
+
     #[activity(name = "state.pause")]
     pub async fn pause(
         self: Arc<Self>,

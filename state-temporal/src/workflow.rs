@@ -1,6 +1,6 @@
 //! The one workflow. It is replayed, so it holds ids only, and does everything through activities.
 //!
-//! `tests/history.json` is a recorded run. A change here that breaks its replay would also break
+//! `tests/history*.json` are recorded runs. A change here that breaks their replay would also break
 //! runs in flight, and needs `patched`.
 
 use std::cell::RefCell;
@@ -89,6 +89,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// The task, if it is all that stands between the step and its commit.
+    fn only_task(&self) -> Option<(&str, usize)> {
+        let [(node, run)] = &self.todo[..] else { return None };
+        (run.len() == 1 && !self.waiting && self.error.is_none()).then_some((node, run.start))
+    }
+
     /// The next task whose node has a turn free.
     fn start_task(&mut self) -> Option<(String, usize)> {
         let at = self.todo.iter().rposition(|(node, _)| self.turns.get(node) != Some(&0))?;
@@ -218,6 +224,15 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
                 progress => Ok(follow(cx, progress?)),
             }
         }
+        // An activity's trip through the server is most of what a step costs, and this saves one.
+        Stage::Tasks(ref step)
+            if let Some((node, task)) = step.only_task()
+                && cx.patched("lone-task-commits") =>
+        {
+            let reply = cx.execute_activity(Activities::step, (request(), task), options(cx, node));
+            Ok(flatten(cx, reply.await)?
+                .map_or(Stage::Pause, |progress| follow_commit(cx, progress)))
+        }
         Stage::Tasks(step) => match run_tasks(cx, step).await {
             step if !step.todo.is_empty() => Ok(Stage::Tasks(step)),
             Step { error: Some((_, error)), .. } => Err(error),
@@ -228,8 +243,7 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
                     cx.execute_activity(Activities::commit, request(), uncancellable(cx, "commit"))
                         .await,
                 )?;
-                cx.state_mut(|run| run.call.request.at.committed += 1);
-                Ok(follow(cx, progress))
+                Ok(follow_commit(cx, progress))
             }
         },
         Stage::Pause => {
@@ -243,6 +257,11 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
         Stage::Parked => wait(cx, None).await,
         done @ Stage::Done(_) => Ok(done),
     }
+}
+
+fn follow_commit(cx: &Cx, progress: Progress) -> Stage {
+    cx.state_mut(|run| run.call.request.at.committed += 1);
+    follow(cx, progress)
 }
 
 fn follow(cx: &Cx, progress: Progress) -> Stage {

@@ -111,7 +111,7 @@ fn graph(world: &World) -> Graph<Job> {
         .node("a", rival)
         .node("b", rival)
         .route_many(START, ["work", "spend", "lap", "pay", "thief", "flaky", "a", "b"], entry)
-        .route("lap", ["lap", END], |state| if state.count < 500 { "lap" } else { END })
+        .route("lap", ["lap", END], |state| if state.count < 700 { "lap" } else { END })
         .timeout("flaky", Duration::from_millis(20))
         .retry("flaky", Retry::attempts(3))
         .pause_before("thief");
@@ -307,11 +307,11 @@ async fn a_refund_approved_after_every_worker_is_replaced_is_paid_once() {
 
 #[tokio::test]
 async fn a_recorded_history_replays() {
-    let history = include_str!("history.json");
-    Worker::replay(history.as_bytes()).await.unwrap();
-    assert!(
-        Worker::replay(history.replace("state.commit", "state.other").as_bytes()).await.is_err()
-    );
+    let first = (include_str!("history.json"), "state.commit");
+    for (history, activity) in [first, (include_str!("history_2.json"), "state.step")] {
+        Worker::replay(history.as_bytes()).await.unwrap();
+        assert!(Worker::replay(history.replace(activity, "state.other").as_bytes()).await.is_err());
+    }
 }
 
 #[tokio::test]
@@ -446,11 +446,11 @@ async fn a_large_state_fans_out_wide_and_a_long_loop_continues_as_new() {
                 .run((what(&format!("wide {}", "x".repeat(5 << 20))), job::Count(2_500))),
         )
         .await;
-    let long = site.start(site.thread("long").run(what("lap")).step_limit(500)).await;
+    let long = site.start(site.thread("long").run(what("lap")).step_limit(700)).await;
     assert_eq!(wide.result().await.unwrap().items, Vec::from_iter(0..2_500));
-    assert_eq!(long.result().await.unwrap().count, 500);
+    assert_eq!(long.result().await.unwrap().count, 700);
     let last_history = String::from_utf8(deployed::history(&site, "long").await).unwrap();
-    assert!((1..500).contains(&last_history.matches("state.commit").count()));
+    assert!((1..700).contains(&last_history.matches("state.step").count()));
 }
 
 /// Each call has a task queue and a worker of its own, as after a deploy.

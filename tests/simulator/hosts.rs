@@ -139,6 +139,17 @@ impl<S: Ledger> App<S> {
         let mut progress = worker.begin(at).await?;
         while let Progress::Step { step, tasks, waiting, .. } = progress {
             at.step = step;
+            let tasks = Vec::from_iter(tasks.into_iter().flat_map(|(_, run)| run));
+            if let ([task], false) = (&tasks[..], waiting) {
+                let mut next = worker.run_and_commit(at, *task, false).await?;
+                if matches!(next, Some(Progress::Step { .. } | Progress::Paused)) && world.one_in(6)
+                {
+                    next = worker.run_and_commit(at, *task, true).await?;
+                }
+                at.committed += u32::from(next.is_some());
+                progress = next.unwrap_or(Progress::Paused);
+                continue;
+            }
             let task = async |task: usize| {
                 world.dawdle().await;
                 let finished = worker.run_task(at, task).await?;
@@ -148,7 +159,7 @@ impl<S: Ledger> App<S> {
                     Ok(finished)
                 }
             };
-            let ended = join_all(tasks.into_iter().flat_map(|(_, run)| run).map(task)).await;
+            let ended = join_all(tasks.into_iter().map(task)).await;
             if ended.into_iter().collect::<Result<Vec<_>, _>>()?.contains(&false) || waiting {
                 return worker.pause(at).await;
             }

@@ -120,6 +120,32 @@ impl<S: Stored> Remote for Host<S> {
         })
     }
 
+    fn run_and_commit<'a>(
+        &'a self,
+        at: &'a Cursor,
+        task: usize,
+        is_repeat: bool,
+    ) -> BoxFuture<'a, Result<Option<Progress>, Error>> {
+        Box::pin(async move {
+            let both = async {
+                match self.run_task(at, task).await? {
+                    true => self.commit(at).await.map(Some),
+                    false => Ok(None),
+                }
+            };
+            let journal = self.threads.journal(&at.thread);
+            match both.await {
+                // An earlier attempt has committed, and that shuts this one out.
+                Err(Error::LeaseLost { .. })
+                    if is_repeat && journal.info().await?.steps.end > at.step =>
+                {
+                    self.commit(at).await.map(Some)
+                }
+                ended => ended,
+            }
+        })
+    }
+
     fn pause<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<(), Error>> {
         self.piece(at, async {
             let journal = self.threads.journal(&at.thread);

@@ -65,6 +65,14 @@ pub trait Remote: Send + Sync {
     /// Commits the saved results, unless that was done.
     fn commit<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>>;
 
+    /// Runs the last task that a step waits for, and commits unless it paused.
+    fn run_and_commit<'a>(
+        &'a self,
+        at: &'a Cursor,
+        task: usize,
+        is_repeat: bool,
+    ) -> BoxFuture<'a, Result<Option<Progress>, Error>>;
+
     /// Stores the pause, and gives up the lease.
     fn pause<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<(), Error>>;
 }
