@@ -157,7 +157,7 @@ pub mod __private {
     pub use crate::schema::reads::{Includes, MayRead, View};
     pub use crate::schema::rights::*;
     pub use crate::schema::rules::*;
-    pub use crate::schema::state::{Channel, IsState, MessageList, Never};
+    pub use crate::schema::state::{Assume, Channel, IsState, MessageList, Never};
     pub use crate::schema::stored::no_such_field;
     pub use crate::schema::writes::{AtCommit, Output, WriteSet};
 }

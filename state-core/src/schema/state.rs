@@ -96,6 +96,17 @@ pub trait IsState: Clone + Default + Send + Sync + 'static {}
 
 impl<S: State> IsState for S {}
 
+/// Names `S` through an impl's parameter, so that a bound on it is assumed and not checked. An unused
+/// lifetime does that too, but then the compiler repeats its work for each field's impl.
+pub trait Assume<S> {
+    /// `S`.
+    type State;
+}
+
+impl<N, S> Assume<S> for N {
+    type State = S;
+}
+
 /// A value that cannot exist, and mentions `S`.
 pub struct Never<S>(Infallible, PhantomData<fn() -> S>);
 

@@ -85,11 +85,17 @@ pub fn emit(model: &Model) -> TokenStream {
     let generics = state_generics(model, &slots);
     let module = module::emit(model, &slots);
     let rules = slots.iter().map(|slot| rule::emit(model, slot));
-    let assumed = assuming_state(model, &generics);
-    let writes = slots.iter().map(|slot| writes::emit(model, slot, &assumed));
+    // Only the impl of `State` should complain of a missing `Default`, so the others assume it.
+    let (this, private) = (model.this(), model.private());
+    let for_stored = bounded(&generics, parse_quote!(for<'__a> #this: #private::IsState));
+    let for_writes = bounded(
+        &generics,
+        parse_quote!(<__N as #private::Assume<#this>>::State: #private::IsState),
+    );
+    let writes = slots.iter().map(|slot| writes::emit(model, slot, &for_writes));
     let reads = reads::emit(model, &slots, &generics);
     let state = state::emit(model, &slots, &generics);
-    let stored = stored::emit(model, &slots, &assumed);
+    let stored = stored::emit(model, &slots, &for_stored);
     quote! {
         #module
         #[allow(deprecated)]
@@ -144,9 +150,8 @@ fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
     generics
 }
 
-/// For impls other than that of `State`, which alone should complain of a missing `Default`.
-fn assuming_state(model: &Model, generics: &Generics) -> Generics {
-    let (mut generics, state, private) = (generics.clone(), model.this(), model.private());
-    generics.make_where_clause().predicates.push(parse_quote!(for<'__a> #state: #private::IsState));
+fn bounded(generics: &Generics, bound: WherePredicate) -> Generics {
+    let mut generics = generics.clone();
+    generics.make_where_clause().predicates.push(bound);
     generics
 }
