@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use state_core::prelude::*;
 use state_core::{BuildError, Retry};
 
+use crate::samples::scaled;
+
 const REVIEWERS: [&str; 3] = ["legal", "security", "style"];
 
 #[derive(State, Clone, Debug, Default, PartialEq)]
@@ -34,18 +36,20 @@ struct Finding {
 
 pub type Workload<S> = Result<(Graph<S>, S), BuildError>;
 
-/// What a node that waits does at the least.
-async fn yield_if(yields: bool) {
-    if yields {
-        tokio::task::yield_now().await;
-    }
+/// What a node that waits does at the least. An `async fn` would slow the nodes that do not yield.
+macro_rules! yield_if {
+    ($yields:expr) => {
+        if $yields {
+            tokio::task::yield_now().await;
+        }
+    };
 }
 
 async fn count<const YIELDS: bool>(
     state: Snapshot<Work>,
     _: NodeContext,
 ) -> NodeResult<work::Counter> {
-    yield_if(YIELDS).await;
+    yield_if!(YIELDS);
     Ok(work::Counter(state.counter + 1))
 }
 
@@ -65,14 +69,16 @@ fn until(steps: u64) -> state_core::GraphBuilder<Work> {
     })
 }
 
-pub const LOOP_STEPS: u64 = 1_000;
+pub fn loop_steps() -> u64 {
+    scaled(1_000)
+}
 
 fn looped(graph: state_core::GraphBuilder<Work>) -> Workload<Work> {
-    Ok((graph.build()?, Work { counter: LOOP_STEPS, ..Work::default() }))
+    Ok((graph.build()?, Work { counter: loop_steps(), ..Work::default() }))
 }
 
 pub fn counting_loop<const YIELDS: bool>() -> Workload<Work> {
-    looped(until(LOOP_STEPS).node("start", count::<YIELDS>))
+    looped(until(loop_steps()).node("start", count::<YIELDS>))
 }
 
 pub fn counting_to(steps: u64) -> Result<Graph<Work>, BuildError> {
@@ -81,7 +87,7 @@ pub fn counting_to(steps: u64) -> Result<Graph<Work>, BuildError> {
 
 /// The loop with a timeout and a retry. Its run has a budget.
 pub fn guarded_loop<const EMITS: bool>() -> Workload<Work> {
-    let graph = until(LOOP_STEPS).node("start", async |state, cx| {
+    let graph = until(loop_steps()).node("start", async |state, cx| {
         if EMITS {
             cx.emit(state.counter).await?;
         }
@@ -138,19 +144,19 @@ pub fn gate<const YIELDS: bool>(delay: Option<Duration>) -> Workload<Gate> {
     let approval =
         |reviewer: &str| Finding { reviewer: reviewer.into(), verdict: "approve".into() };
     let decide = async |state: Snapshot<Gate>, _| {
-        yield_if(YIELDS).await;
+        yield_if!(YIELDS);
         let approvals =
             state.findings.iter().filter(|finding| finding.verdict == "approve").count();
         Ok(gate::Decision(if approvals == REVIEWERS.len() { "approve" } else { "reject" }.into()))
     };
     let start = async |_, _| {
-        yield_if(YIELDS).await;
+        yield_if!(YIELDS);
         Ok(())
     };
     let mut graph = Graph::builder().node("start", start).node(gate::owner::Decide, decide);
     for reviewer in REVIEWERS {
         let review = move |_, _| async move {
-            yield_if(YIELDS).await;
+            yield_if!(YIELDS);
             if let Some(delay) = delay {
                 tokio::time::sleep(delay).await;
             }

@@ -17,8 +17,8 @@ use state_core::{Events, Run};
 use state_store::Sqlite;
 
 use chat::Handle;
-use graphs::{LOOP_STEPS, Workload};
-use samples::{Samples, peak_rss_bytes};
+use graphs::{Workload, loop_steps};
+use samples::{Samples, peak_rss_bytes, scaled};
 use stores::{Scratch, new_id};
 
 const ALL: &str = "crowd large chain loop gate chain_yield loop_yield gate_yield guarded guarded_read \
@@ -27,8 +27,7 @@ const ALL: &str = "crowd large chain loop gate chain_yield loop_yield gate_yield
     copied_5000 cold_50 cold_500 cold_5000 \
     parse_50 parse_500 parse_5000 queued_sqlite waited_sqlite http_sqlite";
 const ON_POSTGRES: &str = "durable_postgres queued_postgres waited_postgres http_postgres";
-const STEP_LIMIT: u32 = 10_000;
-const CROWD: usize = 10_000;
+const STEP_LIMIT: u32 = 1_000_000;
 
 type Stream = fn(Run<graphs::Work>) -> Events<graphs::Work>;
 
@@ -82,7 +81,7 @@ async fn durable(steps: u64) -> Result<Value> {
 }
 
 async fn durable_on(store: Scratch) -> Result<Value> {
-    let ((graph, expected), mut samples) = (graphs::history(200)?, Samples::new()?);
+    let ((graph, expected), mut samples) = (graphs::history(scaled(200))?, Samples::new()?);
     while samples.wants_more() {
         let thread = graph.thread(&store.threads, new_id());
         let ended = samples.take(async { thread.run(()).step_limit(STEP_LIMIT).await }).await?;
@@ -93,24 +92,27 @@ async fn durable_on(store: Scratch) -> Result<Value> {
 
 /// Writes a thread of 100 MB, and reads it back. The peak is the process's, so run it alone.
 async fn large() -> Result<Value> {
-    let (graph, dir, mut samples) = (graphs::large(100)?, tempfile::tempdir()?, Samples::new()?);
+    let (graph, dir, mut samples) =
+        (graphs::large(scaled(100))?, tempfile::tempdir()?, Samples::new()?);
     let open = || anyhow::Ok(Threads::new(Sqlite::open(dir.path().join("bench.db"))?));
-    let written = graph.thread(&open()?, "bench").run(()).await?.done().map(|state| state.bytes());
+    let written = graph.thread(&open()?, "bench").run(()).step_limit(STEP_LIMIT);
+    let written = written.await?.done().map(|state| state.bytes());
     let read = samples.take(graph.thread(&open()?, "bench").state()).await?.bytes();
-    ensure!(written == Some(read) && read == 100_000_000, "wrong result");
+    ensure!(written == Some(read) && read as u64 == scaled(100_000_000), "wrong result");
     let mut figures = samples.figures();
     figures["peak_rss_bytes"] = peak_rss_bytes().into();
     Ok(figures)
 }
 
 async fn crowd() -> Result<Value> {
+    let runs = scaled(10_000) as usize;
     let ((graph, expected), mut samples, mut peak) =
         (graphs::gate::<false>(Some(Duration::from_millis(50)))?, Samples::new()?, None);
     while samples.wants_more() {
         let all = async {
             let start = |graph: Graph<_>| tokio::spawn(async move { graph.invoke(()).await });
-            let mut states = Vec::with_capacity(CROWD);
-            for run in Vec::from_iter((0..CROWD).map(|_| start(graph.clone()))) {
+            let mut states = Vec::with_capacity(runs);
+            for run in Vec::from_iter((0..runs).map(|_| start(graph.clone()))) {
                 states.push(run.await??);
             }
             anyhow::Ok(states)
@@ -133,9 +135,9 @@ async fn measure(name: String) -> Result<()> {
         "loop_yield" => in_memory(graphs::counting_loop::<true>()).await,
         "gate_yield" => in_memory(graphs::gate::<true>(None)).await,
         "guarded" => guarded::<false>(None).await,
-        "guarded_read" => guarded::<false>(Some((|run| run.stream(), 6 * LOOP_STEPS + 2))).await,
+        "guarded_read" => guarded::<false>(Some((|run| run.stream(), 6 * loop_steps() + 2))).await,
         "guarded_emitted" => guarded::<false>(Some((|run| run.stream_emitted(), 1))).await,
-        "emitting" => guarded::<true>(Some((|run| run.stream_emitted(), LOOP_STEPS + 1))).await,
+        "emitting" => guarded::<true>(Some((|run| run.stream_emitted(), loop_steps() + 1))).await,
         "fanout_1k" => in_memory(graphs::fan_out(1_000)).await,
         "fanout_10k" => in_memory(graphs::fan_out(10_000)).await,
         "history_200" => in_memory(graphs::history(200)).await,

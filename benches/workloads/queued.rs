@@ -12,10 +12,10 @@ use tokio::net::TcpListener;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::graphs::{Work, counting_to};
-use crate::samples::Samples;
+use crate::samples::{Samples, scaled};
 use crate::stores::{Scratch, new_id};
 
-const RUNS: usize = 1_000;
+const RUNS: u64 = 1_000;
 const STEPS: u64 = 5;
 const CLIENTS: usize = 64;
 
@@ -30,7 +30,10 @@ where
 async fn time(all_runs: impl AsyncFn() -> Result<Vec<u64>>) -> Result<Value> {
     let mut samples = Samples::new()?;
     while samples.wants_more() {
-        ensure!(samples.take(all_runs()).await? == [STEPS; RUNS], "wrong result");
+        ensure!(
+            samples.take(all_runs()).await? == vec![STEPS; scaled(RUNS) as usize],
+            "wrong result"
+        );
     }
     Ok(samples.figures())
 }
@@ -46,7 +49,7 @@ pub async fn queued(store: Scratch) -> Result<Value> {
     let (queue, _worker) = with_worker(&store.threads)?;
     time(async move || {
         let submit = |_| async { Ok(queue.submit(new_id(), ()).await?) };
-        let runs = by_clients((0..RUNS).map(submit)).await?;
+        let runs = by_clients((0..scaled(RUNS)).map(submit)).await?;
         let mut counts = Vec::new();
         for run in runs {
             counts.push(run.result::<Work>().await?.counter);
@@ -62,7 +65,7 @@ pub async fn waited(store: Scratch) -> Result<Value> {
     time(async move || {
         let run =
             |_| async { Ok(queue.submit(new_id(), ()).await?.result::<Work>().await?.counter) };
-        by_clients((0..RUNS).map(run)).await
+        by_clients((0..scaled(RUNS)).map(run)).await
     })
     .await
 }
@@ -82,7 +85,7 @@ pub async fn http(store: Scratch) -> Result<Value> {
         Ok(values["counter"].as_u64().unwrap_or_default())
     };
     time(async move || {
-        by_clients((0..RUNS).map(|_| async { spawn_blocking(wait.clone()).await? })).await
+        by_clients((0..scaled(RUNS)).map(|_| async { spawn_blocking(wait.clone()).await? })).await
     })
     .await
 }

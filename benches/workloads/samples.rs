@@ -42,6 +42,11 @@ impl Samples {
     }
 }
 
+/// A workload's size, times `SCALE` if that is set.
+pub fn scaled(size: u64) -> u64 {
+    size * std::env::var("SCALE").map_or(1, |scale| scale.parse().expect("SCALE is a whole number"))
+}
+
 /// On Linux.
 pub fn peak_rss_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
