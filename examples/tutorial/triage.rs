@@ -1,0 +1,31 @@
+//! The support desk's state, and the nodes that decide whether a message is urgent.
+
+use state_core::GraphBuilder;
+use state_core::prelude::*;
+
+#[derive(State, Clone, Default)]
+pub struct Desk {
+    #[reducer(messages)]
+    pub messages: Vec<Message>,
+    #[reducer(append)]
+    #[state(per_run)]
+    pub flags: Vec<String>,
+    #[owner("triage")]
+    pub urgent: bool,
+}
+
+fn flag_if(desk: &Desk, word: &str, flag: &str) -> Option<desk::Flags> {
+    desk.messages.last()?.text.contains(word).then(|| desk::Flags(flag.into()))
+}
+
+/// Runs both checks, then `triage`, and then the node `next`.
+pub fn then(next: &str) -> GraphBuilder<Desk> {
+    Graph::<Desk>::builder()
+        .node("tone", async |desk, _| Ok(flag_if(&desk, "!", "upset")))
+        .node("money", async |desk, _| Ok(flag_if(&desk, "refund", "wants money")))
+        .node(desk::owner::Triage, async |desk, _| Ok(desk::Urgent(!desk.flags.is_empty())))
+        .edge(START, "tone")
+        .edge(START, "money")
+        .join(["tone", "money"], "triage")
+        .edge("triage", next)
+}
