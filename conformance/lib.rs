@@ -26,6 +26,8 @@ mod manual {
     struct Memory;
     #[doc = include_str!("../docs/private-data.md")]
     struct PrivateData;
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../docs/runner.md")]
     struct Runner;
     #[doc = include_str!("../docs/runs.md")]
