@@ -378,6 +378,9 @@ async fn the_suite_passes_where_transactions_are_serializable_by_default() {
     check_store(&store).await.unwrap();
     let empty = state_core::store::Store::write(&store, Default::default()).await;
     assert_eq!(empty.unwrap(), state_core::store::Written::LeaseLost);
+    let schema = url.split(['=', '&']).find(|part| part.starts_with('t')).unwrap();
+    let refusals = format!("SELECT FROM {schema}.state_receipts WHERE refusal IS NOT NULL");
+    assert!(!deployed::admin().await.query(&refusals, &[]).await.unwrap().is_empty());
 }
 
 #[tokio::test]

@@ -185,6 +185,8 @@ impl Order {
             let db = Db { client: &transaction, schema };
             match db.call(&[Call { order: self, place, ops }], None).await?.pop().flatten() {
                 Some(Written::Done) => {}
+                // Only the receipt is written so far. It makes an attempt that arrives late meet the same refusal.
+                Some(refusal) if place == 0 => return transaction.commit().await.map(|()| refusal),
                 refusal => return Ok(refusal.unwrap_or(Written::LeaseLost)),
             }
         }
