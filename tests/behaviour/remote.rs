@@ -48,3 +48,28 @@ async fn a_lease_lasts_for_good_only_once_a_task_has_begun() {
     worker.run_task(&Cursor { step: 1, ..at }, 0).await.unwrap();
     assert!(is_held_later().await);
 }
+
+#[tokio::test]
+async fn a_repeated_step_finds_its_own_commit_and_does_not_take_an_edit_for_it() {
+    let (graph, threads) =
+        (loggers("a").paths("START a END").build().unwrap(), Threads::in_memory());
+    let worker = host(graph.clone(), threads.clone());
+    let begin = async |id: &str| {
+        hand_over(graph.thread(&threads, id).run(())).await.unwrap();
+        let at =
+            Cursor { thread: id.into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+        worker.begin(&at).await.unwrap();
+        Cursor { step: 1, ..at }
+    };
+    let at = begin("repeated").await;
+    for is_repeat in [false, true] {
+        let progress = worker.run_and_commit(&at, 0, is_repeat).await.unwrap();
+        assert!(matches!(progress, Some(Progress::Done(1))));
+    }
+    assert_eq!(graph.thread(&threads, "repeated").state().await.unwrap().log, ["a"]);
+
+    let at = begin("edited").await;
+    let edit = graph.thread(&threads, "edited").edit("ana", "a", log("by hand"));
+    edit.discard().take_over().await.unwrap();
+    refused!(worker.run_and_commit(&at, 0, true).await, LeaseLost;);
+}

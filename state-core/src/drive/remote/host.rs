@@ -19,6 +19,7 @@ use crate::exec::shared::Settings;
 use crate::journal::ambient::random_id;
 use crate::journal::image::{self, Image};
 use crate::journal::lease::Lease;
+use crate::journal::record::StepKind;
 use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
@@ -198,6 +199,10 @@ impl<S: Stored> Host<S> {
     /// An earlier attempt committed, and its reply was lost.
     async fn find_commit(&self, journal: &Journal, at: &Cursor) -> Result<Progress, Error> {
         let landed = image::read(journal.store()?, &at.thread, at.step..at.step + 1).await?;
+        // Whoever took the thread over may have put an edit or a new input in the step's place.
+        if landed.iter().any(|(_, record, _)| record.kind != StepKind::Step) {
+            return Err(Error::LeaseLost { thread: at.thread.clone() });
+        }
         if landed.iter().all(|(_, record, _)| record.next.is_finished()) {
             return Ok(Progress::Done(at.step));
         }
