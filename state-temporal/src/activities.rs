@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use state_core::__private::remote::{self, Cursor, Found, Progress, Remote, SentAnswer};
-use state_core::{Error, Threads};
+use state_core::{Error, Status, Threads};
 use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -87,13 +87,23 @@ impl Activities {
         self.attend(cx, &request, self.graph(&request)?.pause(&request.at)).await
     }
 
+    /// Yields the step, if a cancel came too late to keep it from ending the run.
     #[activity(name = "state.stop")]
     pub async fn stop(
         self: Arc<Self>,
         cx: ActivityContext,
         input: (Cursor, Error),
-    ) -> Result<Result<(), Error>, ActivityError> {
-        attend(cx, remote::stop(&self.threads, &input.0, &input.1)).await
+    ) -> Result<Result<Option<u64>, Error>, ActivityError> {
+        let (at, error) = &input;
+        attend(cx, async {
+            remote::stop(&self.threads, at, error).await?;
+            if !matches!(error, Error::Cancelled { .. }) {
+                return Ok(None);
+            }
+            let info = self.threads.journal(&at.thread).info().await?;
+            Ok((info.status == Status::Done && info.steps.end == at.step + 1).then_some(at.step))
+        })
+        .await
     }
 
     #[activity(name = "state.look")]

@@ -145,10 +145,7 @@ impl GraphRun {
                     Stage::Done(cx.state(|run| run.call.request.at.step))
                 }
                 Ok(next) => next,
-                Err(error) => match stop(cx, error).await? {
-                    Some(termination) => return Err(termination),
-                    None => Stage::Begin,
-                },
+                Err(error) => stop(cx, error).await?,
             };
             if matches!(next, Stage::Done(_)) || is_long(cx) {
                 settle(cx).await;
@@ -347,27 +344,30 @@ async fn wait(cx: &Cx, delay: Option<Duration>) -> Result<Stage, Error> {
     }
 }
 
-/// Gives up the lease. Yields how the workflow ends, unless a client has resumed it meanwhile.
-async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Option<WorkflowTermination>> {
+/// Gives up the lease. That ends the workflow, unless the run has ended or been resumed meanwhile.
+async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Stage> {
     let at: Cursor = cx.state(|run| run.call.request.at.clone());
     // The lease never expires, so this is tried for as long as it takes, also after a cancel.
     let mut options = uncancellable(cx, "stop");
     options.retry_policy = Some(RetryPolicy::builder().maximum_interval(LONGEST_POLL).build());
-    let _ = cx.execute_activity(Activities::stop, (at, error.clone()), options).await?;
+    let stopped = cx.execute_activity(Activities::stop, (at, error.clone()), options).await?;
+    if let Ok(Some(step)) = stopped {
+        return Ok(Stage::Done(step));
+    }
     settle(cx).await;
     let cancelled = cx.cancellation_token().is_cancelled();
     if cx.state(|run| run.call.woken) && !cancelled {
-        return Ok(None);
+        return Ok(Stage::Begin);
     }
     cx.state_mut(|run| run.phase = Phase::Stopped);
     if cancelled {
-        return Ok(Some(WorkflowTermination::Cancelled { details: None }));
+        return Err(WorkflowTermination::Cancelled { details: None });
     }
     let failure = ApplicationFailure::builder(error.to_string())
         .type_name(kind_behind(&error))
         .non_retryable(true)
         .details(error);
-    Ok(Some(failure.build().into()))
+    Err(failure.build().into())
 }
 
 /// Lets answers that are being stored get their replies.

@@ -156,3 +156,31 @@ async fn temporals_own_settings_give_an_api_key_and_a_client_certificate() {
         [true, false, false]
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_run_that_ends_just_as_it_is_cancelled_reports_what_its_thread_says() {
+    let site = Site::new().await;
+    let graph = single::<Doc, _, _>(async |_, cx: NodeContext| {
+        let world = cx.dependency::<World>()?;
+        world.note("began");
+        while world.count("go") < world.count("began") {
+            sleep(2).await;
+        }
+        Ok(log("paid"))
+    });
+    let graph = graph.build().unwrap().provide(site.world.clone());
+    let check = async {
+        for round in 1..=4 {
+            let thread = graph.thread(&site.threads, format!("t{round}"));
+            let handle = site.temporal.start("job", 1, thread.run(())).await.unwrap();
+            until(async || site.world.count("began") == round).await;
+            handle.cancel().await.unwrap();
+            site.world.note("go");
+            let result = handle.result().await;
+            let is_done = thread.info().await.unwrap().status == state_core::Status::Done;
+            assert_eq!(result.is_ok(), is_done, "{result:?}");
+        }
+    };
+    site.temporal.worker(&site.threads).graph("job", 1, graph.clone()).run(check).await.unwrap();
+}
