@@ -72,7 +72,7 @@ async fn the_suite_and_the_cases_pass_directly_and_through_a_transaction_pooler(
         let store = Postgres::connect(&fresh(server)).await.unwrap();
         check_store(&store).await.unwrap();
         open_step::check_all(&open_step::with_test_clock(open(&fresh(server)).await)).await;
-        let secret = async || open(&fresh(server)).await.encrypted(state_core::Keys::new([7; 32]));
+        let secret = async || open(&fresh(server)).await.encrypted(state_store::Keys::new([7; 32]));
         attachments::check_all(&secret().await).await;
         erasure::check_all(&secret().await).await;
         support::values::check_values(&Threads::new(store.clone())).await;
@@ -523,7 +523,7 @@ async fn memory_is_searched_by_pgvector_where_that_is_installed() {
         assert_eq!(indexed().await.map(|rows| rows >= 36), has_pgvector.then_some(true));
 
         let encrypted =
-            Threads::new(store.clone()).encrypted(state_core::Keys::new([1; 32]).accept_plain());
+            Threads::new(store.clone()).encrypted(state_store::Keys::new([1; 32]).accept_plain());
         assert!(encrypted.reencrypt().await.unwrap().is_empty());
         assert_eq!(indexed().await, has_pgvector.then_some(0), "no embedding stays readable");
         assert_eq!(

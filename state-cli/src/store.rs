@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use state_core::{Error, Journal, Keys, Threads};
-use state_store::Access;
+use state_core::{Error, Journal, Threads};
+use state_store::{Access, Keys};
 
 use crate::files;
 

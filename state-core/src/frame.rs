@@ -19,11 +19,13 @@ const CHECKSUM_DIGITS: usize = 8;
 
 /// Three kinds of frame have a word in place of the checksum.
 const RAW: &[u8] = b"2:raw:";
-pub(crate) const ENCRYPTED: &[u8] = b"2:encrypted:";
+/// Begins a ciphertext, and is followed by the id of its key.
+pub const ENCRYPTED: &[u8] = b"2:encrypted:";
 /// What a reader gets in place of an item that did not decrypt, followed by why.
-pub(crate) const REFUSED: &[u8] = b"2:refused:";
+pub const REFUSED: &[u8] = b"2:refused:";
 
-pub(crate) const KEY_ID_DIGITS: usize = 8;
+/// The length of a key's id.
+pub const KEY_ID_DIGITS: usize = 8;
 
 /// Covers the `place` too, so that bytes that are sound but in the wrong row do not pass.
 fn checksum(place: &str, json: &[u8]) -> String {

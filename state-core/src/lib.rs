@@ -85,8 +85,6 @@ pub use exec::gates::Approved;
 pub use exec::policy::Retry;
 pub use exec::scope::NodeContext;
 pub use graph::{Edit, Events, Graph, GraphBuilder, Run, Thread, ThreadCall};
-#[cfg(feature = "encryption")]
-pub use journal::encryption::Keys;
 pub use journal::export::Export;
 pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};
@@ -146,12 +144,14 @@ pub mod __private {
     pub use crate::audit::picture::Picture;
     pub use crate::exec::gates::has_asked;
     pub use crate::exec::once::{once_then, prefix_keys};
+    pub use crate::frame::{ENCRYPTED, KEY_ID_DIGITS, REFUSED};
     pub use crate::graph::parts::{declared_worker, with_fault};
     pub use crate::graph::remote;
+    pub use crate::journal::encryption::{Cipher, Place};
     pub use crate::journal::erase::{erase_unscrubbed, has_rows};
     pub use crate::journal::threads::with_progress;
     pub use crate::runner::{Engine, delegate, served};
-    pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, weight};
+    pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, hex, weight};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
     pub use crate::schema::name::printable;
     pub use crate::schema::reads::{Includes, MayRead, View};

@@ -5,14 +5,21 @@
 //! | `Sqlite` | `bundled` (the default), or `sqlite` to link the system's | the processes of one machine |
 //! | `Postgres` | `postgres` | many machines |
 //!
-//! ```no_run
-//! # #[tokio::main] async fn main() -> Result<(), state_store::OpenError> {
+//! With the `encryption` feature, `Keys` encrypts any of them.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&folder)?;
 //! use state_store::Access;
 //!
 //! let threads = state_store::open("threads.db", Access::Create).await?;
+//! assert!(threads.pending(None, 10).await?.is_empty());
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "encryption")]
+mod keys;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "sqlite")]
@@ -21,6 +28,8 @@ mod sqlite;
 /// The pool crate that [`Postgres::with_pool`] takes its pool from.
 #[cfg(feature = "postgres")]
 pub use deadpool_postgres;
+#[cfg(feature = "encryption")]
+pub use keys::Keys;
 #[cfg(feature = "postgres")]
 pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]

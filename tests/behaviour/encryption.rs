@@ -1,6 +1,6 @@
 //! Encryption at rest, and the check of a whole store.
 
-use state_core::Keys;
+use state_store::Keys;
 use state_store::Sqlite;
 
 use crate::attachments::{claim, review};

@@ -159,7 +159,7 @@ async fn it_works_in_memory_on_sqlite_and_encrypted() {
     let file = |name| Threads::new(Sqlite::open(dir.path().join(name)).unwrap());
     check_all(&Threads::in_memory()).await;
     check_all(&file("plain")).await;
-    check_all(&file("secret").encrypted(state_core::Keys::new([7; 32]))).await;
+    check_all(&file("secret").encrypted(state_store::Keys::new([7; 32]))).await;
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ async fn in_memory_on_sqlite_and_encrypted() {
     let dir = tempfile::tempdir().unwrap();
     check(Threads::in_memory()).await;
     check(Threads::new(state_store::Sqlite::open(dir.path().join("db")).unwrap())).await;
-    check(Threads::in_memory().encrypted(state_core::Keys::new([1; 32]))).await;
+    check(Threads::in_memory().encrypted(state_store::Keys::new([1; 32]))).await;
 }
 
 #[tokio::test]

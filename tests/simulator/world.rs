@@ -25,7 +25,7 @@ pub struct Facts {
     /// Nothing drifts or fails any more, so the run has to end.
     pub is_calm: bool,
     /// What every process is started with.
-    pub keys: Option<state_core::Keys>,
+    pub keys: Option<state_store::Keys>,
     pub bank: Bank,
     pub reviews: Reviews,
     /// The writes to memory that nodes were told had been made.

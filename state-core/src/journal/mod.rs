@@ -9,7 +9,6 @@ pub(crate) mod attachment;
 pub(crate) mod calls;
 pub(crate) mod course;
 pub(crate) mod docket;
-#[cfg(feature = "encryption")]
 pub(crate) mod encryption;
 pub(crate) mod erase;
 mod expiry;

@@ -30,7 +30,6 @@ use crate::open_step::Question;
 pub struct Threads {
     pub(crate) store: Arc<dyn Store>,
     /// What `store` passes its ciphertexts to, if it encrypts.
-    #[cfg(feature = "encryption")]
     pub(super) unencrypted: Option<Arc<dyn Store>>,
     pub(crate) lease: Duration,
     pub(crate) ambient: Ambient,
@@ -48,7 +47,6 @@ impl From<Arc<dyn Store>> for Threads {
     fn from(store: Arc<dyn Store>) -> Self {
         Self {
             store,
-            #[cfg(feature = "encryption")]
             unencrypted: None,
             lease: Duration::from_secs(30),
             ambient: Ambient::default(),

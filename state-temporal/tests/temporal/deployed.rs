@@ -64,7 +64,7 @@ async fn a_step_commits_while_long_tasks_fill_every_slot() {
 #[ignore = "needs Temporal; run scripts/test-services temporal"]
 async fn a_pause_costs_no_events_and_no_text_passes_through_temporal() {
     let mut site = Site::new().await;
-    site.threads = site.threads.encrypted(state_core::Keys::new([7; 32]));
+    site.threads = site.threads.encrypted(state_store::Keys::new([7; 32]));
     let graph = single::<Doc, _, _>(async |_, cx| -> NodeResult {
         let [first, second]: [String; 2] = [cx.ask("a", ()).await?, cx.ask("b", ()).await?];
         Err((first + &second).into())

@@ -1,6 +1,7 @@
 //! What is done to a thread between its calls, with no graph.
 
-use state_core::{Error, Keys, Status};
+use state_core::{Error, Status};
+use state_store::Keys;
 
 use super::{Operator, threads};
 

@@ -1,6 +1,5 @@
 //! Encryption at rest, on any store.
 
-mod keys;
 mod store;
 
 use std::sync::Arc;
@@ -16,22 +15,19 @@ use super::threads::Threads;
 use crate::error::Error;
 use crate::frame;
 use crate::open_step::Part;
-pub use keys::Keys;
 use store::Encrypted;
+pub use store::{Cipher, Place};
 
 impl Threads {
-    /// Encrypts all that is written from here on, with XChaCha20-Poly1305, and refuses to read what
-    /// is not encrypted. Ids, times and graph descriptions stay readable.
+    /// Encrypts all that is written from here on, and refuses to read what is not encrypted. Ids,
+    /// times and graph descriptions stay readable.
     ///
-    /// ```
-    /// # use state_core::prelude::*;
-    /// # let secret = "7f".repeat(32);
-    /// let threads = Threads::in_memory().encrypted(secret.parse()?);
-    /// # Ok::<(), state_core::Error>(())
-    /// ```
+    /// `keys` is a `state_store::Keys`, whose page has an example. It needs that crate's
+    /// `encryption` feature.
     #[must_use]
-    pub fn encrypted(mut self, keys: Keys) -> Self {
+    pub fn encrypted(mut self, keys: impl Cipher) -> Self {
         let inner = self.unencrypted.get_or_insert(self.store).clone();
+        let keys = Box::new(keys);
         self.store = Arc::new(Encrypted { inner, keys, no_bell: Default::default() });
         self
     }

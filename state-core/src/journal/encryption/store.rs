@@ -4,16 +4,29 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keys::{Keys, Place};
 use crate::error::BoxError;
 use crate::journal::row_keys;
 use crate::journal::rows::{Bell, ListQuery, Row, RowChanges, RowStore};
 use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status};
 use crate::journal::store::{Records, Store, StoreFuture, ThreadInfo, Written};
 
+/// The table, the thread and the place there, to which a ciphertext is bound.
+pub type Place<'a> = [&'a str; 3];
+
+/// The encryption of one item. `state-store` has the cipher, so that this crate need not build one.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a `state_store::Keys`")]
+pub trait Cipher: Send + Sync + 'static {
+    /// Puts the ciphertext in place of `plain`.
+    fn encrypt(&self, place: Place<'_>, plain: &mut Vec<u8>) -> Result<(), BoxError>;
+
+    /// One bad item must not hide the others, so a failure takes its place, for `frame` to report.
+    /// What is under an unknown key is left as it is.
+    fn decrypt(&self, place: Place<'_>, stored: &mut Vec<u8>);
+}
+
 pub(super) struct Encrypted {
     pub inner: Arc<dyn Store>,
-    pub keys: Keys,
+    pub keys: Box<dyn Cipher>,
     /// For a store that has no rows, and so no bell.
     pub no_bell: Bell,
 }

@@ -6,27 +6,39 @@ use std::str::FromStr;
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305, XNonce};
 use sha2::{Digest, Sha256};
-
-use crate::error::{BoxError, Error};
-use crate::frame::{ENCRYPTED, KEY_ID_DIGITS, REFUSED};
-use crate::schema::json::hex;
+use state_core::__private::{Cipher, ENCRYPTED, KEY_ID_DIGITS, Place, REFUSED, hex};
+use state_core::{BoxError, Error};
 
 /// Long enough to be drawn at random for any number of writes.
 const NONCE_BYTES: usize = 24;
 
-/// The keys of an [encrypted](crate::Threads::encrypted) store. The first encrypts, and all decrypt.
+/// The keys of an [encrypted](state_core::Threads::encrypted) store. The first encrypts, and all decrypt.
 ///
 /// As text, each is 64 hex digits, such as `openssl rand -hex 32` prints, with commas or white space
 /// between them. `Debug` shows only their ids.
+///
+/// ```
+/// # use state_core::Threads;
+/// # use state_store::Keys;
+/// # #[tokio::main] async fn main() -> Result<(), state_core::Error> {
+/// # let (secret, old, new) = ("7f".repeat(32), [0x7f; 32], [0x80; 32]);
+/// let plain = Threads::in_memory();
+///
+/// // Convert a store that was not encrypted.
+/// let converting = plain.clone().encrypted(secret.parse::<Keys>()?.accept_plain());
+/// assert!(converting.reencrypt().await?.is_empty());
+///
+/// // Later, change its key.
+/// let rotating = plain.encrypted(Keys::new(new).and(old));
+/// assert!(rotating.reencrypt().await?.is_empty());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Keys {
     /// Each cipher with the bytes that begin what it encrypts. There is at least one.
     ciphers: Vec<(Vec<u8>, XChaCha20Poly1305)>,
     accepts_plain: bool,
 }
-
-/// The table, the thread and the place there, to which a ciphertext is bound.
-pub(super) type Place<'a> = [&'a str; 3];
 
 impl Keys {
     /// One key, which must be random.
@@ -49,8 +61,10 @@ impl Keys {
     pub fn accept_plain(self) -> Self {
         Self { accepts_plain: true, ..self }
     }
+}
 
-    pub(super) fn encrypt(&self, place: Place<'_>, plain: &mut Vec<u8>) -> Result<(), BoxError> {
+impl Cipher for Keys {
+    fn encrypt(&self, place: Place<'_>, plain: &mut Vec<u8>) -> Result<(), BoxError> {
         let ((header, cipher), mut nonce) = (&self.ciphers[0], [0; NONCE_BYTES]);
         getrandom::fill(&mut nonce).map_err(|error| error.to_string())?;
         let payload = Payload { msg: plain, aad: &serde_json::to_vec(&place)? };
@@ -59,9 +73,7 @@ impl Keys {
         Ok(())
     }
 
-    /// One bad item must not hide the others, so a failure takes its place, for `frame` to report.
-    /// So does what is under an unknown key.
-    pub(super) fn decrypt(&self, place: Place<'_>, stored: &mut Vec<u8>) {
+    fn decrypt(&self, place: Place<'_>, stored: &mut Vec<u8>) {
         let known = self.ciphers.iter().find(|(header, _)| stored.starts_with(header));
         let opened = match known {
             Some((header, cipher)) => open(cipher, place, &stored[header.len()..])
