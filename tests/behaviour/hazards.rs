@@ -1,4 +1,4 @@
-//! The first 18 hazards of `docs/hazards.md`. Those that the compiler catches are in `tests/ui`.
+//! The first 18 hazards of `docs/hazards.md`. Those that the compiler catches are in `state-derive/tests`.
 
 use state_core::testing::order_test;
 

@@ -1,4 +1,4 @@
-// The console in Chromium, as a reviewer uses it. `tests/browser.cjs` has what it shares with the report.
+// The console in Chromium, as a reviewer uses it. The tests of `state-cli` have what it shares with the report.
 const assert = require("node:assert/strict");
 const { execSync } = require("node:child_process");
 const path = require("node:path");

@@ -1,14 +1,11 @@
 //! The page in headless Chromium, and the diagrams through Mermaid and Graphviz.
-#![allow(dead_code, reason = "the sample shares files with the examples")]
-
-#[path = "support/sample.rs"]
-mod sample;
-mod support;
 
 use std::process::Command;
 
 use state_core::prelude::*;
-use support::process::{built, service, stdout};
+
+use crate::process::{service, stdout};
+use crate::{PROGRAM, sample};
 
 /// An id that a shell, or the command line, would take for something else.
 const AWKWARD: &str = "-it's $(touch owned) é";
@@ -86,11 +83,10 @@ async fn pages_and_diagrams_render() {
         .unwrap();
     assert!(sample::desk().thread(&threads, "pay").resume().await.unwrap().done().is_some());
     fill_for_reviewers(&threads).await;
-    let cli = built(&["--bin", "state-cli"]);
     for state_core::ThreadInfo { id, .. } in threads.list(None, None, 99).await.unwrap() {
         let name = if id == AWKWARD { "awkward" } else { &id };
         stdout(
-            Command::new(&cli)
+            Command::new(PROGRAM)
                 .arg("--store")
                 .arg(&db)
                 .args(["report", "--out"])
@@ -124,10 +120,10 @@ async fn pages_and_diagrams_render() {
         "{}",
         stdout(
             Command::new("node")
-                .arg("tests/browser.cjs")
+                .arg("tests/cli/browser.cjs")
                 .arg(service("TEST_CHROMIUM"))
                 .arg(&dir)
-                .arg(&cli)
+                .arg(PROGRAM)
         )
     );
     // The script has run the commands that the pages show.

@@ -30,8 +30,13 @@ fn mistakes_do_not_compile() {
 
 #[test]
 fn the_readme_quotes_the_real_error() {
-    let quoted =
-        include_str!("../README.md").split("```text").nth(1).unwrap().split("```").next().unwrap();
+    let quoted = include_str!("../../README.md")
+        .split("```text")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
     assert!(
         quoted.lines().all(|line| include_str!("ui/second_writer.stderr").contains(line)),
         "{quoted}"

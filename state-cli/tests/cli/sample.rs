@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 use state_core::prelude::*;
 
-#[path = "../../examples/release_gate/graph.rs"]
+#[path = "../../../examples/release_gate/graph.rs"]
 mod graph;
-#[path = "../../examples/release_gate/review.rs"]
+#[path = "../../../examples/release_gate/review.rs"]
 mod review;
 
 /// Text that would run as a script, end the data, or redraw a terminal.
@@ -99,7 +99,7 @@ pub async fn fill(threads: &Threads, long: bool) {
             desk().thread(threads, what).run([what, HOSTILE].map(|line| desk::Log(line.into())));
         assert_eq!(run.step_limit(2_000).await.is_err(), what == "clash");
     }
-    let bundled = Path::new("examples/release_gate/release");
+    let bundled = Path::new("../examples/release_gate/release");
     for (id, folder) in [("release", bundled), ("unreadable", Path::new("nowhere"))] {
         let thread = graph::graph(review::review).unwrap().thread(threads, id);
         assert!(thread.run(graph::gate::Folder(folder.into())).await.unwrap().done().is_some());

@@ -1,20 +1,12 @@
 //! The command line, as a program on a real file.
-#![allow(dead_code, reason = "the sample shares files with the examples")]
 
-#[path = "support/sample.rs"]
-mod sample;
-mod support;
-
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use state_core::Threads;
 use state_store::Sqlite;
-use support::process::built;
 
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| built(&["--bin", "state-cli"]));
+use crate::{PROGRAM, sample};
 
 struct Shell(tempfile::TempDir);
 
@@ -30,7 +22,7 @@ impl Shell {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(&*PROGRAM);
+        let mut command = Command::new(PROGRAM);
         command
             .current_dir(&self.0)
             .env("STATE_STORE", "db")
