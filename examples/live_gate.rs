@@ -6,7 +6,7 @@
 //!
 //! A reply that is refused, cut off or malformed is a failed report, so the gate holds.
 
-#[path = "release_gate/graph.rs"]
+#[path = "release_gate/src/graph.rs"]
 mod graph;
 
 use std::path::PathBuf;

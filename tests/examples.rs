@@ -28,7 +28,7 @@ mod plan_and_execute;
 mod reflection;
 #[path = "../examples/refund/main.rs"]
 mod refund;
-#[path = "../examples/release_gate/main.rs"]
+#[path = "../examples/release_gate/src/main.rs"]
 mod release_gate;
 #[path = "../examples/support_desk.rs"]
 mod support_desk;

@@ -2,9 +2,9 @@
 //!
 //! They share a SQLite file, since they are on one machine. Across machines, use Postgres.
 
-#[path = "../../examples/release_gate/graph.rs"]
+#[path = "../../examples/release_gate/src/graph.rs"]
 mod graph;
-#[path = "../../examples/release_gate/review.rs"]
+#[path = "../../examples/release_gate/src/review.rs"]
 mod review;
 
 use std::process::{Command, Stdio};

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 use state_core::prelude::*;
 
-#[path = "../../../examples/release_gate/graph.rs"]
+#[path = "../../../examples/release_gate/src/graph.rs"]
 mod graph;
-#[path = "../../../examples/release_gate/review.rs"]
+#[path = "../../../examples/release_gate/src/review.rs"]
 mod review;
 
 /// Text that would run as a script, end the data, or redraw a terminal.

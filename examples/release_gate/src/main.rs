@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use graph::gate;
 
-const BUNDLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/release_gate/release");
+const BUNDLED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/release");
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -19,6 +19,7 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+// `tests/examples.rs` runs these.
 #[cfg(test)]
 mod tests {
     use state_core::prelude::*;
@@ -31,19 +32,24 @@ mod tests {
         graph::graph(review::review).unwrap()
     }
 
-    /// A release that ships, with one file replaced or, for `None`, missing.
-    async fn judge(file: &str, contents: Option<&[u8]>) -> Gate {
+    fn release_that_ships() -> tempfile::TempDir {
         let dir = tempfile::tempdir().unwrap();
         let write =
             |name: &str, bytes: &[u8]| std::fs::write(dir.path().join(name), bytes).unwrap();
-        write("tests.txt", include_bytes!("release/tests.txt"));
+        write("tests.txt", include_bytes!("../release/tests.txt"));
         write("metrics.json", br#"{"baseline_error_rate": 0.004, "error_rate": 0.004}"#);
         write(
             "CHANGELOG.md",
             b"## Unreleased\n## 2.4.0\n- Faster.\n## 2.3.0 [YANKED]\n- Known issue.",
         );
+        dir
+    }
+
+    /// Judges that release, with one file replaced or, for `None`, missing.
+    async fn judge(file: &str, contents: Option<&[u8]>) -> Gate {
+        let dir = release_that_ships();
         match contents {
-            Some(bytes) => write(file, bytes),
+            Some(bytes) => std::fs::write(dir.path().join(file), bytes).unwrap(),
             None => std::fs::remove_file(dir.path().join(file)).unwrap(),
         }
         gate().invoke(gate::Folder(dir.path().into())).await.unwrap()
@@ -100,7 +106,8 @@ mod tests {
 
     #[tokio::test]
     async fn the_gate_is_sound() {
-        let input = || gate::Folder(BUNDLED.into());
+        let dir = release_that_ships();
+        let input = || gate::Folder(dir.path().into());
         gate().audit().assert_clean();
         order_test(|| gate().invoke(input())).await.unwrap();
         crash_test(gate, |thread| thread.run(input()), |_| unreachable!()).await.unwrap();
