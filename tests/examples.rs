@@ -4,11 +4,11 @@
 mod support;
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use support::process::{Running, built, eventually, stdout};
+use support::process::{Running, eventually, example, stdout};
 
 #[path = "../examples/coach.rs"]
 mod coach;
@@ -36,10 +36,6 @@ mod support_desk;
 mod swarm;
 #[path = "../examples/tool_loop.rs"]
 mod tool_loop;
-
-fn example(name: &str) -> PathBuf {
-    built(&["--example", name])
-}
 
 #[test]
 fn each_example_runs_with_no_arguments() {

@@ -5,10 +5,10 @@ mod support;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use support::process::{built, service, stdout};
+use support::process::{example, service, stdout};
 
 fn live_gate(url: &str, options: &[&str]) -> Command {
-    let mut command = Command::new(built(&["--features", "live", "--example", "live_gate"]));
+    let mut command = Command::new(example("live_gate"));
     command.args(["--url", url, "--model", "test"]).args(options).env("OPENAI_API_KEY", "none");
     command
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use support::process::{Running, built};
+use support::process::{Running, example};
 
 fn quoted(language: &str) -> Vec<&'static str> {
     let blocks = include_str!("../docs/tutorial.md").split("```").skip(1).step_by(2);
@@ -15,7 +15,7 @@ fn quoted(language: &str) -> Vec<&'static str> {
 }
 
 fn stage(number: u8, folder: &Path) -> Command {
-    let mut command = Command::new(built(&["--example", &format!("tutorial_{number}")]));
+    let mut command = Command::new(example(&format!("tutorial_{number}")));
     command.current_dir(folder).env("RUST_BACKTRACE", "0");
     command
 }

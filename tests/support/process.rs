@@ -26,30 +26,13 @@ pub fn child_task() -> String {
     std::env::var("CHILD_TASK").expect("only another test runs this one")
 }
 
-/// Builds a program of this workspace, if need be, and says where it is.
-pub fn built(cargo_args: &[&str]) -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Build scripts watch what cargo sets for a test, and would otherwise all run again.
-    for (name, _) in std::env::vars()
-        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        cargo.env_remove(name);
-    }
-    let output = cargo
-        .args(["build", "--quiet", "--message-format=json"])
-        .args(cargo_args)
-        .stderr(Stdio::inherit())
-        .output()
-        .unwrap();
-    assert!(output.status.success());
-    let messages = output
-        .stdout
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok());
-    messages
-        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .next_back()
-        .unwrap()
+/// Where `cargo test` has put an example. It builds none when it is given `--test`.
+pub fn example(name: &str) -> PathBuf {
+    let tests = std::env::current_exe().unwrap();
+    let path = tests.ancestors().nth(2).unwrap().join("examples").join(name);
+    let path = path.with_extension(std::env::consts::EXE_EXTENSION);
+    assert!(path.exists(), "run `cargo build --example {name}` first");
+    path
 }
 
 /// The standard output of a command that must succeed.
