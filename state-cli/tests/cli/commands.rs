@@ -1,5 +1,6 @@
 //! The command line, as a program on a real file.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
