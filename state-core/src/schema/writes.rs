@@ -168,13 +168,15 @@ impl<S: State> Output<S> {
 
     /// Puts the results in task order, whatever order the tasks finished in.
     pub(crate) fn sort(&mut self) {
-        if !self.writes.is_sorted_by_key(|(task, _)| *task) {
-            self.writes.sort_by_key(|(task, _)| *task);
+        // Out of the generic method, so that a program compiles one sort for all its states' gotos.
+        fn by_task<T>(items: &mut [(usize, T)]) {
+            if !items.is_sorted_by_key(|(task, _)| *task) {
+                items.sort_by_key(|(task, _)| *task);
+            }
         }
-        if self.gotos.len() + self.failures.len() > 1 {
-            self.gotos.sort_by_key(|(task, _)| *task);
-            self.failures.sort_by_key(|(task, _)| *task);
-        }
+        by_task(&mut self.writes);
+        by_task(&mut self.gotos);
+        by_task(&mut self.failures);
     }
 
     #[inline]

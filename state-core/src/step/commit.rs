@@ -74,11 +74,7 @@ impl<S: State> Machine<S> {
             self.position.late_mut(wiring, field).insert(node, None);
         }
         // The commit has already planned or held any of them that the edit triggers.
-        let tasks = &mut self.position.tasks;
-        tasks.extend(
-            kept.into_iter().filter(|node| !self.routed.triggers.contains(node)).map(Task::of),
-        );
-        tasks.sort_by_key(|task| task.send.map_or(task.node, |_| usize::MAX));
+        self.position.plan_again(&kept, &self.routed.triggers);
         Ok(())
     }
 

@@ -91,6 +91,13 @@ impl Position {
         self.args.push(arg);
     }
 
+    /// Puts back the tasks that an edit `kept`, but for those that it `triggered` itself.
+    pub(super) fn plan_again(&mut self, kept: &[NodeId], triggered: &[NodeId]) {
+        let missing = kept.iter().copied().filter(|node| !triggered.contains(node));
+        self.tasks.extend(missing.map(Task::of));
+        self.tasks.sort_by_key(|task| task.send.map_or(task.node, |_| usize::MAX));
+    }
+
     #[inline]
     pub fn arg(&self, task: &Task) -> Option<&dyn Any> {
         task.arg(&self.args)
