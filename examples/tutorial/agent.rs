@@ -36,7 +36,7 @@ fn model() -> Scripted {
                 Message::assistant(format!("Done: {}.", last.text))
             }
             Some(last) if last.text.contains("refund") => {
-                call("refund", json!({ "order": "A-17", "cents": 2400 }))
+                call("refund", json!({ "cents": 2400, "order": "A-17" }))
             }
             _ => call("look_up", json!({ "id": "A-17" })),
         })
