@@ -36,7 +36,10 @@ fn seeds(default: Range<u64>) -> Range<u64> {
 }
 
 /// Returns how often each thing of note happened.
-async fn simulate(seeds: Range<u64>, store: impl Fn() -> Arc<dyn Store>) -> BTreeMap<String, u64> {
+async fn simulate(
+    seeds: impl Iterator<Item = u64>,
+    store: impl Fn() -> Arc<dyn Store>,
+) -> BTreeMap<String, u64> {
     let mut seen = BTreeMap::new();
     for seed in seeds {
         let world = World::new(seed);
@@ -52,11 +55,21 @@ async fn simulate(seeds: Range<u64>, store: impl Fn() -> Arc<dyn Store>) -> BTre
     seen
 }
 
-#[tokio::test(start_paused = true)]
-async fn in_memory() {
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn simulate_in_memory(seeds: impl Iterator<Item = u64>) -> BTreeMap<String, u64> {
+    simulate(seeds, || Arc::new(MemoryStore::default())).await
+}
+
+#[test]
+fn in_memory() {
     let seeds = seeds(0..1_000);
     let many = seeds.end - seeds.start >= 1_000;
-    let seen = simulate(seeds, || Arc::new(MemoryStore::default())).await;
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let shares = Vec::from_iter((0..cores).map(|core| {
+        let share = seeds.clone().skip(core).step_by(cores);
+        std::thread::spawn(|| simulate_in_memory(share))
+    }));
+    let seen = BTreeMap::from_iter(shares.into_iter().flat_map(|share| share.join().unwrap()));
     // A change that keeps the simulation from these would leave its checks with nothing to find.
     let expected = "payment, repeated payment, rejection, renewal, call_changed, misfit, busy, \
         pending_work, crash, outage, second holder, fork, edit, prune, restore, discarded write, \
