@@ -16,6 +16,7 @@ mod open_step;
 mod runner;
 #[path = "behaviour/shared_memory.rs"]
 mod shared_memory;
+mod stores;
 mod support;
 
 use std::process::Command;
@@ -530,5 +531,17 @@ async fn memory_is_searched_by_pgvector_where_that_is_installed() {
             shared_memory::compass(&encrypted, 0).search("11", 1).await.unwrap()[0].1.value,
             10
         );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn the_paused_threads_of_each_format_finish_as_they_did_in_its_release() {
+    for format in stores::FORMATS {
+        let dump = std::fs::read_to_string(stores::fixture(format, "sql")).unwrap();
+        let restore = format!("DROP SCHEMA IF EXISTS {format} CASCADE; {dump}");
+        deployed::admin().await.batch_execute(&restore).await.unwrap();
+        let threads = open(&format!("{}&schema={format}", service("TEST_POSTGRES"))).await;
+        stores::finish_as_released(format, "postgres", &threads).await;
     }
 }

@@ -1,6 +1,8 @@
 //! The library through its public API, with no server.
 #![allow(clippy::unit_arg, reason = "`Ok(effect())` keeps a test's node on one line")]
 
+#[path = "../stores/mod.rs"]
+mod stores;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -23,7 +25,7 @@ mod erasure;
 mod failures;
 mod fast_paths;
 mod fields;
-mod format_1;
+mod formats;
 mod gates;
 mod hazards;
 mod inside;

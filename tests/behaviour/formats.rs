@@ -1,6 +1,18 @@
-//! A step that format 1 left open goes on with the keys and records that it had.
+//! What an earlier release stored goes on with the keys and records that it had.
 
 use crate::kit::*;
+use crate::stores::{FORMATS, finish_as_released, fixture};
+
+#[tokio::test]
+async fn the_paused_threads_of_each_format_finish_as_they_did_in_its_release() {
+    for format in FORMATS {
+        let copy = tempfile::tempdir().unwrap();
+        let path = copy.path().join("threads.db");
+        std::fs::copy(fixture(format, "db"), &path).unwrap();
+        let threads = Threads::new(state_store::Sqlite::open(path).unwrap());
+        finish_as_released(format, "sqlite", &threads).await;
+    }
+}
 
 /// The graph of `tests/stores/v1_keys.json`. There, each task has noted its keys, and has then
 /// failed for want of a bank.
