@@ -1,14 +1,14 @@
 #![no_main]
 
 use state_core::Update;
-use state_fuzz::{All, GRAPH, block_on, mutate};
+use state_fuzz::{All, GRAPH, block_on, edits, mutate};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut edited = serde_json::json!([
         { "plain": 1, "list": "a", "map": { "1": [] }, "sum": 1, "set": 1 },
         { "chat": { "id": "m", "role": "user", "text": "" } }, { "chat": { "$remove": "m" } },
     ]);
-    bytes.split(|&byte| byte == b'\n').take(4).for_each(|edit| mutate(&mut edited, edit));
+    edits(bytes).for_each(|edit| mutate(&mut edited, edit));
     for update in [serde_json::from_slice::<Update<All>>(bytes), serde_json::from_value(edited)]
         .into_iter()
         .flatten()
