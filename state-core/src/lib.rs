@@ -42,6 +42,16 @@
 //! | remember across threads | [`Memory`] |
 //!
 //! Timeouts, backoff, deadlines and threads need a tokio runtime with its timer enabled.
+//!
+//! # The graph in the examples
+//!
+//! Most examples in these pages use `refunds()`. It drafts a refund, and asks for approval of one of
+//! 100 cents or more.
+//!
+//! ```
+#![doc = include_str!("../doc/refund.rs")]
+//! # fn main() { refunds().audit().assert_clean() }
+//! ```
 
 // Each module imports only those above it.
 mod schema;

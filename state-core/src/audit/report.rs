@@ -80,6 +80,8 @@ pub struct Finding {
 }
 
 /// Everything that is wrong with a graph's wiring.
+///
+/// [`Rule`] has an example.
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct BuildError {

@@ -13,6 +13,8 @@ use super::{BoxError, Error};
 pub type NodeResult<W = ()> = Result<W, NodeError>;
 
 /// A node's failure. `?` converts any error, string or `anyhow::Error` to it.
+///
+/// [`Retry`](crate::Retry) has an example.
 pub struct NodeError(pub(crate) BoxError);
 
 impl<E: Into<BoxError>> From<E> for NodeError {
@@ -95,6 +97,8 @@ impl fmt::Display for NodeError {
 
 /// The error of a node or a store, inside an [`Error`]. Serialized, it keeps only
 /// its message.
+///
+/// [`Error`] has an example.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Cause(pub(crate) Arc<dyn std::error::Error + Send + Sync>);

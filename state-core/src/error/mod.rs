@@ -19,6 +19,22 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// `step` counts commits: the input is step 0, and a thread goes on counting from run to run.
 /// `field` is a field's Rust name, and `thread` a thread's id. After any error, the state is as
 /// the last commit left it. Match variants with `..`, since they may gain fields.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::Error;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let read = async |_, _| Ok(refund::Cents("many".parse()?));
+/// let graph = Graph::<Refund>::builder().node("read", read).edge(START, "read").edge("read", END);
+/// let error = graph.build()?.invoke(()).await.unwrap_err();
+///
+/// assert_eq!(error.kind(), "node_failed");
+/// let Error::NodeFailed { task, cause, .. } = error else { panic!("{error}") };
+/// assert_eq!(task.node, "read");
+/// assert!(cause.downcast_ref::<std::num::ParseIntError>().is_some());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

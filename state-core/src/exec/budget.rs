@@ -14,6 +14,24 @@ use crate::session::traces::traceparent_of;
 /// [`Run::envelope`](crate::Run::envelope) there.
 ///
 /// What is spent there is not seen here: have the service report it, and `charge` that.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// async fn delegate(_: Snapshot<Refund>, cx: NodeContext) -> NodeResult {
+///     let sent = serde_json::to_string(&cx.envelope())?;
+///
+///     // In the other service:
+///     let envelope: state_core::Envelope = serde_json::from_str(&sent)?;
+///     assert_eq!(envelope.budget["tokens"], 100);
+///     refunds().invoke(refund::Cents(5)).envelope(envelope).await?;
+///     Ok(())
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = Graph::builder().node("delegate", delegate).edge(START, "delegate").edge("delegate", END);
+/// graph.build()?.invoke(()).budget("tokens", 100).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Envelope {

@@ -7,6 +7,21 @@ use tokio::sync::watch;
 /// Cancels or drains the runs that it was given to with [`Run::control`](crate::Run::control).
 ///
 /// Clones share their state, and neither order can be taken back.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::{Control, Error};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let (graph, control) = (refunds(), Control::new());
+/// let run = || graph.invoke(refund::Cents(5)).control(&control);
+///
+/// control.drain(); // as on SIGTERM
+/// assert!(matches!(run().await, Err(Error::Drained { .. })));
+/// control.cancel();
+/// assert!(matches!(run().await, Err(Error::Cancelled { .. })));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Control(Arc<watch::Sender<Directive>>);
 

@@ -15,13 +15,29 @@ type Check<T> = Box<dyn FnOnce(&T) -> Result<(), String> + Send>;
 /// The terms of [`approve_with`](crate::NodeContext::approve_with), for a call of type `T`.
 ///
 /// ```
-/// # use state_core::prelude::*;
-/// # async fn node(cx: NodeContext) -> NodeResult {
-/// let only_less = state_core::GatePolicy::new().check_edit(|cents: &u64| match cents {
-///     ..=24_000 => Ok(()),
-///     _ => Err("a refund cannot exceed the order".into()),
-/// });
-/// let answer = cx.approve_with("refund", 24_000, only_less).await?;
+/// # use std::time::Duration;
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::{Approvers, GatePolicy};
+///
+/// async fn settle(_: Snapshot<Refund>, cx: NodeContext) -> NodeResult<refund::Cents> {
+///     let policy = GatePolicy::new()
+///         .within(Duration::from_secs(3600))
+///         .approvers(Approvers::any().with_role("finance"))
+///         .check_edit(|cents: &u64| match cents {
+///             ..=240 => Ok(()),
+///             _ => Err("a refund cannot exceed the order".into()),
+///         });
+///     let ticket = cx.approve_with("refund", 240, policy).await??;
+///     assert_eq!((*ticket.call(), ticket.by(), ticket.is_edited()), (120, "ana", true));
+///     Ok(refund::Cents(cx.redeem(ticket, async |cents, _| Ok(cents)).await?))
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = Graph::builder().node("settle", settle).edge(START, "settle").edge("settle", END);
+/// let thread = graph.build()?.thread(&Threads::in_memory(), "order-7");
+/// let asked = &thread.run(()).await?.paused().unwrap().questions[0];
+/// thread.answer(&asked.id, &asked.digest, Answer::edit("ana", 120).with_roles(["finance"])).await?;
+/// assert_eq!(thread.resume().await?.done().unwrap().cents, 120);
 /// # Ok(()) }
 /// ```
 #[must_use]

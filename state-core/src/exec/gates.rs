@@ -22,6 +22,8 @@ use crate::schema::json::{self, Coded};
 /// A ticket for one approved call. It may be kept in the state for a later node.
 ///
 /// It is not the authority: [`redeem`](NodeContext::redeem) checks it against the thread.
+///
+/// [`GatePolicy`] has an example.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use = "an approved call runs only through `redeem`"]
 pub struct Approved<T> {

@@ -13,9 +13,16 @@ type AskedDelay = Arc<dyn Fn(&NodeError) -> Option<Duration> + Send + Sync>;
 /// ```
 /// # use std::time::Duration;
 /// # use state_core::Retry;
+/// use std::io::{Error, ErrorKind};
+///
 /// let retry = Retry::attempts(4)
 ///     .backoff(Duration::from_millis(200), Duration::from_secs(5))
-///     .when(|error| error.downcast_ref::<std::io::Error>().is_some());
+///     .jitter(false)
+///     .when(|error| error.downcast_ref::<Error>().is_some())
+///     .at_least(|error| {
+///         let is_busy = error.downcast_ref::<Error>()?.kind() == ErrorKind::ResourceBusy;
+///         is_busy.then_some(Duration::from_secs(30))
+///     });
 /// ```
 #[derive(Clone)]
 #[must_use]

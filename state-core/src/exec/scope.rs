@@ -22,6 +22,8 @@ use crate::wiring::{NodeId, Wiring};
 /// A node's link to its run: dependencies, effects, questions, subgraphs, budget and events.
 ///
 /// It is cheap to clone. Once its task has ended, the methods that act give an error.
+///
+#[doc = include_str!("../../doc/context.md")]
 #[derive(Clone)]
 pub struct NodeContext {
     pub(crate) scope: Arc<Scope>,

@@ -27,6 +27,8 @@ use crate::step::{ArgType, Program, Router};
 use crate::wiring::description::{Description, NodeSpec, Rule, SubgraphSpec, Waiver};
 
 /// Declares a graph's nodes and links, in any order. See [`Graph`] for an example.
+///
+#[doc = include_str!("../../doc/builder.md")]
 #[must_use = "call `build()` to get the graph"]
 pub struct GraphBuilder<S: State> {
     pub(super) description: Description,

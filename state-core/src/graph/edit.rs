@@ -54,6 +54,20 @@ impl<S: Stored> Thread<S> {
 }
 
 /// An edit that is made when it is awaited, and yields its step. It runs no node: resume for that.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let thread = refunds().thread(&Threads::in_memory(), "order-7");
+/// thread.run(refund::Cents(240)).await?;
+///
+/// // Go back to just after the input, and stand in for `draft`. That drops the open question.
+/// let edit = thread.edit("ana", "draft", refund::Log("drafted by hand".into()));
+/// let step = edit.at(0).discard().take_over().await?;
+/// assert_eq!(thread.state_at(step).await?.log, ["drafted by hand"]);
+/// assert!(thread.resume().await?.paused().is_some());
+/// # Ok(()) }
+/// ```
 #[must_use = "an edit does nothing until it is awaited"]
 pub struct Edit<S: State> {
     thread: Thread<S>,

@@ -34,6 +34,19 @@ use crate::wiring::description::Description;
 /// assert_eq!(state.text, "hello, Ada");
 /// # Ok(()) }
 /// ```
+///
+/// A graph can be given what its nodes need, and audited. [`Thread`](crate::Thread) shows how to keep
+/// its runs, and [`Migration`](crate::Migration) how to find those that a deploy would strand.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// struct Bank;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = refunds().provide(Bank);
+/// assert!(graph.audit().is_clean(), "{}", graph.description().mermaid());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Graph<S: State>(pub(crate) Runnable<S>);
 

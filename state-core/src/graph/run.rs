@@ -44,16 +44,32 @@ impl<S: State> Graph<S> {
 ///
 /// ```
 /// # use std::time::{Duration, SystemTime};
-/// # use state_core::prelude::*;
-/// # #[derive(State, Clone, Default)] struct Chat {}
-/// # async fn run(graph: Graph<Chat>) -> Result<Chat, state_core::Error> {
-/// graph
-///     .invoke(())
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let run = refunds()
+///     .invoke(refund::Cents(5))
+///     .caller("ana")
 ///     .step_limit(20)
 ///     .budget("tokens", 50_000)
-///     .deadline(SystemTime::now() + Duration::from_secs(60))
-///     .await
-/// # }
+///     .deadline(SystemTime::now() + Duration::from_secs(60));
+/// assert_eq!(run.await?.log, ["drafted 5", "paid at once"]);
+/// # Ok(()) }
+/// ```
+///
+/// A run on a thread has a few more settings. [`Control`](crate::Control) and
+/// [`Envelope`](crate::Envelope) show the other two.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let thread = refunds().thread(&Threads::in_memory(), "order-7");
+/// assert!(thread.run(refund::Cents(240)).await?.paused().is_some());
+///
+/// // The open question would be lost, so a new input must say that it may go.
+/// assert!(thread.run(refund::Cents(5)).await.is_err());
+/// let run = thread.run(refund::Cents(5)).discard().take_over().key("request-2");
+/// assert_eq!(run.snapshot().await?.done().unwrap().cents, 5);
+/// # Ok(()) }
 /// ```
 #[must_use = "a run does nothing until it is awaited"]
 pub struct Run<S: State, On = ()> {

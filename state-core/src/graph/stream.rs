@@ -23,16 +23,23 @@ use crate::session::leave::Outcome;
 /// It is a `Stream`. Its last event is `Done`, `Paused` or `Stopped`.
 ///
 /// ```
-/// # use state_core::prelude::*;
-/// # #[derive(State, Clone, Default)] struct Chat {}
-/// # async fn run(graph: Graph<Chat>) -> Result<(), state_core::Error> {
-/// let mut events = graph.invoke(()).stream();
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::EventKind;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let mut events = refunds().invoke(refund::Cents(5)).stream();
+/// let mut written = Vec::new();
 /// while let Some(event) = events.next().await {
-///     if let state_core::EventKind::Custom { value, .. } = event.kind {
-///         print!("{value}");
+///     if let EventKind::Write(write) = event.kind {
+///         written.push((event.step, write.field));
 ///     }
 /// }
-/// let state: Chat = events.finish().await?;
+/// assert_eq!(written[1], (1, "log".into()));
+/// assert_eq!(events.finish().await?.log.len(), 2);
+///
+/// // For tokens and nothing else:
+/// let first = refunds().invoke(refund::Cents(5)).stream_emitted().next().await.unwrap();
+/// assert!(matches!(first.kind, EventKind::Custom { value, .. } if value == "drafting"));
 /// # Ok(()) }
 /// ```
 #[must_use = "a run does nothing until its events are read"]

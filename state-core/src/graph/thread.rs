@@ -49,6 +49,22 @@ impl<S: Stored> Graph<S> {
 /// assert_eq!(state.seats, 2);
 /// # Ok(()) }
 /// ```
+///
+/// Earlier steps can be read, and a fork runs on from one of them.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let thread = refunds().thread(&Threads::in_memory(), "order-7");
+/// thread.run(refund::Cents(5)).await?;
+/// assert_eq!(thread.state().await?.log, ["drafted 5", "paid at once"]);
+/// assert_eq!(thread.state_at(1).await?.log, ["drafted 5"]);
+/// assert_eq!(thread.fork(1).await?.done().unwrap().log, ["drafted 5", "paid at once"]);
+/// # Ok(()) }
+/// ```
+///
+/// [`Edit`](crate::Edit) shows how to change the state, and [`SubgraphRun`](crate::SubgraphRun) how to do
+/// all this inside a subgraph.
 #[derive(Clone)]
 pub struct Thread<S: State> {
     pub(crate) graph: Graph<S>,

@@ -24,6 +24,19 @@ const MAX_STEP: u64 = 1 << 31;
 
 /// All of one thread: its records, its open step, its questions, its graphs, and its runs,
 /// signals, metadata and attachments. It has serde, and is never encrypted.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let (here, there) = (Threads::in_memory(), Threads::in_memory());
+/// refunds().thread(&here, "order-7").run(refund::Cents(240)).await?;
+/// let file = serde_json::to_string(&here.journal("order-7").export().await?)?;
+///
+/// let export: state_core::Export = serde_json::from_str(&file)?;
+/// assert_eq!(export.id(), "order-7");
+/// assert_eq!(there.import(export).await?.questions().await?[0].payload, 240);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Export {
     format: u32,

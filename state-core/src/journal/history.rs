@@ -97,6 +97,8 @@ impl Entry {
 }
 
 /// One attempt of a subgraph call, with its steps.
+///
+#[doc = include_str!("../../doc/subgraph_run.md")]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SubgraphRun {

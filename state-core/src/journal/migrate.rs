@@ -20,16 +20,7 @@ pub(crate) type Rewrite = Arc<dyn Fn(&mut OldThread<'_>) -> Result<(), BoxError>
 /// A declared change since an earlier version of a graph. Give it to
 /// [`migrate`](crate::GraphBuilder::migrate), oldest first; each applies to the threads that need it.
 ///
-/// ```
-/// # use state_core::Migration;
-/// let rename = Migration::rename_field("amount", "cents");
-/// let to_cents = Migration::to_version(2, |old| {
-///     for value in old.values("cents") {
-///         *value = (value.as_u64().ok_or("not a number")? * 100).into();
-///     }
-///     Ok(())
-/// });
-/// ```
+#[doc = include_str!("../../doc/migration.md")]
 #[derive(Clone)]
 pub struct Migration {
     pub(crate) spec: MigrationSpec,
@@ -83,6 +74,24 @@ impl Migration {
 }
 
 /// A thread's JSON, for a [`Migration::to_version`] to change.
+///
+/// An amount can be in four places. This takes it from dollars to cents in each.
+///
+/// ```
+/// use serde_json::Value;
+///
+/// fn to_cents(amount: &mut Value) {
+///     *amount = amount.as_u64().map(|dollars| dollars * 100).into();
+/// }
+///
+/// let migration = state_core::Migration::to_version(2, |old| {
+///     old.state().get_mut("total").into_iter().for_each(to_cents);
+///     old.saved_writes("total").for_each(to_cents);
+///     old.recorded("quote", "price").for_each(to_cents);
+///     old.args("pay").for_each(to_cents);
+///     Ok(())
+/// });
+/// ```
 pub struct OldThread<'a> {
     image: &'a mut Image,
     carried: &'a mut Carried,

@@ -18,6 +18,8 @@ const MAX_ID_BYTES: usize = 512;
 /// One thread, read and operated without the types of its graph. Reading takes no lease.
 ///
 /// Get one from [`Threads::journal`]. A typed [`Thread`](crate::Thread) has these methods too.
+///
+#[doc = include_str!("../../doc/journal.md")]
 #[derive(Clone, Debug)]
 pub struct Journal {
     pub(crate) threads: Threads,

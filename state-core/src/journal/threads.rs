@@ -18,14 +18,28 @@ use crate::open_step::Question;
 /// load one: up to 1,024 threads, and 64 MiB as stored. Each is checked against the store.
 ///
 /// ```
-/// # use state_core::prelude::*;
-/// # #[tokio::main] async fn main() -> Result<(), state_core::Error> {
-/// let threads = Threads::in_memory(); // or `Threads::new(Sqlite::open("threads.db")?)`
-/// for question in threads.pending(None, 100).await? {
-///     println!("{}: {}", question.thread, question.payload);
-/// }
+/// # use std::time::{Duration, SystemTime};
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use serde_json::json;
+/// use state_core::{Status, store::MemoryStore};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let threads = Threads::new(MemoryStore::default()) // or `Sqlite::open("threads.db")?`
+///     .lease_duration(Duration::from_secs(10))
+///     .clock(SystemTime::now);
+/// refunds().thread(&threads, "order-7").run(refund::Cents(240)).await?;
+/// threads.journal("order-7").set_metadata(json!({ "user": "ana" })).await?;
+///
+/// assert_eq!(threads.list(Some(Status::Paused), None, 100).await?[0].id, "order-7");
+/// assert_eq!(threads.pending(None, 100).await?[0].payload, 240);
+/// assert_eq!(threads.search(json!({ "user": "ana" }), None, 100).await?, ["order-7"]);
+/// assert!(threads.verify().await?.is_empty());
+/// threads.scrub().await?;
 /// # Ok(()) }
 /// ```
+///
+/// [`Export`](crate::Export) shows `import`, [`Memory`](crate::Memory) shows `memory`,
+/// [`Migration`](crate::Migration) shows `stranded`, and [`RunHandle`](crate::RunHandle) shows `runs`.
 #[derive(Clone)]
 pub struct Threads {
     pub(crate) store: Arc<dyn Store>,

@@ -37,6 +37,27 @@ type Embed = Arc<dyn Fn(String) -> BoxFuture<'static, NodeResult<Vec<f32>>> + Se
 ///
 /// In a node a write takes effect at once, and not at the step's commit. It is recorded as a
 /// [`once`](NodeContext::once) is, so a node that runs again does not write again.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use state_core::prelude::*;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let memory = Threads::in_memory().memory::<String>(["notes"]).of_tenant("acme");
+/// // Stands in for an embedding model.
+/// let embed = async |text: String| Ok(vec![text.matches("tea").count() as f32, 1.0]);
+/// let notes = memory.time_to_live(Duration::from_secs(3600)).searchable(String::clone, embed);
+/// notes.create("drink", "likes tea".into()).await?;
+/// notes.create("city", "lives in Oslo".into()).await?;
+/// assert_eq!(notes.search("tea", 1).await?[0].1.key, "drink");
+///
+/// let seen = notes.matching(|note| note.contains("Oslo")).list(None, 10).await?.remove(0);
+/// notes.labelled("moved").replace(&seen, "lives in Bergen".into()).await?;
+/// assert!(notes.remove(&seen).await.is_err(), "it has changed since it was seen");
+///
+/// assert_eq!(notes.namespaces().await?, [["notes"]]);
+/// notes.erase().await?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Memory<T> {
     pub(super) user: User,

@@ -12,6 +12,8 @@ use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
 
 /// What a node asked, or the call that it wants approved. Times are milliseconds since the epoch.
+///
+/// [`Answer`] has an example.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Question {
@@ -79,6 +81,24 @@ pub struct Question {
 }
 
 /// A reply, with who gave it. Store it with [`Journal::answer`](crate::Journal::answer).
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let thread = refunds().thread(&Threads::in_memory(), "order-7");
+/// let asked = &thread.run(refund::Cents(240)).await?.paused().unwrap().questions[0];
+/// assert!(asked.is_pending());
+/// thread.answer(&asked.id, &asked.digest, Answer::reject("ana", "not our product")).await?;
+/// assert_eq!(thread.resume().await?.done().unwrap().log[1], "rejected");
+///
+/// // The other answers to `cx.approve`:
+/// let as_shown = Answer::approve("ana").with_roles(["finance"]);
+/// let less = Answer::edit("ana", 120);
+/// // And to `cx.ask`, with the type that it asked for or without:
+/// let typed = Answer::value("ana", 2_u32);
+/// let from_a_form = Answer::json("ana", serde_json::json!(2));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {

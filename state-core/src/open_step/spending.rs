@@ -12,6 +12,18 @@ use crate::frame;
 use crate::schema::author::Author;
 
 /// Amounts charged, by node and unit. A subgraph's node is named `caller/node`.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let thread = refunds().thread(&Threads::in_memory(), "order-7");
+/// thread.run(refund::Cents(5)).await?;
+///
+/// let spent = thread.view(None).await?.spent;
+/// assert_eq!((spent.total("tokens"), spent.of("pay", "tokens")), (12, 0));
+/// assert!(spent.iter().eq([("draft", "tokens", 12)]));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Spending(BTreeMap<String, BTreeMap<String, u64>>);

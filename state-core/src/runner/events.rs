@@ -67,6 +67,8 @@ type Item = Result<(Position, Event), Error>;
 ///
 /// It goes on through pauses, and its last event is `Done` or `Stopped`. Reading it, or not, has no
 /// effect on the run. See [`RunHandle::events`](crate::RunHandle::events).
+///
+/// [`RunHandle`](crate::RunHandle) has an example.
 #[must_use = "events are read only when they are asked for"]
 pub struct RunEvents(BoxStream<'static, Item>);
 

@@ -13,6 +13,14 @@ const PAGE: usize = 500;
 impl Threads {
     /// Sets the gauge of open questions, and those of the queues of these graphs. A
     /// [`Worker`](crate::Worker) does this by itself.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let threads = state_core::Threads::in_memory();
+    /// // Before each scrape:
+    /// threads.record_gauges(&["refunds"]).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn record_gauges(&self, graphs: &[&str]) -> Result<(), Error> {
         for &graph in graphs {
             let (depth, now) =

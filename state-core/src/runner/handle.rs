@@ -14,6 +14,36 @@ use crate::session::leave::Outcome;
 
 /// A run that was [submitted](crate::Queue::submit). Dropping the handle does not stop it, and
 /// [`Journal::run_handle`] makes another from the run's id.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::{EventKind, Queue, RunStatus, Worker};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let threads = Threads::in_memory();
+/// tokio::spawn(Worker::new(&threads).graph("refunds", refunds()).run(std::future::pending()));
+/// let queue = Queue::<Refund>::new(&threads, "refunds");
+/// let id = queue.submit("order-7", refund::Cents(240)).await?.id();
+///
+/// // In any process:
+/// let run = threads.journal("order-7").run_handle(id);
+/// let asked = &run.outcome::<Refund>().await?.paused().unwrap().questions[0];
+/// assert_eq!(threads.runs(RunStatus::Paused, None, 10).await?[0].thread, "order-7");
+/// run.thread().answer(&asked.id, &asked.digest, Answer::approve("ana")).await?;
+/// assert_eq!(run.result::<Refund>().await?.log[1], "paid 240");
+/// assert_eq!(run.info().await?.status, RunStatus::Done);
+///
+/// // A reader that loses its connection rejoins after the last position that it saw.
+/// let (position, _first) = run.events(None).next().await.unwrap()?;
+/// assert_ne!(run.events(Some(position)).next().await.unwrap()?.0, position);
+///
+/// let next = queue.submit("order-7", refund::Cents(900)).await?;
+/// next.cancel().await?;
+/// assert!(next.result::<Refund>().await.is_err());
+/// assert!(next.resume().await.is_err(), "unlike a failed run, a cancelled one is over");
+/// assert_eq!(run.thread().runs(None, 10).await?.len(), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RunHandle {
     journal: Journal,

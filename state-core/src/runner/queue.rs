@@ -86,6 +86,17 @@ impl<S: Stored> Queue<S> {
     /// # Errors
     ///
     /// [`Error::Busy`] while a call holds the thread.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let threads = Threads::in_memory();
+    /// refunds().thread(&threads, "order-7").run(refund::Cents(240)).await?;
+    ///
+    /// let queue = state_core::Queue::<Refund>::new(&threads, "refunds");
+    /// assert!(queue.adopt("order-7").await?.is_some(), "its paused run is now the workers'");
+    /// # Ok(()) }
+    /// ```
     pub async fn adopt(&self, thread: impl Into<String>) -> Result<Option<RunHandle>, Error> {
         let journal = self.threads.journal(thread);
         Ok(adopt(&journal, &self.graph).await?.map(|id| journal.run_handle(id)))
@@ -99,6 +110,28 @@ async fn adopt(journal: &Journal, graph: &str) -> Result<Option<u64>, Error> {
 }
 
 /// A request that is stored when it is awaited. It then yields the handle of its run.
+///
+/// ```
+/// # use std::time::{Duration, SystemTime};
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::{Queue, RunStatus, WhenBusy};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let queue = Queue::<Refund>::new(&Threads::in_memory(), "refunds").capacity(10_000);
+/// let in_an_hour = SystemTime::now() + Duration::from_secs(3600);
+/// let run = queue
+///     .submit("order-7", refund::Cents(240))
+///     .key("click-1")
+///     .caller("ana")
+///     .when_busy(WhenBusy::Reject)
+///     .not_before(in_an_hour)
+///     .deadline(in_an_hour + Duration::from_secs(60))
+///     .budget("tokens", 50_000)
+///     .step_limit(20)
+///     .await?;
+/// assert_eq!(run.info().await?.status, RunStatus::Queued);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 #[must_use = "a request is not stored until it is awaited"]
 pub struct Submission {

@@ -44,6 +44,19 @@ impl super::queue::Submission {
     /// `pattern` is cron's five fields, or six with seconds first, and `zone` an IANA name such as
     /// `Europe/Berlin`. Times that pass while no worker runs, or while the thread is busy, are made
     /// up by one run as soon as it is free. Workers need the `cron` feature too.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let threads = Threads::in_memory();
+    /// let queue = state_core::Queue::<Refund>::new(&threads, "refunds");
+    /// queue.submit("ana", refund::Cents(5)).every("rebate", "0 9 * * MON", "Europe/Berlin").await?;
+    ///
+    /// assert_eq!(threads.schedules(None, 10).await?[0].thread, "ana");
+    /// assert_eq!(threads.journal("ana").schedules().await?[0].name, "rebate");
+    /// assert!(threads.journal("ana").unschedule("rebate").await?);
+    /// # Ok(()) }
+    /// ```
     pub async fn every(self, name: &str, pattern: &str, zone: &str) -> Result<Schedule, Error> {
         let Self { journal, mut run, request, .. } = self;
         let request = request?;

@@ -23,6 +23,30 @@ const POLLS_PER_UPKEEP: u32 = 20;
 
 /// Runs what is [submitted](crate::Queue) for its graphs, and goes on with whatever an answer, a
 /// signal, a timer or a dead worker leaves to do. Any number of processes can each run one on a store.
+///
+/// ```
+/// # use std::time::Duration;
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// use state_core::{Queue, Worker};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let threads = Threads::in_memory();
+/// let run = Queue::<Refund>::new(&threads, "refunds").submit("order-7", refund::Cents(5)).await?;
+///
+/// let day = Duration::from_secs(86_400);
+/// let worker = Worker::new(&threads)
+///     .graph("refunds", refunds())
+///     .max_runs(16)
+///     .max_runs_of("refunds", 100)
+///     .set_aside_after(3)
+///     .poll_every(Duration::from_millis(100))
+///     .keep_events(day)
+///     .keep_threads(90 * day);
+/// // A service would wait for SIGTERM here.
+/// worker.run(async { drop(run.outcome::<Refund>().await) }).await?;
+/// assert_eq!(run.result::<Refund>().await?.log[1], "paid at once");
+/// # Ok(()) }
+/// ```
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
     staff: Staff,

@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 ///
 /// ```
 /// # use state_core::prelude::*;
-/// # #[tokio::main] async fn main() -> Result<(), state_core::Error> {
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = Threads::in_memory().journal("claim-7");
 /// let scan = thread.attach("image/png", b"...").await?; // or `cx.attach` in a node
+/// assert_eq!((scan.media_type(), scan.size(), scan.sha256().len()), ("image/png", 3, 64));
 /// assert_eq!(thread.load(&scan).await?, b"...");
+///
+/// let message = Message::user("Here is the receipt.").with_attachment(scan);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -21,6 +21,14 @@ pub struct Effect {
 }
 
 /// What a write did to its field's JSON.
+///
+/// ```
+/// use serde_json::json;
+///
+/// let mut log = json!(["drafted"]);
+/// state_core::Change::Append(json!("paid")).replay(&mut log).unwrap();
+/// assert_eq!(log, json!(["drafted", "paid"]));
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

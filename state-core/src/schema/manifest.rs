@@ -5,6 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The channel table of a state, as [`State::MANIFEST`](crate::State::MANIFEST) gives it.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// assert_eq!(Refund::MANIFEST.field("log").unwrap().merge, state_core::Merge::Append);
+/// Refund::MANIFEST.audit().assert_clean();
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Manifest {

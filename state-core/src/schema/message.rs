@@ -18,9 +18,16 @@ pub trait Identified {
 ///
 /// ```
 /// # use state_core::{Message, Role};
-/// let draft = Message::assistant("It takes five days.").with_id("answer");
-/// assert_eq!(draft.role, Role::Assistant);
+/// let conversation = [
+///     Message::system("Be brief."),
+///     Message::user("How long does a refund take?"),
+///     Message::tool("policy: five days"),
+///     Message::assistant("It takes five days.").with_id("answer"),
+/// ];
+/// assert_eq!(conversation[3].role, Role::Assistant);
 /// ```
+///
+/// [`ToolCall`] shows a call and its result, and [`Attachment`] a message with an image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Message {
@@ -55,6 +62,16 @@ pub struct Message {
 }
 
 /// A model's request to run a tool.
+///
+/// ```
+/// use state_core::{Message, ToolCall};
+///
+/// let call = ToolCall::new("call-1", "track", serde_json::json!({ "order": 7 }));
+/// let asks = Message::assistant("").with_name("support").with_tool_call(call.clone());
+/// let found = Message::tool_result(&call, "ships today");
+/// assert_eq!(found.tool_call_id.as_ref(), Some(&asks.tool_calls[0].id));
+/// assert!(Message::tool_error(&call, "no such order").is_error);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
@@ -86,6 +103,10 @@ pub struct Reasoning {
 }
 
 /// The tokens that a reply took.
+///
+/// ```
+/// assert_eq!(state_core::Usage::new(900, 40).total(), 940);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {

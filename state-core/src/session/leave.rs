@@ -10,6 +10,15 @@ use crate::open_step::Pause;
 use crate::schema::author::Author;
 
 /// How a run on a thread ended, if not with an error.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let thread = refunds().thread(&Threads::in_memory(), "order-7");
+/// assert_eq!(thread.run(refund::Cents(5)).await?.done().unwrap().cents, 5);
+/// assert_eq!(thread.run(refund::Cents(240)).await?.paused().unwrap().questions[0].payload, 240);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use = "the run may have paused"]
 pub enum Outcome<S> {

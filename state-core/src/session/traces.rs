@@ -18,6 +18,12 @@ static HOOKS: OnceLock<Hooks> = OnceLock::new();
 /// `read` yields a span's W3C `traceparent`, and `link` makes one the parent of a new span. They are
 /// yours so that any version of OpenTelemetry will do; the manual has both. Only a process's first
 /// call counts.
+///
+/// ```
+/// // With no OpenTelemetry, every run can still be put in one trace.
+/// let traceparent = |_: &_| Some(format!("00-{:032x}-{:016x}-01", 7, 1));
+/// state_core::propagate_traces(traceparent, |_span, parent| println!("under {parent}"));
+/// ```
 pub fn propagate_traces(read: fn(&Span) -> Option<String>, link: fn(&Span, &str)) {
     let _ = HOOKS.set(Hooks { read, link });
 }

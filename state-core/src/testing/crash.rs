@@ -25,12 +25,14 @@ const MAX_CALLS: usize = 1_000;
 /// as the world does. `start` begins the run, and `answer` replies to its questions.
 ///
 /// ```
-/// # use state_core::prelude::*;
-/// # #[derive(State, Clone, Default)] struct Refund {}
-/// # async fn test(graph: fn() -> Graph<Refund>) {
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// use state_core::testing::crash_test;
-/// crash_test(graph, |thread| thread.run(()), |_| Answer::approve("tester")).await.unwrap();
-/// # }
+///
+/// let approve = |_: &_| Answer::approve("tester");
+/// let crashes = crash_test(refunds, |thread| thread.run(refund::Cents(240)), approve).await?;
+/// assert!(crashes > 10);
+/// # Ok(()) }
 /// ```
 pub async fn crash_test<S: Stored>(
     graph: impl Fn() -> Graph<S>,

@@ -14,11 +14,34 @@ use crate::{Error, EventKind, Graph, Name, Stored};
 /// Runs one node on `state` and commits its writes, under the graph's policies and checks.
 ///
 /// The trace's result is the state after that; its events have the writes and the route taken.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let before = Refund { cents: 240, log: Vec::new() };
+/// let ran = state_core::testing::run_node(&refunds(), "draft", before).await;
+/// assert_eq!(ran.assert_one_writer("log").node, "draft");
+/// assert_eq!(ran.writes().count(), 1);
+/// assert_eq!(ran.result?.log, ["drafted 240"]);
+/// # Ok(()) }
+/// ```
 pub async fn run_node<S: Stored>(graph: &Graph<S>, node: impl Name, state: S) -> Trace<S> {
     run_task(graph, node.name(), None, state).await
 }
 
 /// As [`run_node`], for a worker with its argument.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = Graph::<Refund>::builder()
+///     .worker("mail", async |to: String, _| Ok(refund::Log(format!("mailed {to}"))))
+///     .map(START, |_| ["ana".to_owned()], "mail", END)
+///     .build()?;
+/// let ran = state_core::testing::run_worker(&graph, "mail", "bo".to_owned(), Refund::default());
+/// assert_eq!(ran.await.result?.log, ["mailed bo"]);
+/// # Ok(()) }
+/// ```
 pub async fn run_worker<S: Stored>(
     graph: &Graph<S>,
     worker: impl Name,

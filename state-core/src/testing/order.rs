@@ -25,11 +25,11 @@ type Story = BTreeMap<(u64, String), Value>;
 /// reducer that keeps the newest write, or a node that reads `findings.last()`.
 ///
 /// ```
-/// # use state_core::prelude::*;
-/// # #[derive(State, Clone, Default)] struct Gate {}
-/// # async fn test(graph: Graph<Gate>) {
-/// state_core::testing::order_test(|| graph.invoke(())).await.unwrap();
-/// # }
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = refunds();
+/// state_core::testing::order_test(|| graph.invoke(refund::Cents(5))).await?;
+/// # Ok(()) }
 /// ```
 pub async fn order_test<S: Stored>(run: impl Fn() -> Run<S>) -> Result<(), Failure> {
     let calls_subgraphs = trace(run().stream()).await.events.iter().any(|e| !e.callers.is_empty());

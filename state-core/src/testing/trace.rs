@@ -6,6 +6,8 @@ use crate::schema::name::{START, listed};
 use crate::{Author, Effect, Error, Event, EventKind, Events};
 
 /// A run's events, and its result.
+///
+/// [`run_node`](super::run_node) has an example.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Trace<T> {

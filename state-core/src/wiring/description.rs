@@ -9,6 +9,17 @@ use crate::schema::name::END;
 ///
 /// It can be audited and drawn even if the graph does not build. It has serde, which is how the
 /// command line reads it, and every thread points to the description of the code that wrote it.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = refunds();
+/// let description = graph.description();
+/// assert!(description.audit().errors.is_empty());
+/// assert!(description.mermaid().contains("flowchart") && description.dot().contains("digraph"));
+/// let for_the_command_line = serde_json::to_string(description)?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Description {
@@ -139,6 +150,27 @@ pub(crate) struct Waiver {
 }
 
 /// A check that `build()` or the audit makes. Give it to [`waive`](crate::GraphBuilder::waive).
+///
+/// ```
+/// # use state_core::{Rule, prelude::*};
+/// #[derive(State, Clone, Default)]
+/// struct Note {
+///     text: String,
+/// }
+///
+/// let builder = || {
+///     Graph::<Note>::builder()
+///         .node("draft", async |_, _| Ok(note::Text("a".into())))
+///         .node("polish", async |_, _| Ok(None::<note::Text>))
+///         .edge(START, "draft")
+///         .edge("draft", "polish")
+///         .edge("polish", END)
+/// };
+/// assert_eq!(builder().build().unwrap_err().findings[0].rule, Rule::SecondWriter);
+///
+/// let graph = builder().waive(Rule::SecondWriter, "text", "polish writes only if draft did not");
+/// assert_eq!(graph.build().unwrap().audit().waived.len(), 1);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
