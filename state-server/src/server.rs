@@ -30,6 +30,29 @@ use crate::{console, routes, upkeep};
 ///
 /// Until it is told how to [`authenticate`](Self::authenticate), it is *open*: it answers only on
 /// loopback, and takes everybody for one person, named `local`.
+///
+/// ```
+/// # use state_core::prelude::*;
+/// use state_server::{Identity, Server};
+///
+/// # #[derive(State, Clone, Default)] struct Chat { #[state(readers("reply"))] notes: String }
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let chat = Graph::<Chat>::builder().node("reply", async |_, _| Ok(()));
+/// # let chat = chat.edge(START, "reply").edge("reply", END).build()?;
+/// let server = Server::new(&Threads::in_memory())
+///     .graph("chat", chat)
+///     .reveal("chat", "notes")
+///     .bearer_tokens([("a long secret", Identity::new("ana"))])
+///     .allow_origin("https://app.example.com")
+///     .max_body_bytes(1 << 20)
+///     .max_streams(2_000)
+///     .worker(|worker| worker.max_runs(16));
+///
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// let shutdown = std::future::ready(()); // a service would wait for SIGTERM
+/// server.serve_on(listener, shutdown).await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "a server does nothing until it is served or mounted"]
 pub struct Server {
     app: App,
@@ -172,12 +195,16 @@ impl Server {
     /// The routes, to merge or nest in a router of your own, and the work that must go on beside them.
     ///
     /// ```
-    /// # async fn serve(server: state_server::Server) -> std::io::Result<()> {
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let server = state_server::Server::new(&state_core::Threads::in_memory());
     /// let (routes, background) = server.mount();
     /// tokio::spawn(background.run(std::future::pending()));
-    /// let listener = tokio::net::TcpListener::bind("127.0.0.1:8123").await?;
-    /// axum::serve(listener, axum::Router::new().nest("/agents", routes)).await
-    /// # }
+    ///
+    /// let app = axum::Router::new().nest("/agents", routes);
+    /// let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    /// # let shutdown = std::future::ready(());
+    /// axum::serve(listener, app).with_graceful_shutdown(shutdown).await?;
+    /// # Ok(()) }
     /// ```
     pub fn mount(self) -> (Router, Background) {
         let background = Background { worker: self.worker, threads: self.app.threads.clone() };

@@ -19,6 +19,8 @@ use crate::workflow::{Call, GraphRun, Phase, Stage};
 use crate::{Error, Worker};
 
 /// A connection to Temporal, and the task queue that runs graphs.
+///
+#[doc = include_str!("../doc/temporal.md")]
 #[derive(Clone)]
 pub struct Temporal {
     pub(crate) client: Client,
@@ -48,6 +50,13 @@ impl Temporal {
 
     /// Connects as Temporal's own tools do, by the `TEMPORAL_*` variables and the profile in
     /// `temporal.toml`. Those give the address, the namespace, an API key and the files for mTLS.
+    ///
+    /// ```ignore,standalone_crate
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// // With `TEMPORAL_ADDRESS=127.0.0.1:7233`, for instance.
+    /// let temporal = state_temporal::Temporal::from_env("bookings").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn from_env(task_queue: &str) -> Result<Self, Error> {
         let options = ClientOptions::load_from_config(Default::default()).map_err(bad_settings)?;
         Self::open(options, task_queue).await
@@ -62,6 +71,19 @@ impl Temporal {
     }
 
     /// Uses your own client.
+    ///
+    /// ```ignore,standalone_crate
+    /// use state_temporal::temporalio_client::envconfig::ClientConfigProfile;
+    /// use state_temporal::temporalio_client::{Client, ClientOptions, Connection};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let address = std::env::var("TEST_TEMPORAL")?;
+    /// let profile = ClientConfigProfile::builder().address(address).build();
+    /// let connection = Connection::connect(profile.try_into()?).await?;
+    /// let client = Client::new(connection, ClientOptions::new("default").build())?;
+    /// let temporal = state_temporal::Temporal::new(client, "bookings");
+    /// # Ok(()) }
+    /// ```
     pub fn new(client: Client, task_queue: &str) -> Self {
         Self { client, task_queue: task_queue.into(), heartbeat_timeout: Duration::from_secs(10) }
     }
@@ -149,6 +171,8 @@ pub(crate) fn run_error(error: &WorkflowGetResultError) -> Option<state_core::Er
 }
 
 /// A run on Temporal. Dropping the handle does not stop it.
+///
+/// [`Temporal`] has an example.
 pub struct Handle<S: State> {
     thread: Thread<S>,
     workflow: WorkflowHandle<Client, GraphRun>,

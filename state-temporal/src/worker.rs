@@ -21,6 +21,8 @@ use crate::{Error, Temporal};
 const GRACE: Duration = Duration::from_secs(30);
 
 /// Serves a task queue with the graphs that it is given. See [`Temporal::worker`].
+///
+/// [`Temporal`] has an example.
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
     temporal: Temporal,
@@ -112,6 +114,14 @@ impl Worker {
 
     /// Checks that this release can take over a run in flight, given its history as the SDK's
     /// `fetch_history` exports it.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let history = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/history.json"));
+    /// // What `temporal workflow show --output json` printed for one of your runs.
+    /// state_temporal::Worker::replay(history).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn replay(history_json: &[u8]) -> Result<(), Error> {
         let options = WorkflowReplayerOptions::new()
             .register_workflow::<GraphRun>()

@@ -23,6 +23,8 @@ type Declare<S> = Box<dyn FnOnce(GraphBuilder<S>, &str) -> GraphBuilder<S> + Sen
 /// conversation, such as `chat::Messages`. [The crate's page](crate) has an example.
 ///
 /// As the node `NAME` it asks the model, and its worker `NAME.tools` runs each call.
+///
+#[doc = include_str!("../../doc/agent.md")]
 #[must_use = "call `build()` to get the graph"]
 pub struct Agent<M: Conversation> {
     speaker: Speaker<M>,

@@ -9,6 +9,12 @@ const NO_RESULT: &str = "The run was stopped before this call returned, so it ha
 
 /// The conversation with each call's result right after it. A call that has none, as after a
 /// cancel, gets an error that says so.
+///
+/// ```
+/// # use state_agent::{conversation::mend, testing::call};
+/// let interrupted = [call("refund", serde_json::json!({ "cents": 240 }))];
+/// assert!(mend(interrupted)[1].is_error);
+/// ```
 pub fn mend(messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
     mend_with(messages, |_, _| None)
 }

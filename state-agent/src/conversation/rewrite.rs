@@ -10,6 +10,8 @@ use super::Conversation;
 
 /// The writes that change a conversation as a whole, for a node to return. `M` is its field's write
 /// type. The thread's history keeps what they remove.
+///
+/// [`summarise`](super::summarise) has an example.
 #[derive(Debug)]
 #[must_use = "a rewrite takes effect only when a node returns it"]
 pub struct Rewrite<M> {

@@ -21,6 +21,25 @@ const TASK: &str = "Summarise this conversation for an assistant that will carry
 ///
 /// It becomes a user's message named `summary`, so that nothing that a tool or a user once said gains
 /// the authority of a system message. Store the result with a [`Rewrite`](super::Rewrite).
+///
+/// ```
+/// # use state_agent::conversation::{Rewrite, summarise};
+/// # use state_agent::testing::Scripted;
+/// # use state_core::prelude::*;
+/// # #[derive(State, Clone, Default)] struct Chat { #[reducer(messages)] messages: Vec<Message> }
+/// async fn shorten(chat: Snapshot<Chat>, cx: NodeContext) -> NodeResult<Rewrite<chat::Messages>> {
+///     let model = Scripted::replies([Message::assistant("They talked at length.")]);
+///     let shorter = summarise(&cx, "summary", &model, &chat.messages, 100).await?;
+///     Ok(Rewrite::new(&chat.messages, &shorter))
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let graph = Graph::builder().node("shorten", shorten).edge(START, "shorten").edge("shorten", END);
+/// let said = [Message::user("a".repeat(4_000)), Message::assistant("b"), Message::user("c")];
+/// let chat = graph.build()?.invoke(said.map(chat::Messages)).await?;
+/// assert!(chat.messages[0].text.contains("They talked at length."));
+/// # Ok(()) }
+/// ```
 pub async fn summarise(
     cx: &NodeContext,
     key: &str,

@@ -14,6 +14,8 @@ const TOKENS_AROUND_A_MESSAGE: u64 = 4;
 const TOKENS_IN_AN_ATTACHMENT: u64 = 1_000;
 
 /// A rough count that needs no tokenizer: a token for 4 bytes of text, and 1,000 for an attachment.
+///
+/// [`trim`] has an example.
 pub fn estimate_tokens(message: &Message) -> u64 {
     let calls = message.tool_calls.iter();
     let calls = calls.map(|call| call.name.len() + call.arguments.to_string().len());
@@ -28,6 +30,14 @@ pub fn estimate_tokens(message: &Message) -> u64 {
 ///
 /// A call is never parted from its result, and the user speaks first. System messages, the user's
 /// last message and the last message of all stay even if they do not fit.
+///
+/// ```
+/// # use state_agent::conversation::{estimate_tokens, trim};
+/// # use state_core::Message;
+/// let messages = [Message::user("a".repeat(4_000)), Message::assistant("b"), Message::user("c")];
+/// assert_eq!(trim(&messages, 100, estimate_tokens).last(), messages.last());
+/// assert!(trim(&messages, 100, estimate_tokens).len() < 3);
+/// ```
 pub fn trim(messages: &[Message], tokens: u64, count: impl Fn(&Message) -> u64) -> Vec<Message> {
     let kept = messages.iter().zip(window(messages, tokens, count)).filter(|(_, stays)| *stays);
     kept.map(|(message, _)| message.clone()).collect()

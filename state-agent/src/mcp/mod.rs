@@ -29,13 +29,22 @@ pub struct McpError {
 /// [`gated_when`](Self::gated_when) says otherwise. What the server says of its own tools, such as
 /// that they only read, is not trusted.
 ///
-/// ```no_run
-/// # async fn tools() -> Result<(), state_agent::McpError> {
-/// let files = state_agent::Mcp::command(["mcp-server-filesystem", "notes"])
+/// ```
+/// # use std::time::Duration;
+/// use state_agent::Mcp;
+///
+/// # #[tokio::main] async fn main() {
+/// let remote = Mcp::http("https://tools.example.com/mcp", Some("a token")).prefix("crm_");
+/// let files = Mcp::command(["./mcp-server-filesystem", "notes"])
 ///     .gated_when(|tool, _arguments| tool != "read_text_file")
-///     .tools()
-///     .await?;
-/// # Ok(()) }
+///     .patience(Duration::from_secs(10));
+///
+/// // Nothing is started or dialled until now.
+/// match files.tools().await {
+///     Ok(tools) => println!("{} tools for `Agent::tools`", tools.len()),
+///     Err(error) => println!("{error}"),
+/// }
+/// # }
 /// ```
 #[must_use = "call `tools()` to connect"]
 pub struct Mcp {

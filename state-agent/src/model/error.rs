@@ -42,6 +42,8 @@ impl ModelError {
 
 /// The retry for a node that calls a model. It covers [`ModelError::Unavailable`] and the node's
 /// timeout, and waits as long as `Retry-After` says. An [`Agent`](crate::Agent) has `retry(4)`.
+///
+/// [`Model`](crate::Model) has an example.
 pub fn retry(attempts: u32) -> Retry {
     let is_passing = |error: &NodeError| {
         matches!(error.downcast_ref(), Some(ModelError::Unavailable { .. }))

@@ -18,6 +18,8 @@ pub use error::{ModelError, retry};
 pub use structured::decode;
 
 /// A language model. Nodes call it through [`reply`] or [`decode`], which record and charge.
+///
+#[doc = include_str!("../../doc/model.md")]
 pub trait Model: Send + Sync + 'static {
     /// Makes one attempt at a reply. A stream that ends without [`Part::Done`] counts as broken.
     fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>>;
@@ -44,6 +46,8 @@ pub enum Part {
 }
 
 /// What a model is asked.
+///
+/// [`Model`] and [`decode`] have examples.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {

@@ -12,22 +12,30 @@ const DEFAULT_REPAIRS: u32 = 2;
 /// As [`reply`], where the model is given the schema of `T`. A reply that does not fit goes back to
 /// it with the reason, as often as [`Request::repairs`] allows.
 ///
+/// # Errors
+///
+/// [`ModelError::Malformed`] once the repairs are used up. Resuming then asks the model afresh.
+///
 /// ```
 /// # use state_core::prelude::*;
 /// # use state_agent::{Request, decode, testing::Scripted};
+/// # #[derive(State, Clone, Default)] struct Mail { text: String, is_spam: bool }
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
 /// struct Verdict {
 ///     is_spam: bool,
 /// }
 ///
-/// async fn judge(cx: &NodeContext, model: &Scripted, mail: &str) -> NodeResult<Verdict> {
-///     decode(cx, "verdict", model, Request::new([Message::user(mail)])).await
+/// async fn judge(mail: Snapshot<Mail>, cx: NodeContext) -> NodeResult<mail::IsSpam> {
+///     let model = Scripted::replies(["Yes!", r#"{"is_spam": true}"#].map(Message::assistant));
+///     let request = Request::new([Message::user(&mail.text)]).repairs(1);
+///     let verdict: Verdict = decode(&cx, "verdict", &model, request).await?;
+///     Ok(mail::IsSpam(verdict.is_spam))
 /// }
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let graph = Graph::builder().node("judge", judge).edge(START, "judge").edge("judge", END);
+/// # assert!(graph.build()?.invoke(mail::Text("You have won".into())).await?.is_spam);
+/// # Ok(()) }
 /// ```
-///
-/// # Errors
-///
-/// [`ModelError::Malformed`] once the repairs are used up. Resuming then asks the model afresh.
 pub async fn decode<T: DeserializeOwned + JsonSchema>(
     cx: &NodeContext,
     key: &str,

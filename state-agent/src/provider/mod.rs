@@ -41,8 +41,15 @@ impl Api {
 /// A model at OpenAI or a compatible server, at Anthropic, or at Google. It never retries by itself.
 ///
 /// ```
+/// # use std::time::Duration;
 /// use state_agent::Provider;
-/// let local = Provider::openai_compatible("http://127.0.0.1:8080/v1", "my-model").max_tokens(500);
+///
+/// let local = Provider::openai_compatible("http://127.0.0.1:8080/v1", "my-model")
+///     .max_tokens(500)
+///     .temperature(0.2)
+///     .option("seed", 7.into());
+/// let patient = Provider::anthropic("my-model").patience(Duration::from_secs(300));
+/// let proxied = Provider::gemini("my-model").base_url("https://llm.example.com/v1beta/").api_key("a key");
 /// ```
 #[derive(Clone)]
 #[must_use]

@@ -20,6 +20,23 @@ use crate::model::{Model, ModelError, Part, Request};
 ///
 /// A reply is found by its whole request, so a changed prompt or tool fails the test until you record
 /// again. The file has a line of JSON for each request and its reply, and no key or header.
+///
+/// ```
+/// # use state_agent::{Agent, testing::{Recording, Scripted}};
+/// # use state_core::prelude::*;
+/// # #[derive(State, Clone, Default)] struct Chat { #[reducer(messages)] messages: Vec<Message> }
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let file = folder.path().join("greeting.jsonl");
+/// # let real_model = Scripted::replies([Message::assistant("Good day.")]);
+/// let greet = async |model: Recording| -> anyhow::Result<String> {
+///     let agent = Agent::<chat::Messages>::new(model).build()?;
+///     Ok(agent.invoke(chat::Messages(Message::user("Hello."))).await?.messages.remove(1).text)
+/// };
+/// let recorded = greet(Recording::record(&file, real_model)?).await?;
+/// assert_eq!(greet(Recording::replay(&file)?).await?, recorded);
+/// # Ok(()) }
+/// ```
 pub struct Recording {
     path: PathBuf,
     mode: Mode,

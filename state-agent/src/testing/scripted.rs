@@ -13,6 +13,20 @@ use crate::model::{Model, ModelError, Part, Request};
 type Script = dyn Fn(&Request) -> Result<Message, ModelError> + Send + Sync;
 
 /// A model whose replies you choose. It streams them word by word. Its clones share one log.
+///
+/// ```
+/// # use state_agent::{Agent, testing::Scripted};
+/// # use state_core::prelude::*;
+/// # #[derive(State, Clone, Default)] struct Chat { #[reducer(messages)] messages: Vec<Message> }
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let parrot = Scripted::new(|request| Ok(Message::assistant(&request.messages[0].text)));
+/// let agent = Agent::<chat::Messages>::new(parrot.clone()).build()?;
+/// let chat = agent.invoke(chat::Messages(Message::user("Hello."))).await?;
+/// assert_eq!((chat.messages[1].text.as_str(), parrot.requests().len()), ("Hello.", 1));
+/// # Ok(()) }
+/// ```
+///
+/// [The crate's page](crate) shows `replies` and [`call`].
 #[derive(Clone)]
 pub struct Scripted {
     script: Arc<Script>,

@@ -55,6 +55,29 @@ pub(crate) type Lookup =
 ///
 /// let tool = state_agent::Tool::new("track", "Says where an order is.", track);
 /// ```
+///
+/// A gated tool takes a [`Ticket`]. This one needs two people for a large refund, and nobody for a small one.
+///
+/// ```
+/// # use state_agent::{Ticket, Tool};
+/// # use state_core::{Approvers, prelude::*};
+/// #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+/// struct Refund {
+///     cents: u64,
+/// }
+///
+/// async fn refund(ticket: Ticket<Refund>, _: NodeContext) -> NodeResult<String> {
+///     let (by, key) = (ticket.approved_by().unwrap_or("rule"), ticket.idempotency_key());
+///     println!("approved by {by}; the bank gets the key {key}");
+///     Ok(format!("paid {}", ticket.into_inner().cents))
+/// }
+///
+/// let is_large = |refund: &Refund| refund.cents > 5_000;
+/// let tool = Tool::gated_when("refund", "Pays a customer back.", is_large, refund)
+///     .approvers(Approvers::any().at_least(2))
+///     .idempotent();
+/// assert_eq!(tool.spec().schema["required"][0], "cents");
+/// ```
 #[must_use = "give it to an agent"]
 pub struct Tool<W = ()> {
     face: Face,

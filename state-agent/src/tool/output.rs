@@ -13,7 +13,12 @@ const MAX_TEXT_BYTES: usize = 256 << 10;
 /// # use state_core::prelude::*;
 /// # use state_agent::Output;
 /// # #[derive(State, Clone, Default)] struct Desk { #[reducer(append)] tickets: Vec<String> }
-/// let output = Output::text("filed").writing(desk::Tickets("the printer is on fire".into()));
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let cx = Threads::in_memory().journal("ana");
+/// let photo = cx.attach("image/png", b"...").await?;
+/// let ticket = desk::Tickets("the printer is on fire".into());
+/// let output = Output::text("filed").with_attachment(photo).writing(ticket);
+/// # Ok(()) }
 /// ```
 #[derive(Debug)]
 #[must_use]

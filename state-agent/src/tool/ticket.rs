@@ -20,6 +20,8 @@ use std::ops::Deref;
 /// async fn refund(_: Ticket<Refund>, _: NodeContext) -> NodeResult { Ok(()) }
 /// let tool = Tool::new("refund", "Pays a customer back.", refund);
 /// ```
+///
+/// [`Tool`](crate::Tool) has an example of its use.
 #[derive(Debug)]
 pub struct Ticket<A> {
     arguments: A,

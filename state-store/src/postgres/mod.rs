@@ -69,10 +69,15 @@ macro_rules! together {
 /// It works through a transaction pooler. A call that loses its connection is tried again for 30
 /// seconds, and takes effect once even if a commit's reply was lost.
 ///
-/// ```no_run
-/// # #[tokio::main] async fn main() -> Result<(), state_store::OpenError> {
-/// let url = "postgres://app@db.example/app?sslmode=require&schema=agents";
-/// let threads = state_core::Threads::new(state_store::Postgres::connect(url).await?);
+/// ```ignore,standalone_crate
+/// use state_core::Threads;
+/// use state_store::{Access, Postgres};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let url = std::env::var("TEST_POSTGRES")? + "&schema=agents";
+/// // Such as `postgres://app@db.example/app?sslmode=require&schema=agents`.
+/// let threads = Threads::new(Postgres::connect(&url).await?);
+/// let for_reports = Threads::new(Postgres::connect_with(&url, Access::Read).await?);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -134,6 +139,17 @@ impl Postgres {
     }
 
     /// Uses your own pool, and makes the schema and its tables if they are not there.
+    ///
+    /// ```ignore,standalone_crate
+    /// use state_store::deadpool_postgres::{Config, tokio_postgres::NoTls};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut config = Config::new();
+    /// config.url = Some(std::env::var("TEST_POSTGRES")?);
+    /// let pool = config.create_pool(None, NoTls)?;
+    /// let store = state_store::Postgres::with_pool(pool, "agents").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn with_pool(pool: Pool, schema: &str) -> Result<Self, OpenError> {
         Self::open(Connections::new(pool, DEFAULT_PATIENCE), schema, Access::Create).await
     }

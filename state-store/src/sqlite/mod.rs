@@ -30,9 +30,13 @@ use writer::Writer;
 /// at the same time share one sync.
 ///
 /// ```
+/// use state_core::Threads;
+/// use state_store::{Access, Sqlite};
+///
 /// # let dir = tempfile::tempdir()?;
 /// # let path = dir.path().join("threads.db");
-/// let threads = state_core::Threads::new(state_store::Sqlite::open(path)?);
+/// let threads = Threads::new(Sqlite::open(&path)?);
+/// let for_reports = Threads::new(Sqlite::open_with(&path, Access::Read)?);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Sqlite {
