@@ -1,6 +1,5 @@
 //! A process that runs tasks and commits.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,14 +95,15 @@ impl Worker {
         let stops =
             [&tasks, &commits].map(|worker| Stop(Handle::current(), worker.shutdown_handle()));
         let stopper = async {
-            let shutdown = shutdown.shared();
+            let shutdown = Box::pin(shutdown).shared();
             let runners = self.runners.into_iter().map(|runner| runner.run(shutdown.clone()));
             let ended = try_join(try_join_all(runners), shutdown.clone().map(Ok)).await;
             drop(stops);
             ended
         };
-        let (mut working, mut stopper) =
-            (pin!(try_join(tasks.run(), commits.run())), pin!(stopper));
+        // These are large, and in a debug build each copy of this future takes room on the stack.
+        let mut working = try_join(Box::pin(tasks.run()), Box::pin(commits.run()));
+        let mut stopper = Box::pin(stopper);
         let Activities { threads, queue, .. } = &self.activities;
         tokio::select! {
             never = remote::relay(threads, queue, async |thread| self.temporal.nudge(thread).await) => match never {},

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use tracing::Instrument;
 
 use super::brakes::Next;
-use super::driver::{Driver, Origin, without_unwinding};
+use super::driver::{Driver, Origin, boxed, without_unwinding};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::control::Control;
@@ -97,7 +97,7 @@ impl<S: Stored> Call<S> {
     /// Commits an edit, and yields its step.
     pub async fn edit(self, edit: Action<S>) -> Result<u64, Error> {
         let (mut holding, info) = self.hold(&edit).await?;
-        let edited = without_unwinding(self.begin(&mut holding, info, edit)).await;
+        let edited = without_unwinding(boxed(|| self.begin(&mut holding, info, edit))).await;
         holding.end(edited.map(|(driver, _)| driver.machine.step - 1)).await
     }
 
@@ -114,7 +114,7 @@ impl<S: Stored> Call<S> {
         info: ThreadInfo,
         action: Action<S>,
     ) -> Result<Outcome<Arc<S>>, Error> {
-        let (mut driver, mut next) = self.begin(holding, info, action).await?;
+        let (mut driver, mut next) = boxed(|| self.begin(holding, info, action)).await?;
         let span = run_span::<S>(driver.scope.shared());
         loop {
             let driven =
@@ -180,7 +180,7 @@ impl<S: Stored> Call<S> {
                         session.edit(node, &writes, at, discard).await?
                     }
                     EditAt::Call(path) => {
-                        Box::pin(session.edit_inside(&path, node, &writes, discard)).await?
+                        boxed(|| session.edit_inside(&path, node, &writes, discard)).await?
                     }
                 };
                 prepared
@@ -190,7 +190,7 @@ impl<S: Stored> Call<S> {
                 (prepared, Some((Origin::Edit { node, by }, writes)))
             }
             Action::Fork { step, inside } => {
-                (Box::pin(session.fork(inside.as_deref(), step, terms, discard)).await?, None)
+                (boxed(|| session.fork(inside.as_deref(), step, terms, discard)).await?, None)
             }
             Action::Resume => {
                 if session.info.status == Status::Running {
@@ -280,7 +280,7 @@ pub(super) async fn resume<S: Stored>(
     holding: Option<&mut Holding>,
 ) -> Result<Begun<S>, Error> {
     let is_done = session.info.status == Status::Done;
-    let prepared = session.resume(terms, discard).await?;
+    let prepared = boxed(|| session.resume(terms, discard)).await?;
     let (writer, deployed) = (prepared.writer.clone(), prepared.checkpoint.is_deployed_over());
     let mut driver = Driver::of_thread(graph, prepared, settings);
     if is_done {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::drive::brakes::Next;
-use crate::drive::driver::without_unwinding;
+use crate::drive::driver::{boxed, without_unwinding};
 use crate::drive::local::{Action, Call};
 use crate::error::Error;
 use crate::journal::lease::Holding;
@@ -32,7 +32,7 @@ impl<S: Stored> Call<S> {
         action: Action<S>,
     ) -> Result<(u32, bool), Error> {
         let handed_over = without_unwinding(async {
-            let (driver, next) = self.begin(&mut holding, info, action).await?;
+            let (driver, next) = boxed(|| self.begin(&mut holding, info, action)).await?;
             let step_limit = driver.scope.shared().step_limit();
             match next {
                 Ok(Next::Paused) => driver.leave_paused().await.map(|_| (step_limit, true)),
