@@ -134,11 +134,12 @@ async fn evidence(
 ) -> Result<Json<Value>> {
     let thread = caller.open(&id, Action::Read).await?;
     let (question, lens) = (thread.question(&question).await?, thread.lens().await?);
-    let (view, outline) =
-        (thread.journal.view(None).await?, Outline::of(&thread.journal.description().await?));
+    let ((view, is_migrated), outline) =
+        (thread.view(None).await?, Outline::of(&thread.journal.description().await?));
+    // After a deploy, the stored read set may name fields that have since been renamed.
     let reads = outline
         .node(&question.callers.first().unwrap_or(&question.task).node)
-        .and_then(|node| node.reads.as_ref());
+        .and_then(|node| node.reads.as_ref().filter(|_| !is_migrated));
     let read = view
         .state
         .iter()

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::__private::served::edit_for;
+use state_core::__private::served::{edit_for, migrated_view};
 use state_core::{
-    Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update,
+    Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update, View,
 };
 
 use crate::identity::Identity;
@@ -48,6 +48,12 @@ pub trait Typed: Send + Sync {
     fn adopt<'a>(&'a self, thread: &'a str) -> BoxFuture<'a, Result<Option<RunHandle>, Error>>;
 
     fn edit<'a>(&'a self, thread: &'a str, edit: Edit) -> BoxFuture<'a, Result<u64, Error>>;
+
+    fn view<'a>(
+        &'a self,
+        thread: &'a str,
+        step: Option<u64>,
+    ) -> BoxFuture<'a, Result<(View, bool), Error>>;
 }
 
 struct Served<S: Stored> {
@@ -91,6 +97,16 @@ impl<S: Stored> Typed for Served<S> {
                 .discard();
             edit_for(edit.at.into_iter().fold(made, state_core::Edit::at), json!(edit.by)).await
         })
+    }
+
+    fn view<'a>(
+        &'a self,
+        thread: &'a str,
+        step: Option<u64>,
+    ) -> BoxFuture<'a, Result<(View, bool), Error>> {
+        Box::pin(
+            async move { migrated_view(&self.graph.thread(&self.threads, thread), step).await },
+        )
     }
 }
 

@@ -169,9 +169,9 @@ impl Thread {
                 created_at,
             });
         }
-        let mut view = self.journal.view(step.filter(|_| step != self.last_step())).await?;
+        let (mut view, _) = self.view(step.filter(|_| step != self.last_step())).await?;
         if step.is_some_and(|step| step != view.step) {
-            view = self.journal.view(step).await?;
+            view = self.view(step).await?.0;
         }
         let entry =
             self.journal.history(view.step, 1).await?.pop().filter(|entry| entry.step == view.step);
@@ -202,13 +202,16 @@ impl Thread {
     pub async fn snapshots(&self, steps: Range<u64>) -> Result<Vec<Snapshot>> {
         let Some(newest) = steps.clone().next_back() else { return Ok(Vec::new()) };
         let (mut found, mut bytes, lens) = (Vec::new(), 0, self.lens().await?);
-        let mut state = None;
+        let mut before = None;
         let entries = self.journal.history(steps.start, (newest - steps.start) as usize).await?;
         let asked = self.asked_before(&entries).await?;
         for entry in entries {
-            let state = match &mut state {
-                Some(state) => replay(state, &entry).map(|()| state)?,
-                None => state.insert(self.journal.view(Some(entry.step)).await?.state),
+            let (state, is_migrated) = match before.take() {
+                Some(mut state) => replay(&mut state, &entry).map(|()| (state, false))?,
+                None => self
+                    .view(Some(entry.step))
+                    .await
+                    .map(|(view, is_migrated)| (view.state, is_migrated))?,
             };
             bytes += state.values().map(weight).sum::<usize>();
             if bytes > MAX_HISTORY_BYTES {
@@ -218,8 +221,10 @@ impl Thread {
                 )));
             }
             found.extend(
-                (entry.step < newest).then(|| self.compose(&entry, state, &lens, &asked, None)),
+                (entry.step < newest).then(|| self.compose(&entry, &state, &lens, &asked, None)),
             );
+            // The writes of the next step would be in the old code's terms.
+            before = (!is_migrated).then_some(state);
         }
         found.push(self.snapshot(Some(newest)).await?);
         found.reverse();

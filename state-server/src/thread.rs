@@ -6,7 +6,7 @@ use futures_util::future::try_join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use state_core::__private::served::{self, Agenda, Annex, Filed};
-use state_core::{Journal, Question, RunStatus, Status, ThreadInfo};
+use state_core::{Journal, Question, RunStatus, Status, ThreadInfo, View};
 
 use crate::app::Caller;
 use crate::hosted::Hosted;
@@ -188,6 +188,15 @@ impl Thread {
         // Clients set the metadata, so it must not choose which fields are shown.
         let state = self.stored_outline().await?.state;
         Ok(named.into_iter().chain(graphs.values()).find(|graph| graph.outline.state == state))
+    }
+
+    /// The thread at a step, in the terms of the graph that is hosted now, and whether another
+    /// version of it stored that step.
+    pub async fn view(&self, step: Option<u64>) -> Result<(View, bool)> {
+        Ok(match self.graph().await? {
+            Some(graph) => graph.typed.view(self.journal.id(), step).await?,
+            None => (self.journal.view(step).await?, false),
+        })
     }
 
     pub async fn lens(&self) -> Result<Arc<Lens>> {

@@ -19,5 +19,5 @@ pub use edit::{Edit, edit_for};
 pub use handle::Graph;
 pub use run::Run;
 pub use stream::Events;
-pub use thread::Thread;
+pub use thread::{Thread, migrated_view};
 pub use thread_call::ThreadCall;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::handle::Graph;
 use crate::drive::local::{Cache, Call};
 use crate::error::Error;
+use crate::journal::history::View;
 use crate::journal::image::Image;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::schema::state::State;
-use crate::schema::stored::Stored;
+use crate::schema::stored::{Codec, Stored};
 use crate::session::checkpoint::Checkpoint;
 
 impl<S: Stored> Graph<S> {
@@ -129,4 +130,24 @@ impl<S: Stored> Thread<S> {
             is_claimed: false,
         }
     }
+}
+
+/// [`Journal::view`], with a state that other code stored as this graph's migrations make it. Also
+/// says whether it was one. A state that they cannot make fit stays as it is.
+pub async fn migrated_view<S: Stored>(
+    thread: &Thread<S>,
+    step: Option<u64>,
+) -> Result<(View, bool), Error> {
+    let mut image = thread.image(step).await?;
+    let is_foreign = image.graph != thread.graph.0.blueprint().sealed().0;
+    if is_foreign {
+        match thread.decode(&thread.graph, image.clone()).await {
+            Ok(state) => {
+                image.base.state = Codec::new().encode_state(&state).unwrap_or(image.base.state)
+            }
+            Err(error) if error.is_refusal() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((thread.view_of(image, step.is_none()).await?, is_foreign))
 }

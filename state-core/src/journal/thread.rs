@@ -44,8 +44,11 @@ impl Journal {
 
     /// The thread at a step, or with `None` at its latest.
     pub async fn view(&self, step: Option<u64>) -> Result<View, Error> {
-        let image = self.image(step).await?;
-        let parts = if step.is_none() { &[Part::Results, Part::Run][..] } else { &[] };
+        self.view_of(self.image(step).await?, step.is_none()).await
+    }
+
+    pub(crate) async fn view_of(&self, image: Image, is_latest: bool) -> Result<View, Error> {
+        let parts = if is_latest { &[Part::Results, Part::Run][..] } else { &[] };
         let mut open = self.open_step("", parts).await?;
         let planned = image.planned();
         open.spent_before = image.base.spent;

@@ -105,18 +105,22 @@ async fn run(
 }
 
 /// The state as the last run of AG-UI left it, which is what its client has changed.
-async fn last_shown(thread: &Thread) -> Result<Option<Object>> {
+async fn last_shown(thread: &Thread, graph: &Hosted) -> Result<Option<Object>> {
     let runs = latest_runs(&thread.journal, LOOK_BACK).await?;
     let mut legs = runs.iter().rev().flat_map(|run| Leg::all(run).rev());
     let leg =
         legs.find(|leg| !leg.steps().is_empty() && leg.label().tags.iter().any(|tag| tag == TAG));
     let Some(leg) = leg else { return Ok(None) };
-    Ok(if_found(thread.journal.view(Some(leg.steps().end - 1)).await)?.map(|view| view.state))
+    state_at(thread, graph, Some(leg.steps().end - 1)).await
+}
+
+async fn state_at(thread: &Thread, graph: &Hosted, step: Option<u64>) -> Result<Option<Object>> {
+    Ok(if_found(graph.typed.view(thread.journal.id(), step).await)?.map(|(view, _)| view.state))
 }
 
 impl AgUiInput {
     async fn work(&self, thread: &Thread, graph: &Hosted) -> Result<Work> {
-        let stored = if_found(thread.journal.view(None).await)?.map(|view| view.state);
+        let stored = state_at(thread, graph, None).await?;
         let mut input = self.changed_fields(thread, graph, stored.as_ref()).await?;
         match graph.lens.conversation() {
             Some(field) => {
@@ -178,7 +182,7 @@ impl AgUiInput {
         let differing = Vec::from_iter(
             self.state.iter().flatten().filter(|(name, value)| !has(&now, name, value)),
         );
-        let shown = if differing.is_empty() { None } else { last_shown(thread).await? };
+        let shown = if differing.is_empty() { None } else { last_shown(thread, graph).await? };
         let shown = shown.map_or_else(|| now.clone(), |state| graph.lens.values(&state));
         let mut changed = Fields::default();
         for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))

@@ -117,3 +117,54 @@ async fn an_agents_finished_chat_can_be_edited() {
         (json!(["hello", "Good day."]), &json!([]))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_thread_from_before_a_deploy_is_read_through_the_migrations() {
+    mod old {
+        #[derive(state_core::State, Clone, Default)]
+        pub struct Bill {
+            #[reducer(sum)]
+            pub dollars: u64,
+        }
+    }
+    #[derive(State, Clone, Default)]
+    struct Bill {
+        #[reducer(sum)]
+        cents: u64,
+    }
+    fn wired<S: State>(graph: state_core::GraphBuilder<S>) -> Graph<S> {
+        let gate = async |_, cx: NodeContext| Ok(cx.approve("pay", ()).await.map(drop)?);
+        let graph = graph.node("gate", gate).edge(START, "tip").edge("tip", "gate");
+        graph.edge("gate", END).build().unwrap()
+    }
+    let before =
+        wired(Graph::<old::Bill>::builder().node("tip", async |_, _| Ok(old::bill::Dollars(1))));
+    let api = serving(|server| server.graph("bill", before));
+    let thread = api.thread().await;
+    let paused = api.wait(&thread, "bill", json!({ "dollars": 2 })).await;
+    let threads = api.threads.clone();
+    drop(api);
+
+    let after = || Graph::<Bill>::builder().node("tip", async |_, _| Ok(bill::Cents(100)));
+    let stranding = Client::of(threads.clone(), |server| server.graph("bill", wired(after())));
+    assert_eq!(stranding.state(&thread).await["values"], json!({}));
+    drop(stranding);
+
+    let in_cents = state_core::Migration::to_version(2, |old| {
+        old.values("cents").for_each(|value| *value = json!(value.as_u64().unwrap() * 100));
+        Ok(())
+    });
+    let after =
+        after().migrate(state_core::Migration::rename_field("dollars", "cents")).migrate(in_cents);
+    let api = Client::of(threads, |server| server.graph("bill", wired(after)));
+    assert_eq!(api.get(&thread).await.ok()["values"], json!({ "cents": 300 }));
+    assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 200]));
+    let asked = &paused["__interrupt__"][0];
+    let evidence = format!("/console/api{thread}/questions/{}", text(&asked["id"]));
+    assert_eq!(api.get(&evidence).await.ok()["fields"][0][0], "cents");
+
+    let answer =
+        json!({ text(&asked["id"]): { "digest": asked["value"]["digest"], "approve": true } });
+    api.resume(&thread, "bill", answer).await.ok();
+    assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 300, 300, 200]));
+}
