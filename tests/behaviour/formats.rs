@@ -16,7 +16,7 @@ async fn the_paused_threads_of_each_format_finish_as_they_did_in_its_release() {
 
 /// The graph of `tests/stores/v1_keys.json`. There, each task has noted its keys, and has then
 /// failed for want of a bank.
-fn graph() -> GraphBuilder<Doc> {
+fn graph(change: impl FnOnce(GraphBuilder<Doc>) -> Graph<Doc>) -> GraphBuilder<Doc> {
     async fn call_out(cx: NodeContext) -> NodeResult<doc::Log> {
         let draft: usize = cx.once("draft", async { Ok(note(&cx, "draft")) }).await?;
         note(&cx, format!("{} {}", cx.task(), cx.idempotency_key("mail")));
@@ -30,18 +30,75 @@ fn graph() -> GraphBuilder<Doc> {
     }
     let inner = Graph::<Doc>::builder().worker("w", async |_: u8, cx| call_out(cx).await);
     let inner = inner.route_many(START, ["w"], |_| Goto::none().send("w", [7_u8, 8]));
-    around(inner).node("top", async |_, cx| call_out(cx).await).paths("START top END")
+    let inner = change(inner);
+    let graph = single(move |_, cx: NodeContext| {
+        let call = cx.call("inner", &inner, ());
+        async { Ok(Vec::from_iter(call.await?.log.into_iter().map(doc::Log))) }
+    });
+    graph.node("top", async |_, cx| call_out(cx).await).paths("START top END")
 }
 
-#[tokio::test]
-async fn an_open_step_keeps_its_keys_and_its_records() {
+/// That thread under this graph, with the keys that its tasks noted.
+async fn taken_over(graph: GraphBuilder<Doc>) -> (Thread<Doc>, Tally, Vec<String>) {
     let (keys, export): (Vec<String>, state_core::Export) =
         serde_json::from_str(include_str!("../stores/v1_keys.json")).unwrap();
     let (threads, tally) = (Threads::in_memory(), Tally::default());
     threads.import(export).await.unwrap();
-    let graph = graph().build().unwrap().provide(tally.clone()).provide("a bank that answers");
-    assert_eq!(done(graph.thread(&threads, "t").resume().await).log.len(), 3);
+    let graph = graph.build().unwrap().provide(tally.clone()).provide("a bank that answers");
+    (graph.thread(&threads, "t"), tally, keys)
+}
+
+#[tokio::test]
+async fn an_open_step_keeps_its_keys_and_its_records() {
+    let (thread, tally, keys) = taken_over(graph(|inner| inner.build().unwrap())).await;
+    assert_eq!(done(thread.resume().await).log.len(), 3);
     let mut used = tally.all();
     used.sort();
     assert_eq!((used.len(), used), (6, keys));
+}
+
+#[tokio::test]
+async fn a_migration_finds_a_record_that_does_not_name_its_task() {
+    let rewrite = state_core::Migration::to_version(2, |old| {
+        Ok(old.recorded("top", "draft").for_each(|draft| *draft = json!(99)))
+    });
+    let (thread, ..) = taken_over(graph(|inner| inner.build().unwrap()).migrate(rewrite)).await;
+    assert_eq!(done(thread.resume().await).log[2], "99");
+}
+
+#[tokio::test]
+async fn a_worker_that_runs_again_in_its_subgraph_needs_a_new_approval() {
+    let again = |inner: GraphBuilder<Doc>| {
+        let inner = inner.idle("again").paths("w again");
+        inner.route_many("again", ["w", END], |_| Goto::none().send("w", [7_u8])).build().unwrap()
+    };
+    let (thread, ..) = taken_over(graph(again)).await;
+    assert_eq!(paused(thread.resume().await).questions.len(), 1);
+}
+
+#[tokio::test]
+async fn a_call_that_began_with_no_memory_leaves_none() {
+    let (thread, ..) = taken_over(graph(|inner| inner.build().unwrap().with_memory("m"))).await;
+    done(thread.resume().await);
+    paused(thread.run(()).await);
+    let path = thread.open_calls().await.unwrap().remove(0).path;
+    assert_eq!(thread.view_inside(&path, Some(0)).await.unwrap().state["log"], json!([]));
+}
+
+/// Format 1 showed the keys of every map sorted.
+#[tokio::test]
+async fn an_approval_of_an_ordered_map_still_covers_it() {
+    #[derive(State, Clone, Default)]
+    struct Ledger {
+        #[reducer(append)]
+        booked: Vec<String>,
+    }
+    let graph = single(async |_, cx: NodeContext| {
+        let call = indexmap::IndexMap::from([("debit".to_owned(), 1), ("credit".to_owned(), 2)]);
+        cx.redeem(cx.approve("book", call).await??, async |_, _| Ok(())).await?;
+        Ok(ledger::Booked("done".into()))
+    });
+    let (threads, export) = (Threads::in_memory(), include_str!("../stores/v1_ordered_call.json"));
+    threads.import(serde_json::from_str(export).unwrap()).await.unwrap();
+    assert_eq!(done(graph.build().unwrap().thread(&threads, "t").resume().await).booked, ["done"]);
 }

@@ -128,6 +128,23 @@ pub fn note(cx: &NodeContext, event: impl ToString) -> usize {
     cx.dependency::<Tally>().unwrap().note(event)
 }
 
+pub fn fail_at_first(cx: &NodeContext, what: &str) -> NodeResult {
+    if note(cx, what) == 1 { Err("a first try fails".into()) } else { Ok(()) }
+}
+
+pub async fn pay(cx: &NodeContext, ticket: Approved<u64>) -> NodeResult<u64> {
+    cx.redeem(ticket, async |cents, _| Ok((note(cx, format!("paid {cents}")), cents).1)).await
+}
+
+/// Adds the node `gate`, which keeps its siblings' step open.
+pub fn with_gate<S: state_core::Stored>(graph: GraphBuilder<S>, paths: &str) -> GraphBuilder<S> {
+    graph.node("gate", async |_, cx| Ok(drop(cx.approve("go", ()).await?))).paths(paths)
+}
+
+pub fn yes() -> Answer {
+    Answer::approve("ana")
+}
+
 /// The graph on a new thread in memory, with a tally.
 pub fn on_thread<S: state_core::Stored>(graph: GraphBuilder<S>) -> (Thread<S>, Tally) {
     let tally = Tally::default();
@@ -160,6 +177,11 @@ pub fn at_once(attempts: u32) -> Retry {
 
 pub async fn sleep(ms: u64) {
     tokio::time::sleep(Duration::from_millis(ms)).await;
+}
+
+/// Drops the work after a tenth of a second, and says whether it was still under way.
+pub async fn cut_short(work: impl IntoFuture) -> bool {
+    tokio::time::timeout(Duration::from_millis(100), work).await.is_err()
 }
 
 pub type Hook = dyn Fn(&mut Batch) -> BoxFuture<'static, Result<(), &'static str>> + Send + Sync;

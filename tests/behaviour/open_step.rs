@@ -107,18 +107,6 @@ impl<'a, H: Host, S: Stored> App<'a, H, S> {
     }
 }
 
-fn yes() -> Answer {
-    Answer::approve("ana")
-}
-
-fn fail_at_first(cx: &NodeContext, what: &str) -> NodeResult {
-    if note(cx, what) == 1 { Err("a first try fails".into()) } else { Ok(()) }
-}
-
-async fn pay(cx: &NodeContext, ticket: Approved<u64>) -> NodeResult<u64> {
-    cx.redeem(ticket, async |cents, _| Ok((note(cx, format!("paid {cents}")), cents).1)).await
-}
-
 async fn a_call_that_changes_after_it_was_paid_stops_the_run(host: &impl Host) {
     let refund = async |_, cx: NodeContext| {
         let cents = if note(&cx, "draft") == 3 { 720 } else { 240 };
@@ -153,11 +141,6 @@ async fn a_retried_subgraph_keeps_each_items_records_and_approvals(host: &impl H
     assert_eq!(app.answer(yes()).await.unwrap().unwrap().log, ["3:300", "2:200", "1:100"]);
     let keys = std::collections::BTreeSet::from_iter(app.events("key"));
     assert_eq!((keys.len(), app.events("paid").len()), (3, 3));
-}
-
-/// Keeps its siblings' step open.
-fn with_gate<S: Stored>(graph: GraphBuilder<S>, paths: &str) -> GraphBuilder<S> {
-    graph.node("gate", async |_, cx| Ok(drop(cx.approve("go", ()).await?))).paths(paths)
 }
 
 async fn a_saved_write_keeps_its_meaning_across_a_deploy(host: &impl Host) {

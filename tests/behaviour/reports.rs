@@ -211,6 +211,34 @@ mod late {
     }
 
     #[tokio::test]
+    async fn an_edit_leaves_a_waiting_collector_as_late_as_it_was() {
+        for (is_late, resumes) in [(true, 0), (false, 1)] {
+            let graph = overtaken().worker("up", async |_: u8, _| Ok(()));
+            let (thread, _) =
+                on_thread(graph.map("build", |_| [1_u8], "up", "test").pause_before("test"));
+            paused(thread.run(()).await);
+            for _ in 0..resumes {
+                paused(thread.resume().await);
+            }
+            thread.edit("ana", "look", ()).discard().await.unwrap();
+            let mut outcome = thread.resume().await.unwrap();
+            while matches!(outcome, Outcome::Paused(_)) {
+                outcome = thread.resume().await.unwrap();
+            }
+            let seen = drafts(&outcome.done().unwrap());
+            assert_eq!(seen.contains("no report from `lint` and `test`"), is_late, "{seen}");
+            assert_eq!(seen == "[2, 2]", !is_late, "{seen}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_reporter_that_both_rounds_start_is_not_late() {
+        let graph = overtaken().idle("a b").paths("build a, build b, write test");
+        let state = graph.join(["a", "b"], "test").build().unwrap().invoke(()).await.unwrap();
+        assert_eq!(state.seen, ["[2, 1]"]);
+    }
+
+    #[tokio::test]
     async fn work_that_runs_beside_the_opener_in_each_lap_is_not_late() {
         let graph = Graph::<Review>::builder()
             .node("write", async |state, _| Ok(review::Draft(state.draft + 1)))

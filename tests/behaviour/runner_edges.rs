@@ -121,3 +121,15 @@ async fn a_fixed_time_runs_once_on_the_days_that_the_clocks_change() {
         assert_eq!(stored.unwrap().next_at, Some(next * 1_000));
     }
 }
+
+#[tokio::test]
+async fn a_rollback_does_not_list_the_payments_of_the_runs_that_it_keeps() {
+    let desk = Desk::new(&InMemory).await;
+    let thread = desk.direct("t");
+    paused(thread.run(doc::Title("pay".into())).await);
+    reply(&thread, yes()).await;
+    done(thread.resume().await);
+    paused(thread.run(doc::Title("nap".into())).await);
+    let next = desk.submit("t", "recall").when_busy(WhenBusy::RollBack).await.unwrap();
+    assert_eq!(desk.served(logged(&next)).await, "pay 240 recall []");
+}

@@ -196,3 +196,33 @@ async fn a_thread_that_a_program_left_paused_is_served_too() {
         .await
         .refused(409, "a thread of its own");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_ends_at_a_pause_only_if_that_needs_a_person() {
+    #[derive(State, Clone, Default)]
+    struct Wait {
+        on: String,
+    }
+    let hour = std::time::Duration::from_hours(1);
+    let node = move |wait: Snapshot<Wait>, cx: NodeContext| async move {
+        match &*wait.on {
+            "signal" => cx.signal::<()>("k", "hook").await?,
+            "sleep" => cx.sleep("k", hour).await?,
+            _ => drop(cx.approve_within("k", (), hour).await?),
+        }
+        Ok(())
+    };
+    let graph = Graph::<Wait>::builder().node("n", node).edge(START, "n").edge("n", END);
+    let api = serving(|server| server.graph("wait", graph.build().unwrap()));
+    for (on, statuses) in [
+        ("signal", ["running", "busy"]),
+        ("sleep", ["running", "busy"]),
+        ("approval", ["success", "interrupted"]),
+    ] {
+        let thread = api.thread().await;
+        let run =
+            api.start(&thread, json!({ "assistant_id": "wait", "input": { "on": on } })).await;
+        sleep(1_000).await;
+        assert_eq!([api.status(&run).await, api.status(&thread).await], statuses, "{on}");
+    }
+}
