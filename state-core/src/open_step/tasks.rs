@@ -92,8 +92,6 @@ impl OpenStep {
         }
         if result.failure.is_some() {
             self.give_up(task)?;
-        } else {
-            self.keep_unfinished(task)?;
         }
         self.withdraw_unwanted(task, &[])
     }

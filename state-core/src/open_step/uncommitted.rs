@@ -101,18 +101,8 @@ impl OpenStep {
         if work.is_empty() { Ok(()) } else { self.put(Key::uncommitted(&root.to_string()), &work) }
     }
 
-    /// A task has ended well, though an approved call of its never returned.
-    pub(super) fn keep_unfinished(&mut self, root: TaskSlot) -> Result<(), Error> {
-        let calls = self.unfinished_calls(Part::Task(root));
-        if calls.is_empty() {
-            Ok(())
-        } else {
-            self.put(Key::uncommitted(&root.to_string()), &calls)
-        }
-    }
-
-    fn unfinished_calls(&self, part: Part<'_>) -> Vec<Uncommitted> {
-        let records = self.notes.of_kinds(part, &[Kind::Redeem]);
+    fn unfinished_calls(&self) -> Vec<Uncommitted> {
+        let records = self.notes.of_kinds(Part::All, &[Kind::Redeem]);
         let calls = records.filter_map(|(note, bytes)| {
             let record = Recorded::unseal(note, bytes).ok().filter(|record| record.unfinished)?;
             Some(record.into_uncommitted(note, &author(note, &[])))
@@ -163,8 +153,8 @@ impl OpenStep {
         let kept = self.notes.under(Part::Uncommitted);
         let kept = kept.filter_map(|(note, bytes)| unseal::<Vec<Uncommitted>>(&note.0, bytes).ok());
         let mut work = Vec::from_iter(kept.flatten().chain(self.discarded.iter().cloned()));
-        // The last task to finish saves no result, so its calls have not been kept yet.
-        let mut unfinished = self.unfinished_calls(Part::All);
+        // A task can end well though an approved call of its never returned.
+        let mut unfinished = self.unfinished_calls();
         unfinished.retain(|call| !work.contains(call));
         work.append(&mut unfinished);
         within_limit(work)
