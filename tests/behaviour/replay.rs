@@ -1,7 +1,7 @@
 //! What is stored of a step, and loading it again.
 
 use sha2::{Digest, Sha256};
-use state_core::store::{QuestionRow, Store};
+use state_core::store::{MemoryStore, QuestionRow, RowChanges, Store};
 
 use crate::gates::till;
 use crate::kit::*;
@@ -148,4 +148,19 @@ async fn a_question_whose_parts_disagree_is_never_shown() {
         paused(thread.run(()).await);
         refused!(thread.questions().await, Damaged; "does not match its digest");
     }
+}
+
+#[tokio::test]
+async fn a_request_is_refused_if_no_id_can_follow_the_last() {
+    let store = MemoryStore::default();
+    let queue = state_core::Queue::<Doc>::new(&Threads::new(store.clone()), "g");
+    queue.submit("t", ()).await.unwrap();
+    let (rows, mut changes) = (store.row_store().unwrap(), RowChanges::default());
+    changes.put = rows.rows("t".into(), String::new().."~".into(), 99).await.unwrap();
+    changes.put.retain(|row| row.key.ends_with("last"));
+    for row in &mut changes.put {
+        reseal(&row.key, &mut row.body, |last| last["id"] = json!(u64::MAX));
+    }
+    rows.change("t".into(), changes).await.unwrap();
+    refused!(queue.submit("t", ()).await, Damaged; "impossible id");
 }

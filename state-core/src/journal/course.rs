@@ -62,7 +62,7 @@ impl Course {
 
     /// The number of the leg that is under way or, at rest, that comes next.
     pub fn leg(&self) -> u32 {
-        self.forgotten + self.rests.len() as u32
+        self.forgotten.saturating_add(self.rests.len() as u32)
     }
 
     /// How far back a rollback of the leg under way may go.
@@ -84,7 +84,7 @@ impl Course {
         }
         if self.rests.len() > RESTS_KEPT {
             self.rests.remove(0);
-            self.forgotten += 1;
+            self.forgotten = self.forgotten.saturating_add(1);
         }
     }
 }

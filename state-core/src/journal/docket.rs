@@ -94,7 +94,13 @@ impl Docket {
     /// Changes that make `run` the thread's latest request, under an id that follows all before it.
     pub fn admit(&self, run: &mut RunInfo, graph: &str, now: u64) -> Result<RowChanges, Error> {
         let last = self.row(keys::LAST).map(Row::value::<Last>).transpose()?;
-        run.id = run.id.max(last.map_or(0, |last| last.id + 1));
+        let next = last.map_or(Some(0), |last| last.id.checked_add(1)).ok_or_else(|| {
+            Error::damaged(
+                format_args!("thread {:?}", run.thread),
+                "its last run has an impossible id",
+            )
+        })?;
+        run.id = run.id.max(next);
         run.graph = Some(graph.into());
         let mut changes = self.unless_changed(&[keys::LAST]);
         changes.set(keys::LAST, &Last { id: run.id, graph: graph.into() }, None)?;

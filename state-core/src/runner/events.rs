@@ -153,7 +153,7 @@ impl Page {
             self.at = Position { step: run.steps.start, ..Position::default() };
         }
         let first = format!("{}{:010}", keys::events_of(self.at.step), self.at.chunk);
-        let beyond = keys::events_of(end + u64::from(!run.is_over));
+        let beyond = keys::events_of(end.saturating_add((!run.is_over).into()));
         let mut chunks = journal.rows(first.clone()..keys::under(keys::EVENTS).end, PAGE).await?;
         // A chunk that has expired stands for all before it.
         let expired = chunks.first().filter(|chunk| chunk.list.is_none()).map(place_of);
@@ -200,7 +200,7 @@ impl Page {
 
     fn add_chunk(&mut self, row: &Row) -> Result<(), Error> {
         let (step, chunk) = place_of(row);
-        let next = Position { step, chunk: chunk + 1, index: 0 };
+        let next = Position { step, chunk: chunk.saturating_add(1), index: 0 };
         match row.value::<Option<Vec<Event>>>()? {
             Some(events) => self.add(chunk, events, next),
             None => self.tell_missed(next),

@@ -113,8 +113,10 @@ impl RunHandle {
     pub async fn result<S: Stored>(&self) -> Result<S, Error> {
         let look = || async {
             let run = self.info().await?;
-            run.failure()
-                .map_or(Ok((run.status == RunStatus::Done).then(|| run.steps.end - 1)), Err)
+            run.failure().map_or(
+                Ok((run.status == RunStatus::Done).then(|| run.steps.end.saturating_sub(1))),
+                Err,
+            )
         };
         self.state_at(self.journal.watch(look).await?).await
     }

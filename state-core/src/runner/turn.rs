@@ -96,7 +96,7 @@ impl Turn<'_> {
         // To commit an input is no progress on the step that follows it.
         let begins = matches!(next, Move::Begin(_));
         let step = sight.info.steps.end + u64::from(begins);
-        claim = Claim { id: random_id(), tries: claim.tries + 1, step };
+        claim = Claim { id: random_id(), tries: claim.tries.saturating_add(1), step };
         self.check_again(&claim, &mut changes, now)?;
         let own_claim = changes.put.iter().find(|row| row.key == keys::CLAIM).cloned();
         if !self.journal.change(changes).await? {

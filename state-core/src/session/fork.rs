@@ -97,7 +97,7 @@ fn resumed_calls(
             ))
         })?;
         let (task, plan) = (caller(call, names.id(index, root)), std::mem::take(&mut image.plan));
-        let site = site_of(call, &task, &within, names.planned + 1);
+        let site = site_of(call, &task, &within, names.planned.saturating_add(1));
         // New names give the tasks new idempotency keys, as any fork does.
         let name = |part: &str, index: usize| {
             derive_id(&[&task.id.call(&call.key), part, &index.to_string()])

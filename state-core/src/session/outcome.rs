@@ -20,7 +20,9 @@ impl Journal {
     pub(crate) async fn outcome_of(&self, run: &RunInfo) -> Result<Option<Outcome<u64>>, Error> {
         run.failure().map_or(Ok(()), Err)?;
         let pause = match (run.status, &run.pause) {
-            (RunStatus::Done, _) => return Ok(Some(Outcome::Done(run.steps.end - 1))),
+            (RunStatus::Done, _) => {
+                return Ok(Some(Outcome::Done(run.steps.end.saturating_sub(1))));
+            }
             (RunStatus::Paused, Some(pause))
                 if run.graph.is_some() && self.can_end(pause).await? =>
             {
