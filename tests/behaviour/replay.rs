@@ -164,3 +164,21 @@ async fn a_request_is_refused_if_no_id_can_follow_the_last() {
     rows.change("t".into(), changes).await.unwrap();
     refused!(queue.submit("t", ()).await, Damaged; "impossible id");
 }
+
+#[tokio::test]
+async fn a_call_can_follow_one_with_the_highest_number() {
+    let store = Hooked::new(|batch| {
+        for (key, note) in batch.notes.iter_mut().filter(|(key, _)| key.contains("/order/")) {
+            reseal(key, note.as_mut().unwrap(), |rank| rank["number"] = json!(u32::MAX));
+        }
+        async { Ok(()) }
+    });
+    let graph = single::<Doc, _, _>(async |_, cx| {
+        cx.once("quote", async { Ok(()) }).await?;
+        Ok(drop(cx.approve("go", ()).await?))
+    });
+    let thread = graph.build().unwrap().thread(&Threads::new(store), "t");
+    paused(thread.run(()).await);
+    reply(&thread, yes()).await;
+    done(thread.resume().await);
+}

@@ -120,7 +120,7 @@ impl<S: State> Driver<S> {
     /// rested on other fields, so it gets none.
     fn read_sets(&self) -> BTreeMap<String, Vec<String>> {
         let wiring = &self.scope.wiring;
-        let was_deployed_over = self.planned() + 1 < self.machine.step;
+        let was_deployed_over = self.planned().saturating_add(1) < self.machine.step;
         let tasks = self.machine.position.tasks.iter().enumerate();
         let tasks = tasks.filter(|(index, _)| !(was_deployed_over && self.skipped.has(*index)));
         let nodes = tasks.map(|(_, task)| &wiring.nodes[task.node]);

@@ -61,7 +61,7 @@ impl Sequence {
     /// Numbers a call that has finished for the first time.
     pub fn finish(&mut self, began: usize, took: u64) -> Rank {
         let number = self.next;
-        self.next += 1;
+        self.next = number.saturating_add(1);
         self.withheld.insert(number);
         let meanwhile = self.lowest.get(self.lowest.partition_point(|(at, _)| *at < began));
         let after = meanwhile.map_or(number, |(_, lowest)| *lowest);

@@ -101,7 +101,8 @@ impl OpenStep {
             Gate::Expired => refuse("it has expired; ask again".into()),
             Gate::Asked | Gate::Answered(_) => {
                 // Only a question of a later step can have rejected the call since.
-                let later = if question.step + 1 == task.step { Lookup::Open } else { Lookup::All };
+                let is_next_step = question.step.checked_add(1) == Some(task.step);
+                let later = if is_next_step { Lookup::Open } else { Lookup::All };
                 if !question.open && !self.knows(&later) {
                     return Ok(Redemption::LookUp(later));
                 }
