@@ -133,3 +133,20 @@ async fn a_rollback_does_not_list_the_payments_of_the_runs_that_it_keeps() {
     let next = desk.submit("t", "recall").when_busy(WhenBusy::RollBack).await.unwrap();
     assert_eq!(desk.served(logged(&next)).await, "pay 240 recall []");
 }
+
+#[tokio::test]
+async fn a_run_does_not_wait_for_a_question_that_an_edit_of_its_subgraph_has_closed() {
+    let desk = Desk::new(&InMemory).await;
+    let inner = || with_gate(loggers("a"), "START gate a END");
+    desk.with(desk.worker_of(around(inner())), async {
+        let run = desk.send("t", "").await;
+        assert_eq!(paused(run.outcome::<Doc>().await).questions.len(), 1);
+        let thread = around(inner()).build().unwrap().thread(&desk.threads, "t");
+        let edit = thread.edit_inside("1/n/inner", &inner().build().unwrap(), "ana", "gate", ());
+        edit.discard().take_over().await.unwrap();
+        assert_eq!(paused(run.outcome::<Doc>().await).questions, []);
+        run.resume().await.unwrap();
+        assert_eq!(logged(&run).await, "a");
+    })
+    .await;
+}

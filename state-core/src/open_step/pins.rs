@@ -19,7 +19,7 @@ use crate::schema::author::Author;
 /// What the tasks of one subgraph have done and not committed, in any of its attempts.
 #[derive(Default)]
 pub(crate) struct InnerWork {
-    questions: Vec<String>,
+    pub questions: Vec<String>,
     saved: Vec<Uncommitted>,
     recorded: Vec<(Key, Uncommitted)>,
     runs: Vec<RunId>,

@@ -95,9 +95,9 @@ impl<S: Stored> Session<'_, S> {
         let (task, call) = self.open.reenter(&made, at)?.ok_or_else(is_over)?;
         self.open.check_questions()?;
         self.open.format_1 = head.plan.nonce.is_none();
-        let Self { graph, journal, lease, info, open, .. } = self;
-        let (ambient, tracker) = (journal.threads.ambient.clone(), Default::default());
-        let writer = Arc::new(StepWriter::new(lease, ambient, open, None, tracker));
+        let Self { graph, journal, lease, info, open, tracker } = self;
+        let ambient = journal.threads.ambient.clone();
+        let writer = Arc::new(StepWriter::new(lease, ambient, open, None, Default::default()));
         *lock(&writer.memories) = Arc::new(head.base.memories);
 
         let made = &made[at].head;
@@ -129,6 +129,7 @@ impl<S: Stored> Session<'_, S> {
         if open.breakpoint_shown(&call.run, checkpoint.names.planned)? == Some(false) {
             checkpoint.announced.clear();
         }
+        *lock(&writer.tracker) = tracker.without_questions(&work.questions);
         open.pin_edit(site, checkpoint.step + 1, work)?;
         Ok(Prepared { saved: Saved::default(), ..prepared })
     }

@@ -19,6 +19,8 @@ pub(crate) struct Tracker {
     ended: Option<RunInfo>,
     /// What else goes with that record.
     first: RowChanges,
+    /// A run whose row the next batch replaces, though the thread keeps its status.
+    amended: Option<RunInfo>,
     /// Whether a worker has claimed the thread, so that others will notice if it dies.
     pub is_claimed: bool,
     /// Why the call is about to leave the thread.
@@ -63,6 +65,16 @@ impl Tracker {
         self.ended.iter_mut().for_each(|run| run.course.rolled_back = true);
     }
 
+    /// For an edit of a subgraph, which leaves the run where it is but closes these questions.
+    /// A pause that still listed them would wait for answers that nobody can give.
+    pub fn without_questions(self, closed: &[String]) -> Self {
+        let mut amended = self.run.filter(|run| run.pause.is_some() && !closed.is_empty());
+        if let Some(pause) = amended.as_mut().and_then(|run| run.pause.as_mut()) {
+            pause.questions.retain(|question| !closed.contains(&question.id));
+        }
+        Self { amended, ..Self::default() }
+    }
+
     /// The run's id, if it is one for workers.
     pub fn submitted_run(&self) -> Option<u64> {
         self.run.as_ref().filter(|run| run.graph.is_some()).map(|run| run.id)
@@ -104,6 +116,9 @@ impl Tracker {
             let mut returned_signals = std::mem::take(&mut batch.rows.put);
             batch.rows = self.follow(status, batch.release, steps, now)?;
             batch.rows.put.append(&mut returned_signals);
+        }
+        if let Some(run) = self.amended.take() {
+            batch.rows.set_run(&run)?;
         }
         let Some(RunInfo { thread, graph: Some(graph), .. }) = &self.run else { return Ok(()) };
         if !self.events.is_empty() {
