@@ -371,6 +371,8 @@ impl Operator {
                     error,
                     Error::Store(_) | Error::LeaseLost { .. } | Error::NotFound { .. }
                 );
+                // A second holder that fails too takes away the text of the first one's error.
+                let is_superseded = error.to_string().contains("whose text is in the thread's row");
                 let causes = [
                     "bad luck",
                     "rejected another attempt",
@@ -381,7 +383,7 @@ impl Operator {
                 let is_fair = matches!(&*error.kind(), "busy" | "pending_work" | "call_changed")
                     || is_misfit(error)
                     || causes.iter().any(|cause| error.to_string().contains(cause))
-                    || is_lost && mishap.is_some();
+                    || (is_lost || is_superseded) && mishap.is_some();
                 facts.check(if is_fair { Ok(()) } else { Err(format!("no cause for: {error}")) });
             }
         }
