@@ -296,3 +296,23 @@ async fn an_edit_after_a_fork_keeps_the_memory_that_the_fork_kept() {
     thread.edit_inside("3/n/k", &middle, "ana", "rest", ()).await.unwrap();
     assert_eq!(done(thread.resume().await).log, ["entry"; 3]);
 }
+
+#[tokio::test]
+async fn a_retry_of_an_edited_call_does_not_store_half_of_its_migration() {
+    let inner = || with_gate(loggers("a"), "START a gate END");
+    let threads = Threads::in_memory();
+    let deploy = |inner: GraphBuilder<Doc>| {
+        let inner = inner.build().unwrap();
+        let graph = single::<Doc, _, _>(move |_, cx| {
+            let call = cx.call("k", &inner, ());
+            async { NodeResult::<()>::Err(call.await.map(|_| "down")?.into()) }
+        });
+        graph.retry("n", at_once(2)).build().unwrap().thread(&threads, "t")
+    };
+    let old = deploy(inner());
+    paused(old.run(()).await);
+    old.edit_inside("1/n/k", &inner().build().unwrap(), "ana", "gate", ()).discard().await.unwrap();
+    let new = deploy(inner().migrate(Migration::to_version(2, |_| Ok(()))));
+    refused!(new.resume().await, NodeFailed; "down");
+    new.export().await.unwrap();
+}

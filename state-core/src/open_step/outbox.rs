@@ -122,6 +122,8 @@ impl OpenStep {
     /// Changes a note here, and in the store only together with the migration.
     pub(super) fn stage(&mut self, key: Key, value: &impl Serialize) -> Result<(), Error> {
         let bytes = frame::seal(&key.0, value)?;
+        // A note that is due to be stored anyway must not go without the rest of its migration.
+        self.outbox.unsent_progress |= self.outbox.notes.contains(&key);
         self.notes.set(&key, Some(bytes.clone()));
         self.outbox.staging.notes.push((key.0, Some(bytes)));
         Ok(())
