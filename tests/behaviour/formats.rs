@@ -30,12 +30,7 @@ fn graph(change: impl FnOnce(GraphBuilder<Doc>) -> Graph<Doc>) -> GraphBuilder<D
     }
     let inner = Graph::<Doc>::builder().worker("w", async |_: u8, cx| call_out(cx).await);
     let inner = inner.route_many(START, ["w"], |_| Goto::none().send("w", [7_u8, 8]));
-    let inner = change(inner);
-    let graph = single(move |_, cx: NodeContext| {
-        let call = cx.call("inner", &inner, ());
-        async { Ok(Vec::from_iter(call.await?.log.into_iter().map(doc::Log))) }
-    });
-    graph.node("top", async |_, cx| call_out(cx).await).paths("START top END")
+    around_built(change(inner)).node("top", async |_, cx| call_out(cx).await).paths("START top END")
 }
 
 /// That thread under this graph, with the keys that its tasks noted.

@@ -97,7 +97,10 @@ where
 
 /// One node, `n`, that calls `inner` and logs what that logged.
 pub fn around(inner: GraphBuilder<Doc>) -> GraphBuilder<Doc> {
-    let inner = inner.build().unwrap();
+    around_built(inner.build().unwrap())
+}
+
+pub fn around_built(inner: Graph<Doc>) -> GraphBuilder<Doc> {
     single(move |_, cx: NodeContext| {
         let call = cx.call("inner", &inner, ());
         async { Ok(Vec::from_iter(call.await?.log.into_iter().map(doc::Log))) }
@@ -159,6 +162,12 @@ pub async fn pending(thread: &state_core::Journal) -> Vec<Question> {
 pub async fn reply(thread: &state_core::Journal, answer: Answer) {
     let question = pending(thread).await.remove(0);
     thread.answer(&question.id, &question.digest, answer).await.unwrap();
+}
+
+pub async fn reply_to_all(thread: &state_core::Journal, answer: Answer) {
+    for _ in pending(thread).await {
+        reply(thread, answer.clone()).await;
+    }
 }
 
 #[track_caller]

@@ -18,12 +18,6 @@ async fn quote_and_pay(_: Snapshot<Doc>, cx: NodeContext) -> NodeResult<doc::Log
     pay(&cx, cx.approve("pay", 240).await??).await.map(log)
 }
 
-async fn approve_all(thread: &Thread<Doc>) {
-    for _ in pending(thread).await {
-        reply(thread, yes()).await;
-    }
-}
-
 #[tokio::test]
 async fn an_edit_drops_the_work_of_its_pending_tasks_and_no_other() {
     let leaf = single(quote_and_pay).build().unwrap();
@@ -33,10 +27,10 @@ async fn an_edit_drops_the_work_of_its_pending_tasks_and_no_other() {
     let (thread, tally) = on_thread(graph.paths("START edited END, START beside END"));
     paused(thread.run(()).await);
     for _ in 0..2 {
-        approve_all(&thread).await;
+        reply_to_all(&thread, yes()).await;
         paused(thread.resume().await);
     }
-    approve_all(&thread).await;
+    reply_to_all(&thread, yes()).await;
 
     let edit = || thread.edit_inside("1/edited/k", &middle, "bo", "before", ());
     let Err(Error::PendingWork { work, .. }) = edit().await else { panic!("it was not refused") };
@@ -44,7 +38,7 @@ async fn an_edit_drops_the_work_of_its_pending_tasks_and_no_other() {
     edit().discard().await.unwrap();
     let asked = paused(thread.resume().await).questions;
     assert_eq!((asked.len(), &*asked[0].callers[0].node), (1, "edited"));
-    approve_all(&thread).await;
+    reply_to_all(&thread, yes()).await;
     done(thread.resume().await);
     assert_eq!((tally.count("quote"), tally.count("paid 240")), (7, 6));
 }
@@ -160,7 +154,7 @@ async fn a_renamed_caller_has_its_new_name_in_its_own_calls_and_questions_only()
     };
     paused(deploy(&old).run(()).await);
     let thread = deploy(&new);
-    approve_all(&thread).await;
+    reply_to_all(&thread, yes()).await;
     done(thread.resume().await);
     let calls = thread.history(1, 1).await.unwrap().remove(0).calls;
     assert_eq!(
@@ -191,7 +185,7 @@ async fn a_retry_finds_its_records_after_an_old_migration_is_taken_out() {
     };
     paused(deploy(inner().migrate(Migration::rename_node("refund", "pay"))).run(()).await);
     let thread = deploy(inner());
-    approve_all(&thread).await;
+    reply_to_all(&thread, yes()).await;
     done(thread.resume().await);
     assert_eq!((tally.count("quote"), tally.count("paid 240")), (1, 1));
 }

@@ -96,9 +96,7 @@ impl<'a, H: Host, S: Stored> App<'a, H, S> {
 
     /// Gives every pending question this answer, and resumes.
     async fn answer(&self, answer: Answer) -> Result<Option<S>, Error> {
-        for _ in pending(&self.thread).await {
-            reply(&self.thread, answer.clone()).await;
-        }
+        reply_to_all(&self.thread, answer).await;
         self.resume().await
     }
 

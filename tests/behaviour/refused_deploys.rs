@@ -40,9 +40,8 @@ fn quoting<Quote: Default + Serialize + DeserializeOwned + Send + 'static>() -> 
 async fn a_sibling_that_finishes_first_does_not_store_the_migration() {
     let site = Site::new();
     let old = site.run(quoting::<u8>());
-    for _ in paused(old.run(()).await).questions {
-        reply(&old, yes()).await;
-    }
+    paused(old.run(()).await);
+    reply_to_all(&old, yes()).await;
     let before = old.export().await.unwrap();
     refused!(site.deploy(quoting::<String>()).resume().await, Misfit;);
     assert_eq!(
@@ -83,9 +82,8 @@ async fn what_it_spent_and_the_keys_that_it_gave_out_stay() {
 async fn a_refusal_after_an_effect_is_a_stop() {
     let site = Site::new();
     let old = site.run(quoting::<u8>());
-    for _ in paused(old.run(()).await).questions {
-        reply(&old, yes()).await;
-    }
+    paused(old.run(()).await);
+    reply_to_all(&old, yes()).await;
     let mailing = single(async |_, cx| {
         cx.once("mail", async { Ok(()) }).await?;
         quote::<String>(&cx).await
@@ -109,9 +107,8 @@ async fn a_result_is_stored_at_once_unless_a_migration_has_records_to_meet() {
         };
         let site = Site::new();
         let old = site.run(graph());
-        for _ in paused(old.run(()).await).questions {
-            reply(&old, yes()).await;
-        }
+        paused(old.run(()).await);
+        reply_to_all(&old, yes()).await;
         let new = if is_deployed { site.deploy(graph()) } else { old.clone() };
         let meanwhile = async { (sleep(50).await, old.view(None).await.unwrap().next).1 };
         let (outcome, next) = tokio::join!(new.resume().into_future(), meanwhile);
@@ -133,9 +130,8 @@ async fn a_migration_rewrites_only_the_record_that_it_names() {
     };
     let site = Site::new();
     let old = site.run(graph());
-    for _ in paused(old.run(()).await).questions {
-        reply(&old, yes()).await;
-    }
+    paused(old.run(()).await);
+    reply_to_all(&old, yes()).await;
     let rewrite =
         Migration::to_version(2, |old| Ok(old.recorded("a", "y").for_each(|y| *y = json!(2))));
     assert_eq!(done(site.run(graph().migrate(rewrite)).resume().await).log, ["12", "11"]);

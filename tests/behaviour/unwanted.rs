@@ -85,9 +85,7 @@ async fn the_approval_of_a_task_that_was_given_up_is_not_used_when_it_runs_again
 
     let asked = paused(thread.resume().discard().await).questions;
     assert!(asked.len() == 2 && asked[1].id != first.id && tally.count("paid 240") == 0);
-    for _ in asked {
-        reply(&thread, yes()).await;
-    }
+    reply_to_all(&thread, yes()).await;
     assert_eq!(done(thread.resume().await).log, ["240"]);
     assert_eq!(thread.history(1, 1).await.unwrap()[0].uncommitted, []);
 }
