@@ -101,12 +101,12 @@ async fn it_takes_the_users_pool_and_any_schema_name_and_refuses_a_newer_format(
     Postgres::with_pool(pool.clone(), &schema).await.unwrap();
     assert_eq!(
         client
-            .execute(&format!("UPDATE {format} SET version = 3 WHERE version = 2"), &[])
+            .execute(&format!("UPDATE {format} SET version = 4 WHERE version = 3"), &[])
             .await
             .unwrap(),
         1
     );
-    assert!(Postgres::with_pool(pool, &schema).await.unwrap_err().to_string().contains("format 3"));
+    assert!(Postgres::with_pool(pool, &schema).await.unwrap_err().to_string().contains("format 4"));
     assert!(
         Postgres::connect_with(&fresh("TEST_POSTGRES"), Access::Read)
             .await

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::schema::json::hex;
 
 /// The version of the stored format. Earlier ones are read too.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 
 /// The most that one record or note may take. Both SQLite and Postgres hold a gigabyte.
 pub(crate) const MAX_BYTES: usize = 512 << 20;

@@ -90,21 +90,25 @@ pub async fn open(location: &str, access: Access) -> Result<Threads, OpenError> 
 enum Setup {
     Nothing,
     Create,
-    /// From format 1.
-    Upgrade,
+    Upgrade { from: i64 },
 }
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 impl Setup {
     /// The layout of the tables. Each record states the format of its own contents.
-    const VERSION: i64 = 2;
+    const VERSION: i64 = 3;
+
+    /// Of the scripts that lead to format 2, to format 3 and so on, those that follow this format.
+    fn upgrades(from: i64, scripts: &'static [&'static str]) -> &'static [&'static str] {
+        &scripts[from as usize - 1..]
+    }
 
     /// `version` is that of the tables, if they are there.
     fn needed(version: Option<i64>, access: Access) -> Result<Self, String> {
         match version {
             Some(Self::VERSION) => Ok(Self::Nothing),
-            Some(1) if access == Access::Read => Ok(Self::Nothing),
-            Some(1) => Ok(Self::Upgrade),
+            Some(1..Self::VERSION) if access == Access::Read => Ok(Self::Nothing),
+            Some(from @ 1..Self::VERSION) => Ok(Self::Upgrade { from }),
             Some(other) => Err(format!(
                 "it is in format {other}, and this release reads formats up to {}; upgrade state-store",
                 Self::VERSION

@@ -56,8 +56,8 @@ async fn a_damaged_record_is_named_and_loses_nothing_else() {
         ("DELETE FROM state_records WHERE slot = (1 << 32) + 2", "step 2 is missing"),
         ("DELETE FROM state_records WHERE slot = (1 << 32) + 3", "step 3 is missing"),
         (
-            "UPDATE state_records SET body = '3' || substr(body, 2) WHERE slot = (1 << 32) + 2",
-            "format 3",
+            "UPDATE state_records SET body = '4' || substr(body, 2) WHERE slot = (1 << 32) + 2",
+            "format 4",
         ),
     ];
     for (damage, message) in damages {
@@ -101,7 +101,7 @@ async fn format_1_is_read_as_it_is_and_upgraded_once_by_ten_writers() {
     let db = rusqlite::Connection::open(&path).unwrap();
     let upgraded = "SELECT version, end_step FROM state_format, state_threads";
     let upgraded = db.query_row(upgraded, [], |row| Ok((row.get(0)?, row.get(1)?))).unwrap();
-    assert_eq!(upgraded, (2, reader.info().await.unwrap().steps.end as i64));
+    assert_eq!(upgraded, (3, reader.info().await.unwrap().steps.end as i64));
 }
 
 #[test]
@@ -126,9 +126,9 @@ fn a_file_that_is_no_store_is_refused_and_left_alone() {
     drop(open(path("db")));
     rusqlite::Connection::open(path("db"))
         .unwrap()
-        .execute("UPDATE state_format SET version = 3", [])
+        .execute("UPDATE state_format SET version = 4", [])
         .unwrap();
-    refused!(Sqlite::open(path("db")); "format 3", "upgrade");
+    refused!(Sqlite::open(path("db")); "format 4", "upgrade");
 }
 
 #[cfg(unix)]

@@ -174,18 +174,18 @@ impl Postgres {
         migrated.await.map_err(|error| refusal(error.to_string()))
     }
 
-    /// Says whether the tables are now of this release's format.
+    /// Says whether there is a table of rows, which format 1 lacks.
     async fn migrate(&self, client: &mut Client, name: &str) -> Result<bool, BoxError> {
         let version = self.on(&*client).version(name).await?;
         if Setup::needed(version, self.access)? == Setup::Nothing {
-            return Ok(version == Some(Setup::VERSION));
+            return Ok(version != Some(1));
         }
         let transaction = begin(client).await?;
         let db = self.on(&transaction);
         db.lock_migrations().await?;
         match Setup::needed(db.version(name).await?, self.access)? {
             Setup::Create => db.create(name).await?,
-            Setup::Upgrade => db.upgrade(name).await?,
+            Setup::Upgrade { from } => db.upgrade(name, from).await?,
             Setup::Nothing => {}
         }
         transaction.commit().await?;

@@ -3,6 +3,9 @@
 use tokio_postgres::GenericClient;
 
 use super::statement::{Db, Result, query};
+use crate::Setup;
+
+const UPGRADES: &[&str] = &[include_str!("upgrade_2.sql"), include_str!("upgrade_3.sql")];
 
 const TABLES: &[&str] = &[
     "state_format",
@@ -43,7 +46,7 @@ impl<C: GenericClient + Sync> Db<'_, C> {
             query!(self, "CREATE SCHEMA @");
         }
         self.client.batch_execute(&include_str!("schema.sql").replace('@', self.schema)).await?;
-        self.upgrade(schema).await?;
+        self.upgrade(schema, 1).await?;
         for role in self.api_roles().await? {
             for table in self.own_tables(schema).await? {
                 query!(self, format!("REVOKE ALL ON @.{table} FROM {role}"));
@@ -52,8 +55,8 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         Ok(())
     }
 
-    pub async fn upgrade(&self, schema: &str) -> Result<()> {
-        for script in [include_str!("upgrade_2.sql"), include_str!("change.sql")] {
+    pub async fn upgrade(&self, schema: &str, from: i64) -> Result<()> {
+        for script in Setup::upgrades(from, UPGRADES).iter().chain([&include_str!("change.sql")]) {
             self.client.batch_execute(&script.replace('@', self.schema)).await?;
         }
         if self.api_roles().await?.is_empty() {
@@ -62,6 +65,7 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         // This outlasts a later `GRANT ON ALL TABLES`, and takes nothing from any other role.
         for table in self.own_tables(schema).await? {
             query!(self, format!("ALTER TABLE @.{table} ENABLE ROW LEVEL SECURITY"));
+            query!(self, format!("DROP POLICY IF EXISTS state_no_api ON @.{table}"));
             query!(
                 self,
                 format!(

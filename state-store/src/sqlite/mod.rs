@@ -24,6 +24,8 @@ use connection::{explain, scrub, use_wal, writable};
 use reader::Reader;
 use writer::Writer;
 
+const UPGRADES: &[&str] = &[include_str!("upgrade_2.sql"), include_str!("upgrade_3.sql")];
+
 /// A [`Store`] in a SQLite file, in WAL mode with `synchronous=FULL`.
 ///
 /// Processes on one machine can share the file. Its tables begin with `state_`. Runs that commit
@@ -84,7 +86,7 @@ impl Sqlite {
             let mut reader = Reader::open(&path.canonicalize()?).map_err(explain)?;
             let version = reader.read(sql::version).map_err(explain)?;
             Setup::needed(version, access)?;
-            let has_rows = version == Some(Setup::VERSION);
+            let has_rows = version != Some(1);
             let (reader, bell) = (Arc::new(reader.into()), Bell::default());
             return Ok(Self { path, reader, writer: None, has_rows, bell });
         }
@@ -94,12 +96,16 @@ impl Sqlite {
         if setup != Setup::Nothing {
             let transaction = first.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have got there first.
-            let setup = Setup::needed(sql::version(&transaction)?, access)?;
-            if setup == Setup::Create {
-                transaction.execute_batch(include_str!("schema.sql")).map_err(explain)?;
-            }
-            if setup != Setup::Nothing {
-                transaction.execute_batch(include_str!("upgrade_2.sql")).map_err(explain)?;
+            let from = match Setup::needed(sql::version(&transaction)?, access)? {
+                Setup::Nothing => Setup::VERSION,
+                Setup::Upgrade { from } => from,
+                Setup::Create => {
+                    transaction.execute_batch(include_str!("schema.sql")).map_err(explain)?;
+                    1
+                }
+            };
+            for script in Setup::upgrades(from, UPGRADES) {
+                transaction.execute_batch(script).map_err(explain)?;
             }
             transaction.commit().map_err(explain)?;
         }

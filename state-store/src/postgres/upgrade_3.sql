@@ -1,0 +1,1 @@
+UPDATE @.state_format SET version = 3;
