@@ -282,3 +282,17 @@ async fn a_late_attempt_is_refused_if_the_one_after_it_was() {
     assert_eq!(call("b", "put_row").await, "done");
     assert_eq!([call("a", "expect_row").await, call("c", "expect_row").await], ["stale", "done"]);
 }
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn it_is_set_up_in_a_database_that_publishes_all_its_tables() {
+    let admin = admin().await;
+    admin.batch_execute("CREATE PUBLICATION everything FOR ALL TABLES").await.unwrap();
+    let checked = async {
+        let store = Postgres::connect(&fresh("TEST_POSTGRES")).await.map_err(|e| e.to_string())?;
+        state_core::testing::check_store(&store).await.map_err(|fault| fault.to_string())
+    };
+    let checked = checked.await;
+    admin.batch_execute("DROP PUBLICATION everything").await.unwrap();
+    checked.unwrap();
+}

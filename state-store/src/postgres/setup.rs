@@ -56,6 +56,8 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     }
 
     pub async fn upgrade(&self, schema: &str, from: i64) -> Result<()> {
+        // Under a publication of all tables, one with no primary key cannot otherwise be updated.
+        query!(self, "ALTER TABLE @.state_format REPLICA IDENTITY FULL");
         for script in Setup::upgrades(from, UPGRADES).iter().chain([&include_str!("change.sql")]) {
             self.client.batch_execute(&script.replace('@', self.schema)).await?;
         }
