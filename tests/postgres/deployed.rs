@@ -296,3 +296,17 @@ async fn it_is_set_up_in_a_database_that_publishes_all_its_tables() {
     admin.batch_execute("DROP PUBLICATION everything").await.unwrap();
     checked.unwrap();
 }
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_receipt_lasts_for_as_long_as_its_change_may_be_sent_again() {
+    let url = fresh("TEST_POSTGRES");
+    let threads = open(&format!("{url}&patience=3600")).await;
+    threads.journal("t").signal("paid", "1", 12).await.unwrap();
+    // The function deletes the receipts that are dated more than ten minutes ago.
+    let sql = format!(
+        "SELECT bool_and(at > now() + interval '1 hour') FROM {}.state_receipts",
+        url.rsplit('=').next().unwrap()
+    );
+    assert!(admin().await.query_one(&sql, &[]).await.unwrap().get::<_, bool>(0));
+}

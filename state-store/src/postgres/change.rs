@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use state_core::store::{Batch, QuestionRow, Row, RowChanges, Written};
 use tokio_postgres::{Client, GenericClient};
@@ -18,12 +19,12 @@ const LIGHT_BYTES: usize = 256 << 10;
 /// In a convoy, a thread that is locked must not hold up the rest.
 const LOCK_TIMEOUT: &str = "250ms";
 
-const ALONE: &str = "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10), 0
+const ALONE: &str = "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $12), 0
     WHERE $11 IS NULL OR set_config('lock_timeout', $11, true) IS NOT NULL";
 
 /// Every process takes the threads in one order, so no two such statements wait for each other.
 const TOGETHER: &str = "SELECT @.state_change($1, receipt, thread, locks_rows, lease,
-        $6[first:last], $7[first:last], $8[first:last], $9[first:last], $10[first:last]), place::int - 1
+        $6[first:last], $7[first:last], $8[first:last], $9[first:last], $10[first:last], $14), place::int - 1
     FROM unnest($2, $3, $4, $5, $11, $12) WITH ORDINALITY AS calls (receipt, thread, locks_rows, lease, first, last, place)
     WHERE set_config('lock_timeout', $13, true) IS NOT NULL
     ORDER BY thread COLLATE \"C\", place";
@@ -126,6 +127,8 @@ pub struct Order {
     pub receipt: [u8; 16],
     /// Whether its own commit announces its topics.
     pub announces: bool,
+    /// For how long it may be sent again. The server keeps its receipt ten minutes longer.
+    pub patience: Duration,
 }
 
 /// One call of the function.
@@ -229,18 +232,19 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         let ops = calls.iter().flat_map(|call| call.ops);
         let (kinds, keys, labels, numbers, bodies): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             ops.map(|op| (op.kind, &*op.key, op.label, op.number, op.body)).collect();
+        let patience = seconds(calls.iter().map(|call| call.order.patience).max());
         let replies = match calls {
             [_] => query!(
                 self, ALONE,
                 self.schema => TEXT, receipts[0] => BYTEA, threads[0] => TEXT, locks[0] => BOOL, leases[0] => TEXT,
                 kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
-                lock_timeout => TEXT,
+                lock_timeout => TEXT, patience => FLOAT8,
             ),
             _ => query!(
                 self, TOGETHER,
                 self.schema => TEXT, receipts => BYTEA_ARRAY, threads => TEXT_ARRAY, locks => BOOL_ARRAY, leases => TEXT_ARRAY,
                 kinds => TEXT_ARRAY, keys => TEXT_ARRAY, labels => TEXT_ARRAY, numbers => INT8_ARRAY, bodies => BYTEA_ARRAY,
-                firsts => INT4_ARRAY, lasts => INT4_ARRAY, lock_timeout => TEXT,
+                firsts => INT4_ARRAY, lasts => INT4_ARRAY, lock_timeout => TEXT, patience => FLOAT8,
             ),
         };
         let mut outcomes = vec![None; calls.len()];

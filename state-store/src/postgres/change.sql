@@ -5,7 +5,7 @@
 -- It is a part of the format: only an upgrade of that replaces it.
 CREATE OR REPLACE FUNCTION @.state_change(
     quoted_schema text, receipt bytea, thread_id text, locks_rows boolean, lease text,
-    kinds text[], keys text[], labels text[], numbers bigint[], bodies bytea[]
+    kinds text[], keys text[], labels text[], numbers bigint[], bodies bytea[], patience_seconds float8 DEFAULT 0
 ) RETURNS text LANGUAGE plpgsql
 -- A plan that was made while a table was small must still suit it later.
 SET enable_seqscan = off
@@ -42,7 +42,8 @@ BEGIN
         END IF;
     END IF;
 
-    INSERT INTO state_receipts VALUES (receipt) ON CONFLICT DO NOTHING;
+    -- The receipt is dated at the last moment at which the caller may repeat the change.
+    INSERT INTO state_receipts VALUES (receipt, now() + make_interval(secs => patience_seconds)) ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         RETURN (SELECT coalesce(refusal, 'done') FROM state_receipts WHERE id = receipt);
     END IF;

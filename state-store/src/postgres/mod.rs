@@ -212,7 +212,8 @@ impl Postgres {
             let mut receipt = [0; 16];
             getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
             let turn = change.topics().first().and_then(|_| store.herald.try_turn());
-            let order = Arc::new(Order { change, receipt, announces: turn.is_some() });
+            let patience = store.connections.longest_wait();
+            let order = Arc::new(Order { change, receipt, announces: turn.is_some(), patience });
             let written = store.make(&order).await?;
             drop(turn);
             let topics = order.change.topics();

@@ -36,6 +36,11 @@ impl Connections {
         Self { pool, patience, last_success: Arc::new(Mutex::new(Instant::now())) }
     }
 
+    /// How long a [`try_once`](Self::try_once) and a [`persist`](Self::persist) after it can take.
+    pub fn longest_wait(&self) -> Duration {
+        self.patience * 2
+    }
+
     /// Runs `work` until it succeeds, fails for good, or patience runs out. It gets `given` as an
     /// argument because a closure cannot lend what it has captured to its future.
     pub async fn persist<A: Sync, T>(
