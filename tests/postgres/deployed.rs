@@ -310,3 +310,25 @@ async fn a_receipt_lasts_for_as_long_as_its_change_may_be_sent_again() {
     );
     assert!(admin().await.query_one(&sql, &[]).await.unwrap().get::<_, bool>(0));
 }
+
+#[tokio::test]
+#[ignore = "needs Postgres; run scripts/test-services postgres"]
+async fn a_nul_in_a_query_is_the_clients_mistake() {
+    use tower::ServiceExt;
+    let threads = open(&fresh("TEST_POSTGRES")).await;
+    let (routes, _) = state_server::Server::new(&threads).graph("g", counting(1, drop)).mount();
+    for (path, status) in [
+        ("/console/api/inbox?thread=a%00", 422),
+        ("/console/api/inbox?question=a%00", 422),
+        ("/console/api/threads?search=a%00", 200),
+        ("/console/api/threads?search=a%00=%00", 200),
+        ("/threads/a%00/state", 422),
+        ("/store/items?namespace=a%00&key=%00", 200),
+    ] {
+        let request = axum::http::Request::get(path).body(axum::body::Body::empty()).unwrap();
+        assert_eq!(routes.clone().oneshot(request).await.unwrap().status(), status, "{path}");
+    }
+    let refused = threads.search(serde_json::json!({ "a": 1 }), Some("\0"), 1).await;
+    assert!(matches!(refused, Err(Error::Invalid(_))));
+    assert!(matches!(threads.list(None, Some("\0"), 1).await, Err(Error::Invalid(_))));
+}

@@ -13,7 +13,7 @@ use super::row_keys::{self as keys, List};
 use super::rows::{ListQuery, Row, RowChanges, RowStore};
 use super::runs::RunInfo;
 use super::thread::Journal;
-use super::threads::Threads;
+use super::threads::{Threads, cursor};
 use crate::error::Error;
 use crate::frame;
 
@@ -112,8 +112,9 @@ impl Threads {
         until: u64,
         limit: usize,
     ) -> Result<Vec<Row>, Error> {
-        let after = after.map(|(rank, thread)| (rank, thread.into())).unwrap_or_default();
-        let query = ListQuery { list: list.name(), after, until, limit };
+        let (rank, thread) = after.unwrap_or_default();
+        let query =
+            ListQuery { list: list.name(), after: (rank, cursor(thread)?.into()), until, limit };
         self.row_store()?.listed(query).await.map_err(Error::store)
     }
 

@@ -70,6 +70,14 @@ impl From<Arc<dyn Store>> for Threads {
     }
 }
 
+/// Where a listing is to go on. No id has a NUL, and Postgres cannot compare a text that does.
+pub(super) fn cursor(id: &str) -> Result<&str, Error> {
+    match id.contains('\0') {
+        true => Err(Error::Invalid(format!("cannot list after {id:.80?}, since no id has a NUL"))),
+        false => Ok(id),
+    }
+}
+
 /// Has `tick` called for each thread that a pass over the whole store comes to.
 pub fn with_progress(threads: Threads, tick: impl Fn() + Send + Sync + 'static) -> Threads {
     Threads { progress: Some(Arc::new(tick)), ..threads }
@@ -117,7 +125,8 @@ impl Threads {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<ThreadInfo>, Error> {
-        self.store.threads(after.unwrap_or_default(), status, limit).await.map_err(Error::store)
+        let after = cursor(after.unwrap_or_default())?;
+        self.store.threads(after, status, limit).await.map_err(Error::store)
     }
 
     /// Up to `limit` questions of all threads whose steps are open, from after `after`.
@@ -142,7 +151,7 @@ impl Threads {
         let mut found = Vec::new();
         while found.len() < limit {
             let wanted = limit - found.len();
-            let query = QuestionQuery::OpenAfter(&after.0, &after.1, wanted);
+            let query = QuestionQuery::OpenAfter(cursor(&after.0)?, cursor(&after.1)?, wanted);
             let rows = questions::rows(&*self.store, query).await?;
             for row in &rows {
                 match Question::from_row(row) {
