@@ -163,3 +163,15 @@ async fn a_fork_into_a_cached_nodes_subgraph_runs() {
     assert_eq!(done(thread.run(()).await).log, ["1+2"]);
     assert_eq!(done(thread.fork_inside("1/n/k", 1).await).log, ["1+3"]);
 }
+
+#[tokio::test]
+async fn each_tenant_has_a_cache_of_its_own() {
+    let count =
+        async |_: Reads<doc::Title>, cx: NodeContext| Ok(doc::Count(note(&cx, "ran") as u64));
+    let graph = Graph::<Doc>::builder().node_reading("n", count).paths("START n END");
+    let graph = graph.cache("n", "v1", std::time::Duration::from_secs(60)).build().unwrap();
+    let (graph, threads) = (graph.provide(Tally::default()), Threads::in_memory());
+    for (id, run) in [("tenant:a/1", 1), ("tenant:b/1", 2), ("1", 3), ("tenant:a/2", 1), ("2", 3)] {
+        assert_eq!(done(graph.thread(&threads, id).run(()).await).count, run, "{id}");
+    }
+}

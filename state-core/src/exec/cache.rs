@@ -9,6 +9,7 @@ use super::scope::NodeContext;
 use crate::error::Error;
 use crate::frame;
 use crate::journal::attachment::named_in;
+use crate::journal::tenant;
 use crate::open_step::{SavedResult, TaskSlot};
 use crate::schema::json::{Coded, digest};
 use crate::schema::state::State;
@@ -64,7 +65,8 @@ impl<S: State> CacheSlot<'_, S> {
             fields.map(|field| (self.caching.codec.encode_field)(&self.machine.state, field).ok());
         let arg = position.arg(task).map(|arg| program.encode_arg(0, task.node, arg).ok());
         let values: Vec<Value> = fields.chain(arg).collect::<Option<_>>()?;
-        Some(digest(&json!([self.graph.sealed().0, node.name, self.caching.label, values])))
+        let tenant = tenant::prefix_in(&self.writer.lease.as_ref()?.thread);
+        Some(digest(&json!([tenant, self.graph.sealed().0, node.name, self.caching.label, values])))
     }
 
     /// A result that is damaged, or no longer decodes, is as good as none.
