@@ -71,6 +71,7 @@ async fn an_answer_that_was_moved_or_written_without_the_key_approves_nothing() 
     let (file, tally) = (File::new(), Tally::default());
     let graph = till().build().unwrap().provide(tally.clone());
     let thread = |id| graph.thread(&file.under(NEW), id);
+    paused(graph.thread(&file.plain(), "keyless").run(till::Cents(240)).await);
     for id in ["approved", "moved", "plain"] {
         paused(thread(id).run(till::Cents(240)).await);
     }
@@ -82,7 +83,6 @@ async fn an_answer_that_was_moved_or_written_without_the_key_approves_nothing() 
         ));
     };
     copy("approved", "moved");
-    paused(graph.thread(&file.plain(), "keyless").run(till::Cents(240)).await);
     reply(&file.plain().journal("keyless"), Answer::approve("eve")).await;
     copy("keyless", "plain");
 
@@ -167,7 +167,7 @@ async fn verify_names_each_damaged_thread_and_no_other() {
 #[tokio::test]
 async fn a_process_with_the_wrong_key_or_none_adds_nothing_to_a_thread() {
     let file = File::new();
-    for (id, own) in [("secret", file.under(NEW)), ("plain", file.plain())] {
+    for (id, own) in [("plain", file.plain()), ("secret", file.under(NEW))] {
         paused(gossip().thread(&own, id).run(()).await);
         paused(till().build().unwrap().thread(&own, format!("{id} with no rows")).run(()).await);
     }
@@ -186,4 +186,40 @@ async fn a_process_with_the_wrong_key_or_none_adds_nothing_to_a_thread() {
     }
     assert_eq!(faults(&file.under(NEW)).await, ["plain", "plain with no rows"]);
     assert_eq!(faults(&file.plain()).await, ["secret", "secret with no rows"]);
+}
+
+async fn nothing_new_can_be_written(keyless: &Threads) {
+    let elsewhere = gossip().thread(&Threads::in_memory(), "new");
+    paused(elsewhere.run(slip()).await);
+    let (thread, queue) = (keyless.journal("new"), state_core::Queue::<Doc>::new(keyless, "g"));
+    refused!(gossip().thread(keyless, "new").run(slip()).await, Store; "has no key");
+    refused!(keyless.import(elsewhere.export().await.unwrap()).await, Store; "has no key");
+    refused!(thread.signal("hook", "1", PRIVATE).await, Store; "has no key");
+    refused!(thread.attach("text/plain", PRIVATE.as_bytes()).await, Store; "has no key");
+    refused!(thread.set_metadata(json!({ "note": PRIVATE })).await, Store; "has no key");
+    refused!(queue.submit("new", doc::Title(PRIVATE.into())).await, Store; "has no key");
+    refused!(keyless.memory(["notes"]).create("k", PRIVATE.to_owned()).await, Store; "has no key");
+}
+
+#[tokio::test]
+async fn a_process_with_no_key_starts_nothing_once_the_store_is_encrypted() {
+    let file = File::new();
+    let forgotten = file.plain();
+    done(
+        loggers("a").paths("START a END").build().unwrap().thread(&forgotten, "old").run(()).await,
+    );
+    file.under(NEW).memory(["users"]).create("visits", 1).await.unwrap();
+    nothing_new_can_be_written(&forgotten).await;
+    assert!(!any_file_holds(&file.0, PRIVATE));
+    assert_eq!(forgotten.list(None, None, 9).await.unwrap().len(), 1);
+
+    forgotten.journal("$store").delete().await.unwrap();
+    forgotten.journal("new").signal("hook", "1", 7).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_store_that_was_encrypted_in_format_2_is_known_to_be() {
+    let file = File::new();
+    std::fs::copy(crate::stores::fixture("format_2", "db"), file.0.path().join("db")).unwrap();
+    nothing_new_can_be_written(&file.plain()).await;
 }

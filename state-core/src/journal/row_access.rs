@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::{select, try_join};
+use futures_util::future::select;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -139,22 +139,6 @@ impl Journal {
 
     pub(crate) async fn row(&self, key: &str) -> Result<Option<Row>, Error> {
         Ok(self.rows(keys::only(key), 1).await?.pop())
-    }
-
-    /// For a write that would read nothing else first. Without the thread's key, or with a key for a
-    /// plain thread, it would add a row that the application cannot read.
-    pub(crate) async fn check_key(&self) -> Result<(), Error> {
-        let (store, what) = (self.store()?, format!("thread {:?}", self.id));
-        let info = async { store.thread(&self.id).await.map_err(Error::store) };
-        let (rows, info) = try_join(self.rows(keys::all_but_attached_bytes(), 1), info).await?;
-        let mut samples = Vec::from_iter(rows.into_iter().map(|row| row.body));
-        if let Some(last) =
-            info.and_then(|info| info.steps.clone().next_back()).filter(|_| samples.is_empty())
-        {
-            let records = store.records(&self.id, last..last + 1).await.map_err(Error::store)?;
-            samples.extend(records.into_iter().map(|(_, bytes)| bytes));
-        }
-        samples.iter().try_for_each(|bytes| frame::check_opened(bytes, &what))
     }
 
     /// Says whether the conditions held.

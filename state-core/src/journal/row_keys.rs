@@ -27,6 +27,10 @@ pub const ERRORS: &str = "error/";
 pub const ANNEX: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
 
+/// The id of the rows about the store as a whole, and the row that says that it is encrypted.
+pub const STORE: &str = "$store";
+pub const ENCRYPTED: &str = "encrypted";
+
 /// The rows of a namespace of memory: its items, and a receipt for each write that a node has made.
 pub const ITEMS: &str = "item/";
 pub const RECEIPTS: &str = "wrote/";

@@ -116,12 +116,18 @@ impl Journal {
 
     pub(crate) async fn hold(&self, request: Acquire) -> Result<(Holding, ThreadInfo), Error> {
         self.store()?;
-        Holding::take(
-            &self.threads.store,
-            &self.id,
-            Acquire { duration: Some(self.threads.lease), ..request },
-        )
-        .await
+        let request = Acquire { duration: Some(self.threads.lease), ..request };
+        let (holding, info) = Holding::take(&self.threads.store, &self.id, request).await?;
+        let checked = async {
+            match info.steps.is_empty() && self.lacks_key().await? {
+                true => self.check_key().await,
+                false => Ok(()),
+            }
+        };
+        match checked.await {
+            Ok(()) => Ok((holding, info)),
+            Err(refusal) => holding.end(Err(refusal)).await,
+        }
     }
 
     pub(crate) async fn image(&self, step: Option<u64>) -> Result<Image, Error> {

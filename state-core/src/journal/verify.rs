@@ -53,7 +53,7 @@ impl AllIds<'_> {
             if let Some(rows) = self.threads.store.row_store() {
                 ids.extend(rows.owners(self.after.clone(), PAGE).await.map_err(Error::store)?);
             }
-            self.page = ids.into_iter().take(PAGE).collect();
+            self.page = ids.into_iter().take(PAGE).filter(|id| id != keys::STORE).collect();
         }
         let Some(id) = self.page.pop_first() else { return Ok(None) };
         self.threads.note_progress();

@@ -191,6 +191,7 @@ impl<T> Memory<T> {
         let erase = async |rows: Journal| {
             // The receipts stay, so that a node that runs again does not bring a value back.
             for rows in rows.and_nested().await? {
+                rows.check_key().await?;
                 let remove = vec![keys::under(keys::ITEMS)];
                 rows.change(RowChanges { remove, ..RowChanges::default() }).await?;
             }

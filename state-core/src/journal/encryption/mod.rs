@@ -4,6 +4,8 @@ mod store;
 
 use std::sync::Arc;
 
+use futures_util::future::try_join3;
+
 use super::image;
 use super::lease::Lease;
 use super::questions;
@@ -20,7 +22,8 @@ pub use store::{Cipher, Place};
 
 impl Threads {
     /// Encrypts all that is written from here on, and refuses to read what is not encrypted. Ids,
-    /// times and graph descriptions stay readable.
+    /// times and graph descriptions stay readable. After its first write, a process with no key can
+    /// start no thread in the store.
     ///
     /// `keys` is a `state_store::Keys`, whose page has an example. It needs that crate's
     /// `encryption` feature.
@@ -28,7 +31,8 @@ impl Threads {
     pub fn encrypted(mut self, keys: impl Cipher) -> Self {
         let inner = self.unencrypted.get_or_insert(self.store).clone();
         let keys = Box::new(keys);
-        self.store = Arc::new(Encrypted { inner, keys, no_bell: Default::default() });
+        let (no_bell, has_marked_store) = Default::default();
+        self.store = Arc::new(Encrypted { inner, keys, no_bell, has_marked_store });
         self
     }
 
@@ -50,6 +54,35 @@ impl Threads {
 }
 
 impl Journal {
+    /// For a write that would read nothing else first. Without the thread's key, or with a key for a
+    /// plain thread, it would add a row that the application cannot read.
+    pub(crate) async fn check_key(&self) -> Result<(), Error> {
+        let (store, what) = (self.store()?, format!("thread {:?}", self.id));
+        let info = async { store.thread(&self.id).await.map_err(Error::store) };
+        let rows = self.rows(row_keys::all_but_attached_bytes(), 1);
+        let (rows, info, lacks_key) = try_join3(rows, info, self.lacks_key()).await?;
+        let mut samples = Vec::from_iter(rows.into_iter().map(|row| row.body));
+        if let Some(last) =
+            info.and_then(|info| info.steps.clone().next_back()).filter(|_| samples.is_empty())
+        {
+            let records = store.records(&self.id, last..last + 1).await.map_err(Error::store)?;
+            samples.extend(records.into_iter().map(|(_, bytes)| bytes));
+        }
+        if samples.is_empty() && lacks_key {
+            let reason = "it is encrypted, and this process has no key; give one to \
+                `Threads::encrypted`, or to the command line in STATE_KEY";
+            return Err(Error::store(reason.into()));
+        }
+        samples.iter().try_for_each(|bytes| frame::check_opened(bytes, &what))
+    }
+
+    /// Whether the store is encrypted and this process has no key. It may then go on only with
+    /// what was stored plain, and is yet to be converted.
+    pub(super) async fn lacks_key(&self) -> Result<bool, Error> {
+        let store = self.threads.journal(row_keys::STORE);
+        Ok(!store.rows_if_any(row_keys::only(row_keys::ENCRYPTED)).await?.is_empty())
+    }
+
     async fn rewrite(&self) -> Result<(), Error> {
         self.rewrite_rows().await?;
         let (holding, info) = match self.hold(Acquire::default()).await {

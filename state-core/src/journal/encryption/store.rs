@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::error::BoxError;
@@ -29,6 +30,7 @@ pub(super) struct Encrypted {
     pub keys: Box<dyn Cipher>,
     /// For a store that has no rows, and so no bell.
     pub no_bell: Bell,
+    pub has_marked_store: AtomicBool,
 }
 
 type Expected = Vec<(String, Option<Vec<u8>>)>;
@@ -61,6 +63,18 @@ fn parts<'a>(
 impl Encrypted {
     fn inner_rows(&self) -> Result<&dyn RowStore, BoxError> {
         Ok(self.inner.row_store().ok_or("it has no rows")?)
+    }
+
+    /// Before its first write it leaves a row that tells processes with no key to add nothing.
+    async fn mark_store(&self) -> Result<(), BoxError> {
+        if let Some(rows) = self.inner.row_store().filter(|_| !self.has_marked_store.load(SeqCst)) {
+            let mark = Row { key: row_keys::ENCRYPTED.into(), ..Row::default() };
+            let expect = vec![(mark.key.clone(), None)];
+            let changes = RowChanges { expect, put: vec![mark], ..RowChanges::default() };
+            rows.change(row_keys::STORE.into(), changes).await?;
+            self.has_marked_store.store(true, SeqCst);
+        }
+        Ok(())
     }
 
     fn encrypt_batch(&self, batch: &mut Batch) -> Result<(), BoxError> {
@@ -167,6 +181,10 @@ impl Store for Encrypted {
 
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
         Box::pin(async move {
+            // A batch that only gives up a lease follows a refusal, as of a key for a plain store.
+            if !batch.records.is_empty() {
+                self.mark_store().await?;
+            }
             self.encrypt_batch(&mut batch)?;
             if !expects_a_value(&batch.expect_notes) && !expects_a_value(&batch.rows.expect) {
                 return self.inner.write(batch).await;
@@ -297,6 +315,7 @@ impl RowStore for Encrypted {
     fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
         Box::pin(async move {
             let rows = self.inner_rows()?;
+            self.mark_store().await?;
             self.encrypt_changes(&thread, &mut changes)?;
             if !expects_a_value(&changes.expect) {
                 return rows.change(thread, changes).await;
@@ -312,6 +331,10 @@ impl RowStore for Encrypted {
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
         Box::pin(async move {
+            // The mark is for processes with no key.
+            if thread == row_keys::STORE {
+                return Ok(Vec::new());
+            }
             Ok(self.decrypt_rows(self.inner_rows()?.rows(thread, keys, limit).await?))
         })
     }
