@@ -34,7 +34,8 @@ pub struct All {
 
 async fn pay(cx: NodeContext, approvers: u32) -> NodeResult<all::Sum> {
     let amount = cx.once("draft", async { Ok(7) }).await?;
-    let policy = GatePolicy::new().approvers(Approvers::any().at_least(approvers));
+    let policy =
+        GatePolicy::new().approvers(Approvers::any().at_least(approvers)).check_edit(|_| Ok(()));
     let ticket = cx.approve_with("pay", amount, policy).await??;
     Ok(all::Sum(cx.redeem(ticket, async |amount, _| Ok(amount)).await?))
 }

@@ -230,11 +230,13 @@ impl Interrupt {
         });
         let kind = if question.expects.is_some() { "ask" } else { "approval" };
         let mut value = json!({ "kind": kind, "key": question.key, "payload": question.payload, "digest": question.digest });
+        let refuses_edits = question.expects.is_none() && !question.takes_edits();
         let more = [
             ("expects", json!(question.expects)),
             ("expires_at", json!(question.expires_at.map(ids::time))),
             ("reopened", json!(question.reopened)),
             ("approvers", json!(approvers)),
+            ("takes_edits", json!(refuses_edits.then_some(false))),
         ];
         more.into_iter()
             .filter(|(_, fact)| !fact.is_null())

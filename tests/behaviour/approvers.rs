@@ -6,7 +6,7 @@ use crate::kit::*;
 
 fn gated(approvers: Approvers) -> GraphBuilder<Doc> {
     single(move |_, cx: NodeContext| {
-        let policy = GatePolicy::new().approvers(approvers.clone());
+        let policy = any_edit().approvers(approvers.clone());
         async move {
             Ok(log(match cx.approve_with("refund", 240_u32, policy).await? {
                 Ok(ticket) => {

@@ -107,7 +107,8 @@ async fn an_edit_expires_and_its_renewal_shows_it_and_cannot_be_edited() {
     let threads =
         Threads::in_memory().clock(move || UNIX_EPOCH + Duration::from_secs(clock.load(SeqCst)));
     let node = async |_: Snapshot<Till>, cx: NodeContext| {
-        let ticket = cx.approve_within("refund", 240, Duration::from_secs(60)).await??;
+        let ticket =
+            cx.approve_with("refund", 240, any_edit().within(Duration::from_secs(60))).await??;
         if note(&cx, "attempt") == 1 {
             cx.redeem(ticket, async |_, _| -> NodeResult<u64> { Err("lost".into()) }).await?;
             unreachable!();
@@ -128,4 +129,35 @@ async fn an_edit_expires_and_its_renewal_shows_it_and_cannot_be_edited() {
     refused!(thread.answer(&renewal.id, &renewal.digest, Answer::edit("bo", 5)).await; "cannot be edited");
     reply(&thread, Answer::approve("bo")).await;
     assert_eq!(done(thread.resume().await).paid, [120]);
+}
+
+/// Pays 240, at a gate that takes any edit or none.
+fn paying(takes_edits: bool, threads: &Threads, tally: &Tally) -> Thread<Doc> {
+    let graph = single(move |_, cx: NodeContext| async move {
+        let policy = if takes_edits { any_edit() } else { GatePolicy::new() };
+        let ticket = cx.approve_with("pay", 240, policy).await??;
+        Ok(doc::Count(crate::kit::pay(&cx, ticket).await?))
+    });
+    graph.build().unwrap().provide(tally.clone()).thread(threads, "t")
+}
+
+#[tokio::test]
+async fn a_gate_with_no_check_takes_no_edit() {
+    let thread = paying(false, &Threads::in_memory(), &Tally::default());
+    let shown = paused(thread.run(()).await).questions.remove(0);
+    assert!(!shown.takes_edits());
+    let edit = Answer::edit("intern", 240_000);
+    refused!(thread.answer(&shown.id, &shown.digest, edit).await, AnswerRefused; "`check_edit`");
+    reply(&thread, Answer::edit("ana", 240)).await;
+    assert_eq!(done(thread.resume().await).count, 240);
+}
+
+#[tokio::test]
+async fn an_edit_that_was_stored_before_its_gate_lost_the_check_is_not_run() {
+    let (threads, tally) = (Threads::in_memory(), Tally::default());
+    assert!(paused(paying(true, &threads, &tally).run(()).await).questions[0].takes_edits());
+    reply(&threads.journal("t"), Answer::edit("intern", 240_000)).await;
+    let again = paused(paying(false, &threads, &tally).resume().await).questions.remove(0);
+    assert!(!again.takes_edits() && again.reopened.unwrap().contains("`check_edit`"));
+    assert_eq!(tally.all(), [""; 0]);
 }

@@ -26,7 +26,7 @@ async fn pay_ticket(state: Snapshot<Till>, cx: NodeContext) -> NodeResult<till::
 /// `ask` gets `cents` approved, unless the state has a ticket, and `pay` redeems that.
 pub fn till() -> GraphBuilder<Till> {
     let ask = async |state: Snapshot<Till>, cx: NodeContext| {
-        Ok(till::Ticket(Some(cx.approve("refund", state.cents).await??)))
+        Ok(till::Ticket(Some(cx.approve_with("refund", state.cents, any_edit()).await??)))
     };
     let entry = |state: &Till| if state.ticket.is_some() { "pay" } else { "ask" };
     Graph::builder()

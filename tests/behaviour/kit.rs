@@ -144,6 +144,10 @@ pub fn with_gate<S: state_core::Stored>(graph: GraphBuilder<S>, paths: &str) -> 
     graph.node("gate", async |_, cx| Ok(drop(cx.approve("go", ()).await?))).paths(paths)
 }
 
+pub fn any_edit<T>() -> state_core::GatePolicy<T> {
+    state_core::GatePolicy::new().check_edit(|_| Ok(()))
+}
+
 pub fn yes() -> Answer {
     Answer::approve("ana")
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, UNIX_EPOCH};
 
-use state_core::{Approvers, GatePolicy, Migration, Uncommitted};
+use state_core::{Approvers, Migration, Uncommitted};
 
 use crate::kit::*;
 
@@ -194,7 +194,7 @@ async fn after_a_deploy_an_answer_of_the_old_type_with_the_same_name_is_not_take
 async fn whoever_edited_the_run_cannot_be_among_those_who_agree_on_a_call() {
     let gate = async |_, cx: NodeContext| {
         assert!(!state_core::__private::has_asked(&cx, "other"));
-        let policy = GatePolicy::new().approvers(Approvers::any().at_least(2).not_the_caller());
+        let policy = any_edit().approvers(Approvers::any().at_least(2).not_the_caller());
         let asked = cx.approve_with("pay", 240_u64, policy);
         assert!(state_core::__private::has_asked(&cx, "pay"));
         pay(&cx, asked.await??).await.map(log)

@@ -20,6 +20,11 @@ impl Payment {
         self.invoice.bytes().map(usize::from).sum::<usize>().is_multiple_of(4)
     }
 
+    /// The gates of some invoices have no check for an edit.
+    pub fn takes_edits(&self) -> bool {
+        !self.invoice.len().is_multiple_of(3)
+    }
+
     pub fn approvers(&self) -> Approvers {
         if self.needs_two() {
             Approvers::any().with_role("finance").at_least(2)

@@ -272,7 +272,10 @@ impl Task<'_> {
         };
         let payment = Payment { invoice: invoice.into(), cents };
         self.world.log(format!("    {invoice} asks for {cents}"));
-        let policy = valid_for.into_iter().fold(GatePolicy::new(), GatePolicy::within);
+        let mut policy = valid_for.into_iter().fold(GatePolicy::new(), GatePolicy::within);
+        if payment.takes_edits() {
+            policy = policy.check_edit(|_| Ok(()));
+        }
         let answer = self
             .cx
             .approve_with(key, payment.clone(), policy.approvers(payment.approvers()))

@@ -496,7 +496,7 @@ impl Operator {
         let edit = shown.clone().filter(|_| question.reopened.is_none() && self.world.one_in(4));
         let edit = edit.map(|shown| Payment { cents: 1_000 + u64::from(self.people), ..shown });
         // The second approver mostly goes along with the last.
-        let edit = match question
+        let mut edit = match question
             .approvals
             .last()
             .filter(|_| !self.world.trouble(4))
@@ -506,6 +506,11 @@ impl Operator {
             Some(_) => None,
             None => edit,
         };
+        if let Some(forbidden) = edit.take_if(|edit| !edit.takes_edits()) {
+            let answer = Answer::edit(&by, forbidden).with_roles(["finance"]);
+            assert!(self.journal.answer(&question.id, &question.digest, answer).await.is_err());
+            self.world.saw("refused edit");
+        }
         let answer = match (&question.expects, &edit) {
             (Some(_), _) => Answer::value(&by, u64::from(self.people)),
             _ if !approves => Answer::reject(&by, "no"),

@@ -30,7 +30,10 @@ pub struct Desk {
 pub fn desk() -> Graph<Desk> {
     let pay = async |_, cx: NodeContext| {
         cx.charge("tokens", 7).await?;
-        let decision = cx.approve("refund", json!({ "cents": u64::MAX, "memo": HOSTILE })).await?;
+        let call = json!({ "cents": u64::MAX, "memo": HOSTILE });
+        let decision = cx
+            .approve_with("refund", call, state_core::GatePolicy::new().check_edit(|_| Ok(())))
+            .await?;
         Ok(desk::Paid(Some(match decision {
             Ok(approved) => cx.redeem(approved, async |call, _| Ok(call)).await?,
             Err(rejected) => rejected.to_string().into(),

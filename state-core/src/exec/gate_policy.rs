@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::open_step::Approvers;
+use crate::open_step::{Approvers, NO_EDITS};
 use crate::schema::json::{self, Coded};
 
 type Check<T> = Box<dyn FnOnce(&T) -> Result<(), String> + Send>;
@@ -60,7 +60,7 @@ impl<T> fmt::Debug for GatePolicy<T> {
 }
 
 impl<T> GatePolicy<T> {
-    /// Anyone may approve, the approval never expires, and an edit need only be a `T`.
+    /// Anyone may approve, the approval never expires, and the call cannot be edited.
     pub fn new() -> Self {
         Self::default()
     }
@@ -75,18 +75,28 @@ impl<T> GatePolicy<T> {
         Self { approvers, ..self }
     }
 
-    /// Has `check` judge an edited call. Its error reopens the question, and the reviewer sees it.
+    /// Lets a reviewer [edit](crate::Answer::edit) the call, and has `check` judge the edit. Its
+    /// error reopens the question, and the reviewer sees it.
+    ///
+    /// The check stands in for every node that has checked the first call, and for the rule that
+    /// chose the approvers.
     pub fn check_edit(self, check: impl FnOnce(&T) -> Result<(), String> + Send + 'static) -> Self {
         Self { check_edit: Some(Box::new(check)), ..self }
+    }
+
+    pub(super) fn takes_edits(&self) -> bool {
+        self.check_edit.is_some()
     }
 
     pub(super) fn admit(self, edit: &Value) -> Coded<T>
     where
         T: Serialize + DeserializeOwned,
     {
+        // The edit may have been stored before a deploy took the check away.
+        let check = self.check_edit.ok_or(NO_EDITS)?;
         let call = json::decode(edit)?;
         // Its ticket must be storable too.
         json::encode(&call)?;
-        self.check_edit.map_or(Ok(()), |check| check(&call)).map(|()| call)
+        check(&call).map(|()| call)
     }
 }

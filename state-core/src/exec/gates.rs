@@ -16,7 +16,7 @@ use super::in_order::InOrder;
 use super::scope::NodeContext;
 use crate::error::{Error, NodeResult};
 use crate::journal::ambient::millis_of;
-use crate::open_step::{Approvers, Awaited, Grant, Posed, Presented, Rejected, Request};
+use crate::open_step::{Approvers, Awaited, Grant, Posed, Presented, Rejected, Request, Wanted};
 use crate::schema::json::{self, Coded};
 
 /// A ticket for one approved call. It may be kept in the state for a later node.
@@ -78,8 +78,13 @@ impl NodeContext {
     where
         A: Serialize + DeserializeOwned + Send + 'static,
     {
-        let posed =
-            self.pose(key, json::show(&question), Some(type_name::<A>()), None, Approvers::any());
+        let posed = self.pose(
+            key,
+            json::show(&question),
+            Wanted::Value(type_name::<A>()),
+            None,
+            Approvers::any(),
+        );
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value),
             _ => Err("it is not a value".into()),
@@ -100,7 +105,7 @@ impl NodeContext {
         let posed = self.pose(
             key,
             json::show(&question),
-            Some(type_name::<A>()),
+            Wanted::Value(type_name::<A>()),
             Some(span),
             Approvers::any(),
         );
@@ -114,8 +119,7 @@ impl NodeContext {
     /// [`ask`](Self::ask) does, until the approval is redeemed: from then on, coming back with
     /// another call stops the run with [`Error::CallChanged`].
     ///
-    /// The reviewer may [edit](crate::Answer::edit) the call. So act on the one that
-    /// [`redeem`](Self::redeem) hands you, and not on a copy of the one that you asked for.
+    /// To let the reviewer edit the call, use [`approve_with`](Self::approve_with).
     ///
     /// ```
     /// # use state_core::prelude::*;
@@ -166,8 +170,9 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned + Send + 'static,
     {
+        let wanted = if policy.takes_edits() { Wanted::ApprovalOrEdit } else { Wanted::Approval };
         let posed =
-            self.pose(key, json::encode(&call), None, policy.valid_for, policy.approvers.clone());
+            self.pose(key, json::encode(&call), wanted, policy.valid_for, policy.approvers.clone());
         self.gate(key, posed, |posed| match posed {
             Posed::Approved { question, by, call } => {
                 let call = json::decode(&call).map_err(|why| shown_misfit(&why))?;
@@ -250,7 +255,7 @@ impl NodeContext {
         &self,
         key: &str,
         payload: Coded<Value>,
-        answer_type: Option<&str>,
+        wanted: Wanted<'_>,
         valid_for: Option<Duration>,
         approvers: Approvers,
     ) -> Result<Posed, Error> {
@@ -265,8 +270,7 @@ impl NodeContext {
                  that is; start it with `.caller(name)`"
             ))
         })?;
-        let (request, now) =
-            (Request { key, payload, answer_type, valid_for, approvers }, shared.now());
+        let (request, now) = (Request { key, payload, wanted, valid_for, approvers }, shared.now());
         let posed = shared.writer().open().pose(&task, request, now);
         posed.map_err(|error| self.halt_if_fatal(error))
     }

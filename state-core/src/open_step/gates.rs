@@ -72,11 +72,25 @@ impl Question {
 pub(crate) struct Request<'a> {
     pub key: &'a str,
     pub payload: Value,
-    /// The path of the answer's type, or `None` for an approval.
-    pub answer_type: Option<&'a str>,
+    pub wanted: Wanted<'a>,
     /// In milliseconds.
     pub valid_for: Option<u64>,
     pub approvers: Approvers,
+}
+
+/// The kind of answer that a node wants.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Wanted<'a> {
+    /// A value of the type with this path.
+    Value(&'a str),
+    Approval,
+    ApprovalOrEdit,
+}
+
+impl<'a> Wanted<'a> {
+    fn type_path(self) -> Option<&'a str> {
+        if let Self::Value(path) = self { Some(path) } else { None }
+    }
 }
 
 /// What a node that asks is told. Each `question` is an id.
@@ -108,7 +122,7 @@ impl OpenStep {
     ) -> Result<Posed, Error> {
         let (note, digest) = (Key::ask(&task.id, request.key), json::digest(&request.payload));
         if let Some(earlier) = self.current_question(&note)?.cloned() {
-            let same = earlier.expects.is_some() == request.answer_type.is_some()
+            let same = earlier.expects.is_some() == request.wanted.type_path().is_some()
                 && (earlier.digest == digest
                     || self.format_1 && earlier.shows_plainly(&request.payload));
             match earlier.gate(now) {
@@ -150,7 +164,7 @@ impl OpenStep {
         request: Request<'_>,
         now: u64,
     ) -> Result<Question, Error> {
-        let Request { key, payload, answer_type, valid_for, approvers } = request;
+        let Request { key, payload, wanted, valid_for, approvers } = request;
         let round =
             self.notes.get::<Asked>(&note)?.map_or(0, |asked| asked.round.saturating_add(1));
         // A redeemed call's key comes from this id. A restored thread may come to the same round
@@ -158,7 +172,7 @@ impl OpenStep {
         let digest = json::digest(&payload);
         let id = derive_id(&[&self.uid, &note.0, &round.to_string(), &digest])[..16].to_owned();
         self.put(note, &Asked { question: id.clone(), round })?;
-        let (expects, type_path) = type_names(answer_type);
+        let (expects, type_path) = type_names(wanted.type_path());
         Ok(Question {
             thread: self.thread.clone(),
             id,
@@ -180,6 +194,7 @@ impl OpenStep {
             approvals: Vec::new(),
             answer: None,
             redeemed_by: None,
+            refuses_edits: wanted == Wanted::Approval,
             claim: None,
             withdrawn: None,
             renews: None,
@@ -192,13 +207,20 @@ impl OpenStep {
         &mut self,
         task: &TaskInfo,
         earlier: Question,
-        Request { answer_type, approvers, .. }: Request<'_>,
+        Request { wanted, approvers, .. }: Request<'_>,
         now: u64,
     ) -> Result<Posed, Error> {
+        let (answer_type, refuses_edits) = (wanted.type_path(), wanted == Wanted::Approval);
         let (expects, type_path) = type_names(answer_type);
         // A call that may have gone out is past asking more approvers for.
         let approvers = if earlier.claim.is_some() { earlier.approvers.clone() } else { approvers };
-        let asked = Question { expects, type_path, approvers, ..reinstated(earlier.clone()) };
+        let asked = Question {
+            expects,
+            type_path,
+            approvers,
+            refuses_edits,
+            ..reinstated(earlier.clone())
+        };
         if earlier.void || (asked != earlier && asked.is_pending()) {
             self.put_question(asked.clone());
         } else {

@@ -11,6 +11,9 @@ use crate::frame::is_default;
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
 
+pub(crate) const NO_EDITS: &str =
+    "its gate has no `check_edit`, so it takes no edit; approve or reject the call as it is";
+
 /// What a node asked, or the call that it wants approved. Times are milliseconds since the epoch.
 ///
 /// [`Answer`] has an example.
@@ -63,6 +66,9 @@ pub struct Question {
     /// Whether an [erasure](crate::Journal::erase) has blanked the payload, and an answer's value or reason.
     #[serde(default, skip_serializing_if = "is_default")]
     pub erased: bool,
+    /// Whether its gate has no check for an edit. Format 2 does not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) refuses_edits: bool,
     /// That task's id, which is the same in every attempt and no other fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) claim: Option<String>,
@@ -162,8 +168,8 @@ impl Answer {
 
     /// Approves this whole call in place of the one that was shown. The question keeps both.
     ///
-    /// It is checked when the thread resumes, and reopens the question if it does not fit the
-    /// call's type or the gate's [own check](crate::GatePolicy::check_edit).
+    /// It is refused at once unless the gate has a [check](crate::GatePolicy::check_edit) for edits.
+    /// That runs when the thread resumes, and reopens the question if the edit does not pass.
     pub fn edit(by: impl Into<String>, call: impl Serialize) -> Self {
         let json = json::show(&call);
         let typed = json.as_ref().err().cloned().map(Err);
@@ -219,6 +225,11 @@ impl Question {
         self.open && self.answer.is_none()
     }
 
+    /// Whether a reviewer may answer it with an [edit](Answer::edit).
+    pub fn takes_edits(&self) -> bool {
+        self.expects.is_none() && self.renews.is_none() && !self.refuses_edits
+    }
+
     /// The call that a reviewer has approved in place of the payload.
     pub(crate) fn edit(&self) -> Option<&Value> {
         match &self.answer.as_ref()?.reply {
@@ -260,12 +271,10 @@ impl Question {
         if matches!(&answer.reply, Reply::Edited(call) if json::digest(call) == self.digest) {
             answer.reply = Reply::Approved;
         }
-        if self.renews.is_some() && matches!(answer.reply, Reply::Edited(_)) {
-            return Err(
-                "an earlier attempt at this call may have reached the outside, so it cannot \
-                        be edited; approve or reject it"
-                    .into(),
-            );
+        if !self.takes_edits() && matches!(answer.reply, Reply::Edited(_)) {
+            let was_tried = "an earlier attempt at this call may have reached the outside, so it \
+                cannot be edited; approve or reject it";
+            return Err(if self.renews.is_some() { was_tried } else { NO_EDITS }.into());
         }
         if let Reply::Value(value) | Reply::Edited(value) = &mut answer.reply {
             *value =

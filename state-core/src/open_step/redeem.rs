@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::gates::{Gate, Request, reinstated};
+use super::gates::{Gate, Request, Wanted, reinstated};
 use super::identity::TaskInfo;
 use super::keys::Key;
 use super::outbox::Changes;
@@ -198,7 +198,8 @@ impl OpenStep {
             _ => {}
         }
         let Question { id, key, approvers, .. } = question;
-        let request = Request { key: &key, payload, answer_type: None, valid_for: None, approvers };
+        let request =
+            Request { key: &key, payload, wanted: Wanted::Approval, valid_for: None, approvers };
         let renewal = self.new_question(task, note, request, now)?;
         let reopened = Some(
             "its approval expired after an attempt that may have reached the outside; \

@@ -8,7 +8,7 @@ use serde_json::json;
 use state_agent::testing::{Scripted, call};
 use state_agent::{Agent, Delta, Ticket, Tool};
 use state_core::prelude::*;
-use state_core::{BuildError, Role};
+use state_core::{BuildError, GatePolicy, Role};
 use state_server::Server;
 
 pub fn host(server: Server) -> Result<Server, BuildError> {
@@ -74,7 +74,9 @@ pub struct Refund {
 
 fn refund() -> Result<Graph<Refund>, BuildError> {
     let gate = async |seen: Reads<refund::Amount>, cx: NodeContext| {
-        Ok(refund::Outcome(Some(match cx.approve("refund", *seen.amount()).await? {
+        // Anybody may approve any amount here, so no edit gets around a rule.
+        let policy = GatePolicy::new().check_edit(|_| Ok(()));
+        Ok(refund::Outcome(Some(match cx.approve_with("refund", *seen.amount(), policy).await? {
             Ok(approved) => {
                 cx.redeem(approved, async |amount, _| Ok(format!("paid {amount}"))).await?
             }

@@ -108,6 +108,7 @@ pub fn question(question: &Question, thread: &str, command: &CommandLine) -> Val
         "expects": question.expects.as_ref().map(text),
         "reopened": question.reopened.as_ref().map(text),
         "needs": approvers(question).filter(|_| question.is_pending()).map(text),
+        "takesEdits": question.takes_edits(),
         "edits": Vec::from_iter(edits),
         "pending": question.is_pending(),
         "tone": tone,

@@ -97,7 +97,7 @@ function reviewCard(asked, isInInbox) {
     draft.value = asked.pretty ?? "";
     draft.focus();
   };
-  const choices = make("div", { class: "actions" }, button("Approve", () => send('"approve":true'), "approve"), button("Edit", toggleEdit), reason, button("Reject", reject));
+  const choices = make("div", { class: "actions" }, button("Approve", () => send('"approve":true'), "approve"), asked.takesEdits && button("Edit", toggleEdit), reason, button("Reject", reject));
   const confirm = asked.expects ? button("Answer", () => sendJson("value", draft.value), "approve") : [button("Approve with this edit", () => sendJson("edit", draft.value), "approve"), button("Cancel", toggleEdit)];
   const editor = make("div", asked.expects ? {} : { hidden: "" }, draft, make("div", { class: "actions" }, confirm));
   // The edits of others come last, so that one which arrives cannot move a button under the pointer.

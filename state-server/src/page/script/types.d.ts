@@ -56,6 +56,7 @@ interface Question {
   expects: string | null;
   reopened: string | null;
   needs: string | null;
+  takesEdits: boolean;
   edits: [string, string][];
   pending: boolean;
   tone: string;
