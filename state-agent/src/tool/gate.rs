@@ -96,7 +96,7 @@ impl<S: Stored> Toolbox<S> {
         let mut round =
             Round { task, number: 1, definition: task.definition.clone(), interrupted: Vec::new() };
         loop {
-            let policy = self.policy(&proposal.tool);
+            let policy = self.policy(&proposal);
             let approved = match cx.approve_with(&round.key(), proposal.clone(), policy).await? {
                 Ok(approved) => approved,
                 Err(rejected) => {
@@ -130,16 +130,18 @@ impl<S: Stored> Toolbox<S> {
         }
     }
 
-    fn policy(&self, name: &str) -> GatePolicy<Proposal> {
-        let (name, face) = (name.to_owned(), self.find(name).map(|tool| tool.face.clone()));
+    fn policy(&self, shown: &Proposal) -> GatePolicy<Proposal> {
+        let (shown, face) = (shown.clone(), self.find(&shown.tool).map(|tool| tool.face.clone()));
         let approvers = face.as_ref().map(|face| face.approvers.clone()).unwrap_or_default();
         GatePolicy::new().approvers(approvers).check_edit(move |edit: &Proposal| {
-            match edit.tool == name {
-                true => face?.admit(&edit.arguments).map(drop),
-                false => {
-                    Err(format!("an edit can change the arguments, but the tool stays `{name}`"))
-                }
+            let Proposal { tool, arguments, .. } = shown;
+            if edit.tool != tool {
+                return Err(format!(
+                    "an edit can change the arguments, but the tool stays `{tool}`"
+                ));
             }
+            let face = face?;
+            (face.check_edit)(&arguments, &face.admit(&edit.arguments)?)
         })
     }
 

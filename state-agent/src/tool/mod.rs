@@ -32,6 +32,8 @@ type Run<W> = Arc<
     dyn Fn(Ticket<Value>, NodeContext) -> BoxFuture<'static, NodeResult<Output<W>>> + Send + Sync,
 >;
 pub(crate) type Rule = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
+/// Takes the arguments that were shown, and their edit.
+type EditCheck = Arc<dyn Fn(&Value, &Value) -> Result<(), String> + Send + Sync>;
 pub(crate) type Lookup =
     Arc<dyn Fn() -> BoxFuture<'static, Result<ToolSpec, String>> + Send + Sync>;
 
@@ -75,6 +77,10 @@ pub(crate) type Lookup =
 /// let is_large = |refund: &Refund| refund.cents > 5_000;
 /// let tool = Tool::gated_when("refund", "Pays a customer back.", is_large, refund)
 ///     .approvers(Approvers::any().at_least(2))
+///     .check_edit(|shown: &Refund, edited| match edited.cents <= shown.cents {
+///         true => Ok(()),
+///         false => Err("a refund can only be lowered".into()),
+///     })
 ///     .idempotent();
 /// assert_eq!(tool.spec().schema["required"][0], "cents");
 /// ```
@@ -94,6 +100,7 @@ struct Face {
     respell: fn(&Value) -> Result<Value, String>,
     needs_approval: Rule,
     approvers: Approvers,
+    check_edit: EditCheck,
     is_idempotent: bool,
 }
 
@@ -179,6 +186,7 @@ impl<W: 'static> Tool<W> {
             respell: |arguments| Ok(arguments.clone()),
             needs_approval: rule,
             approvers: Approvers::any(),
+            check_edit: Arc::new(|_, _| Ok(())),
             is_idempotent: false,
         };
         Self { face, run }
@@ -202,6 +210,19 @@ impl<W> Tool<W> {
     /// Says who must approve the calls that need approval. By default any one person may.
     pub fn approvers(mut self, approvers: Approvers) -> Self {
         self.face.approvers = approvers;
+        self
+    }
+
+    /// Has `check` judge a reviewer's edit, once that fits the schema. It gets the arguments that
+    /// were shown, and then the edited ones. Its error reopens the question, and the reviewer sees it.
+    ///
+    /// `A` is the type of the tool's argument, or `serde_json::Value`.
+    pub fn check_edit<A: Serialize + DeserializeOwned>(
+        mut self,
+        check: impl Fn(&A, &A) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.face.check_edit =
+            Arc::new(move |shown, edited| check(&decode(shown)?, &decode(edited)?));
         self
     }
 

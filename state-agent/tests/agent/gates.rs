@@ -138,3 +138,22 @@ async fn with_no_thread_a_gated_tool_does_not_run() {
     assert!(matches!(graph.invoke(say("hi")).await, Err(Error::PausedWithoutThread { .. })));
     assert!(bank.paid().is_empty());
 }
+
+#[tokio::test]
+async fn an_edit_must_pass_the_tools_own_check() {
+    let bank = Bank::default();
+    let tool = bank.tool().check_edit(|shown: &Pay, edited| match edited.cents <= shown.cents {
+        true => Ok(()),
+        false => Err(format!("it may be {} at most", shown.cents)),
+    });
+    let thread = on_thread(Assistant::new(then_done(pay(240))).tool(tool));
+    let question = asked(thread.run(say("hi")).await);
+    let edit =
+        |cents| Answer::edit("ana", json!({ "tool": "pay", "arguments": { "cents": cents } }));
+    assert_has(
+        &asked(answer(&thread, &question, edit(241)).await).reopened.unwrap(),
+        &["240 at most"],
+    );
+    done(answer(&thread, &question, edit(120)).await);
+    assert_eq!(bank.paid(), [120]);
+}
