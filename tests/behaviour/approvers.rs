@@ -138,3 +138,30 @@ async fn an_erasure_takes_the_edits_that_never_had_enough_approvers() {
     thread.erase().await.unwrap();
     assert!(!export().await.contains("a private note"));
 }
+
+#[tokio::test]
+async fn whoever_edits_a_subgraph_is_barred_there_and_beside_it_and_after_a_fork() {
+    let gate = async |_, cx: NodeContext| {
+        let policy = GatePolicy::new().approvers(Approvers::any().not_the_caller());
+        Ok(drop(cx.approve_with("pay", 240, policy).await?))
+    };
+    let inner = loggers("draft").node("gate", gate).paths("START draft gate END").build().unwrap();
+    let graph = around_built(inner.clone()).node("beside", gate).paths("START beside END");
+    let (thread, _) = on_thread(graph);
+    let bars_bo = async |count| {
+        let open = pending(&thread).await;
+        assert_eq!(open.len(), count);
+        for asked in open {
+            refused!(thread.answer(&asked.id, &asked.digest, Answer::approve("bo")).await; "someone else");
+        }
+    };
+    paused(thread.run(()).caller("cy").await);
+    thread.edit_inside("1/n/inner", &inner, "bo", "draft", log("more")).discard().await.unwrap();
+    bars_bo(1).await;
+    paused(thread.resume().await);
+    bars_bo(2).await;
+    reply_to_all(&thread, yes()).await;
+    done(thread.resume().await);
+    paused(thread.fork_inside("1/n/inner", 2).await);
+    bars_bo(2).await;
+}

@@ -180,7 +180,7 @@ impl<S: Stored> Call<S> {
                         session.edit(node, &writes, at, discard).await?
                     }
                     EditAt::Call(path) => {
-                        boxed(|| session.edit_inside(&path, node, &writes, discard)).await?
+                        boxed(|| session.edit_inside(&path, &by, node, &writes, discard)).await?
                     }
                 };
                 prepared

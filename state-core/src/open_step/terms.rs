@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::keys::{Key, Part, TaskSlot};
 use super::outbox::Changes;
+use super::question::Question;
 use super::{OpenStep, Writers};
 use crate::error::Error;
 use crate::frame::{self, is_default};
@@ -47,9 +48,7 @@ impl Terms {
     }
 
     pub fn add_other(&mut self, name: &str) {
-        if self.caller_name().is_some_and(|caller| caller != name)
-            && self.others.iter().all(|other| other != name)
-        {
+        if self.caller_name() != Some(name) && self.others.iter().all(|other| other != name) {
             self.others.push(name.into());
         }
     }
@@ -92,6 +91,20 @@ impl OpenStep {
 
     pub fn change_terms(&mut self, terms: &Terms) -> Result<(), Error> {
         self.put(Key::terms(), terms)
+    }
+
+    /// Someone edits a subgraph, which leaves this step open. Each gate that bars the run's caller
+    /// now bars them too, one that has asked already included. `recorded` are the last record's terms.
+    pub fn add_editor(&mut self, name: &str, recorded: Terms) -> Result<(), Error> {
+        let mut terms = self.changed_terms()?.unwrap_or(recorded);
+        terms.add_other(name);
+        for question in self.pending() {
+            let approvers = question.approvers.clone().in_a_run_on(&terms);
+            if let Some(approvers) = approvers.filter(|now| *now != question.approvers) {
+                self.put_question(Question { approvers, ..question });
+            }
+        }
+        self.change_terms(&terms)
     }
 
     /// The nodes whose breakpoints were shown after the last record was written.

@@ -72,6 +72,7 @@ impl<S: Stored> Session<'_, S> {
     pub async fn edit_inside(
         mut self,
         path: &str,
+        by: &str,
         node: NodeId,
         writes: &Output<S>,
         discard: bool,
@@ -131,6 +132,7 @@ impl<S: Stored> Session<'_, S> {
         }
         *lock(&writer.tracker) = tracker.without_questions(&work.questions);
         open.pin_edit(site, checkpoint.step + 1, work)?;
+        open.add_editor(by, head.terms)?;
         Ok(Prepared { saved: Saved::default(), ..prepared })
     }
 }

@@ -45,7 +45,11 @@ impl<S: Stored> Session<'_, S> {
             )?);
         }
         self.leave_head_for(from, discard).await?;
-        let terms = checkpoint.terms.clone().amended(given);
+        let mut terms = checkpoint.terms.clone().amended(given);
+        // The fork may keep an edit of a subgraph, which came after the checkpoint and its terms.
+        let inner_steps =
+            located.iter().flat_map(|located| &located.calls).flat_map(|call| &call.records);
+        inner_steps.filter_map(|step| step.by.as_ref()).for_each(|editor| terms.add_other(editor));
         let mut prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
         if let Some(recorder) = &mut prepared.recorder {
             recorder.from = Some(from);
