@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use state_core::prelude::*;
-use state_core::{BuildError, GraphBuilder, Retry};
+use state_core::{BuildError, GraphBuilder, Retry, Rule};
 
 use crate::case::{Case, Choice, GraphSpec, NodeSpec, Op};
 use crate::state::{Board, Note, Vars, board};
@@ -34,7 +34,7 @@ pub fn build(case: &Case, probe: &Probe) -> Result<Graph<Board>, BuildError> {
 }
 
 fn build_spec(spec: &GraphSpec, probe: &Probe, top: bool) -> Result<Graph<Board>, BuildError> {
-    let mut graph = Graph::builder();
+    let mut graph = Graph::builder().waive(Rule::DefaultWins, "peak", "the cases start it at 0");
     for node in &spec.nodes {
         let call = node
             .ops

@@ -30,7 +30,7 @@ struct All {
     #[reducer(sum)]
     sum: u8,
     #[reducer(max)]
-    max: f64,
+    max: Option<f64>,
     #[reducer(min)]
     min: Option<u8>,
     #[reducer(union)]
@@ -74,7 +74,7 @@ async fn every_gather_keeps_both_writes_in_task_order_and_reloads() {
     let state = done(thread.run(()).await);
     assert_eq!((&state.queue, &state.map), (&[3, 2].into(), &[(3, 3), (2, 2)].into()));
     assert_eq!(
-        (state.own["a"], state.own["b"], state.sum, state.max, state.min),
+        (state.own["a"], state.own["b"], state.sum, state.max.unwrap(), state.min),
         (3, 2, 5, 3.0, Some(2))
     );
     assert_eq!(
@@ -306,4 +306,71 @@ async fn a_task_may_reset_and_then_write_beside_siblings_that_do_neither() {
     let graph = Graph::<All>::builder().idle("_first").node(all::owner::A, refill);
     let graph = graph.paths("START _first END, START a END").build().unwrap();
     assert_eq!(graph.invoke(all::Queue(1)).await.unwrap().queue, [2]);
+}
+
+#[test]
+fn a_min_or_a_max_whose_default_could_beat_every_write_does_not_build() {
+    #[derive(Clone, Default, PartialEq, PartialOrd)]
+    struct Cents(u32);
+
+    #[derive(Clone, Default, PartialEq, PartialOrd)]
+    enum Level {
+        #[default]
+        Low,
+        _High,
+    }
+
+    #[derive(State, Clone, Default)]
+    struct Quotes<T: PartialOrd> {
+        #[reducer(min)]
+        cheapest: u32,
+        #[reducer(max)]
+        score: f64,
+        #[reducer(min)]
+        wrapped: Cents,
+        #[reducer(min)]
+        fastest: std::time::Duration,
+        #[reducer(max)]
+        pair: (i8, String),
+        #[reducer(min)]
+        lowest: Level,
+        #[reducer(max)]
+        generic: T,
+
+        #[reducer(max)]
+        most: u64,
+        #[reducer(max)]
+        last: String,
+        #[reducer(max)]
+        highest: Level,
+        #[reducer(min)]
+        optional: Option<Cents>,
+        #[reducer(max)]
+        waived: i32,
+    }
+    let graph = single::<Quotes<i64>, _, _>(async |_, _| Ok(()));
+    let findings =
+        graph.waive(Rule::DefaultWins, "waived", "0 is the floor").build().unwrap_err().findings;
+    assert!(findings.iter().all(|f| f.rule == Rule::DefaultWins && f.message.contains("`Option`")));
+    let fields = Vec::from_iter(findings.into_iter().filter_map(|finding| finding.field));
+    assert_eq!(fields, ["cheapest", "score", "wrapped", "fastest", "pair", "lowest", "generic"]);
+}
+
+#[tokio::test]
+async fn a_default_that_was_chosen_counts_in_a_min_and_a_max() {
+    #[derive(State, Clone)]
+    struct Bounds {
+        #[reducer(min)]
+        price: u32,
+        #[reducer(max)]
+        score: i32,
+    }
+    impl Default for Bounds {
+        fn default() -> Self {
+            Self { price: 80, score: -10 }
+        }
+    }
+    let graph = single::<Bounds, _, _>(async |_, _| Ok((bounds::Price(90), bounds::Score(-3))));
+    let ended = graph.build().unwrap().invoke(()).await.unwrap();
+    assert_eq!((ended.price, ended.score), (80, -3));
 }

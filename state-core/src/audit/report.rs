@@ -95,7 +95,7 @@ impl Finding {
     }
 
     /// A waiver names the finding's field or, if it has none, its node.
-    pub(super) fn waiver(&self, description: &Description) -> Option<String> {
+    pub(crate) fn waiver(&self, description: &Description) -> Option<String> {
         let subject = self.field.as_ref().or(self.nodes.first())?;
         let mut waivers = description.waivers.iter().filter(|_| self.rule != Rule::Wiring);
         let waiver =

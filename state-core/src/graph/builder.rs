@@ -17,6 +17,7 @@ use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
 use crate::journal::survey::Version;
 use crate::schema::json;
+use crate::schema::manifest::{Field, Merge};
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
 use crate::schema::reads::{ReadSet, Reads, read_set};
 use crate::schema::state::{Snapshot, State};
@@ -288,10 +289,28 @@ impl<S: State> GraphBuilder<S> {
         Ok(Graph(Runnable { compiled: Arc::new(compiled), deps: None, memory: None }))
     }
 
+    fn winning_defaults(&self) -> impl Iterator<Item = Finding> {
+        let folds = const { S::MANIFEST.uses(Merge::Min) || S::MANIFEST.uses(Merge::Max) };
+        let fields = if folds { S::default().__winning_defaults() } else { Vec::new() };
+        let findings = fields.into_iter().map(|index| {
+            let Field { name, merge, .. } = S::MANIFEST.fields[index];
+            let message = format!(
+                "the `{merge}` of `{name}` starts from its type's default, such as 0, and would keep \
+                 that over a write that is {}; make the field an `Option`, in which `None` is no \
+                 value yet, or give it another default, or `waive(Rule::DefaultWins, \"{name}\", why)`",
+                if merge == Merge::Min { "larger" } else { "smaller" }
+            );
+            let field = Some(name.into());
+            Finding { rule: Rule::DefaultWins, field, ..Finding::wiring(Vec::new(), message) }
+        });
+        findings.filter(|finding| finding.waiver(&self.description).is_none())
+    }
+
     /// The faults that the description alone does not show.
     fn faults(&self) -> Vec<Finding> {
         let nodes = &self.description.nodes;
         let mut faults = self.part_faults.clone();
+        faults.extend(self.winning_defaults());
         for (node, _) in self
             .policies
             .iter()

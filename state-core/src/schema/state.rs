@@ -45,6 +45,12 @@ pub trait State: Clone + Default + Send + Sync + 'static {
     /// Exchanges a field that can be reset with that of `other`.
     #[doc(hidden)]
     fn __swap(&mut self, other: &mut Self, field: usize);
+
+    /// The `min` and `max` fields that hold a default which nobody chose, and which can beat a write.
+    #[doc(hidden)]
+    fn __winning_defaults(&self) -> Vec<usize> {
+        Vec::new()
+    }
 }
 
 /// The state as it was when a step began. It is cheap to clone, and never changes.

@@ -213,6 +213,8 @@ pub enum Rule {
     StaleRead,
     /// Warning: a write is replaced before anything can read it.
     UnreadWrite,
+    /// Error: a `min` or a `max` starts from its type's default, such as 0, which can beat every write.
+    DefaultWins,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

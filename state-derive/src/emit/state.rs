@@ -32,7 +32,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
         });
     // A variant that cannot exist uses every parameter, and gives a struct with no fields a match.
     let never = quote!(Never(#private::Never<#state #arguments>));
-    let view = super::reads::view_type(model);
+    let (view, winning_defaults) = (super::reads::view_type(model), winning_defaults(model, slots));
     let usize = quote!(::core::primitive::usize);
     quote! {
         // Private enums inside public structs, so that no private field type is exposed.
@@ -102,8 +102,39 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
                     _ => {}
                 }
             }
+
+            #winning_defaults
         }
     }
+}
+
+/// Only a state with a `min` or a `max` has this method. The others keep the trait's.
+fn winning_defaults(model: &Model, slots: &[Slot]) -> Option<TokenStream> {
+    let (root, private) = (&model.root, model.private());
+    let checks = Vec::from_iter(slots.iter().filter_map(|slot| {
+        let (index, field, ty) = (slot.index, &slot.field.ident, &slot.field.ty);
+        let merge = match slot.field.rule()? {
+            Reducer::Min => quote!(#root::Merge::Min),
+            Reducer::Max => quote!(#root::Merge::Max),
+            _ => return None,
+        };
+        Some(quote! {
+            let __is_default = <#private::Probe<(), #ty>>::is_default(&self.#field);
+            if #private::can_beat_a_write(#merge, &self.#field, __is_default) {
+                __found.push(#index);
+            }
+        })
+    }));
+    (!checks.is_empty()).then(|| {
+        quote! {
+            fn __winning_defaults(&self) -> ::std::vec::Vec<::core::primitive::usize> {
+                use #private::NoDefault as _;
+                let mut __found = ::std::vec::Vec::new();
+                #(#checks)*
+                __found
+            }
+        }
+    })
 }
 
 fn manifest_row(model: &Model, slot: &Slot) -> TokenStream {

@@ -3,6 +3,7 @@
 //! A rule changes its field in place and returns an undo record, so a step costs what it writes
 //! and can still be abandoned whole.
 
+mod defaults;
 mod fit;
 mod fold;
 mod list;
@@ -19,6 +20,7 @@ use super::author::Author;
 use super::effect::Change;
 use super::json::Coded;
 
+pub use defaults::{NoDefault, can_beat_a_write};
 pub use fit::{DoesNotFit, NeverVacant, Pick, Picked, Probe};
 pub use fold::{Custom, Fold, FoldResult, Folded, Max, Min, Sum, Vacancy};
 pub use list::{Append, Union};
