@@ -242,8 +242,10 @@ async fn an_edit_drops_what_an_earlier_attempt_did_after_it() {
         note(&cx, cx.idempotency_key("call"));
         let cents: u64 = cx.once("call", async { Ok(state.count) }).await?;
         let ticket = cx.approve("pay", cents).await??;
-        if note(&cx, "tried") == 1 {
-            return Err("down".into());
+        match note(&cx, "tried") {
+            1 => return Err("down".into()),
+            2 => cx.ask::<()>("try again?", ()).await?,
+            _ => {}
         }
         Ok(log(cx.redeem(ticket, async |cents, _| Ok(cents)).await?))
     };
@@ -257,8 +259,8 @@ async fn an_edit_drops_what_an_earlier_attempt_did_after_it() {
     reply(&thread, Answer::approve("ana")).await;
     paused(thread.resume().await);
     let inner = inner().build().unwrap();
-    let edit = || thread.edit_inside("1/n/inner~2", &inner, "bo", "draft", doc::Count(240));
-    refused!(edit().await, PendingWork; "1 open question", "1 recorded effect");
+    let edit = || thread.edit_inside("1/n/inner", &inner, "bo", "draft", doc::Count(240));
+    refused!(edit().await, PendingWork; "2 open questions", "1 recorded effect");
     edit().discard().await.unwrap();
     assert_eq!(paused(thread.resume().await).questions[0].payload, json!(240));
     assert_ne!(tally.all().first(), tally.all().last());

@@ -159,3 +159,71 @@ async fn a_resume_can_discard_results_that_a_subgraphs_commit_refused() {
     refused!(thread.resume().await; "both wrote the key");
     done(thread.resume().discard().await);
 }
+
+/// Plans the people in another order each time, and has `mail` act on one a step. Its first try at
+/// the second person fails.
+fn mailing<F>(
+    mail: impl Fn(String, NodeContext) -> F + Copy + Send + Sync + 'static,
+) -> GraphBuilder<Doc>
+where
+    F: Future<Output = NodeResult> + Send + 'static,
+{
+    let plan = async |_, cx: NodeContext| {
+        Ok(doc::Title(if note(&cx, "plan") == 1 { "ana bo cy" } else { "cy bo ana" }.into()))
+    };
+    let next = move |state: Snapshot<Doc>, cx: NodeContext| async move {
+        let person = state.title.split(' ').nth(state.log.len()).unwrap().to_owned();
+        if state.log.len() == 1 {
+            fail_at_first(&cx, "second")?;
+        }
+        mail(person.clone(), cx).await.map(|()| log(person))
+    };
+    let inner = Graph::builder().node("plan", plan).node("next", next).paths("START plan next");
+    inner.route("next", ["next", END], |state: &Doc| if state.log.len() < 3 { "next" } else { END })
+}
+
+async fn mail_once(person: String, cx: NodeContext) -> NodeResult {
+    cx.once("mail", async { Ok(note(&cx, person)) }).await.map(|_| ())
+}
+
+#[tokio::test]
+async fn a_retry_keeps_the_steps_that_led_to_an_effect() {
+    let in_a_subgraph = async |person: String, cx: NodeContext| {
+        let inner =
+            single(async |state: Snapshot<Doc>, cx| mail_once(state.title.clone(), cx).await);
+        cx.call("mailer", &inner.build()?, doc::Title(person)).await?;
+        Ok(())
+    };
+    let shapes = || [mailing(mail_once), around(mailing(mail_once)), mailing(in_a_subgraph)];
+    for (inner, has_thread) in [true, false].into_iter().flat_map(|has| shapes().map(|s| (s, has)))
+    {
+        let (tally, graph) = (Tally::default(), around(inner).retry("n", at_once(2)));
+        let graph = graph.build().unwrap().provide(tally.clone());
+        let ended = match has_thread {
+            true => done(graph.thread(&Threads::in_memory(), "t").run(()).await),
+            false => graph.invoke(()).await.unwrap(),
+        };
+        assert_eq!(ended.log, ["ana", "bo", "cy"]);
+        assert_eq!(["plan", "ana", "bo", "cy"].map(|event| tally.count(event)), [1; 4]);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_gives_no_idempotency_key_to_another_item() {
+    let keyed = async |person, cx: NodeContext| {
+        note(&cx, format!("{} {person}", cx.idempotency_key("mail")));
+        Ok(())
+    };
+    let (thread, tally) = on_thread(around(mailing(keyed)).retry("n", at_once(2)));
+    done(thread.run(()).await);
+    let mut sent = tally.all();
+    sent.retain(|event| event.contains(' '));
+    sent.dedup();
+    assert_eq!(Vec::from_iter(sent.iter().map(|event| &event[33..])), ["ana", "bo", "cy"]);
+}
+
+#[tokio::test]
+async fn a_retry_plans_again_if_nothing_has_had_an_effect() {
+    let (thread, _) = on_thread(around(mailing(async |_, _| Ok(()))).retry("n", at_once(2)));
+    assert_eq!(done(thread.run(()).await).log, ["cy", "bo", "ana"]);
+}

@@ -98,7 +98,12 @@ async fn enter<C: Stored>(
 ) -> Result<(Call, Box<Driver<C>>), Error> {
     let (writer, memory) = (cx.scope.shared().writer(), graph.memory.as_deref());
     let site = CallSite { task: caller, within: cx.scope.run(), step: cx.step(), key, memory };
-    let session = SubgraphCall { graph: graph.blueprint(), writer, site };
+    let session = SubgraphCall {
+        graph: graph.blueprint(),
+        writer,
+        site,
+        may_be_retried: cx.may_be_retried(),
+    };
     let call = session.enter(&input)?;
     let prepared = session.prepare(&call).await?;
     // What the earlier steps of a resumed call drew on is no longer known.

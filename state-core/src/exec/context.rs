@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::open_step::{Awaited, TaskId, TaskInfo};
 use crate::schema::author::Author;
 use crate::schema::json;
+use crate::wiring::Node;
 
 impl fmt::Debug for NodeContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -185,6 +186,28 @@ impl NodeContext {
         for (cx, call) in [(self, call)].into_iter().chain(self.lineage().skip(1)) {
             let _ = cx.with_work(|work| work.waiting.push((call.into(), awaited.clone())));
         }
+    }
+
+    /// This task has had an effect, so no retry of a caller may bring it to another state. A worker
+    /// needs nothing kept, since it is known by its argument.
+    pub(super) fn keep_steps_so_far(&self) -> Result<(), Error> {
+        for (cx, _) in self.lineage().filter(|(cx, _)| !cx.node().worker) {
+            let Some(nest) = cx.scope.nest() else { break };
+            let (caller, key) = (nest.caller.task_id(), nest.calls.last().map_or("", |key| key));
+            self.scope.shared().writer().open().pin_effect(&caller, key, cx.step())?;
+        }
+        Ok(())
+    }
+
+    /// Whether this task, or one that has called its subgraph, runs again if it fails.
+    pub(crate) fn may_be_retried(&self) -> bool {
+        self.lineage().any(|(cx, _)| {
+            cx.node().retries || cx.scope.every_node.as_ref().is_some_and(|all| all.retry.is_some())
+        })
+    }
+
+    fn node(&self) -> &Node {
+        &self.scope.wiring.nodes[self.attempt.node]
     }
 
     pub(crate) fn task_id(&self) -> TaskId {

@@ -242,6 +242,7 @@ impl NodeContext {
                     return pending().await;
                 }
             };
+        self.keep_steps_so_far()?;
         let call = async {
             // `recorded` keeps the task busy by the time that it polls this.
             drop(busy);

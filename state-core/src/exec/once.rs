@@ -67,13 +67,16 @@ impl NodeContext {
     pub fn idempotency_key(&self, key: &str) -> String {
         let key = &self.prefixed(key);
         let (task, is_running) = (self.task_id(), self.with_work(|_| ()).is_ok());
-        let issued = {
-            let mut open = self.scope.shared().writer().open();
-            let noted = if is_running { open.issue_key(&task, key) } else { Ok(()) };
-            noted.and_then(|()| open.idempotency_key(&task, key))
+        let writer = self.scope.shared().writer();
+        let issue = || {
+            if is_running {
+                self.keep_steps_so_far()?;
+                writer.open().issue_key(&task, key)?;
+            }
+            writer.open().idempotency_key(&task, key)
         };
         // Only a damaged note fails. The run then stops, and an empty key is no other call's.
-        issued.map_err(|error| self.halt(error)).unwrap_or_default()
+        issue().map_err(|error| self.halt(error)).unwrap_or_default()
     }
 
     /// Replays the work's record, or does the work and records it. `name` is unique in the task.
@@ -114,6 +117,7 @@ impl NodeContext {
             let json =
                 json::encode(&value).map_err(|why| Error::unstorable(self.result_of(id), why))?;
             self.with_work(|_| ())?;
+            self.keep_steps_so_far()?;
             writer.open().record(id, json)?;
             then.await?;
             value

@@ -124,6 +124,7 @@ impl NodeContext {
             return blocked.await;
         };
         let recorded = self.clone().in_turn(key.into(), recorded).await?;
+        self.keep_steps_so_far()?;
         let writer = self.scope.shared().writer();
         writer.open().saw_signal(&work).map_err(|error| self.halt_if_fatal(error))?;
         writer.flush_soon();

@@ -254,7 +254,7 @@ impl<S: State> GraphBuilder<S> {
     /// Every fault that was found.
     pub fn build(self) -> Result<Graph<S>, BuildError> {
         let mut findings = self.faults();
-        let wiring = match self.description.check() {
+        let mut wiring = match self.description.check() {
             Ok(wiring) if findings.is_empty() => wiring,
             checked => {
                 findings.splice(..0, checked.err().into_iter().flat_map(|error| error.findings));
@@ -276,6 +276,9 @@ impl<S: State> GraphBuilder<S> {
                 .id(node)
                 .map_or_else(|| every_node.get_or_insert_default(), |id| &mut policies[id]);
             *slot = policy.or(slot);
+        }
+        for (node, policy) in wiring.nodes.iter_mut().zip(&policies) {
+            node.retries = policy.retry.is_some();
         }
         let max_concurrency = every_node.as_mut().and_then(|policy| policy.cap.take());
         let caches =

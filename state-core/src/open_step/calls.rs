@@ -9,6 +9,7 @@ use super::keys::{Key, Kind, Part, RunId, TaskSlot};
 use super::notes::unseal;
 use super::tasks::Awaited;
 use crate::error::Error;
+use crate::frame::is_default;
 use crate::schema::author::Author;
 
 /// The note of a call, which outlives its attempts.
@@ -24,13 +25,16 @@ pub(super) struct Called {
     pub pin: Option<Pin>,
 }
 
-/// Someone has edited the latest run, or forked into it. A retry must not undo that, so every
-/// attempt takes up that run, after its first `steps`.
+/// Someone has edited the latest run or forked into it, or one of its tasks has had an effect. A
+/// retry must not undo that, so every attempt takes up that run, after its first `steps`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Pin {
     pub steps: u64,
     /// A fork has no input: it stands in for whatever the call is given.
     pub is_fork: bool,
+    /// Whether effects alone have made it, and no edit or fork.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_for_effects: bool,
     /// The attempt that has taken it up.
     pub attempt: Option<RunId>,
 }

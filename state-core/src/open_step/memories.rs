@@ -81,9 +81,13 @@ impl OpenStep {
         let calls = self.calls()?;
         let rivals = broken_chains(&calls).flat_map(|(_, rivals)| rivals);
         let roots = HashSet::<usize>::from_iter(rivals.map(|call| call.root.index));
-        let mut outermost =
-            calls.iter().filter(|call| call.parent.is_none() && roots.contains(&call.root.index));
-        outermost.try_for_each(|call| self.end_run(&call.run, Ending::Abandoned))
+        for call in calls.iter().filter(|call| roots.contains(&call.root.index)) {
+            self.unpin_effects(call)?;
+            if call.parent.is_none() {
+                self.end_run(&call.run, Ending::Abandoned)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What an edit of a subgraph, or a fork into one, does to the open step.
+//! What a retry keeps of a subgraph: its edits, a fork into it, and the steps that led to an effect.
 
 use std::collections::HashSet;
 
@@ -138,22 +138,51 @@ impl OpenStep {
         let (notes, recorded): (Vec<Key>, Vec<Uncommitted>) = work.recorded.into_iter().unzip();
         self.keep_uncommitted([recorded, work.saved].concat())?;
         notes.into_iter().for_each(|note| self.remove(note));
-        let note = Key::call(&site.task.id, site.key);
-        let run = self.notes.get::<Called>(&note)?.and_then(|called| called.latest);
-        // The edit rests on the memory as the calls before it left that, so they must stay too.
-        let before = self.memory_before(&run.unwrap_or_default())?.unwrap_or_default().1;
-        for made in self.calls()?.iter().filter(|made| before.contains(&made.run)) {
-            let steps = self.notes.under(Part::Records(&made.run)).count() as u64;
-            self.pin(Key::call(&made.task_id(), &made.head.key), steps)?;
-        }
-        self.pin(note, steps)
+        self.pin(Key::call(&site.task.id, site.key), steps, false)
     }
 
-    fn pin(&mut self, note: Key, steps: u64) -> Result<(), Error> {
+    /// A task that reads the state has had an effect, in this step of the call that `caller` made
+    /// under `key`. Its records are found by how often its node has run, so they fit no other state.
+    pub fn pin_effect(&mut self, caller: &TaskId, key: &str, step: u64) -> Result<(), Error> {
+        self.pin(Key::call(caller, key), step, true)
+    }
+
+    /// Keeps a call's first `steps` through retries. They rest on its memory as the calls before it
+    /// left that, so those stay too.
+    fn pin(&mut self, note: Key, steps: u64, is_for_effects: bool) -> Result<(), Error> {
         let Some(called) = self.notes.get::<Called>(&note)? else { return Ok(()) };
-        let is_fork = called.pin.as_ref().is_some_and(|pin| pin.is_fork);
-        let attempt = called.pin.as_ref().map_or(called.latest.clone(), |pin| pin.attempt.clone());
-        self.put(note, &Called { pin: Some(Pin { steps, is_fork, attempt }), ..called })
+        let latest = called.latest.clone().unwrap_or_default();
+        let before = self.memory_before(&latest)?.unwrap_or_default().1;
+        // Every attempt has the same input, and so comes to the same first step.
+        let kept = called.pin.as_ref().map_or(u64::from(before.is_empty()), |pin| pin.steps);
+        if is_for_effects && steps <= kept {
+            return Ok(());
+        }
+        let calls = if before.is_empty() { Vec::new() } else { self.calls()? };
+        for made in calls.iter().filter(|made| before.contains(&made.run)) {
+            let steps = self.notes.under(Part::Records(&made.run)).count() as u64;
+            self.put_pin(Key::call(&made.task_id(), &made.head.key), steps, is_for_effects)?;
+        }
+        self.put_pin(note, steps, is_for_effects)
+    }
+
+    fn put_pin(&mut self, note: Key, steps: u64, is_for_effects: bool) -> Result<(), Error> {
+        let Some(called) = self.notes.get::<Called>(&note)? else { return Ok(()) };
+        let pin = match called.pin {
+            Some(pin) => Pin { steps, is_for_effects: is_for_effects && pin.is_for_effects, ..pin },
+            None => Pin { steps, is_fork: false, is_for_effects, attempt: called.latest.clone() },
+        };
+        self.put(note, &Called { pin: Some(pin), ..called })
+    }
+
+    /// Lets the next attempt of this call start from the beginning, unless it was edited.
+    pub(super) fn unpin_effects(&mut self, made: &Made) -> Result<(), Error> {
+        let note = Key::call(&made.task_id(), &made.head.key);
+        let Some(mut called) = self.notes.get::<Called>(&note)? else { return Ok(()) };
+        match called.pin.take_if(|pin| pin.is_for_effects) {
+            Some(_) => self.put(note, &called),
+            None => Ok(()),
+        }
     }
 
     /// Has a call begin from `record`, in place of its input.
@@ -165,7 +194,7 @@ impl OpenStep {
     ) -> Result<RunId, Error> {
         let note = Key::call(&site.task.id, site.key);
         let run = RunId::of(&site.task.id, &Key::attempts(&note, site.within), 0);
-        let pin = Some(Pin { steps: 1, is_fork: true, attempt: None });
+        let pin = Some(Pin { steps: 1, is_fork: true, is_for_effects: false, attempt: None });
         self.put(note, &Called { latest: Some(run.clone()), pin, ..Called::default() })?;
         self.start_run(site, &run, after)?;
         self.put(Key::record(&run, 0), record).map(|()| run)

@@ -109,8 +109,9 @@ impl<S: Stored> Session<'_, S> {
             key: &made.key,
             memory: None,
         };
-        let restored =
-            SubgraphCall { graph, writer: &writer, site }.restore(&call, &call.run).await?;
+        let restored = SubgraphCall { graph, writer: &writer, site, may_be_retried: true }
+            .restore(&call, &call.run)
+            .await?;
         let mut prepared = restored.ok_or_else(is_over)?;
         prepared.naming.edit(prepared.checkpoint.step);
         let (checkpoint, open) = (&mut prepared.checkpoint, &mut *writer.open());

@@ -26,6 +26,7 @@ pub(crate) struct SubgraphCall<'a, C> {
     pub graph: &'a Blueprint<C>,
     pub writer: &'a Arc<StepWriter>,
     pub site: CallSite<'a>,
+    pub may_be_retried: bool,
 }
 
 impl<C: Stored> SubgraphCall<'_, C> {
@@ -50,7 +51,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
             return Ok(resumed);
         }
         // The call's `once` records outlive its attempts, and migrate with the last one.
-        if let Some(earlier) = &call.earlier {
+        if let Some(earlier) = call.earlier.as_ref().filter(|_| self.writer.lease.is_some()) {
             self.restore(call, earlier).await?;
         }
         let checkpoint = self.remembered(&call.run).await?;
@@ -95,7 +96,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
         call: &Call,
         run: &RunId,
     ) -> Result<Option<Prepared<C>>, Error> {
-        let Some(lease) = &self.writer.lease else { return Ok(None) };
+        let thread = self.writer.open().thread.clone();
         let records: Vec<Record> = self.writer.open().inner_records(run)?;
         if records.is_empty() {
             return Ok(None);
@@ -114,9 +115,12 @@ impl<C: Stored> SubgraphCall<'_, C> {
             if record.kind == StepKind::Edit {
                 subgraph.namer.edit(step);
             }
-            image.apply(&lease.thread, step, record, 0)?;
+            image.apply(&thread, step, record, 0)?;
         }
-        let old = self.graph.other_version(&*lease.store, &image.graph).await?;
+        let old = match &self.writer.lease {
+            Some(lease) => self.graph.other_version(&*lease.store, &image.graph).await?,
+            None => None,
+        };
         let planned = image.planned();
         let mut carried =
             self.writer.open().carried(run, planned, Some((self.site.task.id.root, &call.id)))?;
@@ -157,8 +161,9 @@ impl<C: Stored> SubgraphCall<'_, C> {
         saved: Saved<C>,
         subgraph: Subgraph,
     ) -> Prepared<C> {
-        // A memory is carried on by its records, even where there is no store for them.
-        let is_recorded = self.writer.lease.is_some() || self.site.memory.is_some();
+        // A memory and a retry go on from the records, even where there is no store for them.
+        let is_recorded =
+            self.writer.lease.is_some() || self.site.memory.is_some() || self.may_be_retried;
         let recorder = is_recorded.then(|| Recorder::new(Codec::new(), run.clone(), &checkpoint));
         let naming = Naming::new(checkpoint.names.clone(), Some(subgraph));
         Prepared { checkpoint, saved, naming, recorder, writer: self.writer.clone() }

@@ -64,6 +64,8 @@ pub(crate) struct Node {
     /// Whether one of its links can lead to `END`.
     pub ends: bool,
     pub optional: bool,
+    /// Whether it has a retry of its own. Only the builder knows that.
+    pub retries: bool,
     pub pause_before: bool,
     pub pause_after: bool,
     pub hold: Option<Hold>,
