@@ -67,3 +67,72 @@ async fn a_recorded_signal_is_not_replayed_under_another_name() {
     refused!(waiting_for("paid").resume().await, Misfit; "\"quote\"", "\"paid\"");
     assert_eq!(done(waiting_for("quote").resume().await).log, ["8"]);
 }
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// Races the signal `paid` against this wait, and then asks for an approval if `asks_after`.
+fn against(rival: &'static str, asks_after: bool) -> GraphBuilder<Doc> {
+    single(move |_, cx: NodeContext| async move {
+        let asking = with_gate(Graph::<Doc>::builder(), "START gate END").build()?;
+        let rival = async {
+            match rival {
+                "sleep" => cx.sleep("rival", DAY).await,
+                "ask" => cx.ask::<u8>("rival", "?").await.map(drop),
+                "approve" => cx.approve("rival", 1).await.map(drop),
+                _ => cx.call("rival", &asking, ()).await.map(drop),
+            }
+        };
+        let won = tokio::select! {
+            paid = cx.signal::<u8>("wait", "paid") => format!("paid {}", paid?),
+            _ = rival => "rival".into(),
+        };
+        if asks_after {
+            drop(cx.approve("after", ()).await?);
+        }
+        Ok(log(won))
+    })
+}
+
+#[tokio::test]
+async fn a_wait_that_loses_to_a_signal_closes() {
+    for rival in ["sleep", "ask", "approve", "call"] {
+        for (is_nested, asks_after) in [(false, false), (false, true), (true, false), (true, true)]
+        {
+            let graph = against(rival, asks_after);
+            let (thread, _) = on_thread(if is_nested { around(graph) } else { graph });
+            paused(thread.run(()).await);
+            thread.signal("paid", "1", 12).await.unwrap();
+            if asks_after {
+                let pause = paused(thread.resume().await);
+                assert_eq!((pause.questions.len(), pause.wakes_at), (1, None), "{rival}");
+                reply(&thread, yes()).await;
+            }
+            assert_eq!(done(thread.resume().await).log, ["paid 12"], "{rival}");
+            assert_eq!(pending(&thread).await, []);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_question_that_loses_to_a_sleep_or_to_another_question_closes() {
+    let (thread, _) = on_thread(single(async |_, cx: NodeContext| {
+        tokio::select! { _ = cx.approve("late", 1) => {}, _ = cx.sleep("nap", Duration::ZERO) => {} }
+        let (one, other) = (cx.ask::<u64>("one", "?"), cx.ask::<u64>("other", "?"));
+        Ok(doc::Count(tokio::select! { n = one => n?, n = other => n? }))
+    }));
+    let asked = paused(thread.run(()).await).questions;
+    assert_eq!(Vec::from_iter(asked.iter().map(|question| &question.key)), ["one", "other"]);
+    thread.answer(&asked[1].id, &asked[1].digest, Answer::value("ana", 2_u64)).await.unwrap();
+    assert_eq!(done(thread.resume().await).count, 2);
+    assert!(thread.questions().await.unwrap().iter().all(|q| q.void == (q.key != "other")));
+}
+
+#[tokio::test]
+async fn a_question_that_is_dropped_for_no_durable_wait_still_holds_its_task() {
+    let (thread, _) = on_thread(single(async |_, cx: NodeContext| {
+        cx.sleep("earlier", Duration::ZERO).await?;
+        tokio::select! { biased; _ = cx.approve("pay", 1) => {}, () = async {} => {} }
+        Ok(log("went on"))
+    }));
+    assert_eq!(paused(thread.run(()).await).questions.len(), 1);
+}

@@ -23,7 +23,8 @@ async fn a_question_closes_when_its_node_asks_another_instead() {
     let node = async |_, cx: NodeContext| {
         let first = (note(&cx, "ran") == 1).then(|| cx.ask::<u8>("first", ()));
         let second = cx.ask::<u8>("second", ());
-        drop((first, cx.ask::<u8>("third", ()), second.await?));
+        drop((first, second.await?));
+        cx.ask::<u8>("third", ()).await?;
         Ok(())
     };
     let (thread, _) = on_thread(single::<Doc, _, _>(node));

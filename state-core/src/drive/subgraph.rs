@@ -1,7 +1,5 @@
 //! Runs another graph inside a task.
 
-use std::collections::HashSet;
-
 use futures_util::future::pending;
 
 use super::brakes::Next;
@@ -9,8 +7,9 @@ use super::driver::{Driver, boxed};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::in_order::InOrder;
+use crate::exec::open_wait::OpenWait;
 use crate::exec::scope::{Nest, NodeContext, Place};
-use crate::open_step::{Awaited, Call, CallSite, Ending, RunId, TaskInfo};
+use crate::open_step::{Call, CallSite, Ending, RunId, TaskInfo};
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::subgraph::SubgraphCall;
@@ -42,6 +41,7 @@ async fn call_in_turn<C: Stored>(
         )));
     }
     let mut place = InOrder::begin(&cx, &key).map_err(|error| cx.halt_if_fatal(error))?;
+    let _wait = OpenWait::through(&cx, caller.id.call(&key));
     let permit = LentPermit::lend(&cx, graph.compiled.max_concurrency.is_none());
     match run(&cx, &caller, &key, graph, input).await {
         Ok(Some((state, run))) => {
@@ -74,11 +74,17 @@ async fn run<C: Stored>(
     input: Output<C>,
 ) -> Result<Option<(C, RunId)>, Error> {
     let (call, mut driver) = boxed(|| enter(cx, caller, key, graph, input)).await?;
-    let ended = match driver.machine.step {
-        0 => boxed(|| driver.start()).await,
-        _ => boxed(|| driver.resume_inner()).await,
+    let was_under_way = driver.machine.step > 0;
+    let ended = match was_under_way {
+        false => boxed(|| driver.start()).await,
+        true => boxed(|| driver.resume_inner()).await,
     };
     match ended {
+        Ok(true) if was_under_way => {
+            // The waits of its earlier steps are not replayed, so the call ends in their place.
+            cx.end_wait();
+            Ok(Some((driver.into_state(), call.run)))
+        }
         Ok(ended) => Ok(ended.then(|| (driver.into_state(), call.run))),
         Err(error) if error.halts() => Err(error),
         Err(error) => {
@@ -150,22 +156,11 @@ impl<C: Stored> Driver<C> {
 /// A subgraph that failed is a failure, even if another of its tasks has a question open. Its
 /// callers stop waiting for that, and learn whether the failure has been retried.
 fn note_failure(cx: &NodeContext, call: &Call, error: &Error) {
-    let through_call = cx.with_work(|work| {
-        work.waiting
-            .extract_if(.., |(via, _)| *via == call.id)
-            .map(|(_, awaited)| awaited)
-            .collect()
-    });
-    let unwanted: Vec<Awaited> = through_call.unwrap_or_default();
-    cx.scope.shared().writer().open().withdraw(&unwanted);
-    let unwanted = HashSet::<Awaited>::from_iter(unwanted);
+    cx.stop_waiting_through(&call.id);
     let retried =
         matches!(error, Error::NodeFailed { attempts: 2.., .. }).then(|| error.to_string());
     for (cx, _) in cx.lineage() {
-        let _ = cx.with_work(|work| {
-            work.waiting.retain(|(_, awaited)| !unwanted.contains(awaited));
-            work.retried.extend(retried.clone());
-        });
+        let _ = cx.with_work(|work| work.retried.extend(retried.clone()));
     }
 }
 

@@ -1,9 +1,7 @@
 //! Pausing for a person: questions, approvals, and running what was approved.
 
 use std::any::type_name;
-use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, pending, ready};
@@ -63,6 +61,8 @@ impl NodeContext {
     /// The question opens at this call, awaited or not. While it is unanswered the future never
     /// resolves, and whatever the node returns is discarded. The node then runs again from the
     /// top; if it asks with another payload, the old answer is void and it pauses again.
+    ///
+    /// A question that loses a `select!` to a signal, a sleep or another question is closed.
     ///
     /// ```
     /// # use state_core::prelude::*;
@@ -303,18 +303,7 @@ impl NodeContext {
                 }
             }
         };
-        self.blocked_by(&Awaited::Question(question))
-    }
-
-    /// Has the task wait, and never resolves.
-    pub(super) fn blocked_by<T>(&self, awaited: &Awaited) -> BoxFuture<'static, T> {
-        self.wait_for("", awaited);
-        let cx = self.clone();
-        Box::pin(poll_fn(move |_| {
-            // A `once` that awaits this learns that it cannot finish before the pause.
-            let _ = cx.with_work(|work| work.blocked_polls += 1);
-            Poll::Pending
-        }))
+        self.blocked_by(vec![Awaited::Question(question)])
     }
 
     pub(super) async fn in_turn<T>(self, key: String, answer: T) -> Result<T, Error> {
@@ -323,6 +312,7 @@ impl NodeContext {
         self.watched(pin!(async {
             place.finish().await?;
             place.hand_over().await;
+            self.end_wait();
             Ok(answer)
         }))
         .await

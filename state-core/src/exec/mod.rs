@@ -18,6 +18,7 @@ pub(crate) mod gates;
 mod in_flight;
 pub(crate) mod in_order;
 pub(crate) mod once;
+pub(crate) mod open_wait;
 pub(crate) mod outlet;
 pub(crate) mod policy;
 pub(crate) mod scope;

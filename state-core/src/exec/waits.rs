@@ -81,11 +81,13 @@ impl NodeContext {
             Err(error) => return Box::pin(ready(Err(error))),
         };
         self.rests_on_more();
+        let cx = self.clone();
         match until.saturating_sub(shared.now()) {
-            0 => Box::pin(self.clone().in_turn(key.into(), ())),
-            _ if shared.lease().is_some() => self.blocked_by(&Awaited::Timer { until }),
+            0 => Box::pin(cx.in_turn(key.into(), ())),
+            _ if shared.lease().is_some() => self.blocked_by(vec![Awaited::Timer { until }]),
             left => Box::pin(async move {
                 tokio::time::sleep(Duration::from_millis(left)).await;
+                cx.end_wait();
                 Ok(())
             }),
         }
@@ -116,10 +118,7 @@ impl NodeContext {
         let taken = self.take_signal(&work, name, until).await;
         let Some(recorded) = taken.map_err(|error| self.halt_if_fatal(error))? else {
             let timer = until.map(|until| Awaited::Timer { until });
-            let _unmet =
-                Unmet(self, Vec::from_iter([work.awaiting(name)].into_iter().chain(timer.clone())));
-            timer.iter().for_each(|timer| self.wait_for("", timer));
-            let blocked = self.blocked_by(&work.awaiting(name));
+            let blocked = self.blocked_by([work.awaiting(name)].into_iter().chain(timer).collect());
             drop(busy);
             return blocked.await;
         };
@@ -177,25 +176,5 @@ impl NodeContext {
                 type_name::<T>()
             ))
         })
-    }
-}
-
-/// What a wait for a signal has its task wait for. A node that drops the wait, as `select!` does
-/// with the branches that lose, waits for that no longer.
-struct Unmet<'a>(&'a NodeContext, Vec<Awaited>);
-
-impl Drop for Unmet<'_> {
-    fn drop(&mut self) {
-        if self.0.with_work(|work| work.is_parked).unwrap_or(true) {
-            return;
-        }
-        for ((cx, _), awaited) in
-            self.0.lineage().flat_map(|cx| self.1.iter().map(move |one| (cx, one)))
-        {
-            let _ = cx.with_work(|work| {
-                let found = work.waiting.iter().position(|(_, other)| other == awaited);
-                found.map(|at| work.waiting.remove(at))
-            });
-        }
     }
 }

@@ -19,6 +19,8 @@ pub(crate) struct Work {
     pub gates_met: u32,
     /// What it waits for, each with the subgraph call that it came through, if any.
     pub waiting: Vec<(String, Awaited)>,
+    /// How many questions, sleeps and waits for signals have ended, in its subgraphs too.
+    pub waits_ended: u32,
     /// Whether its future is being dropped for the pause, and not by the node.
     pub is_parked: bool,
     /// How many `once`, `redeem` and subgraph calls are in flight, and how many of the last.
