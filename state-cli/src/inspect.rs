@@ -94,6 +94,13 @@ fn uncommitted(work: &Uncommitted) -> Vec<Vec<String>> {
         Uncommitted::Redeemed { task, key, .. } => {
             vec![lost(task, key, "it began, and may have reached the outside".into())]
         }
+        Uncommitted::Skipped { task, name, value, reason, .. } => {
+            vec![lost(
+                task,
+                name,
+                format!("the signal {} was skipped, since {reason}", output::json(value)),
+            )]
+        }
         _ => Vec::new(),
     }
 }

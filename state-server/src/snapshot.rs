@@ -122,6 +122,7 @@ fn abandoned(entry: &Entry, lens: &Lens, asked: &[Question]) -> Value {
             json!({ "task": task, "approved_call": key, "interrupt_id": question, "finished": finished })
         }
         Uncommitted::Once { task, key, .. } => json!({ "task": task, "effect": key }),
+        Uncommitted::Skipped { task, name, id, .. } => json!({ "task": task, "signal": name, "id": id }),
         _ => Value::Null,
     });
     let stops =
@@ -137,7 +138,7 @@ fn abandoned(entry: &Entry, lens: &Lens, asked: &[Question]) -> Value {
 fn has_abandoned(entry: &Entry) -> bool {
     entry.kind == StepKind::Abandon
         || entry.kind != StepKind::Step && !entry.stops.is_empty()
-        || !entry.uncommitted.is_empty()
+        || entry.uncommitted.iter().any(|work| !matches!(work, Uncommitted::Skipped { .. }))
 }
 
 impl Thread {

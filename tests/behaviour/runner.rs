@@ -356,8 +356,9 @@ pub async fn a_signal_is_kept_and_delivered_once(desk: &Desk<'_, impl Engine>) {
         assert_eq!(pause_of(&run).await.signals, ["hook"]);
         assert!(!signal("1", json!(7)).await.unwrap());
         signal("3", json!("nine")).await.unwrap();
-        refused!(run.result::<Doc>().await, NodeFailed; "the id \"3\"", "`u8`");
-        assert!(logged(&desk.send("t", "recall").await).await.contains("nine"));
+        signal("4", json!(9)).await.unwrap();
+        assert!(logged(&run).await.ends_with("hook 9"));
+        assert!(json!(journal.history(0, 99).await.unwrap()).to_string().contains("nine"));
     })
     .await;
 }

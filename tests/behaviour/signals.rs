@@ -136,3 +136,40 @@ async fn a_question_that_is_dropped_for_no_durable_wait_still_holds_its_task() {
     }));
     assert_eq!(paused(thread.run(()).await).questions.len(), 1);
 }
+
+#[tokio::test]
+async fn a_signal_of_the_wrong_type_goes_into_the_history_and_blocks_nothing() {
+    let waiting =
+        || single(async |_, cx: NodeContext| Ok(log(cx.signal::<u8>("k", "paid").await?)));
+    for graph in [waiting(), around(waiting())] {
+        let (thread, _) = on_thread(graph);
+        thread.signal("paid", "1", "twelve").await.unwrap();
+        assert_eq!(paused(thread.run(()).await).signals, ["paid"]);
+        let said = thread.view(None).await.unwrap().stops.remove(0).message;
+        assert!(said.contains("\"1\" was skipped, since it is not a `u8`"), "{said}");
+        thread.signal("paid", "2", 1_200).await.unwrap();
+        thread.signal("paid", "3", 12).await.unwrap();
+        assert_eq!(done(thread.resume().await).log, ["12"]);
+        let skipped = json!(thread.history(1, 1).await.unwrap()[0].uncommitted);
+        let mut values = [0, 1].map(|at| skipped[at]["value"].to_string());
+        values.sort();
+        assert_eq!(values, ["\"twelve\"", "1200"]);
+    }
+}
+
+#[tokio::test]
+async fn a_recorded_signal_that_a_deploy_no_longer_takes_can_be_discarded() {
+    let threads = Threads::in_memory();
+    let old = single(async |_, cx: NodeContext| {
+        Ok(log(cx.signal::<String>("k", "paid").await? + &cx.signal::<String>("l", "more").await?))
+    });
+    let new = single(async |_, cx: NodeContext| Ok(log(cx.signal::<u8>("k", "paid").await?)));
+    let [old, new]: [Thread<Doc>; 2] = [old, new].map(|g| g.build().unwrap().thread(&threads, "t"));
+    old.signal("paid", "1", "twelve").await.unwrap();
+    paused(old.run(()).await);
+    for (name, id) in [("more", "1"), ("paid", "2")] {
+        new.signal(name, id, 12).await.unwrap();
+    }
+    refused!(new.resume().await; "not a `u8`", "discard");
+    assert_eq!(done(new.resume().discard().await).log, ["12"]);
+}

@@ -464,6 +464,11 @@ impl Operator {
         if !questions.iter().any(Question::is_pending) {
             self.world.facts().now += NAP.as_millis() as u64;
             self.people += 1;
+            if self.world.one_in(4) {
+                let id = format!("junk {}", self.people);
+                self.journal.signal("hook", &id, "no number").await.unwrap();
+                self.world.saw("mistyped signal");
+            }
             for is_new in [true, false] {
                 let sent = self.journal.signal("hook", &self.people.to_string(), self.people).await;
                 assert_eq!(sent.unwrap(), is_new);

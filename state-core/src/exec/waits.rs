@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::journal::ambient::{millis, millis_of};
 use crate::journal::signals::Signal;
 use crate::open_step::{Awaited, WorkId};
-use crate::schema::json;
+use crate::schema::json::{self, Coded};
 
 impl NodeContext {
     /// Pauses the thread until `span` after this task first got here. It holds no task, memory or
@@ -48,9 +48,8 @@ impl NodeContext {
     /// A signal goes to one task, which records it under `key` as [`once`](Self::once) would.
     /// Several waits can race in a `select!`, and the signals of those that lose stay in the thread.
     ///
-    /// # Errors
-    ///
-    /// The value is not a `T`. It is used up even so; wait for the next under another key.
+    /// A signal whose value is no `T` is skipped, and the wait goes on. The pause says so in
+    /// [`View::stops`](crate::View::stops), and the history keeps the value.
     pub async fn signal<T>(&self, key: &str, name: &str) -> Result<T, Error>
     where
         T: Serialize + DeserializeOwned,
@@ -115,7 +114,7 @@ impl NodeContext {
         let (work, until) =
             (WorkId::once(&self.task_info(), key), until.map(|at| self.timer(key, at)));
         let (busy, until) = (self.busy()?, until.transpose()?);
-        let taken = self.take_signal(&work, name, until).await;
+        let taken = self.take_signal::<T>(&work, name, until).await;
         let Some(recorded) = taken.map_err(|error| self.halt_if_fatal(error))? else {
             let timer = until.map(|until| Awaited::Timer { until });
             let blocked = self.blocked_by([work.awaiting(name)].into_iter().chain(timer).collect());
@@ -131,7 +130,7 @@ impl NodeContext {
     }
 
     /// The record of the wait, if it is over: a signal, or `null` for a timeout.
-    async fn take_signal(
+    async fn take_signal<T: Serialize + DeserializeOwned>(
         &self,
         work: &WorkId,
         name: &str,
@@ -139,10 +138,16 @@ impl NodeContext {
     ) -> Result<Option<Value>, Error> {
         let (writer, cx) = (self.scope.shared().writer(), self.clone());
         let replay = || writer.open().replay(work);
+        let check = |value: &Value| decode_value::<T>(value).map(drop);
+        if let Some(stale) =
+            replay()?.filter(|record| !record.is_null() && check(&record["value"]).is_err())
+        {
+            writer.open().discard_record(work, stale)?;
+            writer.flush().await?;
+        }
         if replay()?.is_none() {
-            writer
-                .take_signal(work.clone(), name.into(), move || cx.with_work(|_| ()).is_ok())
-                .await?;
+            let is_running = move || cx.with_work(|_| ()).is_ok();
+            writer.take_signal(work.clone(), name.into(), check, is_running).await?;
         }
         if replay()?.is_none() && until.is_some_and(|until| until <= writer.ambient.now()) {
             writer.open().record(work, Value::Null)?;
@@ -169,12 +174,17 @@ impl NodeContext {
             let thread = self.scope.shared().writer().open().thread.clone();
             return Err(self.halt(Error::misfit(&thread, vec![change])));
         }
-        json::decode(&value).map(Some).map_err(|why| {
+        // A deploy has changed the type, or format 2 has recorded a signal without checking it.
+        decode_value(&value).map(Some).map_err(|why| {
             Error::Invalid(format!(
-                "`{}` took the signal {name:?} with the id {id:?}, and it is not a `{}`: {why}",
+                "`{}` took the signal {name:?} with the id {id:?}, and {why}; to wait for another, \
+                 use `resume().discard()`",
                 self.task(),
-                type_name::<T>()
             ))
         })
     }
+}
+
+fn decode_value<T: Serialize + DeserializeOwned>(value: &Value) -> Coded<T> {
+    json::decode(value).map_err(|why| format!("it is not a `{}`: {why}", type_name::<T>()))
 }

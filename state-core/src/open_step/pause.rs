@@ -11,9 +11,11 @@ use super::keys::{Key, Kind, Part, RunId, TaskId};
 use super::question::Question;
 use super::recorded::{Recorded, WorkId};
 use super::tasks::Awaited;
+use super::uncommitted::Uncommitted;
 use crate::error::Error;
 use crate::frame::{self, is_default};
 use crate::schema::author::Author;
+use crate::schema::json::derive_id;
 use crate::schema::name::listed;
 
 /// What a paused thread waits for.
@@ -119,6 +121,17 @@ impl OpenStep {
         }
     }
 
+    /// Why the step's waits have skipped the signals that they have.
+    pub fn skipped_signals(&self) -> Vec<String> {
+        let reasons = self.kept_uncommitted().filter_map(|work| match work {
+            Uncommitted::Skipped { name, id, reason, .. } => {
+                Some(format!("the signal {name:?} with the id {id:?} was skipped, since {reason}"))
+            }
+            _ => None,
+        });
+        reasons.collect()
+    }
+
     /// The node is handed the signal that this work has recorded.
     pub fn saw_signal(&mut self, work: &WorkId) -> Result<(), Error> {
         let recorded =
@@ -146,6 +159,20 @@ impl WorkId {
     /// The wait for a signal that this work will record.
     pub fn awaiting(&self, signal: &str) -> Awaited {
         Awaited::Signal { signal: signal.into(), record: self.note.clone() }
+    }
+
+    /// The note that keeps a signal of another type for the history, to be stored together with
+    /// the removal of that signal.
+    pub fn skipping(
+        &self,
+        name: String,
+        id: String,
+        value: Value,
+        reason: String,
+    ) -> Result<(String, Vec<u8>), Error> {
+        let Key(note) = Key::uncommitted(&format!("signal{}", derive_id(&[&name, &id])));
+        let skipped = Uncommitted::Skipped { task: self.task.clone(), name, id, value, reason };
+        frame::seal(&note, &[skipped]).map(|bytes| (note, bytes))
     }
 
     /// Its record as a note, to be stored together with the removal of the signal.

@@ -19,7 +19,7 @@ use crate::schema::author::Author;
 #[derive(Clone)]
 pub(crate) struct WorkId {
     pub(super) note: Key,
-    task: Author,
+    pub(super) task: Author,
     call: String,
     /// The key that the node gave to `once`, or to `approve`.
     pub key: String,

@@ -32,6 +32,9 @@ pub enum Uncommitted {
     /// here knows whether it reached the outside. One whose step was rolled back has no result either.
     #[non_exhaustive]
     Redeemed { task: Author, key: String, question: String, finished: bool, result: Value },
+    /// The signal with this name and id was not of the type that the task waited for, for this reason.
+    #[non_exhaustive]
+    Skipped { task: Author, name: String, id: String, value: Value, reason: String },
 }
 
 impl Recorded {
@@ -149,10 +152,14 @@ impl OpenStep {
         self.put(key, &within_limit([earlier, work].concat()))
     }
 
+    pub(super) fn kept_uncommitted(&self) -> impl Iterator<Item = Uncommitted> {
+        let notes = self.notes.under(Part::Uncommitted);
+        notes.filter_map(|(note, bytes)| unseal::<Vec<Uncommitted>>(&note.0, bytes).ok()).flatten()
+    }
+
     pub(super) fn uncommitted(&self) -> Vec<Uncommitted> {
-        let kept = self.notes.under(Part::Uncommitted);
-        let kept = kept.filter_map(|(note, bytes)| unseal::<Vec<Uncommitted>>(&note.0, bytes).ok());
-        let mut work = Vec::from_iter(kept.flatten().chain(self.discarded.iter().cloned()));
+        let mut work =
+            Vec::from_iter(self.kept_uncommitted().chain(self.discarded.iter().cloned()));
         // A task can end well though an approved call of its never returned.
         let mut unfinished = self.unfinished_calls();
         unfinished.retain(|call| !work.contains(call));
@@ -178,6 +185,7 @@ fn within_limit(mut work: Vec<Uncommitted>) -> Vec<Uncommitted> {
                 writes.iter_mut().for_each(|(_, value)| fit(value))
             }
             Uncommitted::Once { result, .. } | Uncommitted::Redeemed { result, .. } => fit(result),
+            Uncommitted::Skipped { value, .. } => fit(value),
         }
     }
     work

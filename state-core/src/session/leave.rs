@@ -80,7 +80,8 @@ impl StepWriter {
             let pause = open.pause(next)?;
             open.announce(announced)?;
             open.forget_crashes();
-            open.stop("paused", pause.reason(), self.ambient.now())?;
+            let reasons = [vec![pause.reason()], open.skipped_signals()].concat();
+            open.stop("paused", reasons.join("; "), self.ambient.now())?;
             open.accept();
             pause
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::writer::{StepWriter, detached, send};
 use crate::error::Error;
@@ -12,6 +12,10 @@ use crate::journal::store::Batch;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::WorkId;
+use crate::schema::json::Coded;
+
+/// Says why a signal's value is not of the type that a task waits for.
+pub(crate) type TypeCheck = fn(&Value) -> Coded<()>;
 
 impl StepWriter {
     pub fn journal(&self) -> Option<Journal> {
@@ -22,11 +26,12 @@ impl StepWriter {
     }
 
     /// Records the next signal of this name as the result of `work`, if there is one and the task
-    /// still `wants_it`.
+    /// still `wants_it`. Those before it that fail the `check` go into the history.
     pub async fn take_signal(
         self: &Arc<Self>,
         work: WorkId,
         name: String,
+        check: TypeCheck,
         wants_it: impl Fn() -> bool + Send + 'static,
     ) -> Result<(), Error> {
         let Some((lease, journal)) = self.lease.clone().zip(self.journal()) else { return Ok(()) };
@@ -38,7 +43,7 @@ impl StepWriter {
             // A staged migration must be stored before any of the new code's records.
             writer.open().acted_outside();
             writer.write(Batch::default()).await?;
-            writer.record_signal(&lease, &journal, &work, &name, wants_it).await
+            writer.record_signal(&lease, &journal, &work, &name, check, wants_it).await
         })
         .await
     }
@@ -49,25 +54,36 @@ impl StepWriter {
         journal: &Journal,
         work: &WorkId,
         name: &str,
+        check: TypeCheck,
         wants_it: impl Fn() -> bool,
     ) -> Result<(), Error> {
         let (mut turn, mut refused) = (self.turn().await, None);
-        while let Some(row) = journal.next_signal(name).await? {
-            if !wants_it() || self.open().replay(work)?.is_some() {
-                break;
-            }
+        while self.open().replay(work)?.is_none() {
+            let Some(row) = journal.next_signal(name).await?.filter(|_| wants_it()) else { break };
             // If no other task has taken it, what refused the write was this attempt's fence.
             if refused.replace(row.clone()).is_some_and(|before| before == row) {
                 return Err(lease.lost());
             }
-            let (key, bytes) = work.sealed(&row.key, json!(row.value::<Signal>()?))?;
+            let signal: Signal = row.value()?;
+            let (key, bytes) = match check(&signal.value) {
+                Ok(()) => work.sealed(&row.key, json!(signal))?,
+                Err(reason) => {
+                    let Signal { name, id, value } = signal;
+                    tracing::warn!(
+                        thread = journal.id,
+                        name,
+                        id,
+                        "a signal of another type is skipped"
+                    );
+                    work.skipping(name, id, value, reason)?
+                }
+            };
             let mut batch =
                 Batch { notes: vec![(key.clone(), Some(bytes.clone()))], ..Batch::default() };
             batch.rows.expect(&row.key, Some(&row));
             batch.rows.unset(&row.key);
             if send(&mut turn, lease, batch, true).await? {
                 self.open().load_note(key, bytes);
-                break;
             }
         }
         Ok(())

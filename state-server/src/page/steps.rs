@@ -35,6 +35,9 @@ pub fn uncommitted(work: &[Uncommitted], lens: &Lens) -> Value {
         Uncommitted::Redeemed { task, key, .. } => {
             vec![[text(task), text(key), "it began, and may have reached the outside".into()]]
         }
+        Uncommitted::Skipped { task, name, reason, .. } => {
+            vec![[text(task), text(name), text(format!("a signal was skipped, since {reason}"))]]
+        }
         _ => Vec::new(),
     });
     json!(Vec::from_iter(rows))
