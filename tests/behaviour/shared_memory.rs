@@ -85,6 +85,8 @@ async fn items_expire(threads: &Threads, now: &AtomicU64) {
         [2]
     );
     refused!(codes.replace(&seen, 2).await, ItemChanged;);
+    threads.memory::<u8>(["codes"]).update("renewed", |_| 3).await.unwrap();
+    assert_eq!(codes.get("renewed").await.unwrap().unwrap().expires_at, Some(1_119_000));
     now.fetch_add(60, SeqCst);
     threads.scrub().await.unwrap();
     now.fetch_sub(120, SeqCst);
@@ -117,6 +119,15 @@ async fn search_is_exact(threads: &Threads, now: &AtomicU64) {
         (36, 0)
     );
     assert!((angles.search("5", 1).await.unwrap()[0].0 - 5_f32.to_radians().cos()).abs() < 1e-5);
+    // A handle with no embedder moves one item near, moves one away, and leaves one as it is.
+    for (key, angle) in [("270", 93), ("90", 275), ("100", 100)] {
+        threads.memory(["compass"]).update(key, |_| angle).await.unwrap();
+    }
+    let moved = angles.get("270").await.unwrap().unwrap();
+    for _ in 0..2 {
+        assert_eq!(nearest(&angles, 3).await, [93, 100, 80]);
+    }
+    angles.replace(&moved, 270).await.unwrap();
     refused!(angles.search("north", 1).await, Embedder; "invalid float");
     refused!(angles.search("NaN", 1).await, Embedder; "not finite");
     refused!(compass(threads, 1).search("92", 1).await; "of 2 numbers", "gives 3");

@@ -118,7 +118,8 @@ impl<T> Memory<T> {
         Self { user, namespace, label, tenant, time_to_live, filters, embedder }
     }
 
-    /// What is written through the handle that this returns expires so long after the write.
+    /// What is written through the handle that this returns expires so long after the write. A write
+    /// through a handle with no such setting leaves an item's expiry as it is.
     pub fn time_to_live(&self, span: Duration) -> Self {
         Self { time_to_live: Some(span), ..self.clone() }
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::Error;
+use crate::frame::is_default;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::Row;
 use crate::schema::json;
@@ -36,6 +37,10 @@ pub(super) struct Kept {
     /// Little-endian `f32`s in Base64, scaled to a length of 1.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     embedding: String,
+    /// Whether a handle with no embedder has changed a value that had an embedding. The next search
+    /// gives it a new one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lacks_embedding: bool,
 }
 
 pub(super) fn row_key(key: &str) -> String {
@@ -43,12 +48,30 @@ pub(super) fn row_key(key: &str) -> String {
 }
 
 impl Kept {
-    pub fn row(namespace: &[String], item: Item<Value>, vector: Vec<f32>) -> Result<Row, Error> {
+    pub fn new(namespace: &[String], item: Item<Value>) -> Self {
+        Self { namespace: namespace.into(), item, embedding: String::new(), lacks_embedding: false }
+    }
+
+    pub fn with_embedding(self, vector: &[f32]) -> Self {
         let bytes = Vec::from_iter(vector.iter().flat_map(|number| number.to_le_bytes()));
-        let (key, list) = (row_key(&item.key), item.expires_at.map(|at| (List::Expiring, at)));
-        let kept =
-            Self { namespace: namespace.into(), item, embedding: BASE64_STANDARD.encode(bytes) };
-        Ok(Row { embedding: vector, ..Row::sealed(&key, &kept, list)? })
+        Self { embedding: BASE64_STANDARD.encode(bytes), lacks_embedding: false, ..self }
+    }
+
+    /// For a writer with no embedder: an item that a search could find stays one.
+    pub fn in_place_of(self, earlier: Self) -> Self {
+        let Self { item, embedding, lacks_embedding, .. } = earlier;
+        match item.value == self.item.value {
+            true => Self { embedding, lacks_embedding, ..self },
+            false => Self { lacks_embedding: lacks_embedding || !embedding.is_empty(), ..self },
+        }
+    }
+
+    pub fn row(&self) -> Result<Row, Error> {
+        let (key, list) =
+            (row_key(&self.item.key), self.item.expires_at.map(|at| (List::Expiring, at)));
+        // A store that searches yields first the rows whose embedding has another length.
+        let embedding = if self.lacks_embedding { vec![1.0] } else { self.embedding()? };
+        Ok(Row { embedding, ..Row::sealed(&key, self, list)? })
     }
 
     /// What the row holds, unless that has expired.
@@ -63,7 +86,7 @@ impl Kept {
         Ok(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
     }
 
-    pub fn decode<T: Serialize + DeserializeOwned>(self) -> Result<Item<T>, Error> {
+    pub fn decode<T: Serialize + DeserializeOwned>(&self) -> Result<Item<T>, Error> {
         let value = json::decode(&self.item.value).map_err(|why| {
             Error::Invalid(format!(
                 "{} is no `{}`: {why}; convert it through a `Memory<serde_json::Value>`",
@@ -71,8 +94,15 @@ impl Kept {
                 std::any::type_name::<T>()
             ))
         })?;
-        let Item { key, created_at, updated_at, expires_at, version, .. } = self.item;
-        Ok(Item { key, value, created_at, updated_at, expires_at, version })
+        let Item { ref key, created_at, updated_at, expires_at, ref version, .. } = self.item;
+        Ok(Item {
+            key: key.clone(),
+            value,
+            created_at,
+            updated_at,
+            expires_at,
+            version: version.clone(),
+        })
     }
 
     pub fn name(&self) -> String {

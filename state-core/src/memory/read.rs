@@ -16,7 +16,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
     pub async fn get(&self, key: &str) -> Result<Option<Item<T>>, Error> {
         self.with_rows(async |rows| {
             let Some(row) = rows.row(&row_key(key)).await? else { return Ok(None) };
-            Kept::live(&row, rows.threads.ambient.now())?.map(Kept::decode).transpose()
+            Kept::live(&row, rows.threads.ambient.now())?.as_ref().map(Kept::decode).transpose()
         })
         .await
     }

@@ -6,12 +6,14 @@ use serde::de::DeserializeOwned;
 use super::handle::Memory;
 use super::item::{Item, Kept};
 use crate::error::Error;
+use crate::journal::rows::RowChanges;
 use crate::journal::thread::Journal;
 
 impl<T: Serialize + DeserializeOwned> Memory<T> {
     /// The `limit` items that are nearest in meaning to the text, the nearest first, each with its
-    /// cosine similarity. The search is exact, and finds only what was written through a
-    /// [`searchable`](Self::searchable) handle.
+    /// cosine similarity. The search is exact, among the items that a
+    /// [`searchable`](Self::searchable) handle has ever written. It first embeds those that another
+    /// handle has changed since.
     pub async fn search(&self, text: &str, limit: usize) -> Result<Vec<(f32, Item<T>)>, Error> {
         let target = self.embed(text.into()).await?;
         self.with_rows(async |rows| match self.search_in_store(&rows, &target, limit).await? {
@@ -32,13 +34,21 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         loop {
             let nearest = store.nearest(rows.id.clone(), target.into(), wanted).await;
             let Some(nearest) = nearest.map_err(Error::store)? else { return Ok(None) };
-            let mut found = Vec::new();
+            let (mut found, mut in_order) = (Vec::new(), 0);
             for row in &nearest {
-                if let Some(kept) = Kept::live(row, rows.threads.ambient.now())? {
-                    found.extend(self.scored(kept, target)?);
+                match Kept::live(row, rows.threads.ambient.now())? {
+                    Some(kept) if kept.lacks_embedding => {
+                        found.extend(self.scored(self.embed_again(rows, kept).await?, target)?);
+                    }
+                    Some(kept) => {
+                        let scored = self.scored(kept, target)?;
+                        in_order += usize::from(scored.is_some());
+                        found.extend(scored);
+                    }
+                    None => {}
                 }
             }
-            if found.len() >= limit || nearest.len() < wanted {
+            if in_order >= limit || nearest.len() < wanted {
                 keep_best(&mut found, limit);
                 return Ok(Some(found));
             }
@@ -52,17 +62,37 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         target: &[f32],
         limit: usize,
     ) -> Result<Vec<(f32, Item<T>)>, Error> {
-        let mut found = Vec::new();
-        let consider = |kept| {
-            found.extend(self.scored(kept, target)?);
+        let (mut found, mut changed) = (Vec::new(), Vec::new());
+        let consider = |kept: Kept| {
+            match kept.lacks_embedding {
+                true => changed.push(kept),
+                false => found.extend(self.scored(kept, target)?),
+            }
             if found.len() / 2 > limit {
                 keep_best(&mut found, limit);
             }
             Ok(true)
         };
         rows.visit_items(None, consider).await?;
+        for kept in changed {
+            found.extend(self.scored(self.embed_again(rows, kept).await?, target)?);
+        }
         keep_best(&mut found, limit);
         Ok(found)
+    }
+
+    /// The item keeps its version, since its value is the same.
+    async fn embed_again(&self, rows: &Journal, kept: Kept) -> Result<Kept, Error> {
+        let Some((text, _)) = &self.embedder else { return Ok(kept) };
+        let text = text(&kept.decode()?.value);
+        let (seen, kept) = (kept.row()?, kept.with_embedding(&self.embed(text).await?));
+        let mut changes = RowChanges { put: vec![kept.row()?], ..RowChanges::default() };
+        changes.expect(&seen.key, Some(&seen));
+        // A reader may have no right to write, and the search has what it needs in any case.
+        if let Err(error) = rows.change(changes).await {
+            tracing::warn!(%error, "an item's new embedding was not stored");
+        }
+        Ok(kept)
     }
 
     fn scored(&self, kept: Kept, target: &[f32]) -> Result<Option<(f32, Item<T>)>, Error> {

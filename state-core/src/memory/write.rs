@@ -64,7 +64,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         // It is kept as JSON, since a `T` need not be `Clone` and may be wanted again.
         let json = value.map(|value| self.encode(key, &value)).transpose()?;
         self.write(key, |known| {
-            if known.as_ref().map(|known| &*known.item.version) != seen {
+            if known.map(|known| &*known.item.version) != seen {
                 return Err(Error::ItemChanged {
                     namespace: self.namespace.clone(),
                     key: key.into(),
@@ -79,7 +79,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
     async fn write(
         &self,
         key: &str,
-        decide: impl FnMut(Option<Kept>) -> Result<Option<T>, Error>,
+        decide: impl FnMut(Option<&Kept>) -> Result<Option<T>, Error>,
     ) -> Result<(), Error> {
         let User::Node(cx) = &self.user else { return self.store(key, None, decide).await };
         let what = item::name(&self.namespace, key);
@@ -116,7 +116,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         &self,
         key: &str,
         receipt: Option<String>,
-        mut decide: impl FnMut(Option<Kept>) -> Result<Option<T>, Error>,
+        mut decide: impl FnMut(Option<&Kept>) -> Result<Option<T>, Error>,
     ) -> Result<(), Error> {
         self.with_rows(async |rows| {
             rows.threads.drop_some_expired(SWEPT_BY_A_WRITE).await?;
@@ -137,9 +137,8 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
                     Some(row) => Kept::live(row, now)?,
                     None => rows.check_key().await.map(|()| None)?,
                 };
-                let created_at = known.as_ref().map_or(now, |known| known.item.created_at);
-                match decide(known)? {
-                    Some(value) => changes.put.push(self.row(key, value, created_at, now).await?),
+                match decide(known.as_ref())? {
+                    Some(value) => changes.put.push(self.row(key, value, known, now).await?),
                     None => changes.unset(&row_key(key)),
                 }
                 if rows.change(changes).await? {
@@ -150,19 +149,30 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         .await
     }
 
-    async fn row(&self, key: &str, value: T, created_at: u64, now: u64) -> Result<Row, Error> {
+    /// What this handle has no setting for stays as the `earlier` item had it.
+    async fn row(
+        &self,
+        key: &str,
+        value: T,
+        earlier: Option<Kept>,
+        now: u64,
+    ) -> Result<Row, Error> {
         let text = self.embedder.as_ref().map(|(text, _)| text(&value));
-        let (value, expires_at) = (
-            self.encode(key, &value)?,
-            self.time_to_live.map(|span| now.saturating_add(millis_of(span))),
-        );
-        let embedding = match text {
-            Some(text) => self.embed(text).await?,
-            None => Vec::new(),
+        let (value, before) = (self.encode(key, &value)?, earlier.as_ref().map(|kept| &kept.item));
+        let expiry = self.time_to_live.map(|span| now.saturating_add(millis_of(span)));
+        let item = Item {
+            key: key.into(),
+            value,
+            created_at: before.map_or(now, |item| item.created_at),
+            updated_at: now,
+            expires_at: expiry.or(before.and_then(|item| item.expires_at)),
+            version: random_id(),
         };
-        let (key, version) = (key.into(), random_id());
-        let item = Item { key, value, created_at, updated_at: now, expires_at, version };
-        Kept::row(&self.namespace, item, embedding)
+        let kept = Kept::new(&self.namespace, item);
+        match text {
+            Some(text) => kept.with_embedding(&self.embed(text).await?).row(),
+            None => earlier.into_iter().fold(kept, Kept::in_place_of).row(),
+        }
     }
 
     fn encode(&self, key: &str, value: &T) -> Result<serde_json::Value, Error> {
