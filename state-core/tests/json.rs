@@ -132,3 +132,36 @@ async fn the_key_that_lists_an_order_is_reserved() {
     let refusal = through_a_thread(json!({ "$key_order": [] })).await.unwrap_err().to_string();
     assert!(refusal.contains("reserved"), "{refusal}");
 }
+
+#[derive(State, Clone, Default)]
+struct Given {
+    any: Value,
+    ordered: IndexMap<String, Value>,
+    #[reducer(merge_map)]
+    notes: HashMap<String, Value>,
+}
+
+#[test]
+fn input_that_uses_the_reserved_key_as_data_is_refused() {
+    let inputs = [
+        json!({ "any": { "$key_order": "mine" } }),
+        json!({ "any": [{ "deep": { "$key_order": ["b", "a"], "a": 1, "b": 2 } }] }),
+        json!({ "ordered": { "$key_order": ["nobody"], "a": 1 } }),
+        json!({ "notes": { "k": { "$key_order": null } } }),
+    ];
+    for input in inputs {
+        let refusal = serde_json::from_value::<Update<Given>>(input).unwrap_err().to_string();
+        assert!(refusal.contains("\"$key_order\" is reserved"), "{refusal}");
+    }
+    let ordered = json!(Update::<Given>::new().with(given::Ordered(steps("stop migrate"))));
+    assert_eq!(json!(serde_json::from_value::<Update<Given>>(ordered.clone()).unwrap()), ordered);
+}
+
+#[tokio::test]
+async fn metadata_keeps_the_reserved_key_and_a_signal_refuses_it() {
+    let (journal, data) = (Threads::in_memory().journal("t"), json!({ "$key_order": ["a"] }));
+    journal.set_metadata(json!({ "$key_order": 1, "inner": data })).await.unwrap();
+    assert_eq!(json!(journal.metadata().await.unwrap()), json!({ "$key_order": 1, "inner": data }));
+    let refusal = journal.signal("hook", "1", &data).await.unwrap_err().to_string();
+    assert!(refusal.contains("reserved"), "{refusal}");
+}

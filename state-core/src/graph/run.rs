@@ -148,7 +148,7 @@ impl<S: State, On> Run<S, On> {
 
     /// Who the run acts for. It is stored with the run, and only its start can set it.
     pub fn caller(mut self, caller: impl Serialize) -> Self {
-        self.options().caller = Some(json::show(&caller));
+        self.options().caller = Some(json::send(&caller));
         self
     }
 

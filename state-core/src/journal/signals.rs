@@ -40,7 +40,7 @@ impl Journal {
     /// [`Error::Invalid`] if it was sent before with another value.
     pub async fn signal(&self, name: &str, id: &str, value: impl Serialize) -> Result<bool, Error> {
         let what = format!("the signal {name:?} with the id {id:?}");
-        let value = json::show(&value).map_err(|why| Error::unstorable(&what, why))?;
+        let value = json::send(&value).map_err(|why| Error::unstorable(&what, why))?;
         let (sent, digest) = (keys::named(keys::SIGNALS_SENT, &[name, id]), json::digest(&value));
         let signal = Signal { name: name.into(), id: id.into(), value };
         self.check_key().await?;

@@ -63,7 +63,7 @@ impl Question {
     /// Whether it shows this payload as format 1 would have: with no map's order, and with
     /// numbers as they were spelt.
     pub(super) fn shows_plainly(&self, payload: &Value) -> bool {
-        let plain = |payload: &Value| json::plain(payload).map(|plain| json::digest(&plain));
+        let plain = |payload: &Value| json::unordered(payload).map(|plain| json::digest(&plain));
         plain(&self.payload).is_ok_and(|shown| plain(payload) == Ok(shown))
     }
 }

@@ -164,7 +164,7 @@ impl Submission {
 
     /// As [`Run::caller`](crate::Run::caller).
     pub fn caller(mut self, caller: impl Serialize) -> Self {
-        match json::show(&caller) {
+        match json::send(&caller) {
             Ok(caller) => return self.with_terms(|terms| terms.caller = Some(caller)),
             Err(reason) => self.request = Err(Error::unstorable("the caller", reason)),
         }

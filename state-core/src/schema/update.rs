@@ -7,6 +7,7 @@ use serde::ser::{self, SerializeSeq};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use super::json;
 use super::state::State;
 use super::stored::{Codec, Stored, decode_write};
 use super::writes::{AtCommit, Output, Write, WriteSet, Writes};
@@ -120,7 +121,12 @@ impl<'de, S: Stored> Visitor<'de> for Collect<'_, S> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some((field, value)) = map.next_entry::<String, Value>()? {
-            self.0.push(decode_write(&field, &value).map_err(de::Error::custom)?);
+            let write = decode_write(&field, &value).map_err(de::Error::custom)?;
+            let again = || Ok(Codec::new().encode_write(&write).map_err(|(_, why)| why)?.1);
+            json::check_order_keys(&value, again).map_err(|why| {
+                de::Error::custom(format_args!("the write to `{field}` was refused: {why}"))
+            })?;
+            self.0.push(write);
         }
         Ok(())
     }

@@ -179,7 +179,7 @@ fn had_digest(
     format_1: bool,
 ) -> bool {
     let matches = |writes: &[(String, Value)]| {
-        let forms = [Some(json!(writes)), format_1.then(|| json::plain(writes).ok()).flatten()];
+        let forms = [Some(json!(writes)), format_1.then(|| json::unordered(writes).ok()).flatten()];
         forms.iter().flatten().any(|form| json::digest(form) == digest)
     };
     matches(&writes)

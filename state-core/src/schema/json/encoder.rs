@@ -6,7 +6,7 @@ use serde::ser::{self, Error as _, Serialize, Serializer};
 use serde_json::value::Serializer as Plain;
 use serde_json::{Error, Map, Result, Value};
 
-use super::key_order::{KEY_ORDER, MapOrder, UNSETTLED};
+use super::key_order::{KEY_ORDER, MapOrder, UNSETTLED, reserved};
 use super::{MAX_BYTES, MAX_DEPTH, canonical, numbers};
 
 /// serde_json passes raw values and big numbers under keys that begin so, and reads them back.
@@ -24,6 +24,8 @@ pub(super) enum Purpose {
     Store,
     /// It will be digested and read, so only a map that is known to have an order keeps it.
     Show,
+    /// As `Show`, but it will be decoded too, as some other type.
+    Send,
     /// It is passed on as serde_json would write it.
     Plain,
 }
@@ -46,7 +48,9 @@ impl Encoder {
 
     fn map(self, order: MapOrder) -> Result<Compound> {
         let order_list = match (order, self.purpose) {
-            (MapOrder::Meaningful, Purpose::Store | Purpose::Show) => Some(KEY_ORDER),
+            (MapOrder::Meaningful, Purpose::Store | Purpose::Show | Purpose::Send) => {
+                Some(KEY_ORDER)
+            }
             (MapOrder::Unknown, Purpose::Store) => Some(UNSETTLED),
             _ => None,
         };
@@ -298,11 +302,10 @@ impl ser::SerializeMap for Compound {
                 return Err(Error::custom(format!("serde_json reserves the key {key:?}")));
             }
             Value::String(key)
-                if key.starts_with(KEY_ORDER) && self.inner.purpose == Purpose::Store =>
+                if key.starts_with(KEY_ORDER)
+                    && matches!(self.inner.purpose, Purpose::Store | Purpose::Send) =>
             {
-                return Err(Error::custom(format!(
-                    "the key {key:?} is reserved for a map's order"
-                )));
+                return Err(Error::custom(reserved(&key)));
             }
             Value::String(key) => key,
             key @ (Value::Number(_) | Value::Bool(_)) => key.to_string(),

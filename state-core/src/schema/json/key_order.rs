@@ -49,6 +49,24 @@ pub(super) fn holds(json: &Value, list: &str) -> bool {
     }
 }
 
+/// Whether `again` has each list that `given` has.
+pub(super) fn keeps_lists(given: &Value, again: &Value) -> bool {
+    match given {
+        Value::Array(items) => {
+            items.iter().enumerate().all(|(at, item)| keeps_lists(item, &again[at]))
+        }
+        Value::Object(map) => {
+            map.get(KEY_ORDER).is_none_or(|list| again.get(KEY_ORDER) == Some(list))
+                && map.iter().all(|(key, value)| keeps_lists(value, &again[key]))
+        }
+        _ => true,
+    }
+}
+
+pub(super) fn reserved(key: &str) -> String {
+    format!("the key {key:?} is reserved for a map's order; give it another name")
+}
+
 /// Gives each list under the key `from` the key `to`, or removes it.
 pub(super) fn relabel(json: &mut Value, from: &str, to: Option<&str>) {
     match json {

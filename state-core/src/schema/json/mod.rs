@@ -95,9 +95,28 @@ pub(crate) fn show<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
     encode_only(value, Purpose::Show)
 }
 
-/// As [`show`], but with no list of any map's order.
+/// Encodes a value that will be decoded as a type that is not known here.
+pub(crate) fn send<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
+    encode_only(value, Purpose::Send)
+}
+
+/// As [`show`], but it adds no list of any map's order.
 pub(crate) fn plain<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
-    encode_only(value, Purpose::Plain).map(key_order::unordered)
+    encode_only(value, Purpose::Plain)
+}
+
+/// A value as format 1 digested it: with no list of any map's order.
+pub(crate) fn unordered<T: Serialize + ?Sized>(value: &T) -> Coded<Value> {
+    plain(value).map(key_order::unordered)
+}
+
+/// Decoding takes a `$key_order` for a map's order, and drops it. This refuses JSON from outside in
+/// which that key was data instead. `again` encodes what the JSON decoded to.
+pub(crate) fn check_order_keys(given: &Value, again: impl FnOnce() -> Coded<Value>) -> Coded<()> {
+    match !key_order::holds(given, KEY_ORDER) || key_order::keeps_lists(given, &again()?) {
+        true => Ok(()),
+        false => Err(key_order::reserved(KEY_ORDER)),
+    }
 }
 
 fn encode_only<T: Serialize + ?Sized>(value: &T, purpose: Purpose) -> Coded<Value> {
