@@ -123,6 +123,26 @@ async fn a_fixed_time_runs_once_on_the_days_that_the_clocks_change() {
 }
 
 #[tokio::test]
+async fn a_day_field_that_begins_with_a_star_narrows_the_other() {
+    // Thursday, 1 January 2026, at noon. Each case has the day of January that is next.
+    let (new_year, day) = (1_767_225_600, DAY.as_secs());
+    let cases = [
+        ("0 0 */2 * MON", 5),
+        ("0 0 0 */2 * TUE", 13),
+        ("0 0 2,4,7 * */3", 4),
+        ("0 0 3 * MON", 3),
+        ("0 0 1-31/2 * MON", 3),
+        ("0 0 * * MON", 5),
+    ];
+    for (pattern, next) in cases {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(new_year + day / 2);
+        let queue = Queue::<Doc>::new(&Threads::in_memory().clock(move || time), "g");
+        let stored = queue.submit("t", ()).every("s", pattern, "UTC").await.unwrap();
+        assert_eq!(stored.next_at, Some((new_year + (next - 1) * day) * 1_000), "{pattern}");
+    }
+}
+
+#[tokio::test]
 async fn a_rollback_does_not_list_the_payments_of_the_runs_that_it_keeps() {
     let desk = Desk::new(&InMemory).await;
     let thread = desk.direct("t");

@@ -150,6 +150,14 @@ impl Schedule {
 
     /// The changes that queue its run, and move it on to its next time.
     pub(super) fn fire(self, docket: &Docket, now: u64) -> Result<RowChanges, Error> {
+        // Format 2 could have `next_at` on a day that fits only one of the pattern's two day fields.
+        let due = self.time_after(self.next_at.unwrap_or(now).saturating_sub(1))?;
+        if due.is_none_or(|due| due > now) {
+            let mut changes = RowChanges::default();
+            changes.wake(&self.graph, now)?;
+            changes.expect(&self.key(), docket.row(&self.key()));
+            return Self { next_at: due, ..self }.add_to(&mut changes).map(|()| changes);
+        }
         let mut run = RunInfo::new(&self.thread, Some(&self.graph), now);
         run.course.clone_from(&self.course);
         let mut changes = enqueue(docket, &mut run, &self.request)?;
@@ -163,7 +171,8 @@ impl Schedule {
         let Self { pattern, zone, .. } = self;
         // As in cron itself, `30 2,14 * * *` then names fixed times when the clocks change.
         let parser = croner::parser::CronParser::builder()
-            .fixed_time_rule(croner::parser::FixedTimeRule::NoWildcard);
+            .fixed_time_rule(croner::parser::FixedTimeRule::NoWildcard)
+            .dom_and_dow(needs_both_days(pattern));
         let cron = parser.build().parse(pattern).map_err(|why| {
             Error::Invalid(format!(
                 "{pattern:?} is not a cron pattern, as `30 9 * * MON-FRI` is: {why}"
@@ -185,4 +194,13 @@ impl Schedule {
         let change = format!("its schedule {:?} needs a worker with the `cron` feature", self.name);
         Err(Error::misfit(&self.thread, vec![change]))
     }
+}
+
+/// In cron, a day may fit either the day of the month or that of the week, unless one of the two
+/// fields begins with `*`, as `*/2` does.
+#[cfg(feature = "cron")]
+fn needs_both_days(pattern: &str) -> bool {
+    let fields = Vec::from_iter(pattern.split_whitespace());
+    let seconds = usize::from(fields.len() > 5);
+    [2, 4].iter().filter_map(|at| fields.get(at + seconds)).any(|days| days.starts_with('*'))
 }
