@@ -75,3 +75,59 @@ fn a_plain_message_has_the_json_of_format_1() {
     assert_eq!(serde_json::to_string(&Message::tool("42")).unwrap(), stored);
     assert_eq!(serde_json::from_str::<Message>(stored).unwrap(), Message::tool("42"));
 }
+
+/// What `Login::default()` has in `token` is not what a load gives it.
+#[derive(Clone, Serialize, Deserialize)]
+struct Login {
+    user: String,
+    #[serde(skip)]
+    token: String,
+}
+
+impl Default for Login {
+    fn default() -> Self {
+        Self { user: "ana".into(), token: "secret".into() }
+    }
+}
+
+fn log_in(login: &mut Login, token: String) {
+    login.token = token;
+}
+
+#[tokio::test]
+async fn what_serde_skips_never_lasts_on_a_thread() {
+    #[derive(State, Clone, Default)]
+    struct Session {
+        written: Login,
+        #[state(per_run)]
+        reset: Login,
+        #[reducer(append)]
+        listed: Vec<Login>,
+        #[reducer(with = log_in, write = String)]
+        folded: Login,
+    }
+    let write = async |_, cx: NodeContext| {
+        let recorded = cx.once("login", async { Ok(Login::default()) }).await?;
+        note(&cx, format!("once {:?}", recorded.token));
+        let (written, listed) = (session::Written(Login::default()), Login::default());
+        Ok((written, session::Listed(listed), session::Folded("secret".into())))
+    };
+    let read = async |state: Snapshot<Session>, cx: NodeContext| {
+        let logins = [&state.written, &state.reset, &state.folded].into_iter().chain(&state.listed);
+        Ok(_ =
+            (note(&cx, format!("read {:?}", String::from_iter(logins.map(|login| &*login.token))))))
+    };
+    let graph = Graph::builder()
+        .node("write", write)
+        .worker("sent", async |sent: Login, cx| {
+            note(&cx, format!("sent {:?}", sent.token));
+            Ok(())
+        })
+        .node("read", read)
+        .map("write", |_: &Session| [Login::default()], "sent", "read");
+    let (thread, tally) = on_thread(graph.paths("START write, read END"));
+    for _ in 0..2 {
+        done(thread.run(()).await);
+    }
+    assert_eq!(tally.all(), ["once \"\"", "sent \"\"", "read \"\""].repeat(2));
+}

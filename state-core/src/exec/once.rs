@@ -114,8 +114,10 @@ impl NodeContext {
                 polled
             });
             let value = polled.await?;
-            let json =
-                json::encode(&value).map_err(|why| Error::unstorable(self.result_of(id), why))?;
+            let unstorable = |why| Error::unstorable(self.result_of(id), why);
+            let json = json::encode(&value).map_err(unstorable)?;
+            // A replay has nothing that serde skips, and must not differ from the first attempt.
+            let value = json::decode(&json).map_err(unstorable)?;
             self.with_work(|_| ())?;
             self.keep_steps_so_far()?;
             writer.open().record(id, json)?;

@@ -45,7 +45,9 @@ pub(crate) const REMOVE: &str = "$remove";
 /// A [`Stored`] state's functions, for code that also runs states that are not stored.
 pub(crate) struct Codec<S: State> {
     pub encode_field: fn(&S, usize) -> Coded<Value>,
+    pub decode_field: fn(&mut S, usize, &Value) -> Coded<()>,
     pub encode_op: fn(&S::Op) -> Coded<Value>,
+    decode_write: fn(&str, &Value) -> Coded<Write<S>>,
     pub change: fn(&S, &S::Op, &S::Undo) -> Coded<Change>,
 }
 
@@ -54,7 +56,13 @@ pub(crate) type FieldFault = (&'static str, String);
 
 impl<S: Stored> Codec<S> {
     pub fn new() -> Self {
-        Self { encode_field: S::__encode_field, encode_op: S::__encode_op, change: S::__change }
+        Self {
+            encode_field: S::__encode_field,
+            decode_field: S::__decode_field,
+            encode_op: S::__encode_op,
+            decode_write: decode_write::<S>,
+            change: S::__change,
+        }
     }
 }
 
@@ -75,6 +83,12 @@ impl<S: State> Codec<S> {
             Write::Op(op) => Ok((name.into(), (self.encode_op)(op).map_err(|why| (name, why))?)),
             Write::Reset(_) => Ok((RESET.into(), name.into())),
         }
+    }
+
+    /// The write as another process would load it, if it can be stored.
+    pub fn reload(&self, write: &Write<S>) -> Option<Write<S>> {
+        let (name, json) = self.encode_write(write).ok()?;
+        (self.decode_write)(&name, &json).ok()
     }
 }
 

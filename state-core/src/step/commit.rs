@@ -134,6 +134,9 @@ impl<S: State> Pass<'_, '_, S> {
     ) -> Result<(), Error> {
         let tasks = &self.position.tasks;
         let mut rounds = Vec::new();
+        if let Some(log) = &self.commit.log {
+            log.reload(&mut output.writes);
+        }
         self.check_rounds(output)?;
         if begins_run {
             self.forget_last_run(Arc::make_mut(state))?;
@@ -168,13 +171,16 @@ impl<S: State> Pass<'_, '_, S> {
     }
 
     /// A Send that cannot be stored fails the commit here, while it can still be undone.
-    fn finish_log(&mut self, state: &S) -> Result<(), Error> {
+    fn finish_log(&mut self, state: &mut Arc<S>) -> Result<(), Error> {
         let Some(log) = &mut self.commit.log else { return Ok(()) };
         let sends = self.routed.sends.iter().filter(|_| log.strict);
         let args = sends.filter_map(|task| {
             Some(self.commit.program.encode_arg(self.step, task.node, task.arg(&self.routed.args)?))
         });
         log.args = args.collect::<Result<_, _>>()?;
+        if log.strict {
+            self.routed.reload_args(self.commit.program, &log.args);
+        }
         log.add_totals(self.step, state)
     }
 
@@ -276,7 +282,7 @@ impl<S: State> Pass<'_, '_, S> {
         let Some(log) = &mut self.commit.log else { return Ok(()) };
         let change = match (write, self.undo.last()) {
             (Write::Op(op), Some(Undo::Op(undo))) => (log.codec.change)(state, op, undo),
-            _ => (log.codec.encode_field)(state, write.field()).map(Change::Reset),
+            _ => log.reload_field(state, write.field()).map(Change::Reset),
         };
         log.add(self.step, write.field(), by, change)
     }

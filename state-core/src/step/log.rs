@@ -1,5 +1,7 @@
 //! What a commit did, for a journal, a stream or a trace.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,6 +12,7 @@ use crate::schema::json::Coded;
 use crate::schema::manifest::Merge;
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
+use crate::schema::writes::Write;
 
 /// Where a router, a `goto` or a failure led. Fixed edges are not listed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,15 +62,36 @@ impl<S: State> StepLog<S> {
         Ok(())
     }
 
+    /// If `strict`, replaces each write with what a load would make of it. Otherwise what serde
+    /// skips would last only for as long as this process kept the state.
+    pub(super) fn reload(&self, writes: &mut [(usize, Write<S>)]) {
+        for (_, write) in writes.iter_mut().filter(|_| self.strict) {
+            // A write that cannot be stored is refused when its effect is added.
+            if let Some(reloaded) = self.codec.reload(write) {
+                *write = reloaded;
+            }
+        }
+    }
+
+    /// The same for a field that a reset or a reducer has given a value, and not a write.
+    pub(super) fn reload_field(&self, state: &mut S, field: usize) -> Coded<Value> {
+        let value = (self.codec.encode_field)(state, field)?;
+        if self.strict {
+            (self.codec.decode_field)(state, field, &value)?;
+        }
+        Ok(value)
+    }
+
     /// Gives each folded field's last effect the value that the step left.
-    pub(super) fn add_totals(&mut self, step: u64, state: &S) -> Result<(), Error> {
+    pub(super) fn add_totals(&mut self, step: u64, state: &mut Arc<S>) -> Result<(), Error> {
         for (field, spec) in
             S::MANIFEST.fields.iter().enumerate().filter(|(_, f)| f.merge.is_fold())
         {
             if let Some(at) = self.last[field]
                 && let Change::Fold(write) = &self.effects[at].change
             {
-                let total = (self.codec.encode_field)(state, field)
+                let total = self
+                    .reload_field(Arc::make_mut(state), field)
                     .map(|value| Change::Total(write.clone(), value));
                 self.effects[at].change =
                     self.judge(step, spec.name, &self.effects[at].by, total)?;

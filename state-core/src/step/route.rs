@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::position::{Sent, Task};
 use super::{Program, Router};
 use crate::schema::goto::{Args, Goto, Sends};
@@ -28,6 +30,20 @@ pub(super) struct Routed {
 type Refusal = String;
 
 impl Routed {
+    /// Gives the Sends their arguments as a load would, from the JSON of each.
+    pub fn reload_args<S>(&mut self, program: &Program<S>, mut stored: &[Value]) {
+        let batch_of = |task: &Task| task.send.map(|sent| sent.batch as usize);
+        for sends in self.sends.chunk_by(|one, next| batch_of(one) == batch_of(next)) {
+            let (Some(batch), Some(arg)) = (batch_of(&sends[0]), program.args[sends[0].node])
+            else {
+                continue;
+            };
+            if let Some(Ok(args)) = stored.split_off(..sends.len()).map(arg.decode) {
+                self.args[batch] = args;
+            }
+        }
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.triggers.clear();
