@@ -84,7 +84,8 @@ pub struct Attempt {
     pub action: Action,
     /// The thread's id as they know it. Memory has none.
     pub thread: Option<String>,
-    /// The name of whoever made the thread, if that was through a server.
+    /// The name of whoever made the thread, if that was through a server. Once the thread has been
+    /// erased, it is `None` unless it is their own.
     pub creator: Option<String>,
     /// The thread's metadata, which clients can set.
     pub metadata: Map<String, Value>,

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use state_core::__private::served::{self, prefix_in};
+use state_core::__private::served::{self, Origin, prefix_in};
 
 use crate::app::Caller;
 use crate::identity::Action;
 use crate::refusal::Result;
 use crate::request::{Object, Page, contains};
-use crate::thread::{NEWEST, Origin, Thread, ThreadStatus};
+use crate::thread::{NEWEST, Thread, ThreadStatus};
 
 const PAGE: usize = 128;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::try_join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::__private::served::{self, Agenda, Annex, Filed};
+use state_core::__private::served::{self, Agenda, Annex, Filed, ORIGIN, Origin};
 use state_core::{Journal, Question, RunStatus, Status, ThreadInfo, View};
 
 use crate::app::Caller;
@@ -18,21 +18,11 @@ use crate::outline::Outline;
 use crate::refusal::{Refusal, Result, if_found};
 use crate::request::Object;
 
-const ORIGIN: &str = "thread";
-
 /// The list of each tenant's threads, the newest first.
 pub const NEWEST: &str = "threads";
 
 /// The list of all the threads of stateless runs, the oldest first.
 pub const TEMPORARY: &str = "temporary";
-
-/// How a server made a thread. One that a program made by itself has none.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Origin {
-    pub created_at: u64,
-    pub creator: String,
-    pub is_temporary: bool,
-}
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -98,6 +88,15 @@ impl Thread {
         self.origin.value.as_ref()
     }
 
+    fn creator(&self) -> Option<&str> {
+        self.origin()?.creator_as_known_to(&self.caller.identity.name)
+    }
+
+    /// Whether the caller made it.
+    pub fn is_own(&self) -> bool {
+        self.creator() == Some(&self.caller.identity.name)
+    }
+
     pub fn last_step(&self) -> Option<u64> {
         self.info.as_ref().map(|info| info.steps.end - 1)
     }
@@ -115,7 +114,7 @@ impl Thread {
             .permit(Attempt { thread, creator, metadata: metadata.clone(), graph, ..attempt })
             .await?;
 
-        let origin = Origin { created_at: app.now(), creator: identity.name.clone(), is_temporary };
+        let origin = Origin::new(app.now(), &identity.name, is_temporary);
         let newest = self.caller.list(NEWEST);
         let filed = match is_temporary {
             true => Filed::On(TEMPORARY, origin.created_at),
@@ -134,7 +133,7 @@ impl Thread {
         if self.caller.app.authorize.is_none() {
             return Ok(attempt);
         }
-        let creator = self.origin().map(|origin| origin.creator.clone());
+        let creator = self.creator().map(String::from);
         let (thread, graph) = (Some(self.id.clone()), self.agenda.graph.clone());
         Ok(Attempt { thread, creator, metadata: self.journal.metadata().await?, graph, ..attempt })
     }

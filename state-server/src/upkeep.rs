@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use state_core::__private::served;
+use state_core::__private::served::{self, Origin};
 use state_core::{Error, Status, Threads};
 
 use crate::refusal::if_found;
-use crate::thread::{Origin, TEMPORARY};
+use crate::thread::TEMPORARY;
 
 /// How long such a thread outlasts its run, in milliseconds. Until then the run can be rejoined, and
 /// its key is known.

@@ -230,3 +230,30 @@ async fn the_next_run_learns_of_an_abandoned_payment_through_any_erasure() {
     reply(&thread, Answer::value("ana", ())).await;
     assert_eq!(done(thread.resume().await).log, ["1"]);
 }
+
+#[tokio::test]
+async fn an_erasure_forgets_callers_and_keys_and_still_knows_them() {
+    let graph = single::<Doc, _, _>(async |_, cx| {
+        let policy =
+            state_core::GatePolicy::new().approvers(state_core::Approvers::any().not_the_caller());
+        Ok(drop(cx.approve_with("pay", 5, policy).await?))
+    });
+    let thread = graph.build().unwrap().thread(&Threads::in_memory(), "t");
+    let run = || thread.run(()).caller("ana@example.com").key("order of ana");
+    paused(run().await);
+    reply(&thread, Answer::approve("bo")).await;
+    done(thread.resume().await);
+    thread.erase().await.unwrap();
+    let left = serde_json::to_string(&thread.export().await.unwrap()).unwrap();
+    assert!(!left.contains("ana@") && !left.contains("order of"), "{left}");
+
+    let steps = thread.info().await.unwrap().steps;
+    done(run().await);
+    assert_eq!(thread.info().await.unwrap().steps, steps, "the key is still known");
+
+    // A paused run needs its caller, but not its key.
+    let asked = paused(thread.run(()).caller("cy").key("order of cy").await).questions.remove(0);
+    thread.erase().await.unwrap();
+    assert!(!serde_json::to_string(&thread.export().await.unwrap()).unwrap().contains("order of"));
+    refused!(thread.answer(&asked.id, &asked.digest, Answer::approve("cy")).await; "someone else");
+}

@@ -1,7 +1,7 @@
 //! The rows that `state-server` keeps with a thread. They are exported, encrypted and deleted with it.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::metadata::merged;
@@ -10,6 +10,48 @@ use super::rows::{Row, RowChanges};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
+use crate::schema::json::derive_id;
+
+/// The name of a thread's [`Origin`].
+pub const ORIGIN: &str = "thread";
+
+/// How a server made a thread. One that a program made by itself has none.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    /// In milliseconds since the Unix epoch.
+    pub created_at: u64,
+    creator: Creator,
+    /// Whether it was made for one stateless run.
+    pub is_temporary: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Creator {
+    Named(String),
+    Erased { digest: String },
+}
+
+impl Origin {
+    /// For a thread that the person with this name has made.
+    pub fn new(created_at: u64, creator: &str, is_temporary: bool) -> Self {
+        Self { created_at, creator: Creator::Named(creator.into()), is_temporary }
+    }
+
+    /// The name of whoever made the thread. After an erasure, only that person can be told it.
+    pub fn creator_as_known_to<'a>(&'a self, asker: &'a str) -> Option<&'a str> {
+        match &self.creator {
+            Creator::Named(name) => Some(name),
+            Creator::Erased { digest } => (*digest == derive_id(&[asker])).then_some(asker),
+        }
+    }
+
+    pub(super) fn erase_name(&mut self) {
+        if let Creator::Named(name) = &self.creator {
+            self.creator = Creator::Erased { digest: derive_id(&[name]) };
+        }
+    }
+}
 
 /// Where a value is found, besides by its thread and its name.
 #[derive(Clone, Copy)]

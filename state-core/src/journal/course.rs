@@ -70,6 +70,14 @@ impl Course {
         (!self.is_resting()).then(|| self.rests.last().map_or(0, |rest| rest.step))
     }
 
+    /// Of what the client said, it keeps only the digest by which a server knows a repeat.
+    pub(super) fn erase_labels(&mut self) {
+        let labels = self.rests.iter_mut().map(|rest| &mut rest.label).chain([&mut self.label]);
+        labels
+            .filter_map(Value::as_object_mut)
+            .for_each(|label| label.retain(|key, _| key == "request"));
+    }
+
     pub(super) fn resume(&mut self, now: u64) {
         if let Some(rest) = self.rests.last_mut() {
             rest.resumed_at.get_or_insert(now);

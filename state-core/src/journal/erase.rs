@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use super::annex::{ORIGIN, Origin};
 use super::image::{self, Image};
 use super::prune::{strike_marked, strike_mentioned};
 use super::questions;
 use super::record::{Record, StepKind};
-use super::row_keys::{self as keys, List};
-use super::rows::{Row, RowChanges};
+use super::row_keys as keys;
+use super::rows::RowChanges;
 use super::runs::RunInfo;
 use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
 use super::thread::Journal;
@@ -61,8 +62,8 @@ pub async fn has_rows(journal: &Journal) -> Result<bool, Error> {
 impl Journal {
     /// Destroys the thread's past, and then [scrubs](Threads::scrub) the store.
     ///
-    /// What stays is the state, the open step, waiting requests and signals, the metadata, request keys, and
-    /// who answered each question how. So first take the text out of the state, with an edit.
+    /// What stays is the state, the unfinished run with its caller, waiting requests and signals, the
+    /// metadata, and who answered each question how. So first take the text out of the state, with an edit.
     ///
     /// # Errors
     ///
@@ -94,6 +95,8 @@ impl Journal {
         });
         // Replaying an input forgets what the base has spent.
         let spent = if kind == StepKind::Input { spent } else { Default::default() };
+        let (terms, by) =
+            if next.is_finished() { (terms.without_names(), None) } else { (terms, by) };
         let (base, graph, terms) = (Some(base), Some(graph), Some(terms));
         let bare = Record { base, hollow: true, graph, terms, ..Record::default() };
         Ok((step, Record { kind, at, by, tasks, spent, uncommitted, next, ..bare }))
@@ -115,8 +118,12 @@ impl Journal {
         let mut bare = Vec::new();
         for row in rows.iter().filter(|row| unused.contains(&row.id)) {
             let mut question = Question::from_row(row)?;
+            question.approvers = question.approvers.without_names();
             match question.answer.as_mut().map(|answer| &mut answer.reply) {
-                Some(reply) if reply.approves() && !without_ticket.contains(&row.id) => continue,
+                Some(reply) if reply.approves() && !without_ticket.contains(&row.id) => {
+                    bare.push(question.to_row()?);
+                    continue;
+                }
                 Some(Reply::Rejected(reason)) => reason.clear(),
                 Some(Reply::Value(value) | Reply::Edited(value)) => *value = Value::Null,
                 _ => {}
@@ -132,19 +139,11 @@ impl Journal {
         if self.store()?.row_store().is_none() {
             return Ok(changes);
         }
-        for row in self.rows(keys::under(keys::RUNS), usize::MAX).await? {
-            let mut run: RunInfo = row.value()?;
-            if run.is_over && !matches!(run.error, None | Some(Error::Cancelled { .. })) {
-                run.error = Some(Error::Invalid("the run's error was erased".into()));
-                // One that failed before it began has kept its input, and may be resumed meanwhile.
-                changes.expect(&row.key, Some(&row));
-                changes.unset(&keys::numbered(keys::INPUTS, run.id));
-                changes.put.push(Row::sealed(
-                    &row.key,
-                    &run,
-                    Some((List::Runs(run.status), run.id)),
-                )?);
-            }
+        self.bare_runs(&mut changes).await?;
+        if let Some(row) = self.row(&keys::named(keys::ANNEX, &[ORIGIN])).await? {
+            let mut origin: Origin = row.value()?;
+            origin.erase_name();
+            changes.rewrite(&row, &origin)?;
         }
         let open = questions::rows(self.store()?, QuestionQuery::Open(&self.id)).await?;
         let wanted = HashSet::<String>::from_iter(open.iter().map(|row| keys::approvals(&row.id)));
@@ -158,5 +157,25 @@ impl Journal {
         }
         changes.remove.extend([events, keys::under(keys::ERRORS)]);
         Ok(changes)
+    }
+
+    /// A repeated request is still known, since the row of a key has only digests.
+    async fn bare_runs(&self, changes: &mut RowChanges) -> Result<(), Error> {
+        for keys in [keys::under(keys::RUNS), keys::under(keys::QUEUED), keys::only(keys::CURRENT)]
+        {
+            for row in self.rows(keys, usize::MAX).await? {
+                let mut run = RunInfo { key: None, ..row.value()? };
+                if run.is_over {
+                    run.course.erase_labels();
+                }
+                if run.is_over && !matches!(run.error, None | Some(Error::Cancelled { .. })) {
+                    run.error = Some(Error::Invalid("the run's error was erased".into()));
+                    // One that failed before it began has kept its input, and may be resumed meanwhile.
+                    changes.unset(&keys::numbered(keys::INPUTS, run.id));
+                }
+                changes.rewrite(&row, &run)?;
+            }
+        }
+        Ok(())
     }
 }

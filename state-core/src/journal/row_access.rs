@@ -61,6 +61,16 @@ impl RowChanges {
         Ok(())
     }
 
+    /// Gives a row another value, if it is still as it was read. It stays on its list.
+    pub(crate) fn rewrite(&mut self, row: &Row, value: &impl Serialize) -> Result<(), Error> {
+        let rewritten = Row { list: row.list.clone(), ..Row::sealed(&row.key, value, None)? };
+        if rewritten.body != row.body {
+            self.expect(&row.key, Some(row));
+            self.put.push(rewritten);
+        }
+        Ok(())
+    }
+
     pub(crate) fn unset(&mut self, key: &str) {
         self.put.retain(|row| row.key != key);
         self.remove.push(keys::only(key));

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::question::{Answer, Reply};
 use super::terms::Terms;
 use crate::frame::is_default;
+use crate::schema::json::derive_id;
+
+const MASK: &str = "erased:";
 
 /// Who may approve a call, and how many must. Give it to
 /// [`GatePolicy::approvers`](crate::GatePolicy::approvers).
@@ -48,9 +51,20 @@ pub(crate) enum Tally {
 }
 
 /// A name that is typed another way must not count as another person.
+fn spelt_plainly(name: &str) -> String {
+    Vec::from_iter(name.split_whitespace().map(str::to_lowercase)).join(" ")
+}
+
 fn is_same_person(one: &str, other: &str) -> bool {
-    let words = |name: &str| Vec::from_iter(name.split_whitespace().map(str::to_lowercase));
-    words(one) == words(other)
+    spelt_plainly(one) == spelt_plainly(other)
+}
+
+/// What an erasure leaves of a name that a gate may have to bar.
+pub(super) fn masked(name: &str) -> String {
+    match name.starts_with(MASK) {
+        true => name.into(),
+        false => format!("{MASK}{}", derive_id(&[&spelt_plainly(name)])),
+    }
 }
 
 impl Approvers {
@@ -83,13 +97,18 @@ impl Approvers {
         Some(Self { barred: [&[terms.caller_name()?.into()], &terms.others[..]].concat(), ..self })
     }
 
+    /// It bars the same people, and names none of them.
+    pub(crate) fn without_names(self) -> Self {
+        Self { barred: self.barred.iter().map(|name| masked(name)).collect(), ..self }
+    }
+
     /// Why this person may not give this answer.
     pub(crate) fn objection(&self, answer: &Answer) -> Option<String> {
         let by = &answer.by;
         if let Some(role) = self.role.as_ref().filter(|role| !answer.roles.contains(role)) {
             return Some(format!("it needs someone with the role {role:?}, which {by:?} lacks"));
         }
-        let is_caller = self.barred.iter().any(|barred| is_same_person(barred, by));
+        let is_caller = self.barred.iter().any(|barred| masked(barred) == masked(by));
         (is_caller && answer.reply.approves())
             .then(|| format!("{by:?} started or changed this run, so someone else must approve it"))
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::approvers::masked;
 use super::keys::{Key, Part, TaskSlot};
 use super::outbox::Changes;
 use super::question::Question;
@@ -51,6 +52,12 @@ impl Terms {
         if self.caller_name() != Some(name) && self.others.iter().all(|other| other != name) {
             self.others.push(name.into());
         }
+    }
+
+    /// For a run that has ended. If an edit has it go on, a gate still bars the same people.
+    pub fn without_names(self) -> Self {
+        let names = self.caller_name().into_iter().chain(self.others.iter().map(String::as_str));
+        Self { others: names.map(masked).collect(), caller: None, ..self }
     }
 
     /// With the limits that a resume or a fork was given, and the caller that a server has named.

@@ -222,7 +222,7 @@ impl Submission {
             (Some(_), own) if first.graph != *own => {
                 return Err(Error::KeyReused {
                     thread: first.thread,
-                    key: first.key.unwrap_or_default(),
+                    key: self.run.key.clone().unwrap_or_default(),
                 });
             }
             (None, Some(graph)) if !first.is_over => match adopt(journal, graph).await {

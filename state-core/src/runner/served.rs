@@ -10,7 +10,7 @@ use super::queue::Submission;
 use crate::error::Error;
 use crate::exec::event::Event;
 pub use crate::graph::{edit_for, migrated_view};
-pub use crate::journal::annex::{Annex, Filed, listed};
+pub use crate::journal::annex::{Annex, Filed, ORIGIN, Origin, listed};
 pub use crate::journal::course::{Course, Rest};
 use crate::journal::docket::{Docket, Last};
 pub use crate::journal::inside::open_call;

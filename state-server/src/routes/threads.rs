@@ -116,9 +116,9 @@ async fn create(
     ids::parse("a thread", &id)?;
     let mut thread = caller.look_up(&id).await?;
     if !thread.create(&metadata, false).await? {
-        let is_own = thread.origin().is_some_and(|origin| origin.creator == caller.identity.name);
-        let is_repeat =
-            key.is_some() && is_own && contains(&thread.journal.metadata().await?, &metadata);
+        let is_repeat = key.is_some()
+            && thread.is_own()
+            && contains(&thread.journal.metadata().await?, &metadata);
         if !is_repeat && new.if_exists != Some(IfExists::DoNothing) {
             return Err(Refusal::conflict(format!("the thread {id} exists already")));
         }
