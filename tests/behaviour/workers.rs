@@ -1,9 +1,11 @@
 //! Workers in this process: the checks of `runner.rs`, and what only a local worker does.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use state_core::{Queue, RunStatus, Worker};
 use state_store::Sqlite;
+use tokio::sync::Semaphore;
 
 use crate::kit::*;
 use crate::runner::{DAY, Desk, Engine, logged, status, until};
@@ -174,4 +176,51 @@ async fn with_no_thread_a_sleep_waits_and_a_retry_honours_the_delay_that_was_ask
     let started = tokio::time::Instant::now();
     graph.build().unwrap().invoke(()).await.unwrap();
     assert_eq!(started.elapsed().as_secs_f64().round(), 100.0);
+}
+
+/// Its runs note their callers, and those of `greedy` go on only as the test lets them.
+fn held_by(desk: &Desk<'_, InMemory>, permits: &Arc<Semaphore>) -> Worker {
+    let permits = permits.clone();
+    desk.worker_of(single::<Doc, _, _>(move |_, cx| {
+        let permits = permits.clone();
+        async move {
+            let caller: String = cx.caller()?;
+            note(&cx, &caller);
+            if caller == "greedy" {
+                permits.acquire().await?.forget();
+            }
+            Ok(())
+        }
+    }))
+}
+
+#[tokio::test]
+async fn a_backlog_leaves_room_for_another_tenant_and_another_caller() {
+    let desk = Desk::new(&InMemory).await;
+    for number in 0..1_500 {
+        desk.submit(&format!("tenant:a/{number}"), "").caller("greedy").await.unwrap();
+    }
+    desk.with(held_by(&desk, &Arc::new(Semaphore::new(0))), async {
+        desk.until_noted("greedy", 56).await;
+        for thread in ["tenant:b/1", "tenant:a/mine", "no tenant"] {
+            logged(&desk.submit(thread, "").caller("modest").await.unwrap()).await;
+        }
+        assert_eq!(desk.tally.count("greedy"), 56);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_worker_with_one_place_takes_tenants_and_callers_in_turn() {
+    for newcomer in ["tenant:b/1", "tenant:a/mine"] {
+        let (desk, permits) = (Desk::new(&InMemory).await, Arc::new(Semaphore::new(0)));
+        for number in 0..20 {
+            desk.submit(&format!("tenant:a/{number}"), "").caller("greedy").await.unwrap();
+        }
+        let run = desk.submit(newcomer, "").caller("modest").await.unwrap();
+        desk.skip(DAY);
+        permits.add_permits(2);
+        desk.with(held_by(&desk, &permits).max_runs(1), logged(&run)).await;
+        assert!(desk.tally.count("greedy") <= 3, "{:?}", desk.tally.all());
+    }
 }

@@ -7,6 +7,7 @@ use super::rows::{Row, RowChanges};
 use super::runs::RunInfo;
 use super::thread::Journal;
 use crate::error::Error;
+use crate::schema::json::derive_id;
 
 /// The rows as they were at one moment.
 pub(crate) struct Docket {
@@ -22,6 +23,9 @@ pub(crate) struct Docket {
 pub(crate) struct Last {
     pub id: u64,
     pub graph: String,
+    /// The digest of its caller's name, by which workers are shared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
 }
 
 /// An order to stop the current run. Its row's rank says from when.
@@ -92,7 +96,13 @@ impl Docket {
     }
 
     /// Changes that make `run` the thread's latest request, under an id that follows all before it.
-    pub fn admit(&self, run: &mut RunInfo, graph: &str, now: u64) -> Result<RowChanges, Error> {
+    pub fn admit(
+        &self,
+        run: &mut RunInfo,
+        graph: &str,
+        caller: Option<&str>,
+        now: u64,
+    ) -> Result<RowChanges, Error> {
         let last = self.row(keys::LAST).map(Row::value::<Last>).transpose()?;
         let next = last.map_or(Some(0), |last| last.id.checked_add(1)).ok_or_else(|| {
             Error::damaged(
@@ -103,7 +113,8 @@ impl Docket {
         run.id = run.id.max(next);
         run.graph = Some(graph.into());
         let mut changes = self.unless_changed(&[keys::LAST]);
-        changes.set(keys::LAST, &Last { id: run.id, graph: graph.into() }, None)?;
+        let caller = caller.map(|name| derive_id(&[name]));
+        changes.set(keys::LAST, &Last { id: run.id, graph: graph.into(), caller }, None)?;
         // A thread that is sent request after request must not lose its place in the line.
         let is_due =
             |row: &&Row| row.list.as_ref().is_some_and(|on| on.0 == List::Due(graph).name());

@@ -1,7 +1,7 @@
 //! Finds the threads that are due, and gives each a turn.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, select_all};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::shares::{Due, Room, Shares};
 use super::staff::{AtWork, Staff};
 use super::turn::Turn;
 use crate::drive::driver::without_unwinding;
@@ -19,23 +20,49 @@ use crate::journal::docket::Halt;
 use crate::journal::row_keys::List;
 use crate::session::writer::lock;
 
+/// How many due threads are read at once, and how many of them all are kept to choose from.
+const PAGE: usize = 1_024;
+
+/// How many threads of a backlog have their callers read each time that it is.
+const CALLERS_PER_SCAN: usize = 256;
+
+/// After reading a backlog, the worker goes this many times as long without reading it again.
+const REST_AFTER_SCAN: u32 = 20;
+
 /// A turn's thread, and how it ended.
 type Ended = (String, Result<(), Error>);
 
 pub(super) struct Dispatcher {
     staff: Arc<Staff>,
     max_runs: usize,
+    spare_runs: usize,
     poll: Duration,
     turns: JoinSet<Ended>,
+    shares: Shares,
+    /// The first threads of each caller, from the last time that more were due than had room.
+    backlog: Vec<Due>,
+    next_scan: Instant,
     /// The threads that this worker leaves to others, each until a time.
     shunned: HashMap<String, Instant>,
     next_poll: Instant,
 }
 
 impl Dispatcher {
-    pub fn new(staff: Arc<Staff>, max_runs: usize, poll: Duration) -> Self {
-        let (turns, shunned) = Default::default();
-        Self { staff, max_runs, poll, turns, shunned, next_poll: Instant::now() }
+    pub fn new(staff: Arc<Staff>, max_runs: usize, spare_runs: usize, poll: Duration) -> Self {
+        let (turns, shares, backlog, shunned) = Default::default();
+        let (next_scan, next_poll) = (Instant::now(), Instant::now());
+        Self {
+            staff,
+            max_runs,
+            spare_runs,
+            poll,
+            turns,
+            shares,
+            backlog,
+            next_scan,
+            shunned,
+            next_poll,
+        }
     }
 
     /// It never ends by itself.
@@ -83,6 +110,7 @@ impl Dispatcher {
 
     fn end_turn(&mut self, (thread, ended): Ended) {
         lock(&self.staff.at_work).remove(&thread);
+        self.shares.forget(&thread);
         if let Err(error) = ended {
             tracing::warn!(%error, thread, "the worker leaves a thread to others");
             let wait =
@@ -91,39 +119,102 @@ impl Dispatcher {
         }
     }
 
-    /// Those that have waited longest go first, whichever graph they are of.
     async fn start_turns(&mut self, checks_claims: bool) -> Result<(), Error> {
         let (staff, free) = (self.staff.clone(), self.max_runs.saturating_sub(self.turns.len()));
-        let (threads, mut due) = (&staff.threads, Vec::new());
-        for graph in staff.graphs.keys().filter(|_| free > 0) {
-            let room = match staff.caps.get(graph) {
-                Some(&cap) => (cap - threads.count(List::Claimed(graph), cap).await?).min(free),
-                None => free,
-            };
-            let checks = if checks_claims { free } else { 0 };
-            for (list, wanted) in [(List::Due(graph), room), (List::Claimed(graph), checks)] {
-                if wanted == 0 {
-                    continue;
-                }
-                let limit = wanted.saturating_add(self.turns.len() + self.shunned.len());
-                let mut rows = threads.listed(list, None, threads.ambient.now(), limit).await?;
-                let at_work = lock(&staff.at_work);
-                rows.retain(|row| {
-                    !at_work.contains_key(&row.thread) && !self.shunned.contains_key(&row.thread)
-                });
-                due.extend(
-                    rows.into_iter().take(wanted).map(|row| (row.rank(), row.thread, graph)),
-                );
+        if free == 0 {
+            return Ok(());
+        }
+        let mut room = Room { free, spare: self.spare_runs, under_caps: HashMap::new() };
+        for (graph, &cap) in &staff.caps {
+            let claimed = staff.threads.count(List::Claimed(graph), cap).await?;
+            room.under_caps.insert(graph, cap - claimed);
+        }
+        // A claim counts towards its graph's cap already, and its run has had its place.
+        for graph in staff.graphs.keys().filter(|_| checks_claims) {
+            let claims = self.first_on(List::Claimed(graph), graph, room.free).await?;
+            room.free -= claims.len();
+            claims.into_iter().for_each(|due| self.start_turn(due));
+        }
+        let (mut due, mut is_crowded) = (Vec::new(), false);
+        for graph in staff.graphs.keys() {
+            let wanted = room.for_graph(graph);
+            if wanted > 0 {
+                let first =
+                    self.first_on(List::Due(graph), graph, wanted.saturating_add(1)).await?;
+                is_crowded |= first.len() > wanted;
+                due.extend(first);
             }
         }
-        due.sort();
-        for (_, thread, graph) in due.into_iter().take(free) {
-            self.start_turn(thread, graph.clone());
+        if is_crowded || due.len() > room.free.saturating_sub(room.spare) {
+            due = self.share_out(due, room).await?;
         }
+        due.into_iter().for_each(|due| self.start_turn(due));
         Ok(())
     }
 
-    fn start_turn(&mut self, thread: String, graph: String) {
+    fn may_take(&self, thread: &str) -> bool {
+        !lock(&self.staff.at_work).contains_key(thread) && !self.shunned.contains_key(thread)
+    }
+
+    /// The threads on a list that have waited longest, among those that this worker may take.
+    async fn first_on(
+        &self,
+        list: List<'_>,
+        graph: &str,
+        wanted: usize,
+    ) -> Result<Vec<Due>, Error> {
+        let threads = &self.staff.threads;
+        let limit = wanted.saturating_add(self.turns.len() + self.shunned.len());
+        let rows = threads.listed(list, None, threads.ambient.now(), limit).await?;
+        let rows = rows.into_iter().filter(|row| self.may_take(&row.thread)).take(wanted);
+        Ok(rows.map(|row| Due::of(row, graph)).collect())
+    }
+
+    /// Chooses among the threads at the head of the lists, and the first of each caller behind them.
+    async fn share_out(&mut self, first: Vec<Due>, room: Room<'_>) -> Result<Vec<Due>, Error> {
+        let at_work = Vec::from_iter(lock(&self.staff.at_work).keys().cloned());
+        if Instant::now() >= self.next_scan {
+            self.scan_backlog(&at_work).await?;
+        }
+        let threads = &self.staff.threads;
+        let unsure = Vec::from_iter(first.iter().map(|due| &due.thread).chain(&at_work));
+        self.shares.learn(threads, &unsure, usize::MAX).await;
+
+        let mut waiting = first;
+        waiting.append(&mut self.backlog);
+        let mut seen = HashSet::new();
+        waiting.retain(|due| self.may_take(&due.thread) && seen.insert(due.thread.clone()));
+        let chosen = self.shares.choose(&mut waiting, &at_work, room, threads.ambient.now());
+        self.backlog = waiting;
+        Ok(chosen)
+    }
+
+    async fn scan_backlog(&mut self, at_work: &[String]) -> Result<(), Error> {
+        let (threads, began, mut all) = (&self.staff.threads, Instant::now(), Vec::<Due>::new());
+        let now = threads.ambient.now();
+        for graph in self.staff.graphs.keys() {
+            let mut after = None;
+            loop {
+                let page = threads.listed(List::Due(graph), after, now, PAGE).await?;
+                let is_last = page.len() < PAGE;
+                all.extend(page.into_iter().map(|row| Due::of(row, graph)));
+                if is_last {
+                    break;
+                }
+                after = all.last().map(|due| (due.since, &*due.thread));
+            }
+        }
+        all.sort();
+        let ids = Vec::from_iter(all.iter().map(|due| &due.thread).chain(at_work));
+        self.shares.keep_only(&ids);
+        // Each thread's caller is read once, however often the backlog is.
+        let rest = began.elapsed() * REST_AFTER_SCAN;
+        self.shares.learn(threads, &ids, CALLERS_PER_SCAN).await;
+        (self.backlog, self.next_scan) = (self.shares.shortlist(all, PAGE), Instant::now() + rest);
+        Ok(())
+    }
+
+    fn start_turn(&mut self, Due { thread, graph, .. }: Due) {
         let (staff, control) = (self.staff.clone(), Control::new());
         match lock(&self.staff.at_work).entry(thread.clone()) {
             Occupied(_) => return,

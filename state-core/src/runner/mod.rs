@@ -16,6 +16,7 @@ mod queue;
 mod schedule;
 #[doc(hidden)]
 pub mod served;
+mod shares;
 mod staff;
 mod turn;
 mod upkeep;

@@ -273,7 +273,7 @@ pub(super) fn enqueue(
     request: &Request,
 ) -> Result<RowChanges, Error> {
     let (graph, now) = (run.graph.clone().unwrap_or_default(), run.submitted_at);
-    let mut changes = docket.admit(run, &graph, now)?;
+    let mut changes = docket.admit(run, &graph, request.terms.caller_name(), now)?;
     request.take_key(run, &mut changes)?;
     changes.set(&keys::numbered(keys::INPUTS, run.id), request, None)?;
     changes.set_run(run)?;

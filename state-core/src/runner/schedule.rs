@@ -85,7 +85,8 @@ impl super::queue::Submission {
                     schedule.pattern
                 )));
             }
-            let mut changes = docket.admit(&mut run, &schedule.graph, now)?;
+            let caller = schedule.request.terms.caller_name();
+            let mut changes = docket.admit(&mut run, &schedule.graph, caller, now)?;
             // A deploy that stores its schedules again must not skip a time that is due.
             let (key, mut stored) = (schedule.key(), schedule.clone());
             let earlier = docket.row(&key).map(Row::value::<Schedule>).transpose()?;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::handle::RunHandle;
 use super::queue::Submission;
+pub use super::worker::for_one_person;
 use crate::error::Error;
 use crate::exec::event::Event;
 pub use crate::graph::{edit_for, migrated_view};

@@ -37,6 +37,7 @@ const POLLS_PER_UPKEEP: u32 = 20;
 /// let worker = Worker::new(&threads)
 ///     .graph("refunds", refunds())
 ///     .max_runs(16)
+///     .spare_runs(4)
 ///     .max_runs_of("refunds", 100)
 ///     .set_aside_after(3)
 ///     .poll_every(Duration::from_millis(100))
@@ -51,6 +52,7 @@ const POLLS_PER_UPKEEP: u32 = 20;
 pub struct Worker {
     staff: Staff,
     max_runs: usize,
+    spare_runs: Option<usize>,
     poll: Duration,
     keep_events: Duration,
     keep_threads: Option<Duration>,
@@ -69,7 +71,7 @@ impl Worker {
         let staff =
             Staff { threads: threads.clone(), graphs, caps, tries: 5, engine, at_work, suspect };
         let (poll, keep_events) = (Duration::from_millis(250), Duration::from_secs(3_600));
-        Self { staff, max_runs: 64, poll, keep_events, keep_threads: None }
+        Self { staff, max_runs: 64, spare_runs: None, poll, keep_events, keep_threads: None }
     }
 
     /// Serves this graph, with its dependencies, under the name that its [`Queue`](crate::Queue) has.
@@ -81,6 +83,13 @@ impl Worker {
     /// How many runs this worker has under way at once: 64 by default. A paused run does not count.
     pub fn max_runs(self, runs: usize) -> Self {
         Self { max_runs: runs, ..self }
+    }
+
+    /// How many of its `max_runs` it keeps for the tenants and callers that have no run under way, so
+    /// that nobody's backlog makes a newcomer wait: an eighth by default. A run with no tenant and
+    /// no caller may take any place.
+    pub fn spare_runs(self, runs: usize) -> Self {
+        Self { spare_runs: Some(runs), ..self }
     }
 
     /// How many runs of this graph all workers together have under way. Give each the same.
@@ -122,10 +131,11 @@ impl Worker {
     /// [`Error::Invalid`] if its settings cannot work, or the store has no rows.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         self.check()?;
-        let Self { staff, max_runs, poll, keep_events, keep_threads } = self;
+        let Self { staff, max_runs, spare_runs, poll, keep_events, keep_threads } = self;
         let (staff, mut upkeep) = (Arc::new(staff), JoinSet::new());
         upkeep.spawn(keep_up(staff.clone(), poll * POLLS_PER_UPKEEP, keep_events, keep_threads));
-        let mut dispatcher = Dispatcher::new(staff, max_runs, poll);
+        let spare_runs = spare_runs.unwrap_or(max_runs.saturating_add(4) / 8).min(max_runs - 1);
+        let mut dispatcher = Dispatcher::new(staff, max_runs, spare_runs, poll);
         let ended = match select(pin!(shutdown), pin!(dispatcher.serve())).await {
             Either::Left(_) => Ok(()),
             Either::Right((ended, _)) => ended,
@@ -150,6 +160,11 @@ impl Worker {
         };
         Err(Error::Invalid(format!("the worker {problem}")))
     }
+}
+
+/// Keeps no places spare unless the user has asked for some, since all runs are one person's.
+pub fn for_one_person(worker: Worker) -> Worker {
+    Worker { spare_runs: worker.spare_runs.or(Some(0)), ..worker }
 }
 
 /// Has an engine do the worker's steps. Yields its graphs by name and version, for that engine.

@@ -36,7 +36,7 @@ impl Journal {
         };
         loop {
             let docket = Docket::read(self).await?;
-            let mut changes = docket.admit(&mut found, graph, now)?;
+            let mut changes = docket.admit(&mut found, graph, None, now)?;
             changes.expect(keys::CURRENT, docket.row(keys::CURRENT));
             let run = docket.current.unwrap_or(found.clone());
             if let Some(other) = run.graph.as_ref().filter(|other| *other != graph) {

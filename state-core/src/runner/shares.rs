@@ -1,0 +1,163 @@
+//! Shares a worker among tenants, and a tenant's share among its callers.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::{StreamExt, stream};
+
+use crate::journal::docket::Last;
+use crate::journal::row_keys as keys;
+use crate::journal::rows::Row;
+use crate::journal::tenant::prefix_in;
+use crate::journal::threads::Threads;
+
+const READS_AT_ONCE: usize = 16;
+
+/// A thread that waits for a turn. They sort by how long they have waited.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Due {
+    pub since: u64,
+    pub thread: String,
+    pub graph: String,
+}
+
+impl Due {
+    pub fn of(row: Row, graph: &str) -> Self {
+        Self { since: row.rank(), thread: row.thread, graph: graph.into() }
+    }
+}
+
+/// A tenant as a whole, or one of its callers. Threads with no tenant count as one more.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Party {
+    Tenant(String),
+    Caller(String, Option<String>),
+}
+
+#[derive(Default)]
+pub(super) struct Shares {
+    /// By thread, the digest of the name of its latest request's caller.
+    callers: HashMap<String, Option<String>>,
+    /// When each party was last given a turn.
+    served_at: HashMap<Party, u64>,
+}
+
+impl Shares {
+    fn parties(&self, thread: &str) -> [Party; 2] {
+        let tenant = prefix_in(thread).unwrap_or_default();
+        let caller = self.callers.get(thread).cloned().flatten();
+        [Party::Tenant(tenant.into()), Party::Caller(tenant.into(), caller)]
+    }
+
+    /// Reads whose up to `limit` of these threads are. The last come first, since a newcomer is behind a backlog.
+    pub async fn learn(&mut self, threads: &Threads, ids: &[&String], limit: usize) {
+        let unknown = ids
+            .iter()
+            .copied()
+            .rev()
+            .filter(|id| !self.callers.contains_key(*id))
+            .take(limit)
+            .cloned();
+        let reads = Vec::from_iter(unknown.map(async |id| {
+            // A row that cannot be read is reported by the thread's turn.
+            let row = threads.journal(&id).row(keys::LAST).await.ok().flatten();
+            (id, row.and_then(|row| row.value::<Last>().ok()?.caller))
+        }));
+        let read: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).collect().await;
+        self.callers.extend(read);
+    }
+
+    /// The thread's next request may be someone else's.
+    pub fn forget(&mut self, thread: &str) {
+        self.callers.remove(thread);
+    }
+
+    /// Forgets all but these threads and their parties.
+    pub fn keep_only(&mut self, ids: &[&String]) {
+        let ids = HashSet::<&String>::from_iter(ids.iter().copied());
+        let parties = HashSet::<Party>::from_iter(ids.iter().flat_map(|id| self.parties(id)));
+        self.callers.retain(|id, _| ids.contains(id));
+        self.served_at.retain(|party, _| parties.contains(party));
+    }
+
+    /// Up to `limit` of a sorted backlog: the first thread of each caller, then the second, and so on.
+    pub fn shortlist(&self, mut backlog: Vec<Due>, limit: usize) -> Vec<Due> {
+        // One whose caller is yet to be read would pass for a newcomer's.
+        backlog.retain(|due| self.callers.contains_key(&due.thread));
+        let mut seen = HashMap::<Party, usize>::new();
+        let mut placed = Vec::from_iter(backlog.into_iter().map(|due| {
+            let [in_tenant, of_caller] = self.parties(&due.thread).map(|party| {
+                let count = seen.entry(party).or_default();
+                std::mem::replace(count, *count + 1)
+            });
+            (of_caller, in_tenant, due)
+        }));
+        placed.sort();
+        placed.into_iter().take(limit).map(|(.., due)| due).collect()
+    }
+
+    /// Takes out of `waiting` those whose turn it is. A tenant with fewer runs goes first, then one
+    /// that has waited longer, and the same among a tenant's callers.
+    pub fn choose(
+        &mut self,
+        waiting: &mut Vec<Due>,
+        at_work: &[String],
+        mut room: Room<'_>,
+        now: u64,
+    ) -> Vec<Due> {
+        let mut running = HashMap::<Party, usize>::new();
+        for party in at_work.iter().flat_map(|thread| self.parties(thread)) {
+            *running.entry(party).or_default() += 1;
+        }
+        let mut chosen = Vec::new();
+        while room.free > 0 {
+            let ranked = waiting.iter().enumerate().filter_map(|(at, due)| {
+                let parties = self.parties(&due.thread);
+                let is_nameless = parties[1] == Party::Caller(String::new(), None);
+                let standing = parties.map(|party| {
+                    let served_at = self.served_at.get(&party).copied().unwrap_or(0);
+                    (running.get(&party).copied().unwrap_or(0), served_at.max(due.since))
+                });
+                let left_to_others = match standing {
+                    _ if is_nameless => 0,
+                    [(0, _), _] => 0,
+                    [_, (0, _)] => room.spare / 2,
+                    _ => room.spare,
+                };
+                room.admits(&due.graph, left_to_others).then_some((standing, due, at))
+            });
+            let Some((.., at)) = ranked.min() else { break };
+            let due = waiting.swap_remove(at);
+            room.take(&due.graph);
+            for party in self.parties(&due.thread) {
+                self.served_at.insert(party.clone(), now);
+                *running.entry(party).or_default() += 1;
+            }
+            chosen.push(due);
+        }
+        chosen
+    }
+}
+
+/// How many more turns a worker may begin.
+pub(super) struct Room<'a> {
+    pub free: usize,
+    /// How many of its last places are kept for those who have no run under way.
+    pub spare: usize,
+    /// For each graph that has a cap.
+    pub under_caps: HashMap<&'a str, usize>,
+}
+
+impl Room<'_> {
+    pub fn for_graph(&self, graph: &str) -> usize {
+        self.under_caps.get(graph).map_or(self.free, |room| self.free.min(*room))
+    }
+
+    fn admits(&self, graph: &str, left_to_others: usize) -> bool {
+        self.for_graph(graph) > 0 && self.free > left_to_others
+    }
+
+    fn take(&mut self, graph: &str) {
+        self.free -= 1;
+        self.under_caps.get_mut(graph).into_iter().for_each(|room| *room -= 1);
+    }
+}
