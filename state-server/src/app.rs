@@ -12,15 +12,15 @@ use state_core::__private::served::{self, prefix_in};
 use state_core::{Journal, Threads};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::access::Rules;
 use crate::hosted::Hosted;
-use crate::identity::{Attempt, Identity};
+use crate::identity::Identity;
 use crate::ids;
 use crate::lens::Revealed;
 use crate::page::CommandLine;
 use crate::refusal::{Refusal, Result};
 
 pub type Authenticate = Box<dyn Fn(Parts) -> BoxFuture<'static, Option<Identity>> + Send + Sync>;
-pub type Authorize = Box<dyn Fn(Attempt) -> BoxFuture<'static, bool> + Send + Sync>;
 
 pub struct App {
     pub threads: Threads,
@@ -28,7 +28,7 @@ pub struct App {
     /// Without it the server is open, and everybody is `local`.
     pub authenticate: Option<Authenticate>,
     pub local: Identity,
-    pub authorize: Option<Authorize>,
+    pub rules: Rules,
     pub origins: Vec<String>,
     pub max_body_bytes: usize,
     pub streams: Arc<Semaphore>,
@@ -115,23 +115,5 @@ impl Caller {
     /// The name of their tenant's own list of something.
     pub fn list(&self, what: &str) -> String {
         self.identity.stored_id(what)
-    }
-
-    pub async fn may(&self, attempt: Attempt) -> bool {
-        match &self.app.authorize {
-            Some(authorize) => authorize(attempt).await,
-            None => true,
-        }
-    }
-
-    pub async fn permit(&self, attempt: Attempt) -> Result<()> {
-        let action = attempt.action;
-        let forbidden = || {
-            Refusal::new(
-                StatusCode::FORBIDDEN,
-                format!("{:?} is not allowed the action {action:?} here", self.identity.name),
-            )
-        };
-        self.may(attempt).await.then_some(()).ok_or_else(forbidden)
     }
 }

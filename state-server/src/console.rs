@@ -66,7 +66,7 @@ async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
     });
     let (mut after, mut shown) =
         ((caller.identity.stored_id(&given("thread")?), given("question")?), Vec::new());
-    let mut readable: Option<Thread> = None;
+    let mut last_read = None;
     while shown.len() <= PAGE {
         let mut page = served::pending_after(&caller.app.threads, after.clone(), 2 * PAGE).await?;
         page.retain(|question| question.thread.starts_with(&prefix));
@@ -74,14 +74,15 @@ async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
         after = (last.thread.clone(), last.id.clone());
         for question in page.iter().filter(|question| question.is_pending()) {
             let Some(id) = caller.id_of(&question.thread) else { continue };
-            if caller.app.authorize.is_some()
-                && readable.as_ref().is_none_or(|thread| thread.id != id)
-            {
-                let thread = caller.look_up(id).await?;
-                readable = thread.may(Action::Read).await?.then_some(thread);
-            }
-            let may_read = caller.app.authorize.is_none() || readable.is_some();
-            shown.extend(may_read.then(|| page::question(question, id, &caller.command_line())));
+            let is_shown = match &last_read {
+                _ if caller.may_do_anything() || caller.is_asked(question) => true,
+                Some((thread, may_read)) if thread == id => *may_read,
+                _ => {
+                    let may_read = caller.look_up(id).await?.may(Action::Read).await?;
+                    last_read.insert((id.to_owned(), may_read)).1
+                }
+            };
+            shown.extend(is_shown.then(|| page::question(question, id, &caller.command_line())));
         }
     }
     let has_more = shown.len() > PAGE;
@@ -132,8 +133,19 @@ async fn evidence(
     caller: Caller,
     Path((id, question)): Path<(String, String)>,
 ) -> Result<Json<Value>> {
-    let thread = caller.open(&id, Action::Read).await?;
+    let thread = caller.look_up(&id).await?;
+    thread.must_exist()?;
+    let may_read = thread.may(Action::Read).await?;
+    if !may_read && !thread.asks_caller([&question].into_iter()).await? {
+        return Err(caller.forbidden(Action::Read));
+    }
     let (question, lens) = (thread.question(&question).await?, thread.lens().await?);
+    if !may_read && !question.is_pending() {
+        // The state is no longer what they were asked about.
+        return Ok(Json(
+            json!({ "question": thread.shown(&question), "caller": null, "fields": [] }),
+        ));
+    }
     let ((view, is_migrated), outline) =
         (thread.view(None).await?, Outline::of(&thread.journal.description().await?));
     // After a deploy, the stored read set may name fields that have since been renamed.
@@ -165,8 +177,12 @@ async fn answer(
     Path(id): Path<String>,
     Body(answers): Body<Object>,
 ) -> Result<Json<Value>> {
-    let thread = caller.open(&id, Action::Answer).await?;
-    thread.permit(Action::Read).await?;
+    let thread = caller.look_up(&id).await?;
+    thread.must_exist()?;
+    if !thread.asks_caller(answers.keys()).await? {
+        thread.permit(Action::Answer).await?;
+        thread.permit(Action::Read).await?;
+    }
     let Ok([(id, digest, answer)]) = <[_; 1]>::try_from(thread.answers_in(&answers).await?) else {
         return Err(Refusal::invalid("send one answer at a time"));
     };

@@ -72,9 +72,13 @@ pub enum Action {
     ReadMemory,
     /// Write or delete an item of memory.
     WriteMemory,
+    /// Edit as a node that owns a field or reports to one. It is asked besides `Edit`, with the
+    /// `graph` and the `node` and nothing of the thread, so a rule about one's own threads denies it.
+    EditAsOwner,
 }
 
-/// What [`Server::authorize`](crate::Server::authorize) is asked about.
+/// What [`Server::allow`](crate::Server::allow) and [`Server::authorize`](crate::Server::authorize)
+/// are asked about.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Attempt {
@@ -93,11 +97,22 @@ pub struct Attempt {
     pub graph: Option<String>,
     /// The namespace of memory.
     pub namespace: Vec<String>,
+    /// The node that an [`Action::EditAsOwner`] stands for.
+    pub node: Option<String>,
 }
 
 impl Attempt {
     pub(crate) fn new(identity: &Identity, action: Action) -> Self {
-        let (thread, creator, metadata, graph, namespace) = Default::default();
-        Self { identity: identity.clone(), action, thread, creator, metadata, graph, namespace }
+        let (thread, creator, metadata, graph, namespace, node) = Default::default();
+        Self {
+            identity: identity.clone(),
+            action,
+            thread,
+            creator,
+            metadata,
+            graph,
+            namespace,
+            node,
+        }
     }
 }

@@ -32,6 +32,7 @@
 //! | `/console` | reviewers |
 //! | `/openapi.json` | all of the API |
 
+mod access;
 mod answers;
 mod app;
 mod console;

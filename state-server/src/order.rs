@@ -95,12 +95,13 @@ pub fn stored_label(label: &Label) -> Result<Value> {
 
 impl Thread {
     pub async fn start(&self, order: &Order<'_>) -> Result<Leg> {
-        let action = if matches!(order.work, Work::Answers(_) | Work::BareAnswer(_)) {
-            Action::Answer
-        } else {
-            Action::Run
-        };
-        self.permit_with(action, order.graph).await?;
+        match &order.work {
+            _ if self.is_answered_by_role(order).await? => self.must_fit(order.graph).await?,
+            Work::Answers(_) | Work::BareAnswer(_) => {
+                self.permit_with(Action::Answer, order.graph).await?
+            }
+            Work::Input(_) | Work::GoOn => self.permit_with(Action::Run, order.graph).await?,
+        }
         if matches!(order.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
             self.permit(Action::Cancel).await?;
         }
@@ -111,6 +112,16 @@ impl Thread {
             // It may have been refused for what its twin has just done.
             Err(refusal) => self.repeated(order).await?.ok_or(refusal),
             started => started,
+        }
+    }
+
+    /// Whether the order only answers questions whose gates name a role of the caller's.
+    pub async fn is_answered_by_role(&self, order: &Order<'_>) -> Result<bool> {
+        match &order.work {
+            Work::Answers(answers) if !self.caller.identity.roles.is_empty() => {
+                self.asks_caller(answers.keys()).await
+            }
+            _ => Ok(false),
         }
     }
 

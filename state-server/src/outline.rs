@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::{Description, Merge};
+use state_core::{Description, Merge, START};
+
+use crate::request::Fields;
 
 #[derive(Default, Deserialize)]
 pub struct Outline {
@@ -43,6 +45,17 @@ impl Outline {
 
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Whether an edit with these values would use a right that this node has and an input has not.
+    /// Even with no values, an edit as an owner lets the run go on as if the owner had decided.
+    pub fn has_rights_of_owner(&self, node: &str, values: &Fields) -> bool {
+        let is_written = |field: &Field| values.0.iter().any(|(name, _)| *name == field.name);
+        node != START
+            && self.fields.iter().any(|field| {
+                field.owner.iter().chain(&field.reporters).any(|owner| owner == node)
+                    || matches!(field.merge, Merge::Reports | Merge::OwnKey) && is_written(field)
+            })
     }
 
     /// Each way from one node to another, and whether it is taken only sometimes.

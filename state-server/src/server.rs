@@ -18,6 +18,7 @@ use state_core::{Error, Graph, Stored, Threads, Worker};
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::Semaphore;
 
+use crate::access::Rules;
 use crate::app::App;
 use crate::guard::{cors, guard};
 use crate::hosted::Hosted;
@@ -43,6 +44,7 @@ use crate::{console, routes, upkeep};
 ///     .graph("chat", chat)
 ///     .reveal("chat", "notes")
 ///     .bearer_tokens([("a long secret", Identity::new("ana"))])
+///     .reviewers("support")
 ///     .allow_origin("https://app.example.com")
 ///     .max_body_bytes(1 << 20)
 ///     .max_streams(2_000)
@@ -73,7 +75,7 @@ impl Server {
             graphs: BTreeMap::new(),
             authenticate: None,
             local: Identity::new("local"),
-            authorize: None,
+            rules: Rules::default(),
             origins: Vec::new(),
             max_body_bytes: 4 << 20,
             streams: Arc::new(Semaphore::new(10_000)),
@@ -107,6 +109,9 @@ impl Server {
     }
 
     /// Has `identify` say who makes each request. With `None`, the request is refused with a 401.
+    ///
+    /// A person then reaches the threads that they have made, and the questions whose gate names one
+    /// of their roles. [`reviewers`](Self::reviewers) and [`allow`](Self::allow) permit more.
     ///
     /// ```
     /// # use state_server::{Identity, Server};
@@ -149,8 +154,35 @@ impl Server {
         })
     }
 
-    /// Has `allows` decide on each action. What it denies is a 403, or is left out of a listing.
-    /// It is never asked about another tenant's threads, which cannot be reached at all.
+    /// Lets those with this role read every thread of their tenant, and answer its questions. A gate's
+    /// own rules on approvers still hold.
+    pub fn reviewers(mut self, role: impl Into<String>) -> Self {
+        self.app.rules.reviewers.push(role.into());
+        self
+    }
+
+    /// Permits whatever `allows` does, besides all that is permitted already.
+    ///
+    /// ```
+    /// # use state_server::{Action, Server};
+    /// # let server = Server::new(&state_core::Threads::in_memory());
+    /// // Each person has the memory under ["users", NAME].
+    /// let server = server.allow(async |attempt| {
+    ///     matches!(attempt.action, Action::ReadMemory | Action::WriteMemory)
+    ///         && attempt.namespace.starts_with(&["users".into(), attempt.identity.name])
+    /// });
+    /// ```
+    pub fn allow<F>(mut self, allows: impl Fn(Attempt) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.app.rules.allow.push(Box::new(move |attempt| allows(attempt).boxed()));
+        self
+    }
+
+    /// Has `allows` decide on each action, in place of the default rule. What it denies is a 403, or
+    /// is left out of a listing. It is never asked about another tenant's threads, which cannot be
+    /// reached at all.
     ///
     /// ```
     /// # use state_server::{Action, Server};
@@ -165,7 +197,7 @@ impl Server {
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        self.app.authorize = Some(Box::new(move |attempt| allows(attempt).boxed()));
+        self.app.rules.authorize = Some(Box::new(move |attempt| allows(attempt).boxed()));
         self
     }
 

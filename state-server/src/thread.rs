@@ -88,7 +88,7 @@ impl Thread {
         self.origin.value.as_ref()
     }
 
-    fn creator(&self) -> Option<&str> {
+    pub fn creator(&self) -> Option<&str> {
         self.origin()?.creator_as_known_to(&self.caller.identity.name)
     }
 
@@ -128,29 +128,18 @@ impl Thread {
         Ok(is_made)
     }
 
-    async fn attempt(&self, action: Action) -> Result<Attempt> {
-        let attempt = Attempt::new(&self.caller.identity, action);
-        if self.caller.app.authorize.is_none() {
-            return Ok(attempt);
-        }
-        let creator = self.creator().map(String::from);
-        let (thread, graph) = (Some(self.id.clone()), self.agenda.graph.clone());
-        Ok(Attempt { thread, creator, metadata: self.journal.metadata().await?, graph, ..attempt })
-    }
-
-    pub async fn may(&self, action: Action) -> Result<bool> {
-        Ok(self.caller.may(self.attempt(action).await?).await)
-    }
-
-    pub async fn permit(&self, action: Action) -> Result<()> {
-        self.caller.permit(self.attempt(action).await?).await
+    pub async fn metadata_if_readable(&self) -> Result<Object> {
+        Ok(self.journal.metadata().await?)
     }
 
     /// As [`permit`](Self::permit), for something that this graph is to do on the thread.
     pub async fn permit_with(&self, action: Action, graph: &Hosted) -> Result<()> {
-        self.caller
-            .permit(Attempt { graph: Some(graph.name.clone()), ..self.attempt(action).await? })
-            .await?;
+        let attempt = Attempt { graph: Some(graph.name.clone()), ..self.attempt(action).await? };
+        self.caller.permit(attempt).await?;
+        self.must_fit(graph).await
+    }
+
+    pub async fn must_fit(&self, graph: &Hosted) -> Result<()> {
         let state =
             match self.agenda.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
                 Some(own) => own.outline.state.clone(),

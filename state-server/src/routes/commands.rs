@@ -159,7 +159,11 @@ impl Sent {
                 return Err(Refusal::invalid("each response needs an `interrupt_id` of its own"));
             }
         }
-        let thread = self.caller.open(&self.thread, Action::Answer).await?;
+        let thread = self.caller.look_up(&self.thread).await?;
+        thread.must_exist()?;
+        if !thread.asks_caller(resume.keys()).await? {
+            thread.permit(Action::Answer).await?;
+        }
         let graph = thread
             .graph()
             .await?

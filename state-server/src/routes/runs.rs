@@ -140,7 +140,7 @@ impl FromRequest<Arc<App>> for NewRun {
 }
 
 impl NewRun {
-    async fn start(&self) -> Result<Joined> {
+    async fn start(&self, streams: bool) -> Result<Joined> {
         let Self { caller, key, body, .. } = self;
         let (is_stateless, keeps) =
             (self.thread.is_none(), body.on_completion == Some(OnCompletion::Keep));
@@ -159,9 +159,11 @@ impl NewRun {
         if cancels {
             thread.permit(Action::Cancel).await?;
         }
-        // What comes back has the thread's state in it.
-        thread.permit(Action::Read).await?;
-        Ok(Joined { leg: thread.start(&order).await?, thread, cancels })
+        let may_read = thread.may(Action::Read).await?;
+        if !may_read && (streams || !thread.is_answered_by_role(&order).await?) {
+            return Err(caller.forbidden(Action::Read));
+        }
+        Ok(Joined { leg: thread.start(&order).await?, thread, cancels, may_read })
     }
 }
 
@@ -171,6 +173,8 @@ struct Joined {
     leg: Leg,
     /// Whether it is cancelled if the client disconnects.
     cancels: bool,
+    /// Someone who has only answered a question that names their role is not shown the state.
+    may_read: bool,
 }
 
 impl Joined {
@@ -184,7 +188,7 @@ impl Joined {
         if cancels {
             thread.permit(Action::Cancel).await?;
         }
-        Ok(Self { leg: Leg::with_id(&thread.journal, run).await?, thread, cancels })
+        Ok(Self { leg: Leg::with_id(&thread.journal, run).await?, thread, cancels, may_read: true })
     }
 
     /// Where clients learn the run's id, and where they rejoin.
@@ -198,9 +202,9 @@ impl Joined {
     }
 
     async fn wait(self, place: OwnedSemaphorePermit) -> Result<Response> {
-        let (locations, Self { thread, leg, cancels }) = (self.locations("join"), self);
-        let (lens, tether) =
-            (thread.lens_for(&leg).await?, Tether::new(&thread.journal, &leg, cancels));
+        let (locations, Self { thread, leg, cancels, may_read }) = (self.locations("join"), self);
+        let lens = may_read.then_some(thread.lens_for(&leg).await?);
+        let tether = Tether::new(&thread.journal, &leg, cancels);
         Ok((locations, wait::respond(Vigil::new(&thread.journal, leg), lens, tether, place))
             .into_response())
     }
@@ -212,7 +216,7 @@ impl Joined {
         entrance: Entrance,
         place: OwnedSemaphorePermit,
     ) -> Result<Response> {
-        let (locations, Self { thread, leg, cancels }) = (self.locations("stream"), self);
+        let (locations, Self { thread, leg, cancels, .. }) = (self.locations("stream"), self);
         let (label, lens, tether) = (
             leg.label(),
             thread.lens_for(&leg).await?,
@@ -232,19 +236,19 @@ impl Joined {
 }
 
 async fn create(new: NewRun) -> Result<Response> {
-    let joined = new.start().await?;
+    let joined = new.start(false).await?;
     let [_, location] = joined.locations("");
     Ok(([location], Json(Run::of(&joined.thread, &joined.leg))).into_response())
 }
 
 async fn create_and_wait(new: NewRun) -> Result<Response> {
     let place = new.caller.app.admit_stream()?;
-    new.start().await?.wait(place).await
+    new.start(false).await?.wait(place).await
 }
 
 async fn create_and_stream(new: NewRun) -> Result<Response> {
     let place = new.caller.app.admit_stream()?;
-    new.start().await?.stream(new.body.modes()?, Entrance::Start, place).await
+    new.start(true).await?.stream(new.body.modes()?, Entrance::Start, place).await
 }
 
 async fn read(caller: Caller, Path((id, run)): Path<(String, String)>) -> Result<Json<Run>> {

@@ -11,7 +11,7 @@ use state_core::{END, Entry, START};
 use super::table::{Route, Table};
 use crate::app::Caller;
 use crate::hosted::Edit;
-use crate::identity::Action;
+use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Fields, NothingElse, Page};
@@ -162,8 +162,14 @@ async fn edit(
     let at = Checkpoint::step_among(&id, &edit.checkpoint, edit.checkpoint_id.as_ref())?;
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
-    let writes =
-        graph.writes(&edit.values.unwrap_or_default(), named.as_deref().unwrap_or(START))?;
+    let values = edit.values.unwrap_or_default();
+    if named.as_ref().is_some_and(|node| graph.outline.has_rights_of_owner(node, &values)) {
+        let attempt = Attempt::new(&caller.identity, Action::EditAsOwner);
+        caller
+            .permit(Attempt { graph: Some(graph.name.clone()), node: named.clone(), ..attempt })
+            .await?;
+    }
+    let writes = graph.writes(&values, named.as_deref().unwrap_or(START))?;
     let node = named.map_or_else(|| last_node(&earlier), Ok)?;
     let goto = graph
         .outline

@@ -21,11 +21,13 @@ pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
 }
 
-async fn result(vigil: &mut Vigil, lens: &Lens) -> Result<Value, Error> {
+async fn result(vigil: &mut Vigil, lens: Option<&Lens>) -> Result<Value, Error> {
     let ending = vigil.until_ended().await?;
     if let Ending::Failed { kind, message } = &ending {
+        let message = if lens.is_some() { message } else { "the run failed" };
         return Ok(json!({ "__error__": failure(kind, message) }));
     }
+    let Some(lens) = lens else { return Ok(json!({})) };
     let view = match vigil.leg.steps().end.checked_sub(1) {
         Some(step) => Some(vigil.journal.view(Some(step)).await?),
         None => if_found(vigil.journal.view(None).await)?,
@@ -39,15 +41,16 @@ async fn result(vigil: &mut Vigil, lens: &Lens) -> Result<Value, Error> {
     Ok(values.into())
 }
 
-/// Until then it sends newlines, so that no proxy takes the connection for dead.
+/// Until then it sends newlines, so that no proxy takes the connection for dead. With no lens, it
+/// says only whether the leg failed.
 pub fn respond(
     mut vigil: Vigil,
-    lens: Arc<Lens>,
+    lens: Option<Arc<Lens>>,
     mut tether: Tether,
     place: OwnedSemaphorePermit,
 ) -> Response {
     let result = async move {
-        let (result, _place) = (result(&mut vigil, &lens).await, place);
+        let (result, _place) = (result(&mut vigil, lens.as_deref()).await, place);
         tether.release();
         match result {
             // The client rejoins a response that breaks off.

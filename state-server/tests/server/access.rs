@@ -65,7 +65,9 @@ async fn one_tenant_reaches_nothing_of_anothers() {
     let people = people.map(|(token, tenant)| {
         (token, tenant.into_iter().fold(Identity::new("pat"), Identity::of_tenant))
     });
-    let api = serving(|server| server.graph("recall", recall).bearer_tokens(people));
+    let api = serving(|server| {
+        server.graph("recall", recall).bearer_tokens(people).allow(async |_| true)
+    });
     let owner = api.by("a");
     let id =
         text(&owner.post("/threads", json!({ "metadata": { "tag": 1 } })).await.ok()["thread_id"]);
@@ -214,4 +216,149 @@ async fn each_action_on_each_thread_is_authorized() {
     bo.send("PUT", "/store/items", &item).await.refused(403, "WriteMemory");
     ana.send("PUT", "/store/items", &item).await.ok();
     assert_eq!(bo.post("/store/items/search", json!({})).await.ok()["items"], json!([]));
+}
+
+#[derive(State, Clone, Default)]
+struct Claim {
+    note: String,
+    #[owner("gate")]
+    paid: u32,
+    #[reducer(merge_map(own_key))]
+    marks: std::collections::BTreeMap<String, u8>,
+}
+
+/// Ana and Bo are customers, Fay is in finance, and Rex is in support. `g` asks finance, and then anybody.
+fn claims(change: impl FnOnce(Server) -> Server) -> Client {
+    let gate = async |_, cx: NodeContext| {
+        let finance = state_core::Approvers::any().with_role("finance");
+        let _ =
+            cx.approve_with("pay", 240, state_core::GatePolicy::new().approvers(finance)).await?;
+        Ok(claim::Paid(240))
+    };
+    let graph = Graph::<Claim>::builder()
+        .node(claim::owner::Gate, gate)
+        .node("thank", async |_, cx| Ok(drop(cx.approve("thank", 1).await?)))
+        .edge(START, "gate")
+        .edge("gate", "thank")
+        .edge("thank", END);
+    let people = [("ana", ""), ("bo", ""), ("fay", "finance"), ("rex", "support")]
+        .map(|(name, role)| (name, Identity::new(name).with_roles([role])));
+    serving(|server| change(server.graph("g", graph.build().unwrap()).bearer_tokens(people)))
+}
+
+async fn inbox(client: &Client) -> usize {
+    items(client.get("/console/api/inbox").await.ok()["questions"].take()).len()
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_a_thread_is_for_whoever_made_it() {
+    let api = claims(|server| server);
+    let (ana, thread) = (api.by("ana"), api.by("ana").thread().await);
+    let paused = ana.wait(&thread, "g", json!({})).await;
+    let (run, id) = (text(&ana.runs(&thread).await[0]["run_id"]), &thread["/threads/".len()..]);
+    let start = json!({ "assistant_id": "g", "input": {} });
+    let cron = json!({ "assistant_id": "g", "schedule": "0 0 1 1 *" });
+    let made = ana.post(&format!("{thread}/runs/crons"), cron.clone()).await.ok();
+    let requests = [
+        ("GET", thread.clone(), json!({})),
+        ("PATCH", thread.clone(), json!({})),
+        ("DELETE", thread.clone(), json!({})),
+        ("GET", format!("{thread}/state"), json!({})),
+        ("POST", format!("{thread}/state"), json!({})),
+        ("POST", format!("{thread}/history"), json!({})),
+        ("POST", format!("{thread}/runs"), start.clone()),
+        ("POST", format!("{thread}/runs/wait"), json!({ "assistant_id": "g" })),
+        ("GET", format!("{thread}/runs/{run}/stream"), json!({})),
+        ("POST", format!("{thread}/runs/{run}/cancel"), json!({})),
+        ("POST", format!("{thread}/runs/crons"), cron),
+        ("DELETE", format!("/runs/crons/{}", text(&made["cron_id"])), json!({})),
+        ("POST", format!("{thread}/stream/events"), json!({ "channels": [] })),
+        (
+            "POST",
+            format!("{thread}/commands"),
+            json!({ "id": 1, "method": "run.start", "params": start }),
+        ),
+        ("POST", "/ag-ui/g".into(), json!({ "threadId": id, "runId": "1" })),
+        ("GET", format!("/console/api{thread}"), json!({})),
+    ];
+    for stranger in ["bo", "fay", "rex"].map(|name| api.by(name)) {
+        for (method, path, body) in &requests {
+            stranger.send(method, path, body).await.refused(403, "is not allowed");
+        }
+        for path in ["/threads/count", "/runs/crons/count"] {
+            assert_eq!(stranger.post(path, json!({})).await.ok(), 0);
+        }
+    }
+    api.by("bo").resume(&thread, "g", approving(&paused)).await.refused(403, "`Server::reviewers`");
+    assert_eq!((inbox(&ana).await, inbox(&api.by("bo")).await), (1, 0));
+
+    api.threads.journal(id).erase().await.unwrap();
+    api.by("bo").get(&thread).await.refused(403, "Read");
+    ana.send("DELETE", &thread, "").await.ok();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_reaches_the_questions_that_name_it_and_no_more() {
+    let api = claims(|server| server.reviewers("support"));
+    let (ana, fay, rex) = (api.by("ana"), api.by("fay"), api.by("rex"));
+    let thread = ana.thread().await;
+    let paused = ana.wait(&thread, "g", json!({ "note": "a broken lamp" })).await;
+    let evidence =
+        format!("/console/api{thread}/questions/{}", text(&paused["__interrupt__"][0]["id"]));
+    assert_eq!(inbox(&fay).await, 1);
+    assert!(fay.get(&evidence).await.ok().to_string().contains("a broken lamp"));
+    let streamed = json!({ "assistant_id": "g", "command": { "resume": approving(&paused) } });
+    fay.post(&format!("{thread}/runs/stream"), streamed).await.refused(403, "Read");
+    rex.resume(&thread, "g", approving(&paused)).await.refused(409, "finance");
+    assert_eq!(fay.resume(&thread, "g", approving(&paused)).await.ok(), json!({}));
+
+    let state = rex.state(&thread).await;
+    let thanks = answering(&state["interrupts"][0], json!({ "approve": true }));
+    assert_eq!(
+        (&state["values"]["paid"], inbox(&fay).await, inbox(&rex).await),
+        (&json!(240), 0, 1)
+    );
+    assert_eq!(fay.get(&evidence).await.ok()["fields"], json!([]));
+    let next = format!("/console/api{thread}/questions/{}", text(&state["interrupts"][0]["id"]));
+    fay.get(&next).await.refused(403, "Read");
+    fay.resume(&thread, "g", thanks.clone()).await.refused(403, "Read");
+    fay.post(&format!("/console/api{thread}/answers"), thanks.clone()).await.refused(403, "Answer");
+    rex.send("DELETE", &thread, "").await.refused(403, "Delete");
+    assert_eq!(rex.resume(&thread, "g", thanks).await.ok()["paid"], 240);
+}
+
+#[tokio::test(start_paused = true)]
+async fn memory_and_edits_as_an_owner_need_to_be_allowed() {
+    let own_threads =
+        async |attempt: state_server::Attempt| attempt.creator == Some(attempt.identity.name);
+    let item = json!({ "namespace": ["notes"], "key": "k", "value": {} });
+    let edits = [
+        json!({ "as_node": "gate", "values": { "paid": 9 } }),
+        json!({ "as_node": "gate" }),
+        json!({ "as_node": "thank", "values": { "marks": { "thank": 1 } } }),
+    ];
+    for api in [claims(|server| server), claims(|server| server.authorize(own_threads))] {
+        let (ana, thread) = (api.by("ana"), api.by("ana").thread().await);
+        ana.wait(&thread, "g", json!({})).await;
+        for edit in edits.clone() {
+            ana.post(&format!("{thread}/state"), edit).await.refused(403, "EditAsOwner");
+        }
+        ana.post(&format!("{thread}/state"), json!({ "values": { "note": "x" } })).await.ok();
+
+        api.threads.memory(["notes"]).create("k", json!("secret")).await.unwrap();
+        ana.send("PUT", "/store/items", &item).await.refused(403, "WriteMemory");
+        ana.get("/store/items?namespace=notes&key=k").await.refused(403, "ReadMemory");
+        assert_eq!(ana.post("/store/items/search", json!({})).await.ok()["items"], json!([]));
+    }
+    let api = claims(|server| {
+        server.allow(async |attempt| {
+            attempt.node == Some("gate".into()) || attempt.namespace == ["notes"]
+        })
+    });
+    let (ana, thread) = (api.by("ana"), api.by("ana").thread().await);
+    ana.wait(&thread, "g", json!({})).await;
+    api.by("bo").post(&format!("{thread}/state"), edits[0].clone()).await.refused(403, "Edit");
+    ana.post(&format!("{thread}/state"), edits[0].clone()).await.ok();
+    assert_eq!(ana.state(&thread).await["values"]["paid"], 9);
+    ana.send("PUT", "/store/items", &item).await.ok();
 }

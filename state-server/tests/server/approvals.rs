@@ -153,6 +153,7 @@ async fn the_gate_judges_the_authenticated_people() {
     let api = serving(|server| {
         server
             .graph("gate", gate)
+            .allow(async |_| true)
             .bearer_tokens(people.into_iter().chain([("di", Identity::new("di"))]))
     });
     let thread = api.by("ana").thread().await;

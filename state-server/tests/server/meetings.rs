@@ -21,6 +21,7 @@ fn with_people(approvers: Approvers) -> Client {
     serving(|server| {
         server
             .graph("gate", four_eyes(approvers))
+            .allow(async |_| true)
             .bearer_tokens(["ana", "bo", "cy"].map(|name| (name, Identity::new(name))))
     })
 }
