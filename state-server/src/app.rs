@@ -1,7 +1,7 @@
 //! What all requests share, and who makes each.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
@@ -10,7 +10,6 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 use state_core::__private::served::{self, prefix_in};
 use state_core::{Journal, Threads};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::access::Rules;
 use crate::hosted::Hosted;
@@ -19,6 +18,7 @@ use crate::ids;
 use crate::lens::Revealed;
 use crate::page::CommandLine;
 use crate::refusal::{Refusal, Result};
+use crate::stream::Places;
 
 pub type Authenticate = Box<dyn Fn(Parts) -> BoxFuture<'static, Option<Identity>> + Send + Sync>;
 
@@ -31,7 +31,7 @@ pub struct App {
     pub rules: Rules,
     pub origins: Vec<String>,
     pub max_body_bytes: usize,
-    pub streams: Arc<Semaphore>,
+    pub places: Mutex<Places>,
     /// Set if it serves someone who has the store itself, and so sees all tenants and all fields.
     pub operator: Option<CommandLine>,
 }
@@ -60,13 +60,11 @@ impl App {
         if self.operator.is_some() { Revealed::All } else { Revealed::default() }
     }
 
-    /// A place among the open streams and waits.
-    pub fn admit_stream(&self) -> Result<OwnedSemaphorePermit> {
-        let detail = "the server has as many open streams as it allows; try again later";
-        self.streams
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, detail))
+    async fn identify(&self, request: &Parts) -> Option<Identity> {
+        match &self.authenticate {
+            Some(authenticate) => authenticate(request.clone()).await,
+            None => Some(self.local.clone()),
+        }
     }
 }
 
@@ -79,23 +77,29 @@ pub fn assistant_id(graph: &str) -> String {
 pub struct Caller {
     pub app: Arc<App>,
     pub identity: Identity,
+    request: Arc<Parts>,
 }
 
 impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        let identity = match &app.authenticate {
-            Some(authenticate) => authenticate(parts.clone()).await,
-            None => Some(app.local.clone()),
-        };
+        let identity = app.identify(parts).await;
         let unknown =
             || Refusal::new(StatusCode::UNAUTHORIZED, "the request has no valid credentials");
-        Ok(Self { app: app.clone(), identity: identity.ok_or_else(unknown)? })
+        let request = Arc::new(parts.clone());
+        Ok(Self { app: app.clone(), identity: identity.ok_or_else(unknown)?, request })
     }
 }
 
 impl Caller {
+    /// With the roles that they have now, if the request's credentials are still theirs.
+    pub async fn authenticated_again(&self) -> Option<Self> {
+        let (identity, before) = (self.app.identify(&self.request).await?, &self.identity);
+        let is_same = identity.name == before.name && identity.tenant == before.tenant;
+        is_same.then(|| Self { identity, ..self.clone() })
+    }
+
     /// The id by which they know a stored thread, unless it is not theirs to see.
     pub fn id_of<'a>(&self, stored: &'a str) -> Option<&'a str> {
         let prefix = self.identity.stored_id("");

@@ -16,7 +16,6 @@ use serde_json::json;
 use state_core::__private::digest;
 use state_core::{Error, Graph, Stored, Threads, Worker};
 use tokio::net::{TcpListener, ToSocketAddrs};
-use tokio::sync::Semaphore;
 
 use crate::access::Rules;
 use crate::app::App;
@@ -25,6 +24,7 @@ use crate::hosted::Hosted;
 use crate::identity::{Attempt, Identity};
 use crate::lens::{Lens, Revealed};
 use crate::page::CommandLine;
+use crate::stream::Places;
 use crate::{console, routes, upkeep};
 
 /// Serves graphs over HTTP, and runs them. [The crate's page](crate) has an example.
@@ -78,7 +78,7 @@ impl Server {
             rules: Rules::default(),
             origins: Vec::new(),
             max_body_bytes: 4 << 20,
-            streams: Arc::new(Semaphore::new(10_000)),
+            places: Places::new(10_000),
             operator: None,
         };
         Self { app, worker: Worker::new(threads) }
@@ -213,9 +213,10 @@ impl Server {
         self
     }
 
-    /// How many streams and waits it has open at once: 10,000 by default.
+    /// How many streams and waits it has open at once: 10,000 by default. With authentication, one
+    /// person or one tenant gets at most half of those that the others leave.
     pub fn max_streams(mut self, streams: usize) -> Self {
-        self.app.streams = Arc::new(Semaphore::new(streams.min(Semaphore::MAX_PERMITS)));
+        self.app.places = Places::new(streams);
         self
     }
 

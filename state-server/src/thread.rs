@@ -106,7 +106,7 @@ impl Thread {
         if self.exists() {
             return Ok(false);
         }
-        let Caller { app, identity } = &self.caller;
+        let Caller { app, identity, .. } = &self.caller;
         let (thread, creator) = (Some(self.id.clone()), Some(identity.name.clone()));
         let graph = metadata.get("graph_id").and_then(|graph| graph.as_str()).map(String::from);
         let attempt = Attempt::new(identity, Action::Create);

@@ -85,7 +85,7 @@ async fn run(
     Path(graph): Path<String>,
     Body(sent): Body<AgUiInput>,
 ) -> Result<Response> {
-    let (place, graph) = (caller.app.admit_stream()?, caller.app.graph(&graph)?);
+    let (place, graph) = (caller.admit_stream()?, caller.app.graph(&graph)?);
     let (mut thread, mut order) =
         (caller.look_up(&sent.thread_id).await?, Order::new(graph, None, None)?);
     thread.create(&tags_of(graph), false).await?;
@@ -101,7 +101,7 @@ async fn run(
         }
     };
     let follower = Follower::new(&thread.journal, leg, graph.lens.clone(), true, false);
-    Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place))
+    Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place, &thread.id))
 }
 
 /// The state as the last run of AG-UI left it, which is what its client has changed.

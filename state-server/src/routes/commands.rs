@@ -214,10 +214,10 @@ async fn events(
     Body(subscription): Body<Subscription>,
 ) -> Result<Response> {
     subscription.check()?;
-    let (place, thread) = (caller.app.admit_stream()?, caller.look_up(&id).await?);
+    let (place, thread) = (caller.admit_stream()?, caller.look_up(&id).await?);
     match thread.exists() {
         true => thread.permit(Action::Read).await?,
         false => drop(ids::parse("a thread", &id)?),
     }
-    Ok(stream::respond(ThreadStream::new(thread, subscription), place))
+    Ok(stream::respond(ThreadStream::new(thread, subscription), place, &id))
 }

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::__private::served;
 use state_core::{RunStatus, WhenBusy};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::run_body::{IfNotExists, OnCompletion, OnDisconnect, RunBody, modes};
 use super::table::{Route, Table};
@@ -25,7 +24,7 @@ use crate::order::tags_of;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Object, Options, Page, idempotency_key};
 use crate::stream::run::{Entrance, RunStream};
-use crate::stream::{self, Tether, wait};
+use crate::stream::{self, Place, Tether, wait};
 use crate::thread::Thread;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -201,21 +200,19 @@ impl Joined {
         [("location", format!("{run}/{rejoin}")), ("content-location", run)]
     }
 
-    async fn wait(self, place: OwnedSemaphorePermit) -> Result<Response> {
+    async fn wait(self, place: Place) -> Result<Response> {
         let (locations, Self { thread, leg, cancels, may_read }) = (self.locations("join"), self);
         let lens = may_read.then_some(thread.lens_for(&leg).await?);
         let tether = Tether::new(&thread.journal, &leg, cancels);
-        Ok((locations, wait::respond(Vigil::new(&thread.journal, leg), lens, tether, place))
+        Ok((
+            locations,
+            wait::respond(Vigil::new(&thread.journal, leg), lens, tether, place, &thread.id),
+        )
             .into_response())
     }
 
     /// With no modes, those of the run.
-    async fn stream(
-        self,
-        modes: Vec<Mode>,
-        entrance: Entrance,
-        place: OwnedSemaphorePermit,
-    ) -> Result<Response> {
+    async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
         let (locations, Self { thread, leg, cancels, .. }) = (self.locations("stream"), self);
         let (label, lens, tether) = (
             leg.label(),
@@ -230,7 +227,10 @@ impl Joined {
             modes.contains(&Mode::Values),
             label.subgraphs,
         );
-        Ok((locations, stream::respond(RunStream::new(follower, tether, modes, entrance), place))
+        Ok((
+            locations,
+            stream::respond(RunStream::new(follower, tether, modes, entrance), place, &thread.id),
+        )
             .into_response())
     }
 }
@@ -242,12 +242,12 @@ async fn create(new: NewRun) -> Result<Response> {
 }
 
 async fn create_and_wait(new: NewRun) -> Result<Response> {
-    let place = new.caller.app.admit_stream()?;
+    let place = new.caller.admit_stream()?;
     new.start(false).await?.wait(place).await
 }
 
 async fn create_and_stream(new: NewRun) -> Result<Response> {
-    let place = new.caller.app.admit_stream()?;
+    let place = new.caller.admit_stream()?;
     new.start(true).await?.stream(new.body.modes()?, Entrance::Start, place).await
 }
 
@@ -286,7 +286,7 @@ async fn join(
     Path(ids): Path<(String, String)>,
     options: Options,
 ) -> Result<Response> {
-    let place = caller.app.admit_stream()?;
+    let place = caller.admit_stream()?;
     Joined::find(&caller, &ids, &options).await?.wait(place).await
 }
 
@@ -307,7 +307,7 @@ async fn join_stream(
     for given in options.all("stream_mode").filter(|given| !given.is_empty()) {
         wanted.extend(modes(&serde_json::from_str(given).unwrap_or_else(|_| given.into()))?);
     }
-    let place = caller.app.admit_stream()?;
+    let place = caller.admit_stream()?;
     Joined::find(&caller, &ids, &options).await?.stream(wanted, entrance, place).await
 }
 
@@ -323,10 +323,8 @@ async fn cancel(
     if leg.has_ended() && !is_set_aside {
         return Err(Refusal::missing(format_args!("unfinished run {run}")));
     }
-    let (handle, place) = (
-        thread.journal.run_handle(leg.run.id),
-        waits.then(|| caller.app.admit_stream()).transpose()?,
-    );
+    let (handle, place) =
+        (thread.journal.run_handle(leg.run.id), waits.then(|| caller.admit_stream()).transpose()?);
     match options.get::<String>("action")?.as_deref() {
         None | Some("interrupt") => handle.cancel().await?,
         Some("rollback") => served::roll_back(&handle).await?,

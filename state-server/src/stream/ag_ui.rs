@@ -24,6 +24,11 @@ pub struct AgUiStream {
 }
 
 impl Feed for AgUiStream {
+    fn shut_out(message: &str) -> Option<Event> {
+        let event = json!({ "type": "RUN_ERROR", "code": "forbidden", "message": message });
+        Some(Event::default().data(event.to_string()))
+    }
+
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if std::mem::replace(&mut self.has_started, true) {
             let Some((_, happening)) = self.follower.next().await? else { return Ok(None) };

@@ -2,6 +2,7 @@
 
 pub mod ag_ui;
 mod channels;
+mod place;
 pub mod run;
 pub mod thread;
 pub mod wait;
@@ -10,11 +11,11 @@ use std::time::Duration;
 
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use state_core::{Error, Journal};
-use tokio::sync::OwnedSemaphorePermit;
 
 use crate::leg::Leg;
+pub use place::{Place, Places};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
@@ -22,21 +23,29 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 pub trait Feed: Send + 'static {
     /// Some more, or none for now, or `None` at the end.
     fn more(&mut self) -> impl Future<Output = Result<Option<Vec<Event>>, Error>> + Send;
+
+    /// The last frame for a reader that has lost access, if the protocol has one for errors.
+    fn shut_out(message: &str) -> Option<Event>;
 }
 
 /// An error breaks the connection, so that the client rejoins and does not take it for the end.
-pub fn respond(feed: impl Feed, place: OwnedSemaphorePermit) -> Response {
-    let batches = stream::try_unfold((feed, place), |(mut feed, place)| async move {
+pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Response {
+    let batches = stream::try_unfold(feed, |mut feed| async move {
         let frames =
             feed.more().await.inspect_err(|error| tracing::warn!(%error, "a stream broke off"))?;
-        Ok::<_, Error>(
-            frames.map(|frames| {
-                (stream::iter(frames.into_iter().map(Ok::<_, Error>)), (feed, place))
-            }),
-        )
+        Ok::<_, Error>(frames.map(|frames| (stream::iter(frames.into_iter().map(Ok)), feed)))
     });
-    let events = Sse::new(batches.try_flatten())
-        .keep_alive(KeepAlive::new().interval(HEARTBEAT).text("heartbeat"));
+    let shut_out = place.until_shut_out(Some(thread.into()));
+    let frames = batches.try_flatten().boxed().take_until(Box::pin(shut_out));
+    let frames = stream::unfold(frames, async |mut frames| {
+        let frame: Result<Event, Error> = match frames.next().await {
+            Some(frame) => frame,
+            None => Ok(frames.take_result().and_then(|()| F::shut_out(place::LOST_ACCESS))?),
+        };
+        Some((frame, frames))
+    });
+    let events =
+        Sse::new(frames).keep_alive(KeepAlive::new().interval(HEARTBEAT).text("heartbeat"));
     // The header keeps nginx from holding frames back.
     ([("x-accel-buffering", "no")], events).into_response()
 }

@@ -35,6 +35,10 @@ pub struct RunStream {
 }
 
 impl Feed for RunStream {
+    fn shut_out(message: &str) -> Option<Event> {
+        Some(Event::default().event("error").data(failure("forbidden", message).to_string()))
+    }
+
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if !std::mem::replace(&mut self.has_greeted, true) {
             let metadata = json!({ "run_id": self.follower.leg().id(), "attempt": 1 });

@@ -82,6 +82,10 @@ pub struct ThreadStream {
 }
 
 impl Feed for ThreadStream {
+    fn shut_out(_: &str) -> Option<Event> {
+        None
+    }
+
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         let Some((follower, narrator, counter)) = &mut self.current else {
             let change = served::next_change(&self.thread.journal)?;

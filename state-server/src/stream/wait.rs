@@ -8,10 +8,10 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{FutureExt, stream};
 use serde_json::{Value, json};
 use state_core::Error;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::{HEARTBEAT, Tether};
+use super::place::LOST_ACCESS;
+use super::{HEARTBEAT, Place, Tether};
 use crate::follow::Vigil;
 use crate::leg::{Ending, Interrupt};
 use crate::lens::Lens;
@@ -47,10 +47,16 @@ pub fn respond(
     mut vigil: Vigil,
     lens: Option<Arc<Lens>>,
     mut tether: Tether,
-    place: OwnedSemaphorePermit,
+    place: Place,
+    thread: &str,
 ) -> Response {
+    let shut_out = place.until_shut_out(lens.is_some().then(|| thread.into()));
     let result = async move {
-        let (result, _place) = (result(&mut vigil, lens.as_deref()).await, place);
+        let result = tokio::select! {
+            biased;
+            () = shut_out => return Ok(json!({ "__error__": failure("forbidden", LOST_ACCESS) })),
+            result = result(&mut vigil, lens.as_deref()) => result,
+        };
         tether.release();
         match result {
             // The client rejoins a response that breaks off.

@@ -1,5 +1,9 @@
 //! Who may reach the server, and what each may do.
 
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use crate::kit::*;
 
 #[tokio::test(start_paused = true)]
@@ -361,4 +365,75 @@ async fn memory_and_edits_as_an_owner_need_to_be_allowed() {
     ana.post(&format!("{thread}/state"), edits[0].clone()).await.ok();
     assert_eq!(ana.state(&thread).await["values"]["paid"], 9);
     ana.send("PUT", "/store/items", &item).await.ok();
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_is_open_ends_soon_after_its_reader_loses_access() {
+    for loses_token in [true, false] {
+        let has_access = Arc::new(AtomicBool::new(true));
+        let (has_token, has_right) = (has_access.clone(), has_access.clone());
+        let slow = parallel(&["talk"], async |cx| {
+            sleep(40_000).await;
+            cx.emit("secret").await?;
+            Ok("secret".into())
+        });
+        let api = serving(|server| {
+            let is_known = move || !loses_token || has_token.load(SeqCst);
+            server
+                .graph("g", slow)
+                .authenticate(move |_| ready(is_known().then(|| Identity::new("ana"))))
+                .authorize(move |_| ready(loses_token || has_right.load(SeqCst)))
+        });
+        let thread = api.thread().await;
+        let run = api.start(&thread, json!({ "assistant_id": "g", "input": {} })).await;
+        let open = [
+            api.open("GET", &format!("{run}/stream?stream_mode=custom"), "").await,
+            api.open("GET", &format!("{run}/join"), "").await,
+            api.open("POST", &format!("{thread}/stream/events"), json!({ "channels": ["values"] }))
+                .await,
+            api.open("POST", "/ag-ui/g", json!({ "threadId": "t", "runId": "1" })).await,
+        ];
+        let reads =
+            open.map(|open| tokio::spawn(axum::body::to_bytes(open.into_body(), usize::MAX)));
+        sleep(21_000).await;
+        assert!(reads.iter().all(|read| !read.is_finished()));
+        has_access.store(false, SeqCst);
+        sleep(10_000).await;
+        for (read, says_why) in reads.into_iter().zip([true, true, false, true]) {
+            assert!(read.is_finished());
+            let text = String::from_utf8(read.await.unwrap().unwrap().into()).unwrap();
+            assert_eq!(
+                (text.contains("secret"), text.contains("forbidden")),
+                (false, says_why),
+                "{text}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_person_and_no_tenant_takes_all_the_streams() {
+    let api = serving(|server| {
+        server.max_streams(24).authenticate(async |request| {
+            let (tenant, name) = request.headers.get("x-user")?.to_str().ok()?.split_once('/')?;
+            Some(Identity::new(name).of_tenant(tenant))
+        })
+    });
+    let take_all = async |person: &str| {
+        let (client, mut open) = (api.with("x-user", person), Vec::new());
+        let path = "/threads/00000000-0000-4000-8000-000000000000/stream/events";
+        loop {
+            match client.open("POST", path, json!({ "channels": [] })).await {
+                refused if refused.status() == 429 => return open,
+                stream => open.push(stream),
+            }
+        }
+    };
+    let mut held = Vec::new();
+    for person in ["a/ana", "a/bo", "a/cy", "a/di", "b/ana"] {
+        held.push(take_all(person).await);
+    }
+    assert_eq!(Vec::from_iter(held.iter().map(Vec::len)), [8, 3, 1, 0, 4]);
+    held.clear();
+    assert_eq!(take_all("a/di").await.len(), 8);
 }
