@@ -1,6 +1,7 @@
 //! What all requests share, and who makes each.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::FromRequestParts;
@@ -32,6 +33,7 @@ pub struct App {
     pub origins: Vec<String>,
     pub max_body_bytes: usize,
     pub places: Mutex<Places>,
+    pub is_draining: Arc<AtomicBool>,
     /// Set if it serves someone who has the store itself, and so sees all tenants and all fields.
     pub operator: Option<CommandLine>,
 }

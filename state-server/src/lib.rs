@@ -43,6 +43,7 @@ mod identity;
 mod ids;
 mod leg;
 mod lens;
+mod listen;
 mod listing;
 mod messages;
 mod order;
@@ -53,6 +54,7 @@ mod request;
 mod resume;
 mod routes;
 mod server;
+mod shutdown;
 mod snapshot;
 mod stream;
 mod thread;
@@ -61,7 +63,8 @@ mod upkeep;
 pub mod wording;
 
 pub use identity::{Action, Attempt, Identity};
-pub use server::{Background, Server};
+pub use server::Server;
+pub use shutdown::Background;
 
 /// For `state-cli`, which pins this crate exactly. Not an API.
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
@@ -13,12 +14,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
+use tokio::time::timeout;
 
 use crate::app::App;
 use crate::refusal::{Refusal, Result};
 
 pub const MAX_PAGE: usize = 1_000;
 const MAX_KEY_BYTES: usize = 256;
+const BODY_WITHIN: Duration = Duration::from_secs(60);
 
 pub type Object = Map<String, Value>;
 
@@ -40,7 +43,13 @@ impl FromRequest<Arc<App>> for Raw {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
-        Bytes::from_request(request, app).await.map(Self).map_err(|rejection| {
+        let too_slow = |_| {
+            let detail = format!("a body must arrive within {} seconds", BODY_WITHIN.as_secs());
+            Refusal::new(StatusCode::REQUEST_TIMEOUT, detail)
+        };
+        let read =
+            timeout(BODY_WITHIN, Bytes::from_request(request, app)).await.map_err(too_slow)?;
+        read.map(Self).map_err(|rejection| {
             Refusal::new(
                 rejection.status(),
                 match rejection.status() {

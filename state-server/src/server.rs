@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::from_fn_with_state;
-use axum::serve::ListenerExt;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
-use state_core::__private::digest;
-use state_core::{Error, Graph, Stored, Threads, Worker};
+use state_core::__private::{digest, served};
+use state_core::{Graph, Stored, Threads, Worker};
 use tokio::net::{TcpListener, ToSocketAddrs};
+use tokio::sync::Notify;
 
 use crate::access::Rules;
 use crate::app::App;
@@ -23,9 +25,11 @@ use crate::guard::{cors, guard};
 use crate::hosted::Hosted;
 use crate::identity::{Attempt, Identity};
 use crate::lens::{Lens, Revealed};
+use crate::listen::listen;
 use crate::page::CommandLine;
+use crate::shutdown::{Background, signals};
 use crate::stream::Places;
-use crate::{console, routes, upkeep};
+use crate::{console, routes};
 
 /// Serves graphs over HTTP, and runs them. [The crate's page](crate) has an example.
 ///
@@ -48,6 +52,7 @@ use crate::{console, routes, upkeep};
 ///     .allow_origin("https://app.example.com")
 ///     .max_body_bytes(1 << 20)
 ///     .max_streams(2_000)
+///     .drain_for(std::time::Duration::from_secs(50))
 ///     .worker(|worker| worker.max_runs(16));
 ///
 /// let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
@@ -59,6 +64,7 @@ use crate::{console, routes, upkeep};
 pub struct Server {
     app: App,
     worker: Worker,
+    drain_for: Duration,
 }
 
 impl std::fmt::Debug for Server {
@@ -79,9 +85,10 @@ impl Server {
             origins: Vec::new(),
             max_body_bytes: 4 << 20,
             places: Places::new(10_000),
+            is_draining: Arc::default(),
             operator: None,
         };
-        Self { app, worker: Worker::new(threads) }
+        Self { app, worker: Worker::new(threads), drain_for: Duration::from_secs(20) }
     }
 
     /// Hosts a graph, with its dependencies. Clients use the name as an `assistant_id`.
@@ -220,6 +227,12 @@ impl Server {
         self
     }
 
+    /// How long its runs have to finish their steps when it shuts down: 20 seconds by default. A step
+    /// that takes longer is dropped, and another server runs it again as after a crash.
+    pub fn drain_for(self, span: Duration) -> Self {
+        Self { drain_for: span, ..self }
+    }
+
     /// Changes the settings of the worker that runs its graphs.
     pub fn worker(self, change: impl FnOnce(Worker) -> Worker) -> Self {
         Self { worker: change(self.worker), ..self }
@@ -240,12 +253,20 @@ impl Server {
     /// # Ok(()) }
     /// ```
     pub fn mount(self) -> (Router, Background) {
-        let background = Background { worker: self.worker, threads: self.app.threads.clone() };
         let routes = routes::router(&self.app).merge(console::router());
-        (guarded(routes, self.app), background)
+        self.split(routes)
     }
 
-    /// Listens on the address until the process is interrupted or terminated.
+    fn split(self, routes: Router<Arc<App>>) -> (Router, Background) {
+        let Self { app, worker, drain_for } = self;
+        let worker =
+            if app.authenticate.is_some() { worker } else { served::for_one_person(worker) };
+        let (threads, is_draining) = (app.threads.clone(), app.is_draining.clone());
+        (guarded(routes, app), Background { worker, threads, is_draining, drain_for })
+    }
+
+    /// Listens on the address until the process is interrupted or terminated, and then
+    /// [drains](Self::drain_for). A second signal ends that at once.
     ///
     /// # Errors
     ///
@@ -253,10 +274,21 @@ impl Server {
     pub async fn serve(self, address: impl ToSocketAddrs) -> io::Result<()> {
         let addresses = Vec::from_iter(tokio::net::lookup_host(address).await?);
         addresses.iter().try_for_each(|address| self.may_listen_on(address))?;
-        self.serve_on(TcpListener::bind(&addresses[..]).await?, interrupted()).await
+        let (mut signals, first) = (pin!(signals()?), Notify::new());
+        let second = async {
+            signals.next().await;
+            first.notify_one();
+            signals.next().await;
+        };
+        let listener = TcpListener::bind(&addresses[..]).await?;
+        tokio::select! {
+            served = self.serve_on(listener, first.notified()) => served,
+            () = second => Ok(()),
+        }
     }
 
-    /// Serves until `shutdown` resolves. Each run then finishes its step, and is left to other servers.
+    /// Serves until `shutdown` resolves. Each run then has [some time](Self::drain_for) to finish its
+    /// step, and is left to other servers.
     ///
     /// # Errors
     ///
@@ -267,11 +299,11 @@ impl Server {
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
         self.may_listen_on(&listener.local_addr()?)?;
-        let background = Background { worker: self.worker, threads: self.app.threads.clone() };
         let routes =
             routes::router(&self.app).merge(console::router()).fallback(StatusCode::NOT_FOUND);
+        let (routes, background) = self.split(routes);
         tokio::select! {
-            served = listen(listener, guarded(routes, self.app)) => served,
+            () = listen(listener, routes) => Ok(()),
             worked = background.run(shutdown) => worked.map_err(io::Error::other),
         }
     }
@@ -288,26 +320,6 @@ impl Server {
     }
 }
 
-/// What a [mounted](Server::mount) server does besides answering requests. Unless some process
-/// runs this, requests are stored and no graph runs.
-#[derive(Debug)]
-#[must_use = "no graph runs until this does"]
-pub struct Background {
-    worker: Worker,
-    threads: Threads,
-}
-
-impl Background {
-    /// Runs graphs until `shutdown` resolves, as [`Worker::run`] does.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        tokio::select! {
-            biased;
-            ended = self.worker.run(shutdown) => ended,
-            () = upkeep::keep_up(&self.threads) => Ok(()),
-        }
-    }
-}
-
 /// Serves the console alone, to someone who has the store itself.
 pub async fn serve_console(
     threads: &Threads,
@@ -318,30 +330,12 @@ pub async fn serve_console(
     let app = App { local: who, operator: Some(command), ..Server::new(threads).app };
     let routes = console::router()
         .route("/", axum::routing::get(axum::response::Redirect::temporary("console")));
-    listen(listener, guarded(routes, app)).await
+    listen(listener, guarded(routes, app)).await;
+    Ok(())
 }
 
 fn guarded(routes: Router<Arc<App>>, app: App) -> Router {
     let app = Arc::new(app);
     let routes = routes.layer(DefaultBodyLimit::max(app.max_body_bytes)).with_state(app.clone());
     routes.layer(from_fn_with_state(app.clone(), guard)).layer(cors(app))
-}
-
-async fn listen(listener: TcpListener, routes: Router) -> io::Result<()> {
-    // Events are small, and must not wait for one another.
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
-}
-
-async fn interrupted() {
-    #[cfg(unix)]
-    if let Ok(mut terminated) =
-        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
-    {
-        return tokio::select! {
-            _ = terminated.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        };
-    }
-    let _ = tokio::signal::ctrl_c().await;
 }

@@ -12,8 +12,10 @@ mod table;
 mod threads;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use axum::http::{Method, Uri, header};
+use axum::extract::State;
+use axum::http::{Method, StatusCode, Uri, header};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -39,11 +41,19 @@ const UNSUPPORTED: [&str; 13] = [
     "/threads/{thread_id}/stream",
 ];
 
+async fn is_up(State(app): State<Arc<App>>) -> Result<Json<Value>, Refusal> {
+    match app.is_draining.load(SeqCst) {
+        true => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down")),
+        false => Ok(Json(json!({ "ok": true }))),
+    }
+}
+
 pub fn router(app: &App) -> Router<Arc<App>> {
     let mut table = Table::new();
     table.add(
-        Route::new(Method::GET, "/ok", "Says that the server is up").gives::<Value>(),
-        async || Json(json!({ "ok": true })),
+        Route::new(Method::GET, "/ok", "Says that the server is up, and not shutting down")
+            .gives::<Value>(),
+        is_up,
     );
     for add in [
         assistants::add,

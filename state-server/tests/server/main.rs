@@ -6,6 +6,7 @@ mod kit;
 
 mod access;
 mod approvals;
+mod connections;
 mod input;
 mod meetings;
 mod private;
