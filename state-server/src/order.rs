@@ -15,7 +15,7 @@ use crate::hosted::{Hosted, Writes};
 use crate::identity::Action;
 use crate::leg::{Label, Leg};
 use crate::refusal::{Refusal, Result};
-use crate::request::{Fields, Object};
+use crate::request::{Fields, Object, quoted};
 use crate::resume::Receipt;
 use crate::snapshot::is_rollback;
 use crate::thread::Thread;
@@ -128,6 +128,13 @@ impl Thread {
     /// The leg that an earlier request with the order's key has made.
     pub async fn repeated(&self, order: &Order<'_>) -> Result<Option<Leg>> {
         let Some(key) = &order.key else { return Ok(None) };
+        let in_quotes = quoted(key);
+        let (leg, older) =
+            try_join(self.made_under(key, order), self.made_under(&in_quotes, order)).await?;
+        Ok(leg.or(older))
+    }
+
+    async fn made_under(&self, key: &str, order: &Order<'_>) -> Result<Option<Leg>> {
         let (run, receipt) =
             try_join(served::keyed_run(&self.journal, key), self.receipt(key)).await?;
         let (leg, request) = match (run, receipt.value) {

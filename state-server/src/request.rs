@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -211,15 +211,30 @@ pub fn as_flag(text: &str) -> Option<bool> {
     }
 }
 
+/// The header's standard has the key in quotes, and most clients send it bare. Both are one key.
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
-    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
-    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
-    let refuse = || {
-        Refusal::invalid(format!(
-            "an Idempotency-Key must have 1 to {MAX_KEY_BYTES} ASCII characters"
-        ))
+    let read = |sent: &HeaderValue| {
+        let sent = sent.to_str().ok()?.trim();
+        let key =
+            if sent.starts_with('"') { serde_json::from_str(sent).ok()? } else { sent.to_owned() };
+        let is_plain = key.is_ascii() && !key.starts_with('"');
+        (is_plain && (1..=MAX_KEY_BYTES).contains(&key.len())).then_some(key)
     };
-    key.map(|key| Some(key.into())).ok_or_else(refuse)
+    let mut keys = Vec::from_iter(headers.get_all("idempotency-key").iter().map(read));
+    keys.dedup();
+    match &mut keys[..] {
+        [] => Ok(None),
+        [key @ Some(_)] => Ok(key.take()),
+        [None] => Err(Refusal::invalid(format!(
+            "an Idempotency-Key must have 1 to {MAX_KEY_BYTES} ASCII characters, bare or in one pair of quotes"
+        ))),
+        _ => Err(Refusal::invalid("the request has more than one Idempotency-Key")),
+    }
+}
+
+/// How format 2 stored this key, if it was sent in quotes.
+pub fn quoted(key: &str) -> String {
+    Value::from(key).to_string()
 }
 
 /// Whether `whole` has each key of `part`, with an equal value.

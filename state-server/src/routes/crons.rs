@@ -214,8 +214,8 @@ async fn create(
     if body.assistant_id.is_none() || body.schedule.is_none() {
         return Err(Refusal::invalid("a new cron needs an `assistant_id` and a `schedule`"));
     }
-    let (id, thread) =
-        (caller.new_id(CRON, idempotency_key(&headers)?.as_deref()), thread.map(|Path(id)| id));
+    let id = caller.new_id(CRON, idempotency_key(&headers)?.as_deref()).await?;
+    let thread = thread.map(|Path(id)| id);
     let mut cron = Cron {
         id,
         thread,

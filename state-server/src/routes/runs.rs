@@ -146,7 +146,10 @@ impl NewRun {
         if !is_stateless && body.on_completion == Some(OnCompletion::Delete) {
             return Err(Refusal::unsupported("`on_completion` for a run on a thread"));
         }
-        let id = self.thread.clone().unwrap_or_else(|| caller.new_id("run", key.as_deref()));
+        let id = match &self.thread {
+            Some(id) => id.clone(),
+            None => caller.new_id("run", key.as_deref()).await?,
+        };
         let (order, mut thread) =
             (body.order(caller, &id, key.clone())?, caller.look_up(&id).await?);
         if !thread.exists() && (is_stateless || body.if_not_exists == Some(IfNotExists::Create)) {

@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use state_core::__private::has_rows;
 
 use super::table::{Route, Table};
 use crate::app::Caller;
@@ -16,7 +17,9 @@ use crate::ids;
 use crate::leg::Interrupt;
 use crate::listing::Listing;
 use crate::refusal::{Refusal, Result};
-use crate::request::{Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key};
+use crate::request::{
+    Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key, quoted,
+};
 use crate::thread::{Thread, ThreadStatus};
 
 pub fn add(table: &mut Table) {
@@ -100,8 +103,11 @@ struct NewThread {
 
 impl Caller {
     /// The id for something that a request makes. With a key, a repeat comes to the same one.
-    pub fn new_id(&self, what: &str, key: Option<&str>) -> String {
-        key.map_or_else(ids::random, |key| ids::derived(&json!([what, self.identity.name, key])))
+    pub async fn new_id(&self, what: &str, key: Option<&str>) -> Result<String> {
+        let Some(key) = key else { return Ok(ids::random()) };
+        let id_for = |key: &str| ids::derived(&json!([what, self.identity.name, key]));
+        let older = id_for(&quoted(key));
+        Ok(if has_rows(&self.journal(&older)?).await? { older } else { id_for(key) })
     }
 }
 
@@ -112,7 +118,10 @@ async fn create(
 ) -> Result<Json<ShownThread>> {
     let (key, mut metadata) = (idempotency_key(&headers)?, new.metadata.unwrap_or_default());
     metadata.retain(|_, value| !value.is_null());
-    let id = new.thread_id.unwrap_or_else(|| caller.new_id("thread", key.as_deref()));
+    let id = match new.thread_id {
+        Some(id) => id,
+        None => caller.new_id("thread", key.as_deref()).await?,
+    };
     ids::parse("a thread", &id)?;
     let mut thread = caller.look_up(&id).await?;
     if !thread.create(&metadata, false).await? {

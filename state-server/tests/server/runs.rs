@@ -226,3 +226,34 @@ async fn a_run_ends_at_a_pause_only_if_that_needs_a_person() {
         assert_eq!([api.status(&run).await, api.status(&thread).await], statuses, "{on}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_quotes_is_the_same_key() {
+    let api = demo();
+    let (thread, run) =
+        (api.thread().await, json!({ "assistant_id": "echo", "input": says("hi") }));
+    let cron = json!({ "assistant_id": "echo", "schedule": "0 0 1 1 *" });
+    let requests = [
+        ("/threads", &json!({}), "thread_id"),
+        ("/runs", &run, "run_id"),
+        (&format!("{thread}/runs"), &run, "run_id"),
+        ("/runs/crons", &cron, "cron_id"),
+    ];
+    for (path, body, id) in requests {
+        let made = async |key| {
+            api.with("idempotency-key", key).post(path, body.clone()).await.ok()[id].take()
+        };
+        let first = made(r#"k\1"#).await;
+        assert_eq!(made(r#""k\\1""#).await, first);
+        assert_ne!(made(r#""k2""#).await, first);
+    }
+    let keyed = |key| api.with("idempotency-key", key);
+    for key in [r#""""#, r#""k1"#] {
+        keyed(key).post("/threads", json!({})).await.refused(422, "pair of quotes");
+    }
+    keyed("a")
+        .with("idempotency-key", "b")
+        .post("/threads", json!({}))
+        .await
+        .refused(422, "more than one");
+}
