@@ -41,6 +41,7 @@ mod guard;
 mod hosted;
 mod identity;
 mod ids;
+mod json_list;
 mod leg;
 mod lens;
 mod listen;

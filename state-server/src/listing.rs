@@ -114,11 +114,13 @@ impl<'a> Listing<'a> {
                 let page =
                     served::listed::<Origin>(threads, &self.caller.list(NEWEST), after, PAGE)
                         .await?;
+                let page = Vec::from_iter(page);
                 self.source = match page.last() {
                     Some((rank, id, _)) => Source::Made(Some((*rank, id.clone()))),
                     None => Source::Others(prefix),
                 };
-                page.into_iter().map(|(_, id, _)| id).collect()
+                // One whose origin cannot be read comes with those that have none.
+                page.into_iter().filter_map(|(_, id, origin)| origin.and(Some(id))).collect()
             }
             Source::Others(after) => {
                 let mut page = threads.list(None, Some(after), PAGE).await?;

@@ -5,19 +5,16 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::weight;
 use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 
 use crate::follow::{replay, task_id};
 use crate::ids;
+use crate::json_list::JsonList;
 use crate::leg::Interrupt;
 use crate::lens::Lens;
 use crate::refusal::{Refusal, Result};
 use crate::request::{NothingElse, Object};
 use crate::thread::Thread;
-
-/// Each state in a history is whole, so a long one of a large thread would not fit in memory.
-const MAX_HISTORY_BYTES: usize = 64 << 20;
 
 /// Names one step of a thread.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -200,9 +197,10 @@ impl Thread {
     }
 
     /// The newest first.
-    pub async fn snapshots(&self, steps: Range<u64>) -> Result<Vec<Snapshot>> {
-        let Some(newest) = steps.clone().next_back() else { return Ok(Vec::new()) };
-        let (mut found, mut bytes, lens) = (Vec::new(), 0, self.lens().await?);
+    pub async fn snapshots(&self, steps: Range<u64>) -> Result<JsonList> {
+        let mut found = JsonList::default();
+        let Some(newest) = steps.clone().next_back() else { return Ok(found) };
+        let lens = self.lens().await?;
         let mut before = None;
         let entries = self.journal.history(steps.start, (newest - steps.start) as usize).await?;
         let asked = self.asked_before(&entries).await?;
@@ -214,22 +212,15 @@ impl Thread {
                     .await
                     .map(|(view, is_migrated)| (view.state, is_migrated))?,
             };
-            bytes += state.values().map(weight).sum::<usize>();
-            if bytes > MAX_HISTORY_BYTES {
-                return Err(Refusal::invalid(format!(
-                    "these states have more than {} MiB together; ask with a smaller `limit`",
-                    MAX_HISTORY_BYTES >> 20
-                )));
+            if entry.step < newest {
+                found.push(&self.compose(&entry, &state, &lens, &asked, None))?;
             }
-            found.extend(
-                (entry.step < newest).then(|| self.compose(&entry, &state, &lens, &asked, None)),
-            );
             // The writes of the next step would be in the old code's terms.
             before = (!is_migrated).then_some(state);
         }
-        found.push(self.snapshot(Some(newest)).await?);
-        found.reverse();
-        Ok(found)
+        drop(before);
+        found.push(&self.snapshot(Some(newest)).await?)?;
+        Ok(found.reversed())
     }
 
     /// `asked` has the questions that the step abandoned, and `open` what has happened since.

@@ -110,13 +110,19 @@ impl<T: Serialize + DeserializeOwned> Annex<T> {
     }
 }
 
-/// Up to `limit` values of a list, each with its rank and its thread, from after `after`.
+/// Up to `limit` values of a list, each with its rank and its thread, from after `after`. A value
+/// is decoded when its turn comes, and is `None` if it cannot be.
 pub async fn listed<T: DeserializeOwned>(
     threads: &Threads,
     list: &str,
     after: Option<(u64, &str)>,
     limit: usize,
-) -> Result<Vec<(u64, String, T)>, Error> {
+) -> Result<impl ExactSizeIterator<Item = (u64, String, Option<T>)> + use<T>, Error> {
     let rows = threads.listed(List::Annex(list), after, u64::MAX, limit).await?;
-    rows.iter().map(|row| Ok((row.rank(), row.thread.clone(), row.value()?))).collect()
+    Ok(rows.into_iter().map(|row| {
+        let value = row
+            .value()
+            .inspect_err(|error| tracing::warn!(%error, "a list has a row that cannot be read"));
+        (row.rank(), row.thread, value.ok())
+    }))
 }

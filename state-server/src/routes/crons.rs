@@ -1,5 +1,6 @@
 //! Crons. Each is a schedule on its thread, and a record of what the client said of it.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use axum::Json;
@@ -16,6 +17,7 @@ use super::table::{Route, Table};
 use crate::app::{Caller, assistant_id};
 use crate::identity::{Action, Identity};
 use crate::ids;
+use crate::json_list::JsonList;
 use crate::leg::Label;
 use crate::order::{stored_label, tags_of};
 use crate::refusal::{Refusal, Result};
@@ -23,7 +25,9 @@ use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempote
 use crate::thread::Thread;
 
 const CRON: &str = "cron";
-const PAGE: usize = 128;
+
+/// How many are read at once. Each has an input, which can be as large as a body.
+const PAGE: usize = 16;
 
 pub fn add(table: &mut Table) {
     let (post, one) =
@@ -325,43 +329,43 @@ impl CronSearch {
                 .is_none_or(|metadata| contains(&cron.label.metadata, metadata))
     }
 
-    async fn run(&self, caller: &Caller, limit: usize) -> Result<Vec<(Cron, Thread)>> {
-        let (mut found, mut after) = (Vec::new(), (0, String::new()));
-        while found.len() < limit {
-            let page = served::listed::<Cron>(
-                &caller.app.threads,
-                &caller.list("crons"),
-                Some((after.0, &after.1)),
-                PAGE,
-            )
-            .await?;
-            let Some((rank, id, _)) = page.last() else { break };
-            after = (*rank, id.clone());
-            for (_, stored, cron) in page.into_iter().filter(|(.., cron)| self.matches(cron)) {
+    /// Counts the crons up to the end of `shown`, and lists those within it.
+    async fn run(&self, caller: &Caller, shown: Range<usize>) -> Result<(usize, JsonList)> {
+        let (mut count, mut list, mut after) = (0, JsonList::default(), (0, String::new()));
+        loop {
+            let (threads, name) = (&caller.app.threads, caller.list("crons"));
+            let page =
+                served::listed::<Cron>(threads, &name, Some((after.0, &after.1)), PAGE).await?;
+            let is_last = page.len() < PAGE;
+            for (rank, stored, cron) in page {
+                after = (rank, stored);
+                let Some(cron) = cron.filter(|cron| self.matches(cron)) else { continue };
                 let thread = cron.thread(caller).await?;
                 if !thread.exists() {
                     // Its schedule was deleted with its thread.
-                    Annex::<Cron>::read(&caller.app.threads.journal(stored), CRON)
-                        .await?
-                        .remove()
-                        .await?;
+                    Annex::<Cron>::read(&threads.journal(&after.1), CRON).await?.remove().await?;
                 } else if thread.may(Action::Read).await? {
-                    found.push((cron, thread));
+                    if shown.contains(&count) {
+                        list.push(&cron.show(&thread).await?)?;
+                    }
+                    count += 1;
+                }
+                if count == shown.end {
+                    return Ok((count, list));
                 }
             }
+            if is_last {
+                return Ok((count, list));
+            }
         }
-        Ok(found)
     }
 }
 
-async fn search(caller: Caller, Body(search): Body<CronSearch>) -> Result<Json<Vec<ShownCron>>> {
-    let (page, mut shown) = (Page::new(search.offset, search.limit)?, Vec::new());
-    for (cron, thread) in page.of(search.run(&caller, page.end()).await?) {
-        shown.push(cron.show(&thread).await?);
-    }
-    Ok(Json(shown))
+async fn search(caller: Caller, Body(search): Body<CronSearch>) -> Result<JsonList> {
+    let page = Page::new(search.offset, search.limit)?;
+    Ok(search.run(&caller, page.offset..page.end()).await?.1)
 }
 
 async fn count(caller: Caller, Body(search): Body<CronSearch>) -> Result<Json<usize>> {
-    Ok(Json(search.run(&caller, usize::MAX).await?.len()))
+    Ok(Json(search.run(&caller, usize::MAX..usize::MAX).await?.0))
 }

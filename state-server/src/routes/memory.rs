@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::http::{Method, StatusCode};
+use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,8 +16,12 @@ use super::table::{Route, Table};
 use crate::app::Caller;
 use crate::identity::{Action, Attempt};
 use crate::ids;
+use crate::json_list::JsonList;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Body, NothingElse, Object, Options, Page};
+
+/// How many items a search decodes at once. Each can take many times the memory of its text.
+const AT_ONCE: usize = 2;
 
 pub fn add(table: &mut Table) {
     let items = |method, summary| Route::new(method, "/store/items", summary);
@@ -206,25 +211,31 @@ fn compare(one: &Value, other: &Value) -> Option<Ordering> {
     }
 }
 
-async fn search(caller: Caller, Body(search): Body<ItemSearch>) -> Result<Json<Items>> {
+async fn search(caller: Caller, Body(search): Body<ItemSearch>) -> Result<Response> {
     let (page, filter) =
         (Page::new(search.offset, search.limit)?, Value::from(search.filter.unwrap_or_default()));
     passes(&Value::Null, &filter)?;
-    let mut items = Vec::new();
+    let (mut items, mut passed) = (JsonList::default(), 0);
     for namespace in
         caller.readable_namespaces(&search.namespace_prefix.unwrap_or_default()).await?
     {
-        let filter = filter.clone();
+        let (filter, mut after) = (filter.clone(), None::<String>);
         let memory = caller
             .any_memory(&namespace)
             .matching(move |value| passes(value, &filter).unwrap_or(false));
-        let found = memory.list(None, page.end() - items.len()).await?;
-        items.extend(found.into_iter().map(|item| ShownItem::of(&namespace, item)));
-        if items.len() == page.end() {
-            break;
+        while passed < page.end() {
+            let found = memory.list(after.as_deref(), AT_ONCE.min(page.end() - passed)).await?;
+            let Some(last) = found.last() else { break };
+            after = Some(last.key.clone());
+            for item in found {
+                passed += 1;
+                if passed > page.offset {
+                    items.push(&ShownItem::of(&namespace, item))?;
+                }
+            }
         }
     }
-    Ok(Json(Items { items: page.of(items) }))
+    Ok(items.under("items"))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -13,6 +13,7 @@ use crate::app::Caller;
 use crate::hosted::Edit;
 use crate::identity::{Action, Attempt};
 use crate::ids;
+use crate::json_list::JsonList;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Fields, NothingElse, Page};
 use crate::snapshot::{Checkpoint, Snapshot, parent_of};
@@ -99,7 +100,7 @@ async fn history(
     caller: Caller,
     Path(id): Path<String>,
     Body(which): Body<WhichHistory>,
-) -> Result<Json<Vec<Snapshot>>> {
+) -> Result<JsonList> {
     let (thread, page) =
         (caller.open(&id, Action::Read).await?, Page::new(None, which.limit.or(Some(1)))?);
     let before = match &which.before {
@@ -121,7 +122,7 @@ async fn history(
         Checkpoint::step_among(&id, &which.checkpoint, None)?,
     );
     let end = before.into_iter().chain(last.map(|last| last + 1)).fold(steps.end, u64::min);
-    thread.snapshots(end.saturating_sub(page.limit as u64).max(steps.start)..end).await.map(Json)
+    thread.snapshots(end.saturating_sub(page.limit as u64).max(steps.start)..end).await
 }
 
 #[derive(Deserialize, JsonSchema)]

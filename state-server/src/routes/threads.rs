@@ -14,6 +14,7 @@ use super::table::{Route, Table};
 use crate::app::Caller;
 use crate::identity::Action;
 use crate::ids;
+use crate::json_list::JsonList;
 use crate::leg::Interrupt;
 use crate::listing::Listing;
 use crate::refusal::{Refusal, Result};
@@ -200,19 +201,16 @@ impl ThreadSearch {
     }
 }
 
-async fn search(
-    caller: Caller,
-    Body(mut search): Body<ThreadSearch>,
-) -> Result<Json<Vec<ShownThread>>> {
-    let (page, mut shown) = (Page::new(search.offset, search.limit)?, Vec::new());
+async fn search(caller: Caller, Body(mut search): Body<ThreadSearch>) -> Result<JsonList> {
+    let (page, mut shown) = (Page::new(search.offset, search.limit)?, JsonList::default());
     for thread in search.listing(&caller).await?.page(page).await? {
         match show(&thread).await {
             // It has been deleted since it was listed.
             Err(refusal) if refusal.status == StatusCode::NOT_FOUND => {}
-            thread => shown.push(thread?),
+            thread => shown.push(&thread?)?,
         }
     }
-    Ok(Json(shown))
+    Ok(shown)
 }
 
 async fn count(caller: Caller, Body(mut search): Body<ThreadSearch>) -> Result<Json<usize>> {

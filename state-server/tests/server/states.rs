@@ -168,3 +168,16 @@ async fn a_thread_from_before_a_deploy_is_read_through_the_migrations() {
     api.resume(&thread, "bill", answer).await.ok();
     assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 300, 300, 200]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_of_large_items_is_refused_and_a_shorter_one_is_whole() {
+    let api = serving(|server| server.max_body_bytes(30 << 20));
+    for key in ["a", "b", "c"] {
+        let item =
+            json!({ "namespace": ["n"], "key": key, "value": { "text": "x".repeat(22 << 20) } });
+        api.send("PUT", "/store/items", item).await.ok();
+    }
+    api.post("/store/items/search", json!({})).await.refused(422, "smaller `limit`");
+    let rest = api.post("/store/items/search", json!({ "offset": 2 })).await.ok()["items"].take();
+    assert_eq!(items(rest).len(), 1);
+}
