@@ -97,7 +97,26 @@ pub(crate) fn check_opened(bytes: &[u8], what: impl Display) -> Result<(), Error
         "{what} is encrypted with the key whose id is {key}; give that key to `Threads::encrypted`, \
          or to the command line in STATE_KEY"
     );
-    Err(Error::store(reason.into()))
+    Err(Error::store(MissingKey(reason).into()))
+}
+
+#[derive(Debug)]
+struct MissingKey(String);
+
+impl Display for MissingKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for MissingKey {}
+
+/// Whether this process cannot read something that is stored, though the store itself works.
+pub fn is_unreadable(error: &Error) -> bool {
+    match error {
+        Error::Store(cause) => cause.downcast_ref::<MissingKey>().is_some(),
+        error => matches!(error, Error::Damaged { .. } | Error::NewerFormat { .. }),
+    }
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -104,7 +104,7 @@ async fn threads(caller: Caller, options: Options) -> Result<Json<Value>> {
     let found = listing.page(Page::new(options.get("offset")?, Some(PAGE as u32 + 1))?).await?;
     let mut rows = Vec::new();
     for thread in found.iter().take(PAGE) {
-        let (info, mut metadata) = (thread.info.as_ref(), thread.journal.metadata().await?);
+        let (info, mut metadata) = (thread.info.as_ref(), thread.metadata_if_readable().await?);
         metadata.retain(|key, _| key != "graph_id" && key != "assistant_id");
         rows.push(json!({
             "id": thread.id,

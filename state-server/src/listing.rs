@@ -54,7 +54,7 @@ impl<'a> Listing<'a> {
         let mut dated = std::collections::BTreeSet::new();
         for id in ids {
             let thread = caller.look_up(&id).await?;
-            if is_tagged || contains(&thread.journal.metadata().await?, metadata) {
+            if is_tagged || contains(&thread.metadata_if_readable().await?, metadata) {
                 dated.insert((
                     std::cmp::Reverse(thread.origin().map(|origin| origin.created_at)),
                     id,

@@ -5,6 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
+use state_core::__private::served;
 use state_core::Error;
 
 pub type Result<T, E = Refusal> = std::result::Result<T, E>;
@@ -15,11 +16,14 @@ pub struct Refusal {
     pub status: StatusCode,
     /// What is wrong, and how to mend it.
     pub detail: String,
+    /// Whether it is because of something stored that cannot be read, which trying again does not mend.
+    #[serde(skip)]
+    pub is_unreadable: bool,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into() }
+        Self { status, detail: detail.into(), is_unreadable: false }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
@@ -42,6 +46,10 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error {
+            _ if served::is_unreadable(&error) => {
+                let refusal = Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+                return Self { is_unreadable: true, ..refusal };
+            }
             // A database's own message can name hosts and tables, which is not for clients.
             Error::Store(_) => {
                 tracing::error!(%error, "a request failed");
@@ -61,9 +69,7 @@ impl From<Error> for Refusal {
             | Error::Misfit { .. }
             | Error::PendingWork { .. } => StatusCode::CONFLICT,
             Error::QueueFull { .. } => StatusCode::TOO_MANY_REQUESTS,
-            Error::Damaged { .. } | Error::NewerFormat { .. } | Error::Panicked { .. } => {
-                StatusCode::INTERNAL_SERVER_ERROR
-            }
+            Error::Panicked { .. } => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         };
         Self::new(status, error.to_string())
@@ -82,6 +88,17 @@ impl IntoResponse for Refusal {
 pub fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(Error::NotFound { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// `None` in place of what is stored and cannot be read.
+pub fn if_readable<T>(result: Result<T, impl Into<Refusal>>) -> Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Err(Refusal { is_unreadable: true, detail, .. }) => {
+            tracing::warn!(detail, "a thread cannot be read");
+            Ok(None)
+        }
         result => result.map(Some),
     }
 }

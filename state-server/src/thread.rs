@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join3;
+use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use state_core::__private::served::{self, Agenda, Annex, Filed, ORIGIN, Origin};
@@ -15,7 +15,7 @@ use crate::ids;
 use crate::leg::Leg;
 use crate::lens::Lens;
 use crate::outline::Outline;
-use crate::refusal::{Refusal, Result, if_found};
+use crate::refusal::{Refusal, Result, if_found, if_readable};
 use crate::request::Object;
 
 /// The list of each tenant's threads, the newest first.
@@ -38,12 +38,15 @@ pub struct Thread {
     /// As the caller knows it.
     pub id: String,
     pub journal: Journal,
-    origin: Annex<Origin>,
+    /// `None` if it cannot be read.
+    origin: Option<Annex<Origin>>,
     /// `None` until it has a step.
     pub info: Option<ThreadInfo>,
     pub agenda: Agenda,
     /// Whether this request has made it.
     pub is_new: bool,
+    /// Whether its origin or its agenda cannot be read. It can still be listed and deleted.
+    is_unreadable: bool,
 }
 
 impl Caller {
@@ -52,14 +55,16 @@ impl Caller {
         let journal = self.journal(id)?;
         let info = async { if_found(journal.info().await) };
         let (origin, info, agenda) =
-            try_join3(Annex::read(&journal, ORIGIN), info, served::agenda(&journal)).await?;
+            join3(Annex::read(&journal, ORIGIN), info, served::agenda(&journal)).await;
+        let (origin, agenda) = (if_readable(origin)?, if_readable(agenda)?);
         Ok(Thread {
             caller: self.clone(),
             id: id.into(),
             journal,
+            is_unreadable: origin.is_none() || agenda.is_none(),
             origin,
-            info,
-            agenda,
+            info: info?,
+            agenda: agenda.unwrap_or_default(),
             is_new: false,
         })
     }
@@ -68,13 +73,29 @@ impl Caller {
     pub async fn open(&self, id: &str, action: Action) -> Result<Thread> {
         let thread = self.look_up(id).await?;
         thread.must_exist()?;
-        thread.permit(action).await.map(|()| thread)
+        thread.permit(action).await?;
+        if action != Action::Delete {
+            thread.must_be_readable().await?;
+        }
+        Ok(thread)
     }
 }
 
 impl Thread {
     pub fn exists(&self) -> bool {
-        self.origin.value.is_some() || self.info.is_some() || self.agenda.graph.is_some()
+        self.origin().is_some()
+            || self.info.is_some()
+            || self.agenda.graph.is_some()
+            || self.is_unreadable
+    }
+
+    /// Reads again what could not be read, for the error that says why.
+    pub async fn must_be_readable(&self) -> Result<()> {
+        if self.is_unreadable {
+            Annex::<Origin>::read(&self.journal, ORIGIN).await?;
+            served::agenda(&self.journal).await?;
+        }
+        Ok(())
     }
 
     pub fn must_exist(&self) -> Result<()> {
@@ -85,7 +106,7 @@ impl Thread {
     }
 
     pub fn origin(&self) -> Option<&Origin> {
-        self.origin.value.as_ref()
+        self.origin.as_ref()?.value.as_ref()
     }
 
     pub fn creator(&self) -> Option<&str> {
@@ -120,16 +141,17 @@ impl Thread {
             true => Filed::On(TEMPORARY, origin.created_at),
             false => Filed::On(&newest, (1 << 62) - origin.created_at),
         };
-        let is_made = self.origin.replace_and_tag(&origin, filed, metadata).await?;
+        let Some(annex) = &mut self.origin else { return Ok(false) };
+        let is_made = annex.replace_and_tag(&origin, filed, metadata).await?;
         match is_made {
-            true => (self.origin.value, self.is_new) = (Some(origin), true),
+            true => (annex.value, self.is_new) = (Some(origin), true),
             false => *self = self.caller.look_up(&self.id).await?,
         }
         Ok(is_made)
     }
 
     pub async fn metadata_if_readable(&self) -> Result<Object> {
-        Ok(self.journal.metadata().await?)
+        Ok(if_readable(self.journal.metadata().await)?.unwrap_or_default())
     }
 
     /// As [`permit`](Self::permit), for something that this graph is to do on the thread.
@@ -140,6 +162,7 @@ impl Thread {
     }
 
     pub async fn must_fit(&self, graph: &Hosted) -> Result<()> {
+        self.must_be_readable().await?;
         let state =
             match self.agenda.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
                 Some(own) => own.outline.state.clone(),
@@ -207,6 +230,7 @@ impl Thread {
         let current = self.agenda.current.as_ref();
         let is_at_work = current.is_some_and(|run| !run.course.is_resting());
         match self.info.as_ref().map(|info| info.status) {
+            _ if self.is_unreadable => ThreadStatus::Error,
             _ if is_at_work
                 || self.agenda.queue.iter().any(|run| run.status == RunStatus::Queued) =>
             {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use state_core::__private::served::{self, Origin};
-use state_core::{Error, Status, Threads};
+use state_core::{Error, Journal, Status, Threads};
 
 use crate::refusal::if_found;
 use crate::thread::TEMPORARY;
@@ -34,14 +34,11 @@ async fn sweep(threads: &Threads) -> Result<(), Error> {
             if created_at > until {
                 return Ok(());
             }
-            let journal = threads.journal(&id);
-            let is_waiting = !served::agenda(&journal).await?.queue.is_empty()
-                || !journal.schedules().await?.is_empty();
-            let info = if_found(journal.info().await)?;
-            if !is_waiting
-                && info.is_none_or(|info| info.status == Status::Done && info.updated_at <= until)
-            {
-                if_found(journal.delete().await)?;
+            match delete_if_spent(&threads.journal(&id), until).await {
+                Err(error) if served::is_unreadable(&error) => {
+                    tracing::warn!(%error, "a temporary thread stays")
+                }
+                deleted => deleted?,
             }
             after = (created_at, id);
         }
@@ -49,4 +46,16 @@ async fn sweep(threads: &Threads) -> Result<(), Error> {
             return Ok(());
         }
     }
+}
+
+async fn delete_if_spent(journal: &Journal, until: u64) -> Result<(), Error> {
+    let is_waiting =
+        !served::agenda(journal).await?.queue.is_empty() || !journal.schedules().await?.is_empty();
+    let info = if_found(journal.info().await)?;
+    if !is_waiting
+        && info.is_none_or(|info| info.status == Status::Done && info.updated_at <= until)
+    {
+        if_found(journal.delete().await)?;
+    }
+    Ok(())
 }

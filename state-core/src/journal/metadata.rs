@@ -39,6 +39,14 @@ impl Journal {
         rows.iter().map(|row| row.value::<(String, Value)>()).collect()
     }
 
+    /// Goes by the lists that its rows are on, so a row that cannot be read fails no search.
+    async fn has_metadata(&self, digests: &[(&String, String)]) -> Result<bool, Error> {
+        let rows = self.rows(keys::under(keys::METADATA), usize::MAX).await?;
+        let is_on =
+            |name: String| rows.iter().any(|row| row.list.as_ref().is_some_and(|on| on.0 == name));
+        Ok(digests.iter().all(|(key, digest)| is_on(List::Tagged(key, digest).name())))
+    }
+
     /// Sets the keys of this object in its metadata, and removes those that are `null`. It needs no
     /// lease, and the thread need not exist yet.
     pub async fn set_metadata(&self, pairs: impl Serialize) -> Result<(), Error> {
@@ -93,10 +101,7 @@ impl Threads {
             after.clone_from(&last.thread);
             for row in page {
                 let is_match = found.len() < limit
-                    && (pairs.len() == 1 || {
-                        let own = self.journal(&row.thread).metadata().await?;
-                        pairs.iter().all(|(key, value)| own.get(key) == Some(value))
-                    });
+                    && (pairs.len() == 1 || self.journal(&row.thread).has_metadata(&lists).await?);
                 found.extend(is_match.then_some(row.thread));
             }
         }

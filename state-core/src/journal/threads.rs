@@ -10,6 +10,7 @@ use super::recent::Recent;
 use super::store::{QuestionQuery, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
+use crate::frame::is_unreadable;
 use crate::open_step::Question;
 
 /// The threads of one store. It is cheap to clone.
@@ -154,9 +155,13 @@ impl Threads {
             let query = QuestionQuery::OpenAfter(cursor(&after.0)?, cursor(&after.1)?, wanted);
             let rows = questions::rows(&*self.store, query).await?;
             for row in &rows {
-                match Question::from_row(row) {
-                    Ok(question) => found.push(self.journal(&row.thread).shown(question).await?),
-                    Err(error) => tracing::warn!(%error, "`pending` left a question out"),
+                let question =
+                    async { self.journal(&row.thread).shown(Question::from_row(row)?).await };
+                match question.await {
+                    Err(error) if is_unreadable(&error) => {
+                        tracing::warn!(%error, "`pending` left a question out")
+                    }
+                    question => found.push(question?),
                 }
             }
             let Some(last) = rows.last().filter(|_| rows.len() == wanted) else { break };

@@ -10,6 +10,7 @@ use super::queue::Submission;
 pub use super::worker::for_one_person;
 use crate::error::Error;
 use crate::exec::event::Event;
+pub use crate::frame::is_unreadable;
 pub use crate::graph::{edit_for, migrated_view};
 pub use crate::journal::annex::{Annex, Filed, ORIGIN, Origin, listed};
 pub use crate::journal::course::{Course, Rest};

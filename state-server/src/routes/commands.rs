@@ -117,9 +117,9 @@ async fn command(
         Ok(result) => {
             json!({ "type": "success", "id": id, "result": result, "meta": { "applied_through_seq": 0 } })
         }
-        Err(Refusal { status: StatusCode::NOT_FOUND, detail }) => refuse(if_missing, detail),
-        Err(Refusal { status: StatusCode::CONFLICT, detail }) => refuse(if_stale, detail),
-        Err(Refusal { status: StatusCode::UNPROCESSABLE_ENTITY, detail }) => {
+        Err(Refusal { status: StatusCode::NOT_FOUND, detail, .. }) => refuse(if_missing, detail),
+        Err(Refusal { status: StatusCode::CONFLICT, detail, .. }) => refuse(if_stale, detail),
+        Err(Refusal { status: StatusCode::UNPROCESSABLE_ENTITY, detail, .. }) => {
             refuse("invalid_argument", detail)
         }
         Err(refusal) => return Err(refusal),

@@ -20,7 +20,7 @@ use crate::ids;
 use crate::json_list::JsonList;
 use crate::leg::Label;
 use crate::order::{stored_label, tags_of};
-use crate::refusal::{Refusal, Result};
+use crate::refusal::{Refusal, Result, if_readable};
 use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempotency_key};
 use crate::thread::Thread;
 
@@ -184,8 +184,8 @@ impl Cron {
     }
 
     async fn show(self, thread: &Thread) -> Result<ShownCron> {
-        let schedule =
-            thread.journal.schedules().await?.into_iter().find(|schedule| schedule.name == self.id);
+        let schedules = if_readable(thread.journal.schedules().await)?;
+        let schedule = schedules.into_iter().flatten().find(|schedule| schedule.name == self.id);
         let graph = thread.caller.app.graphs.get(&self.graph);
         let input = Object::from_iter(
             self.input

@@ -66,22 +66,33 @@ struct ShownThread {
     interrupts: BTreeMap<String, Vec<Interrupt>>,
 }
 
-async fn show(thread: &Thread) -> Result<ShownThread> {
+/// All that is known of it without its state.
+fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
     let (created_at, updated_at) = (
         thread.origin().map(|origin| origin.created_at),
         thread.info.as_ref().map(|info| info.updated_at),
     );
-    let snapshot = thread.snapshot(None).await?;
-    let waiting = snapshot.tasks.into_iter().filter(|task| !task.interrupts.is_empty());
-    Ok(ShownThread {
+    ShownThread {
         thread_id: thread.id.clone(),
         created_at: ids::time(created_at.or(updated_at).unwrap_or(0)),
         updated_at: ids::time(updated_at.max(created_at).unwrap_or(0)),
-        metadata: thread.journal.metadata().await?,
+        metadata: Object::new(),
         config: Object::new(),
-        status: thread.status(),
+        status,
+        values: None,
+        interrupts: BTreeMap::new(),
+    }
+}
+
+async fn show(thread: &Thread) -> Result<ShownThread> {
+    thread.must_be_readable().await?;
+    let (snapshot, metadata) = (thread.snapshot(None).await?, thread.journal.metadata().await?);
+    let waiting = snapshot.tasks.into_iter().filter(|task| !task.interrupts.is_empty());
+    Ok(ShownThread {
+        metadata,
         values: thread.info.as_ref().map(|_| snapshot.values),
         interrupts: waiting.map(|task| (task.id, task.interrupts)).collect(),
+        ..outline(thread, thread.status())
     })
 }
 
@@ -207,6 +218,11 @@ async fn search(caller: Caller, Body(mut search): Body<ThreadSearch>) -> Result<
         match show(&thread).await {
             // It has been deleted since it was listed.
             Err(refusal) if refusal.status == StatusCode::NOT_FOUND => {}
+            // Reading it by its id says what is wrong with it.
+            Err(refusal) if refusal.status != StatusCode::SERVICE_UNAVAILABLE => {
+                let metadata = thread.metadata_if_readable().await?;
+                shown.push(&ShownThread { metadata, ..outline(&thread, ThreadStatus::Error) })?;
+            }
             thread => shown.push(&thread?)?,
         }
     }

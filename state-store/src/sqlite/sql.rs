@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rusqlite::types::Type;
 use rusqlite::{Connection, Error, Result, Row};
 use state_core::store::{Acquire, Acquired, Batch, QuestionRow, RowChanges, Written};
 use state_core::{Status, ThreadInfo};
@@ -51,10 +50,13 @@ fn end_of_steps(stated: i64, last_slot: Option<i64>) -> u64 {
 fn info(row: &Row<'_>) -> Result<ThreadInfo> {
     let mut info = ThreadInfo::default();
     (info.id, info.uid) = (row.get(0)?, row.get(1)?);
+    // One damaged row must not fail the list of all threads.
     info.status = row
-        .get::<_, String>(2)?
-        .parse()
-        .map_err(|e| Error::FromSqlConversionFailure(2, Type::Text, Box::new(e)))?;
+        .get_ref(2)?
+        .as_str()
+        .ok()
+        .and_then(|status| status.parse().ok())
+        .unwrap_or(Status::Stopped);
     (info.base, info.updated_at) =
         (row.get::<_, i64>(3)?.unsigned_abs(), row.get::<_, i64>(4)?.unsigned_abs());
     info.held = row.get(5)? && row.get::<_, Option<i64>>(6)?.is_none_or(|expires| now() < expires);
