@@ -12,8 +12,10 @@ use crate::kit::*;
 /// All that a subscriber prints while this runs.
 pub async fn logged(run: impl IntoFuture) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let subscriber =
-        tracing_subscriber::fmt().with_writer(Arc::new(file.reopen().unwrap())).finish();
+    let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_writer(Arc::new(file.reopen().unwrap()))
+        .finish();
     // With one subscriber alone, tracing would cache what threads that have none say of a span.
     let _second =
         tracing::Dispatch::new(tracing_subscriber::fmt().with_writer(std::io::sink).finish());
