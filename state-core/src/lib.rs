@@ -161,7 +161,7 @@ pub mod __private {
     pub use crate::journal::erase::{erase_unscrubbed, has_rows};
     pub use crate::journal::threads::with_progress;
     pub use crate::runner::{Engine, delegate, served};
-    pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, hex, weight};
+    pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, has_json, hex};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
     pub use crate::schema::name::printable;
     pub use crate::schema::reads::{Includes, MayRead, View};

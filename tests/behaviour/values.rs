@@ -114,8 +114,8 @@ async fn what_serde_skips_never_lasts_on_a_thread() {
     };
     let read = async |state: Snapshot<Session>, cx: NodeContext| {
         let logins = [&state.written, &state.reset, &state.folded].into_iter().chain(&state.listed);
-        Ok(_ =
-            (note(&cx, format!("read {:?}", String::from_iter(logins.map(|login| &*login.token))))))
+        note(&cx, format!("read {:?}", String::from_iter(logins.map(|login| &*login.token))));
+        Ok(())
     };
     let graph = Graph::builder()
         .node("write", write)
@@ -130,4 +130,26 @@ async fn what_serde_skips_never_lasts_on_a_thread() {
         done(thread.run(()).await);
     }
     assert_eq!(tally.all(), ["once \"\"", "sent \"\"", "read \"\""].repeat(2));
+}
+
+#[tokio::test]
+async fn a_large_value_is_checked_as_a_small_one_is() {
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+    struct Lossy(#[serde(deserialize_with = "halved")] u8);
+    fn halved<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+        u8::deserialize(from).map(|number| number / 2)
+    }
+    let (threads, padding) = (Threads::in_memory, "x".repeat(20_000));
+    refused!(store(&threads(), (padding.clone(), Lossy(2))).await, Unstorable; "a different value");
+    refused!(store(&threads(), (padding.clone(), f32::NAN)).await, Unstorable; "NaN");
+    let set = std::collections::HashSet::<u8>::from_iter(0..9);
+    store(&threads(), (padding.clone(), 0.1_f32, set)).await.unwrap();
+
+    #[derive(State, Clone, Default)]
+    struct Given {
+        pair: (String, Login),
+    }
+    let given = json!({ "pair": [padding, { "user": "ana", "role": "admin" }] });
+    let refusal = serde_json::from_value::<Update<Given>>(given).unwrap_err().to_string();
+    assert!(refusal.contains("no place for `[1].role`"), "{refusal}");
 }

@@ -262,7 +262,7 @@ impl<S: Stored> Call<S> {
         let last_record = driver.recorder().and_then(|recorder| recorder.last_record.clone());
         if let Some((last_record, mut checkpoint)) = last_record.zip(driver.checkpoint()) {
             checkpoint.memos = std::mem::take(&mut driver.machine.memos);
-            let (bytes, wiring) = (checkpoint.weight(), driver.scope.wiring.clone());
+            let (bytes, wiring) = (checkpoint.footprint(), driver.scope.wiring.clone());
             *lock(&self.cache) = Some(Cached { checkpoint, last_record, wiring });
             self.journal.threads.recent.keep(&self.journal.id, self.cache, bytes);
         }

@@ -46,7 +46,7 @@ impl<S: Stored> Hosted for Graph<S> {
             let mut action = Action::Resume;
             if let Some((run, request, first)) = begins {
                 let input = request.input(&run.thread);
-                (call.terms, call.start) = (request.terms, request.start);
+                (call.terms, call.start) = request.without_input();
                 call.begins = Some(Box::new((run, first)));
                 action = match (input, call.start) {
                     (Err(misfit), _) => return held.0.end(Err(misfit)).await,

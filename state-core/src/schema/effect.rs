@@ -55,6 +55,15 @@ pub enum Change {
 }
 
 impl Change {
+    /// The value that it puts into the field.
+    pub(crate) fn kept(&self) -> Option<&Value> {
+        match self {
+            Self::Set(value) | Self::Reset(value) | Self::Append(value) => Some(value),
+            Self::Put(_, value) | Self::Replace(_, value) | Self::Total(_, value) => Some(value),
+            Self::Remove(..) | Self::Fold(_) | Self::Opaque(_) => None,
+        }
+    }
+
     /// Repeats the change on a field's JSON, as loading a thread does, or says why it does not apply.
     pub fn replay(self, field: &mut Value) -> Result<(), &'static str> {
         match (self, field) {

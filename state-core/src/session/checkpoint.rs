@@ -15,7 +15,7 @@ use crate::journal::record::Memories;
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, Spending, TaskNames, Terms};
 use crate::schema::author::Author;
-use crate::schema::json::weight;
+use crate::schema::json::footprint;
 use crate::schema::manifest::Merge;
 use crate::schema::rules::Memos;
 use crate::schema::stored::{Codec, Stored, decode_state};
@@ -116,10 +116,10 @@ impl<S: Stored> Checkpoint<S> {
             .map_err(|changes| Error::misfit(&journal.id, changes))
     }
 
-    /// About how many bytes it holds, at the most, as JSON.
-    pub fn weight(&self) -> usize {
+    /// About how much memory it holds if all its fields are `Value`s, which is the most.
+    pub fn footprint(&self) -> usize {
         let remembered = self.memories.values().flat_map(|memory| memory.state.values());
-        self.growth.at_most() + remembered.map(weight).sum::<usize>()
+        self.growth.footprint + remembered.map(footprint).sum::<usize>()
     }
 
     /// Whether this is the first that this graph sees of it.

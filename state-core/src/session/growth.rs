@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::frame;
 use crate::schema::effect::{Change, Effect};
-use crate::schema::json::weight;
+use crate::schema::json::{footprint, weight};
 
 /// Below this many bytes a replay is quick, whatever the state.
 const FLOOR: usize = 64 << 10;
@@ -20,8 +20,8 @@ pub(crate) struct Growth {
     measured_at: usize,
     at_least: BTreeMap<String, usize>,
     total: usize,
-    /// `total` when the state was last measured.
-    measured: usize,
+    /// The memory that the state took as JSON when it was last measured, and that of each write since.
+    pub footprint: usize,
 }
 
 impl Growth {
@@ -29,18 +29,20 @@ impl Growth {
         let at_least: BTreeMap<String, usize> =
             state.iter().map(|(field, value)| (field.clone(), weight(value))).collect();
         let total = at_least.values().sum();
-        Self { replayed, measured_at: 0, at_least, total, measured: total }
-    }
-
-    /// The state weighs no more than it did, plus all the records since.
-    pub fn at_most(&self) -> usize {
-        self.measured + self.replayed
+        Self {
+            replayed,
+            measured_at: 0,
+            at_least,
+            total,
+            footprint: state.values().map(footprint).sum(),
+        }
     }
 
     pub fn add(&mut self, bytes: usize, effects: &[Effect]) {
         self.replayed += bytes;
         for effect in effects {
             let Some(size) = self.at_least.get_mut(&effect.field) else { continue };
+            self.footprint += effect.change.kept().map_or(0, footprint);
             self.total -= *size;
             *size = match &effect.change {
                 Change::Set(value) | Change::Reset(value) | Change::Total(_, value) => {

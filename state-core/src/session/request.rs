@@ -98,6 +98,11 @@ impl Request {
         Ok(input)
     }
 
+    /// Frees the input's JSON, which can be large.
+    pub fn without_input(self) -> (Terms, Start) {
+        (self.terms, self.start)
+    }
+
     fn digest(&self) -> String {
         match self.start {
             Start::Latest => digest(&json!([self.writes, self.terms.caller])),

@@ -49,6 +49,10 @@ pub(super) fn holds(json: &Value, list: &str) -> bool {
     }
 }
 
+pub(super) fn has_lists(json: &Value) -> bool {
+    holds(json, KEY_ORDER) || holds(json, UNSETTLED)
+}
+
 /// Whether `again` has each list that `given` has.
 pub(super) fn keeps_lists(given: &Value, again: &Value) -> bool {
     match given {

@@ -1,17 +1,19 @@
 //! JSON that is known to load again, and its digests.
 
 mod encoder;
+mod fingerprint;
 mod key_order;
 pub(crate) mod numbers;
 mod size;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::panics::guarded;
 use encoder::{Encoder, Purpose};
+use fingerprint::{Fingerprint, LARGE};
 use key_order::{InOrder, KEY_ORDER};
 
 /// A value, or why it has no faithful JSON or does not decode.
@@ -58,6 +60,9 @@ pub trait ValueCodec<T> {
     /// Decodes what was stored, and refuses if the type no longer has a place for all of it.
     fn decode_whole(json: &Value) -> Coded<T> {
         let value = Self::decode(json)?;
+        if weight(json) > LARGE && has_json::<T, Self>(&value, json) {
+            return Ok(value);
+        }
         let encoder = Encoder::new(MAX_DEPTH + GATHER_DEPTH, Purpose::Plain);
         let again = guarded(|| Ok(Self::serialize(&value, encoder).ok()))?;
         match again.and_then(|again| lost_key(json, &again)) {
@@ -133,6 +138,13 @@ fn round_trip<T, C: ValueCodec<T> + ?Sized>(value: &T, depth: usize) -> Coded<Va
     };
     guarded(|| {
         let mut json = encode(value)?;
+        if weight(&json) > LARGE && !key_order::has_lists(&json) {
+            let is_faithful = reloads_from_text::<T, C>(json);
+            json = encode(value)?;
+            if is_faithful {
+                return Ok(json);
+            }
+        }
         key_order::settle(&mut json, reload)?;
         let again = reload(&json)?;
         if again != json && key_order::unordered(again) != key_order::unordered(json.clone()) {
@@ -140,6 +152,24 @@ fn round_trip<T, C: ValueCodec<T> + ?Sized>(value: &T, depth: usize) -> Coded<Va
         }
         Ok(json)
     })
+}
+
+/// Whether the JSON is seen to decode to a value with the same JSON. The two are never held at once.
+fn reloads_from_text<T, C: ValueCodec<T> + ?Sized>(json: Value) -> bool {
+    let (text, before) = (json.to_string(), Fingerprint::deserialize(json).ok());
+    let reloaded = C::deserialize(&mut serde_json::Deserializer::from_str(&text));
+    before.is_some() && reloaded.is_ok_and(|value| fingerprint::<T, C>(&value) == before)
+}
+
+fn fingerprint<T, C: ValueCodec<T> + ?Sized>(value: &T) -> Option<Fingerprint> {
+    let mut text = Vec::new();
+    guarded(|| Ok(C::serialize(value, &mut serde_json::Serializer::new(&mut text)))).ok()?.ok()?;
+    serde_json::from_slice(&text).ok()
+}
+
+/// Whether serde_json writes the value as this JSON.
+pub fn has_json<T, C: ValueCodec<T> + ?Sized>(value: &T, json: &Value) -> bool {
+    Fingerprint::deserialize(json).is_ok_and(|json| fingerprint::<T, C>(value) == Some(json))
 }
 
 /// Says where a value failed to decode. Tracking the path is slow, so only a failure pays for it.
@@ -160,6 +190,19 @@ pub fn weight(json: &Value) -> usize {
         Value::Object(map) => 2 + map.iter().map(|(k, v)| k.len() + 3 + weight(v)).sum::<usize>(),
         _ => 4,
     }
+}
+
+/// About how many bytes of memory the `Value` takes. An object has room for eleven entries at least.
+pub(crate) fn footprint(json: &Value) -> usize {
+    let inner = match json {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(footprint).sum(),
+        Value::Object(map) => {
+            640 + map.iter().map(|(k, v)| 32 + k.len() + footprint(v)).sum::<usize>()
+        }
+        _ => 0,
+    };
+    size_of::<Value>() + inner
 }
 
 /// The path of a key that holds something in `stored` and is not in `kept`.
