@@ -1,9 +1,9 @@
 //! A graph that the server runs, with its state's type erased.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::__private::served::{edit_for, migrated_view};
 use state_core::{
@@ -17,13 +17,19 @@ use crate::outline::{Field, Outline};
 use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, Object};
 
-/// The JSON of an [`Update`], which is known to decode.
+/// How many writes one input or edit may have. Each is an effect in the step's record.
+const MAX_WRITES: usize = 100_000;
+
+/// How many of those a message counts as, since even a bare string becomes several objects.
+const PER_MESSAGE: usize = 20;
+
+/// The JSON of an [`Update`], which is known to decode. As text it takes the least memory.
 #[derive(Clone)]
-pub struct Writes(Value);
+pub struct Writes(String);
 
 impl Writes {
     pub fn none() -> Self {
-        Self(json!([]))
+        Self("[]".into())
     }
 }
 
@@ -38,7 +44,7 @@ pub struct Edit {
 }
 
 pub trait Typed: Send + Sync {
-    fn check(&self, update: &Value) -> Result<(), Error>;
+    fn check(&self, update: &str) -> Result<(), Error>;
 
     /// The default of each field.
     fn defaults(&self) -> Object;
@@ -62,12 +68,16 @@ struct Served<S: Stored> {
     queue: Queue<S>,
 }
 
-fn decode<S: Stored>(update: &Value) -> Result<Update<S>, Error> {
-    Update::deserialize(update).map_err(|why| Error::Invalid(why.to_string()))
+fn decode<S: Stored>(update: &str) -> Result<Update<S>, Error> {
+    serde_json::from_str(update).map_err(|why| {
+        // The client has never seen this text, so a place in it would mislead.
+        let place = format!(" at line {} column {}", why.line(), why.column());
+        Error::Invalid(why.to_string().trim_end_matches(&place).into())
+    })
 }
 
 impl<S: Stored> Typed for Served<S> {
-    fn check(&self, update: &Value) -> Result<(), Error> {
+    fn check(&self, update: &str) -> Result<(), Error> {
         decode::<S>(update).map(drop)
     }
 
@@ -132,11 +142,11 @@ impl Hosted {
     /// Turns a client's values into the writes of `writer`. A list for a field that gathers is a
     /// write for each item, and an object for a map one for each key.
     pub fn writes(&self, values: &Fields, writer: &str) -> Result<Writes> {
-        let mut writes = Vec::new();
+        let (mut writes, mut count) = (Vec::new(), 0);
         for (name, value) in &values.0 {
             let Some(field) = self.outline.fields.iter().find(|field| field.name == *name) else {
                 // This has the hint at a field with a similar name.
-                self.typed.check(&json!({ name: value }))?;
+                self.typed.check(&entry(name, value))?;
                 return Err(Refusal::invalid(format!(
                     "`{}` has no field `{name}`",
                     self.outline.state
@@ -145,39 +155,56 @@ impl Hosted {
             if let Some(objection) = objection(field, writer) {
                 return Err(Refusal::invalid(objection));
             }
-            let parts = match (field.merge, value) {
-                (Merge::Messages, Value::Array(items)) => {
-                    items.iter().map(|item| self.message(name, item)).collect::<Result<_>>()?
-                }
-                (Merge::Messages, item) => vec![self.message(name, item)?],
-                (Merge::Append | Merge::Union, Value::Array(items)) => items.clone(),
-                (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => {
-                    entries.iter().map(|(key, value)| json!({ key: value })).collect()
-                }
-                _ => vec![value.clone()],
+            count += match (field.merge, value) {
+                (Merge::Messages, Value::Array(items)) => PER_MESSAGE * items.len(),
+                (Merge::Append | Merge::Union, Value::Array(items)) => items.len(),
+                (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => entries.len(),
+                _ => 1,
             };
-            writes.extend(
-                parts
-                    .into_iter()
-                    .map(|part| Value::from(Object::from_iter([(name.clone(), part)]))),
-            );
+            if count > MAX_WRITES {
+                return Err(Refusal::invalid(format!(
+                    "one request may add {MAX_WRITES} items to the state, where a message counts as \
+                     {PER_MESSAGE}; send the rest of `{name}` in another"
+                )));
+            }
+            match (field.merge, value) {
+                (Merge::Messages, Value::Array(items)) => {
+                    for item in items {
+                        writes.push(self.message(name, item)?);
+                    }
+                }
+                (Merge::Messages, item) => writes.push(self.message(name, item)?),
+                (Merge::Append | Merge::Union, Value::Array(items)) => {
+                    writes.extend(items.iter().map(|item| entry(name, item)));
+                }
+                (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => {
+                    writes
+                        .extend(entries.iter().map(|(key, value)| entry(name, entry(key, value))));
+                }
+                _ => writes.push(entry(name, value)),
+            }
         }
-        let writes = Value::from(writes);
+        let writes = format!("[{}]", writes.join(","));
         self.typed.check(&writes)?;
         Ok(Writes(writes))
     }
 
     /// A field of the user's own message type takes that type's own JSON.
-    fn message(&self, field: &str, item: &Value) -> Result<Value> {
-        let fits = |write: &Value| self.typed.check(&json!({ field: write })).is_ok();
-        match messages::from_client(item) {
+    fn message(&self, field: &str, item: &Value) -> Result<String> {
+        let fits = |write: &str| self.typed.check(write).is_ok();
+        match messages::from_client(item).map(|write| entry(field, write)) {
             Ok(write) if fits(&write) => Ok(write),
-            Err(why) if !fits(item) => {
+            Err(why) if !fits(&entry(field, item)) => {
                 Err(Refusal::invalid(format!("a message for `{field}` was refused: {why}")))
             }
-            _ => Ok(item.clone()),
+            _ => Ok(entry(field, item)),
         }
     }
+}
+
+/// The text of an object with this one entry.
+fn entry(key: &str, json: impl Display) -> String {
+    format!("{{{}:{json}}}", json!(key))
 }
 
 /// What the commit would say of this write. Said now, it reaches a client that does not wait.

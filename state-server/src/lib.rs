@@ -50,6 +50,7 @@ mod messages;
 mod order;
 mod outline;
 mod page;
+mod parts;
 mod refusal;
 mod request;
 mod resume;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use state_core::__private::{Serde, has_json};
 use state_core::{Attachment, Message, Reasoning, Role, ToolCall, Usage};
 
 use crate::request::NothingElse;
@@ -49,9 +50,10 @@ pub fn from_client(sent: &Value) -> Result<Value, String> {
     let sent = match sent {
         Value::String(text) => &json!({ "role": "user", "content": text }),
         Value::Array(pair) if pair.len() == 2 => &json!({ "role": pair[0], "content": pair[1] }),
-        _ => &unwrapped(sent).unwrap_or_else(|| sent.clone()),
+        _ => sent,
     };
-    let sent = Sent::deserialize(sent).map_err(|why| why.to_string())?;
+    let sent = unwrapped(sent).map_or_else(|| Sent::deserialize(sent), Sent::deserialize);
+    let sent = sent.map_err(|why| why.to_string())?;
     let text = text_of(&sent.content)?;
     let mut message = match &*sent.role.or(sent.kind).unwrap_or_default().to_lowercase() {
         "user" | "human" => Message::user(text),
@@ -66,7 +68,7 @@ pub fn from_client(sent: &Value) -> Result<Value, String> {
     let Extras { attachments, reasoning_blocks, mut signatures, .. } =
         sent.additional_kwargs.unwrap_or_default();
     for call in sent.tool_calls.into_iter().chain(sent.invalid_tool_calls).flatten() {
-        let mut call = tool_call(&call).ok_or("a tool call needs an `id`, a `name` and `args`")?;
+        let mut call = tool_call(call).ok_or("a tool call needs an `id`, a `name` and `args`")?;
         call.signature = signatures.remove(&call.id);
         message.tool_calls.push(call);
     }
@@ -104,28 +106,29 @@ fn text_of(content: &Value) -> Result<String, String> {
     }
 }
 
-fn tool_call(call: &Value) -> Option<ToolCall> {
-    let (name, arguments) = match call.get("function") {
+fn tool_call(mut call: Value) -> Option<ToolCall> {
+    let arguments = match call.get("function") {
         Some(function) => {
             let text = function["arguments"].as_str()?;
-            (&function["name"], serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+            serde_json::from_str(text).unwrap_or_else(|_| text.into())
         }
-        None => (&call["name"], call.get("args")?.clone()),
+        None => call.get_mut("args")?.take(),
     };
+    let name = &call.get("function").unwrap_or(&call)["name"];
     Some(ToolCall::new(call["id"].as_str()?, name.as_str()?, arguments))
 }
 
 /// `None` for an item of the user's own message type, even one that has a message's fields.
 pub fn stored(item: &Value) -> Option<Message> {
-    Message::deserialize(item).ok().filter(|message| json!(message) == *item)
+    Message::deserialize(item).ok().filter(|message| has_json::<_, Serde>(message, item))
 }
 
 /// An item that is no [`Message`] is sent as it is.
 pub fn to_client(item: &Value) -> Value {
-    stored(item).map_or_else(|| item.clone(), |message| langchain(&message))
+    stored(item).map_or_else(|| item.clone(), langchain)
 }
 
-pub fn langchain(message: &Message) -> Value {
+pub fn langchain(message: Message) -> Value {
     let calls = &message.tool_calls;
     let signatures = BTreeMap::from_iter(
         calls.iter().filter_map(|call| Some((&call.id, call.signature.as_ref()?))),
@@ -138,11 +141,15 @@ pub fn langchain(message: &Message) -> Value {
     let mut shown = json!({ "id": message.id, "content": message.text, "name": message.name, "additional_kwargs": extras, "response_metadata": {} });
     shown["type"] = match message.role {
         Role::Assistant => {
-            let list = |kind: &str, is_valid: bool| -> Value {
-                let calls = calls.iter().filter(|call| call.arguments.is_object() == is_valid);
-                calls.map(|call| json!({ "id": call.id, "name": call.name, "args": call.arguments, "type": kind })).collect()
+            let list = |kind: &str, calls: Vec<ToolCall>| {
+                Value::from_iter(calls.into_iter().map(|call| {
+                    let mut shown = json!({ "id": call.id, "name": call.name, "type": kind });
+                    shown["args"] = call.arguments;
+                    shown
+                }))
             };
-            (shown["tool_calls"], shown["invalid_tool_calls"]) = (list("tool_call", true), list("invalid_tool_call", false));
+            let (valid, invalid) = message.tool_calls.into_iter().partition(|call| call.arguments.is_object());
+            (shown["tool_calls"], shown["invalid_tool_calls"]) = (list("tool_call", valid), list("invalid_tool_call", invalid));
             shown["usage_metadata"] = json!(message.usage.map(|usage| json!({ "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "total_tokens": usage.total() })));
             "ai"
         }

@@ -17,6 +17,7 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::app::App;
+use crate::parts;
 use crate::refusal::{Refusal, Result};
 
 pub const MAX_PAGE: usize = 1_000;
@@ -49,22 +50,22 @@ impl FromRequest<Arc<App>> for Raw {
         };
         let read =
             timeout(BODY_WITHIN, Bytes::from_request(request, app)).await.map_err(too_slow)?;
-        read.map(Self).map_err(|rejection| {
-            Refusal::new(
-                rejection.status(),
-                match rejection.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => {
-                        format!("a body may have {} bytes", app.max_body_bytes)
-                    }
-                    _ => rejection.body_text(),
-                },
-            )
-        })
+        let bytes = read.map_err(|rejection| {
+            let detail = match rejection.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => {
+                    format!("a body may have {} bytes", app.max_body_bytes)
+                }
+                _ => rejection.body_text(),
+            };
+            Refusal::new(rejection.status(), detail)
+        })?;
+        let mark = "\u{feff}".as_bytes();
+        let bytes = if bytes.starts_with(mark) { bytes.slice(mark.len()..) } else { bytes };
+        parts::check(&bytes, app.max_body_bytes).map(|()| Self(bytes))
     }
 }
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let mut reader =
         serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
     let refuse = |why: &dyn fmt::Display| {

@@ -72,7 +72,7 @@ fn chunk(id: &str, text: &str) -> Value {
 
 /// All of a model's message that no piece has had.
 fn last_chunk(message: &Message, unsent: &str) -> Value {
-    let mut chunk = messages::langchain(message);
+    let mut chunk = messages::langchain(message.clone());
     let calls = message.tool_calls.iter().enumerate().map(|(index, call)| {
         json!({ "index": index, "id": call.id, "name": call.name, "args": messages::arguments(call), "type": "tool_call_chunk" })
     });
@@ -139,9 +139,7 @@ impl RunStream {
                     json!([chunk, own.metadata(&source)])
                 });
                 self.send(Some(Mode::Messages), "messages/partial", &source.namespace, |own| {
-                    json!([messages::langchain(
-                        &Message::assistant(&own.partial[&id]).with_id(&id)
-                    )])
+                    json!([messages::langchain(Message::assistant(&own.partial[&id]).with_id(&id))])
                 });
             }
             Happening::Message { source, message, unsent, was_streamed } => {
@@ -154,14 +152,17 @@ impl RunStream {
                             Role::Assistant => {
                                 json!([last_chunk(&message, &unsent), own.metadata(&source)])
                             }
-                            _ => json!([messages::langchain(&message), own.metadata(&source)]),
+                            _ => json!([
+                                messages::langchain(Message::clone(&message)),
+                                own.metadata(&source)
+                            ]),
                         }
                     });
                 }
                 if !was_streamed || sent != message.text || !message.tool_calls.is_empty() {
                     let name = if was_streamed { "messages/partial" } else { "messages/complete" };
                     self.send(Some(Mode::Messages), name, &source.namespace, |_| {
-                        json!([messages::langchain(&message)])
+                        json!([messages::langchain(*message)])
                     });
                 }
             }

@@ -115,7 +115,9 @@ impl Feed for ThreadStream {
             {
                 let (method, id) = (frame.method, format!("{}-{number}", leg.id()));
                 let Some(params) = frame.into_params(leg.created_at()) else { continue };
-                let event = json!({ "type": "event", "event_id": id, "seq": seq, "method": method, "params": params });
+                let mut event =
+                    json!({ "type": "event", "event_id": id, "seq": seq, "method": method });
+                event["params"] = params;
                 events.push(
                     Event::default().event(method).id(seq.to_string()).data(event.to_string()),
                 );

@@ -172,3 +172,38 @@ async fn limits_are_stated() {
     drop(open);
     api.wait(&thread, "echo", says("hi")).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_body_of_too_many_parts_is_refused_however_they_are_wrapped() {
+    let api = demo();
+    let run = async |call: Value| {
+        let message = json!({ "role": "assistant", "content": "", "tool_calls": [call] });
+        api.post(
+            "/runs/wait",
+            json!({ "assistant_id": "echo", "input": { "messages": [message] } }),
+        )
+        .await
+    };
+    for (item, count) in [
+        (json!({ "a": 1 }), 42_000),
+        (json!([]), 50_000),
+        (json!("a"), 250_000),
+        (json!(1), 500_000),
+    ] {
+        let args = json!({ "rows": vec![item; count] });
+        run(json!({ "id": "c", "name": "t", "args": args }))
+            .await
+            .refused(413, "500000 keys and values");
+        let function = json!({ "name": "t", "arguments": args.to_string() });
+        run(json!({ "id": "c", "function": function }))
+            .await
+            .refused(413, "500000 keys and values");
+    }
+    let many = json!({ "assistant_id": "echo", "input": { "messages": vec!["a"; 5_001] } });
+    api.post("/runs/wait", many).await.refused(422, "a message counts as 20");
+
+    let rows =
+        Vec::from_iter((0..2_000).map(|id| json!({ "id": id, "share": 0.1, "tags": [null, "é"] })));
+    let values = run(json!({ "id": "c", "name": "t", "args": { "rows": rows } })).await.ok();
+    assert_eq!(values["messages"][0]["tool_calls"][0]["args"]["rows"], json!(rows));
+}
