@@ -70,7 +70,8 @@ impl<S: Ledger> Script<S> {
             for (at, (act, subgraph)) in self.node.acts.iter().zip(&self.subgraphs).enumerate() {
                 let (key, call) = (format!("k{at}"), format!("{path}:{at}"));
                 match act {
-                    Act::Once => task.once(&key, &call).await?,
+                    // A retried subgraph must not come to a recorded effect with another state.
+                    Act::Once => task.once(&key, &call, (!place.is_sent).then_some(total)).await?,
                     Act::Race => task.race(&key, &call).await?,
                     Act::Ask => task.ask(&key, &call).await?,
                     Act::Sleep => task.sleep(&key).await?,
@@ -174,11 +175,12 @@ impl Task<'_> {
         self.stumble(8).await
     }
 
-    async fn once(self, key: &str, call: &str) -> NodeResult {
-        let work = async { self.call_out(key, call, None).await.map(|()| call.to_owned()) };
+    async fn once(self, key: &str, call: &str, total: Option<u64>) -> NodeResult {
+        let own = format!("{call} at {total:?}");
+        let work = async { self.call_out(key, call, None).await.map(|()| own.clone()) };
         let record: String = self.cx.once(key, work).await?;
-        if record != call {
-            self.world.check(Err(format!("{call} was given the record of {record}")));
+        if record != own {
+            self.world.check(Err(format!("{own} was given the record of {record}")));
         }
         Ok(())
     }
@@ -186,7 +188,7 @@ impl Task<'_> {
     async fn race(self, key: &str, call: &str) -> NodeResult {
         let order = Mutex::new(String::new());
         let racer = async |name: char| {
-            self.once(&format!("{key}{name}"), &format!("{call}{name}")).await?;
+            self.once(&format!("{key}{name}"), &format!("{call}{name}"), None).await?;
             order.lock().unwrap().push(name);
             NodeResult::Ok(())
         };
@@ -218,7 +220,15 @@ impl Task<'_> {
     }
 
     async fn signal(self, key: &str, call: &str) -> NodeResult {
-        let number: u64 = self.cx.signal(key, "hook").await?;
+        // If the sleep still held the task once it had lost, the run would never end.
+        let patience = format!("{key} patience");
+        let number: u64 = tokio::select! {
+            biased;
+            number = self.cx.signal(key, "hook") => number?,
+            slept = self.cx.sleep(&patience, NAP * 100_000_000), if key != "k0" => {
+                return Err(slept.err().map_or("a century has passed".into(), Into::into));
+            }
+        };
         // The key is the same in every attempt of this wait, and in no other wait.
         let wait = self
             .cx
