@@ -173,3 +173,112 @@ async fn a_recorded_signal_that_a_deploy_no_longer_takes_can_be_discarded() {
     refused!(new.resume().await; "not a `u8`", "discard");
     assert_eq!(done(new.resume().discard().await).log, ["12"]);
 }
+
+/// Threads whose clock moves only when it is told to, by so many minutes.
+fn with_clock() -> (Threads, impl Fn(u64)) {
+    let minutes = std::sync::Arc::new(std::sync::atomic::AtomicU64::new(1));
+    let (order, read) = (std::sync::atomic::Ordering::SeqCst, minutes.clone());
+    let threads = Threads::in_memory()
+        .clock(move || std::time::UNIX_EPOCH + Duration::from_mins(read.load(order)));
+    (threads, move |more| _ = minutes.fetch_add(more, order))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wait_that_loses_leaves_its_signal_to_the_next_wait() {
+    let collect = async |_, cx: NodeContext| {
+        let mut items = Vec::<String>::new();
+        loop {
+            let keys = [format!("item {}", items.len()), format!("done {}", items.len())];
+            tokio::select! {
+                item = cx.signal(&keys[0], "item") => items.push(item?),
+                done = cx.signal::<()>(&keys[1], "done") => return Ok(done.map(|()| log(items.join(" ")))?),
+            }
+        }
+    };
+    for resumes_after in 0..24 {
+        let (threads, pass) = with_clock();
+        let thread = single(collect).build().unwrap().thread(&threads, "t");
+        paused(thread.run(()).await);
+        for (at, item) in ["x", "y", "z"].into_iter().enumerate() {
+            thread.signal("item", item, item).await.unwrap();
+            pass(1);
+            if resumes_after >> at & 1 == 1 {
+                paused(thread.resume().await);
+            }
+        }
+        thread.signal("done", "1", ()).await.unwrap();
+        pass(1);
+        thread.signal("item", "late", "late").await.unwrap();
+        assert_eq!(done(thread.resume().await).log, ["x y z"], "{resumes_after}");
+    }
+}
+
+#[tokio::test]
+async fn the_wait_that_ended_first_wins_however_late_the_resume_is() {
+    let race = async |_, cx: NodeContext| {
+        Ok(log(tokio::select! {
+            ticket = cx.approve("pay", 240) => ticket?.map(|_| "approved")?,
+            cancel = cx.signal::<()>("stop", "cancel") => cancel.map(|()| "cancelled")?,
+            slept = cx.sleep("limit", Duration::from_mins(60)) => slept.map(|()| "timed out")?,
+        }))
+    };
+    let events = ["approved", "cancelled", "timed out"];
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]].repeat(4) {
+        let (threads, pass) = with_clock();
+        let thread = single(race).build().unwrap().thread(&threads, "t");
+        paused(thread.run(()).await);
+        for event in order {
+            match event {
+                0 => _ = reply(&thread, Answer::approve("ana")).await,
+                1 => _ = thread.signal("cancel", "1", ()).await.unwrap(),
+                _ => pass(60),
+            }
+            pass(1);
+        }
+        assert_eq!(done(thread.resume().await).log, [events[order[0]]], "{order:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_signal_counts_only_if_it_was_sent_in_time() {
+    let auction = async |_, cx: NodeContext| {
+        let bid: Option<u8> = cx.signal_within("first", "bid", Duration::from_mins(60)).await?;
+        let late: Option<u8> = cx.signal_within("second", "bid", Duration::ZERO).await?;
+        Ok(log(format!("{bid:?} {late:?}")))
+    };
+    for (sent_after, logged) in [(59, "Some(50) None"), (61, "None Some(50)")] {
+        let (threads, pass) = with_clock();
+        let thread = single(auction).build().unwrap().thread(&threads, "t");
+        paused(thread.run(()).await);
+        pass(sent_after);
+        thread.signal("bid", "1", 50).await.unwrap();
+        pass(600);
+        assert_eq!(done(thread.resume().await).log, [logged]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_signal_goes_to_the_wait_whose_type_it_fits() {
+    #[derive(Serialize, Deserialize)]
+    struct Paid {
+        cents: u64,
+    }
+    let either = async |_, cx: NodeContext| {
+        Ok(log(tokio::select! {
+            paid = cx.signal::<Paid>("paid", "hook") => paid?.cents.to_string(),
+            why = cx.signal::<String>("failed", "hook") => why?,
+        }))
+    };
+    for (sent, logged) in
+        [(json!("declined"), "declined"), (json!({ "cents": 3, "currency": "eur" }), "3")]
+            .into_iter()
+            .cycle()
+            .take(20)
+    {
+        let (thread, _) = on_thread(single(either));
+        paused(thread.run(()).await);
+        thread.signal("hook", "noise", true).await.unwrap();
+        thread.signal("hook", "1", sent).await.unwrap();
+        assert_eq!(done(thread.resume().await).log, [logged]);
+    }
+}

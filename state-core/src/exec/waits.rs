@@ -13,8 +13,8 @@ use super::scope::NodeContext;
 use crate::error::Error;
 use crate::journal::ambient::{millis, millis_of};
 use crate::journal::signals::Signal;
-use crate::open_step::{Awaited, WorkId};
-use crate::schema::json::{self, Coded};
+use crate::open_step::{Awaited, Listener, WorkId};
+use crate::schema::json::{Coded, Serde, ValueCodec};
 
 impl NodeContext {
     /// Pauses the thread until `span` after this task first got here. It holds no task, memory or
@@ -59,7 +59,8 @@ impl NodeContext {
         self.watched(pin!(self.receive(key, name, None))).await?.ok_or_else(timed_out)
     }
 
-    /// [`signal`](Self::signal), but it yields `None` if there is none once `span` has passed.
+    /// [`signal`](Self::signal), but it yields `None` unless one was sent within `span`. A later one
+    /// stays in the thread.
     pub async fn signal_within<T>(
         &self,
         key: &str,
@@ -80,16 +81,24 @@ impl NodeContext {
             Err(error) => return Box::pin(ready(Err(error))),
         };
         self.rests_on_more();
-        let cx = self.clone();
-        match until.saturating_sub(shared.now()) {
-            0 => Box::pin(cx.in_turn(key.into(), ())),
-            _ if shared.lease().is_some() => self.blocked_by(vec![Awaited::Timer { until }]),
-            left => Box::pin(async move {
+        let (cx, left) = (self.clone(), until.saturating_sub(shared.now()));
+        match self.has_passed(until) {
+            Err(error) => Box::pin(ready(Err(self.halt_if_fatal(error)))),
+            Ok(true) => Box::pin(cx.in_turn(key.into(), ())),
+            Ok(false) if shared.lease().is_some() => {
+                self.blocked_by(vec![Awaited::Timer { until }])
+            }
+            Ok(false) => Box::pin(async move {
                 tokio::time::sleep(Duration::from_millis(left)).await;
                 cx.end_wait();
                 Ok(())
             }),
         }
+    }
+
+    fn has_passed(&self, time: u64) -> Result<bool, Error> {
+        let (root, shared) = (self.task_id().root, self.scope.shared());
+        Ok(time <= shared.now() && !shared.writer().open().is_beyond_horizon(root, Some(time))?)
     }
 
     fn timer(&self, key: &str, until: u64) -> Result<u64, Error> {
@@ -114,6 +123,7 @@ impl NodeContext {
         let (work, until) =
             (WorkId::once(&self.task_info(), key), until.map(|at| self.timer(key, at)));
         let (busy, until) = (self.busy()?, until.transpose()?);
+        let _listening = self.listen::<T>(&work, name, until).map_err(|e| self.halt_if_fatal(e))?;
         let taken = self.take_signal::<T>(&work, name, until).await;
         let Some(recorded) = taken.map_err(|error| self.halt_if_fatal(error))? else {
             let timer = until.map(|until| Awaited::Timer { until });
@@ -129,6 +139,18 @@ impl NodeContext {
         self.decode_signal(key, name, recorded)
     }
 
+    fn listen<'a, T: Serialize + DeserializeOwned>(
+        &'a self,
+        work: &'a WorkId,
+        name: &str,
+        until: Option<u64>,
+    ) -> Result<Listening<'a>, Error> {
+        let check = |value: &Value| decode_value::<T>(value).map(drop);
+        let (root, listener) = (self.task_id().root, Listener::new(name, check, until));
+        let token = self.scope.shared().writer().open().listen(root, work, listener)?;
+        Ok(Listening { cx: self, work, token })
+    }
+
     /// The record of the wait, if it is over: a signal, or `null` for a timeout.
     async fn take_signal<T: Serialize + DeserializeOwned>(
         &self,
@@ -136,7 +158,7 @@ impl NodeContext {
         name: &str,
         until: Option<u64>,
     ) -> Result<Option<Value>, Error> {
-        let (writer, cx) = (self.scope.shared().writer(), self.clone());
+        let writer = self.scope.shared().writer();
         let replay = || writer.open().replay(work);
         let check = |value: &Value| decode_value::<T>(value).map(drop);
         if let Some(stale) =
@@ -146,10 +168,11 @@ impl NodeContext {
             writer.flush().await?;
         }
         if replay()?.is_none() {
-            let is_running = move || cx.with_work(|_| ()).is_ok();
-            writer.take_signal(work.clone(), name.into(), check, is_running).await?;
+            // The other branches of a `select!` first get to listen too, or to win on a replay.
+            tokio::task::yield_now().await;
+            writer.take_signal(work.clone(), name.into()).await?;
         }
-        if replay()?.is_none() && until.is_some_and(|until| until <= writer.ambient.now()) {
+        if replay()?.is_none() && until.map_or(Ok(false), |until| self.has_passed(until))? {
             writer.open().record(work, Value::Null)?;
             writer.flush().await?;
         }
@@ -162,7 +185,7 @@ impl NodeContext {
         wanted: &str,
         recorded: Value,
     ) -> Result<Option<T>, Error> {
-        let Ok(Signal { name, id, value }) = serde_json::from_value(recorded) else {
+        let Ok(Signal { name, id, value, .. }) = serde_json::from_value(recorded) else {
             return Ok(None);
         };
         if name != wanted {
@@ -185,6 +208,20 @@ impl NodeContext {
     }
 }
 
+/// Lives as long as the future of a wait for a signal does.
+struct Listening<'a> {
+    cx: &'a NodeContext,
+    work: &'a WorkId,
+    token: u64,
+}
+
+impl Drop for Listening<'_> {
+    fn drop(&mut self) {
+        self.cx.scope.shared().writer().open().stop_listening(self.work, self.token);
+    }
+}
+
+/// A sender may add keys to what it sends, and the type says whether it minds.
 fn decode_value<T: Serialize + DeserializeOwned>(value: &Value) -> Coded<T> {
-    json::decode(value).map_err(|why| format!("it is not a `{}`: {why}", type_name::<T>()))
+    Serde::decode(value).map_err(|why| format!("it is not a `{}`: {why}", type_name::<T>()))
 }

@@ -1,6 +1,6 @@
 //! Events from outside, which a thread keeps until a node takes them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,16 +16,27 @@ pub(crate) struct Signal {
     pub name: String,
     pub id: String,
     pub value: Value,
+    /// When it was sent. Format 2 does not say.
+    #[serde(default)]
+    pub at: u64,
 }
 
-/// The rows that put signals back, at the commit of `step`. Each was the oldest of its name, so
-/// their keys sort before all that were sent, and before those that earlier steps put back.
-pub(crate) fn returned(signals: BTreeMap<String, Value>, step: u64) -> Result<Vec<Row>, Error> {
-    let row = |(index, (key, signal)): (usize, (String, Value))| {
-        let key = format!("{}-{:020}{index:010}", keys::place(&key), u64::MAX - step);
-        Row::sealed(&key, &signal, None)
+/// The rows that put signals back, each given with the key that it was taken from. They sort before
+/// all that are still there, and among themselves as they were sent.
+pub(crate) fn returned(signals: Vec<(String, Value)>) -> Result<Vec<Row>, Error> {
+    let row = |(key, signal): (String, Value)| {
+        let (place, number) = key.split_at(keys::place(&key).len());
+        if number.starts_with('-') {
+            return Row::sealed(&key, &signal, None);
+        }
+        // Numbers are used again once none is left, so the id keeps two signals apart. A store
+        // numbers the next signal from the last ten digits.
+        let id = json::derive_id(&[signal["id"].as_str().unwrap_or_default()]);
+        let (id, at) =
+            (u32::from_str_radix(&id[..7], 16).unwrap_or(0), signal["at"].as_u64().unwrap_or(0));
+        Row::sealed(&format!("{place}-9{at:020}{number}{id:010}"), &signal, None)
     };
-    signals.into_iter().enumerate().map(row).collect()
+    signals.into_iter().map(row).collect()
 }
 
 impl Journal {
@@ -42,7 +53,8 @@ impl Journal {
         let what = format!("the signal {name:?} with the id {id:?}");
         let value = json::send(&value).map_err(|why| Error::unstorable(&what, why))?;
         let (sent, digest) = (keys::named(keys::SIGNALS_SENT, &[name, id]), json::digest(&value));
-        let signal = Signal { name: name.into(), id: id.into(), value };
+        let signal =
+            Signal { name: name.into(), id: id.into(), value, at: self.threads.ambient.now() };
         self.check_key().await?;
         loop {
             match self.row(&sent).await?.map(|row| row.value::<String>()).transpose()? {
@@ -70,14 +82,17 @@ impl Journal {
         Ok(self.rows(keys::under(&keys::signals_named(name)), 1).await?.pop())
     }
 
-    /// Those of these names under which a signal is kept.
+    /// Those of these names under which a signal is kept, each with when its oldest was sent.
     pub(crate) async fn signals_among(
         &self,
         names: impl IntoIterator<Item = String>,
-    ) -> Result<BTreeSet<String>, Error> {
-        let mut found = BTreeSet::new();
+    ) -> Result<BTreeMap<String, u64>, Error> {
+        let mut found = BTreeMap::new();
         for name in names {
-            found.extend(self.next_signal(&name).await?.map(|_| name));
+            if let Some(row) = self.next_signal(&name).await? {
+                // The wait that takes a damaged signal reports it.
+                found.insert(name, row.value::<Signal>().map_or(0, |signal| signal.at));
+            }
         }
         Ok(found)
     }

@@ -228,6 +228,7 @@ impl OpenStep {
         }
         let (question, payload) = (asked.id.clone(), asked.payload.clone());
         let answer = match asked.gate(now) {
+            _ if self.is_beyond_horizon(task.id.root, asked.answered_at())? => None,
             Gate::Asked | Gate::Void(_) => None,
             Gate::Expired => return Ok(Posed::Rejected(Rejected::Expired)),
             Gate::Answered(answer) => {

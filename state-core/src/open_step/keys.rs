@@ -139,6 +139,11 @@ impl Key {
         Self(format!("task/{root}/answers"))
     }
 
+    /// The time from which a top-level task's attempt is not yet told of events.
+    pub(super) fn horizon(root: TaskSlot) -> Self {
+        Self(format!("task/{root}/horizon"))
+    }
+
     fn of_task(task: &TaskId, kind: &str, key: &str) -> Self {
         Self(format!("task/{}/{kind}/{}", task.root, task.call(key)))
     }

@@ -25,8 +25,10 @@ mod pause;
 mod pins;
 mod precedents;
 mod question;
+mod races;
 mod recorded;
 mod redeem;
+mod signals;
 mod spending;
 mod tasks;
 mod terms;
@@ -53,6 +55,7 @@ pub(crate) use question::NO_EDITS;
 pub use question::{Answer, Question, Reply};
 pub(crate) use recorded::{Carried, WorkId};
 pub(crate) use redeem::{Grant, Lookup, Presented, Redemption};
+pub(crate) use signals::Listener;
 pub(crate) use spending::Charge;
 pub use spending::Spending;
 pub(crate) use tasks::{Awaited, SavedResult};
@@ -85,8 +88,10 @@ pub(crate) struct OpenStep {
     notes: Notes,
     /// The step's own questions, and those of earlier steps that have been looked up.
     questions: BTreeMap<String, Question>,
-    /// The signals that the thread has been sent, among those that its tasks wait for.
-    pub signals: BTreeSet<String>,
+    /// The signals that the thread has been sent, among those that its tasks wait for, and when.
+    pub signals: BTreeMap<String, u64>,
+    /// By the key of its record, each wait for a signal that a running node has not dropped.
+    listeners: BTreeMap<Key, Listener>,
     /// The digest of each question that could not be read, with why.
     damaged: Vec<(String, Error)>,
     precedents: precedents::Precedents,

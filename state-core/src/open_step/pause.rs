@@ -1,21 +1,17 @@
-//! What a paused thread waits for, and the two gates that need no person: timers and signals.
+//! What a paused thread waits for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::OpenStep;
 use super::calls::Breakpoint;
-use super::keys::{Key, Kind, Part, RunId, TaskId};
+use super::keys::{Key, Part, RunId, TaskId};
 use super::question::Question;
-use super::recorded::{Recorded, WorkId};
 use super::tasks::Awaited;
-use super::uncommitted::Uncommitted;
 use crate::error::Error;
-use crate::frame::{self, is_default};
+use crate::frame::is_default;
 use crate::schema::author::Author;
-use crate::schema::json::derive_id;
 use crate::schema::name::listed;
 
 /// What a paused thread waits for.
@@ -107,7 +103,7 @@ impl OpenStep {
             Awaited::Breakpoint { .. } => false,
             Awaited::Timer { until } => *until <= now,
             Awaited::Signal { signal, record } => {
-                self.signals.contains(signal) || self.notes.bytes(record).is_some()
+                self.signals.contains_key(signal) || self.notes.bytes(record).is_some()
             }
         }
     }
@@ -119,70 +115,5 @@ impl OpenStep {
             Some(until) => Ok(until),
             None => self.put(note, &until).map(|()| until),
         }
-    }
-
-    /// Why the step's waits have skipped the signals that they have.
-    pub fn skipped_signals(&self) -> Vec<String> {
-        let reasons = self.kept_uncommitted().filter_map(|work| match work {
-            Uncommitted::Skipped { name, id, reason, .. } => {
-                Some(format!("the signal {name:?} with the id {id:?} was skipped, since {reason}"))
-            }
-            _ => None,
-        });
-        reasons.collect()
-    }
-
-    /// The node is handed the signal that this work has recorded.
-    pub fn saw_signal(&mut self, work: &WorkId) -> Result<(), Error> {
-        let recorded =
-            self.notes.bytes(&work.note).map(|bytes| Recorded::unseal(&work.note, bytes));
-        match recorded.transpose()?.filter(|record| record.unseen.is_some()) {
-            Some(record) => self.put(work.note.clone(), &Recorded { unseen: None, ..record }),
-            None => Ok(()),
-        }
-    }
-
-    /// The signals that tasks took and no node was handed, as when a `select!` went another way,
-    /// by the rows that they came from. Those of a step that is dropped go into the history.
-    pub fn unseen_signals(&self) -> BTreeMap<String, Value> {
-        let records = self.notes.of_kinds(Part::All, &[Kind::Once]).filter(|_| !self.is_dropped);
-        // Most records are no signal's, and some are large.
-        let records = records.filter(|(_, bytes)| {
-            str::from_utf8(bytes).is_ok_and(|text| text.contains("\"unseen\""))
-        });
-        let records = records.filter_map(|(note, bytes)| Recorded::unseal(note, bytes).ok());
-        records.filter_map(|record| Some((record.unseen?, record.value))).collect()
-    }
-}
-
-impl WorkId {
-    /// The wait for a signal that this work will record.
-    pub fn awaiting(&self, signal: &str) -> Awaited {
-        Awaited::Signal { signal: signal.into(), record: self.note.clone() }
-    }
-
-    /// The note that keeps a signal of another type for the history, to be stored together with
-    /// the removal of that signal.
-    pub fn skipping(
-        &self,
-        name: String,
-        id: String,
-        value: Value,
-        reason: String,
-    ) -> Result<(String, Vec<u8>), Error> {
-        let Key(note) = Key::uncommitted(&format!("signal{}", derive_id(&[&name, &id])));
-        let skipped = Uncommitted::Skipped { task: self.task.clone(), name, id, value, reason };
-        frame::seal(&note, &[skipped]).map(|bytes| (note, bytes))
-    }
-
-    /// Its record as a note, to be stored together with the removal of the signal.
-    pub fn sealed(&self, row: &str, value: Value) -> Result<(String, Vec<u8>), Error> {
-        let record = Recorded {
-            unfinished: false,
-            unseen: Some(row.into()),
-            value,
-            ..Recorded::started(self)
-        };
-        Ok((self.note.0.clone(), frame::seal(&self.note.0, &record)?))
     }
 }

@@ -135,6 +135,9 @@ impl OpenStep {
             if run == RunId::TOP && self.keys_follow_answers() {
                 self.note_answers(task, &awaited)?;
             }
+            if run == RunId::TOP {
+                self.set_horizon(task, &awaited, now)?;
+            }
             self.remove(Key::wait(run, task));
         }
         Ok(waiting)

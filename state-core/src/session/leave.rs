@@ -122,7 +122,8 @@ impl StepWriter {
             }
             open.forget_crashes();
         }
-        self.write(Batch::default()).await
+        self.write(Batch::default()).await?;
+        self.put_back_signals().await
     }
 
     /// Stores what a call had done when its future was dropped.

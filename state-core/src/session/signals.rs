@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::writer::{StepWriter, detached, send};
 use crate::error::Error;
 use crate::journal::lease::Lease;
-use crate::journal::signals::Signal;
+use crate::journal::signals::{Signal, returned};
 use crate::journal::store::Batch;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::WorkId;
-use crate::schema::json::Coded;
-
-/// Says why a signal's value is not of the type that a task waits for.
-pub(crate) type TypeCheck = fn(&Value) -> Coded<()>;
 
 impl StepWriter {
     pub fn journal(&self) -> Option<Journal> {
@@ -25,27 +21,35 @@ impl StepWriter {
         Some(threads.journal(&lease.thread))
     }
 
-    /// Records the next signal of this name as the result of `work`, if there is one and the task
-    /// still `wants_it`. Those before it that fail the `check` go into the history.
-    pub async fn take_signal(
-        self: &Arc<Self>,
-        work: WorkId,
-        name: String,
-        check: TypeCheck,
-        wants_it: impl Fn() -> bool + Send + 'static,
-    ) -> Result<(), Error> {
+    /// Records the next signal of this name as the result of `work`, if there is one and the node
+    /// still listens for it. Those before it that fit no wait go into the history.
+    pub async fn take_signal(self: &Arc<Self>, work: WorkId, name: String) -> Result<(), Error> {
         let Some((lease, journal)) = self.lease.clone().zip(self.journal()) else { return Ok(()) };
         let writer = self.clone();
         detached(&lease.clone(), async move {
-            if journal.next_signal(&name).await?.is_none() || !wants_it() {
+            writer.put_back_signals().await?;
+            if journal.next_signal(&name).await?.is_none() || !writer.open().is_listening(&work) {
                 return Ok(());
             }
             // A staged migration must be stored before any of the new code's records.
             writer.open().acted_outside();
             writer.write(Batch::default()).await?;
-            writer.record_signal(&lease, &journal, &work, &name, check, wants_it).await
+            writer.record_signal(&lease, &journal, &work, &name).await
         })
         .await
+    }
+
+    /// Gives the thread back the signals that were taken by waits which have since lost.
+    pub(super) async fn put_back_signals(&self) -> Result<(), Error> {
+        let Some(lease) = &self.lease else { return Ok(()) };
+        let mut turn = self.turn().await;
+        let (notes, lost) = self.open().take_lost_signals();
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let mut batch = Batch { notes, ..Batch::default() };
+        batch.rows.put = returned(lost).map_err(|error| lease.fail(error))?;
+        send(&mut turn, lease, batch, false).await.map(drop)
     }
 
     async fn record_signal(
@@ -54,21 +58,20 @@ impl StepWriter {
         journal: &Journal,
         work: &WorkId,
         name: &str,
-        check: TypeCheck,
-        wants_it: impl Fn() -> bool,
     ) -> Result<(), Error> {
         let (mut turn, mut refused) = (self.turn().await, None);
         while self.open().replay(work)?.is_none() {
-            let Some(row) = journal.next_signal(name).await?.filter(|_| wants_it()) else { break };
+            let Some(row) = journal.next_signal(name).await? else { break };
             // If no other task has taken it, what refused the write was this attempt's fence.
             if refused.replace(row.clone()).is_some_and(|before| before == row) {
                 return Err(lease.lost());
             }
             let signal: Signal = row.value()?;
-            let (key, bytes) = match check(&signal.value) {
+            let Some(fits) = self.open().offer(work, &signal.value, signal.at) else { break };
+            let (key, bytes) = match fits {
                 Ok(()) => work.sealed(&row.key, json!(signal))?,
                 Err(reason) => {
-                    let Signal { name, id, value } = signal;
+                    let Signal { name, id, value, .. } = signal;
                     tracing::warn!(
                         thread = journal.id,
                         name,
@@ -92,6 +95,7 @@ impl StepWriter {
     /// Reads which of the signals that tasks wait for have come.
     pub async fn refresh_signals(&self) -> Result<(), Error> {
         let Some(journal) = self.journal() else { return Ok(()) };
+        self.put_back_signals().await?;
         let _turn = self.turn().await;
         let awaited = self.open().awaited_signals()?;
         let found = journal.signals_among(awaited).await?;

@@ -134,7 +134,7 @@ impl StepWriter {
         self.open().accept();
         self.write_with(batch, |open, batch| {
             lock(&self.statuses).found = None;
-            batch.rows.put = signals::returned(open.unseen_signals(), self.end())?;
+            batch.rows.put = signals::returned(open.unseen_signals())?;
             let changes;
             (changes, batch.close_step) = open.close();
             Ok(changes)
