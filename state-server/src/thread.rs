@@ -127,6 +127,14 @@ impl Thread {
         if self.exists() {
             return Ok(false);
         }
+        // A program that has labelled the id has made the thread, though that has no step yet.
+        if !self.caller.may_do_anything() && !self.journal.metadata().await?.is_empty() {
+            *self = self.caller.look_up(&self.id).await?;
+            if self.exists() {
+                return Ok(false);
+            }
+            self.permit(Action::Read).await?;
+        }
         let Caller { app, identity, .. } = &self.caller;
         let (thread, creator) = (Some(self.id.clone()), Some(identity.name.clone()));
         let graph = metadata.get("graph_id").and_then(|graph| graph.as_str()).map(String::from);

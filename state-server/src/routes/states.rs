@@ -6,7 +6,7 @@ use axum::http::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::{END, Entry, START};
+use state_core::{Approvers, END, Entry, START};
 
 use super::table::{Route, Table};
 use crate::app::Caller;
@@ -164,7 +164,10 @@ async fn edit(
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
     let values = edit.values.unwrap_or_default();
-    if named.as_ref().is_some_and(|node| graph.outline.has_rights_of_owner(node, &values)) {
+    if let Some(node) = &named
+        && (graph.outline.has_rights_of_owner(node, &values)
+            || waits_for_others(&thread, node).await?)
+    {
         let attempt = Attempt::new(&caller.identity, Action::EditAsOwner);
         caller
             .permit(Attempt { graph: Some(graph.name.clone()), node: named.clone(), ..attempt })
@@ -185,6 +188,14 @@ async fn edit(
         configurable: checkpoint.clone(),
         checkpoint,
         checkpoint_id: ids::of_checkpoint(step),
+    }))
+}
+
+/// Whether the node waits at a gate that not just anybody may approve. An edit as it would pass that.
+async fn waits_for_others(thread: &Thread, node: &str) -> Result<bool> {
+    Ok(thread.pending().await?.iter().any(|question| {
+        question.callers.first().unwrap_or(&question.task).node == node
+            && question.approvers != Approvers::any()
     }))
 }
 

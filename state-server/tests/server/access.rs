@@ -368,6 +368,25 @@ async fn memory_and_edits_as_an_owner_need_to_be_allowed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nobody_steps_past_a_gate_for_others_or_claims_a_thread_of_the_programs() {
+    let gate = parallel(&["pay"], async |cx| {
+        let policy = state_core::GatePolicy::new()
+            .approvers(state_core::Approvers::any().with_role("finance"));
+        Ok(cx.approve_with("pay", 240, policy).await??.by().into())
+    });
+    let api = claims(|server| server.graph("gate", gate));
+    let (ana, thread) = (api.by("ana"), api.by("ana").thread().await);
+    ana.wait(&thread, "gate", json!({})).await;
+    ana.post(&format!("{thread}/state"), json!({ "as_node": "pay" }))
+        .await
+        .refused(403, "EditAsOwner");
+
+    let id = "00000000-0000-4000-8000-000000000000";
+    api.threads.journal(id).set_metadata(json!({ "note": "private" })).await.unwrap();
+    ana.post("/threads", json!({ "thread_id": id })).await.refused(403, "Read");
+}
+
+#[tokio::test(start_paused = true)]
 async fn whatever_is_open_ends_soon_after_its_reader_loses_access() {
     for loses_token in [true, false] {
         let has_access = Arc::new(AtomicBool::new(true));
