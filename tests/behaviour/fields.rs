@@ -374,3 +374,14 @@ async fn a_default_that_was_chosen_counts_in_a_min_and_a_max() {
     let ended = graph.build().unwrap().invoke(()).await.unwrap();
     assert_eq!((ended.price, ended.score), (80, -3));
 }
+
+#[tokio::test]
+async fn a_first_write_of_nan_is_refused_too() {
+    #[derive(State, Clone, Default)]
+    struct Best {
+        #[reducer(max)]
+        score: Option<f64>,
+    }
+    let graph = single::<Best, _, _>(async |_, _| Ok(best::Score(Some(f64::NAN)))).build().unwrap();
+    refused!(graph.invoke(()).await, Reducer; "NaN");
+}

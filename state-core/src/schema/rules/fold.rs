@@ -84,7 +84,8 @@ impl<T: Number> MergeRule<T> for Sum {
 }
 
 fn keep_if<T: PartialOrd>(field: &mut T, write: T, wanted: Ordering) -> Merged<Option<T>> {
-    match write.partial_cmp(field) {
+    // `Some(NaN)` compares with `None`, though with nothing else.
+    match write.partial_cmp(&write).and(write.partial_cmp(field)) {
         Some(order) => Ok((order == wanted).then(|| replace(field, write))),
         None => refuse("the write cannot be compared with the field's value, as NaN cannot"),
     }
