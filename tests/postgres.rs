@@ -506,7 +506,7 @@ async fn child_serves() {
 #[tokio::test]
 #[ignore = "needs Postgres; run scripts/test-services postgres"]
 async fn memory_is_searched_by_pgvector_where_that_is_installed() {
-    use state_core::store::RowStore;
+    use state_core::store::Store;
     for (server, has_pgvector) in
         [("TEST_POSTGRES", false), ("TEST_PGBOUNCER", false), ("TEST_PGVECTOR", true)]
     {

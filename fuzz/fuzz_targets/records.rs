@@ -1,6 +1,6 @@
 #![no_main]
 
-use state_core::store::{Acquire, Batch, MemoryStore, RowChanges, RowStore, Store};
+use state_core::store::{Acquire, Batch, MemoryStore, RowChanges, Store};
 use state_core::{BoxError, Threads};
 use state_fuzz::{EXPORT, block_on, edits, exercise, reseal};
 
@@ -27,7 +27,6 @@ async fn damage(store: &MemoryStore, pick: usize, edit: &[u8]) -> Result<(), Box
 }
 
 async fn damage_row(store: &MemoryStore, pick: usize, edit: &[u8]) -> Result<(), BoxError> {
-    let store: &dyn RowStore = store.row_store().ok_or("no rows")?;
     let mut rows = Vec::new();
     for owner in store.owners(String::new(), MANY).await? {
         rows.extend(store.rows(owner, String::new().."\x7f".into(), MANY).await?);

@@ -140,7 +140,7 @@ pub mod prelude {
 /// For those who write a [`Store`](store::Store). `state-store` has SQLite and Postgres.
 pub mod store {
     pub use crate::journal::memory::MemoryStore;
-    pub use crate::journal::rows::{Bell, ListQuery, Row, RowChanges, RowStore};
+    pub use crate::journal::rows::{Bell, ListQuery, Row, RowChanges};
     pub use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow};
     pub use crate::journal::store::{Store, StoreFuture, Written};
 }

@@ -336,7 +336,7 @@ async fn wait(cx: &Cx, delay: Option<Duration>) -> Result<Stage, Error> {
         Ok(Found::Work) => Ok(Stage::Begin),
         Ok(Found::Done(step)) => Ok(Stage::Done(step)),
         Ok(Found::Parked) => Ok(Stage::Parked),
-        // A store that is down, or that has no rows, is polled.
+        // A store that is down is polled.
         Ok(Found::Nothing) | Err(Error::Store(_)) => {
             Ok(Stage::Wait(delay.map_or(FIRST_POLL, |delay| (delay * 2).min(LONGEST_POLL))))
         }

@@ -235,7 +235,7 @@ async fn on_a_slow_store_the_events_of_quick_steps_still_go_with_their_commits()
         ));
         async { Ok(sleep(40).await) }
     });
-    let threads = Threads::new(Hooked { has_rows: true, ..slow });
+    let threads = Threads::new(slow);
     let graph = Graph::<Doc>::builder().node("n", async |_, _| Ok((sleep(1).await, doc::Total(1))));
     let graph =
         graph.edge(START, "n").route("n", ["n", END], |doc| if doc.total < 5 { "n" } else { END });

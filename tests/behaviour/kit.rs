@@ -205,7 +205,6 @@ pub struct Hooked {
     pub store: MemoryStore,
     pub hook: Arc<Hook>,
     pub bytes_read: Arc<Mutex<usize>>,
-    pub has_rows: bool,
 }
 
 impl Hooked {
@@ -216,7 +215,6 @@ impl Hooked {
             store: MemoryStore::default(),
             hook: Arc::new(move |batch| Box::pin(hook(batch))),
             bytes_read: Arc::default(),
-            has_rows: false,
         }
     }
 }
@@ -250,14 +248,17 @@ impl Store for Hooked {
         })
     }
 
-    fn row_store(&self) -> Option<&dyn state_core::store::RowStore> {
-        self.store.row_store().filter(|_| self.has_rows)
+    fn bell(&self) -> &Bell {
+        self.store.bell()
     }
 
     forward! {
+        change(thread: String, changes: RowChanges) -> bool;
+        rows(thread: String, keys: Range<String>, limit: usize) -> Vec<Row>;
+        listed(query: ListQuery) -> Vec<Row>;
+        count(list: String, limit: usize) -> usize;
+        owners(after: String, limit: usize) -> Vec<String>;
         acquire(request: Acquire) -> Acquired;
-        answer(thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> bool;
-        delete(thread: &'a str) -> bool;
         thread(thread: &'a str) -> Option<ThreadInfo>;
         threads(after: &'a str, status: Option<Status>, limit: usize) -> Vec<ThreadInfo>;
         notes(thread: &'a str, prefix: &'a str) -> Vec<(String, Vec<u8>)>;

@@ -155,7 +155,7 @@ async fn a_request_is_refused_if_no_id_can_follow_the_last() {
     let store = MemoryStore::default();
     let queue = state_core::Queue::<Doc>::new(&Threads::new(store.clone()), "g");
     queue.submit("t", ()).await.unwrap();
-    let (rows, mut changes) = (store.row_store().unwrap(), RowChanges::default());
+    let (rows, mut changes) = (store, RowChanges::default());
     changes.put = rows.rows("t".into(), String::new().."~".into(), 99).await.unwrap();
     changes.put.retain(|row| row.key.ends_with("last"));
     for row in &mut changes.put {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use state_core::{Queue, RunStatus, Worker};
+use state_core::{RunStatus, Worker};
 use state_store::Sqlite;
 use tokio::sync::Semaphore;
 
@@ -83,16 +83,6 @@ async fn a_node_that_blocks_the_runtime_keeps_its_lease() {
     let dir = tempfile::tempdir().unwrap();
     storm::block_the_runtime(Threads::in_memory()).await;
     storm::block_the_runtime(InFile(dir).threads().await).await;
-}
-
-#[tokio::test]
-async fn a_store_with_no_rows_is_refused_by_name_and_still_runs_threads() {
-    let threads = Threads::new(Hooked::new(|_| async { Ok(()) }));
-    let graph = loggers("a").paths("START a END").build().unwrap();
-    refused!(Queue::<Doc>::new(&threads, "g").submit("t", ()).await, Invalid; "`Store::row_store`");
-    refused!(Worker::new(&threads).graph("g", graph.clone()).run(async {}).await, Invalid; "no rows");
-    refused!(graph.thread(&threads, "t").run(()).key("k").await, Invalid; "request keys");
-    done(graph.thread(&threads, "t").run(()).await);
 }
 
 #[tokio::test]

@@ -96,8 +96,8 @@ impl Operator {
         self.verify().await;
         // Each later seed on this store would verify and re-encrypt these again.
         self.journal.delete().await.unwrap();
-        for id in self.store.row_store().unwrap().owners(String::new(), usize::MAX).await.unwrap() {
-            self.store.delete(&id).await.unwrap();
+        for id in self.store.owners(String::new(), usize::MAX).await.unwrap() {
+            threads(&self.world, self.store.clone()).journal(id).delete().await.unwrap();
         }
     }
 

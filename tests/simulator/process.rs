@@ -100,10 +100,6 @@ macro_rules! forward {
 }
 
 impl Connection {
-    fn rows(&self) -> Result<&dyn RowStore, &'static str> {
-        self.store().map(|store| store.row_store().unwrap())
-    }
-
     fn read<'a, T: Send + 'a>(&'a self, read: impl Call<T> + 'a) -> StoreFuture<'a, T> {
         if self.pulse.counts_reads() { self.risk(read) } else { Box::pin(read) }
     }
@@ -133,45 +129,13 @@ impl Connection {
     }
 }
 
-impl RowStore for Connection {
-    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
-        self.risk(async { self.store.row_store().unwrap().change(thread, changes).await })
-    }
-
-    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
-        self.read(async move { self.rows()?.rows(thread, keys, limit).await })
-    }
-
-    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
-        self.read(async { self.rows()?.listed(query).await })
-    }
-
-    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
-        self.read(async move { self.rows()?.count(list, limit).await })
-    }
-
-    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
-        self.read(async move { self.rows()?.owners(after, limit).await })
-    }
-
-    fn bell(&self) -> &Bell {
-        self.store.row_store().unwrap().bell()
-    }
-}
-
 impl Store for Connection {
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
         self.risk(async { self.store.write(batch).await })
     }
 
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        Some(self)
-    }
-
     forward! {
         acquire(request: Acquire) -> Acquired;
-        answer(thread: &'a str, id: &'a str, digest: &'a str, answer: Vec<u8>) -> bool;
-        delete(thread: &'a str) -> bool;
         thread(thread: &'a str) -> Option<ThreadInfo>;
         threads(after: &'a str, status: Option<Status>, limit: usize) -> Vec<ThreadInfo>;
         records(thread: &'a str, steps: Range<u64>) -> Vec<(u64, Vec<u8>)>;
@@ -180,5 +144,29 @@ impl Store for Connection {
         graph(digest: &'a str) -> Option<Vec<u8>>;
         cached(key: &'a str) -> Option<Vec<u8>>;
         put_cached(key: &'a str, result: Vec<u8>, keep_for: Duration) -> ();
+    }
+
+    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
+        self.risk(async { self.store.change(thread, changes).await })
+    }
+
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
+        self.read(async move { self.store()?.rows(thread, keys, limit).await })
+    }
+
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
+        self.read(async { self.store()?.listed(query).await })
+    }
+
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
+        self.read(async move { self.store()?.count(list, limit).await })
+    }
+
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
+        self.read(async move { self.store()?.owners(after, limit).await })
+    }
+
+    fn bell(&self) -> &Bell {
+        self.store.bell()
     }
 }

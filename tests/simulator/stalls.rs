@@ -219,7 +219,7 @@ async fn an_import_does_not_replace_a_signal_that_comes_meanwhile() {
         thread.signal("hook", "2", "meanwhile").await.unwrap();
         scene.pulse.thaw();
         let imported = importing.await.unwrap();
-        let rows = scene.store.row_store().unwrap();
+        let rows = &scene.store;
         let signals = rows.rows("t".into(), "signal/".into().."signal0".into(), 9).await.unwrap();
         assert_eq!(signals.len(), 1 + usize::from(imported.is_ok()));
     })

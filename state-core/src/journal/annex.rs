@@ -75,7 +75,7 @@ pub struct Annex<T> {
 impl<T: Serialize + DeserializeOwned> Annex<T> {
     pub async fn read(journal: &Journal, name: &str) -> Result<Self, Error> {
         let key = keys::named(keys::ANNEX, &[name]);
-        let row = journal.rows_if_any(keys::only(&key)).await?.pop();
+        let row = journal.all_rows(keys::only(&key)).await?.pop();
         let value = row.as_ref().map(Row::value).transpose()?;
         Ok(Self { value, journal: journal.clone(), key, row })
     }

@@ -120,13 +120,11 @@ impl Journal {
         let Accepted { question, approvals, tally } = accepted;
         let (key, mut changes) = (keys::approvals(&question.id), RowChanges::default());
         match tally {
-            Tally::Final(answer) if self.store()?.row_store().is_none() => {
-                return question.settle(self.store()?, &answer).await;
-            }
             Tally::Final(answer) => {
                 changes = self.waking_after(delay).await?;
-                changes.answer =
-                    Some(Question { answer: Some(answer), ..question.clone() }.to_row()?);
+                changes
+                    .answers
+                    .push(Question { answer: Some(answer), ..question.clone() }.to_row()?);
                 changes.remove.extend(approvals.as_ref().map(|_| keys::only(&key)));
             }
             Tally::Partial(given) => changes.set(&key, &given, None)?,

@@ -56,7 +56,7 @@ pub async fn erase_unscrubbed(journal: &Journal) -> Result<(), Error> {
 
 /// Whether anything was sent to this id, for a tool that deletes one that has never run.
 pub async fn has_rows(journal: &Journal) -> Result<bool, Error> {
-    Ok(!journal.rows_if_any(keys::all_but_attached_bytes()).await?.is_empty())
+    Ok(!journal.all_rows(keys::all_but_attached_bytes()).await?.is_empty())
 }
 
 impl Journal {
@@ -136,9 +136,6 @@ impl Journal {
 
     async fn bare_rows(&self, open_step: u64) -> Result<RowChanges, Error> {
         let mut changes = RowChanges::default();
-        if self.store()?.row_store().is_none() {
-            return Ok(changes);
-        }
         self.bare_runs(&mut changes).await?;
         if let Some(row) = self.row(&keys::named(keys::ANNEX, &[ORIGIN])).await? {
             let mut origin: Origin = row.value()?;

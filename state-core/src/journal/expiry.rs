@@ -22,7 +22,7 @@ impl Threads {
     }
 
     pub(crate) async fn drop_expired(&self) -> Result<(), Error> {
-        while self.store.row_store().is_some() && self.drop_some_expired(PAGE).await? == PAGE {}
+        while self.drop_some_expired(PAGE).await? == PAGE {}
         Ok(())
     }
 }

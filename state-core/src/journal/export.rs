@@ -154,7 +154,7 @@ impl Journal {
                 }
             }
             let (mut rows, mut attachments) = (BTreeMap::new(), BTreeMap::new());
-            for row in self.rows_if_any(row_keys::under("")).await? {
+            for row in self.all_rows(row_keys::under("")).await? {
                 match row.key.strip_prefix(row_keys::ATTACHED_BYTES).map(String::from) {
                     Some(hash) => {
                         attachments
@@ -263,8 +263,7 @@ impl Threads {
         }
 
         let journal = self.journal(thread.id);
-        let has_rows = (self.store.row_store().is_some() || !batch.rows.is_empty())
-            && !journal.rows(row_keys::under(""), 1).await?.is_empty();
+        let has_rows = !journal.rows(row_keys::under(""), 1).await?.is_empty();
         let (holding, info) = journal
             .hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() })
             .await?;

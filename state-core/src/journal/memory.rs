@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::ambient::millis;
 use super::memory_rows::MemoryRows;
-use super::rows::{Bell, ListQuery, Row, RowChanges, RowStore};
+use super::rows::{Bell, ListQuery, Row, RowChanges};
 use super::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status, Store};
 use super::store::{StoreFuture, ThreadInfo, Written};
 
@@ -27,10 +27,20 @@ struct Tables {
 }
 
 impl Tables {
-    fn answer(&mut self, thread: &str, id: &str, digest: &str, answer: Option<Vec<u8>>) -> bool {
-        let row = self.threads.get_mut(thread).and_then(|thread| thread.questions.get_mut(id));
-        let row = row.filter(|row| row.open && row.answer.is_none() && row.digest == digest);
-        row.map(|row| row.answer = answer).is_some()
+    /// Stores all the answers, or none.
+    fn answer(&mut self, thread: &str, answers: Vec<QuestionRow>) -> bool {
+        let Some(Thread { questions, .. }) = self.threads.get_mut(thread) else {
+            return answers.is_empty();
+        };
+        let all_fit = answers.iter().all(|given| {
+            questions
+                .get(&given.id)
+                .is_some_and(|row| row.open && row.answer.is_none() && row.digest == given.digest)
+        });
+        for given in answers.into_iter().filter(|_| all_fit) {
+            questions.entry(given.id).and_modify(|row| row.answer = given.answer);
+        }
+        all_fit
     }
 
     fn delete(&mut self, thread: &str) -> bool {
@@ -193,24 +203,6 @@ impl Store for MemoryStore {
         })
     }
 
-    fn answer<'a>(
-        &'a self,
-        thread: &'a str,
-        id: &'a str,
-        digest: &'a str,
-        answer: Vec<u8>,
-    ) -> StoreFuture<'a, bool> {
-        self.with(|tables| tables.answer(thread, id, digest, Some(answer)))
-    }
-
-    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        self.with(|tables| tables.delete(thread))
-    }
-
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        Some(self)
-    }
-
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
         self.read(thread, |thread| Some(thread.info()))
     }
@@ -307,20 +299,15 @@ impl Store for MemoryStore {
             expiries.insert((expiry, key.into()));
         })
     }
-}
 
-impl RowStore for MemoryStore {
     fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
         self.with(|tables| {
             let holds = tables.rows.holds(&thread, &changes)
-                && (changes.answer.take())
-                    .is_none_or(|row| tables.answer(&thread, &row.id, &row.digest, row.answer));
+                && tables.answer(&thread, std::mem::take(&mut changes.answers))
+                && (!changes.deletes_thread || tables.delete(&thread));
             if holds {
                 changes.topics.iter().for_each(|topic| self.1.ring(topic));
-                match changes.deletes_thread {
-                    true => _ = tables.delete(&thread),
-                    false => tables.rows.apply(&thread, changes),
-                }
+                tables.rows.apply(&thread, changes);
             }
             holds
         })
@@ -328,6 +315,15 @@ impl RowStore for MemoryStore {
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
         self.with(|tables| tables.rows.range(&thread, keys).take(limit).cloned().collect())
+    }
+
+    fn last_rows(
+        &self,
+        thread: String,
+        keys: Range<String>,
+        limit: usize,
+    ) -> StoreFuture<'_, Vec<Row>> {
+        self.with(|tables| tables.rows.range(&thread, keys).rev().take(limit).cloned().collect())
     }
 
     fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {

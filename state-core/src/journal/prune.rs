@@ -134,7 +134,7 @@ impl Journal {
 
     /// Removes those that were attached for a step `before` this one, and that nothing names.
     pub(super) async fn drop_attachments(&self, lease: &Lease, before: u64) -> Result<(), Error> {
-        let heads = self.rows_if_any(keys::under(keys::ATTACHMENTS)).await?;
+        let heads = self.all_rows(keys::under(keys::ATTACHMENTS)).await?;
         let mut unused = HashSet::new();
         for head in &heads {
             if head.value::<u64>()? < before {
@@ -174,7 +174,7 @@ impl Journal {
 
     /// The bodies of the rows that may hold values for later, such as a queued input.
     pub(super) async fn lasting_rows(&self) -> Result<impl Iterator<Item = Vec<u8>>, Error> {
-        let rows = self.rows_if_any(keys::all_but_attached_bytes()).await?.into_iter();
+        let rows = self.all_rows(keys::all_but_attached_bytes()).await?.into_iter();
         Ok(rows.filter(|row| !row.key.starts_with(keys::EVENTS)).map(|row| row.body))
     }
 

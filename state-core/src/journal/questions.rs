@@ -1,5 +1,6 @@
 //! Questions as the rows of a store.
 
+use super::rows::RowChanges;
 use super::store::{QuestionQuery, QuestionRow, Store};
 use crate::error::Error;
 use crate::frame;
@@ -54,7 +55,8 @@ impl Question {
 
     /// Stores the answer if the question is still pending.
     pub(crate) async fn settle(&self, store: &dyn Store, answer: &Answer) -> Result<bool, Error> {
-        let bytes = frame::seal(&self.id, answer)?;
-        store.answer(&self.thread, &self.id, &self.digest, bytes).await.map_err(Error::store)
+        let answers = vec![Self { answer: Some(answer.clone()), ..self.clone() }.to_row()?];
+        let changes = RowChanges { answers, ..RowChanges::default() };
+        store.change(self.thread.clone(), changes).await.map_err(Error::store)
     }
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::ambient::random_id;
 use super::row_keys::{self as keys, List};
-use super::rows::{ListQuery, Row, RowChanges, RowStore};
+use super::rows::{ListQuery, Row, RowChanges};
 use super::runs::RunInfo;
 use super::thread::Journal;
 use super::threads::{Threads, cursor};
@@ -105,16 +105,6 @@ impl RowChanges {
 }
 
 impl Threads {
-    pub(crate) fn row_store(&self) -> Result<&dyn RowStore, Error> {
-        self.store.row_store().ok_or_else(|| {
-            Error::Invalid(
-                "this store has no rows, which queues, request keys, signals, metadata, attachments \
-                 and memory need; implement `Store::row_store` or, for a store of format 1, open it once for writing"
-                    .into(),
-            )
-        })
-    }
-
     pub(crate) async fn listed(
         &self,
         list: List<'_>,
@@ -125,26 +115,21 @@ impl Threads {
         let (rank, thread) = after.unwrap_or_default();
         let query =
             ListQuery { list: list.name(), after: (rank, cursor(thread)?.into()), until, limit };
-        self.row_store()?.listed(query).await.map_err(Error::store)
+        self.store.listed(query).await.map_err(Error::store)
     }
 
     pub(crate) async fn count(&self, list: List<'_>, limit: usize) -> Result<usize, Error> {
-        self.row_store()?.count(list.name(), limit).await.map_err(Error::store)
+        self.store.count(list.name(), limit).await.map_err(Error::store)
     }
 }
 
 impl Journal {
     pub(crate) async fn rows(&self, keys: Range<String>, limit: usize) -> Result<Vec<Row>, Error> {
-        self.store()?;
-        self.threads.row_store()?.rows(self.id.clone(), keys, limit).await.map_err(Error::store)
+        self.store()?.rows(self.id.clone(), keys, limit).await.map_err(Error::store)
     }
 
-    /// All in the range, or none from a store that has no rows.
-    pub(crate) async fn rows_if_any(&self, keys: Range<String>) -> Result<Vec<Row>, Error> {
-        match self.store()?.row_store() {
-            Some(_) => self.rows(keys, usize::MAX).await,
-            None => Ok(Vec::new()),
-        }
+    pub(crate) async fn all_rows(&self, keys: Range<String>) -> Result<Vec<Row>, Error> {
+        self.rows(keys, usize::MAX).await
     }
 
     pub(crate) async fn row(&self, key: &str) -> Result<Option<Row>, Error> {
@@ -153,8 +138,7 @@ impl Journal {
 
     /// Says whether the conditions held.
     pub(crate) async fn change(&self, changes: RowChanges) -> Result<bool, Error> {
-        self.store()?;
-        self.threads.row_store()?.change(self.id.clone(), changes).await.map_err(Error::store)
+        self.store()?.change(self.id.clone(), changes).await.map_err(Error::store)
     }
 
     /// Looks again whenever the thread's runs may have changed, until there is something to see.
@@ -164,7 +148,7 @@ impl Journal {
     {
         let (topic, mut pause) = (keys::thread_topic(&self.id), FIRST_LOOK);
         loop {
-            let rung = self.threads.row_store()?.bell().next_ring(&topic);
+            let rung = self.threads.store.bell().next_ring(&topic);
             if let Some(seen) = look().await? {
                 return Ok(seen);
             }

@@ -1,4 +1,4 @@
-//! The part of a store that the runner needs: small rows, and ordered lists of them.
+//! What lies around a thread's journal: small rows, and ordered lists of them.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,49 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use tokio::sync::watch;
 
-use super::store::{QuestionRow, StoreFuture};
-
-/// Keeps what lies around a thread's journal: requests, signals, events and metadata. See
-/// [`Store::row_store`](super::store::Store::row_store).
-///
-/// Rows belong to a thread's id, and can be there before the thread is. [`Store::delete`] removes
-/// them, and then says that the thread was there. Each method is one transaction.
-///
-/// [`Store::delete`]: super::store::Store::delete
-pub trait RowStore: Send + Sync {
-    /// Applies the changes whole, or not at all if a condition fails. It needs no lease.
-    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool>;
-
-    /// Up to `limit` of a thread's rows with keys in the range, in the order of those.
-    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>>;
-
-    /// Part of a list, in the order of rank and then of the bytes of the thread's id.
-    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>>;
-
-    /// How many rows a list has, counting no further than `limit`.
-    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize>;
-
-    /// Up to `limit` ids that have rows and sort after `after`, in the order of their bytes.
-    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>>;
-
-    /// Up to `limit` of a thread's rows that were put with an embedding: first any whose embedding
-    /// has another length than `target`, and then the nearest by cosine.
-    ///
-    /// A store that cannot work that out yields `None`, and all the rows are read instead.
-    fn nearest(
-        &self,
-        thread: String,
-        target: Vec<f32>,
-        limit: usize,
-    ) -> StoreFuture<'_, Option<Vec<Row>>> {
-        let _ = (thread, target, limit);
-        Box::pin(async { Ok(None) })
-    }
-
-    /// What the store rings after a change. It may miss those of other processes, since whoever
-    /// waits also polls.
-    fn bell(&self) -> &Bell;
-}
+use super::store::QuestionRow;
 
 /// One row. A store fills in a default one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +20,7 @@ pub struct Row {
     pub list: Option<(String, u64)>,
     /// What it holds.
     pub body: Vec<u8>,
-    /// For [`RowStore::nearest`], or empty. A store need neither keep it nor return it.
+    /// For [`Store::nearest`](super::store::Store::nearest), or empty. A store need neither keep it nor return it.
     pub embedding: Vec<f32>,
 }
 
@@ -72,9 +30,9 @@ pub struct Row {
 pub struct RowChanges {
     /// Each row must have this body, or be absent.
     pub expect: Vec<(String, Option<Vec<u8>>)>,
-    /// An answer to store, on the conditions of [`Store::answer`](super::store::Store::answer).
-    /// A [`Batch`](super::store::Batch) has none.
-    pub answer: Option<QuestionRow>,
+    /// Answers to store. Each one's question must be open, unanswered and have its digest. A
+    /// [`Batch`](super::store::Batch) has none.
+    pub answers: Vec<QuestionRow>,
 
     /// Deletes the rows with keys in these ranges.
     pub remove: Vec<Range<String>>,
@@ -83,18 +41,22 @@ pub struct RowChanges {
     /// A row to add under its key and ten digits: one more than the highest that follow that key
     /// in the thread, or else 0.
     pub append: Option<Row>,
-    /// Does what [`Store::delete`](super::store::Store::delete) does. A batch that does this has
-    /// nothing else but conditions.
+    /// Removes all of the thread, with its rows and its lease, on the condition that there is
+    /// anything to remove. Such a change has nothing else but conditions.
     pub deletes_thread: bool,
     /// The topics to [ring](Bell::ring) once all that is durable.
     pub topics: Vec<String>,
 }
 
 impl RowChanges {
+    pub(crate) fn deletion() -> Self {
+        Self { deletes_thread: true, ..Self::default() }
+    }
+
     /// Whether there is nothing to check and nothing to change.
     pub fn is_empty(&self) -> bool {
-        let Self { expect, answer, remove, put, append, deletes_thread, .. } = self;
-        (expect.is_empty() && answer.is_none() && !deletes_thread)
+        let Self { expect, answers, remove, put, append, deletes_thread, .. } = self;
+        (expect.is_empty() && answers.is_empty() && !deletes_thread)
             && (remove.is_empty() && put.is_empty() && append.is_none())
     }
 }

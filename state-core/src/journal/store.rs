@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::rows::{RowChanges, RowStore};
+use super::rows::{Bell, ListQuery, Row, RowChanges};
 use crate::error::BoxError;
 
 /// What a [`Store`]'s methods return.
@@ -19,27 +19,16 @@ pub(crate) type Records = Vec<(u64, Vec<u8>)>;
 ///
 /// A thread has *records*, numbered without gaps; *notes*, a small map that belongs to its open
 /// step; and *questions*. Graph descriptions are shared by all threads. Each method is one
-/// transaction. `state_core::testing::check_store` tests an implementation. Any method that a
-/// later release adds will have a default.
+/// transaction. `state_core::testing::check_store` tests an implementation.
+///
+/// Around that lie *rows*: requests, signals, events and metadata. They belong to a thread's id, and
+/// can be there before the thread is.
 pub trait Store: Send + Sync + 'static {
     /// Takes a thread's lease.
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired>;
 
     /// Applies a batch whole, or not at all.
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written>;
-
-    /// Stores an answer only if the question is open, unanswered and has this digest.
-    /// It needs no lease, and says whether it stored the answer.
-    fn answer<'a>(
-        &'a self,
-        thread: &'a str,
-        id: &'a str,
-        digest: &'a str,
-        answer: Vec<u8>,
-    ) -> StoreFuture<'a, bool>;
-
-    /// Removes all of a thread, its lease included, and says whether it was there.
-    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool>;
 
     /// One thread's summary.
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>>;
@@ -109,11 +98,49 @@ pub trait Store: Send + Sync + 'static {
         Box::pin(async { Ok(()) })
     }
 
-    /// Its rows, which queues, request keys, signals and metadata need. A store that has them also
-    /// applies [`Batch::rows`]; one that has none is never sent any.
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        None
+    /// Applies the changes whole, or not at all if a condition fails. It needs no lease.
+    fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool>;
+
+    /// Up to `limit` of a thread's rows with keys in the range, in the order of those.
+    fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>>;
+
+    /// The last `limit` of those rows, the last first.
+    fn last_rows(
+        &self,
+        thread: String,
+        keys: Range<String>,
+        limit: usize,
+    ) -> StoreFuture<'_, Vec<Row>> {
+        let all = self.rows(thread, keys, usize::MAX);
+        Box::pin(async move { Ok(all.await?.into_iter().rev().take(limit).collect()) })
     }
+
+    /// Part of a list, in the order of rank and then of the bytes of the thread's id.
+    fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>>;
+
+    /// How many rows a list has, counting no further than `limit`.
+    fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize>;
+
+    /// Up to `limit` ids that have rows and sort after `after`, in the order of their bytes.
+    fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>>;
+
+    /// Up to `limit` of a thread's rows that were put with an embedding: first any whose embedding
+    /// has another length than `target`, and then the nearest by cosine.
+    ///
+    /// A store that cannot work that out yields `None`, and all the rows are read instead.
+    fn nearest(
+        &self,
+        thread: String,
+        target: Vec<f32>,
+        limit: usize,
+    ) -> StoreFuture<'_, Option<Vec<Row>>> {
+        let _ = (thread, target, limit);
+        Box::pin(async { Ok(None) })
+    }
+
+    /// What the store rings after a change. It may miss those of other processes, since whoever
+    /// waits also polls.
+    fn bell(&self) -> &Bell;
 }
 
 #[derive(Debug, thiserror::Error)]

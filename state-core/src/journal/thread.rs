@@ -7,6 +7,7 @@ use super::history::{Entry, View};
 use super::image::{self, Image};
 use super::lease::Holding;
 use super::questions;
+use super::rows::RowChanges;
 use super::store::{Acquire, QuestionQuery, Store, ThreadInfo};
 use super::threads::Threads;
 use crate::error::Error;
@@ -100,7 +101,7 @@ impl Journal {
     /// Deletes the thread. A run that still holds it has its next write refused.
     pub async fn delete(&self) -> Result<(), Error> {
         self.threads.recent.take(&self.id);
-        let found = self.store()?.delete(&self.id).await.map_err(Error::store)?;
+        let found = self.change(RowChanges::deletion()).await?;
         found.then_some(()).ok_or_else(|| Error::no_thread(&self.id))
     }
 

@@ -50,9 +50,9 @@ impl AllIds<'_> {
         if self.page.is_empty() {
             let listed = self.threads.list(None, Some(&self.after), PAGE).await?;
             let mut ids = BTreeSet::from_iter(listed.into_iter().map(|info| info.id));
-            if let Some(rows) = self.threads.store.row_store() {
-                ids.extend(rows.owners(self.after.clone(), PAGE).await.map_err(Error::store)?);
-            }
+            ids.extend(
+                self.threads.store.owners(self.after.clone(), PAGE).await.map_err(Error::store)?,
+            );
             self.page = ids.into_iter().take(PAGE).filter(|id| id != keys::STORE).collect();
         }
         let Some(id) = self.page.pop_first() else { return Ok(None) };
@@ -74,7 +74,7 @@ impl Journal {
         for row in questions::rows(self.store()?, QuestionQuery::All(&self.id)).await? {
             Question::from_row(&row)?;
         }
-        for row in self.rows_if_any(keys::all_but_attached_bytes()).await? {
+        for row in self.all_rows(keys::all_but_attached_bytes()).await? {
             row.value::<IgnoredAny>()?;
             attached.extend(row.key.strip_prefix(keys::ATTACHMENTS).map(String::from));
         }

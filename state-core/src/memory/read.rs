@@ -88,7 +88,7 @@ impl Journal {
         let mut ids = vec![self.id.clone()];
         loop {
             let (known, after) = (ids.len(), ids.last().cloned().unwrap_or_default());
-            let page = self.threads.row_store()?.owners(after, PAGE).await.map_err(Error::store)?;
+            let page = self.threads.store.owners(after, PAGE).await.map_err(Error::store)?;
             ids.extend(page.into_iter().take_while(|id| id.starts_with(&self.id)));
             if ids.len() < known + PAGE {
                 return Ok(ids.into_iter().map(|id| self.threads.journal(id)).collect());

@@ -30,7 +30,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         target: &[f32],
         limit: usize,
     ) -> Result<Option<Vec<(f32, Item<T>)>>, Error> {
-        let (store, mut wanted) = (rows.threads.row_store()?, limit);
+        let (store, mut wanted) = (&rows.threads.store, limit);
         loop {
             let nearest = store.nearest(rows.id.clone(), target.into(), wanted).await;
             let Some(nearest) = nearest.map_err(Error::store)? else { return Ok(None) };

@@ -68,7 +68,7 @@ impl Dispatcher {
     /// It never ends by itself.
     pub async fn serve(&mut self) -> Result<(), Error> {
         let staff = self.staff.clone();
-        let bell = staff.threads.row_store()?.bell();
+        let bell = staff.threads.store.bell();
         let due = staff.graphs.keys().map(|graph| List::Due(graph).name());
         let topics = Vec::from_iter(due.chain([List::Halts.name()]));
         let mut has_halts = true;

@@ -52,9 +52,6 @@ pub struct Agenda {
 }
 
 pub async fn agenda(journal: &Journal) -> Result<Agenda, Error> {
-    if journal.store()?.row_store().is_none() {
-        return Ok(Agenda::default());
-    }
     let docket = Docket::read(journal).await?;
     let last = docket.row(keys::LAST).map(Row::value::<Last>).transpose()?;
     let graph =
@@ -153,7 +150,7 @@ pub async fn description(journal: &Journal, digest: &str) -> Result<Description,
 /// Resolves when the thread's runs or events may have changed since this call. It can miss a change
 /// that another process makes.
 pub fn next_change(journal: &Journal) -> Result<impl Future<Output = ()> + use<>, Error> {
-    Ok(journal.threads.row_store()?.bell().next_ring(&keys::thread_topic(journal.id())))
+    Ok(journal.threads.store.bell().next_ring(&keys::thread_topic(journal.id())))
 }
 
 /// Events that tasks sent in one step, each with the number of its leg.

@@ -128,7 +128,7 @@ impl Worker {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if its settings cannot work, or the store has no rows.
+    /// [`Error::Invalid`] if its settings cannot work.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         self.check()?;
         let Self { staff, max_runs, spare_runs, poll, keep_events, keep_threads } = self;
@@ -145,8 +145,7 @@ impl Worker {
     }
 
     fn check(&self) -> Result<(), Error> {
-        let Staff { threads, graphs, caps, tries, .. } = &self.staff;
-        threads.row_store()?;
+        let Staff { graphs, caps, tries, .. } = &self.staff;
         let problem = match caps.keys().find(|graph| !graphs.contains_key(*graph)) {
             Some(graph) => {
                 let hint = did_you_mean(graph, graphs.keys().map(String::as_str));

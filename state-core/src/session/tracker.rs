@@ -38,10 +38,7 @@ pub(crate) struct Tracker {
 impl Tracker {
     /// That of the thread's unfinished run.
     pub async fn load(journal: &Journal) -> Result<Self, Error> {
-        let current = match journal.store()?.row_store() {
-            Some(_) => journal.row(keys::CURRENT).await?,
-            None => None,
-        };
+        let current = journal.row(keys::CURRENT).await?;
         Ok(Self { run: current.as_ref().map(Row::value).transpose()?, ..Self::default() })
     }
 

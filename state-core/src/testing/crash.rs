@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Failure;
 use crate::session::writer::lock;
 use crate::store::{Acquire, Acquired, Batch, MemoryStore, QuestionQuery, QuestionRow};
-use crate::store::{Bell, ListQuery, Row, RowChanges, RowStore, Store, StoreFuture, Written};
+use crate::store::{Bell, ListQuery, Row, RowChanges, Store, StoreFuture, Written};
 use crate::{
     Answer, Error, Graph, Question, Run, Status, Stored, Thread, ThreadCall, ThreadInfo, Threads,
 };
@@ -151,10 +151,6 @@ impl Store for Doomed {
         self.mutate(|| self.store.put_cached(key, result, keep_for))
     }
 
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        Some(self)
-    }
-
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
         // Ids and keys derive from the uid, and must be the same in every trial.
         let create = request.create.as_ref().map(|_| "crash test".into());
@@ -163,20 +159,6 @@ impl Store for Doomed {
 
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
         self.mutate(|| self.store.write(batch))
-    }
-
-    fn answer<'a>(
-        &'a self,
-        thread: &'a str,
-        id: &'a str,
-        digest: &'a str,
-        answer: Vec<u8>,
-    ) -> StoreFuture<'a, bool> {
-        self.mutate(|| self.store.answer(thread, id, digest, answer))
-    }
-
-    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        self.mutate(|| self.store.delete(thread))
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -215,9 +197,7 @@ impl Store for Doomed {
     fn graph<'a>(&'a self, digest: &'a str) -> StoreFuture<'a, Option<Vec<u8>>> {
         self.store.graph(digest)
     }
-}
 
-impl RowStore for Doomed {
     fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
         self.mutate(|| self.store.change(thread, changes))
     }

@@ -1,15 +1,14 @@
-//! The contract of a [`RowStore`], as tests.
+//! The contract of a store's rows, as tests.
 
 use futures_util::future::try_join_all;
 
 use super::store::Checked;
 use crate::journal::ambient::random_id;
-use crate::store::{Acquire, Batch, ListQuery, QuestionRow, Row, RowChanges, RowStore};
+use crate::store::{Acquire, Batch, ListQuery, QuestionRow, Row, RowChanges};
 use crate::store::{Store, Written};
 
 pub(super) struct Subject<'a> {
     pub store: &'a dyn Store,
-    pub rows: &'a dyn RowStore,
     pub id: &'a str,
 }
 
@@ -34,11 +33,11 @@ impl Subject<'_> {
     }
 
     async fn change(&self, changes: RowChanges) -> Checked<bool> {
-        self.rows.change(self.id.into(), changes).await
+        self.store.change(self.id.into(), changes).await
     }
 
     async fn keys(&self, from: &str, limit: usize) -> Checked<String> {
-        let rows = self.rows.rows(self.id.into(), from.into().."z".into(), limit).await?;
+        let rows = self.store.rows(self.id.into(), from.into().."z".into(), limit).await?;
         Ok(Vec::from_iter(rows.into_iter().map(|row| row.key)).join(" "))
     }
 
@@ -51,11 +50,11 @@ impl Subject<'_> {
         expect!(self.keys("", usize::MAX).await?, "B a/ a_ b", "rows in the order of their bytes");
         expect!(self.keys("a/", 2).await?, "a/ a_", "rows from a key, up to a limit");
         let (just_before, id) = (&self.id[..self.id.len() - 1], self.id.to_owned());
-        expect!(self.rows.owners(just_before.into(), 1).await?, [id.clone()], "the next owner");
-        let owners = self.rows.owners(just_before.into(), 2).await?;
+        expect!(self.store.owners(just_before.into(), 1).await?, [id.clone()], "the next owner");
+        let owners = self.store.owners(just_before.into(), 2).await?;
         expect!(owners.iter().filter(|owner| **owner == id).count(), 1, "each owner once");
         expect!(
-            self.rows.owners(id.clone(), 9).await?.contains(&id),
+            self.store.owners(id.clone(), 9).await?.contains(&id),
             false,
             "the owners after one"
         );
@@ -66,7 +65,11 @@ impl Subject<'_> {
         try_join_all([append(), append(), append()]).await?;
         let appended = "e/0000000000 e/0000000001 e/0000000002";
         expect!(self.keys("e", 9).await?, appended, "rows that are appended at once");
-        expect!(self.store.delete(self.id).await?, true, "deleting a thread that has only rows");
+        expect!(
+            self.store.change(self.id.into(), RowChanges::deletion()).await?,
+            true,
+            "deleting a thread that has only rows"
+        );
         expect!(self.keys("", 9).await?, "", "the rows of a deleted thread");
         Ok(())
     }
@@ -91,7 +94,7 @@ impl Subject<'_> {
             let query =
                 ListQuery { list: list.clone(), after: (after.0, after.1.into()), until, limit };
             Checked::Ok(String::from_iter(
-                self.rows.listed(query).await?.into_iter().map(|row| row.key),
+                self.store.listed(query).await?.into_iter().map(|row| row.key),
             ))
         };
         self.change(putting([
@@ -106,11 +109,12 @@ impl Subject<'_> {
         expect!(read((9, ""), u64::MAX, 1).await?, "d", "a list from a rank, up to a limit");
         self.change(putting([row("a", 1), ranked("b", 11)])).await?;
         expect!(read((0, ""), u64::MAX, 9).await?, "dcb", "a list after its rows have changed");
-        let counts = try_join_all([2, 9].map(|limit| self.rows.count(list.clone(), limit))).await?;
+        let counts =
+            try_join_all([2, 9].map(|limit| self.store.count(list.clone(), limit))).await?;
         expect!(counts, [2, 3], "the counts of a list");
-        let stored = self.rows.rows(self.id.into(), "b".into().."c".into(), 1).await?;
+        let stored = self.store.rows(self.id.into(), "b".into().."c".into(), 1).await?;
         expect!(stored, [Row { thread: self.id.into(), ..ranked("b", 11) }], "a whole row");
-        self.store.delete(self.id).await?;
+        self.store.change(self.id.into(), RowChanges::deletion()).await?;
         expect!(read((0, ""), u64::MAX, 9).await?, "", "a list after a deletion");
         Ok(())
     }
@@ -136,11 +140,11 @@ impl Subject<'_> {
         expect!(self.store.records(self.id, 0..1).await?.len(), 0, "the records after that");
         expect!(self.write(batch(1)).await?, Written::Done, "a batch with rows");
 
-        let answer = Some(QuestionRow { answer: Some(vec![1]), ..question });
+        let answers = vec![QuestionRow { answer: Some(vec![1]), ..question }];
         let topic = random_id();
-        let rung = self.rows.bell().next_ring(&topic);
+        let rung = self.store.bell().next_ring(&topic);
         let answering = |key: &str| RowChanges {
-            answer: answer.clone(),
+            answers: answers.clone(),
             topics: vec![topic.clone()],
             ..putting([row(key, 1)])
         };
@@ -148,6 +152,8 @@ impl Subject<'_> {
         expect!(self.change(answering("n")).await?, true, "an answer with rows");
         expect!(self.change(answering("o")).await?, false, "a second answer");
         expect!(self.keys("", 9).await?, "k l n", "the rows after those");
+        let last = self.store.last_rows(self.id.into(), String::new().."z".into(), 2).await?;
+        expect!(Vec::from_iter(last.iter().map(|row| &row.key)), ["n", "l"], "the last rows");
         let rung = tokio::time::timeout(std::time::Duration::from_secs(5), rung).await;
         expect!(rung.is_ok(), true, "the bell after a change");
 

@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 
 use super::Failure;
 use crate::journal::ambient::random_id;
+use crate::journal::rows::RowChanges;
 use crate::journal::store::NoCache;
 use crate::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, Written};
 use crate::{BoxError, Status, ThreadInfo};
@@ -24,7 +25,7 @@ macro_rules! expect {
 /// Checks every rule of [`Store`], and names the first that is broken.
 ///
 /// It makes threads with random ids and deletes them again, so the store need not be empty. A store
-/// that has no cache, or no rows, passes without them.
+/// that has no cache passes without one.
 ///
 /// ```
 /// # #[tokio::main] async fn main() {
@@ -37,7 +38,7 @@ pub async fn check_store(store: &dyn Store) -> Result<(), Failure> {
         ($($case:ident),*) => {$(
             let subject = Subject { store, id: format!("{} '\"%_\\/<é>;--", random_id()) };
             let checked = subject.$case().await;
-            let checked = checked.and(store.delete(&subject.id).await);
+            let checked = checked.and(subject.delete(&subject.id).await);
             checked.map_err(|error| Failure(format!("the store fails `{}`: {error}", stringify!($case))))?;
         )*};
     }
@@ -74,8 +75,23 @@ fn with_notes(notes: &[(&str, Option<u8>)]) -> Batch {
 
 impl Subject<'_> {
     async fn rows(&self) -> Checked {
-        let Some(rows) = self.store.row_store() else { return Ok(()) };
-        super::rows::Subject { store: self.store, rows, id: &self.id }.check().await
+        super::rows::Subject { store: self.store, id: &self.id }.check().await
+    }
+
+    async fn delete(&self, id: &str) -> Checked<bool> {
+        self.store.change(id.into(), RowChanges::deletion()).await
+    }
+
+    /// Answers each of these questions, under this digest.
+    async fn answer(&self, ids: &[&str], digest: &str, answer: Vec<u8>) -> Checked<bool> {
+        let row = |id: &&str| QuestionRow {
+            digest: digest.into(),
+            answer: Some(answer.clone()),
+            ..self.question(id)
+        };
+        let changes =
+            RowChanges { answers: ids.iter().map(row).collect(), ..RowChanges::default() };
+        self.store.change(self.id.clone(), changes).await
     }
 
     async fn cache(&self) -> Checked {
@@ -311,13 +327,16 @@ impl Subject<'_> {
     async fn questions(&self) -> Checked {
         self.make().await?;
         self.ask(&["q2", "q1"]).await?;
-        let answer = |id: &'static str, digest: &'static str, seed: u8| {
-            self.store.answer(&self.id, id, digest, bytes(seed))
-        };
+        let answer = async |id, digest, seed| self.answer(&[id], digest, bytes(seed)).await;
         expect!(answer("q1", "other", 1).await?, false, "an answer with another digest");
         expect!(answer("q9", "d", 1).await?, false, "an answer to no question");
         expect!(answer("q1", "d", 2).await?, true, "the first answer");
         expect!(answer("q1", "d", 3).await?, false, "a second answer");
+        expect!(
+            self.answer(&["q2", "q1"], "d", bytes(3)).await?,
+            false,
+            "two answers, of which one is a second"
+        );
         let both =
             [QuestionRow { answer: Some(bytes(2)), ..self.question("q1") }, self.question("q2")];
         let read = |query| self.store.questions(query);
@@ -356,7 +375,7 @@ impl Subject<'_> {
             "all its questions"
         );
         expect!(
-            self.store.answer(&self.id, "q1", "d", bytes(1)).await?,
+            self.answer(&["q1"], "d", bytes(1)).await?,
             false,
             "an answer to a closed question"
         );
@@ -387,7 +406,7 @@ impl Subject<'_> {
         self.write(Batch { notes: with_notes(&[("k", Some(1))]).notes, ..with_records([1]) })
             .await?;
         expect!(
-            (self.store.delete(&self.id).await?, self.store.delete(&self.id).await?),
+            (self.delete(&self.id).await?, self.delete(&self.id).await?),
             (true, false),
             "deleting twice"
         );
@@ -424,7 +443,7 @@ impl Subject<'_> {
                 self.store.threads(after, status, limit).await?.into_iter().map(|info| info.id),
             );
         }
-        try_join_all(ids.iter().map(|id| self.store.delete(id))).await?;
+        try_join_all(ids.iter().map(|id| self.delete(id))).await?;
         expect!(
             pages,
             [0, 1, 2, 3, 0, 2].map(|at| ids[at].clone()),
@@ -451,10 +470,7 @@ impl Subject<'_> {
         expect!(winners(try_join_all(tokens.map(append)).await?), 1, "racing appends");
         self.ask(&["q"]).await?;
         expect!(
-            winners(
-                try_join_all(tokens.map(|by| self.store.answer(&self.id, "q", "d", by.into())))
-                    .await?
-            ),
+            winners(try_join_all(tokens.map(|by| self.answer(&["q"], "d", by.into()))).await?),
             1,
             "racing answers"
         );

@@ -20,7 +20,7 @@ async fn spoil(store: &MemoryStore, thread: &str, part: &str, bytes: &[u8]) {
         store.write(batch).await.unwrap();
         return;
     }
-    let (rows, mut changes) = (store.row_store().unwrap(), RowChanges::default());
+    let (rows, mut changes) = (store, RowChanges::default());
     changes.put = rows.rows(thread.into(), part.into()..format!("{part}~"), 99).await.unwrap();
     assert!(!changes.put.is_empty(), "{part}");
     changes.put.iter_mut().for_each(|row| row.body = bytes.into());

@@ -74,10 +74,11 @@ impl<'a> Op<'a> {
 }
 
 fn row_ops<'a>(rows: &'a RowChanges, ops: &mut Vec<Op<'a>>) {
-    let RowChanges { expect, answer, remove, put, append, deletes_thread, .. } = rows;
+    let RowChanges { expect, answers, remove, put, append, deletes_thread, .. } = rows;
     ops.extend(expect.iter().map(|(key, body)| Op::keyed("expect_row", key, body.as_deref())));
     ops.extend(deletes_thread.then(|| Op::bare("expect_anything")));
-    ops.extend(answer.iter().map(|row| Op::on_question("answer", row, row.answer.as_deref())));
+    ops.extend(answers.iter().map(|row| Op::on_question("expect_pending", row, None)));
+    ops.extend(answers.iter().map(|row| Op::on_question("set_answer", row, row.answer.as_deref())));
     for keys in remove {
         ops.push(Op { label: Some(&keys.end), ..Op::keyed("remove_rows", &keys.start, None) });
     }

@@ -80,9 +80,9 @@ BEGIN
         WHEN 'expect_anything' THEN
             refused := CASE WHEN NOT EXISTS (SELECT FROM state_threads WHERE id = thread_id)
                 AND NOT EXISTS (SELECT FROM state_rows WHERE thread = thread_id) THEN 'stale' END;
-        WHEN 'answer' THEN
-            UPDATE state_questions SET answer = op.body
-            WHERE thread = thread_id AND id = op.key AND digest = op.label AND open AND answer IS NULL;
+        WHEN 'expect_pending' THEN
+            PERFORM FROM state_questions
+            WHERE thread = thread_id AND id = op.key AND digest = op.label AND open AND answer IS NULL FOR NO KEY UPDATE;
             refused := CASE WHEN NOT FOUND THEN 'stale' END;
 
         WHEN 'remove_rows' THEN

@@ -21,7 +21,7 @@ use deadpool_postgres::Pool;
 use state_core::store::{
     Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
 };
-use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
+use state_core::store::{Bell, ListQuery, Row, RowChanges};
 use state_core::{BoxError, Status, ThreadInfo};
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::Client;
@@ -225,6 +225,10 @@ impl Postgres {
         }))
     }
 
+    fn if_has_rows<'a, T: Default + 'a>(&self, read: StoreFuture<'a, T>) -> StoreFuture<'a, T> {
+        if self.has_rows { read } else { Box::pin(async { Ok(T::default()) }) }
+    }
+
     async fn make(&self, order: &Arc<Order>) -> Result<Written, BoxError> {
         if order.is_light()
             && let Some(Some(written)) = together!(self.changes.make_together(order.clone()))
@@ -267,25 +271,6 @@ impl Store for Postgres {
 
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
         self.transact(Change::Write(batch))
-    }
-
-    fn answer<'a>(
-        &'a self,
-        thread: &'a str,
-        id: &'a str,
-        digest: &'a str,
-        answer: Vec<u8>,
-    ) -> StoreFuture<'a, bool> {
-        let (mut changes, mut question) = (RowChanges::default(), QuestionRow::default());
-        (question.id, question.digest, question.answer) = (id.into(), digest.into(), Some(answer));
-        changes.answer = Some(question);
-        self.change(thread.into(), changes)
-    }
-
-    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        let mut changes = RowChanges::default();
-        changes.deletes_thread = true;
-        self.change(thread.into(), changes)
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -370,36 +355,42 @@ impl Store for Postgres {
         })
     }
 
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        self.has_rows.then_some(self)
-    }
-}
-
-impl RowStore for Postgres {
     fn change(&self, thread: String, changes: RowChanges) -> StoreFuture<'_, bool> {
         Box::pin(async { Ok(self.transact(Change::Rows(thread, changes)).await? == Written::Done) })
     }
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
         let store = self.clone();
-        Box::pin(apart(async move {
-            match together!(store.rows.rows_of_each((thread.clone(), keys.clone(), limit))) {
-                Some(found) => Ok(found),
-                None => retried!(store.rows(thread, keys, limit)).await,
-            }
+        self.if_has_rows(Box::pin(async move {
+            let read = async move {
+                match together!(store.rows.rows_of_each((thread.clone(), keys.clone(), limit))) {
+                    Some(found) => Ok(found),
+                    None => retried!(store.rows(thread, keys, limit)).await,
+                }
+            };
+            apart(read).await
         }))
     }
 
+    fn last_rows(
+        &self,
+        thread: String,
+        keys: Range<String>,
+        limit: usize,
+    ) -> StoreFuture<'_, Vec<Row>> {
+        self.if_has_rows(retried!(self.last_rows(thread, keys, limit)))
+    }
+
     fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
-        retried!(self.listed(query))
+        self.if_has_rows(retried!(self.listed(query)))
     }
 
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
-        retried!(self.count(list, limit))
+        self.if_has_rows(retried!(self.count(list, limit)))
     }
 
     fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
-        retried!(self.owners(after, limit))
+        self.if_has_rows(retried!(self.owners(after, limit)))
     }
 
     fn nearest(
@@ -408,7 +399,7 @@ impl RowStore for Postgres {
         target: Vec<f32>,
         limit: usize,
     ) -> StoreFuture<'_, Option<Vec<Row>>> {
-        retried!(self.nearest(thread, target, limit))
+        self.if_has_rows(retried!(self.nearest(thread, target, limit)))
     }
 
     fn bell(&self) -> &Bell {

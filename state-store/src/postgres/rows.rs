@@ -39,6 +39,19 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         found.iter().map(row).collect()
     }
 
+    pub async fn last_rows(
+        &self,
+        thread: &str,
+        keys: &Range<String>,
+        limit: &usize,
+    ) -> Result<Vec<Row>> {
+        let sql = format!(
+            "{ROWS} WHERE thread = $1 AND key >= $2 AND key < $3 ORDER BY key DESC LIMIT $4"
+        );
+        let found = query!(self, sql, thread => TEXT, keys.start => TEXT, keys.end => TEXT, clamp(*limit) => INT8);
+        found.iter().map(row).collect()
+    }
+
     pub async fn rows_of_each(
         &self,
         wanted: &[(String, Range<String>, usize)],

@@ -16,7 +16,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use state_core::store::{
     Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, StoreFuture, Written,
 };
-use state_core::store::{Bell, ListQuery, Row, RowChanges, RowStore};
+use state_core::store::{Bell, ListQuery, Row, RowChanges};
 use state_core::{BoxError, Status, ThreadInfo};
 
 use crate::{Access, OpenError, Setup};
@@ -135,6 +135,13 @@ impl Sqlite {
         })
     }
 
+    fn read_rows<T: Default + Send + 'static>(
+        &self,
+        query: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> StoreFuture<'_, T> {
+        if self.has_rows { self.read(query) } else { Box::pin(async { Ok(T::default()) }) }
+    }
+
     fn ring_after<'a, T: 'a>(
         &'a self,
         topics: Vec<String>,
@@ -167,26 +174,6 @@ impl Store for Sqlite {
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
         let topics = std::mem::take(&mut batch.rows.topics);
         self.ring_after(topics, self.transact(move |db| sql::write(db, &batch)))
-    }
-
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        self.has_rows.then_some(self)
-    }
-
-    fn answer<'a>(
-        &'a self,
-        thread: &'a str,
-        id: &'a str,
-        digest: &'a str,
-        answer: Vec<u8>,
-    ) -> StoreFuture<'a, bool> {
-        let [thread, id, digest] = [thread, id, digest].map(String::from);
-        self.transact(move |db| sql::answer(db, &thread, &id, &digest, &answer))
-    }
-
-    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        let thread = thread.to_owned();
-        self.transact(move |db| sql::delete(db, &thread))
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -269,28 +256,35 @@ impl Store for Sqlite {
         let key = key.to_owned();
         self.transact(move |db| sql::put_cached(db, &key, &result, keep_for))
     }
-}
 
-impl RowStore for Sqlite {
     fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
         let topics = std::mem::take(&mut changes.topics);
         self.ring_after(topics, self.transact(move |db| sql::change_rows(db, &thread, &changes)))
     }
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
-        self.read(move |db| rows::range(db, &thread, &keys, limit))
+        self.read_rows(move |db| rows::range(db, &thread, &keys, "ASC", limit))
+    }
+
+    fn last_rows(
+        &self,
+        thread: String,
+        keys: Range<String>,
+        limit: usize,
+    ) -> StoreFuture<'_, Vec<Row>> {
+        self.read_rows(move |db| rows::range(db, &thread, &keys, "DESC", limit))
     }
 
     fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
-        self.read(move |db| rows::listed(db, &query))
+        self.read_rows(move |db| rows::listed(db, &query))
     }
 
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
-        self.read(move |db| rows::count(db, &list, limit))
+        self.read_rows(move |db| rows::count(db, &list, limit))
     }
 
     fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
-        self.read(move |db| rows::owners(db, &after, limit))
+        self.read_rows(move |db| rows::owners(db, &after, limit))
     }
 
     fn bell(&self) -> &Bell {

@@ -17,13 +17,17 @@ fn row(stored: &rusqlite::Row<'_>) -> Result<Row> {
     Ok(row)
 }
 
+/// `order` is `ASC` or `DESC`.
 pub fn range(
     db: &Connection,
     thread: &str,
     keys: &Range<String>,
+    order: &str,
     limit: usize,
 ) -> Result<Vec<Row>> {
-    let sql = format!("{ROWS} WHERE thread = ?1 AND key >= ?2 AND key < ?3 ORDER BY key LIMIT ?4");
+    let sql = format!(
+        "{ROWS} WHERE thread = ?1 AND key >= ?2 AND key < ?3 ORDER BY key {order} LIMIT ?4"
+    );
     all(db, &sql, (thread, &keys.start, &keys.end, clamp(limit)), row)
 }
 

@@ -260,34 +260,28 @@ fn write_summary(db: &Connection, key: i64, batch: &Batch) -> Result<()> {
     Ok(())
 }
 
-pub fn answer(
-    db: &Connection,
-    thread: &str,
-    id: &str,
-    digest: &str,
-    answer: &[u8],
-) -> Result<bool> {
-    let sql = "UPDATE state_questions SET answer = ?4 WHERE thread = ?1 AND id = ?2 AND digest = ?3 AND open AND answer IS NULL";
-    Ok(execute(db, sql, (thread, id, digest, answer))? == 1)
-}
-
 pub fn change_rows(db: &Connection, thread: &str, changes: &RowChanges) -> Result<bool> {
     if !rows::are_as_expected(db, thread, changes)? {
         return Ok(false);
     }
-    if let Some(QuestionRow { id, digest, answer: Some(given), .. }) = &changes.answer
-        && !answer(db, thread, id, digest, given)?
-    {
-        return Ok(false);
+    for QuestionRow { id, digest, .. } in &changes.answers {
+        let sql = "SELECT 1 FROM state_questions WHERE thread = ?1 AND id = ?2 AND digest = ?3 AND open AND answer IS NULL";
+        if one(db, sql, (thread, id, digest), |_| Ok(()))?.is_none() {
+            return Ok(false);
+        }
+    }
+    for QuestionRow { id, answer, .. } in &changes.answers {
+        execute(
+            db,
+            "UPDATE state_questions SET answer = ?3 WHERE thread = ?1 AND id = ?2",
+            (thread, id, answer),
+        )?;
     }
     rows::apply(db, thread, changes)?;
-    if changes.deletes_thread {
-        delete(db, thread)?;
-    }
-    Ok(true)
+    Ok(!changes.deletes_thread || delete(db, thread)?)
 }
 
-pub fn delete(db: &Connection, thread: &str) -> Result<bool> {
+fn delete(db: &Connection, thread: &str) -> Result<bool> {
     let rows = execute(db, "DELETE FROM state_rows WHERE thread = ?1", [thread])?;
     Ok(delete_journal(db, thread)? || rows > 0)
 }

@@ -29,7 +29,7 @@ fn now() -> u64 {
 /// As `look`. If there is nothing to do, the workers of `queue` take over the watch.
 pub async fn look_or_park(threads: &Threads, thread: &str, queue: &str) -> Result<Found, Error> {
     let found = look(threads, thread).await?;
-    if found != Found::Nothing || threads.store.row_store().is_none() {
+    if found != Found::Nothing {
         return Ok(found);
     }
     let entry = Parked::new(thread, queue, FIRST_PAUSE_MS).listed_for(now() + FIRST_PAUSE_MS)?;
@@ -40,9 +40,8 @@ pub async fn look_or_park(threads: &Threads, thread: &str, queue: &str) -> Resul
 /// Calls `wake` for each parked thread that has news, until that says that the coordinator has
 /// been told or is gone.
 pub async fn relay(threads: &Threads, queue: &str, wake: impl AsyncFn(&str) -> bool) -> Infallible {
-    let Some(rows) = threads.store.row_store() else { return std::future::pending().await };
     loop {
-        let rung = rows.bell().next_ring(&List::Parked(queue).name());
+        let rung = threads.store.bell().next_ring(&List::Parked(queue).name());
         let page = threads.listed(List::Parked(queue), None, now(), PAGE).await.unwrap_or_default();
         let mut has_more = page.len() == PAGE;
         for row in &page {

@@ -31,8 +31,7 @@ impl Threads {
     pub fn encrypted(mut self, keys: impl Cipher) -> Self {
         let inner = self.unencrypted.get_or_insert(self.store).clone();
         let keys = Box::new(keys);
-        let (no_bell, has_marked_store) = Default::default();
-        self.store = Arc::new(Encrypted { inner, keys, no_bell, has_marked_store });
+        self.store = Arc::new(Encrypted { inner, keys, has_marked_store: false.into() });
         self
     }
 
@@ -80,7 +79,7 @@ impl Journal {
     /// what was stored plain, and is yet to be converted.
     pub(super) async fn lacks_key(&self) -> Result<bool, Error> {
         let store = self.threads.journal(row_keys::STORE);
-        Ok(!store.rows_if_any(row_keys::only(row_keys::ENCRYPTED)).await?.is_empty())
+        Ok(!store.all_rows(row_keys::only(row_keys::ENCRYPTED)).await?.is_empty())
     }
 
     async fn rewrite(&self) -> Result<(), Error> {
@@ -116,7 +115,7 @@ impl Journal {
     }
 
     async fn rewrite_rows(&self) -> Result<(), Error> {
-        let rows = self.rows_if_any(row_keys::all_but_attached_bytes()).await?;
+        let rows = self.all_rows(row_keys::all_but_attached_bytes()).await?;
         for row in &rows {
             self.rewrite_row(row.clone(), row).await?;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::error::BoxError;
 use crate::journal::row_keys;
-use crate::journal::rows::{Bell, ListQuery, Row, RowChanges, RowStore};
+use crate::journal::rows::{Bell, ListQuery, Row, RowChanges};
 use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status};
 use crate::journal::store::{Records, Store, StoreFuture, ThreadInfo, Written};
 
@@ -28,8 +28,6 @@ pub trait Cipher: Send + Sync + 'static {
 pub(super) struct Encrypted {
     pub inner: Arc<dyn Store>,
     pub keys: Box<dyn Cipher>,
-    /// For a store that has no rows, and so no bell.
-    pub no_bell: Bell,
     pub has_marked_store: AtomicBool,
 }
 
@@ -61,17 +59,13 @@ fn parts<'a>(
 }
 
 impl Encrypted {
-    fn inner_rows(&self) -> Result<&dyn RowStore, BoxError> {
-        Ok(self.inner.row_store().ok_or("it has no rows")?)
-    }
-
     /// Before its first write it leaves a row that tells processes with no key to add nothing.
     async fn mark_store(&self) -> Result<(), BoxError> {
-        if let Some(rows) = self.inner.row_store().filter(|_| !self.has_marked_store.load(SeqCst)) {
+        if !self.has_marked_store.load(SeqCst) {
             let mark = Row { key: row_keys::ENCRYPTED.into(), ..Row::default() };
             let expect = vec![(mark.key.clone(), None)];
             let changes = RowChanges { expect, put: vec![mark], ..RowChanges::default() };
-            rows.change(row_keys::STORE.into(), changes).await?;
+            self.inner.change(row_keys::STORE.into(), changes).await?;
             self.has_marked_store.store(true, SeqCst);
         }
         Ok(())
@@ -93,7 +87,7 @@ impl Encrypted {
     }
 
     fn encrypt_changes(&self, thread: &str, changes: &mut RowChanges) -> Result<(), BoxError> {
-        for (place, body) in changes.answer.iter_mut().flat_map(|row| parts(thread, row)) {
+        for (place, body) in changes.answers.iter_mut().flat_map(|row| parts(thread, row)) {
             self.keys.encrypt(place, body)?;
         }
         let mut rows = changes.put.iter_mut().chain(&mut changes.append);
@@ -142,8 +136,7 @@ impl Encrypted {
         }
         for (key, wanted) in &mut rows {
             let Some(wanted) = wanted else { continue };
-            let stored =
-                self.inner_rows()?.rows(thread.into(), row_keys::only(key), 1).await?.pop();
+            let stored = self.inner.rows(thread.into(), row_keys::only(key), 1).await?.pop();
             self.restate(row_place(thread, key), wanted, stored.map(|row| row.body));
         }
         Ok((notes, rows))
@@ -201,25 +194,6 @@ impl Store for Encrypted {
             )
             .await
         })
-    }
-
-    fn answer<'a>(
-        &'a self,
-        thread: &'a str,
-        id: &'a str,
-        digest: &'a str,
-        answer: Vec<u8>,
-    ) -> StoreFuture<'a, bool> {
-        Box::pin(async move {
-            let mut row =
-                QuestionRow { id: id.into(), answer: Some(answer), ..QuestionRow::default() };
-            parts(thread, &mut row).try_for_each(|(place, body)| self.keys.encrypt(place, body))?;
-            self.inner.answer(thread, id, digest, row.answer.unwrap_or_default()).await
-        })
-    }
-
-    fn delete<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, bool> {
-        self.inner.delete(thread)
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -306,22 +280,18 @@ impl Store for Encrypted {
         self.inner.scrub()
     }
 
-    fn row_store(&self) -> Option<&dyn RowStore> {
-        self.inner.row_store().map(|_| self as &dyn RowStore)
-    }
-}
-
-impl RowStore for Encrypted {
     fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
         Box::pin(async move {
-            let rows = self.inner_rows()?;
-            self.mark_store().await?;
+            if !changes.put.is_empty() || changes.append.is_some() {
+                self.mark_store().await?;
+            }
             self.encrypt_changes(&thread, &mut changes)?;
             if !expects_a_value(&changes.expect) {
-                return rows.change(thread, changes).await;
+                return self.inner.change(thread, changes).await;
             }
             let change = |(_, expect)| -> StoreFuture<'_, Written> {
-                let made = rows.change(thread.clone(), RowChanges { expect, ..changes.clone() });
+                let made =
+                    self.inner.change(thread.clone(), RowChanges { expect, ..changes.clone() });
                 Box::pin(async { Ok(if made.await? { Written::Done } else { Written::Stale }) })
             };
             Ok(self.attempt(&thread, (Vec::new(), changes.expect.clone()), change).await?
@@ -335,23 +305,34 @@ impl RowStore for Encrypted {
             if thread == row_keys::STORE {
                 return Ok(Vec::new());
             }
-            Ok(self.decrypt_rows(self.inner_rows()?.rows(thread, keys, limit).await?))
+            Ok(self.decrypt_rows(self.inner.rows(thread, keys, limit).await?))
         })
     }
 
+    fn last_rows(
+        &self,
+        thread: String,
+        keys: Range<String>,
+        limit: usize,
+    ) -> StoreFuture<'_, Vec<Row>> {
+        Box::pin(
+            async move { Ok(self.decrypt_rows(self.inner.last_rows(thread, keys, limit).await?)) },
+        )
+    }
+
     fn listed(&self, query: ListQuery) -> StoreFuture<'_, Vec<Row>> {
-        Box::pin(async { Ok(self.decrypt_rows(self.inner_rows()?.listed(query).await?)) })
+        Box::pin(async { Ok(self.decrypt_rows(self.inner.listed(query).await?)) })
     }
 
     fn count(&self, list: String, limit: usize) -> StoreFuture<'_, usize> {
-        Box::pin(async move { self.inner_rows()?.count(list, limit).await })
+        Box::pin(async move { self.inner.count(list, limit).await })
     }
 
     fn owners(&self, after: String, limit: usize) -> StoreFuture<'_, Vec<String>> {
-        Box::pin(async move { self.inner_rows()?.owners(after, limit).await })
+        Box::pin(async move { self.inner.owners(after, limit).await })
     }
 
     fn bell(&self) -> &Bell {
-        self.inner.row_store().map_or(&self.no_bell, RowStore::bell)
+        self.inner.bell()
     }
 }
