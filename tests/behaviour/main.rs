@@ -20,6 +20,7 @@ mod conformance;
 mod control;
 mod damage;
 mod deploys;
+mod earlier_calls;
 mod edited_calls;
 mod encryption;
 mod erasure;

@@ -55,6 +55,9 @@ pub struct Bank {
     tried: HashMap<(String, u32), u64>,
     spent_approvals: HashMap<String, String>,
     paid: HashSet<String>,
+    /// By payment, the keys that it was tried under. Under those in `returned`, a node saw it succeed.
+    attempts: HashMap<Payment, HashSet<String>>,
+    pub returned: HashSet<String>,
     /// By person, what they approved of a call that still needed another.
     pub first_approvals: HashMap<String, Payment>,
     /// Those that the thread knows of, oldest first. A restore takes this back too.
@@ -108,6 +111,18 @@ impl Bank {
         ensure!(first == key, "the approval of {by} pays twice");
         self.tried.insert((payment.invoice.clone(), epoch), decision.shown.cents);
         self.call(key, &payment.invoice, Some(payment.cents), epoch)
+    }
+
+    /// A payment whose outcome nobody saw must be tried again under its key, whichever run asks.
+    pub fn retry(&mut self, key: &str, payment: &Payment) -> Result<(), String> {
+        let keys = self.attempts.entry(payment.clone()).or_default();
+        let is_unsure = keys.iter().any(|key| !self.returned.contains(key));
+        let is_new = keys.insert(key.into());
+        ensure!(
+            !(is_new && is_unsure),
+            "{payment:?} may have been paid, and is tried under a new key"
+        );
+        Ok(())
     }
 
     /// Says whether money moved, which it does once for each key.

@@ -307,12 +307,17 @@ impl Task<'_> {
                 let facts = &mut *self.world.facts();
                 let verdict = facts.bank.attempt(&key, &payment, &by, (facts.epoch, facts.now));
                 facts.check(verdict);
+                // A restore takes the thread back to before it knew of an attempt.
+                let verdict = facts.bank.retry(&key, &payment);
+                facts.check(if facts.was_restored { Ok(()) } else { verdict });
             }
             self.stumble(8).await?;
             let moved = self.world.facts().bank.pay(&key);
             self.world.saw(if moved { "payment" } else { "repeated payment" });
             is_edited.then(|| self.world.saw("edited payment"));
-            self.stumble(5).await
+            self.stumble(5).await?;
+            self.world.facts().bank.returned.insert(key);
+            Ok(())
         };
         self.cx.redeem(ticket, pay).await
     }

@@ -91,10 +91,16 @@ impl<S: Stored> Toolbox<S> {
         cx: &NodeContext,
     ) -> NodeResult<(Message, Update<S>)> {
         let (tool, arguments) = (task.call.name.clone(), task.call.arguments.clone());
-        let warning = was_abandoned(&tool, cx).await?.then(|| ABANDONED.into());
+        let abandoned = abandoned_attempts(&tool, cx).await?;
+        let warning = (!abandoned.is_empty()).then(|| ABANDONED.into());
+        let interrupted = abandoned
+            .into_iter()
+            .flatten()
+            .filter(|(earlier, _)| *earlier == arguments)
+            .take(1)
+            .collect();
         let mut proposal = Proposal { tool, arguments, warning };
-        let mut round =
-            Round { task, number: 1, definition: task.definition.clone(), interrupted: Vec::new() };
+        let mut round = Round { task, number: 1, definition: task.definition.clone(), interrupted };
         loop {
             let policy = self.policy(&proposal);
             let approved = match cx.approve_with(&round.key(), proposal.clone(), policy).await? {
@@ -133,16 +139,18 @@ impl<S: Stored> Toolbox<S> {
     fn policy(&self, shown: &Proposal) -> GatePolicy<Proposal> {
         let (shown, face) = (shown.clone(), self.find(&shown.tool).map(|tool| tool.face.clone()));
         let approvers = face.as_ref().map(|face| face.approvers.clone()).unwrap_or_default();
-        GatePolicy::new().approvers(approvers).check_edit(move |edit: &Proposal| {
-            let Proposal { tool, arguments, .. } = shown;
-            if edit.tool != tool {
-                return Err(format!(
-                    "an edit can change the arguments, but the tool stays `{tool}`"
-                ));
-            }
-            let face = face?;
-            (face.check_edit)(&arguments, &face.admit(&edit.arguments)?)
-        })
+        GatePolicy::new().approvers(approvers).remark("warning").check_edit(
+            move |edit: &Proposal| {
+                let Proposal { tool, arguments, .. } = shown;
+                if edit.tool != tool {
+                    return Err(format!(
+                        "an edit can change the arguments, but the tool stays `{tool}`"
+                    ));
+                }
+                let face = face?;
+                (face.check_edit)(&arguments, &face.admit(&edit.arguments)?)
+            },
+        )
     }
 
     async fn attempt(
@@ -205,15 +213,25 @@ impl<S: Stored> Toolbox<S> {
     }
 }
 
-/// Whether the run before left a call of this tool with no result.
-async fn was_abandoned(tool: &str, cx: &NodeContext) -> NodeResult<bool> {
-    Ok(cx.abandoned().await?.iter().any(|work| match work {
-        Uncommitted::Redeemed { key, finished, result, .. } => {
-            key.split(',').next() == Some(&gate_key(tool))
-                && (!finished || result.get("unknown").is_some())
+/// The calls of this tool that the run before left with no result. The thread itself gives an equal
+/// call the key of one that never returned. One that returned as unknown has its arguments and key here.
+async fn abandoned_attempts(
+    tool: &str,
+    cx: &NodeContext,
+) -> NodeResult<Vec<Option<(Value, String)>>> {
+    let attempts = cx.abandoned().await?.into_iter().filter_map(|work| match work {
+        Uncommitted::Redeemed { key, finished, result, .. }
+            if key.split(',').next() == Some(&gate_key(tool)) =>
+        {
+            let unknown = &result["unknown"];
+            let attempt = unknown["idempotency_key"]
+                .as_str()
+                .map(|key| (unknown["arguments"].clone(), key.into()));
+            (!finished || attempt.is_some()).then_some(attempt)
         }
-        _ => false,
-    }))
+        _ => None,
+    });
+    Ok(attempts.collect())
 }
 
 fn rejection(rejected: &Rejected) -> String {

@@ -31,6 +31,28 @@ impl From<NodeError> for anyhow::Error {
 }
 
 impl NodeError {
+    /// Marks the failure of an [approved call](crate::NodeContext::redeem) as certain: the outside has
+    /// said that nothing happened under its idempotency key, as when a card is declined. An equal call
+    /// in a later run then gets a new key. After any other error it gets the same one.
+    ///
+    /// ```
+    /// # use state_core::prelude::*;
+    /// # async fn is_accepted(_: u64, _: &str) -> NodeResult<bool> { Ok(true) }
+    /// async fn charge(cents: u64, key: String) -> NodeResult {
+    ///     match is_accepted(cents, &key).await? {
+    ///         true => Ok(()),
+    ///         false => Err(state_core::NodeError::certain("the card was declined")),
+    ///     }
+    /// }
+    /// ```
+    pub fn certain(error: impl Into<Self>) -> Self {
+        Self(Box::new(Certain(error.into().0)))
+    }
+
+    pub(crate) fn is_certain(&self) -> bool {
+        self.downcast_ref::<Certain>().is_some()
+    }
+
     /// The outermost `E` among the error and its causes. It looks through `anyhow`, through
     /// `source()`, and into a subgraph's failure.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
@@ -53,6 +75,8 @@ fn chain(outermost: &AnyError) -> impl Iterator<Item = &AnyError> {
             Some(&**held)
         } else if let Some(Anyhow(held)) = error.downcast_ref() {
             Some(held.as_ref())
+        } else if let Some(Certain(held)) = error.downcast_ref() {
+            Some(&**held)
         } else if let Some(held) = error.downcast_ref().and_then(std::io::Error::get_ref) {
             Some(held)
         } else {
@@ -60,6 +84,10 @@ fn chain(outermost: &AnyError) -> impl Iterator<Item = &AnyError> {
         }
     })
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Certain(BoxError);
 
 /// Boxing an `anyhow::Error` hides the type of the error in it for good, so it is kept whole.
 #[derive(thiserror::Error)]

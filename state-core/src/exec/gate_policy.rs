@@ -44,12 +44,13 @@ type Check<T> = Box<dyn FnOnce(&T) -> Result<(), String> + Send>;
 pub struct GatePolicy<T> {
     pub(super) valid_for: Option<Duration>,
     pub(super) approvers: Approvers,
+    pub(super) remarks: Vec<String>,
     check_edit: Option<Check<T>>,
 }
 
 impl<T> Default for GatePolicy<T> {
     fn default() -> Self {
-        Self { valid_for: None, approvers: Approvers::any(), check_edit: None }
+        Self { valid_for: None, approvers: Approvers::any(), remarks: Vec::new(), check_edit: None }
     }
 }
 
@@ -82,6 +83,13 @@ impl<T> GatePolicy<T> {
     /// chose the approvers.
     pub fn check_edit(self, check: impl FnOnce(&T) -> Result<(), String> + Send + 'static) -> Self {
         Self { check_edit: Some(Box::new(check)), ..self }
+    }
+
+    /// Names a field of the call that only informs the reviewer. Two calls that differ in nothing else
+    /// count as equal, when the thread looks for an earlier call that was never committed.
+    pub fn remark(mut self, field: &str) -> Self {
+        self.remarks.push(field.into());
+        self
     }
 
     pub(super) fn takes_edits(&self) -> bool {

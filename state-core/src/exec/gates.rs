@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::gate_policy::GatePolicy;
 use super::in_order::InOrder;
 use super::scope::NodeContext;
-use crate::error::{Error, NodeResult};
+use crate::error::{Error, NodeError, NodeResult};
 use crate::journal::ambient::millis_of;
-use crate::open_step::{Approvers, Awaited, Grant, Posed, Presented, Rejected, Request, Wanted};
+use crate::open_step::{Awaited, Grant, Posed, Presented, Rejected, Request, Wanted};
 use crate::schema::json::{self, Coded};
 
 /// A ticket for one approved call. It may be kept in the state for a later node.
@@ -82,8 +82,7 @@ impl NodeContext {
             key,
             json::show(&question),
             Wanted::Value(type_name::<A>()),
-            None,
-            Approvers::any(),
+            &GatePolicy::<()>::new(),
         );
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value),
@@ -106,8 +105,7 @@ impl NodeContext {
             key,
             json::show(&question),
             Wanted::Value(type_name::<A>()),
-            Some(span),
-            Approvers::any(),
+            &GatePolicy::<()>::new().within(span),
         );
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value).map(Some),
@@ -171,8 +169,7 @@ impl NodeContext {
         T: Serialize + DeserializeOwned + Send + 'static,
     {
         let wanted = if policy.takes_edits() { Wanted::ApprovalOrEdit } else { Wanted::Approval };
-        let posed =
-            self.pose(key, json::encode(&call), wanted, policy.valid_for, policy.approvers.clone());
+        let posed = self.pose(key, json::encode(&call), wanted, &policy);
         self.gate(key, posed, |posed| match posed {
             Posed::Approved { question, by, call } => {
                 let call = json::decode(&call).map_err(|why| shown_misfit(&why))?;
@@ -249,29 +246,34 @@ impl NodeContext {
             let call = json::decode(&call).map_err(|why| self.not_approved(&shown_misfit(&why)))?;
             run(call, idempotency_key).await
         };
-        self.recorded(&work, &name, call, ready(Ok(()))).await
+        let result = self.recorded(&work, &name, call, ready(Ok(()))).await;
+        if result.as_ref().is_err_and(NodeError::is_certain) {
+            self.with_work(|_| ())?;
+            self.scope.shared().writer().open().had_no_effect(&work)?;
+        }
+        result
     }
 
-    fn pose(
+    fn pose<T>(
         &self,
         key: &str,
         payload: Coded<Value>,
         wanted: Wanted<'_>,
-        valid_for: Option<Duration>,
-        approvers: Approvers,
+        policy: &GatePolicy<T>,
     ) -> Result<Posed, Error> {
         self.meet_gate(key)?;
         let (task, shared) = (self.task_info(), self.scope.shared());
         let what = format_args!("the question {key:?} of `{}`", task.author);
         let payload = payload.map_err(|why| Error::unstorable(what, why))?;
-        let valid_for = valid_for.map(millis_of);
-        let approvers = approvers.in_a_run_on(shared.terms()).ok_or_else(|| {
+        let (valid_for, remarks) = (policy.valid_for.map(millis_of), policy.remarks.clone());
+        let approvers = policy.approvers.clone().in_a_run_on(shared.terms()).ok_or_else(|| {
             Error::Invalid(format!(
                 "{what} must not be approved by the run's caller, and the run does not say who \
                  that is; start it with `.caller(name)`"
             ))
         })?;
-        let (request, now) = (Request { key, payload, wanted, valid_for, approvers }, shared.now());
+        let (request, now) =
+            (Request { key, payload, wanted, valid_for, approvers, remarks }, shared.now());
         let posed = shared.writer().open().pose(&task, request, now);
         posed.map_err(|error| self.halt_if_fatal(error))
     }

@@ -26,6 +26,7 @@ pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
 pub const ANNEX: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
+pub const EARLIER_CALLS: &str = "call/";
 
 /// The id of the rows about the store as a whole, and the row that says that it is encrypted.
 pub const STORE: &str = "$store";
@@ -50,6 +51,11 @@ pub fn all_but_attached_bytes() -> Range<String> {
 
 pub fn approvals(question: &str) -> String {
     format!("{APPROVALS}{question}")
+}
+
+/// What the keys of the rows of an uncommitted call begin with.
+pub fn earlier_call(idempotency_key: &str) -> String {
+    format!("{EARLIER_CALLS}{idempotency_key}/")
 }
 
 pub fn attachment(hash: &str) -> String {

@@ -76,6 +76,7 @@ pub(crate) struct Request<'a> {
     /// In milliseconds.
     pub valid_for: Option<u64>,
     pub approvers: Approvers,
+    pub remarks: Vec<String>,
 }
 
 /// The kind of answer that a node wants.
@@ -142,6 +143,7 @@ impl OpenStep {
         let mut question = self.new_question(task, note, request, now)?;
         if question.expects.is_none() {
             self.precedents.place(&mut question);
+            self.warn_of_earlier_call(&mut question);
         }
         let waiting = Posed::Waiting { question: question.id.clone() };
         self.put_question(question);
@@ -164,7 +166,7 @@ impl OpenStep {
         request: Request<'_>,
         now: u64,
     ) -> Result<Question, Error> {
-        let Request { key, payload, wanted, valid_for, approvers } = request;
+        let Request { key, payload, wanted, valid_for, approvers, remarks } = request;
         let round =
             self.notes.get::<Asked>(&note)?.map_or(0, |asked| asked.round.saturating_add(1));
         // A redeemed call's key comes from this id. A restored thread may come to the same round
@@ -195,6 +197,8 @@ impl OpenStep {
             answer: None,
             redeemed_by: None,
             refuses_edits: wanted == Wanted::Approval,
+            remarks,
+            repeats: None,
             claim: None,
             withdrawn: None,
             renews: None,
@@ -207,7 +211,7 @@ impl OpenStep {
         &mut self,
         task: &TaskInfo,
         earlier: Question,
-        Request { wanted, approvers, .. }: Request<'_>,
+        Request { wanted, approvers, remarks, .. }: Request<'_>,
         now: u64,
     ) -> Result<Posed, Error> {
         let (answer_type, refuses_edits) = (wanted.type_path(), wanted == Wanted::Approval);
@@ -219,6 +223,7 @@ impl OpenStep {
             type_path,
             approvers,
             refuses_edits,
+            remarks,
             ..reinstated(earlier.clone())
         };
         if earlier.void || (asked != earlier && asked.is_pending()) {

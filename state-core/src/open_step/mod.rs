@@ -12,6 +12,7 @@
 
 mod approvers;
 mod calls;
+mod earlier_calls;
 mod failure;
 mod gates;
 mod heads;
@@ -40,6 +41,7 @@ pub use approvers::Approvers;
 pub(crate) use approvers::Tally;
 pub use calls::Breakpoint;
 pub(crate) use calls::Call;
+pub(crate) use earlier_calls::EarlierCall;
 pub(crate) use failure::step_error;
 pub use failure::{ends_every_task, merge_errors};
 pub use gates::Rejected;
@@ -95,6 +97,8 @@ pub(crate) struct OpenStep {
     /// The digest of each question that could not be read, with why.
     damaged: Vec<(String, Error)>,
     precedents: precedents::Precedents,
+    /// `None` until the host has read them.
+    earlier_calls: Option<Vec<EarlierCall>>,
     /// The subgraph calls made since the step was loaded. One that is made again is a retry's.
     calls_made: BTreeSet<Key>,
     /// What the run spent in its committed steps, and what it has spent in this one.

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::keys::{Key, Kind, Part};
 use super::question::Question;
-use super::{OpenStep, Writers};
+use super::{EarlierCall, OpenStep, Writers};
 use crate::error::Error;
 use crate::frame;
 
@@ -26,6 +26,9 @@ pub(crate) struct Changes {
     pub migration: Option<StagedRecord>,
     /// The approval that this claims against other processes.
     pub claims: Option<String>,
+    /// Calls for the thread to keep, and the idempotency keys of those that it may forget.
+    pub keep_calls: Vec<EarlierCall>,
+    pub forget_calls: Vec<String>,
 }
 
 /// The record of a migration, sealed.
@@ -42,6 +45,9 @@ pub(super) struct Outbox {
     pub graphs: Vec<(String, Vec<u8>)>,
     /// Claims that another process may win. Each goes alone, since it may be refused.
     pub claims: VecDeque<Changes>,
+    /// The questions of the calls that will never be committed, and whether each call finished.
+    pub uncommitted_calls: Vec<(String, bool)>,
+    pub forget_calls: Vec<String>,
     /// Migrations, each for a transaction of its own, and the one that is being put together.
     staged: VecDeque<Changes>,
     staging: Changes,
@@ -90,6 +96,10 @@ impl OpenStep {
     pub(super) fn put_question_unanswered(&mut self, question: Question) {
         self.outbox.questions.insert(question.id.clone(), false);
         self.put_question(Question { answer: None, ..question });
+    }
+
+    pub(super) fn unsent_questions(&self) -> impl Iterator<Item = &Question> {
+        self.outbox.questions.keys().filter_map(|id| self.questions.get(id))
     }
 
     /// Whether the store may still have an answer that this step has thrown out.
@@ -204,11 +214,19 @@ impl OpenStep {
 
     /// What outlasts the step, whose notes go with its commit.
     pub(super) fn last_changes(&mut self) -> Changes {
+        let (keep_calls, forget_calls) =
+            (self.take_uncommitted_calls(), std::mem::take(&mut self.outbox.forget_calls));
         let questions = std::mem::take(&mut self.outbox.questions).into_iter();
         let questions =
             questions.filter_map(|(id, keep)| Some((self.questions.get(&id)?.clone(), keep)));
         let graphs = std::mem::take(&mut self.outbox.graphs);
-        Changes { questions: questions.collect(), graphs, ..Changes::default() }
+        Changes {
+            questions: questions.collect(),
+            graphs,
+            keep_calls,
+            forget_calls,
+            ..Changes::default()
+        }
     }
 
     fn sent(&mut self, changes: Changes) -> Changes {
@@ -227,6 +245,7 @@ impl OpenStep {
         outbox.staged.clear();
         outbox.questions.clear();
         outbox.graphs.clear();
+        outbox.uncommitted_calls.clear();
         for (key, bytes) in std::mem::take(&mut outbox.as_loaded) {
             self.notes.set(&key, bytes);
             // Another process may have migrated the thread meanwhile, and this note with it.

@@ -137,6 +137,7 @@ impl OpenStep {
         work.runs.iter().try_for_each(|run| self.end_run(run, Ending::Abandoned))?;
         let (notes, recorded): (Vec<Key>, Vec<Uncommitted>) = work.recorded.into_iter().unzip();
         self.keep_uncommitted([recorded, work.saved].concat())?;
+        self.keep_calls(Part::Task(site.task.id.root), |note, _| notes.contains(note));
         notes.into_iter().for_each(|note| self.remove(note));
         self.pin(Key::call(&site.task.id, site.key), steps, false)
     }

@@ -46,7 +46,7 @@ pub struct Question {
     /// When an approval stops being valid, or a question stops waiting.
     pub expires_at: Option<u64>,
     /// Why it is asked again: an answer did not fit, or an approval expired in the middle of its
-    /// call, or the node has redeemed an equal call already.
+    /// call, or an equal call has run already, or may have.
     pub reopened: Option<String>,
     /// Whether its step is still open, and still wants it.
     pub open: bool,
@@ -69,7 +69,13 @@ pub struct Question {
     /// Whether its gate has no check for an edit. Format 2 does not say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) refuses_edits: bool,
-    /// That task's id, which is the same in every attempt and no other fork.
+    /// The fields of the call that only inform the reviewer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) remarks: Vec<String>,
+    /// The idempotency key of the earlier call, of unknown outcome, that its own call tries again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) repeats: Option<String>,
+    /// The id of the task that redeemed it, which is the same in every attempt and no other fork.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) claim: Option<String>,
     /// Why it is void, if not for another payload.

@@ -59,6 +59,9 @@ pub(super) struct Recorded {
     /// An approved call has been claimed, and has not returned.
     #[serde(skip_serializing_if = "is_default")]
     pub unfinished: bool,
+    /// Its last attempt failed with an error that was marked as certain.
+    #[serde(skip_serializing_if = "is_default")]
+    pub had_no_effect: bool,
     /// The row that a signal came from, until the node has been handed it.
     #[serde(skip_serializing_if = "is_default")]
     pub unseen: Option<String>,

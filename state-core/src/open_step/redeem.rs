@@ -11,7 +11,7 @@ use super::recorded::{Recorded, WorkId};
 use super::{OpenStep, Writers};
 use crate::error::Error;
 use crate::frame;
-use crate::schema::json::{self, Coded, derive_id};
+use crate::schema::json::{self, Coded};
 
 /// What a ticket says. None of it is trusted.
 pub(crate) struct Presented {
@@ -43,12 +43,13 @@ pub(crate) enum Redemption {
     Run(Grant),
 }
 
-/// Which questions the step must read before it can decide.
+/// What the step must read before it can decide.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Lookup {
     One(String),
     Open,
     All,
+    EarlierCalls,
 }
 
 pub(crate) struct Grant {
@@ -70,6 +71,7 @@ impl OpenStep {
             Lookup::One(id) => self.questions.contains_key(id),
             Lookup::Open => self.precedents.has_read_open || self.precedents.has_read_all,
             Lookup::All => self.precedents.has_read_all,
+            Lookup::EarlierCalls => self.earlier_calls.is_some(),
         }
     }
 
@@ -114,6 +116,9 @@ impl OpenStep {
                     Some((by, step)) => {
                         refuse(format!("{by:?} has since rejected the same call, in step {step}"))
                     }
+                    _ if self.earlier_calls.is_none() => {
+                        Ok(Redemption::LookUp(Lookup::EarlierCalls))
+                    }
                     _ => self.claim(task, question).map(|()| Redemption::StoreClaim),
                 }
             }
@@ -124,10 +129,15 @@ impl OpenStep {
         let work = WorkId::approval(task, &question);
         let started = Recorded::started(&work);
         let (redeemed_by, claim) = (Some(task.author.clone()), Some(task.id.name.clone()));
-        let claimed = Question { redeemed_by, claim, ..question };
+        let earlier = self.take_earlier_call(&question);
+        let repeats =
+            earlier.clone().filter(|call| !call.finished).map(|call| call.idempotency_key);
+        let forget_calls = Vec::from_iter(earlier.map(|call| call.idempotency_key));
+        let claimed = Question { redeemed_by, claim, repeats, ..question };
         self.acted_outside();
         self.precedents.note(&claimed);
         if self.writers == Writers::ThisProcess {
+            self.outbox.forget_calls.extend(forget_calls);
             self.put_question(claimed);
             return self.put(work.note, &started);
         }
@@ -135,10 +145,17 @@ impl OpenStep {
         let (Key(lock), started) = (Key::claim(&claimed.id), frame::seal(&work.note.0, &started)?);
         self.notes.set(&work.note, Some(started.clone()));
         self.questions.insert(claimed.id.clone(), claimed.clone());
-        let holder = frame::seal(&lock, &task.id.name)?;
+        // Two equal calls must not both take the earlier one's key.
+        let locks = claimed.repeats.iter().map(|key| Key::claim(key).0).chain([lock]);
+        let (mut expect, mut notes) = (Vec::new(), vec![(work.note.0, Some(started))]);
+        for lock in locks {
+            notes.push((lock.clone(), Some(frame::seal(&lock, &task.id.name)?)));
+            expect.push((lock, None));
+        }
         self.outbox.claims.push_back(Changes {
-            expect: vec![(lock.clone(), None)],
-            notes: vec![(lock, Some(holder)), (work.note.0, Some(started))],
+            expect,
+            notes,
+            forget_calls,
             claims: Some(claimed.id.clone()),
             questions: vec![(claimed, true)],
             ..Changes::default()
@@ -161,10 +178,10 @@ impl OpenStep {
         now: u64,
     ) -> Result<Redemption, Error> {
         let work = WorkId::approval(task, &question);
-        // A restored thread may have this question answered with another edit.
-        let edit = question.edit().map(json::digest);
-        let parts = [&*self.uid, "redeem", &question.id].into_iter().chain(edit.as_deref());
-        let idempotency_key = derive_id(&Vec::from_iter(parts));
+        if self.may_have_an_effect(&work)? {
+            return Ok(Redemption::StoreClaim);
+        }
+        let idempotency_key = question.idempotency_key(&self.uid);
         let payload = question.edit().unwrap_or(&question.payload).clone();
         let is_valid = !question.is_expired(now) || self.replay(&work)?.is_some();
         let run = Redemption::Run(Grant { work, call: payload.clone(), idempotency_key });
@@ -197,9 +214,15 @@ impl OpenStep {
             }
             _ => {}
         }
-        let Question { id, key, approvers, .. } = question;
-        let request =
-            Request { key: &key, payload, wanted: Wanted::Approval, valid_for: None, approvers };
+        let Question { id, key, approvers, remarks, .. } = question;
+        let request = Request {
+            key: &key,
+            payload,
+            wanted: Wanted::Approval,
+            valid_for: None,
+            approvers,
+            remarks,
+        };
         let renewal = self.new_question(task, note, request, now)?;
         let reopened = Some(
             "its approval expired after an attempt that may have reached the outside; \

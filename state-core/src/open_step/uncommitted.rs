@@ -56,6 +56,7 @@ impl OpenStep {
     /// has loaded all the thread's questions, since their unclaimed approvals go too.
     pub fn discard(&mut self, tasks: &[Author], from: u64) {
         self.is_dropped = true;
+        self.keep_calls(Part::All, |_, record| !record.unfinished);
         self.discarded = [self.recorded_work(Part::All, tasks), self.saved_writes(tasks)].concat();
         for key in
             self.notes.under(Part::Results).filter_map(|(key, _)| key.slot()).collect::<Vec<_>>()
@@ -100,6 +101,7 @@ impl OpenStep {
         for id in self.asked_under(root)? {
             self.void_approval(&id, "its task was given up");
         }
+        self.keep_calls(Part::Task(root), |_, record| !record.unfinished);
         let work = self.recorded_work(Part::Task(root), &[]);
         if work.is_empty() { Ok(()) } else { self.put(Key::uncommitted(&root.to_string()), &work) }
     }

@@ -55,6 +55,7 @@ impl Journal {
         if let Some(floor) = back_to {
             tracker.roll_back();
             let first = self.go_back(info, floor, &mut record).await?;
+            open.keep_calls_since(first);
             record.uncommitted.splice(0..0, open.redeemed_since(first));
         }
         let (writer, step) = (StepWriter::new(lease, ambient, open, None, tracker), info.steps.end);

@@ -15,9 +15,10 @@ use crate::error::Error;
 use crate::journal::ambient::random_id;
 use crate::journal::image::Image;
 use crate::journal::lease::Lease;
+use crate::journal::questions;
 use crate::journal::store::{QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
-use crate::open_step::{Carried, OpenStep, Part, RunId, Terms};
+use crate::open_step::{Carried, OpenStep, Part, Question, RunId, Terms};
 use crate::schema::author::Author;
 use crate::schema::json::sha256;
 use crate::schema::name::listed;
@@ -106,6 +107,7 @@ impl<'a, S: Stored> Session<'a, S> {
                     Start::Latest => self.restore(head).await?,
                     Start::Afresh => Checkpoint { step, ..Checkpoint::default() },
                     Start::After(from) | Start::Fork(from) => {
+                        self.take_back_calls_after(from).await?;
                         let image =
                             Image { plan: Default::default(), ..self.image(Some(from)).await? };
                         Checkpoint {
@@ -201,6 +203,7 @@ impl<'a, S: Stored> Session<'a, S> {
 
     /// Makes way for a branch from `step`.
     pub(super) async fn leave_head_for(&mut self, step: u64, discard: bool) -> Result<(), Error> {
+        self.take_back_calls_after(step).await?;
         if self.info.status == Status::Done {
             return Ok(());
         }
@@ -214,6 +217,16 @@ impl<'a, S: Stored> Session<'a, S> {
             true => self.discard(&head.plan.tasks, head.terms.began.max(step + 1)).await,
             false => self.refuse_to_drop(&head.plan.tasks),
         }
+    }
+
+    /// A branch from `step` lacks the later steps, so their approved calls no longer count as committed.
+    async fn take_back_calls_after(&mut self, step: u64) -> Result<(), Error> {
+        let all = questions::rows(self.journal.store()?, QuestionQuery::All(&self.info.id)).await?;
+        for question in all.iter().filter_map(|row| Question::from_row(row).ok()) {
+            self.open.load_question("", Ok(question));
+        }
+        self.open.keep_calls_since(step + 1);
+        Ok(())
     }
 
     /// Drops the open step, whose plan is `tasks`, and the approvals given from step `from` on.

@@ -75,6 +75,13 @@ impl StepWriter {
         next: Vec<Author>,
         announced: &[String],
     ) -> Result<Pause, Error> {
+        // The pause shows the questions as they will be stored.
+        if let Some(lease) = &self.lease {
+            let (_turn, next_lookup) = (self.turn().await, || self.open().needs_to_store());
+            while let Some(lookup) = next_lookup() {
+                self.read_to_store(lease, lookup).await?;
+            }
+        }
         let pause = {
             let mut open = self.open();
             let pause = open.pause(next)?;

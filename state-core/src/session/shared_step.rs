@@ -43,25 +43,13 @@ impl StepWriter {
 
     /// Says whether the step now has what it asked for.
     async fn look_up(self: Arc<Self>, lease: Arc<Lease>, lookup: Lookup) -> Result<bool, Error> {
-        let (store, thread) = (&*lease.store, &*lease.thread);
-        if let Lookup::One(id) = &lookup {
-            let found = Question::find(store, thread, id).await?;
-            return Ok(found.map(|found| self.open().load_question("", Ok(found))).is_some());
-        }
         // Under the turn, so that of many tasks that want the same only the first reads it.
-        let _turn = self.turn().await;
-        if !self.open().knows(&lookup) {
-            let query = if lookup == Lookup::All {
-                QuestionQuery::All(thread)
-            } else {
-                QuestionQuery::Open(thread)
-            };
-            let rows = questions::rows(store, query).await?;
-            let mut open = self.open();
-            questions::load_into(&mut open, &rows);
-            open.looked_up(&lookup);
-        }
-        Ok(true)
+        let _turn = match lookup {
+            Lookup::One(_) => None,
+            _ => Some(self.turn().await),
+        };
+        let is_known = self.open().knows(&lookup);
+        Ok(is_known || self.read(&lease, &lookup).await?)
     }
 
     /// Records a charge, and if it `must_last`, stores it before returning.

@@ -110,9 +110,10 @@ impl Tracker {
     pub fn add_to(&mut self, batch: &mut Batch, end: u64, now: u64) -> Result<(), Error> {
         if let Some(status) = batch.status {
             let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
-            let mut returned_signals = std::mem::take(&mut batch.rows.put);
-            batch.rows = self.follow(status, batch.release, steps, now)?;
-            batch.rows.put.append(&mut returned_signals);
+            let own = self.follow(status, batch.release, steps, now)?;
+            let others = std::mem::replace(&mut batch.rows, own);
+            batch.rows.remove.extend(others.remove);
+            batch.rows.put.extend(others.put);
         }
         if let Some(run) = self.amended.take() {
             batch.rows.set_run(&run)?;

@@ -3,16 +3,17 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 
 use super::tracker::Tracker;
 use crate::error::Error;
 use crate::journal::ambient::Ambient;
 use crate::journal::lease::Lease;
 use crate::journal::record::{CallRecord, Memories};
-use crate::journal::store::{Batch, QuestionRow, Status};
-use crate::journal::{calls, image, signals};
-use crate::open_step::{Changes, OpenStep, Question, Writers};
+use crate::journal::rows::Row;
+use crate::journal::store::{Batch, QuestionQuery, QuestionRow, Status};
+use crate::journal::{calls, image, questions, row_keys as keys, signals};
+use crate::open_step::{Changes, Lookup, OpenStep, Question, Writers};
 
 /// No user code runs under these locks, so a poisoned one holds nothing half-done.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -132,6 +133,7 @@ impl StepWriter {
     /// Writes the batch, which ends the open step.
     pub(super) async fn close_step(&self, batch: Batch) -> Result<(), Error> {
         self.open().accept();
+        self.open().keep_unfinished_calls();
         self.write_with(batch, |open, batch| {
             lock(&self.statuses).found = None;
             batch.rows.put = signals::returned(open.unseen_signals())?;
@@ -151,15 +153,19 @@ impl StepWriter {
         let mut turn = self.turn().await;
         self.flush_queued.store(false, SeqCst);
         let changes = loop {
-            // One lock for both, or progress could slip in between and overtake its migration.
-            let apart = {
+            // One lock for all, or progress could slip in between and overtake its migration.
+            let first = {
                 let mut open = self.open();
-                match open.next_apart() {
-                    Some(apart) => apart,
+                let lookup = open.needs_to_store().map(Either::Left);
+                match lookup.or_else(|| open.next_apart().map(Either::Right)) {
+                    Some(first) => first,
                     None => break take(&mut open, &mut batch),
                 }
             };
-            self.write_apart(&mut turn, lease, apart).await?;
+            match first {
+                Either::Left(lookup) => Box::pin(self.read_to_store(lease, lookup)).await?,
+                Either::Right(apart) => self.write_apart(&mut turn, lease, apart).await?,
+            }
         };
         if let Some(status) = batch.status {
             lock(&self.statuses).given = Some(status);
@@ -172,6 +178,43 @@ impl StepWriter {
             return lease.check();
         }
         send(&mut turn, lease, batch, false).await.map(drop)
+    }
+
+    /// A question that is damaged must not keep its step from being discarded.
+    pub(super) async fn read_to_store(&self, lease: &Lease, lookup: Lookup) -> Result<(), Error> {
+        match (self.read(lease, &lookup).await, &lookup) {
+            (Ok(true), _) => {}
+            (Ok(false) | Err(Error::Damaged { .. }), Lookup::One(id)) => {
+                self.open().has_no_question(id)
+            }
+            (read, _) => _ = read.map_err(|error| lease.fail(error))?,
+        }
+        Ok(())
+    }
+
+    /// Reads what the step asks for, and says whether that was there.
+    pub(super) async fn read(&self, lease: &Lease, lookup: &Lookup) -> Result<bool, Error> {
+        let (store, thread) = (&*lease.store, &*lease.thread);
+        let query = match lookup {
+            Lookup::One(id) => {
+                let found = Question::find(store, thread, id).await?;
+                return Ok(found.map(|found| self.open().load_question("", Ok(found))).is_some());
+            }
+            Lookup::EarlierCalls => {
+                let rows = store.rows(thread.into(), keys::under(keys::EARLIER_CALLS), usize::MAX);
+                let rows = rows.await.map_err(Error::store)?;
+                self.open()
+                    .load_earlier_calls(rows.iter().map(Row::value).collect::<Result<_, _>>()?);
+                return Ok(true);
+            }
+            Lookup::Open => QuestionQuery::Open(thread),
+            Lookup::All => QuestionQuery::All(thread),
+        };
+        let rows = questions::rows(store, query).await?;
+        let mut open = self.open();
+        questions::load_into(&mut open, &rows);
+        open.looked_up(lookup);
+        Ok(true)
     }
 
     /// With the run's unsent events, and the changes to its rows.
@@ -246,6 +289,15 @@ pub(super) async fn detached<T: Send + 'static>(
 pub(crate) fn merged(mut batch: Batch, changes: Changes) -> Result<Batch, Error> {
     for (question, keeps_answer) in changes.questions {
         batch.questions.push(QuestionRow { keeps_answer, ..question.to_row()? });
+    }
+    batch
+        .rows
+        .remove
+        .extend(changes.forget_calls.iter().map(|key| keys::under(&keys::earlier_call(key))));
+    for call in &changes.keep_calls {
+        // A rollback cannot tell which of its calls finished, so it must not replace a row that can.
+        let outcome = if call.finished { "finished" } else { "unknown" };
+        batch.rows.set(&(keys::earlier_call(&call.idempotency_key) + outcome), call, None)?;
     }
     if let Some(record) = changes.migration {
         batch.base = record.is_base.then_some(record.step);
