@@ -108,7 +108,7 @@ pub use memory::{Item, Memory};
 pub use open_step::{
     Answer, Approvers, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };
-pub use runner::{Position, Queue, RunEvents, RunHandle, Schedule, Submission, Worker};
+pub use runner::{Position, Queue, Resumption, RunEvents, RunHandle, Schedule, Submission, Worker};
 pub use schema::attachment::Attachment;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};

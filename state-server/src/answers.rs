@@ -69,14 +69,6 @@ impl Thread {
         })?;
         Ok((question.id.clone(), digest.clone(), answer.with_roles(&identity.roles)))
     }
-
-    /// Whether the thread has this very answer.
-    pub async fn has_answer(&self, (id, _, answer): &Addressed) -> Result<bool> {
-        let question = served::question(&self.journal, id).await?;
-        let mut given =
-            question.iter().flat_map(|question| question.answer.iter().chain(&question.approvals));
-        Ok(given.any(|given| (&given.by, &given.reply) == (&answer.by, &answer.reply)))
-    }
 }
 
 /// `None` unless it says exactly one thing.

@@ -4,7 +4,6 @@
 //! follows is a new one. So a client's run is one *leg* of the library's.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -197,20 +196,6 @@ impl Leg {
             }
         }))
     }
-}
-
-/// At least the thread's last `count` runs, if it has that many, oldest first.
-pub async fn latest_runs(journal: &Journal, count: usize) -> Result<Vec<RunInfo>, Error> {
-    // Runs can be read only forwards. Their ids are times, so ever longer spans are tried.
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    for span in [600, 86_400] {
-        let since = now.saturating_sub(Duration::from_secs(span)).as_micros() as u64;
-        let runs = journal.runs(Some(since), usize::MAX).await?;
-        if runs.len() >= count {
-            return Ok(runs);
-        }
-    }
-    journal.runs(None, usize::MAX).await
 }
 
 /// A question as LangGraph's clients know it. Its `value` has all that an answer needs.

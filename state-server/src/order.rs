@@ -16,7 +16,6 @@ use crate::identity::Action;
 use crate::leg::{Label, Leg};
 use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, Object, quoted};
-use crate::resume::Receipt;
 use crate::snapshot::is_rollback;
 use crate::thread::Thread;
 
@@ -109,7 +108,7 @@ impl Thread {
             return Ok(leg);
         }
         match self.start_anew(order).await {
-            // It may have been refused for what its twin has just done.
+            // A concurrent request with the same key may have started the run, so look the key up again.
             Err(refusal) => self.repeated(order).await?.ok_or(refusal),
             started => started,
         }
@@ -135,30 +134,29 @@ impl Thread {
     }
 
     async fn made_under(&self, key: &str, order: &Order<'_>) -> Result<Option<Leg>> {
-        let (run, receipt) =
-            try_join(served::keyed_run(&self.journal, key), self.receipt(key)).await?;
-        let (leg, request) = match (run, receipt.value) {
-            (Some(run), _) => {
-                let request = Label::deserialize(&run.course.label).unwrap_or_default().request;
-                (Leg { run, number: 0 }, request)
-            }
-            (_, Some(Receipt { request, run, leg })) => {
-                (Leg { run: self.journal.run_handle(run).info().await?, number: leg }, request)
-            }
-            _ => return Ok(None),
-        };
+        let journal = &self.journal;
+        let (leg, request) =
+            match try_join(served::keyed_run(journal, key), served::resumed_under(journal, key))
+                .await?
+            {
+                (Some(run), _) => {
+                    let request = Label::deserialize(&run.course.label).unwrap_or_default().request;
+                    (Leg { run, number: 0 }, request)
+                }
+                (_, Some((run, number, request))) => (Leg { run, number }, request),
+                _ => return Ok(None),
+            };
         if request != order.label.request {
             return Err(Refusal::invalid(format!(
                 "the key {key:?} was used for another request; give each a key of its own"
             )));
         }
-        let has_begun = leg.exists() || leg.number <= leg.run.course.forgotten;
-        if has_begun && !leg.is_kept() {
+        if !leg.is_kept() {
             return Err(Refusal::conflict(
                 "this request has had its run, which has since been rolled back or forgotten; send a new one",
             ));
         }
-        Ok(has_begun.then_some(leg))
+        Ok(Some(leg))
     }
 
     async fn start_anew(&self, order: &Order<'_>) -> Result<Leg> {

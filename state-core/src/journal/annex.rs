@@ -92,15 +92,25 @@ impl<T: Serialize + DeserializeOwned> Annex<T> {
         filed: Filed<'_>,
         metadata: &Map<String, Value>,
     ) -> Result<bool, Error> {
+        let mut changes = merged(metadata, Map::new())?;
+        self.add_to(&mut changes, value, filed)?;
+        self.journal.check_key().await?;
+        self.journal.change(changes).await
+    }
+
+    /// Has the changes store the value too, on the condition that no other writer has come first.
+    pub(crate) fn add_to(
+        &self,
+        changes: &mut RowChanges,
+        value: &T,
+        filed: Filed<'_>,
+    ) -> Result<(), Error> {
         let list = match filed {
             Filed::On(list, rank) => (List::Annex(list), rank),
             Filed::Until(time) => (List::Expiring, time),
         };
-        let mut changes = merged(metadata, Map::new())?;
         changes.expect(&self.key, self.row.as_ref());
-        changes.set(&self.key, value, Some(list))?;
-        self.journal.check_key().await?;
-        self.journal.change(changes).await
+        changes.set(&self.key, value, Some(list))
     }
 
     pub async fn remove(&self) -> Result<(), Error> {

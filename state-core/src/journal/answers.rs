@@ -11,14 +11,6 @@ use crate::open_step::{Answer, Question, Tally};
 /// How many other answers and changes can come in between, before an answer is refused.
 const TRIES: usize = 32;
 
-/// An answer that its question takes.
-struct Accepted {
-    question: Question,
-    /// The row of the approvals that it was counted with.
-    approvals: Option<Row>,
-    tally: Tally,
-}
-
 fn refusal(question: &str, reason: String) -> Error {
     Error::AnswerRefused { question: question.into(), reason }
 }
@@ -67,71 +59,44 @@ impl Journal {
     /// [`Error::AnswerRefused`] if the question is unknown, closed, answered or expired, or has
     /// another digest, or asks for another type or another person. Nothing is stored then.
     pub async fn answer(&self, question: &str, digest: &str, answer: Answer) -> Result<(), Error> {
-        self.give_answer(question, digest, answer, 0).await?;
-        self.hurry_coordinators().await;
-        Ok(())
-    }
-
-    /// Refuses what [`answer`](Self::answer) would, and stores nothing.
-    pub(crate) async fn check_answer(
-        &self,
-        question: &str,
-        digest: &str,
-        answer: Answer,
-    ) -> Result<(), Error> {
-        self.accept(question, digest, answer).await.map(drop)
-    }
-
-    /// Workers look at the thread `delay` milliseconds later.
-    pub(crate) async fn give_answer(
-        &self,
-        question: &str,
-        digest: &str,
-        answer: Answer,
-        delay: u64,
-    ) -> Result<(), Error> {
         // If the store refuses, the question has just changed. Reading it again finds out how.
         for _ in 0..TRIES {
-            if self
-                .store_answer(self.accept(question, digest, answer.clone()).await?, delay)
-                .await?
-            {
+            let mut changes = self.waking().await?;
+            self.add_answer(&mut changes, question, digest, answer.clone()).await?;
+            if self.change(changes).await? {
+                self.hurry_coordinators().await;
                 return Ok(());
             }
         }
         Err(refusal(question, "it changed while the answer was being stored; show it again".into()))
     }
 
-    async fn accept(&self, id: &str, digest: &str, mut answer: Answer) -> Result<Accepted, Error> {
+    /// Has the changes store an answer, on the condition that its question still takes it.
+    pub(crate) async fn add_answer(
+        &self,
+        changes: &mut RowChanges,
+        id: &str,
+        digest: &str,
+        mut answer: Answer,
+    ) -> Result<(), Error> {
         answer.at = self.threads.ambient.now();
         let refuse = |reason| refusal(id, reason);
         let question = Question::find(self.store()?, &self.id, id).await?;
         let question =
             question.ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
         let answer = question.accept(digest, answer).map_err(refuse)?;
-        let approvals = self.approvals_of(&question).await?;
+        let (key, approvals) = (keys::approvals(id), self.approvals_of(&question).await?);
         let given = approvals.as_ref().map(Row::value).transpose()?.unwrap_or_default();
-        let tally = question.approvers.tally(given, answer).map_err(refuse)?;
-        Ok(Accepted { question, approvals, tally })
-    }
-
-    /// Where there can be workers, the answer and the call for one are stored together.
-    async fn store_answer(&self, accepted: Accepted, delay: u64) -> Result<bool, Error> {
-        let Accepted { question, approvals, tally } = accepted;
-        let (key, mut changes) = (keys::approvals(&question.id), RowChanges::default());
-        match tally {
-            Tally::Final(answer) => {
-                changes = self.waking_after(delay).await?;
-                changes
-                    .answers
-                    .push(Question { answer: Some(answer), ..question.clone() }.to_row()?);
-                changes.remove.extend(approvals.as_ref().map(|_| keys::only(&key)));
-            }
-            Tally::Partial(given) => changes.set(&key, &given, None)?,
-        }
         if question.approvers.count > 1 {
             changes.expect(&key, approvals.as_ref());
         }
-        self.change(changes).await
+        match question.approvers.tally(given, answer).map_err(refuse)? {
+            Tally::Final(answer) => {
+                changes.answers.push(Question { answer: Some(answer), ..question }.to_row()?);
+                changes.remove.extend(approvals.map(|_| keys::only(&key)));
+                Ok(())
+            }
+            Tally::Partial(given) => changes.set(&key, &given, None),
+        }
     }
 }

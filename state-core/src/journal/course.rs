@@ -65,6 +65,11 @@ impl Course {
         self.forgotten.saturating_add(self.rests.len() as u32)
     }
 
+    /// Whether the leg with this number has begun, or is the first.
+    pub fn has_begun(&self, leg: u32) -> bool {
+        leg < self.leg() || leg == self.leg() && !self.is_resting()
+    }
+
     /// How far back a rollback of the leg under way may go.
     pub(crate) fn floor(&self) -> Option<u64> {
         (!self.is_resting()).then(|| self.rests.last().map_or(0, |rest| rest.step))

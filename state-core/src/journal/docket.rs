@@ -126,11 +126,7 @@ impl Docket {
 impl Journal {
     /// Changes that have a worker look at the thread, if it is one that workers run.
     pub(crate) async fn waking(&self) -> Result<RowChanges, Error> {
-        self.waking_after(0).await
-    }
-
-    pub(super) async fn waking_after(&self, delay: u64) -> Result<RowChanges, Error> {
-        let (mut changes, at) = (RowChanges::default(), self.threads.ambient.now() + delay);
+        let (mut changes, at) = (RowChanges::default(), self.threads.ambient.now());
         match self.row(keys::LAST).await? {
             Some(last) => changes.wake(&last.value::<Last>()?.graph, at)?,
             None => changes.expect(keys::LAST, None),

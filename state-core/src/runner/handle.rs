@@ -63,6 +63,11 @@ impl Journal {
             after.map_or(range.start, |id| keys::only(&keys::numbered(keys::RUNS, id)).end);
         self.rows(range, limit).await?.iter().map(Row::value).collect()
     }
+    /// The last `limit` of its [`runs`](Self::runs), newest first.
+    pub async fn latest_runs(&self, limit: usize) -> Result<Vec<RunInfo>, Error> {
+        let rows = self.store()?.last_rows(self.id.clone(), keys::under(keys::RUNS), limit).await;
+        rows.map_err(Error::store)?.iter().map(Row::value).collect()
+    }
 }
 
 impl Threads {

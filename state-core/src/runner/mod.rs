@@ -13,6 +13,7 @@ mod handle;
 mod hosted;
 mod plan;
 mod queue;
+mod resumption;
 mod schedule;
 #[doc(hidden)]
 pub mod served;
@@ -26,5 +27,6 @@ pub use engine::Engine;
 pub use events::{Position, RunEvents};
 pub use handle::RunHandle;
 pub use queue::{Queue, Submission};
+pub use resumption::Resumption;
 pub use schedule::Schedule;
 pub use worker::{Worker, delegate};

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::handle::RunHandle;
 use super::queue::Submission;
+use super::resumption::{Resumed, Resumption};
 pub use super::worker::for_one_person;
 use crate::error::Error;
 use crate::exec::event::Event;
@@ -18,18 +19,15 @@ use crate::journal::docket::{Docket, Last};
 pub use crate::journal::inside::open_call;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;
-use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::runs::RunInfo;
 use crate::journal::store::QuestionQuery;
 pub use crate::journal::tenant::{prefix_in, prefix_of};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::open_step::{Answer, Part, Question, Uncommitted};
+use crate::open_step::{Part, Question, Uncommitted};
 use crate::session::request::Keyed;
 pub use crate::session::request::Start;
 use crate::wiring::description::Description;
-
-/// How long workers leave answers alone, in milliseconds, if the server dies before it [goes on](go_on).
-const GRACE: u64 = 1_000;
 
 /// The time by the threads' clock, in milliseconds since the Unix epoch.
 pub fn now(threads: &Threads) -> u64 {
@@ -76,45 +74,19 @@ pub async fn roll_back(run: &RunHandle) -> Result<(), Error> {
     run.halt(true).await
 }
 
-/// Stores answers, each with its question's id and digest, once all of them are seen to fit. Workers
-/// are not called, so that one leg acts on them all.
-pub async fn answer_all(
-    journal: &Journal,
-    answers: &[(String, String, Answer)],
-) -> Result<(), Error> {
-    for (question, digest, answer) in answers.iter().filter(|_| answers.len() > 1) {
-        journal.check_answer(question, digest, answer.clone()).await?;
-    }
-    for (question, digest, answer) in answers {
-        journal.give_answer(question, digest, answer.clone(), GRACE).await?;
-    }
-    Ok(())
+/// Yields the run's id, and the number of the leg that acts on the answers. A leg that this begins
+/// gets the label. `request` is the digest of all that must be the same when the key comes again.
+pub async fn resume(
+    mut resumption: Resumption,
+    label: Value,
+    request: Option<String>,
+) -> Result<(u64, u32), Error> {
+    (resumption.label, resumption.request) = (label, request);
+    resumption.store().await
 }
 
-/// Begins this leg, if the run is at rest just before it. Workers are called in any case.
-///
-/// If the leg is to act on answers, an edit that has since voided them keeps it from beginning.
-pub async fn go_on(
-    run: &RunHandle,
-    leg: u32,
-    label: &Value,
-    has_answers: bool,
-) -> Result<(), Error> {
-    let (journal, now) = (run.thread(), run.thread().threads.ambient.now());
-    loop {
-        let Some((mut run, mut changes)) = Docket::read(journal).await?.unfinished(run.id()) else {
-            return Ok(());
-        };
-        run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
-        let was_edited = has_answers && run.status == RunStatus::Paused && run.pause.is_none();
-        if run.course.is_resting() && run.course.leg() == leg && !was_edited {
-            run.course.rests.last_mut().into_iter().for_each(|rest| rest.label = label.clone());
-            changes.set_run(&run.moved(RunStatus::Running, None, now))?;
-        }
-        if journal.change(changes).await? {
-            return Ok(());
-        }
-    }
+pub async fn resumed_under(journal: &Journal, key: &str) -> Result<Option<Resumed>, Error> {
+    journal.resumed_under(key).await
 }
 
 pub async fn question(journal: &Journal, id: &str) -> Result<Option<Question>, Error> {

@@ -16,7 +16,7 @@ use crate::app::Caller;
 use crate::follow::Follower;
 use crate::hosted::Hosted;
 use crate::identity::Action;
-use crate::leg::{Leg, latest_runs};
+use crate::leg::Leg;
 use crate::messages::from_client;
 use crate::order::{Order, Work, tags_of};
 use crate::refusal::{Refusal, Result, if_found};
@@ -106,8 +106,8 @@ async fn run(
 
 /// The state as the last run of AG-UI left it, which is what its client has changed.
 async fn last_shown(thread: &Thread, graph: &Hosted) -> Result<Option<Object>> {
-    let runs = latest_runs(&thread.journal, LOOK_BACK).await?;
-    let mut legs = runs.iter().rev().flat_map(|run| Leg::all(run).rev());
+    let runs = thread.journal.latest_runs(LOOK_BACK).await?;
+    let mut legs = runs.iter().flat_map(|run| Leg::all(run).rev());
     let leg =
         legs.find(|leg| !leg.steps().is_empty() && leg.label().tags.iter().any(|tag| tag == TAG));
     let Some(leg) = leg else { return Ok(None) };

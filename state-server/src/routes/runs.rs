@@ -19,7 +19,7 @@ use crate::app::{App, Caller, assistant_id};
 use crate::follow::{Follower, Vigil};
 use crate::identity::Action;
 use crate::ids;
-use crate::leg::{Label, Leg, LegStatus, Mode, latest_runs};
+use crate::leg::{Label, Leg, LegStatus, Mode};
 use crate::order::tags_of;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Object, Options, Page, idempotency_key};
@@ -271,8 +271,8 @@ async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Resul
         .map_err(|why| Refusal::invalid(format!("`status` was refused: {why}")))?;
     let mut legs = Vec::new();
     for wanted in [page.end(), usize::MAX] {
-        let runs = latest_runs(&thread.journal, wanted).await?;
-        let all = runs.iter().rev().flat_map(|run| Leg::all(run).rev());
+        let runs = thread.journal.latest_runs(wanted).await?;
+        let all = runs.iter().flat_map(|run| Leg::all(run).rev());
         legs = Vec::from_iter(
             all.filter(|leg| leg.is_kept() && status.is_none_or(|status| status == leg.status()))
                 .take(page.end()),

@@ -15,7 +15,7 @@ use super::channels::{Frame, Narrator};
 use super::{Counter, Feed};
 use crate::follow::Follower;
 use crate::identity::Action;
-use crate::leg::{Leg, latest_runs};
+use crate::leg::Leg;
 use crate::refusal::{Refusal, Result};
 use crate::request::NothingElse;
 use crate::thread::Thread;
@@ -165,24 +165,13 @@ impl ThreadStream {
     }
 
     async fn untold_runs(&mut self) -> Result<Vec<RunInfo>> {
-        if let Some(after) = self.after {
-            return Ok(self.thread.journal.runs(Some(after), usize::MAX).await?);
+        if self.after.is_none() {
+            let (latest, agenda) =
+                (self.thread.journal.latest_runs(REPLAYED).await?, &self.thread.agenda);
+            let first =
+                latest.iter().chain(&agenda.current).chain(&agenda.queue).map(|run| run.id).min();
+            self.after = Some(first.map_or(0, |first| first - 1));
         }
-        let mut runs = latest_runs(&self.thread.journal, REPLAYED).await?;
-        let unfinished = self
-            .thread
-            .agenda
-            .current
-            .iter()
-            .chain(&self.thread.agenda.queue)
-            .map(|run| run.id)
-            .min();
-        let first = runs.iter().rev().take(REPLAYED).map(|run| run.id).chain(unfinished).min();
-        self.after = Some(first.map_or(0, |first| first - 1));
-        runs.retain(|run| Some(run.id) > self.after);
-        match runs.first().is_some_and(|run| Some(run.id) != first) {
-            true => Ok(self.thread.journal.runs(self.after, usize::MAX).await?),
-            false => Ok(runs),
-        }
+        Ok(self.thread.journal.runs(self.after, usize::MAX).await?)
     }
 }

@@ -59,6 +59,11 @@ impl Client {
         Self { threads, routes, headers: Vec::new(), _background: running.into() }
     }
 
+    /// A client of another server, whose worker does not run.
+    pub fn routed_to(&self, server: Server) -> Self {
+        Self { routes: server.mount().0, ..self.clone() }
+    }
+
     pub fn with(&self, header: &'static str, value: &str) -> Self {
         let mut client = self.clone();
         client.headers.push((header, value.into()));

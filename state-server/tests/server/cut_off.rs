@@ -1,0 +1,101 @@
+//! Requests that are cut off at each of their calls to the store, and are then sent again.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering::SeqCst};
+
+use futures_util::future::try_join;
+use state_core::store::*;
+use state_core::{Status, ThreadInfo};
+
+use crate::kit::*;
+
+/// Fails every call from a given one on. That one lands first.
+struct Failing(MemoryStore, Arc<AtomicIsize>);
+
+macro_rules! forward {
+    ($($name:ident($($arg:ident: $ty:ty),*) -> $out:ty;)*) => {$(
+        fn $name<'a>(&'a self, $($arg: $ty),*) -> StoreFuture<'a, $out> {
+            Box::pin(async move {
+                let left = self.1.fetch_sub(1, SeqCst);
+                let result = if left >= 0 { Some(self.0.$name($($arg),*).await) } else { None };
+                result.filter(|_| left > 0).ok_or("the connection was lost")?
+            })
+        }
+    )*};
+}
+
+impl Store for Failing {
+    fn bell(&self) -> &Bell {
+        self.0.bell()
+    }
+
+    forward! {
+        acquire(request: Acquire) -> Acquired;
+        write(batch: Batch) -> Written;
+        thread(thread: &'a str) -> Option<ThreadInfo>;
+        threads(after: &'a str, status: Option<Status>, limit: usize) -> Vec<ThreadInfo>;
+        records(thread: &'a str, steps: Range<u64>) -> Vec<(u64, Vec<u8>)>;
+        notes(thread: &'a str, prefix: &'a str) -> Vec<(String, Vec<u8>)>;
+        questions(query: QuestionQuery<'a>) -> Vec<QuestionRow>;
+        graph(digest: &'a str) -> Option<Vec<u8>>;
+        change(thread: String, changes: RowChanges) -> bool;
+        rows(thread: String, keys: Range<String>, limit: usize) -> Vec<Row>;
+        listed(query: ListQuery) -> Vec<Row>;
+        count(list: String, limit: usize) -> usize;
+        owners(after: String, limit: usize) -> Vec<String>;
+    }
+}
+
+fn two_gates(server: Server) -> Server {
+    let both = parallel(&["n"], async |cx| {
+        let (first, second) = try_join(cx.approve("first", 1), cx.approve("second", 2)).await?;
+        Ok(format!("{} {}", first.is_ok(), second.is_ok()))
+    });
+    server.graph("g", both)
+}
+
+/// A sound server, and one on the same store, with no worker, that is cut off after so many calls.
+fn servers(calls: isize) -> (Client, Client) {
+    let store = MemoryStore::default();
+    let sound = Client::of(Threads::new(store.clone()), two_gates);
+    let failing = Threads::new(Failing(store, Arc::new(calls.into())));
+    let cut = sound.routed_to(two_gates(crate::demo::host(Server::new(&failing)).unwrap()));
+    (sound, cut)
+}
+
+fn deciding(paused: &Value, approve: bool) -> Value {
+    let answer = |asked: &Value| {
+        (text(&asked["id"]), json!({ "digest": asked["value"]["digest"], "approve": approve }))
+    };
+    let resume = Value::from_iter(paused["__interrupt__"].as_array().unwrap().iter().map(answer));
+    json!({ "assistant_id": "g", "command": { "resume": resume }, "metadata": { "approve": approve } })
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retry_of_a_resume_is_told_what_became_of_that_very_request() {
+    let mut seen = std::collections::BTreeSet::new();
+    for calls in 0.. {
+        let (api, cut) = servers(calls);
+        let thread = api.thread().await;
+        let (paused, runs) = (api.wait(&thread, "g", json!({})).await, format!("{thread}/runs"));
+        let reject = async |api: &Client| {
+            api.with("idempotency-key", "k").post(&runs, deciding(&paused, false)).await
+        };
+        let first = reject(&cut).await;
+        sleep(5_000).await;
+        let was_stored = api.post(&runs, deciding(&paused, true)).await.status == 409;
+        sleep(5_000).await;
+
+        let retry = reject(&api).await;
+        assert_eq!(retry.status, if was_stored { 200 } else { 409 }, "{calls}: {}", retry.body);
+        let logged = if was_stored { "false false" } else { "true true" };
+        assert_eq!(api.state(&thread).await["values"]["log"], json!([logged]), "{calls}");
+        assert_eq!(api.runs(&thread).await[0]["metadata"]["approve"], !was_stored);
+        seen.insert((first.status, was_stored));
+        if first.status == 200 {
+            break;
+        }
+    }
+    assert_eq!(Vec::from_iter(seen), [(200, true), (503, false), (503, true)]);
+}
