@@ -1,7 +1,9 @@
 //! The pieces that `state-temporal` drives, repeated and overlapping as activities can be.
 
 use state_core::__private::remote::{Cursor, Progress, Remote, hand_over, host};
-use state_core::__private::remote::{cancelled, ends_every_task, merge_errors, stop};
+use state_core::__private::remote::{
+    Found, cancelled, ends_every_task, look_or_park, merge_errors, stop,
+};
 use state_core::{Run, ThreadCall};
 
 use crate::kit::*;
@@ -191,4 +193,15 @@ async fn a_key_that_a_dead_task_handed_out_is_not_changed_by_a_later_answer() {
     reply(&thread, yes()).await;
     done(thread.resume().await);
     assert_eq!(tally.count(&tally.all()[1]), 2);
+}
+
+#[tokio::test]
+async fn an_answer_to_a_sibling_does_not_pass_a_subgraphs_breakpoint() {
+    let stops = loggers("a").paths("START a END").pause_before("a");
+    let graph = around(stops).node("ask", async |_, cx| Ok(cx.ask::<()>("k", "?").await?));
+    let threads = Threads::in_memory();
+    let thread = graph.paths("START ask END").build().unwrap().thread(&threads, "t");
+    assert_eq!(paused(thread.run(()).await).breakpoints.len(), 1);
+    reply(&thread, Answer::value("ana", ())).await;
+    assert_eq!(look_or_park(&threads, "t", "queue").await.unwrap(), Found::Parked);
 }

@@ -74,8 +74,7 @@ pub(super) async fn look(threads: &Threads, thread: &str) -> Result<Found, Error
             journal.load_questions(&mut open, QuestionQuery::Open(thread)).await?;
             open.check_questions()?;
             open.signals = journal.signals_among(open.awaited_signals()?).await?;
-            let now = threads.ambient.now();
-            open.can_go_on(now)? || open.pending().iter().any(|question| question.is_expired(now))
+            open.pause_can_end(threads.ambient.now())?
         }
         _ => false,
     };
