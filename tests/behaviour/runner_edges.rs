@@ -170,3 +170,21 @@ async fn a_run_does_not_wait_for_a_question_that_an_edit_of_its_subgraph_has_clo
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_deadline_ends_a_paused_run_whatever_it_waits_for() {
+    for title in ["pay", "nap", "hook"] {
+        let desk = Desk::new(&InMemory).await;
+        let run =
+            desk.submit("t", title).deadline(std::time::SystemTime::now() + DAY).await.unwrap();
+        let next = desk.send("t", "next").await;
+        desk.served(async {
+            paused(run.outcome::<Doc>().await);
+            desk.skip(2 * DAY);
+            refused!(run.result::<Doc>().await, Deadline;);
+            assert_eq!(logged(&next).await, format!("{title} next"));
+        })
+        .await;
+        assert_eq!(desk.threads.pending(None, 9).await.unwrap(), []);
+    }
+}

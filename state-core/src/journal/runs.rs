@@ -40,6 +40,9 @@ pub struct RunInfo {
     /// Why it failed, was cancelled or was set aside; or why the last worker had to leave it alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
+    /// While it is paused, when its deadline ends it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) deadline: Option<u64>,
     /// Whether the thread has left it behind.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_over: bool,
@@ -61,7 +64,8 @@ pub enum RunStatus {
     Paused,
     /// It reached its end.
     Done,
-    /// It failed, or met a limit. It can be resumed until the thread takes its next input.
+    /// It failed, or met a limit. It can be resumed until the thread takes its next input, unless its
+    /// deadline passed while it was paused.
     Failed,
     /// It was cancelled, interrupted or discarded.
     Cancelled,
@@ -117,6 +121,7 @@ impl RunInfo {
             steps: 0..0,
             pause: None,
             error: None,
+            deadline: None,
             is_over: false,
             course: Course::default(),
         }
@@ -149,17 +154,17 @@ impl RunInfo {
             RunStatus::Failed => !self.has_begun(),
             _ => false,
         };
-        Self { status, error, pause: None, updated_at: now, is_over, ..self }
+        Self { status, error, pause: None, deadline: None, updated_at: now, is_over, ..self }
     }
 
     /// Paused for this or, with `None`, by an edit.
-    pub(crate) fn paused(mut self, pause: Option<Pause>, now: u64) -> Self {
+    pub(crate) fn paused(mut self, pause: Option<Pause>, deadline: Option<u64>, now: u64) -> Self {
         if pause.as_ref().is_none_or(Pause::needs_a_person) {
             let asked = pause.iter().flat_map(|pause| &pause.questions);
             let questions = asked.map(|question| question.id.clone()).collect();
             self.course.rest(Rest { step: self.steps.end, at: now, questions, ..Rest::default() });
         }
-        Self { pause, ..self.moved(RunStatus::Paused, None, now) }
+        Self { pause, deadline, ..self.moved(RunStatus::Paused, None, now) }
     }
 
     /// The error for whoever waits for it, if it has one.

@@ -209,7 +209,11 @@ impl RunHandle {
         let abandoned = async {
             match self.info().await?.is_over {
                 true => Ok(()),
-                false => self.journal.abandon_held(holding.lease.clone(), &info, None).await,
+                false => {
+                    self.journal
+                        .abandon_held(holding.lease.clone(), &info, Default::default())
+                        .await
+                }
             }
         };
         let abandoned = abandoned.await;

@@ -4,10 +4,11 @@ use super::schedule::Schedule;
 use crate::error::Error;
 use crate::journal::docket::{Docket, Halt, Last};
 use crate::journal::row_keys as keys;
-use crate::journal::rows::Row;
+use crate::journal::rows::{Row, RowChanges};
 use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
 use crate::journal::store::{Status, ThreadInfo};
 use crate::journal::thread::Journal;
+use crate::session::abandon::Abandonment;
 
 /// A thread as a worker finds it.
 pub(super) struct Sight {
@@ -25,11 +26,11 @@ pub(super) enum Move {
     Idle,
     Begin(RunInfo),
     Resume(RunInfo),
-    /// `waiting` is the request that this makes way for. A rollback stops at the step `back_to`.
+    /// `waiting` is the request that this makes way for.
     Abandon {
         run: RunInfo,
         waiting: Option<RunInfo>,
-        back_to: Option<u64>,
+        how: Abandonment,
     },
     /// Its unfinished run was begun directly, and is in the way of this request or of a schedule.
     Adopt(Option<RunInfo>),
@@ -89,15 +90,20 @@ impl Sight {
             .iter()
             .filter(|next| next.course.displaces && run.course.is_resting());
         let displaced_at = rivals.map(|next| next.not_before.unwrap_or(0)).min();
-        let halt = self.docket.halt_of(run.id)?.into_iter().chain(displaced_at).min();
+        let halt =
+            self.docket.halt_of(run.id)?.into_iter().chain(displaced_at).chain(run.deadline).min();
         Ok(match (run.status, &run.pause) {
             _ if !is_unfinished => Move::Close(run),
-            _ if self.is_halted(run.id)? => self.abandon(run)?,
+            _ if self.is_halted(run.id)? => self.abandon(run, RowChanges::default())?,
             (RunStatus::Running, _) => Move::Resume(run),
+            _ if run.deadline.is_some_and(|at| at <= self.now) => {
+                let how = Abandonment { is_overdue: true, ..Abandonment::default() };
+                Move::Abandon { run, waiting: None, how }
+            }
             (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => Move::Resume(run),
-            _ if displaced_at.is_some_and(|at| at <= self.now) => self.abandon(run)?,
+            _ if displaced_at.is_some_and(|at| at <= self.now) => self.abandon(run, RowChanges::default())?,
             (RunStatus::Failed, _) => match self.next_request()? {
-                Move::Begin(_) => self.abandon(run)?,
+                Move::Begin(_) => self.abandon(run, RowChanges::default())?,
                 Move::Idle => Move::Wait(None),
                 next => next,
             },
@@ -110,7 +116,7 @@ impl Sight {
         self.docket.queue.iter().filter(|run| run.is_ready(self.now))
     }
 
-    fn abandon(&self, run: RunInfo) -> Result<Move, Error> {
+    fn abandon(&self, run: RunInfo, conditions: RowChanges) -> Result<Move, Error> {
         let rollback = self.ready().find(|request| request.when_busy == WhenBusy::RollBack);
         let order =
             self.docket.row(&keys::numbered(keys::HALTS, run.id)).map(Row::value).transpose()?;
@@ -120,7 +126,11 @@ impl Sight {
             _ => None,
         };
         let waiting = rollback.or(self.ready().next()).cloned();
-        Ok(Move::Abandon { run, waiting, back_to })
+        Ok(Move::Abandon {
+            run,
+            waiting,
+            how: Abandonment { back_to, is_overdue: false, conditions },
+        })
     }
 
     /// What the thread would do if it had no unfinished run.

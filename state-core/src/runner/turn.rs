@@ -192,9 +192,9 @@ impl Turn<'_> {
                     Some((beginning(&sight.docket, &run, input)?, sight, run))
                 }
                 Move::Resume(run) => Some((None, sight, run)),
-                Move::Abandon { back_to, .. } => self
+                Move::Abandon { how, .. } => self
                     .journal
-                    .abandon_held(holding.lease.clone(), &info, back_to)
+                    .abandon_held(holding.lease.clone(), &info, how)
                     .await
                     .map(|()| None)?,
                 Move::Adopt(_) => {
@@ -283,7 +283,8 @@ impl Turn<'_> {
         {
             changes.expect.extend(unchanged.expect);
             let pause = run.pause.clone().filter(|_| status == run.status);
-            changes.set_run(&RunInfo { pause, ..run.moved(status, Some(error), now) })?;
+            let deadline = run.deadline.filter(|_| status == run.status);
+            changes.set_run(&RunInfo { pause, deadline, ..run.moved(status, Some(error), now) })?;
             // An order that cannot be carried out must not be tried for ever.
             changes.remove.extend(
                 (status == RunStatus::Failed).then(|| keys::only(&keys::numbered(keys::HALTS, id))),

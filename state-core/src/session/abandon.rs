@@ -8,8 +8,19 @@ use crate::error::Error;
 use crate::journal::image::{self, Image};
 use crate::journal::lease::Lease;
 use crate::journal::record::{Plan, Record, StepKind};
+use crate::journal::rows::RowChanges;
 use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
+
+/// How a run is given up. By default it is cancelled, and its steps stay.
+#[derive(Default)]
+pub(crate) struct Abandonment {
+    /// Rolls its steps back, but none before this one.
+    pub back_to: Option<u64>,
+    pub is_overdue: bool,
+    /// It is given up only if these still hold.
+    pub conditions: RowChanges,
+}
 
 impl Journal {
     /// Gives up the unfinished run, if there is one, so that the thread takes its next input.
@@ -23,16 +34,16 @@ impl Journal {
     /// [`Error::Busy`] while a call holds the thread. Cancel that first.
     pub async fn abandon(&self) -> Result<(), Error> {
         let (holding, info) = self.hold(Acquire::default()).await?;
-        let abandoned = self.abandon_held(holding.lease.clone(), &info, None).await;
+        let abandoned =
+            self.abandon_held(holding.lease.clone(), &info, Abandonment::default()).await;
         holding.end(abandoned).await
     }
 
-    /// With `back_to`, the run's steps are rolled back, but none before that one.
     pub(crate) async fn abandon_held(
         &self,
         lease: Arc<Lease>,
         info: &ThreadInfo,
-        back_to: Option<u64>,
+        Abandonment { back_to, is_overdue, conditions }: Abandonment,
     ) -> Result<(), Error> {
         if info.status == Status::Done {
             return Ok(());
@@ -42,6 +53,10 @@ impl Journal {
         self.load_questions(&mut open, QuestionQuery::All(&self.id)).await?;
         open.discard(&head.plan.tasks, head.terms.began);
         tracker.end_run();
+        tracker.rest_on(conditions);
+        if is_overdue {
+            tracker.fail_ended(Error::Deadline { step: info.steps.end });
+        }
         let (ambient, summary) = (self.threads.ambient.clone(), open.summary()?);
         let mut record = Record {
             kind: StepKind::Abandon,

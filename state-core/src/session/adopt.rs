@@ -27,7 +27,8 @@ impl Journal {
         found = match (info.status, stop) {
             (Status::Paused, _) => {
                 let next = open.unfinished(head.planned(), head.plan.tasks);
-                found.paused(Some(open.standing(next)?), now)
+                let terms = open.changed_terms()?.unwrap_or(head.terms);
+                found.paused(Some(open.standing(next)?), terms.deadline, now)
             }
             (Status::Stopped, Some(stop)) if stop.kind != "drained" => {
                 found.moved(RunStatus::Failed, Some(Error::Invalid(stop.message)), now)

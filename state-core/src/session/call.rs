@@ -250,11 +250,12 @@ impl<'a, S: Stored> Session<'a, S> {
         saved: Saved<S>,
         terms: Option<Terms>,
     ) -> Prepared<S> {
-        let Self { journal, lease, info, mut open, tracker, .. } = self;
+        let Self { journal, lease, info, mut open, mut tracker, .. } = self;
         open.format_1 = checkpoint.names.nonce.is_none();
         open.spent_before = checkpoint.spent.clone();
         let mut recorder = Recorder::new(Codec::new(), RunId::default(), &checkpoint);
         terms.into_iter().for_each(|terms| recorder.change_terms(terms));
+        tracker.deadline = recorder.terms().deadline;
         let writer = StepWriter::new(
             lease,
             journal.threads.ambient.clone(),

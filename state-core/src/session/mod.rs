@@ -4,7 +4,7 @@
 //! then on its steps are stored through a [`recorder::Recorder`], and all that comes before each
 //! commit through a [`writer::StepWriter`], until the call ends in one of the ways in `leave`.
 
-mod abandon;
+pub(crate) mod abandon;
 mod adopt;
 mod attachments;
 pub(crate) mod blueprint;

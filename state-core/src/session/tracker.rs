@@ -25,6 +25,7 @@ pub(crate) struct Tracker {
     pub is_claimed: bool,
     /// Why the call is about to leave the thread.
     pause: Option<Pause>,
+    pub deadline: Option<u64>,
     error: Option<Error>,
     /// The events that are not yet stored, and about how many bytes they take.
     events: Vec<Value>,
@@ -55,6 +56,13 @@ impl Tracker {
     /// The next record leaves the unfinished run behind.
     pub fn end_run(&mut self) {
         self.ended = self.run.take_if(|run| run.has_begun()).or(self.ended.take());
+    }
+
+    /// The run that it leaves behind has failed with this error, and was not cancelled.
+    pub fn fail_ended(&mut self, error: Error) {
+        if let Some(run) = &mut self.ended {
+            (run.status, run.error, run.pause) = (RunStatus::Failed, Some(error), None);
+        }
     }
 
     /// That record also takes the run out of the state.
@@ -157,7 +165,7 @@ impl Tracker {
                     run.moved(RunStatus::Failed, Some(error), now)
                 }
                 (Status::Done, None) => run.moved(RunStatus::Done, None, now),
-                (Status::Paused, None) => run.paused(self.pause.take(), now),
+                (Status::Paused, None) => run.paused(self.pause.take(), self.deadline, now),
                 (_, error) => run.moved(RunStatus::Running, error.filter(Error::is_refusal), now),
             };
             changes.set_run(&run)?;
