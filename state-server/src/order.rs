@@ -17,7 +17,7 @@ use crate::leg::{Label, Leg};
 use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, Object, quoted};
 use crate::snapshot::is_rollback;
-use crate::thread::Thread;
+use crate::thread::{Thread, ThreadStatus};
 
 /// A label is written again whenever its run's status changes.
 const MAX_LABEL_BYTES: usize = 16 << 10;
@@ -211,8 +211,18 @@ impl Thread {
     }
 
     async fn submit(&self, order: &Order<'_>, writes: &Writes, start: Start) -> Result<Leg> {
-        let course =
-            Course { label: stored_label(&order.label)?, displaces: true, ..Course::default() };
+        let is_at_rest = matches!(self.status(), ThreadStatus::Interrupted | ThreadStatus::Error);
+        if is_at_rest
+            && order.when_busy == WhenBusy::Queue
+            && served::has_unused_approval(&self.journal).await?
+        {
+            return Err(Refusal::conflict(
+                "somebody has approved a call that the thread waits with; resume it first, or void \
+                 the approval with the `multitask_strategy` \"interrupt\"",
+            ));
+        }
+        let displaces = order.when_busy != WhenBusy::Reject;
+        let course = Course { label: stored_label(&order.label)?, displaces, ..Course::default() };
         let submission = order.graph.typed.submit(self.journal.id(), writes)?;
         let mut submission = served::shaped(submission, start, course)
             .caller(&self.caller.identity)

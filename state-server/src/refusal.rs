@@ -56,7 +56,9 @@ impl From<Error> for Refusal {
                 return Self::new(StatusCode::SERVICE_UNAVAILABLE, "the store failed; try again");
             }
             Error::Busy { .. } | Error::RunInProgress { .. } => {
-                return Self::conflict("the thread has a run under way; wait for it, or cancel it");
+                return Self::conflict(
+                    "the thread has a run under way or paused; wait for it, answer it, or cancel it",
+                );
             }
             Error::LeaseLost { .. } => {
                 return Self::conflict(

@@ -5,7 +5,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use serde_json::{Map, Value, json};
 use state_core::prelude::*;
-use state_core::{Error, Journal, WhenBusy};
+use state_core::{Error, Journal, Reply, WhenBusy};
 use state_server::Server;
 use tower::ServiceExt;
 
@@ -14,6 +14,16 @@ use crate::ledger::Ledger;
 pub struct Client {
     routes: Router,
     journal: Journal,
+}
+
+/// Whether the open step has an approval that no task has used.
+pub async fn is_approved(journal: &Journal) -> Result<bool, Error> {
+    Ok(journal.questions().await?.iter().any(|asked| {
+        let mut replies = asked.answer.iter().chain(&asked.approvals).map(|answer| &answer.reply);
+        asked.open
+            && asked.redeemed_by.is_none()
+            && replies.any(|reply| matches!(reply, Reply::Approved | Reply::Edited(_)))
+    }))
 }
 
 impl Client {
@@ -44,6 +54,7 @@ impl Client {
         match status.as_u16() {
             200 => Ok(text),
             503 => Err(lost()),
+            409 if text.contains("somebody has approved") => Err(Error::Invalid(text)),
             _ => panic!("{method} {path}: {status} {text}"),
         }
     }
@@ -58,14 +69,23 @@ impl Client {
             _ => "enqueue",
         };
         let input = Map::from_iter(writes.into_iter().flatten());
-        let body = json!({ "assistant_id": self.journal.id(), "input": input, "multitask_strategy": strategy });
-        let start = async || {
-            let run = self
-                .send("POST", "runs", ("idempotency-key", &stamp.to_string()), body.clone())
-                .await?;
+        let start = async |strategy| {
+            let body = json!({ "assistant_id": self.journal.id(), "input": input, "multitask_strategy": strategy });
+            let run =
+                self.send("POST", "runs", ("idempotency-key", &stamp.to_string()), body).await?;
             Ok::<_, Error>(serde_json::from_str::<Value>(&run).unwrap()["run_id"].take())
         };
-        assert_eq!(start().await?, start().await?);
+        let first = match start(strategy).await {
+            Err(Error::Invalid(refusal)) => {
+                assert!(
+                    is_approved(&self.journal).await?,
+                    "nobody has approved anything: {refusal}"
+                );
+                start("interrupt").await?
+            }
+            first => first?,
+        };
+        assert_eq!(first, start(strategy).await?);
         Ok(())
     }
 

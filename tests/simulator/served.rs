@@ -5,7 +5,7 @@ use std::time::Duration;
 use state_core::prelude::*;
 use state_core::{Error, Queue, RunInfo, RunStatus, WhenBusy, Worker};
 
-use crate::client::Client;
+use crate::client::{Client, is_approved};
 use crate::hosts::Ended;
 use crate::ledger::Ledger;
 use crate::process::Pulse;
@@ -80,7 +80,8 @@ impl<S: Ledger> Service<'_, S> {
             if let Some(misfit) = runs.iter().find_map(|run| run.error.clone()) {
                 return Err(misfit);
             }
-            let is_resting = runs.iter().any(|run| run.course.is_resting());
+            let is_resting = runs.iter().any(|run| run.course.is_resting())
+                && !is_approved(&self.threads.journal(self.thread)).await?;
             let interrupts = |run: &RunInfo| {
                 run.status == RunStatus::Queued
                     && (run.when_busy != WhenBusy::Queue || run.course.displaces && is_resting)

@@ -42,6 +42,24 @@ impl Journal {
         Ok(Question { approvals, ..question })
     }
 
+    /// Whether someone has approved a call of the open step that has not begun, and still may.
+    pub(crate) async fn has_unused_approval(&self) -> Result<bool, Error> {
+        let (rows, now) = (
+            questions::rows(self.store()?, QuestionQuery::Open(&self.id)).await?,
+            self.threads.ambient.now(),
+        );
+        // New input is the way out of a question that is damaged.
+        for question in rows.iter().filter_map(|row| Question::from_row(row).ok()) {
+            let is_approved =
+                question.answer.as_ref().is_some_and(|answer| answer.reply.approves())
+                    || self.approvals_of(&question).await?.is_some();
+            if is_approved && question.redeemed_by.is_none() && !question.is_expired(now) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     async fn approvals_of(&self, question: &Question) -> Result<Option<Row>, Error> {
         match question.answer.is_none() && question.approvers.count > 1 {
             true => self.row(&keys::approvals(&question.id)).await,

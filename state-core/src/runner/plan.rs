@@ -89,7 +89,10 @@ impl Sight {
             .queue
             .iter()
             .filter(|next| next.course.displaces && run.course.is_resting());
-        let displaced_at = rivals.map(|next| next.not_before.unwrap_or(0)).min();
+        let displaced_at = match rivals.map(|next| next.not_before.unwrap_or(0)).min() {
+            Some(_) if journal.has_unused_approval().await? => None,
+            at => at,
+        };
         let halt =
             self.docket.halt_of(run.id)?.into_iter().chain(displaced_at).chain(run.deadline).min();
         Ok(match (run.status, &run.pause) {
@@ -101,7 +104,10 @@ impl Sight {
                 Move::Abandon { run, waiting: None, how }
             }
             (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => Move::Resume(run),
-            _ if displaced_at.is_some_and(|at| at <= self.now) => self.abandon(run, RowChanges::default())?,
+            _ if displaced_at.is_some_and(|at| at <= self.now) => {
+                // An approval that comes meanwhile makes the thread due, and then the run stays.
+                self.abandon(run, self.docket.unless_changed(&[keys::DUE]))?
+            }
             (RunStatus::Failed, _) => match self.next_request()? {
                 Move::Begin(_) => self.abandon(run, RowChanges::default())?,
                 Move::Idle => Move::Wait(None),

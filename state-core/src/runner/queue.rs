@@ -257,12 +257,10 @@ impl Submission {
             return Ok(true);
         }
         if let Some(run) = &docket.current {
-            let gives_way = self.run.course.displaces && run.course.is_resting();
-            return Ok(run.status != RunStatus::Failed && !gives_way);
+            return Ok(run.status != RunStatus::Failed);
         }
         let info = self.journal.store()?.thread(self.journal.id()).await.map_err(Error::store)?;
-        let waits = |status| status == Status::Paused && !self.run.course.displaces;
-        Ok(info.is_some_and(|info| info.status == Status::Running || waits(info.status)))
+        Ok(info.is_some_and(|info| matches!(info.status, Status::Running | Status::Paused)))
     }
 }
 

@@ -85,6 +85,10 @@ pub async fn resume(
     resumption.store().await
 }
 
+pub async fn has_unused_approval(journal: &Journal) -> Result<bool, Error> {
+    journal.has_unused_approval().await
+}
+
 pub async fn resumed_under(journal: &Journal, key: &str) -> Result<Option<Resumed>, Error> {
     journal.resumed_under(key).await
 }

@@ -183,3 +183,36 @@ async fn a_breakpoint_is_passed_with_no_input() {
     assert_eq!(api.state(&thread).await["next"], json!(["work"]));
     assert_eq!(api.wait(&thread, "desk", Value::Null).await, json!({ "log": ["done"] }));
 }
+
+#[tokio::test(start_paused = true)]
+async fn new_input_voids_neither_an_approval_nor_a_question_that_it_was_to_leave() {
+    let gate = parallel(&["n"], async |cx| {
+        let policy =
+            state_core::GatePolicy::new().approvers(state_core::Approvers::any().at_least(2));
+        Ok(cx.approve_with("pay", 240, policy).await??.by().into())
+    });
+    let api = serving(|server| server.graph("gate", gate));
+    let thread = api.thread().await;
+    let (runs, journal) =
+        (format!("{thread}/runs"), api.threads.journal(&thread["/threads/".len()..]));
+    let input =
+        |more: Value| json!({ "assistant_id": "gate", "input": {}, "multitask_strategy": more });
+    api.wait(&thread, "gate", json!({})).await;
+    api.post(&runs, input(json!("reject"))).await.refused(409, "paused");
+
+    // This one is taken before the approval, and comes due after it.
+    let delayed = api
+        .start(&thread, json!({ "assistant_id": "gate", "input": {}, "after_seconds": 60 }))
+        .await;
+    let asked = journal.questions().await.unwrap().remove(0);
+    journal.answer(&asked.id, &asked.digest, Answer::approve("ana")).await.unwrap();
+    sleep(90_000).await;
+    assert_eq!(api.status(&delayed).await, "pending");
+    journal.answer(&asked.id, &asked.digest, Answer::approve("bo")).await.unwrap();
+    let paused = api.join(&delayed).await;
+    assert_eq!(paused["log"], json!(["bo"]));
+
+    api.resume(&thread, "gate", approving(&paused)).await.ok();
+    api.post(&runs, input(Value::Null)).await.refused(409, "somebody has approved");
+    api.post(&runs, input(json!("interrupt"))).await.ok();
+}
