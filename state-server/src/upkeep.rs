@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use state_core::__private::served::{self, Origin};
-use state_core::{Error, Journal, Status, Threads};
-
-use crate::refusal::if_found;
 use crate::thread::TEMPORARY;
+use state_core::__private::served::{self, Origin};
+use state_core::{Error, Threads};
 
 /// How long such a thread outlasts its run, in milliseconds. Until then the run can be rejoined, and
 /// its key is known.
@@ -34,7 +32,8 @@ async fn sweep(threads: &Threads) -> Result<(), Error> {
             if created_at > until {
                 return Ok(());
             }
-            match delete_if_spent(&threads.journal(&id), until).await {
+            match served::delete_if_spent(&threads.journal(&id), until).await {
+                Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
                 Err(error) if served::is_unreadable(&error) => {
                     tracing::warn!(%error, "a temporary thread stays")
                 }
@@ -46,16 +45,4 @@ async fn sweep(threads: &Threads) -> Result<(), Error> {
             return Ok(());
         }
     }
-}
-
-async fn delete_if_spent(journal: &Journal, until: u64) -> Result<(), Error> {
-    let is_waiting =
-        !served::agenda(journal).await?.queue.is_empty() || !journal.schedules().await?.is_empty();
-    let info = if_found(journal.info().await)?;
-    if !is_waiting
-        && info.is_none_or(|info| info.status == Status::Done && info.updated_at <= until)
-    {
-        if_found(journal.delete().await)?;
-    }
-    Ok(())
 }

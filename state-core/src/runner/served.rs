@@ -85,6 +85,10 @@ pub async fn resume(
     resumption.store().await
 }
 
+pub async fn delete_if_spent(journal: &Journal, until: u64) -> Result<(), Error> {
+    journal.delete_if_spent(until).await
+}
+
 pub async fn has_unused_approval(journal: &Journal) -> Result<bool, Error> {
     journal.has_unused_approval().await
 }

@@ -3,14 +3,20 @@
 use std::collections::BTreeMap;
 
 use crate::error::Error;
+use crate::frame::is_unreadable;
 use crate::journal::ambient::random_id;
+use crate::journal::docket::Docket;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
-use crate::journal::store::{Acquire, Status};
+use crate::journal::store::{Acquire, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 
 const PAGE: usize = 128;
+
+fn is_spent(info: &ThreadInfo, until: u64) -> bool {
+    info.steps.is_empty() || info.status == Status::Done && info.updated_at <= until
+}
 
 impl Threads {
     /// Drops the graph's chunks of events that were stored by this time. An empty row takes the
@@ -45,6 +51,9 @@ impl Threads {
             for row in &page {
                 match self.journal(&row.thread).delete_if_idle(graph, row, until).await {
                     Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
+                    Err(error) if is_unreadable(&error) => {
+                        tracing::warn!(%error, "an idle thread stays")
+                    }
                     deleted => deleted?,
                 }
             }
@@ -55,14 +64,34 @@ impl Threads {
 }
 
 impl Journal {
+    /// Deletes the thread if its last run ended by this time and nothing waits on it. The lease keeps
+    /// direct calls out, and a request or a schedule that comes meanwhile changes the last request.
+    pub(super) async fn delete_if_spent(&self, until: u64) -> Result<(), Error> {
+        let docket = Docket::read(self).await?;
+        if docket.current.is_some()
+            || !docket.queue.is_empty()
+            || docket.under(keys::SCHEDULES).next().is_some()
+        {
+            return Ok(());
+        }
+        let (holding, info) =
+            self.hold(Acquire { create: Some(random_id()), ..Acquire::default() }).await?;
+        if !is_spent(&info, until) {
+            return holding.end(Ok(())).await;
+        }
+        self.threads.recent.take(&self.id);
+        let deletion = RowChanges { deletes_thread: true, ..docket.unless_changed(&[keys::LAST]) };
+        let deleted = holding.lease.change(deletion).await;
+        holding.end(deleted.map(drop)).await
+    }
+
     /// The lease keeps direct calls out, and a request or a signal would have changed `idle`.
     async fn delete_if_idle(&self, graph: &str, idle: &Row, until: u64) -> Result<(), Error> {
         let (holding, info) =
             self.hold(Acquire { create: Some(random_id()), ..Acquire::default() }).await?;
         let mut changes = RowChanges::default();
         changes.expect(keys::DUE, Some(idle));
-        changes.deletes_thread =
-            info.steps.is_empty() || info.status == Status::Done && info.updated_at <= until;
+        changes.deletes_thread = is_spent(&info, until);
         if changes.deletes_thread {
             self.threads.recent.take(&self.id);
         } else {
