@@ -127,6 +127,21 @@ impl RunInfo {
         }
     }
 
+    /// What it waits for, in words, unless it is under way or over.
+    pub fn waits_for(&self) -> Option<String> {
+        Some(match (self.status, &self.error, &self.pause) {
+            _ if self.is_over => return None,
+            (RunStatus::Failed | RunStatus::SetAside, ..) => {
+                "it waits to be resumed or cancelled".into()
+            }
+            (_, Some(error), _) => format!("it waits for a worker that can take it: {error}"),
+            (RunStatus::Paused, _, Some(pause)) => format!("it waits {}", pause.reason()),
+            (RunStatus::Paused, ..) => "it waits to be resumed, after an edit".into(),
+            (RunStatus::Queued, ..) => "it waits for its time, its turn or a worker".into(),
+            _ => return None,
+        })
+    }
+
     pub(crate) fn has_begun(&self) -> bool {
         !self.steps.is_empty()
     }

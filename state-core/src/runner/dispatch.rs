@@ -110,6 +110,7 @@ impl Dispatcher {
 
     fn end_turn(&mut self, (thread, ended): Ended) {
         lock(&self.staff.at_work).remove(&thread);
+        lock(&self.staff.suspects).remove(&thread);
         self.shares.forget(&thread);
         if let Err(error) = ended {
             tracing::warn!(%error, thread, "the worker leaves a thread to others");

@@ -17,9 +17,20 @@ pub(super) struct Staff {
     pub engine: Option<Arc<dyn Engine>>,
     /// By thread, the turns that are under way.
     pub at_work: Mutex<HashMap<String, AtWork>>,
-    /// Held by the one run at a time that may be what kills workers. The others that were in such
-    /// a process are then not set aside with it.
-    pub suspect: tokio::sync::Mutex<()>,
+    /// When each run began here that may be what kills workers.
+    pub suspects: Mutex<HashMap<String, Instant>>,
+}
+
+impl Staff {
+    /// Such runs begin one at a time, so that the others that were in a dead process are not set
+    /// aside with the one that killed it. One that lasts for a lease holds up the next no longer,
+    /// since it may hang for ever.
+    pub fn admits_suspect(&self, thread: &str) -> bool {
+        let mut suspects = lock(&self.suspects);
+        let is_free = suspects.values().all(|began| began.elapsed() > self.threads.lease);
+        suspects.extend(is_free.then(|| (thread.into(), Instant::now())));
+        is_free
+    }
 }
 
 pub(super) struct AtWork {

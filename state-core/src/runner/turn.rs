@@ -87,12 +87,10 @@ impl Turn<'_> {
             };
             return self.unclaim(docket, changes, Some((run.id, RunStatus::SetAside, error))).await;
         }
-        let Ok(_alone) =
-            (claim.tries >= SUSPECT_AFTER).then(|| self.staff.suspect.try_lock()).transpose()
-        else {
+        if claim.tries >= SUSPECT_AFTER && !self.staff.admits_suspect(self.journal.id()) {
             self.check_again(&Claim { id: String::new(), ..claim }, &mut changes, now)?;
             return self.journal.change(changes).await.map(drop);
-        };
+        }
         // To commit an input is no progress on the step that follows it.
         let begins = matches!(next, Move::Begin(_));
         let step = sight.info.steps.end + u64::from(begins);

@@ -82,6 +82,9 @@ struct Run {
     thread_id: String,
     assistant_id: String,
     status: LegStatus,
+    /// What it waits for, if it is `pending` or `running` and no task of it is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<String>,
     metadata: Object,
     multitask_strategy: &'static str,
     /// The input is not repeated here, since it may have fields that clients are not shown.
@@ -98,6 +101,7 @@ impl Run {
             thread_id: thread.id.clone(),
             assistant_id: assistant_id(leg.run.graph.as_deref().unwrap_or_default()),
             status: leg.status(),
+            waiting: leg.run.waits_for().filter(|_| !leg.has_ended()),
             metadata,
             multitask_strategy: match leg.run.when_busy {
                 WhenBusy::Reject => "reject",

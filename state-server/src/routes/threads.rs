@@ -61,6 +61,9 @@ struct ShownThread {
     metadata: Object,
     config: Object,
     status: ThreadStatus,
+    /// What its unfinished run, or else its next one, waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<String>,
     values: Option<Object>,
     /// By the id of the task.
     interrupts: BTreeMap<String, Vec<Interrupt>>,
@@ -79,6 +82,13 @@ fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
         metadata: Object::new(),
         config: Object::new(),
         status,
+        waiting: thread
+            .agenda
+            .current
+            .iter()
+            .chain(&thread.agenda.queue)
+            .next()
+            .and_then(|run| run.waits_for()),
         values: None,
         interrupts: BTreeMap::new(),
     }
