@@ -129,7 +129,10 @@ pub struct Hosted {
 
 impl Hosted {
     pub fn new<S: Stored>(name: &str, graph: Graph<S>, threads: &Threads) -> Self {
-        let (outline, queue) = (Outline::of(graph.description()), Queue::new(threads, name));
+        let (outline, queue) = (
+            Outline::of(graph.description()),
+            Queue::new(threads, name).version(graph.description().version()),
+        );
         let lens = Arc::new(Lens::new(&outline, Revealed::default()));
         Self {
             name: name.into(),

@@ -110,10 +110,10 @@ async fn a_store_is_converted_and_its_key_is_rotated_while_threads_wait() {
     reply(&file.under(OLD).journal("open"), Answer::approve("ana")).await;
 
     // Without the old key, nothing may be written over.
-    assert_eq!(file.under(NEW).reencrypt().await.unwrap().len(), 3);
+    assert_eq!(file.under(NEW).reencrypt().await.unwrap().len(), 4);
     let rotating = file.plain().encrypted(Keys::new(NEW).and(OLD));
     assert_eq!(rotating.reencrypt().await.unwrap().len(), 0);
-    assert_eq!(faults(&file.under(OLD)).await, ["done", "not begun", "open"]);
+    assert_eq!(faults(&file.under(OLD)).await, ["$deploys", "done", "not begun", "open"]);
     assert_eq!(faults(&file.under(NEW)).await, [""; 0]);
     let resumed = review().thread(&file.under(NEW), "open").resume().await;
     assert_eq!(done(resumed).seen, [PRIVATE.len() as u64]);

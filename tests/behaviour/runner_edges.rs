@@ -188,3 +188,85 @@ async fn a_deadline_ends_a_paused_run_whatever_it_waits_for() {
         assert_eq!(desk.threads.pending(None, 9).await.unwrap(), []);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_hangs_does_not_keep_another_suspect_from_being_recovered() {
+    let (began, time) = (tokio::time::Instant::now(), std::time::SystemTime::now());
+    let (threads, tally) =
+        (Threads::in_memory().clock(move || time + began.elapsed()), Tally::default());
+    let node = async |state: Snapshot<Doc>, cx: NodeContext| {
+        if note(&cx, &state.title) <= 2 || state.title == "hangs" {
+            std::future::pending::<()>().await;
+        }
+        Ok(log("recovered"))
+    };
+    let graph = single(node).build().unwrap().provide(tally.clone());
+    let serve =
+        || state_core::Worker::new(&threads).graph("g", graph.clone()).run(std::future::pending());
+    let submit =
+        |title: &str| Queue::<Doc>::new(&threads, "g").submit(title, doc::Title(title.into()));
+    let (_hangs, other) = (submit("hangs").await.unwrap(), submit("other").await.unwrap());
+    assert_eq!(
+        other.info().await.unwrap().waits_for().unwrap(),
+        "it waits for its time, its turn or a worker"
+    );
+    for deaths in 1..=2 {
+        let dies = async {
+            while tally.count("hangs") + tally.count("other") < 2 * deaths {
+                sleep(100).await;
+            }
+        };
+        tokio::select! { _ = serve() => unreachable!(), () = dies => {} }
+    }
+    tokio::spawn(serve());
+    let recovered = tokio::time::timeout(std::time::Duration::from_secs(600), logged(&other));
+    assert_eq!(recovered.await.unwrap(), "recovered");
+}
+
+#[tokio::test]
+async fn an_input_that_a_later_migration_would_change_is_left_to_its_own_version() {
+    fn times_100(amount: &mut Value) {
+        *amount = json!(amount.as_u64().unwrap() * 100);
+    }
+    let in_state =
+        state_core::Migration::to_version(2, |old| Ok(times_100(&mut old.state()["count"])));
+    let in_writes = state_core::Migration::to_version(2, |old| {
+        Ok(old.saved_writes("count").for_each(times_100))
+    });
+    for to_cents in [in_state, in_writes] {
+        let desk = Desk::new(&InMemory).await;
+        let old = || loggers("a").paths("START a END");
+        let submit = |thread, count| desk.queue.submit(thread, doc::Count(count));
+        desk.with(desk.worker_of(old()), logged(&submit("known", 1).await.unwrap())).await;
+        let (known, new) = (submit("known", 12).await.unwrap(), submit("new", 12).await.unwrap());
+        let untouched = desk.send("untouched", "no count").await;
+        let early = desk.queue.clone().version(2).submit("early", doc::Count(1_200)).await.unwrap();
+        submit("scheduled", 12).every("daily", "0 0 * * *", "UTC").await.unwrap();
+
+        desk.with(desk.worker_of(old().migrate(to_cents)), async {
+            let late = desk.queue.clone().version(1).submit("late", doc::Count(12)).await.unwrap();
+            desk.skip(DAY);
+            let scheduled = loop {
+                let journal = desk.threads.journal("scheduled");
+                match journal.latest_runs(1).await.unwrap().pop() {
+                    Some(run) => break journal.run_handle(run.id),
+                    None => sleep(5).await,
+                }
+            };
+            for run in [&known, &new, &late, &scheduled] {
+                let why =
+                    crate::runner::until(run, |run| run.error.is_some()).await.waits_for().unwrap();
+                assert!(why.contains("version 2 changes `count`"), "{why}");
+            }
+            logged(&untouched).await;
+            for run in [early, submit("after", 1_200).await.unwrap()] {
+                assert_eq!(run.result::<Doc>().await.unwrap().count, 1_200);
+            }
+        })
+        .await;
+        assert_eq!(
+            desk.with(desk.worker_of(old()), known.result::<Doc>()).await.unwrap().count,
+            12
+        );
+    }
+}

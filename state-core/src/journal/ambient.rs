@@ -40,3 +40,9 @@ impl Ambient {
         if self.same_nonce { "0".into() } else { random_id()[..16].into() }
     }
 }
+
+/// The real time in microseconds, for what must be in order even if a test's clock stands still.
+pub(crate) fn real_micros() -> u64 {
+    let since = SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+    since.as_micros().try_into().unwrap_or(u64::MAX)
+}

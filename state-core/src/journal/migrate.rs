@@ -376,3 +376,59 @@ pub(crate) fn fit(
     let changes = thread.misfits(new);
     if changes.is_empty() { Ok(()) } else { Err(changes) }
 }
+
+/// Says how the migrations after version `from` would change these writes of an input, if they would.
+/// Each write is shown to them twice: as a saved write, and as part of the default `state`.
+pub(crate) fn changed_input(
+    writes: &[(String, Value)],
+    mut state: Map<String, Value>,
+    from: u32,
+    graph: &Description,
+    rewrites: &[Option<Rewrite>],
+) -> Option<String> {
+    for (name, write) in writes {
+        let merge = graph.fields.iter().find(|field| field.name == *name).map(|field| field.merge);
+        match (merge, state.get_mut(name), write) {
+            (
+                Some(Merge::Append | Merge::Union | Merge::Messages),
+                Some(Value::Array(items)),
+                _,
+            ) => items.push(write.clone()),
+            (Some(Merge::MergeMap), Some(Value::Object(map)), Value::Object(entry)) => {
+                map.extend(entry.clone())
+            }
+            (_, Some(value), _) => value.clone_from(write),
+            _ => {}
+        }
+    }
+    let (mut image, mut carried) = (Image::default(), Carried::default());
+    image.base.state.clone_from(&state);
+    carried.results.insert(0, SavedResult { writes: writes.into(), ..SavedResult::default() });
+    let mut thread = OldThread {
+        image: &mut image,
+        carried: &mut carried,
+        merges: BTreeMap::new(),
+        explained: BTreeSet::new(),
+        nodes: BTreeSet::new(),
+    };
+    for (migration, rewrite) in graph.migrations.iter().zip(rewrites) {
+        let (&MigrationSpec::Version(version), Some(rewrite)) = (migration, rewrite) else {
+            continue;
+        };
+        if version <= from {
+            continue;
+        } else if let Err(error) =
+            guarded(|| rewrite(&mut thread).map_err(|error| error.to_string()))
+        {
+            return Some(format!("the migration to version {version} fails on it: {error}"));
+        }
+        let mut pairs = writes.iter().zip(&thread.carried.results[&0].writes);
+        let changed = pairs.find(|(before, after)| {
+            before != after || thread.image.base.state.get(&before.0) != state.get(&before.0)
+        });
+        if let Some(((field, _), _)) = changed {
+            return Some(format!("the migration to version {version} changes `{field}`"));
+        }
+    }
+    None
+}

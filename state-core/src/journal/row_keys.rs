@@ -32,6 +32,9 @@ pub const EARLIER_CALLS: &str = "call/";
 pub const STORE: &str = "$store";
 pub const ENCRYPTED: &str = "encrypted";
 
+/// The id of the rows that say when each version of each graph was first served.
+pub const DEPLOYS: &str = "$deploys";
+
 /// The rows of a namespace of memory: its items, and a receipt for each write that a node has made.
 pub const ITEMS: &str = "item/";
 pub const RECEIPTS: &str = "wrote/";

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ambient::millis;
+use super::ambient::real_micros;
 use super::course::{Course, Rest};
 use crate::error::Error;
 use crate::frame::is_default;
@@ -106,11 +106,9 @@ impl std::str::FromStr for RunStatus {
 impl RunInfo {
     /// Its id comes from the real time, so that a thread that is deleted and made again repeats none.
     pub(crate) fn new(thread: &str, graph: Option<&str>, now: u64) -> Self {
-        let time = std::time::SystemTime::now();
-        let micros = time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().subsec_micros();
         Self {
             thread: thread.into(),
-            id: millis(time) * 1_000 + u64::from(micros % 1_000),
+            id: real_micros(),
             graph: graph.map(Into::into),
             key: None,
             status: RunStatus::Queued,

@@ -2,6 +2,7 @@
 
 use futures_util::future::BoxFuture;
 
+use super::versions::Deploy;
 use crate::drive::local::{Action, Call};
 use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
@@ -22,6 +23,7 @@ pub(super) type Begins = Option<(RunInfo, Request, RowChanges)>;
 pub(super) struct Job {
     pub held: (Holding, ThreadInfo),
     pub begins: Begins,
+    pub deploy: Deploy,
     /// With none, the call only prepares the thread for an engine.
     pub control: Option<Control>,
 }
@@ -38,14 +40,16 @@ pub(super) trait Hosted: Send + Sync {
 
 impl<S: Stored> Hosted for Graph<S> {
     fn call(&self, threads: &Threads, job: Job) -> BoxFuture<'static, Result<Option<u32>, Error>> {
-        let Job { held, begins, control } = job;
+        let Job { held, begins, deploy, control } = job;
         let mut call =
             Call { is_claimed: true, ..self.thread(threads, &held.1.id).into_call(false, false) };
         call.settings.control = control;
         Box::pin(async move {
             let mut action = Action::Resume;
             if let Some((run, request, first)) = begins {
-                let input = request.input(&run.thread);
+                let checked =
+                    deploy.check(call.graph.blueprint(), &request, &call.journal, &held.1).await;
+                let input = checked.and_then(|()| request.input(&run.thread));
                 (call.terms, call.start) = request.without_input();
                 call.begins = Some(Box::new((run, first)));
                 action = match (input, call.start) {

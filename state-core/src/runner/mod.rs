@@ -21,6 +21,7 @@ mod shares;
 mod staff;
 mod turn;
 mod upkeep;
+mod versions;
 mod worker;
 
 pub use engine::Engine;

@@ -56,13 +56,20 @@ pub struct Queue<S> {
     threads: Threads,
     graph: String,
     capacity: Option<usize>,
+    version: Option<u32>,
     state: PhantomData<fn() -> S>,
 }
 
 impl<S: Stored> Queue<S> {
     /// The queue of the graph with this name.
     pub fn new(threads: &Threads, graph: impl Into<String>) -> Self {
-        Self { threads: threads.clone(), graph: graph.into(), capacity: None, state: PhantomData }
+        Self {
+            threads: threads.clone(),
+            graph: graph.into(),
+            capacity: None,
+            version: None,
+            state: PhantomData,
+        }
     }
 
     /// Refuses a request while this many wait for the graph, on all threads together. Requests that
@@ -72,11 +79,21 @@ impl<S: Stored> Queue<S> {
         Self { capacity: Some(requests), ..self }
     }
 
+    /// Says which [version](crate::Migration::to_version) of the graph its inputs are written for.
+    /// Otherwise that is taken to be the newest version that a worker has served.
+    #[must_use]
+    pub fn version(self, version: u32) -> Self {
+        Self { version: Some(version), ..self }
+    }
+
     /// A request to run the thread on this input. Await it to store it.
     pub fn submit(&self, thread: impl Into<String>, input: impl Writes<S>) -> Submission {
         let journal = self.threads.journal(thread);
         let run = RunInfo::new(journal.id(), Some(&self.graph), self.threads.ambient.now());
-        let request = Request::new(&Output::of(input), Terms::default());
+        let mut request = Request::new(&Output::of(input), Terms::default());
+        if let Ok(request) = &mut request {
+            request.version = self.version;
+        }
         Submission { journal, run, request, capacity: self.capacity }
     }
 
@@ -117,7 +134,7 @@ async fn adopt(journal: &Journal, graph: &str) -> Result<Option<u64>, Error> {
 /// use state_core::{Queue, RunStatus, WhenBusy};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// let queue = Queue::<Refund>::new(&Threads::in_memory(), "refunds").capacity(10_000);
+/// let queue = Queue::<Refund>::new(&Threads::in_memory(), "refunds").capacity(10_000).version(1);
 /// let in_an_hour = SystemTime::now() + Duration::from_secs(3600);
 /// let run = queue
 ///     .submit("order-7", refund::Cents(240))

@@ -3,14 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
+use tokio::time::Instant;
+
 use super::engine::Engine;
 use super::hosted::Hosted;
+use super::versions::Deploy;
 use crate::exec::control::Control;
 use crate::journal::threads::Threads;
+use crate::session::writer::lock;
 
 pub(super) struct Staff {
     pub threads: Threads,
     pub graphs: BTreeMap<String, Box<dyn Hosted>>,
+    /// By graph.
+    pub deploys: BTreeMap<String, Deploy>,
     /// By graph, how many of its runs all workers together may have under way.
     pub caps: BTreeMap<String, usize>,
     pub tries: u32,

@@ -230,7 +230,8 @@ impl Turn<'_> {
         }
         let engine = self.staff.engine.as_deref().filter(|_| !is_halted);
         let control = engine.is_none().then(|| self.control.clone());
-        let left = host.call(&self.staff.threads, Job { held, begins, control }).await?;
+        let deploy = self.staff.deploys[self.graph].clone();
+        let left = host.call(&self.staff.threads, Job { held, begins, deploy, control }).await?;
         let Some((engine, step_limit)) = engine.zip(left) else { return Ok(false) };
         engine.start((self.graph, host.version()), thread, step_limit).await?;
         match attend(engine, thread, &self.control).await {

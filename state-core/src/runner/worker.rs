@@ -10,10 +10,12 @@ use tokio::task::JoinSet;
 use super::dispatch::Dispatcher;
 use super::engine::Engine;
 use super::staff::Staff;
+use super::versions::Deploy;
 use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
+use crate::frame::is_unreadable;
 use crate::graph::Graph;
-use crate::journal::ambient::millis_of;
+use crate::journal::ambient::{millis_of, real_micros};
 use crate::journal::threads::Threads;
 use crate::schema::name::did_you_mean;
 use crate::schema::stored::Stored;
@@ -67,15 +69,29 @@ impl std::fmt::Debug for Worker {
 impl Worker {
     /// A worker on these threads, with no graph yet.
     pub fn new(threads: &Threads) -> Self {
-        let (graphs, caps, engine, at_work, suspect) = Default::default();
-        let staff =
-            Staff { threads: threads.clone(), graphs, caps, tries: 5, engine, at_work, suspect };
+        let (graphs, deploys, caps, engine, at_work, suspects) = Default::default();
+        let staff = Staff {
+            threads: threads.clone(),
+            graphs,
+            deploys,
+            caps,
+            tries: 5,
+            engine,
+            at_work,
+            suspects,
+        };
         let (poll, keep_events) = (Duration::from_millis(250), Duration::from_secs(3_600));
         Self { staff, max_runs: 64, spare_runs: None, poll, keep_events, keep_threads: None }
     }
 
     /// Serves this graph, with its dependencies, under the name that its [`Queue`](crate::Queue) has.
     pub fn graph<S: Stored>(mut self, name: &str, graph: Graph<S>) -> Self {
+        let deploy = Deploy {
+            graph: name.into(),
+            version: graph.description().version(),
+            since: real_micros(),
+        };
+        self.staff.deploys.insert(name.into(), deploy);
         self.staff.graphs.insert(name.into(), Box::new(graph));
         self
     }
@@ -182,6 +198,15 @@ pub fn delegate(
 
 async fn keep_up(staff: Arc<Staff>, every: Duration, events: Duration, threads: Option<Duration>) {
     let before = |age: Duration| staff.threads.ambient.now().saturating_sub(millis_of(age));
+    for deploy in staff.deploys.values() {
+        while let Err(error) = deploy.record(&staff.threads).await {
+            tracing::warn!(%error, graph = deploy.graph, "the deploy was not recorded");
+            if is_unreadable(&error) {
+                break;
+            }
+            tokio::time::sleep(every).await;
+        }
+    }
     loop {
         tokio::time::sleep(every).await;
         #[cfg(feature = "metrics")]

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::frame::is_default;
+use crate::journal::ambient::real_micros;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::RowChanges;
 use crate::journal::runs::RunInfo;
@@ -27,6 +28,12 @@ pub(crate) struct Request {
     pub terms: Terms,
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Start,
+    /// The version of the graph that its writes were meant for, if its sender has said.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<u32>,
+    /// In microseconds. Format 2 does not say.
+    #[serde(default)]
+    pub sent_at: u64,
 }
 
 /// The state that a run begins from.
@@ -67,8 +74,14 @@ impl Request {
                 "a stored input cannot hold a `Goto`; route from `START`".into(),
             ));
         }
-        let mut request =
-            Self { writes: Vec::new(), rules: BTreeMap::new(), terms, start: Start::Latest };
+        let mut request = Self {
+            writes: Vec::new(),
+            rules: BTreeMap::new(),
+            terms,
+            start: Start::Latest,
+            version: None,
+            sent_at: real_micros(),
+        };
         for (_, write) in &input.writes {
             request.writes.push(Codec::new().encode_write(write).map_err(|(field, why)| {
                 Error::unstorable(format_args!("the input's write to `{field}`"), why)
@@ -96,6 +109,10 @@ impl Request {
             input.writes.push((0, decode_write(field, value).map_err(misfit)?));
         }
         Ok(input)
+    }
+
+    pub fn writes(&self) -> &[(String, Value)] {
+        &self.writes
     }
 
     /// Frees the input's JSON, which can be large.

@@ -244,7 +244,8 @@ impl Description {
         Self { state: manifest.state.into(), fields: fields.collect(), ..Self::default() }
     }
 
-    pub(crate) fn version(&self) -> u32 {
+    /// That of its last [`Migration::to_version`](crate::Migration::to_version), or else 1.
+    pub fn version(&self) -> u32 {
         let versions = self.migrations.iter().filter_map(|migration| match migration {
             MigrationSpec::Version(version) => Some(*version),
             _ => None,
