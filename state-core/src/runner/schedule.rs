@@ -1,6 +1,7 @@
 //! Runs that a thread is given at the times of a cron pattern.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::queue::enqueue;
 use crate::error::Error;
@@ -35,6 +36,20 @@ pub struct Schedule {
     request: Request,
     #[serde(default, skip_serializing_if = "is_default")]
     course: Course,
+    /// What a server has said of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) note: Value,
+}
+
+/// What a server stores together with a schedule.
+#[derive(Default)]
+pub struct ScheduleNote {
+    /// All that the client has said of it.
+    pub note: Value,
+    /// A schedule that is disabled is never due.
+    pub is_disabled: bool,
+    /// If set, the schedule that it replaces must have this note, or `null` if there is none.
+    pub replaces: Option<Value>,
 }
 
 #[cfg(feature = "cron")]
@@ -58,6 +73,14 @@ impl super::queue::Submission {
     /// # Ok(()) }
     /// ```
     pub async fn every(self, name: &str, pattern: &str, zone: &str) -> Result<Schedule, Error> {
+        self.store_schedule([name, pattern, zone], ScheduleNote::default()).await
+    }
+
+    pub(super) async fn store_schedule(
+        self,
+        [name, pattern, zone]: [&str; 3],
+        ScheduleNote { note, is_disabled, replaces }: ScheduleNote,
+    ) -> Result<Schedule, Error> {
         let Self { journal, mut run, request, .. } = self;
         let request = request?;
         if run.key.is_some()
@@ -72,7 +95,7 @@ impl super::queue::Submission {
         let (name, pattern, zone, course) =
             (name.into(), pattern.into(), zone.into(), run.course.clone());
         let mut schedule =
-            Schedule { thread, name, graph, pattern, zone, next_at: None, request, course };
+            Schedule { thread, name, graph, pattern, zone, next_at: None, request, course, note };
         journal.check_key().await?;
         loop {
             // The time is read after the docket, so it is past any that has fired there.
@@ -90,11 +113,19 @@ impl super::queue::Submission {
             // A deploy that stores its schedules again must not skip a time that is due.
             let (key, mut stored) = (schedule.key(), schedule.clone());
             let earlier = docket.row(&key).map(Row::value::<Schedule>).transpose()?;
+            if replaces
+                .as_ref()
+                .is_some_and(|note| note != earlier.as_ref().map_or(&Value::Null, |old| &old.note))
+            {
+                return Err(Error::LeaseLost { thread: schedule.thread });
+            }
+            changes.expect(&key, docket.row(&key));
             if let Some(same) =
                 earlier.filter(|old| (&old.pattern, &old.zone) == (&stored.pattern, &stored.zone))
             {
                 stored.next_at = same.next_at.filter(|&at| at <= now).or(stored.next_at);
             }
+            stored.next_at.take_if(|_| is_disabled);
             stored.add_to(&mut changes)?;
             if journal.change(changes).await? {
                 return Ok(stored);

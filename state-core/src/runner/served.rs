@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::handle::RunHandle;
 use super::queue::Submission;
 use super::resumption::{Resumed, Resumption};
+use super::schedule::Schedule;
+pub use super::schedule::ScheduleNote;
 pub use super::worker::for_one_person;
 use crate::error::Error;
 use crate::exec::event::Event;
@@ -83,6 +85,20 @@ pub async fn resume(
 ) -> Result<(u64, u32), Error> {
     (resumption.label, resumption.request) = (label, request);
     resumption.store().await
+}
+
+/// [`Submission::every`], by name, pattern and zone. It fails with `LeaseLost` if the schedule has changed.
+#[cfg(feature = "cron")]
+pub async fn every(
+    submission: Submission,
+    times: [&str; 3],
+    note: ScheduleNote,
+) -> Result<Schedule, Error> {
+    submission.store_schedule(times, note).await
+}
+
+pub fn note_of(schedule: &Schedule) -> &Value {
+    &schedule.note
 }
 
 pub async fn delete_if_spent(journal: &Journal, until: u64) -> Result<(), Error> {

@@ -1,7 +1,7 @@
-//! Crons. Each is a schedule on its thread, and a record of what the client said of it.
+//! Crons. Each is a schedule on its thread, which has what the client said of it as its note. So one
+//! transaction changes both. An entry under the cron's id says which thread that is.
 
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
 
 use axum::Json;
 use axum::extract::Path;
@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served::{self, Annex, Course, Filed, Start};
+use state_core::__private::served::{self, Annex, Course, Filed, ScheduleNote, Start};
 use state_core::START;
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
@@ -57,7 +57,7 @@ pub fn add(table: &mut Table) {
     table.add(Route::new(Method::DELETE, one, "Deletes a cron"), delete);
 }
 
-/// It is kept under the cron's id. With no `thread`, its runs are on a thread with that id too.
+/// With no `thread`, its runs are on a thread with the cron's own id.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cron {
     id: String,
@@ -147,6 +147,13 @@ struct ShownCron {
     updated_at: String,
 }
 
+struct Current {
+    cron: Cron,
+    /// That of its schedule, if it has one.
+    note: Option<Value>,
+    next_at: Option<u64>,
+}
+
 impl Cron {
     async fn thread(&self, caller: &Caller) -> Result<Thread> {
         caller.look_up(self.thread.as_ref().unwrap_or(&self.id)).await
@@ -158,8 +165,25 @@ impl Cron {
             .await?)
     }
 
-    /// Makes the thread's schedule what the record says.
-    async fn schedule(&self, thread: &Thread) -> Result<()> {
+    /// The cron as it is now, from its entry. Format 2 changed the entry, and gave a schedule no note.
+    async fn current(self, thread: &Thread) -> Result<Current> {
+        let schedules = if_readable(thread.journal.schedules().await)?;
+        let Some(schedule) =
+            schedules.into_iter().flatten().find(|schedule| schedule.name == self.id)
+        else {
+            return Ok(Current {
+                cron: Self { enabled: false, ..self },
+                note: None,
+                next_at: None,
+            });
+        };
+        let note = served::note_of(&schedule);
+        let cron = Self::deserialize(note).unwrap_or(Self { enabled: true, ..self });
+        Ok(Current { cron, note: Some(note.clone()), next_at: schedule.next_at })
+    }
+
+    /// Stores it, in place of the schedule with this note.
+    async fn schedule(self, thread: &Thread, replaces: Option<Value>) -> Result<Current> {
         let graph = thread.caller.app.graph(&self.graph)?;
         let mut label = self.label.clone();
         label.metadata.insert("cron_id".into(), json!(self.id));
@@ -172,40 +196,34 @@ impl Cron {
         if let Some(limit) = self.label.step_limit {
             submission = submission.step_limit(limit);
         }
-        if !self.enabled {
-            // It is stored only to have its pattern checked, and must not come due meanwhile.
-            submission = submission.not_before(SystemTime::now() + Duration::from_secs(86_400));
-        }
-        submission.every(&self.id, &self.pattern, &self.zone).await?;
-        if !self.enabled {
-            thread.journal.unschedule(&self.id).await?;
-        }
-        Ok(())
+        let (note, replaces) = (json!(self), Some(replaces.unwrap_or_default()));
+        let note = ScheduleNote { note, is_disabled: !self.enabled, replaces };
+        let next_at =
+            served::every(submission, [&self.id, &self.pattern, &self.zone], note).await?.next_at;
+        Ok(Current { cron: self, note: None, next_at })
     }
 
-    async fn show(self, thread: &Thread) -> Result<ShownCron> {
-        let schedules = if_readable(thread.journal.schedules().await)?;
-        let schedule = schedules.into_iter().flatten().find(|schedule| schedule.name == self.id);
-        let graph = thread.caller.app.graphs.get(&self.graph);
+    fn show(self, next_at: Option<u64>, caller: &Caller) -> ShownCron {
+        let graph = caller.app.graphs.get(&self.graph);
         let input = Object::from_iter(
             self.input
                 .into_iter()
                 .filter(|(field, _)| graph.is_some_and(|graph| graph.lens.shows(field))),
         );
-        Ok(ShownCron {
+        ShownCron {
             cron_id: self.id,
             assistant_id: assistant_id(&self.graph),
             thread_id: self.thread,
             payload: json!({ "assistant_id": assistant_id(&self.graph), "input": input, "schedule": self.pattern }),
             schedule: self.pattern,
             timezone: self.zone,
-            next_run_date: schedule.and_then(|schedule| schedule.next_at).map(ids::time),
+            next_run_date: next_at.map(ids::time),
             end_time: (),
             enabled: self.enabled,
             metadata: self.label.metadata,
             created_at: ids::time(self.created_at),
             updated_at: ids::time(self.updated_at),
-        })
+        }
     }
 }
 
@@ -255,18 +273,29 @@ async fn create(
             "the Idempotency-Key was used for another cron; give each a key of its own",
         ));
     }
-    // The record comes first, so that a crash leaves no schedule that no client can find.
+    // The entry comes first, so that a crash leaves no schedule that no client can find.
     let (cron, is_new) = match annex.value.clone() {
         Some(earlier) => (earlier, false),
         None => (cron.clone(), scheduled.is_ok() && cron.save(&caller, &annex).await?),
     };
-    if let Err(refusal) = async { scheduled.map(|()| cron.schedule(&thread))?.await }.await {
-        if (is_new || thread.is_new) && refusal.status.is_client_error() {
-            caller.journal(&cron.id)?.delete().await?;
+    let id = cron.id.clone();
+    let made = async {
+        scheduled?;
+        let stored = cron.clone().schedule(&thread, None).await;
+        match stored {
+            // A request with the same key has made it, and it may have been changed since.
+            Err(refusal) if refusal.status == StatusCode::CONFLICT => cron.current(&thread).await,
+            stored => stored,
         }
-        return Err(refusal);
+    };
+    match made.await {
+        Ok(Current { cron, next_at, .. }) => Ok(Json(cron.show(next_at, &caller))),
+        Err(refusal) if (is_new || thread.is_new) && refusal.status.is_client_error() => {
+            caller.journal(&id)?.delete().await?;
+            Err(refusal)
+        }
+        Err(refusal) => Err(refusal),
     }
-    cron.show(&thread).await.map(Json)
 }
 
 async fn find(caller: &Caller, id: &str) -> Result<(Cron, Annex<Cron>, Thread)> {
@@ -282,18 +311,12 @@ async fn patch(
     Path(id): Path<String>,
     Body(body): Body<CronBody>,
 ) -> Result<Json<ShownCron>> {
-    let (mut cron, annex, thread) = find(&caller, &id).await?;
+    let (entry, _, thread) = find(&caller, &id).await?;
+    let Current { mut cron, note, .. } = entry.current(&thread).await?;
     body.apply_to(&mut cron, &caller)?;
     thread.permit_with(Action::Schedule, caller.app.graph(&cron.graph)?).await?;
-    cron.schedule(&thread).await?;
-    if cron.save(&caller, &annex).await? {
-        return cron.show(&thread).await.map(Json);
-    }
-    match Annex::<Cron>::read(&caller.journal(&id)?, CRON).await?.value {
-        Some(winner) => winner.schedule(&thread).await?,
-        None => drop(thread.journal.unschedule(&id).await?),
-    }
-    Err(Refusal::conflict("someone else changed the cron at the same moment; read it again"))
+    let Current { cron, next_at, .. } = cron.schedule(&thread, note).await?;
+    Ok(Json(cron.show(next_at, &caller)))
 }
 
 async fn delete(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
@@ -339,14 +362,15 @@ impl CronSearch {
             let is_last = page.len() < PAGE;
             for (rank, stored, cron) in page {
                 after = (rank, stored);
-                let Some(cron) = cron.filter(|cron| self.matches(cron)) else { continue };
-                let thread = cron.thread(caller).await?;
+                let Some(entry) = cron else { continue };
+                let thread = entry.thread(caller).await?;
+                let Current { cron, next_at, .. } = entry.current(&thread).await?;
                 if !thread.exists() {
                     // Its schedule was deleted with its thread.
                     Annex::<Cron>::read(&threads.journal(&after.1), CRON).await?.remove().await?;
-                } else if thread.may(Action::Read).await? {
+                } else if self.matches(&cron) && thread.may(Action::Read).await? {
                     if shown.contains(&count) {
-                        list.push(&cron.show(&thread).await?)?;
+                        list.push(&cron.show(next_at, caller))?;
                     }
                     count += 1;
                 }

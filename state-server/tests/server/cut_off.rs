@@ -57,9 +57,11 @@ fn two_gates(server: Server) -> Server {
 
 /// A sound server, and one on the same store, with no worker, that is cut off after so many calls.
 fn servers(calls: isize) -> (Client, Client) {
-    let store = MemoryStore::default();
-    let sound = Client::of(Threads::new(store.clone()), two_gates);
-    let failing = Threads::new(Failing(store, Arc::new(calls.into())));
+    let (store, began, time) =
+        (MemoryStore::default(), tokio::time::Instant::now(), std::time::SystemTime::now());
+    let clock = move || time + began.elapsed();
+    let sound = Client::of(Threads::new(store.clone()).clock(clock), two_gates);
+    let failing = Threads::new(Failing(store, Arc::new(calls.into()))).clock(clock);
     let cut = sound.routed_to(two_gates(crate::demo::host(Server::new(&failing)).unwrap()));
     (sound, cut)
 }
@@ -98,4 +100,36 @@ async fn the_retry_of_a_resume_is_told_what_became_of_that_very_request() {
         }
     }
     assert_eq!(Vec::from_iter(seen), [(200, true), (503, false), (503, true)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cron_runs_as_it_is_listed_wherever_its_change_was_cut_off() {
+    for enabled in [true, false] {
+        for calls in 0.. {
+            let (api, cut) = servers(calls);
+            let thread = api.thread().await;
+            let cron = json!({ "assistant_id": "echo", "schedule": "* * * * *", "input": says("old"), "enabled": !enabled });
+            let made = api.post(&format!("{thread}/runs/crons"), cron).await.ok();
+            let path = format!("/runs/crons/{}", text(&made["cron_id"]));
+            let status = cut
+                .send("PATCH", &path, json!({ "input": says("new"), "enabled": enabled }))
+                .await
+                .status;
+            let listed = api.post("/runs/crons/search", json!({})).await.ok()[0].take();
+            let words = &listed["payload"]["input"]["messages"][0]["content"];
+            assert_eq!(listed["enabled"] == enabled, words == "new");
+
+            sleep(61_000).await;
+            let said = &api.state(&thread).await["values"]["messages"][0]["content"];
+            assert_eq!(
+                said,
+                if listed["enabled"] == true { words } else { &Value::Null },
+                "{calls}"
+            );
+            if status == 200 {
+                assert_eq!(words, "new");
+                break;
+            }
+        }
+    }
 }
