@@ -124,7 +124,7 @@ pub struct Hosted {
     pub name: String,
     pub outline: Outline,
     pub lens: Arc<Lens>,
-    pub typed: Box<dyn Typed>,
+    pub typed: Arc<dyn Typed>,
 }
 
 impl Hosted {
@@ -138,7 +138,7 @@ impl Hosted {
             name: name.into(),
             outline,
             lens,
-            typed: Box::new(Served { graph, threads: threads.clone(), queue }),
+            typed: Arc::new(Served { graph, threads: threads.clone(), queue }),
         }
     }
 

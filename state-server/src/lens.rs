@@ -27,6 +27,8 @@ impl Default for Revealed {
 #[derive(Default)]
 pub struct Lens {
     shown: BTreeMap<String, Merge>,
+    /// For the steps that were stored before a field was renamed.
+    former_names: BTreeMap<String, String>,
     pub revealed: Revealed,
 }
 
@@ -36,15 +38,20 @@ impl Lens {
             Revealed::Only(names) => field.readers.is_empty() || names.contains(&field.name),
             Revealed::All => true,
         });
-        Self { shown: shown.map(|field| (field.name.clone(), field.merge)).collect(), revealed }
+        let shown = shown.map(|field| (field.name.clone(), field.merge)).collect();
+        Self { shown, former_names: outline.former_names(), revealed }
+    }
+
+    fn name_now<'a>(&'a self, field: &'a str) -> &'a str {
+        self.former_names.get(field).map_or(field, String::as_str)
     }
 
     pub fn shows(&self, field: &str) -> bool {
-        matches!(self.revealed, Revealed::All) || self.shown.contains_key(field)
+        matches!(self.revealed, Revealed::All) || self.shown.contains_key(self.name_now(field))
     }
 
     pub fn is_conversation(&self, field: &str) -> bool {
-        self.shown.get(field) == Some(&Merge::Messages)
+        self.shown.get(self.name_now(field)) == Some(&Merge::Messages)
     }
 
     /// The field that a chat is about.
@@ -70,6 +77,7 @@ impl Lens {
         for Effect { field, change, .. } in
             effects.into_iter().filter(|effect| self.shows(&effect.field))
         {
+            let field = self.name_now(field);
             let item = match change {
                 Change::Append(item) | Change::Replace(_, item) if self.is_conversation(field) => {
                     messages::to_client(item)
@@ -84,7 +92,7 @@ impl Lens {
                 }
                 Change::Fold(_) if self.is_conversation(field) => continue,
                 Change::Set(value) | Change::Fold(value) | Change::Total(value, _) => {
-                    update.insert(field.clone(), value.clone());
+                    update.insert(field.into(), value.clone());
                     continue;
                 }
                 _ => continue,

@@ -16,6 +16,8 @@ pub struct Outline {
     pub nodes: Vec<Node>,
     /// Each has one key, which is its kind.
     links: Vec<BTreeMap<String, Value>>,
+    #[serde(default)]
+    migrations: Vec<BTreeMap<String, Value>>,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +47,26 @@ impl Outline {
 
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Each name that a field has had, with the name that it has now. A name that two fields have had is left out.
+    pub fn former_names(&self) -> BTreeMap<String, String> {
+        let mut now =
+            BTreeMap::from_iter(self.fields.iter().map(|field| (&*field.name, Some(&*field.name))));
+        for (kind, names) in self.migrations.iter().rev().flatten() {
+            let (old, field) =
+                match (kind.as_str(), names[0].as_str(), names[1].as_str(), names.as_str()) {
+                    ("rename_field", Some(old), Some(new), _) => {
+                        (old, now.get(new).copied().flatten())
+                    }
+                    ("drop_field", .., Some(old)) => (old, None),
+                    _ => continue,
+                };
+            now.entry(old).and_modify(|later| *later = None).or_insert(field);
+        }
+        let renamed =
+            now.into_iter().filter_map(|(old, new)| Some((old, new.filter(|new| *new != old)?)));
+        renamed.map(|(old, new)| (old.into(), new.into())).collect()
     }
 
     /// Whether an edit with these values would use a right that this node has and an input has not.

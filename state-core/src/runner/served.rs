@@ -149,6 +149,16 @@ pub fn next_change(journal: &Journal) -> Result<impl Future<Output = ()> + use<>
     Ok(journal.threads.store.bell().next_ring(&keys::thread_topic(journal.id())))
 }
 
+/// Whether events of these steps have expired. One empty row stands for all that came before it.
+pub async fn has_lost_events(journal: &Journal, steps: Range<u64>) -> Result<bool, Error> {
+    if steps.is_empty() {
+        return Ok(false);
+    }
+    let first =
+        journal.rows(keys::events_of(steps.start)..keys::under(keys::EVENTS).end, 1).await?;
+    Ok(first.iter().any(|chunk| chunk.list.is_none()))
+}
+
 /// Events that tasks sent in one step, each with the number of its leg.
 pub struct Chunk {
     pub step: u64,

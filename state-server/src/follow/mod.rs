@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use state_core::__private::served;
-use state_core::{Change, Effect, Entry, Error, Event, EventKind, Journal, StepKind};
+use state_core::{Change, Effect, Entry, Error, Event, EventKind, StepKind};
 
 use crate::leg::{Ending, Leg};
 use crate::lens::Lens;
@@ -34,6 +34,11 @@ const START: u64 = 0;
 const TASKS: u64 = 16;
 const COMMIT: u64 = 3 << 20;
 const END: u64 = COMMIT + (1 << 19);
+
+/// The step of the frame with this number.
+pub fn step_of(number: u64) -> u64 {
+    (number >> 28).saturating_sub(1)
+}
 
 /// What has been read, and not yet told.
 enum Stored {
@@ -63,16 +68,9 @@ pub struct Follower {
 
 impl Follower {
     /// Unless it `wants_values`, the thread's own are empty.
-    pub fn new(
-        journal: &Journal,
-        leg: Leg,
-        lens: Arc<Lens>,
-        wants_values: bool,
-        wants_subgraphs: bool,
-    ) -> Self {
+    pub fn new(vigil: Vigil, lens: Arc<Lens>, wants_values: bool, wants_subgraphs: bool) -> Self {
         let (cursor, state, unread, ready, drafts, subgraphs, has_caught_up, has_ended) =
             Default::default();
-        let vigil = Vigil::new(journal, leg);
         Self {
             vigil,
             lens,
@@ -297,8 +295,15 @@ impl Follower {
             return Ok(Some(Values { state: Arc::default(), lens }));
         }
         if self.state.as_ref().is_none_or(|(at, _)| *at != step) {
-            self.state = if_found(self.vigil.journal.view(Some(step)).await)?
-                .map(|view| (step, view.state.into()));
+            let Some((state, is_migrated)) = self.vigil.state_at(Some(step)).await? else {
+                return Ok(None);
+            };
+            // The next step's writes may be in the old code's terms, and cannot be replayed on this.
+            if is_migrated {
+                self.state = None;
+                return Ok(Some(Values { state: state.into(), lens }));
+            }
+            self.state = Some((step, state.into()));
         }
         Ok(self.state.as_ref().map(|(_, state)| Values { state: state.clone(), lens }))
     }

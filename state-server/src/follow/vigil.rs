@@ -1,12 +1,17 @@
 //! Waits for news of a leg.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use state_core::__private::served;
 use state_core::{Error, Journal};
 use tokio::time::{Instant, timeout};
 
+use crate::hosted::Typed;
 use crate::leg::{Ending, Leg};
+use crate::refusal::if_found;
+use crate::request::Object;
+use crate::thread::Thread;
 
 /// How long to go without looking, at first and at most, if the store announces nothing.
 const FIRST_LOOK: Duration = Duration::from_millis(10);
@@ -19,20 +24,38 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Vigil {
     pub journal: Journal,
     pub leg: Leg,
+    /// The run's graph, if it is hosted here.
+    graph: Option<Arc<dyn Typed>>,
+    /// Whether it waits for a worker that fits for as long as that takes.
+    pub is_patient: bool,
     pause: Duration,
     refused_since: Option<Instant>,
 }
 
 impl Vigil {
-    pub fn new(journal: &Journal, leg: Leg) -> Self {
-        Self { journal: journal.clone(), leg, pause: FIRST_LOOK, refused_since: None }
+    pub fn new(thread: &Thread, leg: Leg) -> Self {
+        let hosted = leg.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
+        let (journal, graph) = (thread.journal.clone(), hosted.map(|graph| graph.typed.clone()));
+        Self { journal, leg, graph, is_patient: false, pause: FIRST_LOOK, refused_since: None }
+    }
+
+    /// The state at a step as the graph's migrations make it, and whether another version stored it.
+    /// `None` if the thread has no such step.
+    pub async fn state_at(&self, step: Option<u64>) -> Result<Option<(Object, bool)>, Error> {
+        let view = match &self.graph {
+            Some(graph) => graph.view(self.journal.id(), step).await,
+            None => self.journal.view(step).await.map(|view| (view, false)),
+        };
+        Ok(if_found(view)?.map(|(view, is_migrated)| (view.state, is_migrated)))
     }
 
     /// Reads the leg again, and says how it ended if it has.
     pub async fn look(&mut self) -> Result<Option<Ending>, Error> {
         self.leg.refresh(&self.journal).await?;
         let ending = self.leg.ending(&self.journal).await?;
-        let Some(error) = self.leg.run.error.as_ref().filter(|_| ending.is_none()) else {
+        let Some(error) =
+            self.leg.run.error.as_ref().filter(|_| ending.is_none() && !self.is_patient)
+        else {
             self.refused_since = None;
             return Ok(ending);
         };

@@ -13,7 +13,7 @@ use state_core::{Merge, START};
 
 use super::table::{Route, Table};
 use crate::app::Caller;
-use crate::follow::Follower;
+use crate::follow::{Follower, Vigil};
 use crate::hosted::Hosted;
 use crate::identity::Action;
 use crate::leg::Leg;
@@ -100,7 +100,7 @@ async fn run(
             thread.start(&order).await?
         }
     };
-    let follower = Follower::new(&thread.journal, leg, graph.lens.clone(), true, false);
+    let follower = Follower::new(Vigil::new(&thread, leg), graph.lens.clone(), true, false);
     Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place, &thread.id))
 }
 

@@ -211,10 +211,7 @@ impl Joined {
         let (locations, Self { thread, leg, cancels, may_read }) = (self.locations("join"), self);
         let lens = may_read.then_some(thread.lens_for(&leg).await?);
         let tether = Tether::new(&thread.journal, &leg, cancels);
-        Ok((
-            locations,
-            wait::respond(Vigil::new(&thread.journal, leg), lens, tether, place, &thread.id),
-        )
+        Ok((locations, wait::respond(Vigil::new(&thread, leg), lens, tether, place, &thread.id))
             .into_response())
     }
 
@@ -227,16 +224,22 @@ impl Joined {
             Tether::new(&thread.journal, &leg, cancels),
         );
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
+        let wants_events = modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
+        let has_missed = wants_events
+            && served::has_lost_events(&thread.journal, entrance.steps_in(&leg)).await?;
         let follower = Follower::new(
-            &thread.journal,
-            leg,
+            Vigil::new(&thread, leg),
             lens,
             modes.contains(&Mode::Values),
             label.subgraphs,
         );
         Ok((
             locations,
-            stream::respond(RunStream::new(follower, tether, modes, entrance), place, &thread.id),
+            stream::respond(
+                RunStream::new(follower, tether, modes, entrance, has_missed),
+                place,
+                &thread.id,
+            ),
         )
             .into_response())
     }
@@ -338,6 +341,6 @@ async fn cancel(
         Some(_) => return Err(Refusal::invalid("`action` must be `interrupt` or `rollback`")),
     }
     let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
-    Vigil::new(&thread.journal, leg).until_ended().await?;
+    Vigil::new(&thread, leg).until_ended().await?;
     Ok(Json(json!({})).into_response())
 }

@@ -1,6 +1,7 @@
 //! The stream of one run, in the modes that its client chose.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use axum::response::sse::Event;
 use serde_json::{Value, json};
@@ -8,8 +9,8 @@ use state_core::{Error, Message, Role};
 
 use super::wait::failure;
 use super::{Counter, Feed, Tether};
-use crate::follow::{Follower, Happening, Source};
-use crate::leg::{Ending, Interrupt, Mode};
+use crate::follow::{Follower, Happening, Source, step_of};
+use crate::leg::{Ending, Interrupt, Leg, Mode};
 use crate::messages;
 
 /// Where a client comes in.
@@ -22,12 +23,26 @@ pub enum Entrance {
     Now,
 }
 
+impl Entrance {
+    /// The steps of the leg that the client is yet to be told of.
+    pub fn steps_in(self, leg: &Leg) -> Range<u64> {
+        let Range { start, end } = leg.steps();
+        match self {
+            Self::Start => start..end,
+            Self::After(number) => start.max(step_of(number))..end,
+            Self::Now => end..end,
+        }
+    }
+}
+
 pub struct RunStream {
     follower: Follower,
     tether: Tether,
     modes: Vec<Mode>,
     entrance: Entrance,
     has_greeted: bool,
+    /// Whether some of the tokens or custom events that the client wants have expired.
+    has_missed: bool,
     counter: Counter,
     /// By id, the text so far of each message that is being streamed.
     partial: HashMap<String, String>,
@@ -43,11 +58,13 @@ impl Feed for RunStream {
         if !std::mem::replace(&mut self.has_greeted, true) {
             let metadata = json!({ "run_id": self.follower.leg().id(), "attempt": 1 });
             let frame = Event::default().event("metadata").data(metadata.to_string());
-            return Ok(Some(match self.entrance {
-                Entrance::Start => vec![frame.id("0")],
-                Entrance::After(_) => Vec::new(),
-                Entrance::Now => vec![frame],
-            }));
+            let greeting = match self.entrance {
+                Entrance::Start => Some(frame.id("0")),
+                Entrance::After(_) => None,
+                Entrance::Now => Some(frame),
+            };
+            let missed = self.has_missed.then(|| Event::default().event("missed").data("{}"));
+            return Ok(Some(greeting.into_iter().chain(missed).collect()));
         }
         let next = self.follower.next().await.inspect_err(|_| self.tether.release());
         let (mark, happening) = match next {
@@ -82,9 +99,25 @@ fn last_chunk(message: &Message, unsent: &str) -> Value {
 }
 
 impl RunStream {
-    pub fn new(follower: Follower, tether: Tether, modes: Vec<Mode>, entrance: Entrance) -> Self {
+    pub fn new(
+        follower: Follower,
+        tether: Tether,
+        modes: Vec<Mode>,
+        entrance: Entrance,
+        has_missed: bool,
+    ) -> Self {
         let (has_greeted, counter, partial, frames) = Default::default();
-        Self { follower, tether, modes, entrance, has_greeted, counter, partial, frames }
+        Self {
+            follower,
+            tether,
+            modes,
+            entrance,
+            has_greeted,
+            has_missed,
+            counter,
+            partial,
+            frames,
+        }
     }
 
     /// A frame takes its number even if it is not sent, so that the numbers are those of any mode.

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::channels::{Frame, Narrator};
 use super::{Counter, Feed};
-use crate::follow::Follower;
+use crate::follow::{Follower, Vigil};
 use crate::identity::Action;
 use crate::leg::Leg;
 use crate::refusal::{Refusal, Result};
@@ -154,13 +154,11 @@ impl ThreadStream {
         self.thread = self.thread.caller.open(&self.thread.id, Action::Read).await?;
         self.told.insert((leg.run.id, leg.number));
         let narrator = Narrator::new(leg.run.graph.clone().unwrap_or_default());
-        let follower = Follower::new(
-            &self.thread.journal,
-            leg,
-            self.thread.lens().await?,
-            self.subscription.has("values"),
-            true,
-        );
+        // The stream stays open, so it can tell what becomes of a run that no worker fits yet.
+        let mut vigil = Vigil::new(&self.thread, leg);
+        vigil.is_patient = true;
+        let follower =
+            Follower::new(vigil, self.thread.lens().await?, self.subscription.has("values"), true);
         Ok(Some((follower, narrator, Counter::default())))
     }
 

@@ -15,7 +15,6 @@ use super::{HEARTBEAT, Place, Tether};
 use crate::follow::Vigil;
 use crate::leg::{Ending, Interrupt};
 use crate::lens::Lens;
-use crate::refusal::if_found;
 
 pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
@@ -28,11 +27,12 @@ async fn result(vigil: &mut Vigil, lens: Option<&Lens>) -> Result<Value, Error> 
         return Ok(json!({ "__error__": failure(kind, message) }));
     }
     let Some(lens) = lens else { return Ok(json!({})) };
-    let view = match vigil.leg.steps().end.checked_sub(1) {
-        Some(step) => Some(vigil.journal.view(Some(step)).await?),
-        None => if_found(vigil.journal.view(None).await)?,
+    let state = match vigil.state_at(vigil.leg.steps().end.checked_sub(1)).await? {
+        Some(own) => Some(own),
+        // The leg's steps have been pruned.
+        None => vigil.state_at(None).await?,
     };
-    let mut values = view.map(|view| lens.values(&view.state)).unwrap_or_default();
+    let mut values = state.map(|(state, _)| lens.values(&state)).unwrap_or_default();
     if let Ending::Paused(questions) = ending
         && !questions.is_empty()
     {

@@ -250,3 +250,84 @@ async fn ag_ui_takes_only_new_messages_and_runs_an_id_once() {
         .await
         .refused(422, "tools");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_reader_is_told_of_expired_events_and_can_join_a_pruned_run() {
+    let api = demo();
+    let (thread, body) =
+        (api.thread().await, json!({ "assistant_id": "echo", "input": says("hi") }));
+    let run = api.start(&thread, body).await;
+    api.join(&run).await;
+    let has_missed = async |mode: &str| {
+        let frames = api
+            .with("last-event-id", "-1")
+            .stream("GET", &format!("{run}/stream?stream_mode={mode}"), json!({}))
+            .await;
+        frames.all().await.iter().any(|frame| frame.event == "missed")
+    };
+    assert!(!has_missed("messages-tuple").await);
+    sleep(3_700_000).await;
+    let latest = api.wait(&thread, "echo", says("again")).await;
+    assert_eq!((has_missed("messages-tuple").await, has_missed("values").await), (true, false));
+
+    api.threads.journal(&thread["/threads/".len()..]).prune(1).await.unwrap();
+    assert_eq!(api.join(&run).await, latest);
+}
+
+#[derive(State, Clone, Default)]
+struct Renamed {
+    #[reducer(append)]
+    lines: Vec<String>,
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_run_is_shown_under_the_names_of_today() {
+    let old = serving(|server| server.graph("g", parallel(&["n"], async |_| Ok("old".into()))));
+    let thread = old.thread().await;
+    let run = old.start(&thread, json!({ "assistant_id": "g", "input": {} })).await;
+    old.join(&run).await;
+    let graph =
+        Graph::<Renamed>::builder().node("n", async |_, _| Ok(())).edge(START, "n").edge("n", END);
+    let graph = graph.migrate(state_core::Migration::rename_field("log", "lines")).build().unwrap();
+    let new = old.routed_to(Server::new(&old.threads).graph("g", graph));
+    let values = json!({ "lines": ["old"] });
+    assert_eq!(new.join(&run).await, values);
+    let path = format!("{run}/stream?stream_mode=values&stream_mode=updates");
+    let frames = new.with("last-event-id", "-1").stream("GET", &path, json!({})).await.all().await;
+    assert_eq!(
+        each(frames[frames.len() - 2..].iter().map(|frame| &frame.data), ""),
+        json!([{ "n": values }, values])
+    );
+    assert!(
+        new.get(&format!("/console/api{thread}")).await.ok()["steps"].to_string().contains("old")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_threads_stream_waits_for_a_worker_that_fits() {
+    let graph = || parallel(&["n"], async |cx| Ok(cx.ask("k", "?").await?));
+    let first = serving(|server| server.graph("g", graph()));
+    let (thread, threads) = (first.thread().await, first.threads.clone());
+    first.wait(&thread, "g", json!({})).await;
+    drop(first);
+    let unfit = Client::of(threads.clone(), |server| {
+        server.graph("g", parallel(&["other"], async |_| Ok(String::new())))
+    });
+    unfit.start(&thread, json!({ "assistant_id": "g", "command": { "resume": "answered" } })).await;
+    let mut frames = unfit
+        .stream(
+            "POST",
+            &format!("{thread}/stream/events"),
+            json!({ "channels": ["lifecycle", "values"] }),
+        )
+        .await;
+    let told = tokio::spawn(async move {
+        frames.until(|frame| frame.data.to_string().contains("answered")).await
+    });
+    sleep(20_000).await;
+    assert!(text(&unfit.get(&thread).await.ok()["waiting"]).contains("a worker that can take it"));
+    let _fit = Client::of(threads, |server| server.graph("g", graph()));
+    assert!(
+        told.await.unwrap().iter().all(|frame| frame.data["params"]["data"]["event"] != "failed")
+    );
+}
