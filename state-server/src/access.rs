@@ -90,7 +90,7 @@ impl Thread {
             thread: Some(self.id.clone()),
             creator: self.creator().map(String::from),
             metadata,
-            graph: self.agenda.graph.clone(),
+            graph: self.run_queue.graph.clone(),
             ..Attempt::new(&self.caller.identity, action)
         })
     }

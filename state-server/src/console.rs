@@ -109,7 +109,7 @@ async fn threads(caller: Caller, options: Options) -> Result<Json<Value>> {
         rows.push(json!({
             "id": thread.id,
             "name": text(&thread.id),
-            "graph": thread.agenda.graph.as_ref().map(text),
+            "graph": thread.run_queue.graph.as_ref().map(text),
             "status": thread.status(),
             "step": thread.last_step(),
             "updated": info.map(|info| time(info.updated_at)),

@@ -171,7 +171,7 @@ impl Thread {
         }
         let is_at_head = order.from.is_none() || order.from == last;
         let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
-        let is_resting = self.agenda.current.as_ref().is_none_or(|run| run.course.is_resting());
+        let is_resting = self.run_queue.current.as_ref().is_none_or(|run| run.course.is_resting());
         let (writes, start) = match (&order.work, last) {
             (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
                 return Err(Refusal::invalid(
@@ -186,7 +186,7 @@ impl Thread {
                 return self.carry_on(order).await;
             }
             (Work::GoOn, _)
-                if order.from.is_none() && (is_unfinished || !self.agenda.queue.is_empty()) =>
+                if order.from.is_none() && (is_unfinished || !self.run_queue.queue.is_empty()) =>
             {
                 return Err(Refusal::conflict(
                     "the thread has a run under way, so there is nothing to go on with; join that run, or send an input",
@@ -237,7 +237,7 @@ impl Thread {
             submission = submission
                 .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);
         }
-        if self.agenda.graph.as_ref() != Some(&order.graph.name) && !self.is_new {
+        if self.run_queue.graph.as_ref() != Some(&order.graph.name) && !self.is_new {
             self.journal.set_metadata(tags_of(order.graph)).await?;
         }
         Ok(Leg { run: submission.await?.info().await?, number: 0 })

@@ -44,7 +44,7 @@ impl Thread {
 
     /// A run that a program or an edit has left paused is handed to the workers first.
     async fn unfinished_run(&self, graph: &Hosted) -> Result<Option<RunInfo>> {
-        match &self.agenda.current {
+        match &self.run_queue.current {
             Some(run) if run.graph.is_some() => Ok(Some(run.clone())),
             _ if self.info.as_ref().is_none_or(|info| info.status == Status::Done) => Ok(None),
             _ => match graph.typed.adopt(self.journal.id()).await? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::__private::served::{self, Agenda, Annex, Filed, ORIGIN, Origin};
+use state_core::__private::served::{self, Annex, Filed, ORIGIN, Origin, RunQueueInfo};
 use state_core::{Journal, Question, RunStatus, Status, ThreadInfo, View};
 
 use crate::app::Caller;
@@ -42,10 +42,10 @@ pub struct Thread {
     origin: Option<Annex<Origin>>,
     /// `None` until it has a step.
     pub info: Option<ThreadInfo>,
-    pub agenda: Agenda,
+    pub run_queue: RunQueueInfo,
     /// Whether this request has made it.
     pub is_new: bool,
-    /// Whether its origin or its agenda cannot be read. It can still be listed and deleted.
+    /// Whether its origin or its run queue cannot be read. It can still be listed and deleted.
     is_unreadable: bool,
 }
 
@@ -54,17 +54,17 @@ impl Caller {
     pub async fn look_up(&self, id: &str) -> Result<Thread> {
         let journal = self.journal(id)?;
         let info = async { if_found(journal.info().await) };
-        let (origin, info, agenda) =
-            join3(Annex::read(&journal, ORIGIN), info, served::agenda(&journal)).await;
-        let (origin, agenda) = (if_readable(origin)?, if_readable(agenda)?);
+        let (origin, info, run_queue) =
+            join3(Annex::read(&journal, ORIGIN), info, served::run_queue(&journal)).await;
+        let (origin, run_queue) = (if_readable(origin)?, if_readable(run_queue)?);
         Ok(Thread {
             caller: self.clone(),
             id: id.into(),
             journal,
-            is_unreadable: origin.is_none() || agenda.is_none(),
+            is_unreadable: origin.is_none() || run_queue.is_none(),
             origin,
             info: info?,
-            agenda: agenda.unwrap_or_default(),
+            run_queue: run_queue.unwrap_or_default(),
             is_new: false,
         })
     }
@@ -85,7 +85,7 @@ impl Thread {
     pub fn exists(&self) -> bool {
         self.origin().is_some()
             || self.info.is_some()
-            || self.agenda.graph.is_some()
+            || self.run_queue.graph.is_some()
             || self.is_unreadable
     }
 
@@ -93,7 +93,7 @@ impl Thread {
     pub async fn must_be_readable(&self) -> Result<()> {
         if self.is_unreadable {
             Annex::<Origin>::read(&self.journal, ORIGIN).await?;
-            served::agenda(&self.journal).await?;
+            served::run_queue(&self.journal).await?;
         }
         Ok(())
     }
@@ -172,7 +172,7 @@ impl Thread {
     pub async fn must_fit(&self, graph: &Hosted) -> Result<()> {
         self.must_be_readable().await?;
         let state =
-            match self.agenda.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
+            match self.run_queue.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
                 Some(own) => own.outline.state.clone(),
                 None if self.info.is_some() => self.stored_outline().await?.state,
                 None => return Ok(()),
@@ -194,7 +194,7 @@ impl Thread {
     /// The hosted graph that it last ran, or that it was made for.
     pub async fn graph(&self) -> Result<Option<&Hosted>> {
         let graphs = &self.caller.app.graphs;
-        if let Some(name) = &self.agenda.graph {
+        if let Some(name) = &self.run_queue.graph {
             return Ok(graphs.get(name));
         } else if graphs.is_empty() {
             return Ok(None);
@@ -235,12 +235,12 @@ impl Thread {
     }
 
     pub fn status(&self) -> ThreadStatus {
-        let current = self.agenda.current.as_ref();
+        let current = self.run_queue.current.as_ref();
         let is_at_work = current.is_some_and(|run| !run.course.is_resting());
         match self.info.as_ref().map(|info| info.status) {
             _ if self.is_unreadable => ThreadStatus::Error,
             _ if is_at_work
-                || self.agenda.queue.iter().any(|run| run.status == RunStatus::Queued) =>
+                || self.run_queue.queue.iter().any(|run| run.status == RunStatus::Queued) =>
             {
                 ThreadStatus::Busy
             }

@@ -1,6 +1,5 @@
 //! What can be proved of a graph before it runs, and pictures of it.
 
-mod agenda;
 mod certain;
 mod diagram;
 mod hazards;
@@ -16,6 +15,7 @@ mod table;
 mod together;
 mod unread;
 mod warnings;
+mod worklist;
 
 pub use report::{Audit, BuildError, FieldAudit, Finding};
 

@@ -5,10 +5,10 @@
 
 use std::mem::{replace, take};
 
-use super::agenda::{Agenda, Job};
 use super::places::{Kind, Place, Places};
 use super::table::{Scratch, Table};
 use super::together::Together;
+use super::worklist::{Job, Worklist};
 use crate::wiring::bits::{Bits, Word, members};
 use crate::wiring::{INPUT, NodeId, Wiring};
 
@@ -32,7 +32,7 @@ struct Search<'a> {
     image: Scratch,
     /// A buffer that each step uses again.
     moved: Vec<Word>,
-    jobs: Agenda,
+    jobs: Worklist,
     effort: u64,
 }
 
@@ -51,7 +51,7 @@ pub(super) fn estimate(wiring: &Wiring) -> Option<Together> {
         changed: vec![Bits::default(); places.meetings.len()],
         image: Scratch::default(),
         moved: Vec::new(),
-        jobs: Agenda::new(places, &successors),
+        jobs: Worklist::new(places, &successors),
         effort: 0,
     };
     let mut reached = Bits::reach(INPUT, &successors, None);

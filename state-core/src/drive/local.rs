@@ -11,9 +11,9 @@ use crate::exec::compiled::Runnable;
 use crate::exec::control::Control;
 use crate::exec::shared::{Settings, Shared};
 use crate::journal::ambient::random_id;
-use crate::journal::docket::Docket;
 use crate::journal::lease::Holding;
 use crate::journal::rows::RowChanges;
+use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::RunInfo;
 use crate::journal::store::{Acquire, Batch, Status, ThreadInfo};
 use crate::journal::thread::Journal;
@@ -217,7 +217,7 @@ impl<S: Stored> Call<S> {
     /// A worker passes an order to stop on to its own calls. Any other must look for itself.
     async fn heed_halts(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
         let is_halted = async move |journal: &Journal| {
-            let from = Docket::read(journal).await?.halt_of(run)?;
+            let from = RunQueue::read(journal).await?.halt_of(run)?;
             Ok::<_, Error>(from.filter(|&from| from <= journal.threads.ambient.now()))
         };
         let (journal, halt) = (self.journal.clone(), Control::new());

@@ -83,7 +83,7 @@ impl RowChanges {
         self.set(keys::DUE, &random_id(), Some((List::Due(graph), at)))
     }
 
-    /// Stores a run, and its copy in the docket for as long as it is not over.
+    /// Stores a run, and its copy in the run queue for as long as it is not over.
     pub(crate) fn set_run(&mut self, run: &RunInfo) -> Result<(), Error> {
         self.topics.push(keys::thread_topic(&run.thread));
         self.set(&keys::numbered(keys::RUNS, run.id), run, Some((List::Runs(run.status), run.id)))?;
@@ -98,7 +98,7 @@ impl RowChanges {
             (true, true) => self.unset(keys::CURRENT),
         }
         if run.is_over {
-            self.unset(&keys::numbered(keys::HALTS, run.id));
+            self.unset(&keys::numbered(keys::CANCEL_REQUESTS, run.id));
         }
         Ok(())
     }

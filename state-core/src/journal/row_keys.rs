@@ -6,13 +6,13 @@ use super::runs::RunStatus;
 use crate::schema::json::derive_id;
 
 /// The rows that say what a thread has to do next. One read gets them all.
-pub const DOCKET: &str = "now/";
+pub const RUN_QUEUE: &str = "now/";
 pub const CURRENT: &str = "now/current";
 pub const DUE: &str = "now/due";
 pub const CLAIM: &str = "now/claim";
 pub const LAST: &str = "now/last";
 pub const QUEUED: &str = "now/queue/";
-pub const HALTS: &str = "now/halt/";
+pub const CANCEL_REQUESTS: &str = "now/halt/";
 pub const SCHEDULES: &str = "now/schedule/";
 
 pub const RUNS: &str = "run/";
@@ -119,7 +119,7 @@ pub enum List<'a> {
     /// Chunks of events, by age.
     Events(&'a str),
     /// Orders to stop runs, by when they take effect.
-    Halts,
+    CancelRequests,
     Schedules,
     /// Items of memory, and receipts of any kind, by when they expire.
     Expiring,
@@ -140,7 +140,7 @@ impl List<'_> {
             Self::Idle(graph) => named("idle/", &[graph]),
             Self::Queued(graph) => named("queued/", &[graph]),
             Self::Events(graph) => named("events/", &[graph]),
-            Self::Halts => "halts".into(),
+            Self::CancelRequests => "halts".into(),
             Self::Schedules => "schedules".into(),
             Self::Expiring => "expiring".into(),
             Self::Parked(queue) => named("parked/", &[queue]),

@@ -16,8 +16,8 @@ use super::turn::Turn;
 use crate::drive::driver::without_unwinding;
 use crate::error::Error;
 use crate::exec::control::Control;
-use crate::journal::docket::Halt;
 use crate::journal::row_keys::List;
+use crate::journal::run_queue::CancelRequest;
 use crate::session::writer::lock;
 
 /// How many due threads are read at once, and how many of them all are kept to choose from.
@@ -70,7 +70,7 @@ impl Dispatcher {
         let staff = self.staff.clone();
         let bell = staff.threads.store.bell();
         let due = staff.graphs.keys().map(|graph| List::Due(graph).name());
-        let topics = Vec::from_iter(due.chain([List::Halts.name()]));
+        let topics = Vec::from_iter(due.chain([List::CancelRequests.name()]));
         let mut has_halts = true;
         loop {
             let rings = topics.iter().map(|topic| bell.next_ring(topic).map(|()| None).boxed());
@@ -237,10 +237,12 @@ impl Dispatcher {
         if self.turns.is_empty() {
             return Ok(());
         }
-        for row in threads.listed(List::Halts, None, threads.ambient.now(), usize::MAX).await? {
+        for row in
+            threads.listed(List::CancelRequests, None, threads.ambient.now(), usize::MAX).await?
+        {
             if let Some(AtWork { control, run: Some(run) }) =
                 lock(&self.staff.at_work).get(&row.thread)
-                && row.value::<Halt>().is_ok_and(|halt| halt.stops(*run))
+                && row.value::<CancelRequest>().is_ok_and(|cancel| cancel.stops(*run))
             {
                 control.cancel();
             }

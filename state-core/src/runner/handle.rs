@@ -2,9 +2,9 @@
 
 use super::events::{Position, RunEvents};
 use crate::error::Error;
-use crate::journal::docket::{Docket, Halt};
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
+use crate::journal::run_queue::{CancelRequest, RunQueue};
 use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::store::Acquire;
 use crate::journal::thread::Journal;
@@ -134,20 +134,21 @@ impl RunHandle {
     /// Asks it to stop, unless it is over. Its running nodes are dropped, and it is then
     /// [abandoned](Journal::abandon), so the thread takes its next input.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.halt(false).await
+        self.request_cancel(false).await
     }
 
-    pub(super) async fn halt(&self, rolls_back: bool) -> Result<(), Error> {
+    pub(super) async fn request_cancel(&self, rolls_back: bool) -> Result<(), Error> {
         let now = self.journal.threads.ambient.now();
         let run = loop {
-            let Some((run, mut changes)) = Docket::read(&self.journal).await?.unfinished(self.id)
+            let Some((run, mut changes)) = RunQueue::read(&self.journal).await?.unfinished(self.id)
             else {
                 return self.info().await.map(drop);
             };
             run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
             if run.has_begun() {
-                let order = if rolls_back { Halt::RollBack } else { Halt::Cancel };
-                order(self.id).add_to(&mut changes, 0)?;
+                let request =
+                    if rolls_back { CancelRequest::RollBack } else { CancelRequest::Cancel };
+                request(self.id).add_to(&mut changes, 0)?;
             } else {
                 changes.unset(&keys::numbered(keys::INPUTS, self.id));
                 let mut cancelled = run.clone().moved(RunStatus::Cancelled, None, now);

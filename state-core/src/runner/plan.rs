@@ -2,9 +2,9 @@
 
 use super::schedule::Schedule;
 use crate::error::Error;
-use crate::journal::docket::{Docket, Halt, Last};
 use crate::journal::row_keys as keys;
 use crate::journal::rows::{Row, RowChanges};
+use crate::journal::run_queue::{CancelRequest, Last, RunQueue};
 use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
 use crate::journal::store::{Status, ThreadInfo};
 use crate::journal::thread::Journal;
@@ -12,7 +12,7 @@ use crate::session::abandon::Abandonment;
 
 /// A thread as a worker finds it.
 pub(super) struct Sight {
-    pub docket: Docket,
+    pub run_queue: RunQueue,
     /// The default, with no steps, if it has yet to take an input.
     pub info: ThreadInfo,
     pub now: u64,
@@ -52,15 +52,15 @@ impl Move {
 }
 
 impl Sight {
-    /// The docket is read first. A change expects its rows, so it cannot rest on an older status.
+    /// The run queue is read first. A change expects its rows, so it cannot rest on an older status.
     pub async fn read(journal: &Journal) -> Result<Self, Error> {
-        let docket = Docket::read(journal).await?;
+        let run_queue = RunQueue::read(journal).await?;
         let info = journal.store()?.thread(journal.id()).await.map_err(Error::store)?;
-        Ok(Self { docket, info: info.unwrap_or_default(), now: journal.threads.ambient.now() })
+        Ok(Self { run_queue, info: info.unwrap_or_default(), now: journal.threads.ambient.now() })
     }
 
     pub fn is_halted(&self, run: u64) -> Result<bool, Error> {
-        Ok(self.docket.halt_of(run)?.is_some_and(|at| at <= self.now))
+        Ok(self.run_queue.halt_of(run)?.is_some_and(|at| at <= self.now))
     }
 
     /// The move, and the name of the graph whose workers are to make it.
@@ -68,15 +68,17 @@ impl Sight {
         let next = self.next_move(journal).await?;
         let graph = match &next {
             Move::Fire(schedule) => Some(schedule.graph.clone()),
-            _ => next.subject().or(self.docket.current.as_ref()).and_then(|run| run.graph.clone()),
+            _ => {
+                next.subject().or(self.run_queue.current.as_ref()).and_then(|run| run.graph.clone())
+            }
         };
-        let last = self.docket.row(keys::LAST).map(Row::value::<Last>).transpose()?;
+        let last = self.run_queue.row(keys::LAST).map(Row::value::<Last>).transpose()?;
         Ok((next, graph.or(last.map(|last| last.graph)).unwrap_or_default()))
     }
 
     async fn next_move(&self, journal: &Journal) -> Result<Move, Error> {
         let is_unfinished = self.info.status != Status::Done && !self.info.steps.is_empty();
-        let Some(run) = self.docket.current.clone().filter(|run| run.graph.is_some()) else {
+        let Some(run) = self.run_queue.current.clone().filter(|run| run.graph.is_some()) else {
             return Ok(match self.next_request()? {
                 Move::Begin(request) if is_unfinished => Move::Adopt(Some(request)),
                 Move::Fire(_) if is_unfinished => Move::Adopt(None),
@@ -85,7 +87,7 @@ impl Sight {
             });
         };
         let rivals = self
-            .docket
+            .run_queue
             .queue
             .iter()
             .filter(|next| next.course.displaces && run.course.is_resting());
@@ -93,8 +95,13 @@ impl Sight {
             Some(_) if journal.has_unused_approval().await? => None,
             at => at,
         };
-        let halt =
-            self.docket.halt_of(run.id)?.into_iter().chain(displaced_at).chain(run.deadline).min();
+        let cancel = self
+            .run_queue
+            .halt_of(run.id)?
+            .into_iter()
+            .chain(displaced_at)
+            .chain(run.deadline)
+            .min();
         Ok(match (run.status, &run.pause) {
             _ if !is_unfinished => Move::Close(run),
             _ if self.is_halted(run.id)? => self.abandon(run, RowChanges::default())?,
@@ -106,29 +113,32 @@ impl Sight {
             (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => Move::Resume(run),
             _ if displaced_at.is_some_and(|at| at <= self.now) => {
                 // An approval that comes meanwhile makes the thread due, and then the run stays.
-                self.abandon(run, self.docket.unless_changed(&[keys::DUE]))?
+                self.abandon(run, self.run_queue.unless_changed(&[keys::DUE]))?
             }
             (RunStatus::Failed, _) => match self.next_request()? {
                 Move::Begin(_) => self.abandon(run, RowChanges::default())?,
                 Move::Idle => Move::Wait(None),
                 next => next,
             },
-            (_, Some(pause)) if !pause.breakpoints.is_empty() => Move::Wait(halt),
-            (_, pause) => Move::Wait(pause.iter().filter_map(|p| p.wakes_at).chain(halt).min()),
+            (_, Some(pause)) if !pause.breakpoints.is_empty() => Move::Wait(cancel),
+            (_, pause) => Move::Wait(pause.iter().filter_map(|p| p.wakes_at).chain(cancel).min()),
         })
     }
 
     fn ready(&self) -> impl Iterator<Item = &RunInfo> {
-        self.docket.queue.iter().filter(|run| run.is_ready(self.now))
+        self.run_queue.queue.iter().filter(|run| run.is_ready(self.now))
     }
 
     fn abandon(&self, run: RunInfo, conditions: RowChanges) -> Result<Move, Error> {
         let rollback = self.ready().find(|request| request.when_busy == WhenBusy::RollBack);
-        let order =
-            self.docket.row(&keys::numbered(keys::HALTS, run.id)).map(Row::value).transpose()?;
+        let order = self
+            .run_queue
+            .row(&keys::numbered(keys::CANCEL_REQUESTS, run.id))
+            .map(Row::value)
+            .transpose()?;
         let back_to = match (rollback, order) {
             (Some(request), _) if !request.course.displaces => Some(0),
-            (Some(_), _) | (_, Some(Halt::RollBack(_))) => run.course.floor(),
+            (Some(_), _) | (_, Some(CancelRequest::RollBack(_))) => run.course.floor(),
             _ => None,
         };
         let waiting = rollback.or(self.ready().next()).cloned();
@@ -145,11 +155,11 @@ impl Sight {
             let is_held_up = run.status == RunStatus::SetAside;
             return Ok(if is_held_up { Move::Wait(None) } else { Move::Begin(run.clone()) });
         }
-        let schedules = self.docket.under(keys::SCHEDULES).map(Row::value::<Schedule>);
+        let schedules = self.run_queue.under(keys::SCHEDULES).map(Row::value::<Schedule>);
         let mut schedules = schedules.collect::<Result<Vec<_>, _>>()?;
         schedules.retain(|schedule| schedule.next_at.is_some());
         let first = schedules.into_iter().min_by_key(|schedule| schedule.next_at);
-        let times = self.docket.queue.iter().filter_map(|run| run.not_before);
+        let times = self.run_queue.queue.iter().filter_map(|run| run.not_before);
         Ok(match (times.chain(first.as_ref().and_then(|first| first.next_at)).min(), first) {
             (Some(at), Some(first)) if at <= self.now => Move::Fire(first),
             (Some(at), _) => Move::Wait(Some(at)),

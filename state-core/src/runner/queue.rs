@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::handle::RunHandle;
 use crate::error::Error;
 use crate::journal::ambient::millis;
-use crate::journal::docket::{Docket, Halt};
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::RowChanges;
+use crate::journal::run_queue::{CancelRequest, RunQueue};
 use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
 use crate::journal::store::{Acquire, Status};
 use crate::journal::thread::Journal;
@@ -216,17 +216,17 @@ impl Submission {
             None => Ok(None),
         };
         loop {
-            let (docket, id, ()) =
-                try_join3(Docket::read(journal), known(), journal.check_key()).await?;
+            let (run_queue, id, ()) =
+                try_join3(RunQueue::read(journal), known(), journal.check_key()).await?;
             if let Some(id) = id {
                 return self.share(id).await;
             }
-            if let Err(refusal) = self.check_room(&docket).await {
+            if let Err(refusal) = self.check_room(&run_queue).await {
                 // What fills the queue may be this very request, sent twice at once.
                 return self.share(known().await?.ok_or(refusal)?).await;
             }
             let mut run = self.run.clone();
-            if journal.change(enqueue(&docket, &mut run, request)?).await? {
+            if journal.change(enqueue(&run_queue, &mut run, request)?).await? {
                 return Ok(journal.run_handle(run.id));
             }
         }
@@ -252,12 +252,12 @@ impl Submission {
         Ok(journal.run_handle(id))
     }
 
-    async fn check_room(&self, docket: &Docket) -> Result<(), Error> {
+    async fn check_room(&self, run_queue: &RunQueue) -> Result<(), Error> {
         let (thread, threads) = (self.journal.id(), &self.journal.threads);
-        if self.run.when_busy == WhenBusy::Reject && self.is_busy(docket).await? {
+        if self.run.when_busy == WhenBusy::Reject && self.is_busy(run_queue).await? {
             return Err(Error::RunInProgress { thread: thread.into() });
         }
-        if docket.queue.len() >= MAX_QUEUED {
+        if run_queue.queue.len() >= MAX_QUEUED {
             return Err(Error::QueueFull { what: format!("thread {thread:?}"), limit: MAX_QUEUED });
         }
         match self.capacity.zip(self.run.graph.as_deref()) {
@@ -268,12 +268,12 @@ impl Submission {
         }
     }
 
-    async fn is_busy(&self, docket: &Docket) -> Result<bool, Error> {
+    async fn is_busy(&self, run_queue: &RunQueue) -> Result<bool, Error> {
         let now = self.journal.threads.ambient.now();
-        if docket.queue.iter().any(|run| run.is_ready(now)) {
+        if run_queue.queue.iter().any(|run| run.is_ready(now)) {
             return Ok(true);
         }
-        if let Some(run) = &docket.current {
+        if let Some(run) = &run_queue.current {
             return Ok(run.status != RunStatus::Failed);
         }
         let info = self.journal.store()?.thread(self.journal.id()).await.map_err(Error::store)?;
@@ -283,17 +283,17 @@ impl Submission {
 
 /// The changes that put a run at the end of its thread's queue.
 pub(super) fn enqueue(
-    docket: &Docket,
+    run_queue: &RunQueue,
     run: &mut RunInfo,
     request: &Request,
 ) -> Result<RowChanges, Error> {
     let (graph, now) = (run.graph.clone().unwrap_or_default(), run.submitted_at);
-    let mut changes = docket.admit(run, &graph, request.terms.caller_name(), now)?;
+    let mut changes = run_queue.admit(run, &graph, request.terms.caller_name(), now)?;
     request.take_key(run, &mut changes)?;
     changes.set(&keys::numbered(keys::INPUTS, run.id), request, None)?;
     changes.set_run(run)?;
     if matches!(run.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
-        Halt::MakeWayFor(run.id).add_to(&mut changes, run.not_before.unwrap_or(0))?;
+        CancelRequest::MakeWayFor(run.id).add_to(&mut changes, run.not_before.unwrap_or(0))?;
     }
     Ok(changes)
 }

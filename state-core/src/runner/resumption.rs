@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::handle::RunHandle;
 use crate::error::Error;
 use crate::journal::annex::{Annex, Filed};
-use crate::journal::docket::Docket;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::RowChanges;
+use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::thread::Journal;
 use crate::open_step::Answer;
@@ -138,8 +138,8 @@ impl Resumption {
 
     async fn plan(&self) -> Result<(RowChanges, u64, u32), Error> {
         let (journal, mut answered) = (&self.journal, HashSet::new());
-        let docket = Docket::read(journal).await?;
-        let mut changes = docket.unless_changed(&[keys::CURRENT]);
+        let run_queue = RunQueue::read(journal).await?;
+        let mut changes = run_queue.unless_changed(&[keys::CURRENT]);
         for (question, digest, answer) in &self.answers {
             if !answered.insert(question) {
                 let reason = "the request answers it twice".into();
@@ -147,7 +147,8 @@ impl Resumption {
             }
             journal.add_answer(&mut changes, question, digest, answer.clone()).await?;
         }
-        let Some((graph, mut run)) = docket.current.and_then(|run| Some((run.graph.clone()?, run)))
+        let Some((graph, mut run)) =
+            run_queue.current.and_then(|run| Some((run.graph.clone()?, run)))
         else {
             return Err(Error::Invalid(format!(
                 "workers have no unfinished run on thread {:?}; hand them one that was run directly with `Queue::adopt`",

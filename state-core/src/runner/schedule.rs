@@ -7,9 +7,9 @@ use super::queue::enqueue;
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::journal::course::Course;
-use crate::journal::docket::Docket;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
+use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::RunInfo;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
@@ -98,8 +98,8 @@ impl super::queue::Submission {
             Schedule { thread, name, graph, pattern, zone, next_at: None, request, course, note };
         journal.check_key().await?;
         loop {
-            // The time is read after the docket, so it is past any that has fired there.
-            let (docket, now) = (Docket::read(&journal).await?, journal.threads.ambient.now());
+            // The time is read after the run queue, so it is past any that has fired there.
+            let (run_queue, now) = (RunQueue::read(&journal).await?, journal.threads.ambient.now());
             schedule.next_at =
                 schedule.time_after(now.max(run.not_before.unwrap_or(0).saturating_sub(1)))?;
             if schedule.next_at.is_none() {
@@ -109,17 +109,17 @@ impl super::queue::Submission {
                 )));
             }
             let caller = schedule.request.terms.caller_name();
-            let mut changes = docket.admit(&mut run, &schedule.graph, caller, now)?;
+            let mut changes = run_queue.admit(&mut run, &schedule.graph, caller, now)?;
             // A deploy that stores its schedules again must not skip a time that is due.
             let (key, mut stored) = (schedule.key(), schedule.clone());
-            let earlier = docket.row(&key).map(Row::value::<Schedule>).transpose()?;
+            let earlier = run_queue.row(&key).map(Row::value::<Schedule>).transpose()?;
             if replaces
                 .as_ref()
                 .is_some_and(|note| note != earlier.as_ref().map_or(&Value::Null, |old| &old.note))
             {
                 return Err(Error::LeaseLost { thread: schedule.thread });
             }
-            changes.expect(&key, docket.row(&key));
+            changes.expect(&key, run_queue.row(&key));
             if let Some(same) =
                 earlier.filter(|old| (&old.pattern, &old.zone) == (&stored.pattern, &stored.zone))
             {
@@ -181,19 +181,19 @@ impl Schedule {
     }
 
     /// The changes that queue its run, and move it on to its next time.
-    pub(super) fn fire(self, docket: &Docket, now: u64) -> Result<RowChanges, Error> {
+    pub(super) fn fire(self, run_queue: &RunQueue, now: u64) -> Result<RowChanges, Error> {
         // Format 2 could have `next_at` on a day that fits only one of the pattern's two day fields.
         let due = self.time_after(self.next_at.unwrap_or(now).saturating_sub(1))?;
         if due.is_none_or(|due| due > now) {
             let mut changes = RowChanges::default();
             changes.wake(&self.graph, now)?;
-            changes.expect(&self.key(), docket.row(&self.key()));
+            changes.expect(&self.key(), run_queue.row(&self.key()));
             return Self { next_at: due, ..self }.add_to(&mut changes).map(|()| changes);
         }
         let mut run = RunInfo::new(&self.thread, Some(&self.graph), now);
         run.course.clone_from(&self.course);
-        let mut changes = enqueue(docket, &mut run, &self.request)?;
-        changes.expect(&self.key(), docket.row(&self.key()));
+        let mut changes = enqueue(run_queue, &mut run, &self.request)?;
+        changes.expect(&self.key(), run_queue.row(&self.key()));
         Self { next_at: self.time_after(now)?, ..self }.add_to(&mut changes)?;
         Ok(changes)
     }

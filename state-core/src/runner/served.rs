@@ -17,10 +17,10 @@ pub use crate::frame::is_unreadable;
 pub use crate::graph::{edit_for, migrated_view};
 pub use crate::journal::annex::{Annex, Filed, ORIGIN, Origin, listed};
 pub use crate::journal::course::{Course, Rest};
-use crate::journal::docket::{Docket, Last};
 pub use crate::journal::inside::open_call;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;
+use crate::journal::run_queue::{Last, RunQueue};
 use crate::journal::runs::RunInfo;
 use crate::journal::store::QuestionQuery;
 pub use crate::journal::tenant::{prefix_in, prefix_of};
@@ -44,19 +44,22 @@ pub fn shaped(mut submission: Submission, start: Start, course: Course) -> Submi
 
 /// What a thread has under way and waiting.
 #[derive(Default)]
-pub struct Agenda {
+pub struct RunQueueInfo {
     /// The name of the graph of its unfinished run, or else of its latest request.
     pub graph: Option<String>,
     pub current: Option<RunInfo>,
     pub queue: Vec<RunInfo>,
 }
 
-pub async fn agenda(journal: &Journal) -> Result<Agenda, Error> {
-    let docket = Docket::read(journal).await?;
-    let last = docket.row(keys::LAST).map(Row::value::<Last>).transpose()?;
-    let graph =
-        docket.current.as_ref().and_then(|run| run.graph.clone()).or(last.map(|last| last.graph));
-    Ok(Agenda { graph, current: docket.current, queue: docket.queue })
+pub async fn run_queue(journal: &Journal) -> Result<RunQueueInfo, Error> {
+    let run_queue = RunQueue::read(journal).await?;
+    let last = run_queue.row(keys::LAST).map(Row::value::<Last>).transpose()?;
+    let graph = run_queue
+        .current
+        .as_ref()
+        .and_then(|run| run.graph.clone())
+        .or(last.map(|last| last.graph));
+    Ok(RunQueueInfo { graph, current: run_queue.current, queue: run_queue.queue })
 }
 
 pub fn is_over(run: &RunInfo) -> bool {
@@ -73,7 +76,7 @@ pub async fn keyed_run(journal: &Journal, key: &str) -> Result<Option<RunInfo>, 
 
 /// Cancels the run, and takes its last leg out of the state.
 pub async fn roll_back(run: &RunHandle) -> Result<(), Error> {
-    run.halt(true).await
+    run.request_cancel(true).await
 }
 
 /// Yields the run's id, and the number of the leg that acts on the answers. A leg that this begins

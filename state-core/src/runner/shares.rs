@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::{StreamExt, stream};
 
-use crate::journal::docket::Last;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;
+use crate::journal::run_queue::Last;
 use crate::journal::tenant::prefix_in;
 use crate::journal::threads::Threads;
 

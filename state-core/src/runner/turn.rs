@@ -15,10 +15,10 @@ use crate::drive::remote::errors::fetch_error;
 use crate::error::Error;
 use crate::exec::control::Control;
 use crate::journal::ambient::{millis_of, random_id};
-use crate::journal::docket::Docket;
 use crate::journal::lease::Holding;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
+use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::store::{Acquire, ThreadInfo};
 use crate::journal::thread::Journal;
@@ -51,14 +51,14 @@ impl Turn<'_> {
     /// After an error, this worker leaves the thread alone for a while.
     pub async fn take(&self) -> Result<(), Error> {
         let sight = Sight::read(&self.journal).await?;
-        let (docket, now) = (&sight.docket, sight.now);
-        let claimed = docket.row(keys::CLAIM);
-        if claimed.is_none() && docket.row(keys::DUE).is_none() {
+        let (run_queue, now) = (&sight.run_queue, sight.now);
+        let claimed = run_queue.row(keys::CLAIM);
+        if claimed.is_none() && run_queue.row(keys::DUE).is_none() {
             // It has been deleted since it was listed.
             return Ok(());
         }
         let mut claim: Claim = claimed.map(Row::value).transpose()?.unwrap_or_default();
-        let mut changes = docket.unless_changed(&[keys::DUE, keys::CLAIM]);
+        let mut changes = run_queue.unless_changed(&[keys::DUE, keys::CLAIM]);
         changes.unset(keys::DUE);
         if claimed.is_some_and(|claim| claim.rank() > now) {
             return self.leave_to_holder(&sight, changes).await;
@@ -85,7 +85,9 @@ impl Turn<'_> {
                 step: claim.step,
                 tries: claim.tries,
             };
-            return self.unclaim(docket, changes, Some((run.id, RunStatus::SetAside, error))).await;
+            return self
+                .unclaim(run_queue, changes, Some((run.id, RunStatus::SetAside, error)))
+                .await;
         }
         if claim.tries >= SUSPECT_AFTER && !self.staff.admits_suspect(self.journal.id()) {
             self.check_again(&Claim { id: String::new(), ..claim }, &mut changes, now)?;
@@ -104,7 +106,7 @@ impl Turn<'_> {
             let mut changes = RowChanges::default();
             changes.expect(keys::CLAIM, own_claim.as_ref());
             changes.unset(keys::CLAIM);
-            changes.wake(self.graph, docket.row(keys::DUE).map_or(now, Row::rank))?;
+            changes.wake(self.graph, run_queue.row(keys::DUE).map_or(now, Row::rank))?;
             return self.journal.change(changes).await.map(drop);
         }
         let mut subject = next.subject().map(|run| run.id);
@@ -120,7 +122,8 @@ impl Turn<'_> {
 
     /// Whoever holds the thread makes it due again when it leaves, or else its claim runs out.
     async fn leave_to_holder(&self, sight: &Sight, changes: RowChanges) -> Result<(), Error> {
-        if let Some((engine, run)) = self.staff.engine.as_ref().zip(sight.docket.current.as_ref())
+        if let Some((engine, run)) =
+            self.staff.engine.as_ref().zip(sight.run_queue.current.as_ref())
             && sight.is_halted(run.id)?
         {
             engine.cancel(self.journal.id()).await?;
@@ -145,7 +148,7 @@ impl Turn<'_> {
             Move::Idle => changes.set(keys::DUE, &random_id(), Some((List::Idle(graph), now)))?,
             Move::Fire(schedule) => {
                 let expected = changes.expect;
-                changes = schedule.fire(&sight.docket, now)?;
+                changes = schedule.fire(&sight.run_queue, now)?;
                 changes.expect.extend(expected);
             }
             Move::Close(run) => {
@@ -153,7 +156,7 @@ impl Turn<'_> {
                     steps: run.steps.start..sight.info.steps.end.max(run.steps.end),
                     ..run
                 };
-                changes.expect(keys::CURRENT, sight.docket.row(keys::CURRENT));
+                changes.expect(keys::CURRENT, sight.run_queue.row(keys::CURRENT));
                 changes.set_run(&run.moved(RunStatus::Done, None, now))?;
                 changes.wake(graph, now)?;
             }
@@ -176,9 +179,10 @@ impl Turn<'_> {
         let planned = async {
             // The run that was to begin nearly always still is, so its input is fetched alongside.
             let foreseen = subject.filter(|_| creates);
-            let (docket, input) =
-                try_join(Docket::read(&self.journal), self.input_of(foreseen)).await?;
-            let sight = Sight { docket, info: info.clone(), now: self.staff.threads.ambient.now() };
+            let (run_queue, input) =
+                try_join(RunQueue::read(&self.journal), self.input_of(foreseen)).await?;
+            let sight =
+                Sight { run_queue, info: info.clone(), now: self.staff.threads.ambient.now() };
             let (next, graph) = sight.plan(&self.journal).await?;
             *subject = next.subject().map(|run| run.id);
             Ok(match next {
@@ -187,7 +191,7 @@ impl Turn<'_> {
                     let is_foreseen = foreseen == Some(run.id);
                     let input =
                         if is_foreseen { input } else { self.input_of(Some(run.id)).await? };
-                    Some((beginning(&sight.docket, &run, input)?, sight, run))
+                    Some((beginning(&sight.run_queue, &run, input)?, sight, run))
                 }
                 Move::Resume(run) => Some((None, sight, run)),
                 Move::Abandon { how, .. } => self
@@ -258,27 +262,29 @@ impl Turn<'_> {
             Err(error) if subject.is_none() => (None, Err(error)),
             Err(error) => (Some(error), Ok(())),
         };
-        let docket = Docket::read(&self.journal).await?;
-        if docket.row(keys::CLAIM).map(Row::value).transpose()?.as_ref() != Some(claim) {
+        let run_queue = RunQueue::read(&self.journal).await?;
+        if run_queue.row(keys::CLAIM).map(Row::value).transpose()?.as_ref() != Some(claim) {
             return outcome;
         }
-        let run = subject.and_then(|id| docket.unfinished(id)).map(|(run, _)| run);
+        let run = subject.and_then(|id| run_queue.unfinished(id)).map(|(run, _)| run);
         let verdict = run.zip(verdict).map(|(run, error)| {
             (run.id, if outcome.is_err() { run.status } else { RunStatus::Failed }, error)
         });
-        self.unclaim(&docket, docket.unless_changed(&[keys::CLAIM]), verdict).await.and(outcome)
+        self.unclaim(&run_queue, run_queue.unless_changed(&[keys::CLAIM]), verdict)
+            .await
+            .and(outcome)
     }
 
     /// Makes the thread due again, and gives a run this status and this error.
     async fn unclaim(
         &self,
-        docket: &Docket,
+        run_queue: &RunQueue,
         mut changes: RowChanges,
         verdict: Option<(u64, RunStatus, Error)>,
     ) -> Result<(), Error> {
         let now = self.staff.threads.ambient.now();
         if let Some((id, status, error)) = verdict
-            && let Some((run, unchanged)) = docket.unfinished(id)
+            && let Some((run, unchanged)) = run_queue.unfinished(id)
         {
             changes.expect.extend(unchanged.expect);
             let pause = run.pause.clone().filter(|_| status == run.status);
@@ -286,7 +292,8 @@ impl Turn<'_> {
             changes.set_run(&RunInfo { pause, deadline, ..run.moved(status, Some(error), now) })?;
             // An order that cannot be carried out must not be tried for ever.
             changes.remove.extend(
-                (status == RunStatus::Failed).then(|| keys::only(&keys::numbered(keys::HALTS, id))),
+                (status == RunStatus::Failed)
+                    .then(|| keys::only(&keys::numbered(keys::CANCEL_REQUESTS, id))),
             );
         }
         changes.unset(keys::CLAIM);
@@ -295,12 +302,12 @@ impl Turn<'_> {
     }
 }
 
-fn beginning(docket: &Docket, run: &RunInfo, input: Option<Row>) -> Result<Begins, Error> {
+fn beginning(run_queue: &RunQueue, run: &RunInfo, input: Option<Row>) -> Result<Begins, Error> {
     // If it is gone, the run was cancelled a moment ago.
     let input = input.ok_or_else(|| Error::LeaseLost { thread: run.thread.clone() })?;
     let queued = keys::numbered(keys::QUEUED, run.id);
-    let mut first = docket.unless_changed(&[&queued]);
-    for key in [&input.key, &queued, &keys::numbered(keys::HALTS, run.id)] {
+    let mut first = run_queue.unless_changed(&[&queued]);
+    for key in [&input.key, &queued, &keys::numbered(keys::CANCEL_REQUESTS, run.id)] {
         first.unset(key);
     }
     Ok(Some((run.clone(), input.value()?, first)))

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::error::Error;
 use crate::frame::is_unreadable;
 use crate::journal::ambient::random_id;
-use crate::journal::docket::Docket;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
+use crate::journal::run_queue::RunQueue;
 use crate::journal::store::{Acquire, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
@@ -67,10 +67,10 @@ impl Journal {
     /// Deletes the thread if its last run ended by this time and nothing waits on it. The lease keeps
     /// direct calls out, and a request or a schedule that comes meanwhile changes the last request.
     pub(super) async fn delete_if_spent(&self, until: u64) -> Result<(), Error> {
-        let docket = Docket::read(self).await?;
-        if docket.current.is_some()
-            || !docket.queue.is_empty()
-            || docket.under(keys::SCHEDULES).next().is_some()
+        let run_queue = RunQueue::read(self).await?;
+        if run_queue.current.is_some()
+            || !run_queue.queue.is_empty()
+            || run_queue.under(keys::SCHEDULES).next().is_some()
         {
             return Ok(());
         }
@@ -80,7 +80,8 @@ impl Journal {
             return holding.end(Ok(())).await;
         }
         self.threads.recent.take(&self.id);
-        let deletion = RowChanges { deletes_thread: true, ..docket.unless_changed(&[keys::LAST]) };
+        let deletion =
+            RowChanges { deletes_thread: true, ..run_queue.unless_changed(&[keys::LAST]) };
         let deleted = holding.lease.change(deletion).await;
         holding.end(deleted.map(drop)).await
     }

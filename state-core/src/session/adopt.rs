@@ -2,9 +2,9 @@
 
 use super::call::load_open_step;
 use crate::error::Error;
-use crate::journal::docket::Docket;
 use crate::journal::lease::Lease;
 use crate::journal::row_keys as keys;
+use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::store::{Status, ThreadInfo};
 use crate::journal::thread::Journal;
@@ -36,10 +36,10 @@ impl Journal {
             _ => found.moved(RunStatus::Running, None, now),
         };
         loop {
-            let docket = Docket::read(self).await?;
-            let mut changes = docket.admit(&mut found, graph, None, now)?;
-            changes.expect(keys::CURRENT, docket.row(keys::CURRENT));
-            let run = docket.current.unwrap_or(found.clone());
+            let run_queue = RunQueue::read(self).await?;
+            let mut changes = run_queue.admit(&mut found, graph, None, now)?;
+            changes.expect(keys::CURRENT, run_queue.row(keys::CURRENT));
+            let run = run_queue.current.unwrap_or(found.clone());
             if let Some(other) = run.graph.as_ref().filter(|other| *other != graph) {
                 return Err(Error::Invalid(format!(
                     "thread {:?} has an unfinished run of the graph {other:?}, which {graph:?} \

@@ -9,8 +9,8 @@ use super::results::Saved;
 use super::subgraph::SubgraphCall;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
-use crate::journal::docket::Docket;
 use crate::journal::record::Record;
+use crate::journal::run_queue::RunQueue;
 use crate::journal::store::Status;
 use crate::journal::{calls, inside, row_keys};
 use crate::open_step::CallSite;
@@ -53,8 +53,8 @@ impl<S: Stored> Session<'_, S> {
     /// Refuses unless the thread's run is at rest with no answer to act on, and has the edit's
     /// commit refused if someone resumes the run first.
     pub async fn keep_at_rest(&mut self) -> Result<(), Error> {
-        let docket = Docket::read(self.journal).await?;
-        if let Some(run) = &docket.current {
+        let run_queue = RunQueue::read(self.journal).await?;
+        if let Some(run) = &run_queue.current {
             let is_answered = match &run.pause {
                 Some(pause) => self.journal.can_end(pause).await?,
                 None => false,
@@ -63,7 +63,7 @@ impl<S: Stored> Session<'_, S> {
                 return Err(Error::RunInProgress { thread: self.info.id.clone() });
             }
         }
-        self.tracker.rest_on(docket.unless_changed(&[row_keys::CURRENT]));
+        self.tracker.rest_on(run_queue.unless_changed(&[row_keys::CURRENT]));
         Ok(())
     }
 

@@ -83,10 +83,10 @@ fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
         config: Object::new(),
         status,
         waiting: thread
-            .agenda
+            .run_queue
             .current
             .iter()
-            .chain(&thread.agenda.queue)
+            .chain(&thread.run_queue.queue)
             .next()
             .and_then(|run| run.waits_for()),
         values: None,

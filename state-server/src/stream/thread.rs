@@ -164,10 +164,14 @@ impl ThreadStream {
 
     async fn untold_runs(&mut self) -> Result<Vec<RunInfo>> {
         if self.after.is_none() {
-            let (latest, agenda) =
-                (self.thread.journal.latest_runs(REPLAYED).await?, &self.thread.agenda);
-            let first =
-                latest.iter().chain(&agenda.current).chain(&agenda.queue).map(|run| run.id).min();
+            let (latest, run_queue) =
+                (self.thread.journal.latest_runs(REPLAYED).await?, &self.thread.run_queue);
+            let first = latest
+                .iter()
+                .chain(&run_queue.current)
+                .chain(&run_queue.queue)
+                .map(|run| run.id)
+                .min();
             self.after = Some(first.map_or(0, |first| first - 1));
         }
         Ok(self.thread.journal.runs(self.after, usize::MAX).await?)

@@ -13,7 +13,7 @@ pub(super) enum Job {
 }
 
 /// Hands out jobs in sweeps from `START` to `END`, so that news travels in large lots.
-pub(super) struct Agenda {
+pub(super) struct Worklist {
     /// By place and by meeting, where it comes in a sweep.
     places: Vec<usize>,
     meetings: Vec<usize>,
@@ -22,7 +22,7 @@ pub(super) struct Agenda {
     now: (u32, usize),
 }
 
-impl Agenda {
+impl Worklist {
     pub fn new(places: &Places, successors: &[Bits]) -> Self {
         let mut ranks = vec![0; places.kinds.len()];
         for (rank, node) in Bits::postorder(successors).into_iter().rev().enumerate() {

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::schema::json::derive_id;
 
 /// The rows as they were at one moment.
-pub(crate) struct Docket {
+pub(crate) struct RunQueue {
     rows: Vec<Row>,
     /// The run that has begun and is not over.
     pub current: Option<RunInfo>,
@@ -31,7 +31,7 @@ pub(crate) struct Last {
 /// An order to stop the current run. Its row's rank says from when.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Halt {
+pub(crate) enum CancelRequest {
     /// If it is this one.
     Cancel(u64),
     /// The same, and its last leg is rolled back.
@@ -40,7 +40,7 @@ pub(crate) enum Halt {
     MakeWayFor(u64),
 }
 
-impl Halt {
+impl CancelRequest {
     pub fn stops(&self, run: u64) -> bool {
         match *self {
             Self::Cancel(id) | Self::RollBack(id) => id == run,
@@ -50,18 +50,23 @@ impl Halt {
 
     pub fn add_to(&self, changes: &mut RowChanges, at: u64) -> Result<(), Error> {
         let (Self::Cancel(id) | Self::RollBack(id) | Self::MakeWayFor(id)) = *self;
-        changes.topics.push(List::Halts.name());
-        changes.set(&keys::numbered(keys::HALTS, id), self, Some((List::Halts, at)))
+        changes.topics.push(List::CancelRequests.name());
+        changes.set(
+            &keys::numbered(keys::CANCEL_REQUESTS, id),
+            self,
+            Some((List::CancelRequests, at)),
+        )
     }
 }
 
-impl Docket {
+impl RunQueue {
     pub async fn read(journal: &Journal) -> Result<Self, Error> {
-        let rows = journal.rows(keys::under(keys::DOCKET), usize::MAX).await?;
-        let mut docket = Self { rows, current: None, queue: Vec::new() };
-        docket.current = docket.row(keys::CURRENT).map(Row::value).transpose()?;
-        docket.queue = docket.under(keys::QUEUED).map(Row::value).collect::<Result<_, _>>()?;
-        Ok(docket)
+        let rows = journal.rows(keys::under(keys::RUN_QUEUE), usize::MAX).await?;
+        let mut run_queue = Self { rows, current: None, queue: Vec::new() };
+        run_queue.current = run_queue.row(keys::CURRENT).map(Row::value).transpose()?;
+        run_queue.queue =
+            run_queue.under(keys::QUEUED).map(Row::value).collect::<Result<_, _>>()?;
+        Ok(run_queue)
     }
 
     pub fn row(&self, key: &str) -> Option<&Row> {
@@ -89,8 +94,8 @@ impl Docket {
     /// From when this run is to be stopped, if it is.
     pub fn halt_of(&self, run: u64) -> Result<Option<u64>, Error> {
         let mut times = Vec::new();
-        for row in self.under(keys::HALTS) {
-            times.extend(row.value::<Halt>()?.stops(run).then(|| row.rank()));
+        for row in self.under(keys::CANCEL_REQUESTS) {
+            times.extend(row.value::<CancelRequest>()?.stops(run).then(|| row.rank()));
         }
         Ok(times.into_iter().min())
     }
