@@ -40,20 +40,20 @@ pub fn step_of(checkpoint: &str) -> Result<u64> {
     step.ok_or_else(|| Refusal::missing(format_args!("checkpoint {id}")))
 }
 
-/// Holds the run and the leg, around the UUID's fixed bits. Some bits of the thread's id tell apart
+/// Holds the run and the segment, around the UUID's fixed bits. Some bits of the thread's id tell apart
 /// two runs that were made in the same microsecond.
-pub fn of_leg(thread: &str, run: u64, leg: u32) -> String {
+pub fn of_segment(thread: &str, run: u64, segment: u32) -> String {
     let salt = bits_of(&json!(thread)) as u64 & 0x3fff_ffff;
     let high = (run >> 12) << 16 | 0x8000 | run & 0xfff;
-    Uuid::from_u64_pair(high, 1 << 63 | salt << 32 | u64::from(leg)).to_string()
+    Uuid::from_u64_pair(high, 1 << 63 | salt << 32 | u64::from(segment)).to_string()
 }
 
-pub fn leg_in(thread: &str, id: &str) -> Result<(u64, u32)> {
+pub fn segment_in(thread: &str, id: &str) -> Result<(u64, u32)> {
     let id = parse("a run", id)?;
     let (high, low) = id.as_u64_pair();
-    let (run, leg) = ((high >> 16) << 12 | high & 0xfff, low as u32);
-    let is_own = of_leg(thread, run, leg) == id.to_string();
-    is_own.then_some((run, leg)).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
+    let (run, segment) = ((high >> 16) << 12 | high & 0xfff, low as u32);
+    let is_own = of_segment(thread, run, segment) == id.to_string();
+    is_own.then_some((run, segment)).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
 }
 
 /// In RFC 3339, whose years end at 9999.

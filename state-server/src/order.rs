@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::try_join;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::__private::served::{self, Course, Start};
+use state_core::__private::served::{self, Segments, Start};
 use state_core::__private::{Serde, ValueCodec, digest};
 use state_core::{START, Status, StepKind, WhenBusy};
 
@@ -13,9 +13,9 @@ use crate::answers::are_addressed;
 use crate::app::assistant_id;
 use crate::hosted::{Hosted, Writes};
 use crate::identity::Action;
-use crate::leg::{Label, Leg};
 use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, Object, quoted};
+use crate::segment::{Label, Segment};
 use crate::snapshot::is_rollback;
 use crate::thread::{Thread, ThreadStatus};
 
@@ -93,7 +93,7 @@ pub fn stored_label(label: &Label) -> Result<Value> {
 }
 
 impl Thread {
-    pub async fn start(&self, order: &Order<'_>) -> Result<Leg> {
+    pub async fn start(&self, order: &Order<'_>) -> Result<Segment> {
         match &order.work {
             _ if self.is_answered_by_role(order).await? => self.must_fit(order.graph).await?,
             Work::Answers(_) | Work::BareAnswer(_) => {
@@ -104,8 +104,8 @@ impl Thread {
         if matches!(order.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
             self.permit(Action::Cancel).await?;
         }
-        if let Some(leg) = self.repeated(order).await? {
-            return Ok(leg);
+        if let Some(segment) = self.repeated(order).await? {
+            return Ok(segment);
         }
         match self.start_anew(order).await {
             // A concurrent request with the same key may have started the run, so look the key up again.
@@ -124,26 +124,27 @@ impl Thread {
         }
     }
 
-    /// The leg that an earlier request with the order's key has made.
-    pub async fn repeated(&self, order: &Order<'_>) -> Result<Option<Leg>> {
+    /// The segment that an earlier request with the order's key has made.
+    pub async fn repeated(&self, order: &Order<'_>) -> Result<Option<Segment>> {
         let Some(key) = &order.key else { return Ok(None) };
         let in_quotes = quoted(key);
-        let (leg, older) =
+        let (segment, older) =
             try_join(self.made_under(key, order), self.made_under(&in_quotes, order)).await?;
-        Ok(leg.or(older))
+        Ok(segment.or(older))
     }
 
-    async fn made_under(&self, key: &str, order: &Order<'_>) -> Result<Option<Leg>> {
+    async fn made_under(&self, key: &str, order: &Order<'_>) -> Result<Option<Segment>> {
         let journal = &self.journal;
-        let (leg, request) =
+        let (segment, request) =
             match try_join(served::keyed_run(journal, key), served::resumed_under(journal, key))
                 .await?
             {
                 (Some(run), _) => {
-                    let request = Label::deserialize(&run.course.label).unwrap_or_default().request;
-                    (Leg { run, number: 0 }, request)
+                    let request =
+                        Label::deserialize(&run.segments.label).unwrap_or_default().request;
+                    (Segment { run, number: 0 }, request)
                 }
-                (_, Some((run, number, request))) => (Leg { run, number }, request),
+                (_, Some((run, number, request))) => (Segment { run, number }, request),
                 _ => return Ok(None),
             };
         if request != order.label.request {
@@ -151,15 +152,15 @@ impl Thread {
                 "the key {key:?} was used for another request; give each a key of its own"
             )));
         }
-        if !leg.is_kept() {
+        if !segment.is_kept() {
             return Err(Refusal::conflict(
                 "this request has had its run, which has since been rolled back or forgotten; send a new one",
             ));
         }
-        Ok(Some(leg))
+        Ok(Some(segment))
     }
 
-    async fn start_anew(&self, order: &Order<'_>) -> Result<Leg> {
+    async fn start_anew(&self, order: &Order<'_>) -> Result<Segment> {
         let (steps, last) = (self.info.as_ref().map(|info| &info.steps), self.last_step());
         if let Some(step) =
             order.from.filter(|step| !steps.is_some_and(|steps| steps.contains(step)))
@@ -171,7 +172,8 @@ impl Thread {
         }
         let is_at_head = order.from.is_none() || order.from == last;
         let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
-        let is_resting = self.run_queue.current.as_ref().is_none_or(|run| run.course.is_resting());
+        let is_stopped =
+            self.run_queue.current.as_ref().is_none_or(|run| run.segments.is_stopped());
         let (writes, start) = match (&order.work, last) {
             (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
                 return Err(Refusal::invalid(
@@ -182,7 +184,7 @@ impl Thread {
             (Work::Input(writes), _) => {
                 (writes.clone(), order.from.map_or(Start::Latest, Start::After))
             }
-            (Work::GoOn, _) if is_at_head && is_unfinished && is_resting => {
+            (Work::GoOn, _) if is_at_head && is_unfinished && is_stopped => {
                 return self.carry_on(order).await;
             }
             (Work::GoOn, _)
@@ -210,7 +212,7 @@ impl Thread {
         })
     }
 
-    async fn submit(&self, order: &Order<'_>, writes: &Writes, start: Start) -> Result<Leg> {
+    async fn submit(&self, order: &Order<'_>, writes: &Writes, start: Start) -> Result<Segment> {
         let is_at_rest = matches!(self.status(), ThreadStatus::Interrupted | ThreadStatus::Error);
         if is_at_rest
             && order.when_busy == WhenBusy::Queue
@@ -222,9 +224,10 @@ impl Thread {
             ));
         }
         let displaces = order.when_busy != WhenBusy::Reject;
-        let course = Course { label: stored_label(&order.label)?, displaces, ..Course::default() };
+        let segments =
+            Segments { label: stored_label(&order.label)?, displaces, ..Segments::default() };
         let submission = order.graph.typed.submit(self.journal.id(), writes)?;
-        let mut submission = served::shaped(submission, start, course)
+        let mut submission = served::shaped(submission, start, segments)
             .caller(&self.caller.identity)
             .when_busy(order.when_busy);
         if let Some(key) = &order.key {
@@ -240,6 +243,6 @@ impl Thread {
         if self.run_queue.graph.as_ref() != Some(&order.graph.name) && !self.is_new {
             self.journal.set_metadata(tags_of(order.graph)).await?;
         }
-        Ok(Leg { run: submission.await?.info().await?, number: 0 })
+        Ok(Segment { run: submission.await?.info().await?, number: 0 })
     }
 }

@@ -1,17 +1,17 @@
-//! Has a paused or failed run go on, as a new leg.
+//! Has a paused or failed run go on, as a new segment.
 
 use state_core::__private::served;
 use state_core::{RunInfo, Status};
 
 use crate::hosted::Hosted;
-use crate::leg::Leg;
 use crate::order::{Order, Work, stored_label};
 use crate::refusal::{Refusal, Result};
+use crate::segment::Segment;
 use crate::thread::Thread;
 
 impl Thread {
     /// Has the unfinished run go on, with the order's answers if it has any.
-    pub async fn carry_on(&self, order: &Order<'_>) -> Result<Leg> {
+    pub async fn carry_on(&self, order: &Order<'_>) -> Result<Segment> {
         if order.delay.is_some() {
             return Err(Refusal::unsupported(
                 "`after_seconds` for a run that goes on from a pause",
@@ -39,7 +39,7 @@ impl Thread {
         }
         let label = stored_label(&order.label)?;
         let (run, number) = served::resume(resumption, label, order.label.request.clone()).await?;
-        Ok(Leg { run: self.journal.run_handle(run).info().await?, number })
+        Ok(Segment { run: self.journal.run_handle(run).info().await?, number })
     }
 
     /// A run that a program or an edit has left paused is handed to the workers first.
@@ -61,7 +61,7 @@ fn check_same_settings(run: RunInfo, order: &Order<'_>) -> Result<()> {
             "the thread's unfinished run is one of {graph:?}; name that as the `assistant_id`"
         )));
     }
-    let first = Leg { run, number: 0 }.label();
+    let first = Segment { run, number: 0 }.label();
     if order.label.step_limit.is_some_and(|limit| Some(limit) != first.step_limit) {
         return Err(Refusal::unsupported("another `recursion_limit` for a run that goes on"));
     }

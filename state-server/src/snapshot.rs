@@ -10,10 +10,10 @@ use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 use crate::follow::{replay, task_id};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::leg::Interrupt;
 use crate::lens::Lens;
 use crate::refusal::{Refusal, Result};
 use crate::request::{NothingElse, Object};
+use crate::segment::Interrupt;
 use crate::thread::Thread;
 
 /// Names one step of a thread.

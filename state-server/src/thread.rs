@@ -12,11 +12,11 @@ use crate::app::Caller;
 use crate::hosted::Hosted;
 use crate::identity::{Action, Attempt};
 use crate::ids;
-use crate::leg::Leg;
 use crate::lens::Lens;
 use crate::outline::Outline;
 use crate::refusal::{Refusal, Result, if_found, if_readable};
 use crate::request::Object;
+use crate::segment::Segment;
 
 /// The list of each tenant's threads, the newest first.
 pub const NEWEST: &str = "threads";
@@ -227,8 +227,8 @@ impl Thread {
     }
 
     /// A new run's graph may not be the thread's yet.
-    pub async fn lens_for(&self, leg: &Leg) -> Result<Arc<Lens>> {
-        match leg.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
+    pub async fn lens_for(&self, segment: &Segment) -> Result<Arc<Lens>> {
+        match segment.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
             Some(graph) => Ok(graph.lens.clone()),
             None => self.lens().await,
         }
@@ -236,7 +236,7 @@ impl Thread {
 
     pub fn status(&self) -> ThreadStatus {
         let current = self.run_queue.current.as_ref();
-        let is_at_work = current.is_some_and(|run| !run.course.is_resting());
+        let is_at_work = current.is_some_and(|run| !run.segments.is_stopped());
         match self.info.as_ref().map(|info| info.status) {
             _ if self.is_unreadable => ThreadStatus::Error,
             _ if is_at_work

@@ -80,11 +80,11 @@ impl<S: Ledger> Service<'_, S> {
             if let Some(misfit) = runs.iter().find_map(|run| run.error.clone()) {
                 return Err(misfit);
             }
-            let is_resting = runs.iter().any(|run| run.course.is_resting())
+            let is_stopped = runs.iter().any(|run| run.segments.is_stopped())
                 && !is_approved(&self.threads.journal(self.thread)).await?;
             let interrupts = |run: &RunInfo| {
                 run.status == RunStatus::Queued
-                    && (run.when_busy != WhenBusy::Queue || run.course.displaces && is_resting)
+                    && (run.when_busy != WhenBusy::Queue || run.segments.displaces && is_stopped)
             };
             match runs.iter().find(|run| run.status == RunStatus::Paused) {
                 // An adopted run's error is only its message, which an earlier call has checked.

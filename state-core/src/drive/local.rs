@@ -51,7 +51,7 @@ pub(crate) enum Action<S: State> {
 pub(crate) enum EditAt {
     /// After this step of the thread, or its latest.
     Step(Option<u64>),
-    /// The same for a server, which may begin a thread, and must leave a run alone that is not at rest.
+    /// The same for a server, which may begin a thread, and must leave a run alone that is not stopped.
     Served(Option<u64>),
     /// In the subgraph call with this path.
     Call(String),

@@ -163,7 +163,7 @@ impl Journal {
             for row in self.rows(keys, usize::MAX).await? {
                 let mut run = RunInfo { key: None, ..row.value()? };
                 if run.is_over {
-                    run.course.erase_labels();
+                    run.segments.erase_labels();
                 }
                 if run.is_over && !matches!(run.error, None | Some(Error::Cancelled { .. })) {
                     run.error = Some(Error::Invalid("the run's error was erased".into()));

@@ -34,7 +34,7 @@ pub(crate) struct Last {
 pub(crate) enum CancelRequest {
     /// If it is this one.
     Cancel(u64),
-    /// The same, and its last leg is rolled back.
+    /// The same, and its last segment is rolled back.
     RollBack(u64),
     /// Whichever it is, until this one begins.
     MakeWayFor(u64),

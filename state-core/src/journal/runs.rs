@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ambient::real_micros;
-use super::course::{Course, Rest};
+use super::segments::{SegmentStop, Segments};
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::open_step::Pause;
@@ -48,7 +48,8 @@ pub struct RunInfo {
     pub(crate) is_over: bool,
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "is_default")]
-    pub course: Course,
+    #[serde(rename = "course")]
+    pub segments: Segments,
 }
 
 /// Where a run stands.
@@ -121,7 +122,7 @@ impl RunInfo {
             error: None,
             deadline: None,
             is_over: false,
-            course: Course::default(),
+            segments: Segments::default(),
         }
     }
 
@@ -151,13 +152,13 @@ impl RunInfo {
     /// With another status. One that fails before it begins leaves the queue.
     pub(crate) fn moved(mut self, status: RunStatus, error: Option<Error>, now: u64) -> Self {
         match status {
-            RunStatus::Running => self.course.resume(now),
+            RunStatus::Running => self.segments.resume(now),
             RunStatus::Failed | RunStatus::SetAside if self.has_begun() => {
-                self.course.rest(Rest {
+                self.segments.stop(SegmentStop {
                     step: self.steps.end,
                     at: now,
                     failed: true,
-                    ..Rest::default()
+                    ..SegmentStop::default()
                 });
             }
             _ => {}
@@ -175,7 +176,12 @@ impl RunInfo {
         if pause.as_ref().is_none_or(Pause::needs_a_person) {
             let asked = pause.iter().flat_map(|pause| &pause.questions);
             let questions = asked.map(|question| question.id.clone()).collect();
-            self.course.rest(Rest { step: self.steps.end, at: now, questions, ..Rest::default() });
+            self.segments.stop(SegmentStop {
+                step: self.steps.end,
+                at: now,
+                questions,
+                ..SegmentStop::default()
+            });
         }
         Self { pause, deadline, ..self.moved(RunStatus::Paused, None, now) }
     }

@@ -152,14 +152,14 @@ impl RunHandle {
             } else {
                 changes.unset(&keys::numbered(keys::INPUTS, self.id));
                 let mut cancelled = run.clone().moved(RunStatus::Cancelled, None, now);
-                cancelled.course.rolled_back = rolls_back;
+                cancelled.segments.rolled_back = rolls_back;
                 changes.set_run(&cancelled)?;
             }
             if run.graph.is_none() || self.journal.change(changes).await? {
                 break run;
             }
         };
-        // One that is at rest needs no worker for it.
+        // One that is stopped needs no worker for it.
         match (run.has_begun() && !rolls_back, run.status, &run.graph) {
             (false, ..) | (_, RunStatus::Running, Some(_)) => Ok(()),
             (.., graph) => match self.abandon().await {

@@ -90,7 +90,7 @@ impl Sight {
             .run_queue
             .queue
             .iter()
-            .filter(|next| next.course.displaces && run.course.is_resting());
+            .filter(|next| next.segments.displaces && run.segments.is_stopped());
         let displaced_at = match rivals.map(|next| next.not_before.unwrap_or(0)).min() {
             Some(_) if journal.has_unused_approval().await? => None,
             at => at,
@@ -137,8 +137,8 @@ impl Sight {
             .map(Row::value)
             .transpose()?;
         let back_to = match (rollback, order) {
-            (Some(request), _) if !request.course.displaces => Some(0),
-            (Some(_), _) | (_, Some(CancelRequest::RollBack(_))) => run.course.floor(),
+            (Some(request), _) if !request.segments.displaces => Some(0),
+            (Some(_), _) | (_, Some(CancelRequest::RollBack(_))) => run.segments.floor(),
             _ => None,
         };
         let waiting = rollback.or(self.ready().next()).cloned();

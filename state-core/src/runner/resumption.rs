@@ -43,20 +43,21 @@ pub struct Resumption {
     /// Each with its question's id, and the digest that was shown.
     answers: Vec<(String, String, Answer)>,
     key: Option<String>,
-    /// A server's notes on the leg that this begins, and its own digest of the request.
+    /// A server's notes on the segment that this begins, and its own digest of the request.
     pub(super) label: Value,
     pub(super) request: Option<String>,
 }
 
-/// What the request with a key has done: the leg of which run acts on its answers.
+/// What the request with a key has done: the segment of which run acts on its answers.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     request: Option<String>,
     run: u64,
-    leg: u32,
+    #[serde(rename = "leg")]
+    segment: u32,
 }
 
-/// A run, the number of one of its legs, and the digest of the request that led to that.
+/// A run, the number of one of its segments, and the digest of the request that led to that.
 pub type Resumed = (RunInfo, u32, Option<String>);
 
 impl Journal {
@@ -76,12 +77,12 @@ impl Journal {
     }
 
     pub(super) async fn resumed_under(&self, key: &str) -> Result<Option<Resumed>, Error> {
-        let Some(Receipt { request, run, leg }) = self.receipt(key).await?.value else {
+        let Some(Receipt { request, run, segment }) = self.receipt(key).await?.value else {
             return Ok(None);
         };
         let run = self.run_info(run).await?;
         // Format 2 stored a receipt before the answers, so its request may never have been carried out.
-        Ok(run.course.has_begun(leg).then_some((run, leg, request)))
+        Ok(run.segments.has_begun(segment).then_some((run, segment, request)))
     }
 }
 
@@ -98,7 +99,7 @@ impl Resumption {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Yields the run's id, and the number of the leg that acts on the answers.
+    /// Yields the run's id, and the number of the segment that acts on the answers.
     pub(super) async fn store(mut self) -> Result<(u64, u32), Error> {
         self.request.get_or_insert_with(|| digest(&json!(self.answers)));
         loop {
@@ -110,8 +111,8 @@ impl Resumption {
                         try_join(self.journal.receipt(key), self.journal.resumed_under(key))
                             .await?;
                     match earlier {
-                        Some((run, leg, request)) if request == self.request => {
-                            return Ok((run.id, leg));
+                        Some((run, segment, request)) if request == self.request => {
+                            return Ok((run.id, segment));
                         }
                         Some((run, ..)) => {
                             return Err(Error::KeyReused { thread: run.thread, key: key.clone() });
@@ -121,17 +122,17 @@ impl Resumption {
                 }
                 None => (self.plan().await, None),
             };
-            let (mut changes, run, leg) = planned?;
+            let (mut changes, run, segment) = planned?;
             if let Some(receipt) = receipt {
                 let expiry = Filed::Until(self.journal.threads.ambient.now() + RECEIPT_LIFE);
                 receipt.add_to(
                     &mut changes,
-                    &Receipt { request: self.request.clone(), run, leg },
+                    &Receipt { request: self.request.clone(), run, segment },
                     expiry,
                 )?;
             }
             if self.journal.change(changes).await? {
-                return Ok((run, leg));
+                return Ok((run, segment));
             }
         }
     }
@@ -155,13 +156,13 @@ impl Resumption {
                 journal.id()
             )));
         };
-        let (id, leg, now) = (run.id, run.course.leg(), journal.threads.ambient.now());
+        let (id, segment, now) = (run.id, run.segments.segment(), journal.threads.ambient.now());
         changes.wake(&graph, now)?;
-        if let Some(rest) = run.course.rests.last_mut().filter(|rest| rest.resumed_at.is_none()) {
-            rest.label.clone_from(&self.label);
+        if let Some(stop) = run.segments.stops.last_mut().filter(|stop| stop.resumed_at.is_none()) {
+            stop.label.clone_from(&self.label);
             changes.set_run(&run.moved(RunStatus::Running, None, now))?;
         }
-        Ok((changes, id, leg))
+        Ok((changes, id, segment))
     }
 }
 

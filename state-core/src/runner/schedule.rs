@@ -6,11 +6,11 @@ use serde_json::Value;
 use super::queue::enqueue;
 use crate::error::Error;
 use crate::frame::is_default;
-use crate::journal::course::Course;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::RunInfo;
+use crate::journal::segments::Segments;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::schema::json::derive_id;
@@ -35,7 +35,8 @@ pub struct Schedule {
     pub next_at: Option<u64>,
     request: Request,
     #[serde(default, skip_serializing_if = "is_default")]
-    course: Course,
+    #[serde(rename = "course")]
+    segments: Segments,
     /// What a server has said of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) note: Value,
@@ -92,10 +93,10 @@ impl super::queue::Submission {
             ));
         }
         let (thread, graph) = (run.thread.clone(), run.graph.clone().unwrap_or_default());
-        let (name, pattern, zone, course) =
-            (name.into(), pattern.into(), zone.into(), run.course.clone());
+        let (name, pattern, zone, segments) =
+            (name.into(), pattern.into(), zone.into(), run.segments.clone());
         let mut schedule =
-            Schedule { thread, name, graph, pattern, zone, next_at: None, request, course, note };
+            Schedule { thread, name, graph, pattern, zone, next_at: None, request, segments, note };
         journal.check_key().await?;
         loop {
             // The time is read after the run queue, so it is past any that has fired there.
@@ -191,7 +192,7 @@ impl Schedule {
             return Self { next_at: due, ..self }.add_to(&mut changes).map(|()| changes);
         }
         let mut run = RunInfo::new(&self.thread, Some(&self.graph), now);
-        run.course.clone_from(&self.course);
+        run.segments.clone_from(&self.segments);
         let mut changes = enqueue(run_queue, &mut run, &self.request)?;
         changes.expect(&self.key(), run_queue.row(&self.key()));
         Self { next_at: self.time_after(now)?, ..self }.add_to(&mut changes)?;

@@ -16,12 +16,12 @@ use crate::exec::event::Event;
 pub use crate::frame::is_unreadable;
 pub use crate::graph::{edit_for, migrated_view};
 pub use crate::journal::annex::{Annex, Filed, ORIGIN, Origin, listed};
-pub use crate::journal::course::{Course, Rest};
 pub use crate::journal::inside::open_call;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;
 use crate::journal::run_queue::{Last, RunQueue};
 use crate::journal::runs::RunInfo;
+pub use crate::journal::segments::{SegmentStop, Segments};
 use crate::journal::store::QuestionQuery;
 pub use crate::journal::tenant::{prefix_in, prefix_of};
 use crate::journal::thread::Journal;
@@ -36,9 +36,9 @@ pub fn now(threads: &Threads) -> u64 {
     threads.ambient.now()
 }
 
-pub fn shaped(mut submission: Submission, start: Start, course: Course) -> Submission {
+pub fn shaped(mut submission: Submission, start: Start, segments: Segments) -> Submission {
     submission.request.iter_mut().for_each(|request| request.start = start);
-    submission.run.course = course;
+    submission.run.segments = segments;
     submission
 }
 
@@ -74,12 +74,12 @@ pub async fn keyed_run(journal: &Journal, key: &str) -> Result<Option<RunInfo>, 
     }
 }
 
-/// Cancels the run, and takes its last leg out of the state.
+/// Cancels the run, and takes its last segment out of the state.
 pub async fn roll_back(run: &RunHandle) -> Result<(), Error> {
     run.request_cancel(true).await
 }
 
-/// Yields the run's id, and the number of the leg that acts on the answers. A leg that this begins
+/// Yields the run's id, and the number of the segment that acts on the answers. A segment that this begins
 /// gets the label. `request` is the digest of all that must be the same when the key comes again.
 pub async fn resume(
     mut resumption: Resumption,
@@ -162,7 +162,7 @@ pub async fn has_lost_events(journal: &Journal, steps: Range<u64>) -> Result<boo
     Ok(first.iter().any(|chunk| chunk.list.is_none()))
 }
 
-/// Events that tasks sent in one step, each with the number of its leg.
+/// Events that tasks sent in one step, each with the number of its segment.
 pub struct Chunk {
     pub step: u64,
     pub number: u32,
@@ -180,9 +180,9 @@ pub async fn chunks(
     let read = |row: &Row| {
         let (step, number) = super::events::place_of(row);
         let events = row.value::<Option<Vec<Value>>>()?.into_iter().flatten().map(|event| {
-            let leg = u32::deserialize(&event["leg"]).unwrap_or(0);
+            let segment = u32::deserialize(&event["leg"]).unwrap_or(0);
             let what = format_args!("an event of thread {:?}", journal.id());
-            Ok((leg, serde_json::from_value(event).map_err(|why| Error::damaged(what, why))?))
+            Ok((segment, serde_json::from_value(event).map_err(|why| Error::damaged(what, why))?))
         });
         Ok(Chunk { step, number, events: events.collect::<Result<_, Error>>()? })
     };

@@ -50,7 +50,7 @@ impl<S: Stored> Session<'_, S> {
         self.continue_from(checkpoint, Saved::default())
     }
 
-    /// Refuses unless the thread's run is at rest with no answer to act on, and has the edit's
+    /// Refuses unless the thread's run is stopped with no answer to act on, and has the edit's
     /// commit refused if someone resumes the run first.
     pub async fn keep_at_rest(&mut self) -> Result<(), Error> {
         let run_queue = RunQueue::read(self.journal).await?;
@@ -59,7 +59,7 @@ impl<S: Stored> Session<'_, S> {
                 Some(pause) => self.journal.can_end(pause).await?,
                 None => false,
             };
-            if is_answered || !run.course.is_resting() {
+            if is_answered || !run.segments.is_stopped() {
                 return Err(Error::RunInProgress { thread: self.info.id.clone() });
             }
         }

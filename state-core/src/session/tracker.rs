@@ -67,7 +67,7 @@ impl Tracker {
 
     /// That record also takes the run out of the state.
     pub fn roll_back(&mut self) {
-        self.ended.iter_mut().for_each(|run| run.course.rolled_back = true);
+        self.ended.iter_mut().for_each(|run| run.segments.rolled_back = true);
     }
 
     /// For an edit of a subgraph, which leaves the run where it is but closes these questions.
@@ -92,9 +92,9 @@ impl Tracker {
 
     /// Says whether it is the first that waits to be stored.
     pub fn log(&mut self, mut event: Value) -> bool {
-        // One step can have the events of several legs.
-        if let Some(leg @ 1..) = self.run.as_ref().map(|run| run.course.leg()) {
-            event["leg"] = leg.into();
+        // One step can have the events of several segments.
+        if let Some(segment @ 1..) = self.run.as_ref().map(|run| run.segments.segment()) {
+            event["leg"] = segment.into();
         }
         self.unsent_bytes += weight(&event);
         self.events.push(event);

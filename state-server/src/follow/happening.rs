@@ -1,13 +1,13 @@
-//! What a leg tells its followers, in no protocol yet.
+//! What a segment tells its followers, in no protocol yet.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 use state_core::{Author, Message, StepKind};
 
-use crate::leg::Ending;
 use crate::lens::Lens;
 use crate::request::Object;
+use crate::segment::Ending;
 
 /// The task that something came from.
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! Follows a leg from its start, in any process, from what the store has.
+//! Follows a segment from its start, in any process, from what the store has.
 //!
 //! Each happening comes with a *mark*: a number that depends only on its step and its part of that
 //! step. Frames are numbered upwards from there, so a client that rejoins finds the same numbers.
@@ -14,11 +14,11 @@ use std::sync::Arc;
 use state_core::__private::served;
 use state_core::{Change, Effect, Entry, Error, Event, EventKind, StepKind};
 
-use crate::leg::{Ending, Leg};
 use crate::lens::Lens;
 use crate::messages;
 use crate::refusal::if_found;
 use crate::request::Object;
+use crate::segment::{Ending, Segment};
 use crate::snapshot::{is_rollback, parent_of};
 use drafts::{Delta, Drafts};
 pub use happening::{Happening, Source, Values};
@@ -54,7 +54,7 @@ pub struct Follower {
     lens: Arc<Lens>,
     wants_values: bool,
     wants_subgraphs: bool,
-    /// The step and the chunk to read next, once the leg has begun.
+    /// The step and the chunk to read next, once the segment has begun.
     cursor: Option<(u64, u32)>,
     /// The thread after a step.
     state: Option<(u64, Arc<Object>)>,
@@ -87,8 +87,8 @@ impl Follower {
         }
     }
 
-    pub fn leg(&self) -> &Leg {
-        &self.vigil.leg
+    pub fn segment(&self) -> &Segment {
+        &self.vigil.segment
     }
 
     /// Tells nothing more, after an error that trying again would not mend.
@@ -96,7 +96,7 @@ impl Follower {
         (self.unread, self.ready, self.has_ended) = (VecDeque::new(), VecDeque::new(), true);
     }
 
-    /// The next happening with its mark, or `None` after the leg's end.
+    /// The next happening with its mark, or `None` after the segment's end.
     pub async fn next(&mut self) -> Result<Option<(u64, Happening)>, Error> {
         loop {
             if let Some(next) = self.ready.pop_front() {
@@ -108,7 +108,7 @@ impl Follower {
             } else {
                 let change = served::next_change(&self.vigil.journal)?;
                 if self.read().await? && self.unread.is_empty() {
-                    self.vigil.rest(change).await;
+                    self.vigil.stop(change).await;
                 }
             }
         }
@@ -116,17 +116,17 @@ impl Follower {
 
     /// Says whether it came to the end of what there is.
     async fn read(&mut self) -> Result<bool, Error> {
-        // In this order: steps that were there before the leg had ended are its own.
+        // In this order: steps that were there before the segment had ended are its own.
         let committed = if_found(self.vigil.journal.info().await)?.map_or(0, |info| info.steps.end);
         let ending = self.vigil.look().await?;
-        let (steps, has_begun) = (self.leg().steps(), !self.leg().run.steps.is_empty());
+        let (steps, has_begun) = (self.segment().steps(), !self.segment().run.steps.is_empty());
         if self.cursor.is_none() && (has_begun || ending.is_some()) {
             self.cursor = Some((steps.start, 0));
             self.unread.push_back(Stored::Start);
         }
         if has_begun {
             let end = if ending.is_some() { steps.end } else { committed.max(steps.end) };
-            let has_open_step = ending.is_none() || self.leg().rest_after().is_some();
+            let has_open_step = ending.is_none() || self.segment().stop_after().is_some();
             if !self.read_steps(end, has_open_step).await? {
                 return Ok(false);
             }
@@ -140,7 +140,7 @@ impl Follower {
 
     /// Reads a page of the steps before `end`, which are committed, and of the events in `end` itself.
     async fn read_steps(&mut self, end: u64, has_open_step: bool) -> Result<bool, Error> {
-        let (journal, number) = (&self.vigil.journal, self.vigil.leg.number);
+        let (journal, number) = (&self.vigil.journal, self.vigil.segment.number);
         let (first, mut chunk) = self.cursor.unwrap_or_default();
         let wanted = first..end + u64::from(has_open_step);
         if wanted.is_empty() {
@@ -159,7 +159,7 @@ impl Follower {
             (chunks.into_iter().peekable(), entries.into_iter().peekable());
         for step in first..=open {
             while let Some(stored) = chunks.next_if(|stored| stored.step == step) {
-                let own = stored.events.into_iter().filter(|(leg, _)| *leg == number);
+                let own = stored.events.into_iter().filter(|(segment, _)| *segment == number);
                 self.unread.extend(own.map(|(_, event)| Stored::Event(step, event.into())));
                 chunk = stored.number + 1;
             }
@@ -177,18 +177,18 @@ impl Follower {
     }
 
     fn mark(&self, step: u64, part: u64) -> u64 {
-        match self.leg().run.steps.is_empty() {
+        match self.segment().run.steps.is_empty() {
             true => 0,
-            false => (step + 1) << 28 | self.leg().place_in(step).min(63) << 22 | part,
+            false => (step + 1) << 28 | self.segment().place_in(step).min(63) << 22 | part,
         }
     }
 
     async fn tell(&mut self, stored: Stored) -> Result<(), Error> {
-        let steps = self.leg().steps();
+        let steps = self.segment().steps();
         match stored {
             Stored::Start => {
                 self.ready.push_back((self.mark(steps.start, START), Happening::Began));
-                if self.leg().number > 0
+                if self.segment().number > 0
                     && let Some(values) = self.values_after(steps.start - 1).await?
                 {
                     self.ready.push_back((0, Happening::Values { namespace: Vec::new(), values }));
@@ -202,7 +202,8 @@ impl Follower {
             Stored::Edge => self.ready.push_back((0, Happening::CaughtUp)),
             Stored::End(ending) => {
                 let last = steps.end.saturating_sub(1);
-                let mark = self.mark(self.leg().rest_after().map_or(last, |rest| rest.step), END);
+                let mark =
+                    self.mark(self.segment().stop_after().map_or(last, |stop| stop.step), END);
                 let values = if steps.end > 0 { self.values_after(last).await? } else { None };
                 let values = values
                     .unwrap_or_else(|| Values { state: Arc::default(), lens: self.lens.clone() });

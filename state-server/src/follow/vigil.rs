@@ -1,4 +1,4 @@
-//! Waits for news of a leg.
+//! Waits for news of a segment.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use state_core::{Error, Journal};
 use tokio::time::{Instant, timeout};
 
 use crate::hosted::Typed;
-use crate::leg::{Ending, Leg};
 use crate::refusal::if_found;
 use crate::request::Object;
+use crate::segment::{Ending, Segment};
 use crate::thread::Thread;
 
 /// How long to go without looking, at first and at most, if the store announces nothing.
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Vigil {
     pub journal: Journal,
-    pub leg: Leg,
+    pub segment: Segment,
     /// The run's graph, if it is hosted here.
     graph: Option<Arc<dyn Typed>>,
     /// Whether it waits for a worker that fits for as long as that takes.
@@ -33,10 +33,10 @@ pub struct Vigil {
 }
 
 impl Vigil {
-    pub fn new(thread: &Thread, leg: Leg) -> Self {
-        let hosted = leg.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
+    pub fn new(thread: &Thread, segment: Segment) -> Self {
+        let hosted = segment.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
         let (journal, graph) = (thread.journal.clone(), hosted.map(|graph| graph.typed.clone()));
-        Self { journal, leg, graph, is_patient: false, pause: FIRST_LOOK, refused_since: None }
+        Self { journal, segment, graph, is_patient: false, pause: FIRST_LOOK, refused_since: None }
     }
 
     /// The state at a step as the graph's migrations make it, and whether another version stored it.
@@ -49,12 +49,12 @@ impl Vigil {
         Ok(if_found(view)?.map(|(view, is_migrated)| (view.state, is_migrated)))
     }
 
-    /// Reads the leg again, and says how it ended if it has.
+    /// Reads the segment again, and says how it ended if it has.
     pub async fn look(&mut self) -> Result<Option<Ending>, Error> {
-        self.leg.refresh(&self.journal).await?;
-        let ending = self.leg.ending(&self.journal).await?;
+        self.segment.refresh(&self.journal).await?;
+        let ending = self.segment.ending(&self.journal).await?;
         let Some(error) =
-            self.leg.run.error.as_ref().filter(|_| ending.is_none() && !self.is_patient)
+            self.segment.run.error.as_ref().filter(|_| ending.is_none() && !self.is_patient)
         else {
             self.refused_since = None;
             return Ok(ending);
@@ -66,7 +66,7 @@ impl Vigil {
     }
 
     /// `change` must have been asked for before the last look.
-    pub async fn rest(&mut self, change: impl Future<Output = ()>) {
+    pub async fn stop(&mut self, change: impl Future<Output = ()>) {
         self.pause = match timeout(self.pause, change).await {
             Ok(()) => FIRST_LOOK,
             Err(_) => LONGEST_LOOK.min(self.pause * 2),
@@ -78,7 +78,7 @@ impl Vigil {
             let change = served::next_change(&self.journal)?;
             match self.look().await? {
                 Some(ending) => return Ok(ending),
-                None => self.rest(change).await,
+                None => self.stop(change).await,
             }
         }
     }

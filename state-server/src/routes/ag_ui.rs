@@ -16,11 +16,11 @@ use crate::app::Caller;
 use crate::follow::{Follower, Vigil};
 use crate::hosted::Hosted;
 use crate::identity::Action;
-use crate::leg::Leg;
 use crate::messages::from_client;
 use crate::order::{Order, Work, tags_of};
 use crate::refusal::{Refusal, Result, if_found};
 use crate::request::{Body, Fields, NothingElse, Object};
+use crate::segment::Segment;
 use crate::stream;
 use crate::stream::ag_ui::AgUiStream;
 use crate::thread::Thread;
@@ -93,25 +93,26 @@ async fn run(
     order.keyed(Some(format!("ag-ui {}", sent.run_id)), || {
         json!([caller.identity.name, sent.messages, sent.state, sent.resume])
     });
-    let leg = match thread.repeated(&order).await? {
-        Some(leg) => leg,
+    let segment = match thread.repeated(&order).await? {
+        Some(segment) => segment,
         None => {
             (order.work, order.label.tags) = (sent.work(&thread, graph).await?, vec![TAG.into()]);
             thread.start(&order).await?
         }
     };
-    let follower = Follower::new(Vigil::new(&thread, leg), graph.lens.clone(), true, false);
+    let follower = Follower::new(Vigil::new(&thread, segment), graph.lens.clone(), true, false);
     Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place, &thread.id))
 }
 
 /// The state as the last run of AG-UI left it, which is what its client has changed.
 async fn last_shown(thread: &Thread, graph: &Hosted) -> Result<Option<Object>> {
     let runs = thread.journal.latest_runs(LOOK_BACK).await?;
-    let mut legs = runs.iter().flat_map(|run| Leg::all(run).rev());
-    let leg =
-        legs.find(|leg| !leg.steps().is_empty() && leg.label().tags.iter().any(|tag| tag == TAG));
-    let Some(leg) = leg else { return Ok(None) };
-    state_at(thread, graph, Some(leg.steps().end - 1)).await
+    let mut segments = runs.iter().flat_map(|run| Segment::all(run).rev());
+    let segment = segments.find(|segment| {
+        !segment.steps().is_empty() && segment.label().tags.iter().any(|tag| tag == TAG)
+    });
+    let Some(segment) = segment else { return Ok(None) };
+    state_at(thread, graph, Some(segment.steps().end - 1)).await
 }
 
 async fn state_at(thread: &Thread, graph: &Hosted, step: Option<u64>) -> Result<Option<Object>> {

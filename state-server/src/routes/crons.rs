@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served::{self, Annex, Course, Filed, ScheduleNote, Start};
+use state_core::__private::served::{self, Annex, Filed, ScheduleNote, Segments, Start};
 use state_core::START;
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
@@ -18,10 +18,10 @@ use crate::app::{Caller, assistant_id};
 use crate::identity::{Action, Identity};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::leg::Label;
 use crate::order::{stored_label, tags_of};
 use crate::refusal::{Refusal, Result, if_readable};
 use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempotency_key};
+use crate::segment::Label;
 use crate::thread::Thread;
 
 const CRON: &str = "cron";
@@ -187,12 +187,12 @@ impl Cron {
         let graph = thread.caller.app.graph(&self.graph)?;
         let mut label = self.label.clone();
         label.metadata.insert("cron_id".into(), json!(self.id));
-        let course = Course { label: stored_label(&label)?, ..Course::default() };
+        let segments = Segments { label: stored_label(&label)?, ..Segments::default() };
         let start = if self.thread.is_some() { Start::Latest } else { Start::Afresh };
         let submission = graph
             .typed
             .submit(thread.journal.id(), &graph.writes(&Fields(self.input.clone()), START)?)?;
-        let mut submission = served::shaped(submission, start, course).caller(&self.caller);
+        let mut submission = served::shaped(submission, start, segments).caller(&self.caller);
         if let Some(limit) = self.label.step_limit {
             submission = submission.step_limit(limit);
         }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use state_core::WhenBusy;
 
 use crate::app::Caller;
-use crate::leg::{Label, Mode};
 use crate::order::Order;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, NothingElse, Object};
+use crate::segment::{Label, Mode};
 use crate::snapshot::Checkpoint;
 
 /// Ten years.

@@ -19,10 +19,10 @@ use crate::app::{App, Caller, assistant_id};
 use crate::follow::{Follower, Vigil};
 use crate::identity::Action;
 use crate::ids;
-use crate::leg::{Label, Leg, LegStatus, Mode};
 use crate::order::tags_of;
 use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Object, Options, Page, idempotency_key};
+use crate::segment::{Label, Mode, Segment, SegmentStatus};
 use crate::stream::run::{Entrance, RunStream};
 use crate::stream::{self, Place, Tether, wait};
 use crate::thread::Thread;
@@ -81,7 +81,7 @@ struct Run {
     run_id: String,
     thread_id: String,
     assistant_id: String,
-    status: LegStatus,
+    status: SegmentStatus,
     /// What it waits for, if it is `pending` or `running` and no task of it is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     waiting: Option<String>,
@@ -94,24 +94,24 @@ struct Run {
 }
 
 impl Run {
-    fn of(thread: &Thread, leg: &Leg) -> Self {
-        let Label { metadata, tags, modes, subgraphs, .. } = leg.label();
+    fn of(thread: &Thread, segment: &Segment) -> Self {
+        let Label { metadata, tags, modes, subgraphs, .. } = segment.label();
         Self {
-            run_id: leg.id(),
+            run_id: segment.id(),
             thread_id: thread.id.clone(),
-            assistant_id: assistant_id(leg.run.graph.as_deref().unwrap_or_default()),
-            status: leg.status(),
-            waiting: leg.run.waits_for().filter(|_| !leg.has_ended()),
+            assistant_id: assistant_id(segment.run.graph.as_deref().unwrap_or_default()),
+            status: segment.status(),
+            waiting: segment.run.waits_for().filter(|_| !segment.has_ended()),
             metadata,
-            multitask_strategy: match leg.run.when_busy {
+            multitask_strategy: match segment.run.when_busy {
                 WhenBusy::Reject => "reject",
                 WhenBusy::Interrupt => "interrupt",
                 WhenBusy::RollBack => "rollback",
                 _ => "enqueue",
             },
             kwargs: json!({ "stream_mode": or_values(modes), "subgraphs": subgraphs, "config": { "tags": tags } }),
-            created_at: ids::time(leg.created_at()),
-            updated_at: ids::time(leg.updated_at()),
+            created_at: ids::time(segment.created_at()),
+            updated_at: ids::time(segment.updated_at()),
         }
     }
 }
@@ -169,14 +169,14 @@ impl NewRun {
         if !may_read && (streams || !thread.is_answered_by_role(&order).await?) {
             return Err(caller.forbidden(Action::Read));
         }
-        Ok(Joined { leg: thread.start(&order).await?, thread, cancels, may_read })
+        Ok(Joined { segment: thread.start(&order).await?, thread, cancels, may_read })
     }
 }
 
-/// A leg that a client is about to follow.
+/// A segment that a client is about to follow.
 struct Joined {
     thread: Thread,
-    leg: Leg,
+    segment: Segment,
     /// Whether it is cancelled if the client disconnects.
     cancels: bool,
     /// Someone who has only answered a question that names their role is not shown the state.
@@ -194,7 +194,12 @@ impl Joined {
         if cancels {
             thread.permit(Action::Cancel).await?;
         }
-        Ok(Self { leg: Leg::with_id(&thread.journal, run).await?, thread, cancels, may_read: true })
+        Ok(Self {
+            segment: Segment::with_id(&thread.journal, run).await?,
+            thread,
+            cancels,
+            may_read: true,
+        })
     }
 
     /// Where clients learn the run's id, and where they rejoin.
@@ -202,33 +207,37 @@ impl Joined {
         let run = format!(
             "/threads/{}/runs/{}",
             utf8_percent_encode(&self.thread.id, IN_A_PATH),
-            self.leg.id()
+            self.segment.id()
         );
         [("location", format!("{run}/{rejoin}")), ("content-location", run)]
     }
 
     async fn wait(self, place: Place) -> Result<Response> {
-        let (locations, Self { thread, leg, cancels, may_read }) = (self.locations("join"), self);
-        let lens = may_read.then_some(thread.lens_for(&leg).await?);
-        let tether = Tether::new(&thread.journal, &leg, cancels);
-        Ok((locations, wait::respond(Vigil::new(&thread, leg), lens, tether, place, &thread.id))
+        let (locations, Self { thread, segment, cancels, may_read }) =
+            (self.locations("join"), self);
+        let lens = may_read.then_some(thread.lens_for(&segment).await?);
+        let tether = Tether::new(&thread.journal, &segment, cancels);
+        Ok((
+            locations,
+            wait::respond(Vigil::new(&thread, segment), lens, tether, place, &thread.id),
+        )
             .into_response())
     }
 
     /// With no modes, those of the run.
     async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
-        let (locations, Self { thread, leg, cancels, .. }) = (self.locations("stream"), self);
+        let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
         let (label, lens, tether) = (
-            leg.label(),
-            thread.lens_for(&leg).await?,
-            Tether::new(&thread.journal, &leg, cancels),
+            segment.label(),
+            thread.lens_for(&segment).await?,
+            Tether::new(&thread.journal, &segment, cancels),
         );
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
         let wants_events = modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
         let has_missed = wants_events
-            && served::has_lost_events(&thread.journal, entrance.steps_in(&leg)).await?;
+            && served::has_lost_events(&thread.journal, entrance.steps_in(&segment)).await?;
         let follower = Follower::new(
-            Vigil::new(&thread, leg),
+            Vigil::new(&thread, segment),
             lens,
             modes.contains(&Mode::Values),
             label.subgraphs,
@@ -248,7 +257,7 @@ impl Joined {
 async fn create(new: NewRun) -> Result<Response> {
     let joined = new.start(false).await?;
     let [_, location] = joined.locations("");
-    Ok(([location], Json(Run::of(&joined.thread, &joined.leg))).into_response())
+    Ok(([location], Json(Run::of(&joined.thread, &joined.segment))).into_response())
 }
 
 async fn create_and_wait(new: NewRun) -> Result<Response> {
@@ -263,7 +272,7 @@ async fn create_and_stream(new: NewRun) -> Result<Response> {
 
 async fn read(caller: Caller, Path((id, run)): Path<(String, String)>) -> Result<Json<Run>> {
     let thread = caller.open(&id, Action::Read).await?;
-    Ok(Json(Run::of(&thread, &Leg::with_id(&thread.journal, &run).await?)))
+    Ok(Json(Run::of(&thread, &Segment::with_id(&thread.journal, &run).await?)))
 }
 
 async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Vec<Run>>> {
@@ -271,24 +280,27 @@ async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Resul
         caller.open(&id, Action::Read).await?,
         Page::new(options.get("offset")?, options.get("limit")?)?,
     );
-    let status =
-        options.get::<String>("status")?.map(|status| LegStatus::deserialize(Value::from(status)));
+    let status = options
+        .get::<String>("status")?
+        .map(|status| SegmentStatus::deserialize(Value::from(status)));
     let status = status
         .transpose()
         .map_err(|why| Refusal::invalid(format!("`status` was refused: {why}")))?;
-    let mut legs = Vec::new();
+    let mut segments = Vec::new();
     for wanted in [page.end(), usize::MAX] {
         let runs = thread.journal.latest_runs(wanted).await?;
-        let all = runs.iter().flat_map(|run| Leg::all(run).rev());
-        legs = Vec::from_iter(
-            all.filter(|leg| leg.is_kept() && status.is_none_or(|status| status == leg.status()))
-                .take(page.end()),
+        let all = runs.iter().flat_map(|run| Segment::all(run).rev());
+        segments = Vec::from_iter(
+            all.filter(|segment| {
+                segment.is_kept() && status.is_none_or(|status| status == segment.status())
+            })
+            .take(page.end()),
         );
-        if legs.len() == page.end() || runs.len() < wanted {
+        if segments.len() == page.end() || runs.len() < wanted {
             break;
         }
     }
-    Ok(Json(page.of(legs.iter().map(|leg| Run::of(&thread, leg)))))
+    Ok(Json(page.of(segments.iter().map(|segment| Run::of(&thread, segment)))))
 }
 
 async fn join(
@@ -327,20 +339,22 @@ async fn cancel(
     options: Options,
 ) -> Result<Response> {
     let (thread, waits) = (caller.open(&id, Action::Cancel).await?, options.flag("wait")?);
-    let leg = Leg::with_id(&thread.journal, &run).await?;
-    let is_set_aside =
-        leg.run.status == RunStatus::SetAside && leg.number + 1 >= leg.run.course.leg();
-    if leg.has_ended() && !is_set_aside {
+    let segment = Segment::with_id(&thread.journal, &run).await?;
+    let is_set_aside = segment.run.status == RunStatus::SetAside
+        && segment.number + 1 >= segment.run.segments.segment();
+    if segment.has_ended() && !is_set_aside {
         return Err(Refusal::missing(format_args!("unfinished run {run}")));
     }
-    let (handle, place) =
-        (thread.journal.run_handle(leg.run.id), waits.then(|| caller.admit_stream()).transpose()?);
+    let (handle, place) = (
+        thread.journal.run_handle(segment.run.id),
+        waits.then(|| caller.admit_stream()).transpose()?,
+    );
     match options.get::<String>("action")?.as_deref() {
         None | Some("interrupt") => handle.cancel().await?,
         Some("rollback") => served::roll_back(&handle).await?,
         Some(_) => return Err(Refusal::invalid("`action` must be `interrupt` or `rollback`")),
     }
     let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
-    Vigil::new(&thread, leg).until_ended().await?;
+    Vigil::new(&thread, segment).until_ended().await?;
     Ok(Json(json!({})).into_response())
 }

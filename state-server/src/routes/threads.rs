@@ -15,12 +15,12 @@ use crate::app::Caller;
 use crate::identity::Action;
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::leg::Interrupt;
 use crate::listing::Listing;
 use crate::refusal::{Refusal, Result};
 use crate::request::{
     Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key, quoted,
 };
+use crate::segment::Interrupt;
 use crate::thread::{Thread, ThreadStatus};
 
 pub fn add(table: &mut Table) {

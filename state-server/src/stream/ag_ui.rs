@@ -1,4 +1,4 @@
-//! A leg's happenings, as the events of AG-UI.
+//! A segment's happenings, as the events of AG-UI.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use state_core::{Error, Message, Question, Role};
 use super::Feed;
 use crate::follow::{Follower, Happening, Values};
 use crate::ids;
-use crate::leg::{Ending, Interrupt};
 use crate::messages;
+use crate::segment::{Ending, Interrupt};
 
 pub struct AgUiStream {
     follower: Follower,

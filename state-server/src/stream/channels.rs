@@ -1,4 +1,4 @@
-//! A leg's happenings, as events on the channels of a thread's stream.
+//! A segment's happenings, as events on the channels of a thread's stream.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,8 +7,8 @@ use state_core::{Message, Role};
 
 use crate::follow::{Happening, Source, Values};
 use crate::ids;
-use crate::leg::{Ending, Interrupt};
 use crate::messages;
+use crate::segment::{Ending, Interrupt};
 use crate::snapshot::source_of;
 
 enum Data {

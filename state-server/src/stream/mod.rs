@@ -14,7 +14,7 @@ use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use state_core::{Error, Journal};
 
-use crate::leg::Leg;
+use crate::segment::Segment;
 pub use place::{Place, Places};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -65,13 +65,13 @@ impl Counter {
     }
 }
 
-/// Cancels a leg if it is dropped before that has ended, as when a client disconnects.
+/// Cancels a segment if it is dropped before that has ended, as when a client disconnects.
 #[derive(Default)]
-pub struct Tether(Option<(Journal, Leg)>);
+pub struct Tether(Option<(Journal, Segment)>);
 
 impl Tether {
-    pub fn new(journal: &Journal, leg: &Leg, cancels: bool) -> Self {
-        Self(cancels.then(|| (journal.clone(), leg.clone())))
+    pub fn new(journal: &Journal, segment: &Segment, cancels: bool) -> Self {
+        Self(cancels.then(|| (journal.clone(), segment.clone())))
     }
 
     pub fn release(&mut self) {
@@ -81,15 +81,19 @@ impl Tether {
 
 impl Drop for Tether {
     fn drop(&mut self) {
-        let Some(((journal, mut leg), runtime)) =
+        let Some(((journal, mut segment), runtime)) =
             self.0.take().zip(tokio::runtime::Handle::try_current().ok())
         else {
             return;
         };
         runtime.spawn(async move {
             let cancel = async {
-                leg.refresh(&journal).await?;
-                if leg.has_ended() { Ok(()) } else { journal.run_handle(leg.run.id).cancel().await }
+                segment.refresh(&journal).await?;
+                if segment.has_ended() {
+                    Ok(())
+                } else {
+                    journal.run_handle(segment.run.id).cancel().await
+                }
             };
             cancel.await.inspect_err(|error| tracing::warn!(%error, "a run outlasts its client"))
         });

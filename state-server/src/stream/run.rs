@@ -10,8 +10,8 @@ use state_core::{Error, Message, Role};
 use super::wait::failure;
 use super::{Counter, Feed, Tether};
 use crate::follow::{Follower, Happening, Source, step_of};
-use crate::leg::{Ending, Interrupt, Leg, Mode};
 use crate::messages;
+use crate::segment::{Ending, Interrupt, Mode, Segment};
 
 /// Where a client comes in.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,9 +24,9 @@ pub enum Entrance {
 }
 
 impl Entrance {
-    /// The steps of the leg that the client is yet to be told of.
-    pub fn steps_in(self, leg: &Leg) -> Range<u64> {
-        let Range { start, end } = leg.steps();
+    /// The steps of the segment that the client is yet to be told of.
+    pub fn steps_in(self, segment: &Segment) -> Range<u64> {
+        let Range { start, end } = segment.steps();
         match self {
             Self::Start => start..end,
             Self::After(number) => start.max(step_of(number))..end,
@@ -56,7 +56,7 @@ impl Feed for RunStream {
 
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if !std::mem::replace(&mut self.has_greeted, true) {
-            let metadata = json!({ "run_id": self.follower.leg().id(), "attempt": 1 });
+            let metadata = json!({ "run_id": self.follower.segment().id(), "attempt": 1 });
             let frame = Event::default().event("metadata").data(metadata.to_string());
             let greeting = match self.entrance {
                 Entrance::Start => Some(frame.id("0")),
@@ -144,7 +144,7 @@ impl RunStream {
 
     fn metadata(&self, source: &Source) -> Value {
         let (node, scope) = (&source.task.node, source.namespace.join("|"));
-        json!({ "langgraph_node": node, "langgraph_step": source.step, "langgraph_checkpoint_ns": scope, "checkpoint_ns": scope, "run_id": self.follower.leg().id(), "tags": [] })
+        json!({ "langgraph_node": node, "langgraph_step": source.step, "langgraph_checkpoint_ns": scope, "checkpoint_ns": scope, "run_id": self.follower.segment().id(), "tags": [] })
     }
 
     fn introduce(&mut self, source: &Source, id: &str) {

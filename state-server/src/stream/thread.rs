@@ -15,9 +15,9 @@ use super::channels::{Frame, Narrator};
 use super::{Counter, Feed};
 use crate::follow::{Follower, Vigil};
 use crate::identity::Action;
-use crate::leg::Leg;
 use crate::refusal::{Refusal, Result};
 use crate::request::NothingElse;
+use crate::segment::Segment;
 use crate::thread::Thread;
 
 /// How many of the thread's runs are replayed.
@@ -74,7 +74,7 @@ impl Subscription {
 pub struct ThreadStream {
     thread: Thread,
     subscription: Subscription,
-    /// The runs after this id may have legs to tell. `None` until the thread has been read.
+    /// The runs after this id may have segments to tell. `None` until the thread has been read.
     after: Option<u64>,
     told: HashSet<(u64, u32)>,
     current: Option<(Follower, Narrator, Counter)>,
@@ -89,7 +89,7 @@ impl Feed for ThreadStream {
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         let Some((follower, narrator, counter)) = &mut self.current else {
             let change = served::next_change(&self.thread.journal)?;
-            match self.next_leg().await {
+            match self.next_segment().await {
                 Ok(None) => _ = timeout(LOOK, change).await,
                 Ok(next) => self.current = next,
                 Err(refusal) if refusal.status.is_server_error() => {
@@ -104,7 +104,7 @@ impl Feed for ThreadStream {
             return Ok(Some(Vec::new()));
         };
         counter.reach(mark);
-        let (mut events, leg) = (Vec::new(), follower.leg());
+        let (mut events, segment) = (Vec::new(), follower.segment());
         for frame in narrator.tell(happening) {
             // A run that never began has no step to take its numbers from.
             let number = counter.next();
@@ -113,8 +113,8 @@ impl Feed for ThreadStream {
             if self.subscription.wants(&frame)
                 && self.subscription.since.is_none_or(|since| seq > since)
             {
-                let (method, id) = (frame.method, format!("{}-{number}", leg.id()));
-                let Some(params) = frame.into_params(leg.created_at()) else { continue };
+                let (method, id) = (frame.method, format!("{}-{number}", segment.id()));
+                let Some(params) = frame.into_params(segment.created_at()) else { continue };
                 let mut event =
                     json!({ "type": "event", "event_id": id, "seq": seq, "method": method });
                 event["params"] = params;
@@ -134,17 +134,17 @@ impl ThreadStream {
         Self { thread, subscription, after, told, current, seq }
     }
 
-    async fn next_leg(&mut self) -> Result<Option<(Follower, Narrator, Counter)>> {
+    async fn next_segment(&mut self) -> Result<Option<(Follower, Narrator, Counter)>> {
         let runs = self.untold_runs().await?;
-        let legs = runs
+        let segments = runs
             .iter()
-            .flat_map(Leg::all)
-            .filter(|leg| !self.told.contains(&(leg.run.id, leg.number)));
-        // Legs follow one another, so they end in the order in which they began.
-        let next = legs.filter(|leg| leg.has_ended() || !leg.run.steps.is_empty());
-        let Some(leg) =
-            next.min_by_key(|leg| (!leg.has_ended(), leg.updated_at(), leg.steps().start))
-        else {
+            .flat_map(Segment::all)
+            .filter(|segment| !self.told.contains(&(segment.run.id, segment.number)));
+        // Segments follow one another, so they end in the order in which they began.
+        let next = segments.filter(|segment| segment.has_ended() || !segment.run.steps.is_empty());
+        let Some(segment) = next.min_by_key(|segment| {
+            (!segment.has_ended(), segment.updated_at(), segment.steps().start)
+        }) else {
             let done = runs.iter().take_while(|run| served::is_over(run)).last();
             self.after = done.map(|run| run.id).or(self.after);
             self.told.retain(|(run, _)| Some(*run) > self.after);
@@ -152,10 +152,10 @@ impl ThreadStream {
         };
         // It may have been made since, or deleted and made again by someone else.
         self.thread = self.thread.caller.open(&self.thread.id, Action::Read).await?;
-        self.told.insert((leg.run.id, leg.number));
-        let narrator = Narrator::new(leg.run.graph.clone().unwrap_or_default());
+        self.told.insert((segment.run.id, segment.number));
+        let narrator = Narrator::new(segment.run.graph.clone().unwrap_or_default());
         // The stream stays open, so it can tell what becomes of a run that no worker fits yet.
-        let mut vigil = Vigil::new(&self.thread, leg);
+        let mut vigil = Vigil::new(&self.thread, segment);
         vigil.is_patient = true;
         let follower =
             Follower::new(vigil, self.thread.lens().await?, self.subscription.has("values"), true);

@@ -1,4 +1,4 @@
-//! A response that is the values with which a leg ends.
+//! A response that is the values with which a segment ends.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use tokio::time::timeout;
 use super::place::LOST_ACCESS;
 use super::{HEARTBEAT, Place, Tether};
 use crate::follow::Vigil;
-use crate::leg::{Ending, Interrupt};
 use crate::lens::Lens;
+use crate::segment::{Ending, Interrupt};
 
 pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
@@ -27,9 +27,9 @@ async fn result(vigil: &mut Vigil, lens: Option<&Lens>) -> Result<Value, Error> 
         return Ok(json!({ "__error__": failure(kind, message) }));
     }
     let Some(lens) = lens else { return Ok(json!({})) };
-    let state = match vigil.state_at(vigil.leg.steps().end.checked_sub(1)).await? {
+    let state = match vigil.state_at(vigil.segment.steps().end.checked_sub(1)).await? {
         Some(own) => Some(own),
-        // The leg's steps have been pruned.
+        // The segment's steps have been pruned.
         None => vigil.state_at(None).await?,
     };
     let mut values = state.map(|(state, _)| lens.values(&state)).unwrap_or_default();
@@ -42,7 +42,7 @@ async fn result(vigil: &mut Vigil, lens: Option<&Lens>) -> Result<Value, Error> 
 }
 
 /// Until then it sends newlines, so that no proxy takes the connection for dead. With no lens, it
-/// says only whether the leg failed.
+/// says only whether the segment failed.
 pub fn respond(
     mut vigil: Vigil,
     lens: Option<Arc<Lens>>,

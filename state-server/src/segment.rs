@@ -1,14 +1,14 @@
 //! A run as clients know it.
 //!
 //! In the library a run lasts through pauses and failures. For a client it ends there, and what
-//! follows is a new one. So a client's run is one *leg* of the library's.
+//! follows is a new one. So a client's run is one *segment* of the library's.
 
 use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served::{self, Rest};
+use state_core::__private::served::{self, SegmentStop};
 use state_core::{Error, Journal, Question, RunInfo, RunStatus};
 
 use crate::ids;
@@ -26,7 +26,7 @@ pub enum Mode {
     Custom,
 }
 
-/// What the client said of a leg.
+/// What the client said of a segment.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Label {
@@ -47,7 +47,7 @@ pub struct Label {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum LegStatus {
+pub enum SegmentStatus {
     Pending,
     Running,
     Success,
@@ -55,7 +55,7 @@ pub enum LegStatus {
     Interrupted,
 }
 
-/// How a leg ended.
+/// How a segment ended.
 pub enum Ending {
     Done,
     /// With the questions that it waited for, which may have been answered since.
@@ -74,95 +74,96 @@ impl Ending {
 }
 
 #[derive(Clone)]
-pub struct Leg {
+pub struct Segment {
     pub run: RunInfo,
     pub number: u32,
 }
 
-impl Leg {
+impl Segment {
     pub async fn with_id(journal: &Journal, id: &str) -> Result<Self> {
-        let (run, number) = ids::leg_in(journal.id(), id)?;
-        let leg = if_found(journal.run_handle(run).info().await)?.map(|run| Self { run, number });
-        leg.filter(Self::is_kept).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
+        let (run, number) = ids::segment_in(journal.id(), id)?;
+        let segment =
+            if_found(journal.run_handle(run).info().await)?.map(|run| Self { run, number });
+        segment.filter(Self::is_kept).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
     }
 
     /// Those that have begun or are waiting to, oldest first.
     pub fn all(run: &RunInfo) -> impl DoubleEndedIterator<Item = Self> {
-        (run.course.forgotten..=run.course.leg())
+        (run.segments.forgotten..=run.segments.segment())
             .map(|number| Self { run: run.clone(), number })
             .filter(Self::exists)
     }
 
     pub fn id(&self) -> String {
-        ids::of_leg(&self.run.thread, self.run.id, self.number)
+        ids::of_segment(&self.run.thread, self.run.id, self.number)
     }
 
-    fn rest(&self, number: u32) -> Option<&Rest> {
-        self.run.course.rests.get(number.checked_sub(self.run.course.forgotten)? as usize)
+    fn stop(&self, number: u32) -> Option<&SegmentStop> {
+        self.run.segments.stops.get(number.checked_sub(self.run.segments.forgotten)? as usize)
     }
 
-    fn rest_before(&self) -> Option<&Rest> {
-        self.rest(self.number.checked_sub(1)?)
+    fn stop_before(&self) -> Option<&SegmentStop> {
+        self.stop(self.number.checked_sub(1)?)
     }
 
-    /// The rest that it ended in.
-    pub fn rest_after(&self) -> Option<&Rest> {
-        self.rest(self.number)
+    /// The stop that it ended in.
+    pub fn stop_after(&self) -> Option<&SegmentStop> {
+        self.stop(self.number)
     }
 
     pub fn exists(&self) -> bool {
         match self.number {
-            0 => self.run.course.forgotten == 0,
-            _ => self.rest_before().is_some_and(|rest| rest.resumed_at.is_some()),
+            0 => self.run.segments.forgotten == 0,
+            _ => self.stop_before().is_some_and(|stop| stop.resumed_at.is_some()),
         }
     }
 
     /// One that was rolled back is gone for clients, though the history keeps its steps.
     pub fn is_kept(&self) -> bool {
-        self.exists() && !(self.run.course.rolled_back && self.rest_after().is_none())
+        self.exists() && !(self.run.segments.rolled_back && self.stop_after().is_none())
     }
 
     pub fn label(&self) -> Label {
-        let label = self.rest_before().map_or(&self.run.course.label, |rest| &rest.label);
+        let label = self.stop_before().map_or(&self.run.segments.label, |stop| &stop.label);
         Label::deserialize(label).unwrap_or_default()
     }
 
     pub fn created_at(&self) -> u64 {
-        self.rest_before().and_then(|rest| rest.resumed_at).unwrap_or(self.run.submitted_at)
+        self.stop_before().and_then(|stop| stop.resumed_at).unwrap_or(self.run.submitted_at)
     }
 
     pub fn updated_at(&self) -> u64 {
-        self.rest_after().map_or(self.run.updated_at, |rest| rest.at)
+        self.stop_after().map_or(self.run.updated_at, |stop| stop.at)
     }
 
     /// The steps that it has committed, as far as its row tells.
     pub fn steps(&self) -> Range<u64> {
-        let first = self.rest_before().map_or(self.run.steps.start, |rest| rest.step);
-        first..self.rest_after().map_or(self.run.steps.end, |rest| rest.step)
+        let first = self.stop_before().map_or(self.run.steps.start, |stop| stop.step);
+        first..self.stop_after().map_or(self.run.steps.end, |stop| stop.step)
     }
 
-    /// How many earlier legs came to rest in this step.
+    /// How many earlier segments stopped in this step.
     pub fn place_in(&self, step: u64) -> u64 {
-        (self.run.course.forgotten..self.number)
-            .filter(|&number| self.rest(number).is_some_and(|rest| rest.step == step))
+        (self.run.segments.forgotten..self.number)
+            .filter(|&number| self.stop(number).is_some_and(|stop| stop.step == step))
             .count() as u64
     }
 
-    pub fn status(&self) -> LegStatus {
-        match (self.rest_after(), self.run.status) {
-            (Some(Rest { failed: true, .. }), _) => LegStatus::Error,
-            (Some(_), _) => LegStatus::Success,
-            _ if !self.exists() => LegStatus::Interrupted,
-            (_, RunStatus::Queued) => LegStatus::Pending,
-            (_, RunStatus::Running | RunStatus::Paused) => LegStatus::Running,
-            (_, RunStatus::Done) => LegStatus::Success,
-            (_, RunStatus::Cancelled) => LegStatus::Interrupted,
-            _ => LegStatus::Error,
+    pub fn status(&self) -> SegmentStatus {
+        match (self.stop_after(), self.run.status) {
+            (Some(SegmentStop { failed: true, .. }), _) => SegmentStatus::Error,
+            (Some(_), _) => SegmentStatus::Success,
+            _ if !self.exists() => SegmentStatus::Interrupted,
+            (_, RunStatus::Queued) => SegmentStatus::Pending,
+            (_, RunStatus::Running | RunStatus::Paused) => SegmentStatus::Running,
+            (_, RunStatus::Done) => SegmentStatus::Success,
+            (_, RunStatus::Cancelled) => SegmentStatus::Interrupted,
+            _ => SegmentStatus::Error,
         }
     }
 
     pub fn has_ended(&self) -> bool {
-        !matches!(self.status(), LegStatus::Pending | LegStatus::Running)
+        !matches!(self.status(), SegmentStatus::Pending | SegmentStatus::Running)
     }
 
     pub async fn refresh(&mut self, journal: &Journal) -> Result<(), Error> {
@@ -172,23 +173,23 @@ impl Leg {
 
     /// `None` while it is under way.
     pub async fn ending(&self, journal: &Journal) -> Result<Option<Ending>, Error> {
-        Ok(Some(match (self.status(), self.rest_after()) {
-            (LegStatus::Pending | LegStatus::Running, _) => return Ok(None),
-            (LegStatus::Interrupted, _) => Ending::Cancelled,
-            (LegStatus::Success, None) => Ending::Done,
-            (LegStatus::Success, Some(rest)) => {
+        Ok(Some(match (self.status(), self.stop_after()) {
+            (SegmentStatus::Pending | SegmentStatus::Running, _) => return Ok(None),
+            (SegmentStatus::Interrupted, _) => Ending::Cancelled,
+            (SegmentStatus::Success, None) => Ending::Done,
+            (SegmentStatus::Success, Some(stop)) => {
                 let mut questions = Vec::new();
-                for id in &rest.questions {
+                for id in &stop.questions {
                     questions.extend(served::question(journal, id).await?);
                 }
                 Ending::Paused(questions)
             }
-            (LegStatus::Error, rest) => {
+            (SegmentStatus::Error, stop) => {
                 let own = self
                     .run
                     .error
                     .as_ref()
-                    .filter(|_| rest.is_none_or(|rest| rest.resumed_at.is_none()));
+                    .filter(|_| stop.is_none_or(|stop| stop.resumed_at.is_none()));
                 let earlier = Error::Invalid(
                     "the run failed, and has since been tried again; its history says why".into(),
                 );
