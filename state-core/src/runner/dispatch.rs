@@ -1,252 +1,336 @@
-//! Finds the threads that are due, and gives each a turn.
+//! One look at one thread, and the one action that it needs.
+//!
+//! The lease is the only lock. A *claim* is a row that says when to check on whoever has the
+//! thread, and how many have died on it. The call that leaves the thread removes the claim and makes
+//! the thread due again, behind all that are waiting.
 
-use std::collections::hash_map::Entry::{Occupied, Vacant};
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::time::Duration;
+use futures_util::future::try_join;
+use serde::{Deserialize, Serialize};
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select_all};
-use tokio::task::JoinSet;
-use tokio::time::Instant;
-
-use super::shares::{Due, Room, Shares};
-use super::staff::{AtWork, Staff};
-use super::turn::Turn;
-use crate::drive::driver::without_unwinding;
+use super::engine::attend;
+use super::hosted::{Begins, Job};
+use super::plan::{NextAction, ThreadSnapshot};
+use super::settings::WorkerSettings;
+use crate::drive::remote::errors::fetch_error;
 use crate::error::Error;
 use crate::exec::control::Control;
-use crate::journal::row_keys::List;
-use crate::journal::run_queue::CancelRequest;
+use crate::journal::ambient::{millis_of, random_id};
+use crate::journal::lease::Holding;
+use crate::journal::row_keys::{self as keys, List};
+use crate::journal::rows::{Row, RowChanges};
+use crate::journal::run_queue::RunQueue;
+use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::store::{Acquire, ThreadInfo};
+use crate::journal::thread::Journal;
 use crate::session::writer::lock;
 
-/// How many due threads are read at once, and how many of them all are kept to choose from.
-const PAGE: usize = 1_024;
+/// How soon to check, in milliseconds, on a holder that is no worker and may not say when it leaves.
+const SOON: u64 = 250;
 
-/// How many threads of a backlog have their callers read each time that it is.
-const CALLERS_PER_SCAN: usize = 256;
+/// After this many deaths in a row, a run is a suspect.
+const SUSPECT_AFTER: u32 = 2;
 
-/// After reading a backlog, the worker goes this many times as long without reading it again.
-const REST_AFTER_SCAN: u32 = 20;
-
-/// A turn's thread, and how it ended.
-type Ended = (String, Result<(), Error>);
-
-pub(super) struct Dispatcher {
-    staff: Arc<Staff>,
-    max_runs: usize,
-    spare_runs: usize,
-    poll: Duration,
-    turns: JoinSet<Ended>,
-    shares: Shares,
-    /// The first threads of each caller, from the last time that more were due than had room.
-    backlog: Vec<Due>,
-    next_scan: Instant,
-    /// The threads that this worker leaves to others, each until a time.
-    shunned: HashMap<String, Instant>,
-    next_poll: Instant,
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Claim {
+    /// Empty if no worker has the thread.
+    id: String,
+    /// How many workers in a row have tried the step, and its number.
+    tries: u32,
+    step: u64,
 }
 
-impl Dispatcher {
-    pub fn new(staff: Arc<Staff>, max_runs: usize, spare_runs: usize, poll: Duration) -> Self {
-        let (turns, shares, backlog, shunned) = Default::default();
-        let (next_scan, next_poll) = (Instant::now(), Instant::now());
-        Self {
-            staff,
-            max_runs,
-            spare_runs,
-            poll,
-            turns,
-            shares,
-            backlog,
-            next_scan,
-            shunned,
-            next_poll,
-        }
-    }
+pub(super) struct Dispatch<'a> {
+    pub settings: &'a WorkerSettings,
+    pub journal: Journal,
+    /// The graph on whose list the thread was.
+    pub graph: &'a str,
+    pub control: Control,
+}
 
-    /// It never ends by itself.
-    pub async fn serve(&mut self) -> Result<(), Error> {
-        let staff = self.staff.clone();
-        let bell = staff.threads.store.bell();
-        let due = staff.graphs.keys().map(|graph| List::Due(graph).name());
-        let topics = Vec::from_iter(due.chain([List::CancelRequests.name()]));
-        let mut has_halts = true;
-        loop {
-            let rings = topics.iter().map(|topic| bell.next_ring(topic).map(|()| None).boxed());
-            let mut news: Vec<BoxFuture<'_, Option<Ended>>> = rings.collect();
-            // First, so that a stream of other news cannot hide it.
-            news.rotate_right(1);
-            let is_poll = Instant::now() >= self.next_poll;
-            if is_poll {
-                self.next_poll = Instant::now() + self.poll;
-                self.shunned.retain(|_, until| *until > Instant::now());
-            }
-            let mut looked = self.start_turns(is_poll).await;
-            if is_poll || has_halts {
-                looked = looked.and(self.pass_on_halts().await);
-            }
-            let _ = looked
-                .inspect_err(|error| tracing::warn!(%error, "the worker could not read the store"));
-
-            news.push(tokio::time::sleep_until(self.next_poll).map(|()| None).boxed());
-            if !self.turns.is_empty() {
-                news.push(self.turns.join_next().map(|ended| ended?.ok()).boxed());
-            }
-            let (ended, first, _) = select_all(news).await;
-            has_halts = first == 0;
-            ended.into_iter().for_each(|ended| self.end_turn(ended));
-            while let Some(ended) = self.turns.try_join_next() {
-                ended.into_iter().for_each(|ended| self.end_turn(ended));
-            }
-        }
-    }
-
-    /// Lets each run finish its step.
-    pub async fn drain(mut self) {
-        lock(&self.staff.at_work).values().for_each(|turn| turn.control.drain());
-        while self.turns.join_next().await.is_some() {}
-    }
-
-    fn end_turn(&mut self, (thread, ended): Ended) {
-        lock(&self.staff.at_work).remove(&thread);
-        lock(&self.staff.suspects).remove(&thread);
-        self.shares.forget(&thread);
-        if let Err(error) = ended {
-            tracing::warn!(%error, thread, "the worker leaves a thread to others");
-            let wait =
-                if matches!(error, Error::Store(_)) { self.poll } else { self.staff.threads.lease };
-            self.shunned.insert(thread, Instant::now() + wait);
-        }
-    }
-
-    async fn start_turns(&mut self, checks_claims: bool) -> Result<(), Error> {
-        let (staff, free) = (self.staff.clone(), self.max_runs.saturating_sub(self.turns.len()));
-        if free == 0 {
+impl Dispatch<'_> {
+    /// After an error, this worker leaves the thread alone for a while.
+    pub async fn take(&self) -> Result<(), Error> {
+        let snapshot = ThreadSnapshot::read(&self.journal).await?;
+        let (run_queue, now) = (&snapshot.run_queue, snapshot.now);
+        let claimed = run_queue.row(keys::CLAIM);
+        if claimed.is_none() && run_queue.row(keys::DUE).is_none() {
+            // It has been deleted since it was listed.
             return Ok(());
         }
-        let mut room = Room { free, spare: self.spare_runs, under_caps: HashMap::new() };
-        for (graph, &cap) in &staff.caps {
-            let claimed = staff.threads.count(List::Claimed(graph), cap).await?;
-            room.under_caps.insert(graph, cap - claimed);
+        let mut claim: Claim = claimed.map(Row::value).transpose()?.unwrap_or_default();
+        let mut changes = run_queue.unless_changed(&[keys::DUE, keys::CLAIM]);
+        changes.unset(keys::DUE);
+        if claimed.is_some_and(|claim| claim.rank() > now) {
+            return self.leave_to_holder(&snapshot, changes).await;
         }
-        // A claim counts towards its graph's cap already, and its run has had its place.
-        for graph in staff.graphs.keys().filter(|_| checks_claims) {
-            let claims = self.first_on(List::Claimed(graph), graph, room.free).await?;
-            room.free -= claims.len();
-            claims.into_iter().for_each(|due| self.start_turn(due));
-        }
-        let (mut due, mut is_crowded) = (Vec::new(), false);
-        for graph in staff.graphs.keys() {
-            let wanted = room.for_graph(graph);
-            if wanted > 0 {
-                let first =
-                    self.first_on(List::Due(graph), graph, wanted.saturating_add(1)).await?;
-                is_crowded |= first.len() > wanted;
-                due.extend(first);
-            }
-        }
-        if is_crowded || due.len() > room.free.saturating_sub(room.spare) {
-            due = self.share_out(due, room).await?;
-        }
-        due.into_iter().for_each(|due| self.start_turn(due));
-        Ok(())
-    }
-
-    fn may_take(&self, thread: &str) -> bool {
-        !lock(&self.staff.at_work).contains_key(thread) && !self.shunned.contains_key(thread)
-    }
-
-    /// The threads on a list that have waited longest, among those that this worker may take.
-    async fn first_on(
-        &self,
-        list: List<'_>,
-        graph: &str,
-        wanted: usize,
-    ) -> Result<Vec<Due>, Error> {
-        let threads = &self.staff.threads;
-        let limit = wanted.saturating_add(self.turns.len() + self.shunned.len());
-        let rows = threads.listed(list, None, threads.ambient.now(), limit).await?;
-        let rows = rows.into_iter().filter(|row| self.may_take(&row.thread)).take(wanted);
-        Ok(rows.map(|row| Due::of(row, graph)).collect())
-    }
-
-    /// Chooses among the threads at the head of the lists, and the first of each caller behind them.
-    async fn share_out(&mut self, first: Vec<Due>, room: Room<'_>) -> Result<Vec<Due>, Error> {
-        let at_work = Vec::from_iter(lock(&self.staff.at_work).keys().cloned());
-        if Instant::now() >= self.next_scan {
-            self.scan_backlog(&at_work).await?;
-        }
-        let threads = &self.staff.threads;
-        let unsure = Vec::from_iter(first.iter().map(|due| &due.thread).chain(&at_work));
-        self.shares.learn(threads, &unsure, usize::MAX).await;
-
-        let mut waiting = first;
-        waiting.append(&mut self.backlog);
-        let mut seen = HashSet::new();
-        waiting.retain(|due| self.may_take(&due.thread) && seen.insert(due.thread.clone()));
-        let chosen = self.shares.choose(&mut waiting, &at_work, room, threads.ambient.now());
-        self.backlog = waiting;
-        Ok(chosen)
-    }
-
-    async fn scan_backlog(&mut self, at_work: &[String]) -> Result<(), Error> {
-        let (threads, began, mut all) = (&self.staff.threads, Instant::now(), Vec::<Due>::new());
-        let now = threads.ambient.now();
-        for graph in self.staff.graphs.keys() {
-            let mut after = None;
-            loop {
-                let page = threads.listed(List::Due(graph), after, now, PAGE).await?;
-                let is_last = page.len() < PAGE;
-                all.extend(page.into_iter().map(|row| Due::of(row, graph)));
-                if is_last {
-                    break;
-                }
-                after = all.last().map(|due| (due.since, &*due.thread));
-            }
-        }
-        all.sort();
-        let ids = Vec::from_iter(all.iter().map(|due| &due.thread).chain(at_work));
-        self.shares.keep_only(&ids);
-        // Each thread's caller is read once, however often the backlog is.
-        let rest = began.elapsed() * REST_AFTER_SCAN;
-        self.shares.learn(threads, &ids, CALLERS_PER_SCAN).await;
-        (self.backlog, self.next_scan) = (self.shares.shortlist(all, PAGE), Instant::now() + rest);
-        Ok(())
-    }
-
-    fn start_turn(&mut self, Due { thread, graph, .. }: Due) {
-        let (staff, control) = (self.staff.clone(), Control::new());
-        match lock(&self.staff.at_work).entry(thread.clone()) {
-            Occupied(_) => return,
-            Vacant(place) => place.insert(AtWork { control: control.clone(), run: None }),
+        let engine_has_it = match &self.settings.engine {
+            Some(engine) if !snapshot.info.held => engine.is_running(self.journal.id()).await?,
+            _ => false,
         };
-        self.turns.spawn(async move {
-            let turn = Turn {
-                staff: &staff,
-                journal: staff.threads.journal(&thread),
-                graph: &graph,
-                control,
-            };
-            (thread, without_unwinding(turn.take()).await)
-        });
-    }
+        if snapshot.info.held || engine_has_it {
+            self.check_again(&claim, &mut changes, now)?;
+            return self.leave_to_holder(&snapshot, changes).await;
+        }
 
-    async fn pass_on_halts(&self) -> Result<(), Error> {
-        let threads = &self.staff.threads;
-        if self.turns.is_empty() {
+        let (next, graph) = snapshot.plan(&self.journal).await?;
+        if graph != self.graph || !needs_lease(&next) {
+            return self.settle(&snapshot, next, &graph, changes).await;
+        }
+        claim.tries = if claim.step >= snapshot.info.steps.end { claim.tries } else { 0 };
+        if let (NextAction::Begin(run) | NextAction::Resume(run), true) =
+            (&next, claim.tries >= self.settings.tries)
+        {
+            let error = Error::SetAside {
+                thread: run.thread.clone(),
+                step: claim.step,
+                tries: claim.tries,
+            };
+            return self
+                .unclaim(run_queue, changes, Some((run.id, RunStatus::SetAside, error)))
+                .await;
+        }
+        if claim.tries >= SUSPECT_AFTER && !self.settings.admits_suspect(self.journal.id()) {
+            self.check_again(&Claim { id: String::new(), ..claim }, &mut changes, now)?;
+            return self.journal.change(changes).await.map(drop);
+        }
+        // To commit an input is no progress on the step that follows it.
+        let begins = matches!(next, NextAction::Begin(_));
+        let step = snapshot.info.steps.end + u64::from(begins);
+        claim = Claim { id: random_id(), tries: claim.tries.saturating_add(1), step };
+        self.check_again(&claim, &mut changes, now)?;
+        let own_claim = changes.put.iter().find(|row| row.key == keys::CLAIM).cloned();
+        if !self.journal.change(changes).await? {
             return Ok(());
         }
-        for row in
-            threads.listed(List::CancelRequests, None, threads.ambient.now(), usize::MAX).await?
-        {
-            if let Some(AtWork { control, run: Some(run) }) =
-                lock(&self.staff.at_work).get(&row.thread)
-                && row.value::<CancelRequest>().is_ok_and(|cancel| cancel.stops(*run))
-            {
-                control.cancel();
-            }
+        if claimed.is_none() && self.is_over_cap().await? {
+            let mut changes = RowChanges::default();
+            changes.expect(keys::CLAIM, own_claim.as_ref());
+            changes.unset(keys::CLAIM);
+            changes.wake(self.graph, run_queue.row(keys::DUE).map_or(now, Row::rank))?;
+            return self.journal.change(changes).await.map(drop);
         }
-        Ok(())
+        let mut subject = next.subject().map(|run| run.id);
+        let ended = self.make_move(begins, &mut subject).await;
+        self.clean_up(&claim, subject, ended).await
     }
+
+    fn check_again(&self, claim: &Claim, changes: &mut RowChanges, now: u64) -> Result<(), Error> {
+        let renewal = millis_of(self.settings.threads.lease) / 3;
+        let wait = if claim.id.is_empty() { renewal.min(SOON) } else { renewal };
+        changes.set(keys::CLAIM, claim, Some((List::Claimed(self.graph), now + wait)))
+    }
+
+    /// Whoever holds the thread makes it due again when it leaves, or else its claim runs out.
+    async fn leave_to_holder(
+        &self,
+        snapshot: &ThreadSnapshot,
+        changes: RowChanges,
+    ) -> Result<(), Error> {
+        if let Some((engine, run)) =
+            self.settings.engine.as_ref().zip(snapshot.run_queue.current.as_ref())
+            && snapshot.is_halted(run.id)?
+        {
+            engine.cancel(self.journal.id()).await?;
+        }
+        self.journal.change(changes).await.map(drop)
+    }
+
+    /// Makes an action that changes rows alone, or passes the thread to the workers of another graph.
+    async fn settle(
+        &self,
+        snapshot: &ThreadSnapshot,
+        next: NextAction,
+        graph: &str,
+        mut changes: RowChanges,
+    ) -> Result<(), Error> {
+        let now = snapshot.now;
+        match next {
+            NextAction::Wait(None) => {}
+            NextAction::Wait(Some(at)) => {
+                changes.set(keys::DUE, &random_id(), Some((List::Due(graph), at)))?
+            }
+            NextAction::Idle => {
+                changes.set(keys::DUE, &random_id(), Some((List::Idle(graph), now)))?
+            }
+            NextAction::Fire(schedule) => {
+                let expected = changes.expect;
+                changes = schedule.fire(&snapshot.run_queue, now)?;
+                changes.expect.extend(expected);
+            }
+            NextAction::Close(run) => {
+                let run = RunInfo {
+                    steps: run.steps.start..snapshot.info.steps.end.max(run.steps.end),
+                    ..run
+                };
+                changes.expect(keys::CURRENT, snapshot.run_queue.row(keys::CURRENT));
+                changes.set_run(&run.moved(RunStatus::Done, None, now))?;
+                changes.wake(graph, now)?;
+            }
+            _ => changes.wake(graph, now)?,
+        }
+        changes.unset(keys::CLAIM);
+        self.journal.change(changes).await.map(drop)
+    }
+
+    /// Each worker claims before it counts, so together they never exceed the cap.
+    async fn is_over_cap(&self) -> Result<bool, Error> {
+        let Some(&cap) = self.settings.caps.get(self.graph) else { return Ok(false) };
+        Ok(self.settings.threads.count(List::Claimed(self.graph), cap.saturating_add(1)).await?
+            > cap)
+    }
+
+    /// Takes the lease, and looks again under it. Says whether the claim may be left over.
+    async fn make_move(&self, creates: bool, subject: &mut Option<u64>) -> Result<bool, Error> {
+        let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
+        let (holding, info) = self.journal.hold(request).await?;
+        let planned = async {
+            // The run that was to begin nearly always still is, so its input is fetched alongside.
+            let foreseen = subject.filter(|_| creates);
+            let (run_queue, input) =
+                try_join(RunQueue::read(&self.journal), self.input_of(foreseen)).await?;
+            let snapshot = ThreadSnapshot {
+                run_queue,
+                info: info.clone(),
+                now: self.settings.threads.ambient.now(),
+            };
+            let (next, graph) = snapshot.plan(&self.journal).await?;
+            *subject = next.subject().map(|run| run.id);
+            Ok(match next {
+                _ if graph != self.graph => None,
+                NextAction::Begin(run) => {
+                    let is_foreseen = foreseen == Some(run.id);
+                    let input =
+                        if is_foreseen { input } else { self.input_of(Some(run.id)).await? };
+                    Some((beginning(&snapshot.run_queue, &run, input)?, snapshot, run))
+                }
+                NextAction::Resume(run) => Some((None, snapshot, run)),
+                NextAction::Abandon { how, .. } => self
+                    .journal
+                    .abandon_held(holding.lease.clone(), &info, how)
+                    .await
+                    .map(|()| None)?,
+                NextAction::Adopt(_) => {
+                    self.journal.adopt(&holding.lease, &info, self.graph).await.map(|_| None)?
+                }
+                _ => None,
+            })
+        };
+        match planned.await {
+            Ok(Some((begins, snapshot, run))) => {
+                self.call((holding, info), begins, &snapshot, run.id).await
+            }
+            moved => holding.end(moved.map(|_| true)).await,
+        }
+    }
+
+    async fn input_of(&self, run: Option<u64>) -> Result<Option<Row>, Error> {
+        let Some(run) = run else { return Ok(None) };
+        self.journal.row(&keys::numbered(keys::INPUTS, run)).await
+    }
+
+    async fn call(
+        &self,
+        held: (Holding, ThreadInfo),
+        begins: Begins,
+        snapshot: &ThreadSnapshot,
+        run: u64,
+    ) -> Result<bool, Error> {
+        let (thread, host) = (self.journal.id(), &self.settings.graphs[self.graph]);
+        lock(&self.settings.at_work)
+            .entry(thread.into())
+            .and_modify(|dispatch| dispatch.run = Some(run));
+        // A request that was interrupted while it waited still gets its input into the state.
+        let is_halted = snapshot.is_halted(run)?;
+        if is_halted {
+            self.control.cancel();
+        }
+        let engine = self.settings.engine.as_deref().filter(|_| !is_halted);
+        let control = engine.is_none().then(|| self.control.clone());
+        let deploy = self.settings.deploys[self.graph].clone();
+        let left = host.call(&self.settings.threads, Job { held, begins, deploy, control }).await?;
+        let Some((engine, step_limit)) = engine.zip(left) else { return Ok(false) };
+        engine.start((self.graph, host.version()), thread, step_limit).await?;
+        match attend(engine, thread, &self.control).await {
+            Err(stub) => Err(fetch_error(&self.journal, stub).await?),
+            ended => ended,
+        }
+    }
+
+    /// Removes the claim if the action did not, and stores why the action failed if its call could not.
+    async fn clean_up(
+        &self,
+        claim: &Claim,
+        subject: Option<u64>,
+        ended: Result<bool, Error>,
+    ) -> Result<(), Error> {
+        let (verdict, outcome) = match ended {
+            Ok(false) => return Ok(()),
+            // The claim stays, and counts this as a try.
+            Err(error @ Error::Store(_)) => return Err(error),
+            Ok(true) | Err(Error::Busy { .. } | Error::LeaseLost { .. }) => (None, Ok(())),
+            Err(error @ (Error::Misfit { .. } | Error::NewerFormat { .. })) => {
+                (Some(error.clone()), Err(error))
+            }
+            Err(error) if subject.is_none() => (None, Err(error)),
+            Err(error) => (Some(error), Ok(())),
+        };
+        let run_queue = RunQueue::read(&self.journal).await?;
+        if run_queue.row(keys::CLAIM).map(Row::value).transpose()?.as_ref() != Some(claim) {
+            return outcome;
+        }
+        let run = subject.and_then(|id| run_queue.unfinished(id)).map(|(run, _)| run);
+        let verdict = run.zip(verdict).map(|(run, error)| {
+            (run.id, if outcome.is_err() { run.status } else { RunStatus::Failed }, error)
+        });
+        self.unclaim(&run_queue, run_queue.unless_changed(&[keys::CLAIM]), verdict)
+            .await
+            .and(outcome)
+    }
+
+    /// Makes the thread due again, and gives a run this status and this error.
+    async fn unclaim(
+        &self,
+        run_queue: &RunQueue,
+        mut changes: RowChanges,
+        verdict: Option<(u64, RunStatus, Error)>,
+    ) -> Result<(), Error> {
+        let now = self.settings.threads.ambient.now();
+        if let Some((id, status, error)) = verdict
+            && let Some((run, unchanged)) = run_queue.unfinished(id)
+        {
+            changes.expect.extend(unchanged.expect);
+            let pause = run.pause.clone().filter(|_| status == run.status);
+            let deadline = run.deadline.filter(|_| status == run.status);
+            changes.set_run(&RunInfo { pause, deadline, ..run.moved(status, Some(error), now) })?;
+            // An order that cannot be carried out must not be tried for ever.
+            changes.remove.extend(
+                (status == RunStatus::Failed)
+                    .then(|| keys::only(&keys::numbered(keys::CANCEL_REQUESTS, id))),
+            );
+        }
+        changes.unset(keys::CLAIM);
+        changes.wake(self.graph, now)?;
+        self.journal.change(changes).await.map(drop)
+    }
+}
+
+fn beginning(run_queue: &RunQueue, run: &RunInfo, input: Option<Row>) -> Result<Begins, Error> {
+    // If it is gone, the run was cancelled a moment ago.
+    let input = input.ok_or_else(|| Error::LeaseLost { thread: run.thread.clone() })?;
+    let queued = keys::numbered(keys::QUEUED, run.id);
+    let mut first = run_queue.unless_changed(&[&queued]);
+    for key in [&input.key, &queued, &keys::numbered(keys::CANCEL_REQUESTS, run.id)] {
+        first.unset(key);
+    }
+    Ok(Some((run.clone(), input.value()?, first)))
+}
+
+fn needs_lease(next: &NextAction) -> bool {
+    matches!(
+        next,
+        NextAction::Begin(_)
+            | NextAction::Resume(_)
+            | NextAction::Abandon { .. }
+            | NextAction::Adopt(_)
+    )
 }

@@ -1,10 +1,11 @@
 //! Threads that run themselves: requests in the store, and the workers that take them.
 //!
 //! Whatever may give a thread work also puts it on its graph's list of due threads, in the same
-//! transaction. That is only a call to look: a worker's `turn` reads the thread's rows, and
+//! transaction. That is only a call to look: a worker's `dispatch` reads the thread's rows, and
 //! `plan` decides from those alone. So a call that comes twice, or too early, does no harm.
 
 mod dispatch;
+mod dispatcher;
 mod engine;
 mod events;
 #[cfg(feature = "metrics")]
@@ -17,9 +18,8 @@ mod resumption;
 mod schedule;
 #[doc(hidden)]
 pub mod served;
+mod settings;
 mod shares;
-mod staff;
-mod turn;
 mod upkeep;
 mod versions;
 mod worker;

@@ -11,15 +11,15 @@ use crate::journal::thread::Journal;
 use crate::session::abandon::Abandonment;
 
 /// A thread as a worker finds it.
-pub(super) struct Sight {
+pub(super) struct ThreadSnapshot {
     pub run_queue: RunQueue,
     /// The default, with no steps, if it has yet to take an input.
     pub info: ThreadInfo,
     pub now: u64,
 }
 
-#[allow(clippy::large_enum_variant, reason = "a turn makes one, and never stores it")]
-pub(super) enum Move {
+#[allow(clippy::large_enum_variant, reason = "a dispatch makes one, and never stores it")]
+pub(super) enum NextAction {
     /// Nothing, before this time if there is one.
     Wait(Option<u64>),
     /// Nothing, and nothing is unfinished.
@@ -39,8 +39,8 @@ pub(super) enum Move {
     Fire(Schedule),
 }
 
-impl Move {
-    /// The run that fails if the move does.
+impl NextAction {
+    /// The run that fails if the action does.
     pub fn subject(&self) -> Option<&RunInfo> {
         match self {
             Self::Begin(run) | Self::Resume(run) | Self::Close(run) => Some(run),
@@ -51,7 +51,7 @@ impl Move {
     }
 }
 
-impl Sight {
+impl ThreadSnapshot {
     /// The run queue is read first. A change expects its rows, so it cannot rest on an older status.
     pub async fn read(journal: &Journal) -> Result<Self, Error> {
         let run_queue = RunQueue::read(journal).await?;
@@ -63,11 +63,11 @@ impl Sight {
         Ok(self.run_queue.halt_of(run)?.is_some_and(|at| at <= self.now))
     }
 
-    /// The move, and the name of the graph whose workers are to make it.
-    pub async fn plan(&self, journal: &Journal) -> Result<(Move, String), Error> {
+    /// The action, and the name of the graph whose workers are to make it.
+    pub async fn plan(&self, journal: &Journal) -> Result<(NextAction, String), Error> {
         let next = self.next_move(journal).await?;
         let graph = match &next {
-            Move::Fire(schedule) => Some(schedule.graph.clone()),
+            NextAction::Fire(schedule) => Some(schedule.graph.clone()),
             _ => {
                 next.subject().or(self.run_queue.current.as_ref()).and_then(|run| run.graph.clone())
             }
@@ -76,13 +76,13 @@ impl Sight {
         Ok((next, graph.or(last.map(|last| last.graph)).unwrap_or_default()))
     }
 
-    async fn next_move(&self, journal: &Journal) -> Result<Move, Error> {
+    async fn next_move(&self, journal: &Journal) -> Result<NextAction, Error> {
         let is_unfinished = self.info.status != Status::Done && !self.info.steps.is_empty();
         let Some(run) = self.run_queue.current.clone().filter(|run| run.graph.is_some()) else {
             return Ok(match self.next_request()? {
-                Move::Begin(request) if is_unfinished => Move::Adopt(Some(request)),
-                Move::Fire(_) if is_unfinished => Move::Adopt(None),
-                Move::Idle if is_unfinished => Move::Wait(None),
+                NextAction::Begin(request) if is_unfinished => NextAction::Adopt(Some(request)),
+                NextAction::Fire(_) if is_unfinished => NextAction::Adopt(None),
+                NextAction::Idle if is_unfinished => NextAction::Wait(None),
                 next => next,
             });
         };
@@ -103,25 +103,29 @@ impl Sight {
             .chain(run.deadline)
             .min();
         Ok(match (run.status, &run.pause) {
-            _ if !is_unfinished => Move::Close(run),
+            _ if !is_unfinished => NextAction::Close(run),
             _ if self.is_halted(run.id)? => self.abandon(run, RowChanges::default())?,
-            (RunStatus::Running, _) => Move::Resume(run),
+            (RunStatus::Running, _) => NextAction::Resume(run),
             _ if run.deadline.is_some_and(|at| at <= self.now) => {
                 let how = Abandonment { is_overdue: true, ..Abandonment::default() };
-                Move::Abandon { run, waiting: None, how }
+                NextAction::Abandon { run, waiting: None, how }
             }
-            (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => Move::Resume(run),
+            (RunStatus::Paused, Some(pause)) if journal.can_end(pause).await? => {
+                NextAction::Resume(run)
+            }
             _ if displaced_at.is_some_and(|at| at <= self.now) => {
                 // An approval that comes meanwhile makes the thread due, and then the run stays.
                 self.abandon(run, self.run_queue.unless_changed(&[keys::DUE]))?
             }
             (RunStatus::Failed, _) => match self.next_request()? {
-                Move::Begin(_) => self.abandon(run, RowChanges::default())?,
-                Move::Idle => Move::Wait(None),
+                NextAction::Begin(_) => self.abandon(run, RowChanges::default())?,
+                NextAction::Idle => NextAction::Wait(None),
                 next => next,
             },
-            (_, Some(pause)) if !pause.breakpoints.is_empty() => Move::Wait(cancel),
-            (_, pause) => Move::Wait(pause.iter().filter_map(|p| p.wakes_at).chain(cancel).min()),
+            (_, Some(pause)) if !pause.breakpoints.is_empty() => NextAction::Wait(cancel),
+            (_, pause) => {
+                NextAction::Wait(pause.iter().filter_map(|p| p.wakes_at).chain(cancel).min())
+            }
         })
     }
 
@@ -129,7 +133,7 @@ impl Sight {
         self.run_queue.queue.iter().filter(|run| run.is_ready(self.now))
     }
 
-    fn abandon(&self, run: RunInfo, conditions: RowChanges) -> Result<Move, Error> {
+    fn abandon(&self, run: RunInfo, conditions: RowChanges) -> Result<NextAction, Error> {
         let rollback = self.ready().find(|request| request.when_busy == WhenBusy::RollBack);
         let order = self
             .run_queue
@@ -142,7 +146,7 @@ impl Sight {
             _ => None,
         };
         let waiting = rollback.or(self.ready().next()).cloned();
-        Ok(Move::Abandon {
+        Ok(NextAction::Abandon {
             run,
             waiting,
             how: Abandonment { back_to, is_overdue: false, conditions },
@@ -150,10 +154,14 @@ impl Sight {
     }
 
     /// What the thread would do if it had no unfinished run.
-    fn next_request(&self) -> Result<Move, Error> {
+    fn next_request(&self) -> Result<NextAction, Error> {
         if let Some(run) = self.ready().next() {
             let is_held_up = run.status == RunStatus::SetAside;
-            return Ok(if is_held_up { Move::Wait(None) } else { Move::Begin(run.clone()) });
+            return Ok(if is_held_up {
+                NextAction::Wait(None)
+            } else {
+                NextAction::Begin(run.clone())
+            });
         }
         let schedules = self.run_queue.under(keys::SCHEDULES).map(Row::value::<Schedule>);
         let mut schedules = schedules.collect::<Result<Vec<_>, _>>()?;
@@ -161,9 +169,9 @@ impl Sight {
         let first = schedules.into_iter().min_by_key(|schedule| schedule.next_at);
         let times = self.run_queue.queue.iter().filter_map(|run| run.not_before);
         Ok(match (times.chain(first.as_ref().and_then(|first| first.next_at)).min(), first) {
-            (Some(at), Some(first)) if at <= self.now => Move::Fire(first),
-            (Some(at), _) => Move::Wait(Some(at)),
-            (None, _) => Move::Idle,
+            (Some(at), Some(first)) if at <= self.now => NextAction::Fire(first),
+            (Some(at), _) => NextAction::Wait(Some(at)),
+            (None, _) => NextAction::Idle,
         })
     }
 }

@@ -58,7 +58,7 @@ impl Shares {
             .take(limit)
             .cloned();
         let reads = Vec::from_iter(unknown.map(async |id| {
-            // A row that cannot be read is reported by the thread's turn.
+            // A row that cannot be read is reported by the thread's dispatch.
             let row = threads.journal(&id).row(keys::LAST).await.ok().flatten();
             (id, row.and_then(|row| row.value::<Last>().ok()?.caller))
         }));
@@ -138,7 +138,7 @@ impl Shares {
     }
 }
 
-/// How many more turns a worker may begin.
+/// How many more dispatches a worker may begin.
 pub(super) struct Room<'a> {
     pub free: usize,
     /// How many of its last places are kept for those who have no run under way.

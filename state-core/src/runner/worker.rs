@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use tokio::task::JoinSet;
 
-use super::dispatch::Dispatcher;
+use super::dispatcher::Dispatcher;
 use super::engine::Engine;
-use super::staff::Staff;
+use super::settings::WorkerSettings;
 use super::versions::Deploy;
 use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
@@ -52,7 +52,7 @@ const POLLS_PER_UPKEEP: u32 = 20;
 /// ```
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
-    staff: Staff,
+    settings: WorkerSettings,
     max_runs: usize,
     spare_runs: Option<usize>,
     poll: Duration,
@@ -62,7 +62,9 @@ pub struct Worker {
 
 impl std::fmt::Debug for Worker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Worker").field("graphs", &self.staff.graphs.keys()).finish_non_exhaustive()
+        f.debug_struct("Worker")
+            .field("graphs", &self.settings.graphs.keys())
+            .finish_non_exhaustive()
     }
 }
 
@@ -70,7 +72,7 @@ impl Worker {
     /// A worker on these threads, with no graph yet.
     pub fn new(threads: &Threads) -> Self {
         let (graphs, deploys, caps, engine, at_work, suspects) = Default::default();
-        let staff = Staff {
+        let settings = WorkerSettings {
             threads: threads.clone(),
             graphs,
             deploys,
@@ -81,7 +83,7 @@ impl Worker {
             suspects,
         };
         let (poll, keep_events) = (Duration::from_millis(250), Duration::from_secs(3_600));
-        Self { staff, max_runs: 64, spare_runs: None, poll, keep_events, keep_threads: None }
+        Self { settings, max_runs: 64, spare_runs: None, poll, keep_events, keep_threads: None }
     }
 
     /// Serves this graph, with its dependencies, under the name that its [`Queue`](crate::Queue) has.
@@ -91,8 +93,8 @@ impl Worker {
             version: graph.description().version(),
             since: real_micros(),
         };
-        self.staff.deploys.insert(name.into(), deploy);
-        self.staff.graphs.insert(name.into(), Box::new(graph));
+        self.settings.deploys.insert(name.into(), deploy);
+        self.settings.graphs.insert(name.into(), Box::new(graph));
         self
     }
 
@@ -110,13 +112,13 @@ impl Worker {
 
     /// How many runs of this graph all workers together have under way. Give each the same.
     pub fn max_runs_of(mut self, graph: &str, runs: usize) -> Self {
-        self.staff.caps.insert(graph.into(), runs);
+        self.settings.caps.insert(graph.into(), runs);
         self
     }
 
     /// Sets a run aside once this many workers in a row have died on one of its steps: 5 by default.
     pub fn set_aside_after(mut self, tries: u32) -> Self {
-        self.staff.tries = tries;
+        self.settings.tries = tries;
         self
     }
 
@@ -147,11 +149,11 @@ impl Worker {
     /// [`Error::Invalid`] if its settings cannot work.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         self.check()?;
-        let Self { staff, max_runs, spare_runs, poll, keep_events, keep_threads } = self;
-        let (staff, mut upkeep) = (Arc::new(staff), JoinSet::new());
-        upkeep.spawn(keep_up(staff.clone(), poll * POLLS_PER_UPKEEP, keep_events, keep_threads));
+        let Self { settings, max_runs, spare_runs, poll, keep_events, keep_threads } = self;
+        let (settings, mut upkeep) = (Arc::new(settings), JoinSet::new());
+        upkeep.spawn(keep_up(settings.clone(), poll * POLLS_PER_UPKEEP, keep_events, keep_threads));
         let spare_runs = spare_runs.unwrap_or(max_runs.saturating_add(4) / 8).min(max_runs - 1);
-        let mut dispatcher = Dispatcher::new(staff, max_runs, spare_runs, poll);
+        let mut dispatcher = Dispatcher::new(settings, max_runs, spare_runs, poll);
         let ended = match select(pin!(shutdown), pin!(dispatcher.serve())).await {
             Either::Left(_) => Ok(()),
             Either::Right((ended, _)) => ended,
@@ -161,7 +163,7 @@ impl Worker {
     }
 
     fn check(&self) -> Result<(), Error> {
-        let Staff { graphs, caps, tries, .. } = &self.staff;
+        let WorkerSettings { graphs, caps, tries, .. } = &self.settings;
         let problem = match caps.keys().find(|graph| !graphs.contains_key(*graph)) {
             Some(graph) => {
                 let hint = did_you_mean(graph, graphs.keys().map(String::as_str));
@@ -188,18 +190,23 @@ pub fn delegate(
     worker: &mut Worker,
     engine: Arc<dyn Engine>,
 ) -> Vec<((String, u32), Box<dyn Remote>)> {
-    let staff = &mut worker.staff;
-    staff.engine = Some(engine);
-    let graphs = staff.graphs.iter();
+    let settings = &mut worker.settings;
+    settings.engine = Some(engine);
+    let graphs = settings.graphs.iter();
     graphs
-        .map(|(name, host)| ((name.clone(), host.version()), host.remote(&staff.threads)))
+        .map(|(name, host)| ((name.clone(), host.version()), host.remote(&settings.threads)))
         .collect()
 }
 
-async fn keep_up(staff: Arc<Staff>, every: Duration, events: Duration, threads: Option<Duration>) {
-    let before = |age: Duration| staff.threads.ambient.now().saturating_sub(millis_of(age));
-    for deploy in staff.deploys.values() {
-        while let Err(error) = deploy.record(&staff.threads).await {
+async fn keep_up(
+    settings: Arc<WorkerSettings>,
+    every: Duration,
+    events: Duration,
+    threads: Option<Duration>,
+) {
+    let before = |age: Duration| settings.threads.ambient.now().saturating_sub(millis_of(age));
+    for deploy in settings.deploys.values() {
+        while let Err(error) = deploy.record(&settings.threads).await {
             tracing::warn!(%error, graph = deploy.graph, "the deploy was not recorded");
             if is_unreadable(&error) {
                 break;
@@ -211,18 +218,18 @@ async fn keep_up(staff: Arc<Staff>, every: Duration, events: Duration, threads: 
         tokio::time::sleep(every).await;
         #[cfg(feature = "metrics")]
         {
-            let graphs = Vec::from_iter(staff.graphs.keys().map(String::as_str));
-            let measured = staff.threads.record_gauges(&graphs).await;
+            let graphs = Vec::from_iter(settings.graphs.keys().map(String::as_str));
+            let measured = settings.threads.record_gauges(&graphs).await;
             let _ = measured.inspect_err(|error| tracing::warn!(%error, "the gauges were not set"));
         }
-        for graph in staff.graphs.keys() {
-            let mut done = staff.threads.drop_events(graph, before(events)).await;
+        for graph in settings.graphs.keys() {
+            let mut done = settings.threads.drop_events(graph, before(events)).await;
             if let Some(age) = threads {
-                done = done.and(staff.threads.delete_idle(graph, before(age)).await);
+                done = done.and(settings.threads.delete_idle(graph, before(age)).await);
             }
             let _ = done.inspect_err(|error| tracing::warn!(%error, graph, "upkeep failed"));
         }
-        let done = staff.threads.drop_expired().await;
+        let done = settings.threads.drop_expired().await;
         let _ = done.inspect_err(|error| tracing::warn!(%error, "expired memory was not cleared"));
     }
 }

@@ -1,4 +1,4 @@
-//! What a worker and its turns share.
+//! What a worker and its dispatches share.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use crate::exec::control::Control;
 use crate::journal::threads::Threads;
 use crate::session::writer::lock;
 
-pub(super) struct Staff {
+pub(super) struct WorkerSettings {
     pub threads: Threads,
     pub graphs: BTreeMap<String, Box<dyn Hosted>>,
     /// By graph.
@@ -21,13 +21,13 @@ pub(super) struct Staff {
     pub caps: BTreeMap<String, usize>,
     pub tries: u32,
     pub engine: Option<Arc<dyn Engine>>,
-    /// By thread, the turns that are under way.
+    /// By thread, the dispatches that are under way.
     pub at_work: Mutex<HashMap<String, AtWork>>,
     /// When each run began here that may be what kills workers.
     pub suspects: Mutex<HashMap<String, Instant>>,
 }
 
-impl Staff {
+impl WorkerSettings {
     /// Such runs begin one at a time, so that the others that were in a dead process are not set
     /// aside with the one that killed it. One that lasts for a lease holds up the next no longer,
     /// since it may hang for ever.
@@ -41,6 +41,6 @@ impl Staff {
 
 pub(super) struct AtWork {
     pub control: Control,
-    /// The run, once the turn has one.
+    /// The run, once the dispatch has one.
     pub run: Option<u64>,
 }
