@@ -13,10 +13,10 @@ use state_core::__private::served::{self, prefix_in};
 use state_core::{Journal, Threads};
 
 use crate::access::Rules;
+use crate::field_filter::Revealed;
 use crate::hosted::Hosted;
 use crate::identity::Identity;
 use crate::ids;
-use crate::lens::Revealed;
 use crate::page::CommandLine;
 use crate::refusal::{Refusal, Result};
 use crate::stream::Places;

@@ -124,8 +124,8 @@ async fn thread(caller: Caller, Path(id): Path<String>, options: Options) -> Res
     if thread.info.is_none() {
         return Err(Refusal::missing("step in this thread yet"));
     }
-    let (lens, from) = (thread.lens().await?, options.get("from")?.unwrap_or(0));
-    Ok(Json(page::thread(&thread.journal, &id, &lens, &caller.command_line(), from).await?))
+    let (filter, from) = (thread.filter().await?, options.get("from")?.unwrap_or(0));
+    Ok(Json(page::thread(&thread.journal, &id, &filter, &caller.command_line(), from).await?))
 }
 
 /// What the asking node has read or, if it does not declare that, the whole state.
@@ -139,7 +139,7 @@ async fn evidence(
     if !may_read && !thread.asks_caller([&question].into_iter()).await? {
         return Err(caller.forbidden(Action::Read));
     }
-    let (question, lens) = (thread.question(&question).await?, thread.lens().await?);
+    let (question, filter) = (thread.question(&question).await?, thread.filter().await?);
     if !may_read && !question.is_pending() {
         // The state is no longer what they were asked about.
         return Ok(Json(
@@ -152,16 +152,15 @@ async fn evidence(
     let reads = outline
         .node(&question.callers.first().unwrap_or(&question.task).node)
         .and_then(|node| node.reads.as_ref().filter(|_| !is_migrated));
-    let read = view
-        .state
-        .iter()
-        .filter(|(field, _)| lens.shows(field) && reads.is_none_or(|reads| reads.contains(field)));
+    let read = view.state.iter().filter(|(field, _)| {
+        filter.shows(field) && reads.is_none_or(|reads| reads.contains(field))
+    });
     let fields = read.map(|(field, value)| {
         let left_out = value.as_array().map_or(0, |items| items.len().saturating_sub(LAST_ITEMS));
         let last = value.as_array().map(|items| Value::from(&items[left_out..]));
         json!([
             text(field),
-            page::cells(last.as_ref().unwrap_or(value), lens.is_conversation(field)),
+            page::cells(last.as_ref().unwrap_or(value), filter.is_conversation(field)),
             left_out
         ])
     });

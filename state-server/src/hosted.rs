@@ -10,8 +10,8 @@ use state_core::{
     Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update, View,
 };
 
+use crate::field_filter::{FieldFilter, Revealed};
 use crate::identity::Identity;
-use crate::lens::{Lens, Revealed};
 use crate::messages;
 use crate::outline::{Field, Outline};
 use crate::refusal::{Refusal, Result};
@@ -123,7 +123,7 @@ impl<S: Stored> Typed for Served<S> {
 pub struct Hosted {
     pub name: String,
     pub outline: Outline,
-    pub lens: Arc<Lens>,
+    pub filter: Arc<FieldFilter>,
     pub typed: Arc<dyn Typed>,
 }
 
@@ -133,11 +133,11 @@ impl Hosted {
             Outline::of(graph.description()),
             Queue::new(threads, name).version(graph.description().version()),
         );
-        let lens = Arc::new(Lens::new(&outline, Revealed::default()));
+        let filter = Arc::new(FieldFilter::new(&outline, Revealed::default()));
         Self {
             name: name.into(),
             outline,
-            lens,
+            filter,
             typed: Arc::new(Served { graph, threads: threads.clone(), queue }),
         }
     }

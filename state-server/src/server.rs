@@ -21,10 +21,10 @@ use tokio::sync::Notify;
 
 use crate::access::Rules;
 use crate::app::App;
+use crate::field_filter::{FieldFilter, Revealed};
 use crate::guard::{cors, guard};
 use crate::hosted::Hosted;
 use crate::identity::{Attempt, Identity};
-use crate::lens::{Lens, Revealed};
 use crate::listen::listen;
 use crate::page::CommandLine;
 use crate::shutdown::{Background, signals};
@@ -107,11 +107,11 @@ impl Server {
             );
             return self;
         };
-        let mut revealed = hosted.lens.revealed.clone();
+        let mut revealed = hosted.filter.revealed.clone();
         if let Revealed::Only(fields) = &mut revealed {
             fields.insert(field.into());
         }
-        hosted.lens = Arc::new(Lens::new(&hosted.outline, revealed));
+        hosted.filter = Arc::new(FieldFilter::new(&hosted.outline, revealed));
         self
     }
 

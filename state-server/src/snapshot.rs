@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 
+use crate::field_filter::FieldFilter;
 use crate::follow::{replay, task_id};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::lens::Lens;
 use crate::refusal::{Refusal, Result};
 use crate::request::{NothingElse, Object};
 use crate::segment::Interrupt;
@@ -110,10 +110,10 @@ pub fn parent_of(entry: &Entry) -> Option<u64> {
 }
 
 /// What a `once` or an approved call returned is the node's own, and is not shown.
-fn abandoned(entry: &Entry, lens: &Lens, asked: &[Question]) -> Value {
+fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question]) -> Value {
     let work = entry.uncommitted.iter().map(|work| match work {
         Uncommitted::Saved { task, writes, .. } => {
-            json!({ "task": task, "writes": Vec::from_iter(writes.iter().filter(|(field, _)| lens.shows(field))) })
+            json!({ "task": task, "writes": Vec::from_iter(writes.iter().filter(|(field, _)| filter.shows(field))) })
         }
         Uncommitted::Redeemed { task, key, question, finished, .. } => {
             json!({ "task": task, "approved_call": key, "interrupt_id": question, "finished": finished })
@@ -182,7 +182,7 @@ impl Thread {
         Ok(self.compose(
             &entry,
             &view.state,
-            &*self.lens().await?,
+            &*self.filter().await?,
             &asked,
             Some((&view, &questions)),
         ))
@@ -200,7 +200,7 @@ impl Thread {
     pub async fn snapshots(&self, steps: Range<u64>) -> Result<JsonList> {
         let mut found = JsonList::default();
         let Some(newest) = steps.clone().next_back() else { return Ok(found) };
-        let lens = self.lens().await?;
+        let filter = self.filter().await?;
         let mut before = None;
         let entries = self.journal.history(steps.start, (newest - steps.start) as usize).await?;
         let asked = self.asked_before(&entries).await?;
@@ -213,7 +213,7 @@ impl Thread {
                     .map(|(view, is_migrated)| (view.state, is_migrated))?,
             };
             if entry.step < newest {
-                found.push(&self.compose(&entry, &state, &lens, &asked, None))?;
+                found.push(&self.compose(&entry, &state, &filter, &asked, None))?;
             }
             // The writes of the next step would be in the old code's terms.
             before = (!is_migrated).then_some(state);
@@ -228,7 +228,7 @@ impl Thread {
         &self,
         entry: &Entry,
         state: &Object,
-        lens: &Lens,
+        filter: &FieldFilter,
         asked: &[Question],
         open: Option<(&View, &[Question])>,
     ) -> Snapshot {
@@ -258,10 +258,10 @@ impl Thread {
             ("source", json!(source_of(entry.kind))),
             ("kind", json!(entry.kind)),
             ("by", json!(entry.by)),
-            ("abandoned", json!(has_abandoned(entry).then(|| abandoned(entry, lens, asked)))),
+            ("abandoned", json!(has_abandoned(entry).then(|| abandoned(entry, filter, asked)))),
         ];
         Snapshot {
-            values: lens.values(state),
+            values: filter.values(state),
             next: next.iter().map(|task| task.node.clone()).collect(),
             tasks: next.iter().map(task).collect(),
             interrupts: Interrupt::all(questions),

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::__private::served::{self, Annex, Filed, ORIGIN, Origin, RunQueueInfo};
+use state_core::__private::served::{self, ExtraRow, Filed, ORIGIN, Origin, RunQueueInfo};
 use state_core::{Journal, Question, RunStatus, Status, ThreadInfo, View};
 
 use crate::app::Caller;
+use crate::field_filter::FieldFilter;
 use crate::hosted::Hosted;
 use crate::identity::{Action, Attempt};
 use crate::ids;
-use crate::lens::Lens;
 use crate::outline::Outline;
 use crate::refusal::{Refusal, Result, if_found, if_readable};
 use crate::request::Object;
@@ -39,7 +39,7 @@ pub struct Thread {
     pub id: String,
     pub journal: Journal,
     /// `None` if it cannot be read.
-    origin: Option<Annex<Origin>>,
+    origin: Option<ExtraRow<Origin>>,
     /// `None` until it has a step.
     pub info: Option<ThreadInfo>,
     pub run_queue: RunQueueInfo,
@@ -55,7 +55,7 @@ impl Caller {
         let journal = self.journal(id)?;
         let info = async { if_found(journal.info().await) };
         let (origin, info, run_queue) =
-            join3(Annex::read(&journal, ORIGIN), info, served::run_queue(&journal)).await;
+            join3(ExtraRow::read(&journal, ORIGIN), info, served::run_queue(&journal)).await;
         let (origin, run_queue) = (if_readable(origin)?, if_readable(run_queue)?);
         Ok(Thread {
             caller: self.clone(),
@@ -92,7 +92,7 @@ impl Thread {
     /// Reads again what could not be read, for the error that says why.
     pub async fn must_be_readable(&self) -> Result<()> {
         if self.is_unreadable {
-            Annex::<Origin>::read(&self.journal, ORIGIN).await?;
+            ExtraRow::<Origin>::read(&self.journal, ORIGIN).await?;
             served::run_queue(&self.journal).await?;
         }
         Ok(())
@@ -149,10 +149,10 @@ impl Thread {
             true => Filed::On(TEMPORARY, origin.created_at),
             false => Filed::On(&newest, (1 << 62) - origin.created_at),
         };
-        let Some(annex) = &mut self.origin else { return Ok(false) };
-        let is_made = annex.replace_and_tag(&origin, filed, metadata).await?;
+        let Some(extra_row) = &mut self.origin else { return Ok(false) };
+        let is_made = extra_row.replace_and_tag(&origin, filed, metadata).await?;
         match is_made {
-            true => (annex.value, self.is_new) = (Some(origin), true),
+            true => (extra_row.value, self.is_new) = (Some(origin), true),
             false => *self = self.caller.look_up(&self.id).await?,
         }
         Ok(is_made)
@@ -218,19 +218,22 @@ impl Thread {
         })
     }
 
-    pub async fn lens(&self) -> Result<Arc<Lens>> {
+    pub async fn filter(&self) -> Result<Arc<FieldFilter>> {
         Ok(match self.graph().await? {
-            Some(graph) => graph.lens.clone(),
+            Some(graph) => graph.filter.clone(),
             None if self.info.is_none() => Arc::default(),
-            None => Arc::new(Lens::new(&self.stored_outline().await?, self.caller.app.revealed())),
+            None => Arc::new(FieldFilter::new(
+                &self.stored_outline().await?,
+                self.caller.app.revealed(),
+            )),
         })
     }
 
     /// A new run's graph may not be the thread's yet.
-    pub async fn lens_for(&self, segment: &Segment) -> Result<Arc<Lens>> {
+    pub async fn lens_for(&self, segment: &Segment) -> Result<Arc<FieldFilter>> {
         match segment.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
-            Some(graph) => Ok(graph.lens.clone()),
-            None => self.lens().await,
+            Some(graph) => Ok(graph.filter.clone()),
+            None => self.filter().await,
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::annex::{ORIGIN, Origin};
+use super::extra_row::{ORIGIN, Origin};
 use super::image::{self, Image};
 use super::prune::{strike_marked, strike_mentioned};
 use super::questions;
@@ -137,7 +137,7 @@ impl Journal {
     async fn bare_rows(&self, open_step: u64) -> Result<RowChanges, Error> {
         let mut changes = RowChanges::default();
         self.bare_runs(&mut changes).await?;
-        if let Some(row) = self.row(&keys::named(keys::ANNEX, &[ORIGIN])).await? {
+        if let Some(row) = self.row(&keys::named(keys::EXTRA_ROW, &[ORIGIN])).await? {
             let mut origin: Origin = row.value()?;
             origin.erase_name();
             changes.rewrite(&row, &origin)?;

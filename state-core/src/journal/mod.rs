@@ -3,7 +3,6 @@
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
 pub(crate) mod ambient;
-pub(crate) mod annex;
 mod answers;
 pub(crate) mod attachment;
 pub(crate) mod calls;
@@ -11,6 +10,7 @@ pub(crate) mod encryption;
 pub(crate) mod erase;
 mod expiry;
 pub(crate) mod export;
+pub(crate) mod extra_row;
 pub(crate) mod history;
 pub(crate) mod image;
 pub(crate) mod inside;

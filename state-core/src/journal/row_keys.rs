@@ -24,7 +24,7 @@ pub const METADATA: &str = "meta/";
 pub const ATTACHMENTS: &str = "attachment/";
 pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
-pub const ANNEX: &str = "annex/";
+pub const EXTRA_ROW: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
 pub const EARLIER_CALLS: &str = "call/";
 
@@ -129,7 +129,7 @@ pub enum List<'a> {
     /// Threads that have this key, and a value with this digest, in their metadata.
     Tagged(&'a str, &'a str),
     /// A list that a server keeps.
-    Annex(&'a str),
+    ExtraRow(&'a str),
 }
 
 impl List<'_> {
@@ -145,7 +145,7 @@ impl List<'_> {
             Self::Expiring => "expiring".into(),
             Self::Parked(queue) => named("parked/", &[queue]),
             Self::Runs(status) => format!("runs/{status}"),
-            Self::Annex(list) => named("annex/", &[list]),
+            Self::ExtraRow(list) => named("annex/", &[list]),
             Self::Tagged(key, value) => named("tagged/", &[key, value]),
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::handle::RunHandle;
 use crate::error::Error;
-use crate::journal::annex::{Annex, Filed};
+use crate::journal::extra_row::{ExtraRow, Filed};
 use crate::journal::row_keys as keys;
 use crate::journal::rows::RowChanges;
 use crate::journal::run_queue::RunQueue;
@@ -72,8 +72,8 @@ impl Journal {
         }
     }
 
-    async fn receipt(&self, key: &str) -> Result<Annex<Receipt>, Error> {
-        Annex::read(self, &format!("receipt {key}")).await
+    async fn receipt(&self, key: &str) -> Result<ExtraRow<Receipt>, Error> {
+        ExtraRow::read(self, &format!("receipt {key}")).await
     }
 
     pub(super) async fn resumed_under(&self, key: &str) -> Result<Option<Resumed>, Error> {

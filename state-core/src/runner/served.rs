@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::exec::event::Event;
 pub use crate::frame::is_unreadable;
 pub use crate::graph::{edit_for, migrated_view};
-pub use crate::journal::annex::{Annex, Filed, ORIGIN, Origin, listed};
+pub use crate::journal::extra_row::{ExtraRow, Filed, ORIGIN, Origin, listed};
 pub use crate::journal::inside::open_call;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::Row;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use state_core::Message;
 
-use super::happening::{Happening, Source};
+use super::event::{SegmentEvent, Source};
 
 /// The JSON of `state_agent::Delta`, which any node may emit.
 #[derive(Deserialize)]
@@ -43,7 +43,7 @@ pub struct Drafts {
 impl Drafts {
     /// No protocol can take text back. So an attempt that starts over is passed on only from where
     /// the last one stopped, and not at all if it says something else.
-    pub fn add(&mut self, source: Source, attempt: String, delta: Delta) -> Option<Happening> {
+    pub fn add(&mut self, source: Source, attempt: String, delta: Delta) -> Option<SegmentEvent> {
         let Delta { message_id: id, text, mut reasoning } = delta;
         let draft = self.open.entry(id.clone()).or_insert_with(|| Draft {
             source,
@@ -64,7 +64,7 @@ impl Drafts {
             reasoning.clear();
         }
         let source = draft.source.clone();
-        (!new.is_empty() || !reasoning.is_empty()).then(|| Happening::Piece {
+        (!new.is_empty() || !reasoning.is_empty()).then(|| SegmentEvent::Piece {
             source,
             id,
             text: new.into(),
@@ -79,15 +79,20 @@ impl Drafts {
         source: Source,
         message: Message,
         replaces: bool,
-    ) -> Option<Happening> {
+    ) -> Option<SegmentEvent> {
         let id = message.id.clone()?;
         let is_news = self.committed.insert(id.clone()) && !replaces;
         Some(match self.open.remove(&id) {
             Some(Draft { source, sent, .. }) => {
                 let unsent = message.text.strip_prefix(&sent).unwrap_or_default().into();
-                Happening::Message { source, unsent, was_streamed: true, message: message.into() }
+                SegmentEvent::Message {
+                    source,
+                    unsent,
+                    was_streamed: true,
+                    message: message.into(),
+                }
             }
-            None if is_news => Happening::Message {
+            None if is_news => SegmentEvent::Message {
                 source,
                 unsent: message.text.clone(),
                 was_streamed: false,

@@ -1,12 +1,12 @@
 //! Follows a segment from its start, in any process, from what the store has.
 //!
-//! Each happening comes with a *mark*: a number that depends only on its step and its part of that
+//! Each event comes with a *mark*: a number that depends only on its step and its part of that
 //! step. Frames are numbered upwards from there, so a client that rejoins finds the same numbers.
 
 mod drafts;
-mod happening;
+mod event;
 mod subgraphs;
-mod vigil;
+mod watcher;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,17 +14,17 @@ use std::sync::Arc;
 use state_core::__private::served;
 use state_core::{Change, Effect, Entry, Error, Event, EventKind, StepKind};
 
-use crate::lens::Lens;
+use crate::field_filter::FieldFilter;
 use crate::messages;
 use crate::refusal::if_found;
 use crate::request::Object;
 use crate::segment::{Ending, Segment};
 use crate::snapshot::{is_rollback, parent_of};
 use drafts::{Delta, Drafts};
-pub use happening::{Happening, Source, Values};
+pub use event::{SegmentEvent, Source, Values};
 use subgraphs::{Subgraphs, namespace};
 pub use subgraphs::{replay, task_id};
-pub use vigil::Vigil;
+pub use watcher::Watcher;
 
 /// How many chunks of events, and how many steps, are read at once.
 const PAGE: usize = 32;
@@ -50,8 +50,8 @@ enum Stored {
 }
 
 pub struct Follower {
-    vigil: Vigil,
-    lens: Arc<Lens>,
+    watcher: Watcher,
+    filter: Arc<FieldFilter>,
     wants_values: bool,
     wants_subgraphs: bool,
     /// The step and the chunk to read next, once the segment has begun.
@@ -59,7 +59,7 @@ pub struct Follower {
     /// The thread after a step.
     state: Option<(u64, Arc<Object>)>,
     unread: VecDeque<Stored>,
-    ready: VecDeque<(u64, Happening)>,
+    ready: VecDeque<(u64, SegmentEvent)>,
     drafts: Drafts,
     subgraphs: Subgraphs,
     has_caught_up: bool,
@@ -68,12 +68,17 @@ pub struct Follower {
 
 impl Follower {
     /// Unless it `wants_values`, the thread's own are empty.
-    pub fn new(vigil: Vigil, lens: Arc<Lens>, wants_values: bool, wants_subgraphs: bool) -> Self {
+    pub fn new(
+        watcher: Watcher,
+        filter: Arc<FieldFilter>,
+        wants_values: bool,
+        wants_subgraphs: bool,
+    ) -> Self {
         let (cursor, state, unread, ready, drafts, subgraphs, has_caught_up, has_ended) =
             Default::default();
         Self {
-            vigil,
-            lens,
+            watcher,
+            filter,
             wants_values,
             wants_subgraphs,
             cursor,
@@ -88,7 +93,7 @@ impl Follower {
     }
 
     pub fn segment(&self) -> &Segment {
-        &self.vigil.segment
+        &self.watcher.segment
     }
 
     /// Tells nothing more, after an error that trying again would not mend.
@@ -96,8 +101,8 @@ impl Follower {
         (self.unread, self.ready, self.has_ended) = (VecDeque::new(), VecDeque::new(), true);
     }
 
-    /// The next happening with its mark, or `None` after the segment's end.
-    pub async fn next(&mut self) -> Result<Option<(u64, Happening)>, Error> {
+    /// The next event with its mark, or `None` after the segment's end.
+    pub async fn next(&mut self) -> Result<Option<(u64, SegmentEvent)>, Error> {
         loop {
             if let Some(next) = self.ready.pop_front() {
                 return Ok(Some(next));
@@ -106,9 +111,9 @@ impl Follower {
             } else if self.has_ended {
                 return Ok(None);
             } else {
-                let change = served::next_change(&self.vigil.journal)?;
+                let change = served::next_change(&self.watcher.journal)?;
                 if self.read().await? && self.unread.is_empty() {
-                    self.vigil.stop(change).await;
+                    self.watcher.stop(change).await;
                 }
             }
         }
@@ -117,8 +122,9 @@ impl Follower {
     /// Says whether it came to the end of what there is.
     async fn read(&mut self) -> Result<bool, Error> {
         // In this order: steps that were there before the segment had ended are its own.
-        let committed = if_found(self.vigil.journal.info().await)?.map_or(0, |info| info.steps.end);
-        let ending = self.vigil.look().await?;
+        let committed =
+            if_found(self.watcher.journal.info().await)?.map_or(0, |info| info.steps.end);
+        let ending = self.watcher.look().await?;
         let (steps, has_begun) = (self.segment().steps(), !self.segment().run.steps.is_empty());
         if self.cursor.is_none() && (has_begun || ending.is_some()) {
             self.cursor = Some((steps.start, 0));
@@ -140,7 +146,7 @@ impl Follower {
 
     /// Reads a page of the steps before `end`, which are committed, and of the events in `end` itself.
     async fn read_steps(&mut self, end: u64, has_open_step: bool) -> Result<bool, Error> {
-        let (journal, number) = (&self.vigil.journal, self.vigil.segment.number);
+        let (journal, number) = (&self.watcher.journal, self.watcher.segment.number);
         let (first, mut chunk) = self.cursor.unwrap_or_default();
         let wanted = first..end + u64::from(has_open_step);
         if wanted.is_empty() {
@@ -187,11 +193,12 @@ impl Follower {
         let steps = self.segment().steps();
         match stored {
             Stored::Start => {
-                self.ready.push_back((self.mark(steps.start, START), Happening::Began));
+                self.ready.push_back((self.mark(steps.start, START), SegmentEvent::Began));
                 if self.segment().number > 0
                     && let Some(values) = self.values_after(steps.start - 1).await?
                 {
-                    self.ready.push_back((0, Happening::Values { namespace: Vec::new(), values }));
+                    self.ready
+                        .push_back((0, SegmentEvent::Values { namespace: Vec::new(), values }));
                 }
             }
             Stored::Event(step, event) if event.callers.is_empty() || self.wants_subgraphs => {
@@ -199,22 +206,24 @@ impl Follower {
             }
             Stored::Event(..) => {}
             Stored::Commit(entry) => self.tell_commit(&entry).await?,
-            Stored::Edge => self.ready.push_back((0, Happening::CaughtUp)),
+            Stored::Edge => self.ready.push_back((0, SegmentEvent::CaughtUp)),
             Stored::End(ending) => {
                 let last = steps.end.saturating_sub(1);
                 let mark =
                     self.mark(self.segment().stop_after().map_or(last, |stop| stop.step), END);
                 let values = if steps.end > 0 { self.values_after(last).await? } else { None };
-                let values = values
-                    .unwrap_or_else(|| Values { state: Arc::default(), lens: self.lens.clone() });
-                self.ready.push_back((mark, Happening::Ended { ending, values }));
+                let values = values.unwrap_or_else(|| Values {
+                    state: Arc::default(),
+                    filter: self.filter.clone(),
+                });
+                self.ready.push_back((mark, SegmentEvent::Ended { ending, values }));
             }
         }
         Ok(())
     }
 
     async fn tell_event(&mut self, step: u64, event: Event) -> Result<(), Error> {
-        let (journal, mark) = (&self.vigil.journal, self.mark(step, TASKS));
+        let (journal, mark) = (&self.watcher.journal, self.mark(step, TASKS));
         match event.kind {
             EventKind::Custom { task, value, attempt_id, .. } => {
                 let source = Source {
@@ -224,17 +233,17 @@ impl Follower {
                 };
                 let told = match Delta::of(&value) {
                     Some(delta) => self.drafts.add(source, attempt_id, delta),
-                    None => Some(Happening::Custom { source, value }),
+                    None => Some(SegmentEvent::Custom { source, value }),
                 };
-                self.ready.extend(told.map(|happening| (mark, happening)));
+                self.ready.extend(told.map(|event| (mark, event)));
             }
             EventKind::StepCommitted { .. } => {
                 let namespace = namespace(journal, step, &event.callers);
                 if let Some((entry, values)) =
-                    self.subgraphs.committed(journal, step, &event, &self.lens.revealed).await?
+                    self.subgraphs.committed(journal, step, &event, &self.filter.revealed).await?
                 {
-                    self.tell_writes(mark, &namespace, &entry, &values.lens);
-                    self.ready.push_back((mark, Happening::Values { namespace, values }));
+                    self.tell_writes(mark, &namespace, &entry, &values.filter);
+                    self.ready.push_back((mark, SegmentEvent::Values { namespace, values }));
                 }
             }
             _ => {}
@@ -255,24 +264,30 @@ impl Follower {
             return Ok(());
         }
         let mark = self.mark(step, COMMIT);
-        self.tell_writes(mark, &[], entry, &self.lens.clone());
+        self.tell_writes(mark, &[], entry, &self.filter.clone());
         self.ready
-            .push_back((mark, Happening::Checkpoint { step, parent: parent_of(entry), kind }));
+            .push_back((mark, SegmentEvent::Checkpoint { step, parent: parent_of(entry), kind }));
         let values = self.values_after(step).await?;
         self.ready.extend(
-            values.map(|values| (mark, Happening::Values { namespace: Vec::new(), values })),
+            values.map(|values| (mark, SegmentEvent::Values { namespace: Vec::new(), values })),
         );
         Ok(())
     }
 
-    fn tell_writes(&mut self, mark: u64, namespace: &[String], entry: &Entry, lens: &Lens) {
+    fn tell_writes(
+        &mut self,
+        mark: u64,
+        namespace: &[String],
+        entry: &Entry,
+        filter: &FieldFilter,
+    ) {
         let mut by_task = std::collections::HashMap::<_, Vec<&Effect>>::new();
         entry.effects.iter().for_each(|effect| by_task.entry(&effect.by).or_default().push(effect));
         for task in entry.tasks.iter().filter(|_| entry.kind == StepKind::Step) {
             let source =
                 Source { namespace: namespace.into(), task: task.clone(), step: entry.step };
             let effects = by_task.remove(task).unwrap_or_default();
-            for effect in effects.iter().filter(|effect| lens.is_conversation(&effect.field)) {
+            for effect in effects.iter().filter(|effect| filter.is_conversation(&effect.field)) {
                 if let Change::Append(item) | Change::Replace(_, item) = &effect.change
                     && let Some(message) = messages::stored(item)
                 {
@@ -281,31 +296,31 @@ impl Follower {
                         message,
                         matches!(effect.change, Change::Replace(..)),
                     );
-                    self.ready.extend(told.map(|happening| (mark, happening)));
+                    self.ready.extend(told.map(|event| (mark, event)));
                 }
             }
             self.ready
-                .push_back((mark, Happening::Update { source, writes: lens.update(effects) }));
+                .push_back((mark, SegmentEvent::Update { source, writes: filter.update(effects) }));
         }
     }
 
     /// `None` if the step was pruned.
     async fn values_after(&mut self, step: u64) -> Result<Option<Values>, Error> {
-        let lens = self.lens.clone();
+        let filter = self.filter.clone();
         if !self.wants_values {
-            return Ok(Some(Values { state: Arc::default(), lens }));
+            return Ok(Some(Values { state: Arc::default(), filter }));
         }
         if self.state.as_ref().is_none_or(|(at, _)| *at != step) {
-            let Some((state, is_migrated)) = self.vigil.state_at(Some(step)).await? else {
+            let Some((state, is_migrated)) = self.watcher.state_at(Some(step)).await? else {
                 return Ok(None);
             };
             // The next step's writes may be in the old code's terms, and cannot be replayed on this.
             if is_migrated {
                 self.state = None;
-                return Ok(Some(Values { state: state.into(), lens }));
+                return Ok(Some(Values { state: state.into(), filter }));
             }
             self.state = Some((step, state.into()));
         }
-        Ok(self.state.as_ref().map(|(_, state)| Values { state: state.clone(), lens }))
+        Ok(self.state.as_ref().map(|(_, state)| Values { state: state.clone(), filter }))
     }
 }

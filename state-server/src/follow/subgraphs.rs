@@ -7,9 +7,9 @@ use serde_json::json;
 use state_core::__private::{printable, served};
 use state_core::{Author, Entry, Error, Event, Journal, SubgraphRun};
 
-use super::happening::Values;
+use super::event::Values;
+use crate::field_filter::{FieldFilter, Revealed};
 use crate::ids;
-use crate::lens::{Lens, Revealed};
 use crate::outline::Outline;
 use crate::refusal::if_found;
 use crate::request::Object;
@@ -44,7 +44,7 @@ pub struct Subgraphs {
     /// The calls of one step of the thread, as they were last read.
     calls: (u64, Vec<SubgraphRun>),
     /// By the digest of a graph.
-    lenses: HashMap<String, Arc<Lens>>,
+    lenses: HashMap<String, Arc<FieldFilter>>,
 }
 
 impl Subgraphs {
@@ -80,13 +80,14 @@ impl Subgraphs {
         };
         if !self.lenses.contains_key(&digest) {
             let outline = Outline::of(&served::description(journal, &digest).await?);
-            self.lenses.insert(digest.clone(), Arc::new(Lens::new(&outline, revealed.clone())));
+            self.lenses
+                .insert(digest.clone(), Arc::new(FieldFilter::new(&outline, revealed.clone())));
         }
         let (steps, mut state) = (&call.steps[..=event.step as usize], Object::new());
         steps.iter().try_for_each(|entry| replay(&mut state, entry))?;
         Ok(steps
             .last()
             .cloned()
-            .zip(Some(Values { state: state.into(), lens: self.lenses[&digest].clone() })))
+            .zip(Some(Values { state: state.into(), filter: self.lenses[&digest].clone() })))
     }
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use state_core::__private::served;
 use state_core::{Description, Error, Journal, Question, Status, SubgraphRun, ThreadInfo};
 
-use crate::lens::{Lens, Revealed};
+use crate::field_filter::{FieldFilter, Revealed};
 use crate::outline::Outline;
 use crate::refusal::if_found;
 use crate::wording::{self, call_title, spending, status, text};
@@ -53,8 +53,8 @@ pub fn console() -> String {
 
 /// One HTML file with all of the thread in it.
 pub async fn report(journal: &Journal, command: &CommandLine) -> Result<String, Error> {
-    let lens = Lens::new(&Outline::of(&journal.description().await?), Revealed::All);
-    let data = thread(journal, journal.id(), &lens, command, 0).await?;
+    let filter = FieldFilter::new(&Outline::of(&journal.description().await?), Revealed::All);
+    let data = thread(journal, journal.id(), &filter, command, 0).await?;
     // With no `<` in it, the data cannot end its own element.
     let data = data.to_string().replace('<', "\\u003c");
     Ok(html(include_str!("script/report.js"), "'none'").replace("/* data */", &data))
@@ -64,7 +64,7 @@ pub async fn report(journal: &Journal, command: &CommandLine) -> Result<String, 
 pub async fn thread(
     journal: &Journal,
     id: &str,
-    lens: &Lens,
+    filter: &FieldFilter,
     command: &CommandLine,
     from: u64,
 ) -> Result<Value, Error> {
@@ -75,9 +75,9 @@ pub async fn thread(
             Some(step) => journal.view(Some(step)).await?.state,
             None => Default::default(),
         };
-    let (outline, mut graphs) = (Outline::of(&description), Graphs::new(journal, lens));
+    let (outline, mut graphs) = (Outline::of(&description), Graphs::new(journal, filter));
     let (mut steps, mut rendered, mut next) =
-        (Steps::new(&outline, lens, &before), Vec::new(), from);
+        (Steps::new(&outline, filter, &before), Vec::new(), from);
     while next <= view.step {
         let page = journal.history(next, PAGE).await?;
         next = page.last().map_or(u64::MAX, |last| last.step + 1);
@@ -99,10 +99,10 @@ pub async fn thread(
         "nodes": Vec::from_iter(view.next.iter().map(|task| text(&task.node))),
         "stops": steps::stops(&Vec::from_iter(stops)),
         "calls": graphs.calls(journal.open_calls().await?).await?,
-        "uncommitted": steps::uncommitted(&saved, lens),
+        "uncommitted": steps::uncommitted(&saved, filter),
     });
     if !rendered.is_empty() {
-        graphs.shown.insert(OWN_GRAPH.into(), graph(&description, &outline, lens));
+        graphs.shown.insert(OWN_GRAPH.into(), graph(&description, &outline, filter));
     }
     Ok(json!({
         "thread": text(id),
@@ -127,9 +127,9 @@ fn is_answered(info: &ThreadInfo, questions: &[Question]) -> bool {
         && !questions.iter().any(Question::is_pending)
 }
 
-fn graph(description: &Description, outline: &Outline, lens: &Lens) -> Value {
+fn graph(description: &Description, outline: &Outline, filter: &FieldFilter) -> Value {
     let fields = outline.fields.iter().map(|field| {
-        json!({ "name": text(&field.name), "merge": field.merge, "owner": field.owner.as_ref().map(text), "hidden": !lens.shows(&field.name) })
+        json!({ "name": text(&field.name), "merge": field.merge, "owner": field.owner.as_ref().map(text), "hidden": !filter.shows(&field.name) })
     });
     json!({ "name": text(&outline.state), "fields": Vec::from_iter(fields), "picture": layout::lay_out(description) })
 }
@@ -138,13 +138,13 @@ fn graph(description: &Description, outline: &Outline, lens: &Lens) -> Value {
 struct Graphs<'a> {
     journal: &'a Journal,
     revealed: &'a Revealed,
-    known: BTreeMap<String, (Outline, Lens)>,
+    known: BTreeMap<String, (Outline, FieldFilter)>,
     shown: BTreeMap<String, Value>,
 }
 
 impl<'a> Graphs<'a> {
-    fn new(journal: &'a Journal, lens: &'a Lens) -> Self {
-        Self { journal, revealed: &lens.revealed, known: BTreeMap::new(), shown: BTreeMap::new() }
+    fn new(journal: &'a Journal, filter: &'a FieldFilter) -> Self {
+        Self { journal, revealed: &filter.revealed, known: BTreeMap::new(), shown: BTreeMap::new() }
     }
 
     async fn calls(&mut self, calls: Vec<SubgraphRun>) -> Result<Value, Error> {
@@ -164,12 +164,12 @@ impl<'a> Graphs<'a> {
         if !self.known.contains_key(digest) {
             let description = served::description(self.journal, digest).await?;
             let outline = Outline::of(&description);
-            let lens = Lens::new(&outline, self.revealed.clone());
-            self.shown.insert(digest.into(), graph(&description, &outline, &lens));
-            self.known.insert(digest.into(), (outline, lens));
+            let filter = FieldFilter::new(&outline, self.revealed.clone());
+            self.shown.insert(digest.into(), graph(&description, &outline, &filter));
+            self.known.insert(digest.into(), (outline, filter));
         }
-        let (outline, lens) = &self.known[digest];
-        let mut steps = Steps::new(outline, lens, &Default::default());
+        let (outline, filter) = &self.known[digest];
+        let mut steps = Steps::new(outline, filter, &Default::default());
         call.steps.iter().map(|entry| steps.render(entry)).collect()
     }
 }

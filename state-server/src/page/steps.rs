@@ -4,12 +4,12 @@ use serde_json::{Map, Value, json};
 use state_core::{Change, Effect, Entry, Error, Merge, Reports, Stop, Uncommitted};
 
 use super::cells::{cells, item};
-use crate::lens::Lens;
+use crate::field_filter::FieldFilter;
 use crate::outline::Outline;
 use crate::wording::{self as output, describe, list, spending, text, time, title};
 
 pub struct Steps<'a> {
-    lens: &'a Lens,
+    filter: &'a FieldFilter,
     /// The fields that hold `Reports`, replayed so far.
     reports: Map<String, Value>,
 }
@@ -22,10 +22,10 @@ pub fn stops(stops: &[Stop]) -> Value {
 }
 
 /// Work that no commit stands for, as its task, its field or key, and its value.
-pub fn uncommitted(work: &[Uncommitted], lens: &Lens) -> Value {
+pub fn uncommitted(work: &[Uncommitted], filter: &FieldFilter) -> Value {
     let rows = work.iter().flat_map(|work| match work {
         Uncommitted::Saved { task, writes, .. } => {
-            let shown = writes.iter().filter(|(field, _)| lens.shows(field));
+            let shown = writes.iter().filter(|(field, _)| filter.shows(field));
             shown.map(|(field, value)| [text(task), text(field), output::json(value)]).collect()
         }
         Uncommitted::Once { task, key, .. }
@@ -45,13 +45,13 @@ pub fn uncommitted(work: &[Uncommitted], lens: &Lens) -> Value {
 
 impl<'a> Steps<'a> {
     /// `before` is the state before the first step that it will be given, unless that step holds it.
-    pub fn new(outline: &Outline, lens: &'a Lens, before: &Map<String, Value>) -> Self {
+    pub fn new(outline: &Outline, filter: &'a FieldFilter, before: &Map<String, Value>) -> Self {
         let reports = outline
             .fields
             .iter()
-            .filter(|field| field.merge == Merge::Reports && lens.shows(&field.name));
+            .filter(|field| field.merge == Merge::Reports && filter.shows(&field.name));
         let round = |name: &String| (name.clone(), before.get(name).cloned().unwrap_or(json!([])));
-        Self { lens, reports: reports.map(|field| round(&field.name)).collect() }
+        Self { filter, reports: reports.map(|field| round(&field.name)).collect() }
     }
 
     pub fn render(&mut self, entry: &Entry) -> Result<Value, Error> {
@@ -62,14 +62,14 @@ impl<'a> Steps<'a> {
                 .and_then(|base| base.get(field))
                 .inspect(|base| value.clone_from(base));
         }
-        let lens = self.lens;
-        let shown = entry.effects.iter().filter(|effect| lens.shows(&effect.field));
+        let filter = self.filter;
+        let shown = entry.effects.iter().filter(|effect| filter.shows(&effect.field));
         let effects: Vec<Value> =
             shown.map(|effect| self.effect(entry, effect)).collect::<Result<_, _>>()?;
         let base = entry.base.as_ref().map(|base| {
-            let shown = base.iter().filter(|(field, _)| lens.shows(field));
+            let shown = base.iter().filter(|(field, _)| filter.shows(field));
             Vec::from_iter(shown.map(|(field, value)| {
-                json!([text(field), cells(value, lens.is_conversation(field))])
+                json!([text(field), cells(value, filter.is_conversation(field))])
             }))
         });
         let routes = entry.routes.iter().map(|route| {
@@ -84,7 +84,7 @@ impl<'a> Steps<'a> {
             "nodes": Vec::from_iter(entry.tasks.iter().map(|task| text(&task.node))),
             "reads": Vec::from_iter(entry.reads.iter().map(|(node, fields)| (text(node), Vec::from_iter(fields.iter().map(text))))),
             "calls": [],
-            "uncommitted": uncommitted(&entry.uncommitted, lens),
+            "uncommitted": uncommitted(&entry.uncommitted, filter),
             "effects": effects,
             "routes": Vec::from_iter(routes),
             "spent": text(spending(&entry.spent)),
@@ -116,7 +116,7 @@ impl<'a> Steps<'a> {
                 ),
             };
         }
-        let is_said = self.lens.is_conversation(&effect.field);
+        let is_said = self.filter.is_conversation(&effect.field);
         let op = match &effect.change {
             Change::Set(value) | Change::Reset(value) | Change::Total(_, value) => {
                 json!({ "set": cells(value, is_said) })

@@ -13,7 +13,7 @@ use state_core::{Merge, START};
 
 use super::table::{Route, Table};
 use crate::app::Caller;
-use crate::follow::{Follower, Vigil};
+use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
 use crate::identity::Action;
 use crate::messages::from_client;
@@ -100,7 +100,7 @@ async fn run(
             thread.start(&order).await?
         }
     };
-    let follower = Follower::new(Vigil::new(&thread, segment), graph.lens.clone(), true, false);
+    let follower = Follower::new(Watcher::new(&thread, segment), graph.filter.clone(), true, false);
     Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place, &thread.id))
 }
 
@@ -123,7 +123,7 @@ impl AgUiInput {
     async fn work(&self, thread: &Thread, graph: &Hosted) -> Result<Work> {
         let stored = state_at(thread, graph, None).await?;
         let mut input = self.changed_fields(thread, graph, stored.as_ref()).await?;
-        match graph.lens.conversation() {
+        match graph.filter.conversation() {
             Some(field) => {
                 let known = stored.as_ref().and_then(|state| state.get(field)?.as_array());
                 let news = self.new_messages(known.map_or(&[], Vec::as_slice))?;
@@ -179,12 +179,12 @@ impl AgUiInput {
         let has = |values: &Object, name: &str, value| {
             values.get(name).is_some_and(|known| is_same_in_javascript(known, value))
         };
-        let now = graph.lens.values(stored.unwrap_or(&graph.typed.defaults()));
+        let now = graph.filter.values(stored.unwrap_or(&graph.typed.defaults()));
         let differing = Vec::from_iter(
             self.state.iter().flatten().filter(|(name, value)| !has(&now, name, value)),
         );
         let shown = if differing.is_empty() { None } else { last_shown(thread, graph).await? };
-        let shown = shown.map_or_else(|| now.clone(), |state| graph.lens.values(&state));
+        let shown = shown.map_or_else(|| now.clone(), |state| graph.filter.values(&state));
         let mut changed = Fields::default();
         for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))
         {

@@ -124,7 +124,7 @@ async fn read(caller: Caller, Path(id): Path<String>) -> Result<Json<Assistant>>
 
 /// A state need not have a JSON Schema, so a field's type is told from its default, where that shows it.
 fn schema(graph: &Hosted, keep: impl Fn(&Field) -> bool) -> Value {
-    let defaults = graph.lens.values(&graph.typed.defaults());
+    let defaults = graph.filter.values(&graph.typed.defaults());
     let properties = graph.outline.fields.iter().filter(|field| keep(field)).map(|field| {
         let rule =
             field.owner.as_ref().map_or(field.merge.to_string(), |owner| format!("owner: {owner}"));
@@ -151,7 +151,7 @@ async fn schemas(caller: Caller, Path(id): Path<String>) -> Result<Json<Value>> 
     let graph = caller.app.graph(&id)?;
     let (input, state) = (
         schema(graph, |field| objection(field, START).is_none()),
-        schema(graph, |field| graph.lens.shows(&field.name)),
+        schema(graph, |field| graph.filter.shows(&field.name)),
     );
     Ok(Json(
         json!({ "graph_id": graph.name, "input_schema": input, "output_schema": state, "state_schema": state, "config_schema": null, "context_schema": null }),

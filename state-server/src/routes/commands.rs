@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use state_core::__private::digest;
-use state_core::__private::served::{Annex, Filed};
+use state_core::__private::served::{ExtraRow, Filed};
 
 use super::run_body::{Config, Strategy};
 use super::table::{Route, Table};
@@ -195,7 +195,7 @@ impl Sent {
         }
         loop {
             let (known, now) = (
-                Annex::<(String, u64)>::read(&thread.journal, &self.fingerprint).await?,
+                ExtraRow::<(String, u64)>::read(&thread.journal, &self.fingerprint).await?,
                 self.caller.app.now(),
             );
             let fresh = (ids::random(), now + REPEAT_WINDOW);

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served::{self, Annex, Filed, ScheduleNote, Segments, Start};
+use state_core::__private::served::{self, ExtraRow, Filed, ScheduleNote, Segments, Start};
 use state_core::START;
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
@@ -159,8 +159,8 @@ impl Cron {
         caller.look_up(self.thread.as_ref().unwrap_or(&self.id)).await
     }
 
-    async fn save(&self, caller: &Caller, annex: &Annex<Self>) -> Result<bool> {
-        Ok(annex
+    async fn save(&self, caller: &Caller, extra_row: &ExtraRow<Self>) -> Result<bool> {
+        Ok(extra_row
             .replace(self, Filed::On(&caller.list("crons"), (1 << 62) - self.created_at))
             .await?)
     }
@@ -208,7 +208,7 @@ impl Cron {
         let input = Object::from_iter(
             self.input
                 .into_iter()
-                .filter(|(field, _)| graph.is_some_and(|graph| graph.lens.shows(field))),
+                .filter(|(field, _)| graph.is_some_and(|graph| graph.filter.shows(field))),
         );
         ShownCron {
             cron_id: self.id,
@@ -255,9 +255,9 @@ async fn create(
         thread.create(&metadata, false).await?;
     }
     thread.must_exist()?;
-    let (scheduled, annex) = (
+    let (scheduled, extra_row) = (
         thread.permit_with(Action::Schedule, graph).await,
-        Annex::<Cron>::read(&caller.journal(&cron.id)?, CRON).await?,
+        ExtraRow::<Cron>::read(&caller.journal(&cron.id)?, CRON).await?,
     );
     let request = |cron: &Cron| {
         json!([
@@ -268,15 +268,15 @@ async fn create(
             Fields(cron.input.clone()).sorted()
         ])
     };
-    if annex.value.as_ref().is_some_and(|earlier| request(earlier) != request(&cron)) {
+    if extra_row.value.as_ref().is_some_and(|earlier| request(earlier) != request(&cron)) {
         return Err(Refusal::invalid(
             "the Idempotency-Key was used for another cron; give each a key of its own",
         ));
     }
     // The entry comes first, so that a crash leaves no schedule that no client can find.
-    let (cron, is_new) = match annex.value.clone() {
+    let (cron, is_new) = match extra_row.value.clone() {
         Some(earlier) => (earlier, false),
-        None => (cron.clone(), scheduled.is_ok() && cron.save(&caller, &annex).await?),
+        None => (cron.clone(), scheduled.is_ok() && cron.save(&caller, &extra_row).await?),
     };
     let id = cron.id.clone();
     let made = async {
@@ -298,12 +298,12 @@ async fn create(
     }
 }
 
-async fn find(caller: &Caller, id: &str) -> Result<(Cron, Annex<Cron>, Thread)> {
+async fn find(caller: &Caller, id: &str) -> Result<(Cron, ExtraRow<Cron>, Thread)> {
     let missing = Refusal::missing(format_args!("cron {}", ids::parse("a cron", id)?));
-    let annex = Annex::<Cron>::read(&caller.journal(id)?, CRON).await?;
-    let Some(cron) = annex.value.clone() else { return Err(missing) };
+    let extra_row = ExtraRow::<Cron>::read(&caller.journal(id)?, CRON).await?;
+    let Some(cron) = extra_row.value.clone() else { return Err(missing) };
     let thread = cron.thread(caller).await?;
-    thread.exists().then_some((cron, annex, thread)).ok_or(missing)
+    thread.exists().then_some((cron, extra_row, thread)).ok_or(missing)
 }
 
 async fn patch(
@@ -320,10 +320,10 @@ async fn patch(
 }
 
 async fn delete(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
-    let (_, annex, thread) = find(&caller, &id).await?;
+    let (_, extra_row, thread) = find(&caller, &id).await?;
     thread.permit(Action::Schedule).await?;
     thread.journal.unschedule(&id).await?;
-    annex.remove().await?;
+    extra_row.remove().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -367,7 +367,10 @@ impl CronSearch {
                 let Current { cron, next_at, .. } = entry.current(&thread).await?;
                 if !thread.exists() {
                     // Its schedule was deleted with its thread.
-                    Annex::<Cron>::read(&threads.journal(&after.1), CRON).await?.remove().await?;
+                    ExtraRow::<Cron>::read(&threads.journal(&after.1), CRON)
+                        .await?
+                        .remove()
+                        .await?;
                 } else if self.matches(&cron) && thread.may(Action::Read).await? {
                     if shown.contains(&count) {
                         list.push(&cron.show(next_at, caller))?;

@@ -16,7 +16,7 @@ use state_core::{RunStatus, WhenBusy};
 use super::run_body::{IfNotExists, OnCompletion, OnDisconnect, RunBody, modes};
 use super::table::{Route, Table};
 use crate::app::{App, Caller, assistant_id};
-use crate::follow::{Follower, Vigil};
+use crate::follow::{Follower, Watcher};
 use crate::identity::Action;
 use crate::ids;
 use crate::order::tags_of;
@@ -24,7 +24,7 @@ use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Object, Options, Page, idempotency_key};
 use crate::segment::{Label, Mode, Segment, SegmentStatus};
 use crate::stream::run::{Entrance, RunStream};
-use crate::stream::{self, Place, Tether, wait};
+use crate::stream::{self, CancelOnDrop, Place, wait};
 use crate::thread::Thread;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -215,11 +215,17 @@ impl Joined {
     async fn wait(self, place: Place) -> Result<Response> {
         let (locations, Self { thread, segment, cancels, may_read }) =
             (self.locations("join"), self);
-        let lens = may_read.then_some(thread.lens_for(&segment).await?);
-        let tether = Tether::new(&thread.journal, &segment, cancels);
+        let filter = may_read.then_some(thread.lens_for(&segment).await?);
+        let cancel_on_drop = CancelOnDrop::new(&thread.journal, &segment, cancels);
         Ok((
             locations,
-            wait::respond(Vigil::new(&thread, segment), lens, tether, place, &thread.id),
+            wait::respond(
+                Watcher::new(&thread, segment),
+                filter,
+                cancel_on_drop,
+                place,
+                &thread.id,
+            ),
         )
             .into_response())
     }
@@ -227,25 +233,25 @@ impl Joined {
     /// With no modes, those of the run.
     async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
-        let (label, lens, tether) = (
+        let (label, filter, cancel_on_drop) = (
             segment.label(),
             thread.lens_for(&segment).await?,
-            Tether::new(&thread.journal, &segment, cancels),
+            CancelOnDrop::new(&thread.journal, &segment, cancels),
         );
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
         let wants_events = modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
         let has_missed = wants_events
             && served::has_lost_events(&thread.journal, entrance.steps_in(&segment)).await?;
         let follower = Follower::new(
-            Vigil::new(&thread, segment),
-            lens,
+            Watcher::new(&thread, segment),
+            filter,
             modes.contains(&Mode::Values),
             label.subgraphs,
         );
         Ok((
             locations,
             stream::respond(
-                RunStream::new(follower, tether, modes, entrance, has_missed),
+                RunStream::new(follower, cancel_on_drop, modes, entrance, has_missed),
                 place,
                 &thread.id,
             ),
@@ -355,6 +361,6 @@ async fn cancel(
         Some(_) => return Err(Refusal::invalid("`action` must be `interrupt` or `rollback`")),
     }
     let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
-    Vigil::new(&thread, segment).until_ended().await?;
+    Watcher::new(&thread, segment).until_ended().await?;
     Ok(Json(json!({})).into_response())
 }

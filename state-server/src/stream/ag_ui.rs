@@ -1,4 +1,4 @@
-//! A segment's happenings, as the events of AG-UI.
+//! A segment's events, as the events of AG-UI.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use state_core::{Error, Message, Question, Role};
 
 use super::Feed;
-use crate::follow::{Follower, Happening, Values};
+use crate::follow::{Follower, SegmentEvent, Values};
 use crate::ids;
 use crate::messages;
 use crate::segment::{Ending, Interrupt};
@@ -31,8 +31,8 @@ impl Feed for AgUiStream {
 
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if std::mem::replace(&mut self.has_started, true) {
-            let Some((_, happening)) = self.follower.next().await? else { return Ok(None) };
-            self.tell(happening);
+            let Some((_, event)) = self.follower.next().await? else { return Ok(None) };
+            self.tell(event);
         } else {
             self.events
                 .push(json!({ "type": "RUN_STARTED", "threadId": self.thread, "runId": self.run }));
@@ -46,7 +46,7 @@ impl Feed for AgUiStream {
 /// The state without its conversation, which AG-UI keeps apart.
 fn snapshot(values: &Values) -> Value {
     let mut state = values.shown();
-    values.lens.conversation().and_then(|field| state.remove(field));
+    values.filter.conversation().and_then(|field| state.remove(field));
     json!({ "type": "STATE_SNAPSHOT", "snapshot": state })
 }
 
@@ -70,15 +70,15 @@ impl AgUiStream {
         }
     }
 
-    fn tell(&mut self, happening: Happening) {
-        match happening {
-            Happening::Piece { id, text, .. } => self.add_text(&id, &text),
-            Happening::Message { message, unsent, .. } => self.commit(&message, &unsent),
-            Happening::Custom { source, value } => self
+    fn tell(&mut self, event: SegmentEvent) {
+        match event {
+            SegmentEvent::Piece { id, text, .. } => self.add_text(&id, &text),
+            SegmentEvent::Message { message, unsent, .. } => self.commit(&message, &unsent),
+            SegmentEvent::Custom { source, value } => self
                 .events
                 .push(json!({ "type": "CUSTOM", "name": source.task.node, "value": value })),
-            Happening::Values { values, .. } => self.events.push(snapshot(&values)),
-            Happening::Ended { ending, values } => self.end(ending, &values),
+            SegmentEvent::Values { values, .. } => self.events.push(snapshot(&values)),
+            SegmentEvent::Ended { ending, values } => self.end(ending, &values),
             _ => {}
         }
     }
@@ -120,7 +120,7 @@ impl AgUiStream {
             .extend(unfinished.map(|id| json!({ "type": "TEXT_MESSAGE_END", "messageId": id })));
         // It takes the place of whatever was streamed and never committed.
         if let Some(items) =
-            values.lens.conversation().and_then(|field| values.state.get(field)?.as_array())
+            values.filter.conversation().and_then(|field| values.state.get(field)?.as_array())
         {
             let said = Vec::from_iter(
                 items.iter().filter_map(messages::stored).map(|message| messages::ag_ui(&message)),

@@ -1,11 +1,11 @@
-//! A segment's happenings, as events on the channels of a thread's stream.
+//! A segment's events, as events on the channels of a thread's stream.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 use state_core::{Message, Role};
 
-use crate::follow::{Happening, Source, Values};
+use crate::follow::{SegmentEvent, Source, Values};
 use crate::ids;
 use crate::messages;
 use crate::segment::{Ending, Interrupt};
@@ -77,23 +77,23 @@ impl Narrator {
         self.frames.push(Frame { method, namespace, node, data: Data::Ready(data) });
     }
 
-    pub fn tell(&mut self, happening: Happening) -> Vec<Frame> {
-        match happening {
-            Happening::Began => self.of_thread(
+    pub fn tell(&mut self, event: SegmentEvent) -> Vec<Frame> {
+        match event {
+            SegmentEvent::Began => self.of_thread(
                 "lifecycle",
                 Data::Ready(json!({ "event": "running", "graph_name": self.graph })),
             ),
-            Happening::Piece { source, id, text, .. } => self.add_text(&source, &id, &text),
-            Happening::Message { source, message, unsent, .. } => {
+            SegmentEvent::Piece { source, id, text, .. } => self.add_text(&source, &id, &text),
+            SegmentEvent::Message { source, message, unsent, .. } => {
                 self.commit(&source, &message, &unsent)
             }
-            Happening::Custom { source, value } => {
+            SegmentEvent::Custom { source, value } => {
                 let mut data = json!({});
                 value["name"].as_str().into_iter().for_each(|name| data["name"] = name.into());
                 data["payload"] = value;
                 self.of_task("custom", &source, data);
             }
-            Happening::Update { source, writes } => {
+            SegmentEvent::Update { source, writes } => {
                 let writes = if writes.is_null() { json!({}) } else { writes };
                 self.of_task(
                     "updates",
@@ -101,14 +101,14 @@ impl Narrator {
                     json!({ "node": source.task.node, "values": writes }),
                 );
             }
-            Happening::Checkpoint { step, parent, kind } => {
+            SegmentEvent::Checkpoint { step, parent, kind } => {
                 let mut data = json!({ "id": ids::of_checkpoint(step), "step": step, "source": source_of(kind) });
                 parent
                     .into_iter()
                     .for_each(|parent| data["parent_id"] = ids::of_checkpoint(parent).into());
                 self.of_thread("checkpoints", Data::Ready(data));
             }
-            Happening::Values { namespace, values } => {
+            SegmentEvent::Values { namespace, values } => {
                 self.frames.push(Frame {
                     method: "values",
                     namespace,
@@ -116,8 +116,8 @@ impl Narrator {
                     data: Data::Values(values),
                 });
             }
-            Happening::CaughtUp => {}
-            Happening::Ended { ending, .. } => self.end(ending),
+            SegmentEvent::CaughtUp => {}
+            SegmentEvent::Ended { ending, .. } => self.end(ending),
         }
         std::mem::take(&mut self.frames)
     }

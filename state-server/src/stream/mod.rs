@@ -67,9 +67,9 @@ impl Counter {
 
 /// Cancels a segment if it is dropped before that has ended, as when a client disconnects.
 #[derive(Default)]
-pub struct Tether(Option<(Journal, Segment)>);
+pub struct CancelOnDrop(Option<(Journal, Segment)>);
 
-impl Tether {
+impl CancelOnDrop {
     pub fn new(journal: &Journal, segment: &Segment, cancels: bool) -> Self {
         Self(cancels.then(|| (journal.clone(), segment.clone())))
     }
@@ -79,7 +79,7 @@ impl Tether {
     }
 }
 
-impl Drop for Tether {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         let Some(((journal, mut segment), runtime)) =
             self.0.take().zip(tokio::runtime::Handle::try_current().ok())

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use state_core::{Error, Message, Role};
 
 use super::wait::failure;
-use super::{Counter, Feed, Tether};
-use crate::follow::{Follower, Happening, Source, step_of};
+use super::{CancelOnDrop, Counter, Feed};
+use crate::follow::{Follower, SegmentEvent, Source, step_of};
 use crate::messages;
 use crate::segment::{Ending, Interrupt, Mode, Segment};
 
@@ -37,7 +37,7 @@ impl Entrance {
 
 pub struct RunStream {
     follower: Follower,
-    tether: Tether,
+    cancel_on_drop: CancelOnDrop,
     modes: Vec<Mode>,
     entrance: Entrance,
     has_greeted: bool,
@@ -66,8 +66,8 @@ impl Feed for RunStream {
             let missed = self.has_missed.then(|| Event::default().event("missed").data("{}"));
             return Ok(Some(greeting.into_iter().chain(missed).collect()));
         }
-        let next = self.follower.next().await.inspect_err(|_| self.tether.release());
-        let (mark, happening) = match next {
+        let next = self.follower.next().await.inspect_err(|_| self.cancel_on_drop.release());
+        let (mark, event) = match next {
             Err(error @ Error::Store(_)) => return Err(error),
             Err(error) => {
                 self.follower.give_up();
@@ -78,7 +78,7 @@ impl Feed for RunStream {
             Ok(Some(next)) => next,
         };
         self.counter.reach(mark);
-        self.tell(happening);
+        self.tell(event);
         Ok(Some(std::mem::take(&mut self.frames)))
     }
 }
@@ -101,7 +101,7 @@ fn last_chunk(message: &Message, unsent: &str) -> Value {
 impl RunStream {
     pub fn new(
         follower: Follower,
-        tether: Tether,
+        cancel_on_drop: CancelOnDrop,
         modes: Vec<Mode>,
         entrance: Entrance,
         has_missed: bool,
@@ -109,7 +109,7 @@ impl RunStream {
         let (has_greeted, counter, partial, frames) = Default::default();
         Self {
             follower,
-            tether,
+            cancel_on_drop,
             modes,
             entrance,
             has_greeted,
@@ -159,9 +159,9 @@ impl RunStream {
         }
     }
 
-    fn tell(&mut self, happening: Happening) {
-        match happening {
-            Happening::Piece { source, id, text, reasoning } => {
+    fn tell(&mut self, event: SegmentEvent) {
+        match event {
+            SegmentEvent::Piece { source, id, text, reasoning } => {
                 self.introduce(&source, &id);
                 self.partial.entry(id.clone()).or_default().push_str(&text);
                 self.send(Some(Mode::MessagesTuple), "messages", &source.namespace, |own| {
@@ -175,7 +175,7 @@ impl RunStream {
                     json!([messages::langchain(Message::assistant(&own.partial[&id]).with_id(&id))])
                 });
             }
-            Happening::Message { source, message, unsent, was_streamed } => {
+            SegmentEvent::Message { source, message, unsent, was_streamed } => {
                 let id = message.id.clone().unwrap_or_default();
                 self.introduce(&source, &id);
                 let sent = self.partial.remove(&id).unwrap_or_default();
@@ -199,10 +199,10 @@ impl RunStream {
                     });
                 }
             }
-            Happening::Custom { source, value } => {
+            SegmentEvent::Custom { source, value } => {
                 self.send(Some(Mode::Custom), "custom", &source.namespace, |_| value)
             }
-            Happening::Update { source, writes } => {
+            SegmentEvent::Update { source, writes } => {
                 self.send(
                     Some(Mode::Updates),
                     "updates",
@@ -210,14 +210,14 @@ impl RunStream {
                     |_| json!({ &source.task.node: writes }),
                 );
             }
-            Happening::Values { namespace, values } => {
+            SegmentEvent::Values { namespace, values } => {
                 self.send(Some(Mode::Values), "values", &namespace, |_| values.shown().into())
             }
-            Happening::CaughtUp if self.entrance == Entrance::Now => {
+            SegmentEvent::CaughtUp if self.entrance == Entrance::Now => {
                 self.entrance = Entrance::Start
             }
-            Happening::Ended { ending, values } => {
-                self.tether.release();
+            SegmentEvent::Ended { ending, values } => {
+                self.cancel_on_drop.release();
                 match ending {
                     Ending::Paused(questions) => {
                         let interrupts = json!(Interrupt::all(&questions));
@@ -239,7 +239,7 @@ impl RunStream {
                     Ending::Done | Ending::Cancelled => {}
                 }
             }
-            Happening::Began | Happening::Checkpoint { .. } | Happening::CaughtUp => {}
+            SegmentEvent::Began | SegmentEvent::Checkpoint { .. } | SegmentEvent::CaughtUp => {}
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::channels::{Frame, Narrator};
 use super::{Counter, Feed};
-use crate::follow::{Follower, Vigil};
+use crate::follow::{Follower, Watcher};
 use crate::identity::Action;
 use crate::refusal::{Refusal, Result};
 use crate::request::NothingElse;
@@ -99,13 +99,13 @@ impl Feed for ThreadStream {
             }
             return Ok(Some(Vec::new()));
         };
-        let Some((mark, happening)) = follower.next().await? else {
+        let Some((mark, event)) = follower.next().await? else {
             self.current = None;
             return Ok(Some(Vec::new()));
         };
         counter.reach(mark);
         let (mut events, segment) = (Vec::new(), follower.segment());
-        for frame in narrator.tell(happening) {
+        for frame in narrator.tell(event) {
             // A run that never began has no step to take its numbers from.
             let number = counter.next();
             self.seq.reach(number - 1);
@@ -155,10 +155,14 @@ impl ThreadStream {
         self.told.insert((segment.run.id, segment.number));
         let narrator = Narrator::new(segment.run.graph.clone().unwrap_or_default());
         // The stream stays open, so it can tell what becomes of a run that no worker fits yet.
-        let mut vigil = Vigil::new(&self.thread, segment);
-        vigil.is_patient = true;
-        let follower =
-            Follower::new(vigil, self.thread.lens().await?, self.subscription.has("values"), true);
+        let mut watcher = Watcher::new(&self.thread, segment);
+        watcher.is_patient = true;
+        let follower = Follower::new(
+            watcher,
+            self.thread.filter().await?,
+            self.subscription.has("values"),
+            true,
+        );
         Ok(Some((follower, narrator, Counter::default())))
     }
 

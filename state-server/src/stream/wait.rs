@@ -11,28 +11,28 @@ use state_core::Error;
 use tokio::time::timeout;
 
 use super::place::LOST_ACCESS;
-use super::{HEARTBEAT, Place, Tether};
-use crate::follow::Vigil;
-use crate::lens::Lens;
+use super::{CancelOnDrop, HEARTBEAT, Place};
+use crate::field_filter::FieldFilter;
+use crate::follow::Watcher;
 use crate::segment::{Ending, Interrupt};
 
 pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
 }
 
-async fn result(vigil: &mut Vigil, lens: Option<&Lens>) -> Result<Value, Error> {
-    let ending = vigil.until_ended().await?;
+async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<Value, Error> {
+    let ending = watcher.until_ended().await?;
     if let Ending::Failed { kind, message } = &ending {
-        let message = if lens.is_some() { message } else { "the run failed" };
+        let message = if filter.is_some() { message } else { "the run failed" };
         return Ok(json!({ "__error__": failure(kind, message) }));
     }
-    let Some(lens) = lens else { return Ok(json!({})) };
-    let state = match vigil.state_at(vigil.segment.steps().end.checked_sub(1)).await? {
+    let Some(filter) = filter else { return Ok(json!({})) };
+    let state = match watcher.state_at(watcher.segment.steps().end.checked_sub(1)).await? {
         Some(own) => Some(own),
         // The segment's steps have been pruned.
-        None => vigil.state_at(None).await?,
+        None => watcher.state_at(None).await?,
     };
-    let mut values = state.map(|(state, _)| lens.values(&state)).unwrap_or_default();
+    let mut values = state.map(|(state, _)| filter.values(&state)).unwrap_or_default();
     if let Ending::Paused(questions) = ending
         && !questions.is_empty()
     {
@@ -41,23 +41,23 @@ async fn result(vigil: &mut Vigil, lens: Option<&Lens>) -> Result<Value, Error> 
     Ok(values.into())
 }
 
-/// Until then it sends newlines, so that no proxy takes the connection for dead. With no lens, it
+/// Until then it sends newlines, so that no proxy takes the connection for dead. With no filter, it
 /// says only whether the segment failed.
 pub fn respond(
-    mut vigil: Vigil,
-    lens: Option<Arc<Lens>>,
-    mut tether: Tether,
+    mut watcher: Watcher,
+    filter: Option<Arc<FieldFilter>>,
+    mut cancel_on_drop: CancelOnDrop,
     place: Place,
     thread: &str,
 ) -> Response {
-    let shut_out = place.until_shut_out(lens.is_some().then(|| thread.into()));
+    let shut_out = place.until_shut_out(filter.is_some().then(|| thread.into()));
     let result = async move {
         let result = tokio::select! {
             biased;
             () = shut_out => return Ok(json!({ "__error__": failure("forbidden", LOST_ACCESS) })),
-            result = result(&mut vigil, lens.as_deref()) => result,
+            result = result(&mut watcher, filter.as_deref()) => result,
         };
-        tether.release();
+        cancel_on_drop.release();
         match result {
             // The client rejoins a response that breaks off.
             Err(error @ Error::Store(_)) => Err(error),

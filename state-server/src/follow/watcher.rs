@@ -21,7 +21,7 @@ const LONGEST_LOOK: Duration = Duration::from_millis(250);
 /// with the right code takes it within that time.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Vigil {
+pub struct Watcher {
     pub journal: Journal,
     pub segment: Segment,
     /// The run's graph, if it is hosted here.
@@ -32,7 +32,7 @@ pub struct Vigil {
     refused_since: Option<Instant>,
 }
 
-impl Vigil {
+impl Watcher {
     pub fn new(thread: &Thread, segment: Segment) -> Self {
         let hosted = segment.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
         let (journal, graph) = (thread.journal.clone(), hosted.map(|graph| graph.typed.clone()));

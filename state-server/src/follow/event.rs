@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use state_core::{Author, Message, StepKind};
 
-use crate::lens::Lens;
+use crate::field_filter::FieldFilter;
 use crate::request::Object;
 use crate::segment::Ending;
 
@@ -22,16 +22,16 @@ pub struct Source {
 #[derive(Clone)]
 pub struct Values {
     pub state: Arc<Object>,
-    pub lens: Arc<Lens>,
+    pub filter: Arc<FieldFilter>,
 }
 
 impl Values {
     pub fn shown(&self) -> Object {
-        self.lens.values(&self.state)
+        self.filter.values(&self.state)
     }
 }
 
-pub enum Happening {
+pub enum SegmentEvent {
     Began,
     /// More of a message that is not yet committed.
     Piece {

@@ -25,14 +25,14 @@ impl Default for Revealed {
 
 /// It lists the fields to show. So a private field stays hidden under a name that it once had.
 #[derive(Default)]
-pub struct Lens {
+pub struct FieldFilter {
     shown: BTreeMap<String, Merge>,
     /// For the steps that were stored before a field was renamed.
     former_names: BTreeMap<String, String>,
     pub revealed: Revealed,
 }
 
-impl Lens {
+impl FieldFilter {
     pub fn new(outline: &Outline, revealed: Revealed) -> Self {
         let shown = outline.fields.iter().filter(|field| match &revealed {
             Revealed::Only(names) => field.readers.is_empty() || names.contains(&field.name),

@@ -64,7 +64,7 @@ pub enum Filed<'a> {
 
 /// One named value of a thread, as it was when it was read.
 #[doc(hidden)]
-pub struct Annex<T> {
+pub struct ExtraRow<T> {
     pub value: Option<T>,
     journal: Journal,
     key: String,
@@ -72,9 +72,9 @@ pub struct Annex<T> {
 }
 
 #[doc(hidden)]
-impl<T: Serialize + DeserializeOwned> Annex<T> {
+impl<T: Serialize + DeserializeOwned> ExtraRow<T> {
     pub async fn read(journal: &Journal, name: &str) -> Result<Self, Error> {
-        let key = keys::named(keys::ANNEX, &[name]);
+        let key = keys::named(keys::EXTRA_ROW, &[name]);
         let row = journal.all_rows(keys::only(&key)).await?.pop();
         let value = row.as_ref().map(Row::value).transpose()?;
         Ok(Self { value, journal: journal.clone(), key, row })
@@ -106,7 +106,7 @@ impl<T: Serialize + DeserializeOwned> Annex<T> {
         filed: Filed<'_>,
     ) -> Result<(), Error> {
         let list = match filed {
-            Filed::On(list, rank) => (List::Annex(list), rank),
+            Filed::On(list, rank) => (List::ExtraRow(list), rank),
             Filed::Until(time) => (List::Expiring, time),
         };
         changes.expect(&self.key, self.row.as_ref());
@@ -128,7 +128,7 @@ pub async fn listed<T: DeserializeOwned>(
     after: Option<(u64, &str)>,
     limit: usize,
 ) -> Result<impl ExactSizeIterator<Item = (u64, String, Option<T>)> + use<T>, Error> {
-    let rows = threads.listed(List::Annex(list), after, u64::MAX, limit).await?;
+    let rows = threads.listed(List::ExtraRow(list), after, u64::MAX, limit).await?;
     Ok(rows.into_iter().map(|row| {
         let value = row
             .value()
