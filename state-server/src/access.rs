@@ -5,9 +5,9 @@ use futures_util::future::BoxFuture;
 use state_core::__private::served;
 use state_core::Question;
 
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::identity::{Action, Attempt};
-use crate::refusal::{Refusal, Result};
 use crate::thread::Thread;
 
 pub type Decide = Box<dyn Fn(Attempt) -> BoxFuture<'static, bool> + Send + Sync>;
@@ -59,7 +59,7 @@ impl Caller {
         self.may(attempt).await.then_some(()).ok_or_else(|| self.forbidden(action))
     }
 
-    pub fn forbidden(&self, action: Action) -> Refusal {
+    pub fn forbidden(&self, action: Action) -> ApiError {
         let fix = match action {
             _ if self.app.rules.authorize.is_some() => "",
             Action::Read | Action::Answer => {
@@ -69,7 +69,7 @@ impl Caller {
         };
         let name = &self.identity.name;
         let detail = format!("{name:?} is not allowed the action {action:?} here{fix}");
-        Refusal::new(StatusCode::FORBIDDEN, detail)
+        ApiError::new(StatusCode::FORBIDDEN, detail)
     }
 
     /// Whether the default rule lets them see and answer this question, whoever has its thread.

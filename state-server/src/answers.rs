@@ -4,7 +4,7 @@ use serde_json::Value;
 use state_core::__private::served;
 use state_core::{Answer, Question};
 
-use crate::refusal::{Refusal, Result};
+use crate::api_error::{ApiError, Result};
 use crate::request::Object;
 use crate::thread::Thread;
 
@@ -25,11 +25,11 @@ pub fn are_addressed(resume: &Object) -> bool {
 impl Thread {
     pub async fn bare_answer(&self, given: &Value) -> Result<Addressed> {
         match &self.pending().await?[..] {
-            [] => Err(Refusal::conflict(
+            [] => Err(ApiError::conflict(
                 "the thread waits for no answer; someone may have given it already",
             )),
             [only] if only.expects.is_some() => self.answer_to(only, given),
-            _ => Err(Refusal::invalid(format!(
+            _ => Err(ApiError::invalid(format!(
                 "a bare resume can answer only a thread's one open question, and never approves a call; send {SHAPE}"
             ))),
         }
@@ -37,12 +37,12 @@ impl Thread {
 
     pub async fn answers_in(&self, entries: &Object) -> Result<Vec<Addressed>> {
         if entries.is_empty() {
-            return Err(Refusal::invalid(format!("the request answers nothing; send {SHAPE}")));
+            return Err(ApiError::invalid(format!("the request answers nothing; send {SHAPE}")));
         }
         let mut answers = Vec::new();
         for (id, given) in entries {
             let unknown = || {
-                Refusal::conflict(format!(
+                ApiError::conflict(format!(
                     "the thread has no interrupt {id:.80?}; read its state again"
                 ))
             };
@@ -62,7 +62,7 @@ impl Thread {
             _ => (&question.digest, None),
         };
         let answer = answer.ok_or_else(|| {
-            Refusal::invalid(format!(
+            ApiError::invalid(format!(
                 "the answer to interrupt {} must be in the shape {SHAPE}",
                 question.id
             ))

@@ -13,12 +13,12 @@ use state_core::__private::served::{self, prefix_in};
 use state_core::{Journal, Threads};
 
 use crate::access::Rules;
+use crate::api_error::{ApiError, Result};
 use crate::field_filter::Revealed;
 use crate::hosted::Hosted;
 use crate::identity::Identity;
 use crate::ids;
 use crate::page::CommandLine;
-use crate::refusal::{Refusal, Result};
 use crate::stream::Places;
 
 pub type Authenticate = Box<dyn Fn(Parts) -> BoxFuture<'static, Option<Identity>> + Send + Sync>;
@@ -49,10 +49,10 @@ impl App {
             self.graphs.values().find(|graph| assistant_id(&graph.name).eq_ignore_ascii_case(name))
         };
         self.graphs.get(name).or_else(by_id).ok_or_else(|| match ids::parse("", name) {
-            Ok(id) => Refusal::missing(format_args!("assistant {id}")),
+            Ok(id) => ApiError::missing(format_args!("assistant {id}")),
             Err(_) => {
                 let known = Vec::from_iter(self.graphs.keys().map(String::as_str)).join(", ");
-                Refusal::invalid(format!("there is no graph {name:.80?}; this server has {known}"))
+                ApiError::invalid(format!("there is no graph {name:.80?}; this server has {known}"))
             }
         })
     }
@@ -83,12 +83,12 @@ pub struct Caller {
 }
 
 impl FromRequestParts<Arc<App>> for Caller {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         let identity = app.identify(parts).await;
         let unknown =
-            || Refusal::new(StatusCode::UNAUTHORIZED, "the request has no valid credentials");
+            || ApiError::new(StatusCode::UNAUTHORIZED, "the request has no valid credentials");
         let request = Arc::new(parts.clone());
         Ok(Self { app: app.clone(), identity: identity.ok_or_else(unknown)?, request })
     }
@@ -114,7 +114,7 @@ impl Caller {
         let stored = self.identity.stored_id(id);
         match self.id_of(&stored) {
             Some(_) => Ok(self.app.threads.journal(stored)),
-            None => Err(Refusal::invalid("a thread's id cannot begin with `$` or `tenant:`")),
+            None => Err(ApiError::invalid("a thread's id cannot begin with `$` or `tenant:`")),
         }
     }
 

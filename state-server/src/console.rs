@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 use state_core::__private::served;
 use state_core::Question;
 
+use crate::api_error::{ApiError, Result};
 use crate::app::{App, Caller};
 use crate::identity::Action;
 use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::page::{self, CommandLine};
-use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Object, Options, Page};
 use crate::thread::{Thread, ThreadStatus};
 use crate::wording::{brief, text, time};
@@ -56,7 +56,7 @@ impl Thread {
     }
 
     async fn question(&self, id: &str) -> Result<Question> {
-        served::question(&self.journal, id).await?.ok_or_else(|| Refusal::missing("such question"))
+        served::question(&self.journal, id).await?.ok_or_else(|| ApiError::missing("such question"))
     }
 }
 
@@ -122,7 +122,7 @@ async fn threads(caller: Caller, options: Options) -> Result<Json<Value>> {
 async fn thread(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Value>> {
     let thread = caller.open(&id, Action::Read).await?;
     if thread.info.is_none() {
-        return Err(Refusal::missing("step in this thread yet"));
+        return Err(ApiError::missing("step in this thread yet"));
     }
     let (filter, from) = (thread.filter().await?, options.get("from")?.unwrap_or(0));
     Ok(Json(page::thread(&thread.journal, &id, &filter, &caller.command_line(), from).await?))
@@ -183,7 +183,7 @@ async fn answer(
         thread.permit(Action::Read).await?;
     }
     let Ok([(id, digest, answer)]) = <[_; 1]>::try_from(thread.answers_in(&answers).await?) else {
-        return Err(Refusal::invalid("send one answer at a time"));
+        return Err(ApiError::invalid("send one answer at a time"));
     };
     thread.journal.answer(&id, &digest, answer).await?;
     Ok(Json(thread.shown(&thread.question(&id).await?)))

@@ -10,8 +10,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
+use crate::api_error::ApiError;
 use crate::app::App;
-use crate::refusal::Refusal;
 
 fn is_loopback(host: &str) -> bool {
     let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
@@ -56,7 +56,7 @@ impl App {
 
 pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     if let Some(objection) = app.objection(&request) {
-        return Refusal::new(StatusCode::FORBIDDEN, objection).into_response();
+        return ApiError::new(StatusCode::FORBIDDEN, objection).into_response();
     }
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let response = next.run(request).await;
@@ -69,8 +69,8 @@ pub async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let (mut parts, _) = response.into_parts();
     parts.headers.remove(header::CONTENT_TYPE);
     parts.headers.remove(header::CONTENT_LENGTH);
-    let refusal = Refusal::unsupported(format_args!("{method} {}", uri.path()));
-    (parts, refusal).into_response()
+    let api_error = ApiError::unsupported(format_args!("{method} {}", uri.path()));
+    (parts, api_error).into_response()
 }
 
 pub fn cors(app: Arc<App>) -> CorsLayer {

@@ -10,11 +10,11 @@ use state_core::{
     Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update, View,
 };
 
+use crate::api_error::{ApiError, Result};
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::identity::Identity;
 use crate::messages;
 use crate::outline::{Field, Outline};
-use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, Object};
 
 /// How many writes one input or edit may have. Each is an effect in the step's record.
@@ -150,13 +150,13 @@ impl Hosted {
             let Some(field) = self.outline.fields.iter().find(|field| field.name == *name) else {
                 // This has the hint at a field with a similar name.
                 self.typed.check(&entry(name, value))?;
-                return Err(Refusal::invalid(format!(
+                return Err(ApiError::invalid(format!(
                     "`{}` has no field `{name}`",
                     self.outline.state
                 )));
             };
             if let Some(objection) = objection(field, writer) {
-                return Err(Refusal::invalid(objection));
+                return Err(ApiError::invalid(objection));
             }
             count += match (field.merge, value) {
                 (Merge::Messages, Value::Array(items)) => PER_MESSAGE * items.len(),
@@ -165,7 +165,7 @@ impl Hosted {
                 _ => 1,
             };
             if count > MAX_WRITES {
-                return Err(Refusal::invalid(format!(
+                return Err(ApiError::invalid(format!(
                     "one request may add {MAX_WRITES} items to the state, where a message counts as \
                      {PER_MESSAGE}; send the rest of `{name}` in another"
                 )));
@@ -198,7 +198,7 @@ impl Hosted {
         match messages::from_client(item).map(|write| entry(field, write)) {
             Ok(write) if fits(&write) => Ok(write),
             Err(why) if !fits(&entry(field, item)) => {
-                Err(Refusal::invalid(format!("a message for `{field}` was refused: {why}")))
+                Err(ApiError::invalid(format!("a message for `{field}` was refused: {why}")))
             }
             _ => Ok(entry(field, item)),
         }

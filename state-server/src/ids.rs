@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use state_core::__private::digest;
 use uuid::{Builder, Uuid};
 
-use crate::refusal::{Refusal, Result};
+use crate::api_error::{ApiError, Result};
 
 /// What the id of every checkpoint begins with. The step follows, so ids sort as steps do.
 const CHECKPOINT: &str = "00000000-0000-6000-8000-";
@@ -26,7 +26,7 @@ fn bits_of(parts: &Value) -> u128 {
 
 pub fn parse(what: &str, id: &str) -> Result<Uuid> {
     Uuid::try_parse(id).map_err(|_| {
-        Refusal::invalid(format!("the id of {what} must be a UUID, and {id:.80} is none"))
+        ApiError::invalid(format!("the id of {what} must be a UUID, and {id:.80} is none"))
     })
 }
 
@@ -37,7 +37,7 @@ pub fn of_checkpoint(step: u64) -> String {
 pub fn step_of(checkpoint: &str) -> Result<u64> {
     let id = parse("a checkpoint", checkpoint)?.to_string();
     let step = id.strip_prefix(CHECKPOINT).and_then(|step| u64::from_str_radix(step, 16).ok());
-    step.ok_or_else(|| Refusal::missing(format_args!("checkpoint {id}")))
+    step.ok_or_else(|| ApiError::missing(format_args!("checkpoint {id}")))
 }
 
 /// Holds the run and the segment, around the UUID's fixed bits. Some bits of the thread's id tell apart
@@ -53,7 +53,7 @@ pub fn segment_in(thread: &str, id: &str) -> Result<(u64, u32)> {
     let (high, low) = id.as_u64_pair();
     let (run, segment) = ((high >> 16) << 12 | high & 0xfff, low as u32);
     let is_own = of_segment(thread, run, segment) == id.to_string();
-    is_own.then_some((run, segment)).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
+    is_own.then_some((run, segment)).ok_or_else(|| ApiError::missing(format_args!("run {id}")))
 }
 
 /// In RFC 3339, whose years end at 9999.

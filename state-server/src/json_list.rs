@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use serde::Serialize;
 
-use crate::refusal::{Refusal, Result};
+use crate::api_error::{ApiError, Result};
 
 /// Each item can be a whole state, so a page of large ones would not fit in memory.
 const MAX_BYTES: usize = 64 << 20;
@@ -22,10 +22,10 @@ pub struct JsonList {
 impl JsonList {
     /// A page that was cut short would pass for the last one, so it is refused. One item always fits.
     pub fn push(&mut self, item: &impl Serialize) -> Result<()> {
-        let item = serde_json::to_string(item).map_err(|why| Refusal::invalid(why.to_string()))?;
+        let item = serde_json::to_string(item).map_err(|why| ApiError::invalid(why.to_string()))?;
         self.bytes += item.len();
         if self.bytes > MAX_BYTES && !self.items.is_empty() {
-            return Err(Refusal::invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "the page would have more than {} MiB; ask with a smaller `limit`",
                 MAX_BYTES >> 20
             )));

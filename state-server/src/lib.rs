@@ -34,6 +34,7 @@
 
 mod access;
 mod answers;
+mod api_error;
 mod app;
 mod console;
 mod field_filter;
@@ -46,14 +47,13 @@ mod json_list;
 mod listen;
 mod listing;
 mod messages;
-mod order;
 mod outline;
 mod page;
 mod parts;
-mod refusal;
 mod request;
 mod resume;
 mod routes;
+mod run_request;
 mod segment;
 mod server;
 mod shutdown;

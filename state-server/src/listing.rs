@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use state_core::__private::served::{self, Origin, prefix_in};
 
+use crate::api_error::Result;
 use crate::app::Caller;
 use crate::identity::Action;
-use crate::refusal::Result;
 use crate::request::{Object, Page, contains};
 use crate::thread::{NEWEST, Thread, ThreadStatus};
 

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 
-use crate::refusal::{Refusal, Result};
+use crate::api_error::{ApiError, Result};
 
 /// What each counts as, beside a key or any other value.
 const OBJECT_OR_LIST: usize = 10;
@@ -31,7 +31,7 @@ pub fn check(body: &[u8], max_body_bytes: usize) -> Result<()> {
         "a body may have {limit} keys and values, where an object or a list counts as {OBJECT_OR_LIST}, and \
          a string as {STRING} and one more for each {BYTES_PER_PART} bytes; send bulk data as text, or in several requests"
     );
-    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, detail))
+    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail))
 }
 
 #[derive(Clone, Copy)]

@@ -16,9 +16,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
+use crate::api_error::{ApiError, Result};
 use crate::app::App;
 use crate::parts;
-use crate::refusal::{Refusal, Result};
 
 pub const MAX_PAGE: usize = 1_000;
 const MAX_KEY_BYTES: usize = 256;
@@ -30,7 +30,7 @@ pub type Object = Map<String, Value>;
 pub struct Body<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
         parse(&Raw::from_request(request, app).await?.0).map(Self)
@@ -41,12 +41,12 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
 pub struct Raw(pub Bytes);
 
 impl FromRequest<Arc<App>> for Raw {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
         let too_slow = |_| {
             let detail = format!("a body must arrive within {} seconds", BODY_WITHIN.as_secs());
-            Refusal::new(StatusCode::REQUEST_TIMEOUT, detail)
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, detail)
         };
         let read =
             timeout(BODY_WITHIN, Bytes::from_request(request, app)).await.map_err(too_slow)?;
@@ -57,7 +57,7 @@ impl FromRequest<Arc<App>> for Raw {
                 }
                 _ => rejection.body_text(),
             };
-            Refusal::new(rejection.status(), detail)
+            ApiError::new(rejection.status(), detail)
         })?;
         let mark = "\u{feff}".as_bytes();
         let bytes = if bytes.starts_with(mark) { bytes.slice(mark.len()..) } else { bytes };
@@ -69,7 +69,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let mut reader =
         serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
     let refuse = |why: &dyn fmt::Display| {
-        Refusal::invalid(format!("the body was refused: {:.2000}", why.to_string()))
+        ApiError::invalid(format!("the body was refused: {:.2000}", why.to_string()))
     };
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|why| refuse(&why))?;
     reader.end().map(|()| value).map_err(|why| refuse(&why))
@@ -158,7 +158,7 @@ impl Page {
         let (offset, limit) = (offset.unwrap_or(0) as usize, limit.unwrap_or(10) as usize);
         match limit {
             1..=MAX_PAGE => Ok(Self { offset, limit }),
-            _ => Err(Refusal::invalid(format!("`limit` must be from 1 to {MAX_PAGE}"))),
+            _ => Err(ApiError::invalid(format!("`limit` must be from 1 to {MAX_PAGE}"))),
         }
     }
 
@@ -175,11 +175,11 @@ impl Page {
 pub struct Options(pub Vec<(String, String)>);
 
 impl<S: Sync + Send> FromRequestParts<S> for Options {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let Query(pairs) =
-            Query::try_from_uri(&parts.uri).map_err(|why| Refusal::invalid(why.body_text()))?;
+            Query::try_from_uri(&parts.uri).map_err(|why| ApiError::invalid(why.body_text()))?;
         Ok(Self(pairs))
     }
 }
@@ -190,17 +190,17 @@ impl Options {
     }
 
     pub fn get<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let refuse = |value| Refusal::invalid(format!("`{name}` cannot be {value:?}"));
+        let refuse = |value| ApiError::invalid(format!("`{name}` cannot be {value:?}"));
         match Vec::from_iter(self.all(name))[..] {
             [] => Ok(None),
             [value] => value.parse().map(Some).map_err(|_| refuse(value)),
-            _ => Err(Refusal::invalid(format!("`{name}` is given more than once"))),
+            _ => Err(ApiError::invalid(format!("`{name}` is given more than once"))),
         }
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {
         let value = self.get::<String>(name)?.unwrap_or("false".into());
-        as_flag(&value).ok_or_else(|| Refusal::invalid(format!("`{name}` must be true or false")))
+        as_flag(&value).ok_or_else(|| ApiError::invalid(format!("`{name}` must be true or false")))
     }
 }
 
@@ -226,10 +226,10 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     match &mut keys[..] {
         [] => Ok(None),
         [key @ Some(_)] => Ok(key.take()),
-        [None] => Err(Refusal::invalid(format!(
+        [None] => Err(ApiError::invalid(format!(
             "an Idempotency-Key must have 1 to {MAX_KEY_BYTES} ASCII characters, bare or in one pair of quotes"
         ))),
-        _ => Err(Refusal::invalid("the request has more than one Idempotency-Key")),
+        _ => Err(ApiError::invalid("the request has more than one Idempotency-Key")),
     }
 }
 

@@ -3,29 +3,29 @@
 use state_core::__private::served;
 use state_core::{RunInfo, Status};
 
+use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
-use crate::order::{Order, Work, stored_label};
-use crate::refusal::{Refusal, Result};
+use crate::run_request::{RunRequest, Work, stored_label};
 use crate::segment::Segment;
 use crate::thread::Thread;
 
 impl Thread {
-    /// Has the unfinished run go on, with the order's answers if it has any.
-    pub async fn carry_on(&self, order: &Order<'_>) -> Result<Segment> {
-        if order.delay.is_some() {
-            return Err(Refusal::unsupported(
+    /// Has the unfinished run go on, with the request's answers if it has any.
+    pub async fn carry_on(&self, run_request: &RunRequest<'_>) -> Result<Segment> {
+        if run_request.delay.is_some() {
+            return Err(ApiError::unsupported(
                 "`after_seconds` for a run that goes on from a pause",
             ));
         }
-        let answers = match &order.work {
+        let answers = match &run_request.work {
             Work::Answers(answers) => self.answers_in(answers).await?,
             Work::BareAnswer(answer) => vec![self.bare_answer(answer).await?],
             _ => Vec::new(),
         };
-        match self.unfinished_run(order.graph).await? {
-            Some(run) => check_same_settings(run, order)?,
+        match self.unfinished_run(run_request.graph).await? {
+            Some(run) => check_same_settings(run, run_request)?,
             None if answers.is_empty() => {
-                return Err(Refusal::conflict("the thread has no unfinished run"));
+                return Err(ApiError::conflict("the thread has no unfinished run"));
             }
             // Each question is closed then, and its refusal says why.
             None => {}
@@ -34,11 +34,12 @@ impl Thread {
         for (question, digest, answer) in answers {
             resumption = resumption.answer(&question, &digest, answer);
         }
-        if let Some(key) = order.key() {
+        if let Some(key) = run_request.key() {
             resumption = resumption.key(key);
         }
-        let label = stored_label(&order.label)?;
-        let (run, number) = served::resume(resumption, label, order.label.request.clone()).await?;
+        let label = stored_label(&run_request.label)?;
+        let (run, number) =
+            served::resume(resumption, label, run_request.label.request.clone()).await?;
         Ok(Segment { run: self.journal.run_handle(run).info().await?, number })
     }
 
@@ -55,15 +56,15 @@ impl Thread {
     }
 }
 
-fn check_same_settings(run: RunInfo, order: &Order<'_>) -> Result<()> {
-    if let Some(graph) = run.graph.as_ref().filter(|graph| **graph != order.graph.name) {
-        return Err(Refusal::conflict(format!(
+fn check_same_settings(run: RunInfo, run_request: &RunRequest<'_>) -> Result<()> {
+    if let Some(graph) = run.graph.as_ref().filter(|graph| **graph != run_request.graph.name) {
+        return Err(ApiError::conflict(format!(
             "the thread's unfinished run is one of {graph:?}; name that as the `assistant_id`"
         )));
     }
     let first = Segment { run, number: 0 }.label();
-    if order.label.step_limit.is_some_and(|limit| Some(limit) != first.step_limit) {
-        return Err(Refusal::unsupported("another `recursion_limit` for a run that goes on"));
+    if run_request.label.step_limit.is_some_and(|limit| Some(limit) != first.step_limit) {
+        return Err(ApiError::unsupported("another `recursion_limit` for a run that goes on"));
     }
     Ok(())
 }

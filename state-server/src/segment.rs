@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use state_core::__private::served::{self, SegmentStop};
 use state_core::{Error, Journal, Question, RunInfo, RunStatus};
 
+use crate::api_error::{ApiError, Result, if_found};
 use crate::ids;
-use crate::refusal::{Refusal, Result, if_found};
 use crate::request::Object;
 
 /// A stream of the older protocol.
@@ -84,7 +84,7 @@ impl Segment {
         let (run, number) = ids::segment_in(journal.id(), id)?;
         let segment =
             if_found(journal.run_handle(run).info().await)?.map(|run| Self { run, number });
-        segment.filter(Self::is_kept).ok_or_else(|| Refusal::missing(format_args!("run {id}")))
+        segment.filter(Self::is_kept).ok_or_else(|| ApiError::missing(format_args!("run {id}")))
     }
 
     /// Those that have begun or are waiting to, oldest first.

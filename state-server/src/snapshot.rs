@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 
+use crate::api_error::{ApiError, Result};
 use crate::field_filter::FieldFilter;
 use crate::follow::{replay, task_id};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::refusal::{Refusal, Result};
 use crate::request::{NothingElse, Object};
 use crate::segment::Interrupt;
 use crate::thread::Thread;
@@ -47,9 +47,9 @@ impl Checkpoint {
         let mut ids = Vec::from_iter(id);
         for Self { thread_id, checkpoint_ns, checkpoint_id, .. } in given {
             if checkpoint_ns.as_ref().is_some_and(|namespace| !namespace.is_empty()) {
-                return Err(Refusal::unsupported("`checkpoint_ns`"));
+                return Err(ApiError::unsupported("`checkpoint_ns`"));
             } else if thread_id.as_ref().is_some_and(|other| other != thread) {
-                return Err(Refusal::invalid(
+                return Err(ApiError::invalid(
                     "the `thread_id` in the body is not that of the route",
                 ));
             }
@@ -59,7 +59,7 @@ impl Checkpoint {
         match ids[..] {
             [] => Ok(None),
             [id] => ids::step_of(id).map(Some),
-            _ => Err(Refusal::invalid("the request names two checkpoints")),
+            _ => Err(ApiError::invalid("the request names two checkpoints")),
         }
     }
 }
@@ -174,7 +174,7 @@ impl Thread {
         let entry =
             self.journal.history(view.step, 1).await?.pop().filter(|entry| entry.step == view.step);
         let entry = entry.ok_or_else(|| {
-            Refusal::missing(format_args!("checkpoint {}", ids::of_checkpoint(view.step)))
+            ApiError::missing(format_args!("checkpoint {}", ids::of_checkpoint(view.step)))
         })?;
         let questions =
             if Some(view.step) >= self.last_step() { self.pending().await? } else { Vec::new() };

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use state_core::__private::served::{self, ExtraRow, Filed, ORIGIN, Origin, RunQueueInfo};
 use state_core::{Journal, Question, RunStatus, Status, ThreadInfo, View};
 
+use crate::api_error::{ApiError, Result, if_found, if_readable};
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
 use crate::hosted::Hosted;
 use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::outline::Outline;
-use crate::refusal::{Refusal, Result, if_found, if_readable};
 use crate::request::Object;
 use crate::segment::Segment;
 
@@ -102,7 +102,7 @@ impl Thread {
         if self.exists() {
             return Ok(());
         }
-        Err(Refusal::missing(format_args!("thread {}", ids::parse("a thread", &self.id)?)))
+        Err(ApiError::missing(format_args!("thread {}", ids::parse("a thread", &self.id)?)))
     }
 
     pub fn origin(&self) -> Option<&Origin> {
@@ -182,7 +182,7 @@ impl Thread {
             return Ok(());
         }
         let (name, own) = (&graph.name, &graph.outline.state);
-        Err(Refusal::conflict(format!(
+        Err(ApiError::conflict(format!(
             "the thread holds a `{state}`, and {name:?} runs on a `{own}`; give it a thread of its own"
         )))
     }

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use state_core::__private::served;
 use state_core::{Change, Effect, Entry, Error, Event, EventKind, StepKind};
 
+use crate::api_error::if_found;
 use crate::field_filter::FieldFilter;
 use crate::messages;
-use crate::refusal::if_found;
 use crate::request::Object;
 use crate::segment::{Ending, Segment};
 use crate::snapshot::{is_rollback, parent_of};

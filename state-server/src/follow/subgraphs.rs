@@ -8,10 +8,10 @@ use state_core::__private::{printable, served};
 use state_core::{Author, Entry, Error, Event, Journal, SubgraphRun};
 
 use super::event::Values;
+use crate::api_error::if_found;
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::ids;
 use crate::outline::Outline;
-use crate::refusal::if_found;
 use crate::request::Object;
 
 /// The id of a task of this step. `path` is the task, after those that called its subgraph.

@@ -7,8 +7,8 @@ use state_core::__private::served;
 use state_core::{Error, Journal};
 use tokio::time::{Instant, timeout};
 
+use crate::api_error::if_found;
 use crate::hosted::Typed;
-use crate::refusal::if_found;
 use crate::request::Object;
 use crate::segment::{Ending, Segment};
 use crate::thread::Thread;

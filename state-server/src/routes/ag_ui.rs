@@ -12,14 +12,14 @@ use state_core::__private::served;
 use state_core::{Merge, START};
 
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result, if_found};
 use crate::app::Caller;
 use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
 use crate::identity::Action;
 use crate::messages::from_client;
-use crate::order::{Order, Work, tags_of};
-use crate::refusal::{Refusal, Result, if_found};
 use crate::request::{Body, Fields, NothingElse, Object};
+use crate::run_request::{RunRequest, Work, tags_of};
 use crate::segment::Segment;
 use crate::stream;
 use crate::stream::ag_ui::AgUiStream;
@@ -86,18 +86,19 @@ async fn run(
     Body(sent): Body<AgUiInput>,
 ) -> Result<Response> {
     let (place, graph) = (caller.admit_stream()?, caller.app.graph(&graph)?);
-    let (mut thread, mut order) =
-        (caller.look_up(&sent.thread_id).await?, Order::new(graph, None, None)?);
+    let (mut thread, mut run_request) =
+        (caller.look_up(&sent.thread_id).await?, RunRequest::new(graph, None, None)?);
     thread.create(&tags_of(graph), false).await?;
     thread.permit_with(Action::Read, graph).await?;
-    order.keyed(Some(format!("ag-ui {}", sent.run_id)), || {
+    run_request.keyed(Some(format!("ag-ui {}", sent.run_id)), || {
         json!([caller.identity.name, sent.messages, sent.state, sent.resume])
     });
-    let segment = match thread.repeated(&order).await? {
+    let segment = match thread.repeated(&run_request).await? {
         Some(segment) => segment,
         None => {
-            (order.work, order.label.tags) = (sent.work(&thread, graph).await?, vec![TAG.into()]);
-            thread.start(&order).await?
+            (run_request.work, run_request.label.tags) =
+                (sent.work(&thread, graph).await?, vec![TAG.into()]);
+            thread.start(&run_request).await?
         }
     };
     let follower = Follower::new(Watcher::new(&thread, segment), graph.filter.clone(), true, false);
@@ -131,7 +132,7 @@ impl AgUiInput {
             }
             None if self.messages.is_empty() => {}
             None => {
-                return Err(Refusal::invalid(format!(
+                return Err(ApiError::invalid(format!(
                     "the graph {:?} has no field for `messages`; send its input as `state`",
                     graph.name
                 )));
@@ -147,7 +148,7 @@ impl AgUiInput {
             });
         };
         if let Some((field, _)) = input.0.first() {
-            return Err(Refusal::invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "a run that resumes cannot also change `{field}`; send that in a run of its own"
             )));
         }
@@ -163,7 +164,7 @@ impl AgUiInput {
                 }
             };
             if answers.insert(id.clone(), answer).is_some() {
-                return Err(Refusal::invalid(format!("the interrupt {id:?} is answered twice")));
+                return Err(ApiError::invalid(format!("the interrupt {id:?} is answered twice")));
             }
         }
         Ok(Work::Answers(answers))
@@ -200,11 +201,11 @@ impl AgUiInput {
                     Merge::Plain | Merge::Overwrite | Merge::Owned | Merge::LastWriteWins
                 )
             {
-                return Err(Refusal::invalid(format!(
+                return Err(ApiError::invalid(format!(
                     "`{name}` gathers its writes, so `state` cannot replace it; send it as the last snapshot had it, or leave it out"
                 )));
             } else if shown.get(name) != now.get(name) {
-                return Err(Refusal::conflict(format!(
+                return Err(ApiError::conflict(format!(
                     "someone else has written `{name}` since the last snapshot; run with no change to get the state"
                 )));
             }
@@ -223,11 +224,11 @@ impl AgUiInput {
         let mut news = Vec::new();
         for (at, message) in self.messages.iter().enumerate() {
             let write = from_client(&json!(message))
-                .map_err(|why| Refusal::invalid(format!("message {at} was refused: {why}")))?;
+                .map_err(|why| ApiError::invalid(format!("message {at} was refused: {why}")))?;
             match stored_text(message) {
                 Some(text) if *text == write["text"] => {}
                 None if Some(at) < last_known && write["role"] != "system" => {
-                    return Err(Refusal::conflict(format!(
+                    return Err(ApiError::conflict(format!(
                         "the thread lacks message {at}, and cannot take it before later ones; send the messages of the last snapshot"
                     )));
                 }

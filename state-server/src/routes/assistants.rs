@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use state_core::{END, START};
 
 use super::table::{Route, Table};
+use crate::api_error::Result;
 use crate::app::{Caller, assistant_id};
 use crate::hosted::{Hosted, objection};
 use crate::ids;
 use crate::outline::Field;
-use crate::refusal::Result;
 use crate::request::{Body, NothingElse, Object, Page, contains};
 
 pub fn add(table: &mut Table) {

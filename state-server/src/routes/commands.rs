@@ -13,12 +13,12 @@ use state_core::__private::served::{ExtraRow, Filed};
 
 use super::run_body::{Config, Strategy};
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::identity::Action;
 use crate::ids;
-use crate::order::{Order, Work, tags_of};
-use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Fields, NothingElse, Object, Raw, idempotency_key, parse};
+use crate::run_request::{RunRequest, Work, tags_of};
 use crate::snapshot::Checkpoint;
 use crate::stream;
 use crate::stream::thread::{Subscription, ThreadStream};
@@ -109,7 +109,7 @@ async fn command(
         _ => {
             return Ok(Json(refuse(
                 "unknown_command",
-                Refusal::unsupported(format_args!("the command `{method}`")).detail,
+                ApiError::unsupported(format_args!("the command `{method}`")).detail,
             )));
         }
     };
@@ -117,12 +117,12 @@ async fn command(
         Ok(result) => {
             json!({ "type": "success", "id": id, "result": result, "meta": { "applied_through_seq": 0 } })
         }
-        Err(Refusal { status: StatusCode::NOT_FOUND, detail, .. }) => refuse(if_missing, detail),
-        Err(Refusal { status: StatusCode::CONFLICT, detail, .. }) => refuse(if_stale, detail),
-        Err(Refusal { status: StatusCode::UNPROCESSABLE_ENTITY, detail, .. }) => {
+        Err(ApiError { status: StatusCode::NOT_FOUND, detail, .. }) => refuse(if_missing, detail),
+        Err(ApiError { status: StatusCode::CONFLICT, detail, .. }) => refuse(if_stale, detail),
+        Err(ApiError { status: StatusCode::UNPROCESSABLE_ENTITY, detail, .. }) => {
             refuse("invalid_argument", detail)
         }
-        Err(refusal) => return Err(refusal),
+        Err(api_error) => return Err(api_error),
     }))
 }
 
@@ -130,23 +130,24 @@ impl Sent {
     fn params<T: DeserializeOwned>(&self) -> Result<T> {
         parse::<Envelope<T>>(&self.bytes.0)?
             .params
-            .ok_or_else(|| Refusal::invalid("the command has no `params`"))
+            .ok_or_else(|| ApiError::invalid("the command has no `params`"))
     }
 
     async fn start(&self) -> Result<Value> {
         let RunStart { assistant_id, input, config, metadata, multitask_strategy, .. } =
             self.params()?;
-        let mut order = Order::new(self.caller.app.graph(&assistant_id)?, input.as_ref(), None)?;
-        order.when_busy = multitask_strategy.map(Into::into).unwrap_or_default();
-        self.configure(&mut order, config, &metadata)?;
+        let mut run_request =
+            RunRequest::new(self.caller.app.graph(&assistant_id)?, input.as_ref(), None)?;
+        run_request.when_busy = multitask_strategy.map(Into::into).unwrap_or_default();
+        self.configure(&mut run_request, config, &metadata)?;
         let mut thread = self.caller.look_up(&self.thread).await?;
         if !thread.exists() {
             ids::parse("a thread", &self.thread)?;
-            thread.create(&tags_of(order.graph), false).await?;
+            thread.create(&tags_of(run_request.graph), false).await?;
         }
-        thread.permit_with(Action::Run, order.graph).await?;
-        order.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
-        Ok(json!({ "run_id": thread.start(&order).await?.id() }))
+        thread.permit_with(Action::Run, run_request.graph).await?;
+        run_request.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
+        Ok(json!({ "run_id": thread.start(&run_request).await?.id() }))
     }
 
     async fn respond(&self) -> Result<Value> {
@@ -156,7 +157,7 @@ impl Sent {
         let one = params.interrupt_id.is_some().then_some(params);
         for Respond { interrupt_id, response, .. } in several.into_iter().flatten().chain(one) {
             if interrupt_id.is_none_or(|id| resume.insert(id, response).is_some()) {
-                return Err(Refusal::invalid("each response needs an `interrupt_id` of its own"));
+                return Err(ApiError::invalid("each response needs an `interrupt_id` of its own"));
             }
         }
         let thread = self.caller.look_up(&self.thread).await?;
@@ -167,23 +168,23 @@ impl Sent {
         let graph = thread
             .graph()
             .await?
-            .ok_or_else(|| Refusal::missing("run of this server's graphs on the thread"))?;
-        let mut order = Order::new(graph, None, None)?;
-        order.work = Work::Answers(resume);
-        self.configure(&mut order, config, &metadata)?;
-        order.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
-        thread.start(&order).await.map(|_| json!({}))
+            .ok_or_else(|| ApiError::missing("run of this server's graphs on the thread"))?;
+        let mut run_request = RunRequest::new(graph, None, None)?;
+        run_request.work = Work::Answers(resume);
+        self.configure(&mut run_request, config, &metadata)?;
+        run_request.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
+        thread.start(&run_request).await.map(|_| json!({}))
     }
 
     fn configure(
         &self,
-        order: &mut Order<'_>,
+        run_request: &mut RunRequest<'_>,
         config: Option<Config>,
         metadata: &Option<Object>,
     ) -> Result<()> {
         let config = config.unwrap_or_default();
-        order.from = Checkpoint::step_among(&self.thread, &config.configurable, None)?;
-        order.label = config.label(metadata);
+        run_request.from = Checkpoint::step_among(&self.thread, &config.configurable, None)?;
+        run_request.label = config.label(metadata);
         Ok(())
     }
 

@@ -14,13 +14,13 @@ use state_core::START;
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result, if_readable};
 use crate::app::{Caller, assistant_id};
 use crate::identity::{Action, Identity};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::order::{stored_label, tags_of};
-use crate::refusal::{Refusal, Result, if_readable};
 use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempotency_key};
+use crate::run_request::{stored_label, tags_of};
 use crate::segment::Label;
 use crate::thread::Thread;
 
@@ -104,11 +104,11 @@ impl CronBody {
     fn apply_to(self, cron: &mut Cron, caller: &Caller) -> Result<()> {
         let config = self.config.unwrap_or_default();
         if !matches!(self.multitask_strategy, None | Some(Strategy::Enqueue)) {
-            return Err(Refusal::unsupported(
+            return Err(ApiError::unsupported(
                 "a `multitask_strategy` other than `enqueue` for a cron",
             ));
         } else if config.configurable.as_ref().is_some_and(|at| at.checkpoint_id.is_some()) {
-            return Err(Refusal::unsupported("a `checkpoint_id` for a cron"));
+            return Err(ApiError::unsupported("a `checkpoint_id` for a cron"));
         }
         if self.assistant_id.is_some() || self.input.is_some() {
             cron.caller = Some(caller.identity.clone());
@@ -234,7 +234,7 @@ async fn create(
     Body(body): Body<CronBody>,
 ) -> Result<Json<ShownCron>> {
     if body.assistant_id.is_none() || body.schedule.is_none() {
-        return Err(Refusal::invalid("a new cron needs an `assistant_id` and a `schedule`"));
+        return Err(ApiError::invalid("a new cron needs an `assistant_id` and a `schedule`"));
     }
     let id = caller.new_id(CRON, idempotency_key(&headers)?.as_deref()).await?;
     let thread = thread.map(|Path(id)| id);
@@ -269,7 +269,7 @@ async fn create(
         ])
     };
     if extra_row.value.as_ref().is_some_and(|earlier| request(earlier) != request(&cron)) {
-        return Err(Refusal::invalid(
+        return Err(ApiError::invalid(
             "the Idempotency-Key was used for another cron; give each a key of its own",
         ));
     }
@@ -284,22 +284,24 @@ async fn create(
         let stored = cron.clone().schedule(&thread, None).await;
         match stored {
             // A request with the same key has made it, and it may have been changed since.
-            Err(refusal) if refusal.status == StatusCode::CONFLICT => cron.current(&thread).await,
+            Err(api_error) if api_error.status == StatusCode::CONFLICT => {
+                cron.current(&thread).await
+            }
             stored => stored,
         }
     };
     match made.await {
         Ok(Current { cron, next_at, .. }) => Ok(Json(cron.show(next_at, &caller))),
-        Err(refusal) if (is_new || thread.is_new) && refusal.status.is_client_error() => {
+        Err(api_error) if (is_new || thread.is_new) && api_error.status.is_client_error() => {
             caller.journal(&id)?.delete().await?;
-            Err(refusal)
+            Err(api_error)
         }
-        Err(refusal) => Err(refusal),
+        Err(api_error) => Err(api_error),
     }
 }
 
 async fn find(caller: &Caller, id: &str) -> Result<(Cron, ExtraRow<Cron>, Thread)> {
-    let missing = Refusal::missing(format_args!("cron {}", ids::parse("a cron", id)?));
+    let missing = ApiError::missing(format_args!("cron {}", ids::parse("a cron", id)?));
     let extra_row = ExtraRow::<Cron>::read(&caller.journal(id)?, CRON).await?;
     let Some(cron) = extra_row.value.clone() else { return Err(missing) };
     let thread = cron.thread(caller).await?;

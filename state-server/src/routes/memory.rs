@@ -13,11 +13,11 @@ use serde_json::Value;
 use state_core::{Error, Item, Memory};
 
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::refusal::{Refusal, Result};
 use crate::request::{Body, NothingElse, Object, Options, Page};
 
 /// How many items a search decodes at once. Each can take many times the memory of its text.
@@ -55,7 +55,7 @@ impl Caller {
         // A GET spells a namespace with dots.
         if let Some(label) = namespace.iter().find(|label| label.is_empty() || label.contains('.'))
         {
-            return Err(Refusal::invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "a label of a namespace must not be empty or have a dot, as {label:?} does"
             )));
         }
@@ -126,7 +126,7 @@ async fn put(caller: Caller, Body(item): Body<NewItem>) -> Result<StatusCode> {
     let mut memory = caller.open_memory(Action::WriteMemory, &item.namespace).await?;
     if let Some(minutes) = item.ttl {
         let span = Duration::try_from_secs_f64(minutes * 60.0)
-            .map_err(|_| Refusal::invalid("`ttl` must be a number of minutes"))?;
+            .map_err(|_| ApiError::invalid("`ttl` must be a number of minutes"))?;
         memory = memory.time_to_live(span);
     }
     memory.update(&item.key, |_| item.value.clone()).await?;
@@ -155,8 +155,9 @@ async fn delete(caller: Caller, Body(which): Body<WhichItem>) -> Result<StatusCo
 async fn get(caller: Caller, options: Options) -> Result<Json<Option<ShownItem>>> {
     let path = options.get::<String>("namespace")?.unwrap_or_default();
     let namespace = Vec::from_iter(path.split('.').filter(|_| !path.is_empty()).map(String::from));
-    let key =
-        options.get::<String>("key")?.ok_or_else(|| Refusal::invalid("the query needs a `key`"))?;
+    let key = options
+        .get::<String>("key")?
+        .ok_or_else(|| ApiError::invalid("the query needs a `key`"))?;
     let item = caller.open_memory(Action::ReadMemory, &namespace).await?.get(&key).await?;
     Ok(Json(item.map(|item| ShownItem::of(&namespace, item))))
 }
@@ -193,7 +194,7 @@ fn passes(value: &Value, filter: &Value) -> Result<bool> {
                 "$lt" => order.is_some_and(Ordering::is_lt),
                 "$lte" => order.is_some_and(Ordering::is_le),
                 _ if key.starts_with('$') => {
-                    return Err(Refusal::unsupported(format_args!("the operator `{key}`")));
+                    return Err(ApiError::unsupported(format_args!("the operator `{key}`")));
                 }
                 _ => passes(&value[key], operand)?,
             })

@@ -20,8 +20,8 @@ use axum::routing::{any, get};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
+use crate::api_error::ApiError;
 use crate::app::App;
-use crate::refusal::Refusal;
 use table::{Route, Table};
 
 /// The paths that LangGraph's clients have methods for, and this server has not.
@@ -41,9 +41,9 @@ const UNSUPPORTED: [&str; 13] = [
     "/threads/{thread_id}/stream",
 ];
 
-async fn is_up(State(app): State<Arc<App>>) -> Result<Json<Value>, Refusal> {
+async fn is_up(State(app): State<Arc<App>>) -> Result<Json<Value>, ApiError> {
     match app.is_draining.load(SeqCst) {
-        true => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down")),
+        true => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down")),
         false => Ok(Json(json!({ "ok": true }))),
     }
 }
@@ -73,7 +73,7 @@ pub fn router(app: &App) -> Router<Arc<App>> {
         axum::body::Bytes::from(document.to_string()),
     );
     let refuse = async |method: Method, uri: Uri| {
-        Refusal::unsupported(format_args!("{method} {}", uri.path()))
+        ApiError::unsupported(format_args!("{method} {}", uri.path()))
     };
     let router = router.route("/openapi.json", get(move || async { document }));
     UNSUPPORTED.into_iter().fold(router, |router, path| router.route(path, any(refuse)))

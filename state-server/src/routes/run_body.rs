@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::WhenBusy;
 
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::order::Order;
-use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, NothingElse, Object};
+use crate::run_request::RunRequest;
 use crate::segment::{Label, Mode};
 use crate::snapshot::Checkpoint;
 
@@ -118,7 +118,7 @@ pub fn modes(given: &Value) -> Result<Vec<Mode>> {
         .filter(|name| !name.is_null());
     let mode = |name: &Value| {
         let mode = Mode::deserialize(name).ok().filter(|_| name.is_string());
-        mode.ok_or_else(|| Refusal::unsupported(format_args!("the `stream_mode` {name}")))
+        mode.ok_or_else(|| ApiError::unsupported(format_args!("the `stream_mode` {name}")))
     };
     names.map(mode).collect()
 }
@@ -163,35 +163,39 @@ impl RunBody {
         modes(&self.stream_mode)
     }
 
-    pub fn order<'a>(
+    pub fn run_request<'a>(
         &self,
         caller: &'a Caller,
         thread: &str,
         key: Option<String>,
-    ) -> Result<Order<'a>> {
+    ) -> Result<RunRequest<'a>> {
         let resume = self.command.as_ref().and_then(|command| command.resume.clone());
-        let mut order =
-            Order::new(caller.app.graph(&self.assistant_id)?, self.input.as_ref(), resume.clone())?;
+        let mut run_request = RunRequest::new(
+            caller.app.graph(&self.assistant_id)?,
+            self.input.as_ref(),
+            resume.clone(),
+        )?;
         let config = self.config.as_ref();
         let checkpoints =
             self.checkpoint.iter().chain(config.and_then(|config| config.configurable.as_ref()));
-        order.from = Checkpoint::step_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
-        order.when_busy = self.multitask_strategy.map(Into::into).unwrap_or_default();
+        run_request.from =
+            Checkpoint::step_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
+        run_request.when_busy = self.multitask_strategy.map(Into::into).unwrap_or_default();
 
-        order.delay = match self.after_seconds {
+        run_request.delay = match self.after_seconds {
             None | Some(0.0) => None,
             Some(seconds @ 0.0..=MAX_DELAY_SECONDS) => Some(Duration::from_secs_f64(seconds)),
             Some(_) => {
-                return Err(Refusal::invalid(format!(
+                return Err(ApiError::invalid(format!(
                     "`after_seconds` must be from 0 to {MAX_DELAY_SECONDS}"
                 )));
             }
         };
         let label = config.unwrap_or(&Config::default()).label(&self.metadata);
-        order.label =
+        run_request.label =
             Label { modes: self.modes()?, subgraphs: self.stream_subgraphs == Some(true), ..label };
-        let from = order.from;
-        order.keyed(key, || {
+        let from = run_request.from;
+        run_request.keyed(key, || {
             json!([
                 caller.identity.name,
                 self.input.as_ref().map(Fields::sorted),
@@ -201,6 +205,6 @@ impl RunBody {
                 self.metadata
             ])
         });
-        Ok(order)
+        Ok(run_request)
     }
 }

@@ -15,13 +15,13 @@ use state_core::{RunStatus, WhenBusy};
 
 use super::run_body::{IfNotExists, OnCompletion, OnDisconnect, RunBody, modes};
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result};
 use crate::app::{App, Caller, assistant_id};
 use crate::follow::{Follower, Watcher};
 use crate::identity::Action;
 use crate::ids;
-use crate::order::tags_of;
-use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Object, Options, Page, idempotency_key};
+use crate::run_request::tags_of;
 use crate::segment::{Label, Mode, Segment, SegmentStatus};
 use crate::stream::run::{Entrance, RunStream};
 use crate::stream::{self, CancelOnDrop, Place, wait};
@@ -129,14 +129,14 @@ struct NewRun {
 }
 
 impl FromRequest<Arc<App>> for NewRun {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
         let (mut parts, body) = request.into_parts();
         let (caller, key) =
             (Caller::from_request_parts(&mut parts, app).await?, idempotency_key(&parts.headers)?);
         let thread = Option::<Path<String>>::from_request_parts(&mut parts, app).await;
-        let thread = thread.map_err(|why| Refusal::invalid(why.body_text()))?.map(|Path(id)| id);
+        let thread = thread.map_err(|why| ApiError::invalid(why.body_text()))?.map(|Path(id)| id);
         let Body(body) = Body::from_request(Request::from_parts(parts, body), app).await?;
         Ok(Self { caller, thread, key, body })
     }
@@ -148,17 +148,17 @@ impl NewRun {
         let (is_stateless, keeps) =
             (self.thread.is_none(), body.on_completion == Some(OnCompletion::Keep));
         if !is_stateless && body.on_completion == Some(OnCompletion::Delete) {
-            return Err(Refusal::unsupported("`on_completion` for a run on a thread"));
+            return Err(ApiError::unsupported("`on_completion` for a run on a thread"));
         }
         let id = match &self.thread {
             Some(id) => id.clone(),
             None => caller.new_id("run", key.as_deref()).await?,
         };
-        let (order, mut thread) =
-            (body.order(caller, &id, key.clone())?, caller.look_up(&id).await?);
+        let (run_request, mut thread) =
+            (body.run_request(caller, &id, key.clone())?, caller.look_up(&id).await?);
         if !thread.exists() && (is_stateless || body.if_not_exists == Some(IfNotExists::Create)) {
             ids::parse("a thread", &id)?;
-            thread.create(&tags_of(order.graph), is_stateless && !keeps).await?;
+            thread.create(&tags_of(run_request.graph), is_stateless && !keeps).await?;
         }
         thread.must_exist()?;
         let cancels = body.on_disconnect == Some(OnDisconnect::Cancel);
@@ -166,10 +166,10 @@ impl NewRun {
             thread.permit(Action::Cancel).await?;
         }
         let may_read = thread.may(Action::Read).await?;
-        if !may_read && (streams || !thread.is_answered_by_role(&order).await?) {
+        if !may_read && (streams || !thread.is_answered_by_role(&run_request).await?) {
             return Err(caller.forbidden(Action::Read));
         }
-        Ok(Joined { segment: thread.start(&order).await?, thread, cancels, may_read })
+        Ok(Joined { segment: thread.start(&run_request).await?, thread, cancels, may_read })
     }
 }
 
@@ -291,7 +291,7 @@ async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Resul
         .map(|status| SegmentStatus::deserialize(Value::from(status)));
     let status = status
         .transpose()
-        .map_err(|why| Refusal::invalid(format!("`status` was refused: {why}")))?;
+        .map_err(|why| ApiError::invalid(format!("`status` was refused: {why}")))?;
     let mut segments = Vec::new();
     for wanted in [page.end(), usize::MAX] {
         let runs = thread.journal.latest_runs(wanted).await?;
@@ -328,7 +328,7 @@ async fn join_stream(
         None | Some("") => Entrance::Now,
         Some("-1" | "-") => Entrance::Start,
         Some(id) => Entrance::After(id.parse().map_err(|_| {
-            Refusal::invalid("Last-Event-ID must be the id of an event, or -1 for all")
+            ApiError::invalid("Last-Event-ID must be the id of an event, or -1 for all")
         })?),
     };
     let mut wanted = Vec::new();
@@ -349,7 +349,7 @@ async fn cancel(
     let is_set_aside = segment.run.status == RunStatus::SetAside
         && segment.number + 1 >= segment.run.segments.segment();
     if segment.has_ended() && !is_set_aside {
-        return Err(Refusal::missing(format_args!("unfinished run {run}")));
+        return Err(ApiError::missing(format_args!("unfinished run {run}")));
     }
     let (handle, place) = (
         thread.journal.run_handle(segment.run.id),
@@ -358,7 +358,7 @@ async fn cancel(
     match options.get::<String>("action")?.as_deref() {
         None | Some("interrupt") => handle.cancel().await?,
         Some("rollback") => served::roll_back(&handle).await?,
-        Some(_) => return Err(Refusal::invalid("`action` must be `interrupt` or `rollback`")),
+        Some(_) => return Err(ApiError::invalid("`action` must be `interrupt` or `rollback`")),
     }
     let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
     Watcher::new(&thread, segment).until_ended().await?;

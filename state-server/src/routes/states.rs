@@ -9,12 +9,12 @@ use serde_json::Value;
 use state_core::{Approvers, END, Entry, START};
 
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::hosted::Edit;
 use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::refusal::{Refusal, Result};
 use crate::request::{Body, Fields, NothingElse, Page};
 use crate::snapshot::{Checkpoint, Snapshot, parent_of};
 use crate::thread::{Thread, ThreadStatus};
@@ -111,7 +111,7 @@ async fn history(
             Checkpoint::step_among(
                 &id,
                 [&before.map_err(|why| {
-                    Refusal::invalid(format!("`before` is no checkpoint: {why}"))
+                    ApiError::invalid(format!("`before` is no checkpoint: {why}"))
                 })?],
                 None,
             )?
@@ -150,12 +150,12 @@ async fn edit(
 ) -> Result<Json<Edited>> {
     let thread = caller.open(&id, Action::Edit).await?;
     if thread.status() == ThreadStatus::Busy {
-        return Err(Refusal::conflict(
+        return Err(ApiError::conflict(
             "the thread has a run under way or waiting; wait for it, or cancel it",
         ));
     }
     let unknown = || {
-        Refusal::invalid(
+        ApiError::invalid(
             "the thread has no graph of this server; run one on it, or make it with a `graph_id`",
         )
     };
@@ -218,7 +218,7 @@ fn last_node(earlier: &[Entry]) -> Result<String> {
     match earlier.iter().map(|entry| &entry.tasks[..]).find(|tasks| !tasks.is_empty()) {
         None => Ok(START.into()),
         Some([task]) => Ok(task.node.clone()),
-        Some(_) => Err(Refusal::invalid(
+        Some(_) => Err(ApiError::invalid(
             "several tasks ran last, so say with `as_node` which node the edit stands for",
         )),
     }
@@ -233,7 +233,7 @@ fn last_choice(earlier: &[Entry], node: &str) -> Result<Vec<String>> {
         Some(tasks) if tasks.iter().all(|task| task.item.is_none()) => {
             Ok(tasks.iter().map(|task| task.node.clone()).collect())
         }
-        Some(_) => Err(Refusal::invalid(format!(
+        Some(_) => Err(ApiError::invalid(format!(
             "`{node}` chooses its own successor, and its last choice cannot be made again by an edit; edit as another node, or answer the interrupt with an `edit`"
         ))),
     }

@@ -12,8 +12,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
+use crate::api_error::ApiError;
 use crate::app::App;
-use crate::refusal::Refusal;
 use crate::request::{Options, as_flag};
 
 type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
@@ -77,8 +77,8 @@ impl Route {
         let parameters = (in_path.map(|name| parameter("path", name, "string")))
             .chain(self.query.iter().map(|(name, kind)| parameter("query", name, kind)))
             .chain(self.headers.iter().map(|name| parameter("header", name, "string")));
-        let refusal = json!({ "description": "It was refused, or the store failed", "content": content(schemas.subschema_for::<Refusal>()) });
-        let mut operation = json!({ "summary": self.summary, "parameters": Vec::from_iter(parameters), "responses": { "default": refusal } });
+        let api_error = json!({ "description": "It was refused, or the store failed", "content": content(schemas.subschema_for::<ApiError>()) });
+        let mut operation = json!({ "summary": self.summary, "parameters": Vec::from_iter(parameters), "responses": { "default": api_error } });
         operation["responses"]["2XX"] = match self.reply {
             Reply::Json(schema) => {
                 json!({ "description": "Done", "content": content(schema(schemas)) })
@@ -120,7 +120,7 @@ impl Table {
             };
             match given.iter().find(is_unknown) {
                 Some((name, _)) => {
-                    Err(Refusal::unsupported(format_args!("the query parameter `{name}`")))
+                    Err(ApiError::unsupported(format_args!("the query parameter `{name}`")))
                 }
                 None => Ok(next.run(request).await),
             }

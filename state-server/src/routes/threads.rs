@@ -11,12 +11,12 @@ use serde_json::json;
 use state_core::__private::has_rows;
 
 use super::table::{Route, Table};
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::identity::Action;
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::listing::Listing;
-use crate::refusal::{Refusal, Result};
 use crate::request::{
     Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key, quoted,
 };
@@ -151,7 +151,7 @@ async fn create(
             && thread.is_own()
             && contains(&thread.journal.metadata().await?, &metadata);
         if !is_repeat && new.if_exists != Some(IfExists::DoNothing) {
-            return Err(Refusal::conflict(format!("the thread {id} exists already")));
+            return Err(ApiError::conflict(format!("the thread {id} exists already")));
         }
         thread.permit(Action::Read).await?;
     }
@@ -208,11 +208,11 @@ impl ThreadSearch {
             [("sort_by", &self.sort_by, "created_at"), ("sort_order", &self.sort_order, "desc")]
         {
             if given.as_ref().is_some_and(|given| given != only) {
-                return Err(Refusal::unsupported(format_args!("a `{name}` other than `{only}`")));
+                return Err(ApiError::unsupported(format_args!("a `{name}` other than `{only}`")));
             }
         }
         if self.ids.as_ref().is_some_and(|ids| ids.len() > MAX_PAGE) {
-            return Err(Refusal::invalid(format!("a search may have {MAX_PAGE} `ids`")));
+            return Err(ApiError::invalid(format!("a search may have {MAX_PAGE} `ids`")));
         }
         let ids = self.ids.take().filter(|ids| !ids.is_empty());
         let mut listing =
@@ -227,9 +227,9 @@ async fn search(caller: Caller, Body(mut search): Body<ThreadSearch>) -> Result<
     for thread in search.listing(&caller).await?.page(page).await? {
         match show(&thread).await {
             // It has been deleted since it was listed.
-            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => {}
+            Err(api_error) if api_error.status == StatusCode::NOT_FOUND => {}
             // Reading it by its id says what is wrong with it.
-            Err(refusal) if refusal.status != StatusCode::SERVICE_UNAVAILABLE => {
+            Err(api_error) if api_error.status != StatusCode::SERVICE_UNAVAILABLE => {
                 let metadata = thread.metadata_if_readable().await?;
                 shown.push(&ShownThread { metadata, ..outline(&thread, ThreadStatus::Error) })?;
             }

@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::identity::{Action, Identity};
-use crate::refusal::{Refusal, Result};
 
 /// How often a reader is checked, and how long a check may take. Together they are under 10 seconds.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -60,7 +60,7 @@ impl Caller {
             holders(&self.identity).for_each(|holder| *places.held.entry(holder).or_default() += 1);
             return Ok(Place { caller: self.clone() });
         };
-        Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, detail))
+        Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, detail))
     }
 
     async fn has_access(&self, thread: Option<&str>) -> Result<bool> {

@@ -13,9 +13,9 @@ use tokio::time::timeout;
 
 use super::channels::{Frame, Narrator};
 use super::{Counter, Feed};
+use crate::api_error::{ApiError, Result};
 use crate::follow::{Follower, Watcher};
 use crate::identity::Action;
-use crate::refusal::{Refusal, Result};
 use crate::request::NothingElse;
 use crate::segment::Segment;
 use crate::thread::Thread;
@@ -48,7 +48,7 @@ impl Subscription {
             !CHANNELS.contains(&channel.as_str()) && !channel.starts_with("custom:")
         });
         unknown.map_or(Ok(()), |channel| {
-            Err(Refusal::unsupported(format_args!("the channel `{channel}`")))
+            Err(ApiError::unsupported(format_args!("the channel `{channel}`")))
         })
     }
 
@@ -92,8 +92,8 @@ impl Feed for ThreadStream {
             match self.next_segment().await {
                 Ok(None) => _ = timeout(LOOK, change).await,
                 Ok(next) => self.current = next,
-                Err(refusal) if refusal.status.is_server_error() => {
-                    return Err(Error::Invalid(refusal.detail));
+                Err(api_error) if api_error.status.is_server_error() => {
+                    return Err(Error::Invalid(api_error.detail));
                 }
                 Err(_) => return Ok(None),
             }

@@ -10,10 +10,10 @@ use state_core::__private::{Serde, ValueCodec, digest};
 use state_core::{START, Status, StepKind, WhenBusy};
 
 use crate::answers::are_addressed;
+use crate::api_error::{ApiError, Result};
 use crate::app::assistant_id;
 use crate::hosted::{Hosted, Writes};
 use crate::identity::Action;
-use crate::refusal::{Refusal, Result};
 use crate::request::{Fields, Object, quoted};
 use crate::segment::{Label, Segment};
 use crate::snapshot::is_rollback;
@@ -32,7 +32,7 @@ pub enum Work {
     BareAnswer(Value),
 }
 
-pub struct Order<'a> {
+pub struct RunRequest<'a> {
     pub graph: &'a Hosted,
     pub work: Work,
     /// The step to go on from, if not the latest.
@@ -43,11 +43,11 @@ pub struct Order<'a> {
     key: Option<String>,
 }
 
-impl<'a> Order<'a> {
+impl<'a> RunRequest<'a> {
     pub fn new(graph: &'a Hosted, input: Option<&Fields>, resume: Option<Value>) -> Result<Self> {
         let work = match (input, resume) {
             (Some(input), Some(_)) if !input.0.is_empty() => {
-                return Err(Refusal::invalid("a run takes an input or a resume, and not both"));
+                return Err(ApiError::invalid("a run takes an input or a resume, and not both"));
             }
             (_, Some(Value::Object(answers))) if are_addressed(&answers) => Work::Answers(answers),
             (_, Some(answer)) => Work::BareAnswer(answer),
@@ -81,42 +81,44 @@ pub fn tags_of(graph: &Hosted) -> Object {
 pub fn stored_label(label: &Label) -> Result<Value> {
     let label = json!(label);
     let too_large = || {
-        Refusal::invalid(format!(
+        ApiError::invalid(format!(
             "a run's metadata and tags may have {} KiB",
             MAX_LABEL_BYTES >> 10
         ))
     };
     // The rows around it add levels, and must still be readable.
     let label = Serde::encode(&label)
-        .map_err(|why| Refusal::invalid(format!("the run's metadata cannot be stored: {why}")))?;
+        .map_err(|why| ApiError::invalid(format!("the run's metadata cannot be stored: {why}")))?;
     (label.to_string().len() <= MAX_LABEL_BYTES).then_some(label).ok_or_else(too_large)
 }
 
 impl Thread {
-    pub async fn start(&self, order: &Order<'_>) -> Result<Segment> {
-        match &order.work {
-            _ if self.is_answered_by_role(order).await? => self.must_fit(order.graph).await?,
-            Work::Answers(_) | Work::BareAnswer(_) => {
-                self.permit_with(Action::Answer, order.graph).await?
+    pub async fn start(&self, run_request: &RunRequest<'_>) -> Result<Segment> {
+        match &run_request.work {
+            _ if self.is_answered_by_role(run_request).await? => {
+                self.must_fit(run_request.graph).await?
             }
-            Work::Input(_) | Work::GoOn => self.permit_with(Action::Run, order.graph).await?,
+            Work::Answers(_) | Work::BareAnswer(_) => {
+                self.permit_with(Action::Answer, run_request.graph).await?
+            }
+            Work::Input(_) | Work::GoOn => self.permit_with(Action::Run, run_request.graph).await?,
         }
-        if matches!(order.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
+        if matches!(run_request.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
             self.permit(Action::Cancel).await?;
         }
-        if let Some(segment) = self.repeated(order).await? {
+        if let Some(segment) = self.repeated(run_request).await? {
             return Ok(segment);
         }
-        match self.start_anew(order).await {
+        match self.start_anew(run_request).await {
             // A concurrent request with the same key may have started the run, so look the key up again.
-            Err(refusal) => self.repeated(order).await?.ok_or(refusal),
+            Err(api_error) => self.repeated(run_request).await?.ok_or(api_error),
             started => started,
         }
     }
 
-    /// Whether the order only answers questions whose gates name a role of the caller's.
-    pub async fn is_answered_by_role(&self, order: &Order<'_>) -> Result<bool> {
-        match &order.work {
+    /// Whether the request only answers questions whose gates name a role of the caller's.
+    pub async fn is_answered_by_role(&self, run_request: &RunRequest<'_>) -> Result<bool> {
+        match &run_request.work {
             Work::Answers(answers) if !self.caller.identity.roles.is_empty() => {
                 self.asks_caller(answers.keys()).await
             }
@@ -124,16 +126,17 @@ impl Thread {
         }
     }
 
-    /// The segment that an earlier request with the order's key has made.
-    pub async fn repeated(&self, order: &Order<'_>) -> Result<Option<Segment>> {
-        let Some(key) = &order.key else { return Ok(None) };
+    /// The segment that an earlier request with the request's key has made.
+    pub async fn repeated(&self, run_request: &RunRequest<'_>) -> Result<Option<Segment>> {
+        let Some(key) = &run_request.key else { return Ok(None) };
         let in_quotes = quoted(key);
         let (segment, older) =
-            try_join(self.made_under(key, order), self.made_under(&in_quotes, order)).await?;
+            try_join(self.made_under(key, run_request), self.made_under(&in_quotes, run_request))
+                .await?;
         Ok(segment.or(older))
     }
 
-    async fn made_under(&self, key: &str, order: &Order<'_>) -> Result<Option<Segment>> {
+    async fn made_under(&self, key: &str, run_request: &RunRequest<'_>) -> Result<Option<Segment>> {
         let journal = &self.journal;
         let (segment, request) =
             match try_join(served::keyed_run(journal, key), served::resumed_under(journal, key))
@@ -147,59 +150,61 @@ impl Thread {
                 (_, Some((run, number, request))) => (Segment { run, number }, request),
                 _ => return Ok(None),
             };
-        if request != order.label.request {
-            return Err(Refusal::invalid(format!(
+        if request != run_request.label.request {
+            return Err(ApiError::invalid(format!(
                 "the key {key:?} was used for another request; give each a key of its own"
             )));
         }
         if !segment.is_kept() {
-            return Err(Refusal::conflict(
+            return Err(ApiError::conflict(
                 "this request has had its run, which has since been rolled back or forgotten; send a new one",
             ));
         }
         Ok(Some(segment))
     }
 
-    async fn start_anew(&self, order: &Order<'_>) -> Result<Segment> {
+    async fn start_anew(&self, run_request: &RunRequest<'_>) -> Result<Segment> {
         let (steps, last) = (self.info.as_ref().map(|info| &info.steps), self.last_step());
         if let Some(step) =
-            order.from.filter(|step| !steps.is_some_and(|steps| steps.contains(step)))
+            run_request.from.filter(|step| !steps.is_some_and(|steps| steps.contains(step)))
         {
-            return Err(Refusal::missing(format_args!(
+            return Err(ApiError::missing(format_args!(
                 "checkpoint {}",
                 crate::ids::of_checkpoint(step)
             )));
         }
-        let is_at_head = order.from.is_none() || order.from == last;
+        let is_at_head = run_request.from.is_none() || run_request.from == last;
         let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
         let is_stopped =
             self.run_queue.current.as_ref().is_none_or(|run| run.segments.is_stopped());
-        let (writes, start) = match (&order.work, last) {
+        let (writes, start) = match (&run_request.work, last) {
             (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
-                return Err(Refusal::invalid(
+                return Err(ApiError::invalid(
                     "a resume answers the thread's latest checkpoint; to be asked again, run from the earlier one with no input",
                 ));
             }
-            (Work::Answers(_) | Work::BareAnswer(_), _) => return self.carry_on(order).await,
+            (Work::Answers(_) | Work::BareAnswer(_), _) => return self.carry_on(run_request).await,
             (Work::Input(writes), _) => {
-                (writes.clone(), order.from.map_or(Start::Latest, Start::After))
+                (writes.clone(), run_request.from.map_or(Start::Latest, Start::After))
             }
             (Work::GoOn, _) if is_at_head && is_unfinished && is_stopped => {
-                return self.carry_on(order).await;
+                return self.carry_on(run_request).await;
             }
             (Work::GoOn, _)
-                if order.from.is_none() && (is_unfinished || !self.run_queue.queue.is_empty()) =>
+                if run_request.from.is_none()
+                    && (is_unfinished || !self.run_queue.queue.is_empty()) =>
             {
-                return Err(Refusal::conflict(
+                return Err(ApiError::conflict(
                     "the thread has a run under way, so there is nothing to go on with; join that run, or send an input",
                 ));
             }
             (Work::GoOn, None) => (Writes::none(), Start::Latest),
-            (Work::GoOn, Some(last)) => {
-                (Writes::none(), Start::Fork(self.left_off(order.from.unwrap_or(last)).await?))
-            }
+            (Work::GoOn, Some(last)) => (
+                Writes::none(),
+                Start::Fork(self.left_off(run_request.from.unwrap_or(last)).await?),
+            ),
         };
-        self.submit(order, &writes, start).await
+        self.submit(run_request, &writes, start).await
     }
 
     /// The step that has the tasks which a cancel at this one has left undone.
@@ -212,36 +217,41 @@ impl Thread {
         })
     }
 
-    async fn submit(&self, order: &Order<'_>, writes: &Writes, start: Start) -> Result<Segment> {
+    async fn submit(
+        &self,
+        run_request: &RunRequest<'_>,
+        writes: &Writes,
+        start: Start,
+    ) -> Result<Segment> {
         let is_at_rest = matches!(self.status(), ThreadStatus::Interrupted | ThreadStatus::Error);
         if is_at_rest
-            && order.when_busy == WhenBusy::Queue
+            && run_request.when_busy == WhenBusy::Queue
             && served::has_unused_approval(&self.journal).await?
         {
-            return Err(Refusal::conflict(
+            return Err(ApiError::conflict(
                 "somebody has approved a call that the thread waits with; resume it first, or void \
                  the approval with the `multitask_strategy` \"interrupt\"",
             ));
         }
-        let displaces = order.when_busy != WhenBusy::Reject;
+        let displaces = run_request.when_busy != WhenBusy::Reject;
         let segments =
-            Segments { label: stored_label(&order.label)?, displaces, ..Segments::default() };
-        let submission = order.graph.typed.submit(self.journal.id(), writes)?;
+            Segments { label: stored_label(&run_request.label)?, displaces, ..Segments::default() };
+        let submission = run_request.graph.typed.submit(self.journal.id(), writes)?;
         let mut submission = served::shaped(submission, start, segments)
             .caller(&self.caller.identity)
-            .when_busy(order.when_busy);
-        if let Some(key) = &order.key {
+            .when_busy(run_request.when_busy);
+        if let Some(key) = &run_request.key {
             submission = submission.key(key);
         }
-        if let Some(limit) = order.label.step_limit {
+        if let Some(limit) = run_request.label.step_limit {
             submission = submission.step_limit(limit);
         }
-        if let Some(delay) = order.delay {
+        if let Some(delay) = run_request.delay {
             submission = submission
                 .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);
         }
-        if self.run_queue.graph.as_ref() != Some(&order.graph.name) && !self.is_new {
-            self.journal.set_metadata(tags_of(order.graph)).await?;
+        if self.run_queue.graph.as_ref() != Some(&run_request.graph.name) && !self.is_new {
+            self.journal.set_metadata(tags_of(run_request.graph)).await?;
         }
         Ok(Segment { run: submission.await?.info().await?, number: 0 })
     }

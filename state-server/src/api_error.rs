@@ -8,10 +8,10 @@ use serde::Serialize;
 use state_core::__private::served;
 use state_core::Error;
 
-pub type Result<T, E = Refusal> = std::result::Result<T, E>;
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Refusal {
+pub struct ApiError {
     #[serde(skip)]
     pub status: StatusCode,
     /// What is wrong, and how to mend it.
@@ -21,7 +21,7 @@ pub struct Refusal {
     pub is_unreadable: bool,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         Self { status, detail: detail.into(), is_unreadable: false }
     }
@@ -43,12 +43,12 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let status = match error {
             _ if served::is_unreadable(&error) => {
-                let refusal = Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
-                return Self { is_unreadable: true, ..refusal };
+                let api_error = Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+                return Self { is_unreadable: true, ..api_error };
             }
             // A database's own message can name hosts and tables, which is not for clients.
             Error::Store(_) => {
@@ -78,7 +78,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge = (self.status == StatusCode::UNAUTHORIZED)
             .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
@@ -95,9 +95,9 @@ pub fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 }
 
 /// `None` in place of what is stored and cannot be read.
-pub fn if_readable<T>(result: Result<T, impl Into<Refusal>>) -> Result<Option<T>> {
+pub fn if_readable<T>(result: Result<T, impl Into<ApiError>>) -> Result<Option<T>> {
     match result.map_err(Into::into) {
-        Err(Refusal { is_unreadable: true, detail, .. }) => {
+        Err(ApiError { is_unreadable: true, detail, .. }) => {
             tracing::warn!(detail, "a thread cannot be read");
             Ok(None)
         }
