@@ -16,7 +16,7 @@ const BYTES_IN_A_CALL: usize = 16 << 20;
 /// A change of fewer bytes holds up no other for long.
 const LIGHT_BYTES: usize = 256 << 10;
 
-/// In a convoy, a thread that is locked must not hold up the rest.
+/// In a batch, a thread that is locked must not hold up the rest.
 const LOCK_TIMEOUT: &str = "250ms";
 
 const ALONE: &str = "SELECT @.state_change($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $12), 0
@@ -123,7 +123,7 @@ fn batch_ops<'a>(batch: &'a Batch, ops: &mut Vec<Op<'a>>) {
 }
 
 /// A change that takes effect once, however often it is sent.
-pub struct Order {
+pub struct PreparedChange {
     pub change: Change,
     pub receipt: [u8; 16],
     /// Whether its own commit announces its topics.
@@ -133,8 +133,8 @@ pub struct Order {
 }
 
 /// One call of the function.
-struct Call<'a> {
-    order: &'a Order,
+struct SqlCall<'a> {
+    prepared: &'a PreparedChange,
     /// Its place among the calls of that order.
     place: usize,
     ops: &'a [Op<'a>],
@@ -152,7 +152,7 @@ impl Change {
     }
 }
 
-impl Order {
+impl PreparedChange {
     fn ops(&self) -> Vec<Op<'_>> {
         let mut ops = Vec::new();
         match &self.change {
@@ -187,7 +187,7 @@ impl Order {
         let transaction = begin(client).await?;
         for (place, ops) in parts.into_iter().enumerate() {
             let db = Db { client: &transaction, schema };
-            match db.call(&[Call { order: self, place, ops }], None).await?.pop().flatten() {
+            match db.call(&[SqlCall { prepared: self, place, ops }], None).await?.pop().flatten() {
                 Some(Written::Done) => {}
                 // Only the receipt is written so far. It makes an attempt that arrives late meet the same refusal.
                 Some(refusal) if place == 0 => return transaction.commit().await.map(|()| refusal),
@@ -200,27 +200,31 @@ impl Order {
 
 impl<C: GenericClient + Sync> Db<'_, C> {
     /// Makes light changes in one statement. Each is done or refused by itself.
-    pub async fn make_together(&self, orders: &[Arc<Order>]) -> Result<Vec<Option<Written>>> {
-        let ops = Vec::from_iter(orders.iter().map(|order| order.ops()));
-        let calls = orders.iter().zip(&ops).map(|(order, ops)| Call { order, place: 0, ops });
+    pub async fn make_together(
+        &self,
+        batch: &[Arc<PreparedChange>],
+    ) -> Result<Vec<Option<Written>>> {
+        let ops = Vec::from_iter(batch.iter().map(|prepared| prepared.ops()));
+        let calls =
+            batch.iter().zip(&ops).map(|(prepared, ops)| SqlCall { prepared, place: 0, ops });
         self.call(&Vec::from_iter(calls), Some(LOCK_TIMEOUT)).await
     }
 
     /// `None` for a call that did nothing, since the isolation level is not the one that `begin` sets.
     async fn call(
         &self,
-        calls: &[Call<'_>],
+        calls: &[SqlCall<'_>],
         lock_timeout: Option<&str>,
     ) -> Result<Vec<Option<Written>>> {
         let mut end = 0;
-        let heads = calls.iter().map(|Call { order, place, ops }| {
-            let (locks_rows, lease) = match &order.change {
+        let heads = calls.iter().map(|SqlCall { prepared, place, ops }| {
+            let (locks_rows, lease) = match &prepared.change {
                 Change::Write(batch) => (!batch.rows.is_empty(), Some(&batch.token)),
                 Change::Rows(..) => (true, None),
             };
-            let receipt = [&order.receipt[..], &place.to_be_bytes()].concat();
+            let receipt = [&prepared.receipt[..], &place.to_be_bytes()].concat();
             end += ops.len() as i32;
-            (receipt, order.change.thread(), locks_rows, lease, end - ops.len() as i32 + 1, end)
+            (receipt, prepared.change.thread(), locks_rows, lease, end - ops.len() as i32 + 1, end)
         });
         let (receipts, threads, locks, leases, firsts, lasts): (
             Vec<_>,
@@ -233,7 +237,7 @@ impl<C: GenericClient + Sync> Db<'_, C> {
         let ops = calls.iter().flat_map(|call| call.ops);
         let (kinds, keys, labels, numbers, bodies): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             ops.map(|op| (op.kind, &*op.key, op.label, op.number, op.body)).collect();
-        let patience = seconds(calls.iter().map(|call| call.order.patience).max());
+        let patience = seconds(calls.iter().map(|call| call.prepared.patience).max());
         let replies = match calls {
             [_] => query!(
                 self, ALONE,

@@ -83,12 +83,12 @@ impl Servers {
 
     /// The caller bounds the wait for the last server.
     pub async fn dial(&self) -> Result<Connected, Error> {
-        let mut order = Vec::from_iter(self.first.iter().chain([&*self.last]));
+        let mut prepared = Vec::from_iter(self.first.iter().chain([&*self.last]));
         if self.is_balanced {
-            order.sort_by_cached_key(|_| getrandom::u32().unwrap_or(0));
+            prepared.sort_by_cached_key(|_| getrandom::u32().unwrap_or(0));
         }
-        let (last, mut refusal) = (order.pop().unwrap_or(&self.last), None);
-        for server in order {
+        let (last, mut refusal) = (prepared.pop().unwrap_or(&self.last), None);
+        for server in prepared {
             match tokio::time::timeout(self.timeout, self.dial_one(server)).await {
                 Ok(Ok(connected)) => return Ok(connected),
                 // A wrong password says more than that a later server is down.

@@ -1,10 +1,10 @@
 //! Threads in Postgres.
 
+mod batcher;
 mod change;
 mod connect;
-mod convoy;
-mod herald;
 mod listen;
+mod notifier;
 mod options;
 mod patience;
 mod rows;
@@ -27,11 +27,11 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::Client;
 
 use crate::{Access, OpenError, Setup};
-use change::{Change, Order};
+use batcher::Batcher;
+use change::{Change, PreparedChange};
 use connect::Servers;
-use convoy::Convoy;
-use herald::Herald;
 use listen::Listener;
+use notifier::Notifier;
 use options::Options;
 pub(crate) use options::has_keywords;
 use patience::{Connections, DEFAULT_PATIENCE};
@@ -49,9 +49,9 @@ async fn apart<T: Send + 'static>(
     RUNTIME.as_ref().map_err(ToString::to_string)?.spawn(work).await?
 }
 
-/// Makes a request in a [`Convoy`], by a statement that takes many.
+/// Makes a request in a [`Batcher`], by a statement that takes many.
 macro_rules! together {
-    ($this:ident.$convoy:ident.$query:ident($request:expr)) => {{
+    ($this:ident.$batcher:ident.$query:ident($request:expr)) => {{
         let send = |requests| async {
             let given = (&$this, requests);
             let answers =
@@ -60,7 +60,7 @@ macro_rules! together {
                 });
             answers.await
         };
-        $this.convoys.$convoy.join($request, send).await
+        $this.batchers.$batcher.join($request, send).await
     }};
 }
 
@@ -89,18 +89,18 @@ pub struct Postgres {
     /// Tables of format 1 that are only read have none.
     has_rows: bool,
     bell: Arc<Bell>,
-    herald: Arc<Herald>,
-    convoys: Arc<Convoys>,
+    notifier: Arc<Notifier>,
+    batchers: Arc<Batchers>,
     /// It starts when someone first waits for the bell.
     listener: Option<(Arc<Listener>, Arc<Once>)>,
 }
 
 /// For the three requests that a busy worker makes most.
 #[derive(Default)]
-struct Convoys {
-    changes: Convoy<Arc<Order>, Option<Written>>,
-    threads: Convoy<String, Option<ThreadInfo>>,
-    rows: Convoy<(String, Range<String>, usize), Vec<Row>>,
+struct Batchers {
+    changes: Batcher<Arc<PreparedChange>, Option<Written>>,
+    threads: Batcher<String, Option<ThreadInfo>>,
+    rows: Batcher<(String, Range<String>, usize), Vec<Row>>,
 }
 
 impl std::fmt::Debug for Postgres {
@@ -163,9 +163,17 @@ impl Postgres {
             return Err(refusal("a schema's name must have 1 to 63 bytes, and no NUL".into()));
         }
         let (name, schema) = (schema.to_owned(), format!("\"{}\"", schema.replace('"', "\"\"")));
-        let (bell, herald, convoys, listener) = Default::default();
-        let store =
-            Self { connections, schema, access, has_rows: true, bell, herald, convoys, listener };
+        let (bell, notifier, batchers, listener) = Default::default();
+        let store = Self {
+            connections,
+            schema,
+            access,
+            has_rows: true,
+            bell,
+            notifier,
+            batchers,
+            listener,
+        };
         let migrated = apart(async move {
             let mut connection = store.connections.first().await?;
             let has_rows = store.connections.bound(store.migrate(&mut connection, &name)).await?;
@@ -211,15 +219,16 @@ impl Postgres {
             store.writable()?;
             let mut receipt = [0; 16];
             getrandom::fill(&mut receipt).map_err(|error| error.to_string())?;
-            let turn = change.topics().first().and_then(|_| store.herald.try_turn());
+            let turn = change.topics().first().and_then(|_| store.notifier.try_turn());
             let patience = store.connections.longest_wait();
-            let order = Arc::new(Order { change, receipt, announces: turn.is_some(), patience });
-            let written = store.make(&order).await?;
+            let prepared =
+                Arc::new(PreparedChange { change, receipt, announces: turn.is_some(), patience });
+            let written = store.make(&prepared).await?;
             drop(turn);
-            let topics = order.change.topics();
+            let topics = prepared.change.topics();
             topics.iter().for_each(|topic| store.bell.ring(topic));
-            if !order.announces {
-                store.herald.announce_soon(topics, &store.connections);
+            if !prepared.announces {
+                store.notifier.announce_soon(topics, &store.connections);
             }
             Ok(written)
         }))
@@ -229,16 +238,16 @@ impl Postgres {
         if self.has_rows { read } else { Box::pin(async { Ok(T::default()) }) }
     }
 
-    async fn make(&self, order: &Arc<Order>) -> Result<Written, BoxError> {
-        if order.is_light()
-            && let Some(Some(written)) = together!(self.changes.make_together(order.clone()))
+    async fn make(&self, prepared: &Arc<PreparedChange>) -> Result<Written, BoxError> {
+        if prepared.is_light()
+            && let Some(Some(written)) = together!(self.changes.make_together(prepared.clone()))
         {
             return Ok(written);
         }
-        let given = (self, order);
-        let written = self
-            .connections
-            .persist(&given, |client, (store, order)| Box::pin(order.make(client, &store.schema)));
+        let given = (self, prepared);
+        let written = self.connections.persist(&given, |client, (store, prepared)| {
+            Box::pin(prepared.make(client, &store.schema))
+        });
         written.await.map_err(failure)
     }
 }

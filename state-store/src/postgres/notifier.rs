@@ -17,12 +17,12 @@ use super::patience::Connections;
 const GATHER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
-pub struct Herald {
+pub struct Notifier {
     turn: tokio::sync::Mutex<()>,
     unsent: Mutex<BTreeSet<String>>,
 }
 
-impl Herald {
+impl Notifier {
     /// The right to announce topics in a change's own transaction, if no other change has it.
     pub fn try_turn(&self) -> Option<impl Send + '_> {
         self.turn.try_lock().ok()

@@ -24,19 +24,19 @@ const LONGEST_WAIT: Duration = Duration::from_millis(250);
 /// By their numbers, which rise.
 type Waiting<R, A> = BTreeMap<u64, (R, oneshot::Sender<A>)>;
 
-pub struct Convoy<R, A> {
+pub struct Batcher<R, A> {
     lanes: Semaphore,
     next_number: AtomicU64,
     waiting: Mutex<Waiting<R, A>>,
 }
 
-impl<R, A> Default for Convoy<R, A> {
+impl<R, A> Default for Batcher<R, A> {
     fn default() -> Self {
         Self { lanes: Semaphore::new(LANES), next_number: 0.into(), waiting: Mutex::default() }
     }
 }
 
-impl<R, A> Convoy<R, A> {
+impl<R, A> Batcher<R, A> {
     /// `send` answers requests in their order. After `None` the request must be made again by
     /// itself, which shows whose fault the failure was. It may have taken effect all the same.
     pub async fn join<F>(&self, request: R, send: impl FnOnce(Vec<R>) -> F) -> Option<A>
@@ -82,22 +82,22 @@ mod tests {
 
     #[tokio::test]
     async fn requests_that_wait_go_together_and_each_gets_its_own_answer() {
-        let (convoy, sizes) = (Convoy::default(), Mutex::new(Vec::new()));
+        let (batcher, sizes) = (Batcher::default(), Mutex::new(Vec::new()));
         let double = async |requests: Vec<usize>| {
             sizes.lock().unwrap().push(requests.len());
             tokio::task::yield_now().await;
             Some(Vec::from_iter(requests.iter().map(|request| 2 * request)))
         };
-        let answers = join_all((0..20).map(|request| convoy.join(request, double))).await;
+        let answers = join_all((0..20).map(|request| batcher.join(request, double))).await;
         assert_eq!(answers, Vec::from_iter((0..20).map(|request| Some(2 * request))));
         assert_eq!(*sizes.lock().unwrap(), [1, 1, 18]);
     }
 
     #[tokio::test]
     async fn a_request_does_not_wait_for_lanes_that_are_stuck() {
-        let convoy = Convoy::<(), ()>::default();
-        let stuck = join_all((0..LANES).map(|_| convoy.join((), |_| pending())));
-        let late = pin!(convoy.join((), |requests| ready(Some(requests))));
+        let batcher = Batcher::<(), ()>::default();
+        let stuck = join_all((0..LANES).map(|_| batcher.join((), |_| pending())));
+        let late = pin!(batcher.join((), |requests| ready(Some(requests))));
         assert!(matches!(select(stuck, late).await, Either::Right((None, _))));
     }
 }
