@@ -57,16 +57,22 @@ pub(super) struct Logging<S: State> {
 }
 
 impl<S: Stored> Driver<S> {
-    /// A thread's own graph, under the terms that it was prepared with.
+    /// A thread's own graph, under the options that it was prepared with.
     pub(super) fn of_thread(
         graph: &Runnable<S>,
         prepared: Prepared<S>,
         settings: Settings,
     ) -> Self {
-        let terms = prepared.recorder.as_ref().map(|recorder| Box::new(recorder.terms().clone()));
-        let step_limit = settings.step_limit.or(terms.as_ref().and_then(|terms| terms.step_limit));
-        let shared =
-            Shared::new(Settings { step_limit, ..settings }, terms, Some(prepared.writer.clone()));
+        let run_options =
+            prepared.recorder.as_ref().map(|recorder| Box::new(recorder.run_options().clone()));
+        let step_limit = settings
+            .step_limit
+            .or(run_options.as_ref().and_then(|run_options| run_options.step_limit));
+        let shared = Shared::new(
+            Settings { step_limit, ..settings },
+            run_options,
+            Some(prepared.writer.clone()),
+        );
         Self::prepared(graph.clone(), Place::Top(shared), prepared)
     }
 
@@ -205,8 +211,12 @@ impl<S: State> Driver<S> {
     /// Leaves out the paused tasks that have nothing to go on with, and returns what they wait for.
     pub(super) fn skip_waiting(&mut self, deployed: bool) -> Result<Vec<Awaited>, Error> {
         let writer = self.scope.shared().writer();
-        let waiting =
-            writer.open().wake(self.scope.run(), self.planned(), deployed, writer.ambient.now())?;
+        let waiting = writer.open().wake(
+            self.scope.run(),
+            self.planned(),
+            deployed,
+            writer.clock_and_rng.now(),
+        )?;
         let pending = self.machine.position.tasks.len();
         for &task in waiting.keys().filter(|&&task| task < pending) {
             self.skipped.insert(task);

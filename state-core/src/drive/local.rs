@@ -10,14 +10,14 @@ use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::control::Control;
 use crate::exec::shared::{Settings, Shared};
-use crate::journal::ambient::random_id;
+use crate::journal::clock_and_rng::random_id;
 use crate::journal::lease::Holding;
 use crate::journal::rows::RowChanges;
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::RunInfo;
 use crate::journal::store::{Acquire, Batch, Status, ThreadInfo};
 use crate::journal::thread::Journal;
-use crate::open_step::{Pause, Terms};
+use crate::open_step::{Pause, RunOptions};
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
@@ -63,7 +63,7 @@ pub(crate) struct Call<S: State> {
     pub journal: Journal,
     pub cache: Cache<S>,
     pub settings: Settings,
-    pub terms: Terms,
+    pub run_options: RunOptions,
     /// For a new run.
     pub start: Start,
     pub discard: bool,
@@ -125,7 +125,7 @@ impl<S: Stored> Call<S> {
                 Ok(false) => {
                     let refreshed =
                         writer.refresh_answers().await.and(writer.refresh_signals().await);
-                    refreshed.and_then(|()| writer.open().can_go_on(writer.ambient.now()))
+                    refreshed.and_then(|()| writer.open().can_go_on(writer.clock_and_rng.now()))
                 }
                 Err(error) => Err(error),
             };
@@ -147,12 +147,12 @@ impl<S: Stored> Call<S> {
     ) -> Result<Begun<S>, Error> {
         let is_served =
             self.begins.is_some() || matches!(action, Action::Edit { at: EditAt::Served(_), .. });
-        if !matches!(action, Action::Run(_)) && !is_served && self.terms.caller.is_some() {
+        if !matches!(action, Action::Run(_)) && !is_served && self.run_options.caller.is_some() {
             return Err(Error::Invalid(
                 "a run keeps the caller that it started with; give `caller` to `run` only".into(),
             ));
         }
-        let (terms, discard) = (self.terms.clone(), self.discard);
+        let (run_options, discard) = (self.run_options.clone(), self.discard);
         let mut session =
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
@@ -165,7 +165,7 @@ impl<S: Stored> Call<S> {
             Action::Run(input) => {
                 session.tracker.end_run();
                 (
-                    session.start(self.start, terms, discard, self.take_cached()).await?,
+                    session.start(self.start, run_options, discard, self.take_cached()).await?,
                     Some((Origin::Input, input)),
                 )
             }
@@ -173,7 +173,7 @@ impl<S: Stored> Call<S> {
                 let mut prepared = match at {
                     EditAt::Step(at) => session.edit(node, &writes, at, discard).await?,
                     EditAt::Served(None) if session.info.steps.is_empty() => {
-                        session.start(Start::Latest, terms.clone(), discard, None).await?
+                        session.start(Start::Latest, run_options.clone(), discard, None).await?
                     }
                     EditAt::Served(at) => {
                         session.keep_at_rest().await?;
@@ -186,11 +186,11 @@ impl<S: Stored> Call<S> {
                 prepared
                     .recorder
                     .iter_mut()
-                    .for_each(|recorder| recorder.note_editor(&by, terms.clone()));
+                    .for_each(|recorder| recorder.note_editor(&by, run_options.clone()));
                 (prepared, Some((Origin::Edit { node, by }, writes)))
             }
             Action::Fork { step, inside } => {
-                (boxed(|| session.fork(inside.as_deref(), step, terms, discard)).await?, None)
+                (boxed(|| session.fork(inside.as_deref(), step, run_options, discard)).await?, None)
             }
             Action::Resume => {
                 if session.info.status == Status::Running {
@@ -200,10 +200,11 @@ impl<S: Stored> Call<S> {
                 if let Some(run) = session.tracker.submitted_run().filter(|_| !self.is_claimed) {
                     settings.halt = Some(Box::pin(self.heed_halts(run, holding)).await?);
                 }
-                return resume(&self.graph, session, settings, terms, discard, Some(holding)).await;
+                return resume(&self.graph, session, settings, run_options, discard, Some(holding))
+                    .await;
             }
         };
-        holding.last_words = Some(Box::pin(prepared.writer.clone().leave_dropped()));
+        holding.flush_on_drop = Some(Box::pin(prepared.writer.clone().leave_dropped()));
         let mut driver = Driver::of_thread(&self.graph, prepared, self.settings.clone());
         let Some((origin, writes)) = first_commit else {
             let next = driver.decide(false);
@@ -218,7 +219,7 @@ impl<S: Stored> Call<S> {
     async fn heed_halts(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
         let is_halted = async move |journal: &Journal| {
             let from = RunQueue::read(journal).await?.halt_of(run)?;
-            Ok::<_, Error>(from.filter(|&from| from <= journal.threads.ambient.now()))
+            Ok::<_, Error>(from.filter(|&from| from <= journal.threads.clock_and_rng.now()))
         };
         let (journal, halt) = (self.journal.clone(), Control::new());
         if is_halted(&journal).await?.is_some() {
@@ -244,7 +245,8 @@ impl<S: Stored> Call<S> {
         let halt = paused.scope.shared().settings.halt.clone();
         let settings = Settings { halt, ..self.settings.clone() };
         let (mut driver, next) =
-            resume(&self.graph, session, settings, Terms::default(), false, Some(holding)).await?;
+            resume(&self.graph, session, settings, RunOptions::default(), false, Some(holding))
+                .await?;
         driver.brakes.committed = paused.brakes.committed;
         Ok((driver, next))
     }
@@ -275,12 +277,12 @@ pub(super) async fn resume<S: Stored>(
     graph: &Runnable<S>,
     session: Session<'_, S>,
     settings: Settings,
-    terms: Terms,
+    run_options: RunOptions,
     discard: bool,
     holding: Option<&mut Holding>,
 ) -> Result<Begun<S>, Error> {
     let is_done = session.info.status == Status::Done;
-    let prepared = boxed(|| session.resume(terms, discard)).await?;
+    let prepared = boxed(|| session.resume(run_options, discard)).await?;
     let (writer, deployed) = (prepared.writer.clone(), prepared.checkpoint.is_deployed_over());
     let mut driver = Driver::of_thread(graph, prepared, settings);
     if is_done {
@@ -289,7 +291,7 @@ pub(super) async fn resume<S: Stored>(
     let waits = !driver.skip_waiting(deployed)?.is_empty();
     writer.begin();
     if let Some(holding) = holding {
-        holding.last_words = Some(Box::pin(writer.clone().leave_dropped()));
+        holding.flush_on_drop = Some(Box::pin(writer.clone().leave_dropped()));
     }
     let next = if waits && driver.skips_all() { Ok(Next::Paused) } else { driver.decide(false) };
     if matches!(next, Ok(Next::Step)) {
@@ -316,6 +318,6 @@ pub(crate) fn run_span<S: State>(shared: &Shared) -> tracing::Span {
     let thread = shared.lease().map(|lease| &*lease.thread);
     let span =
         tracing::info_span!("run", state = S::MANIFEST.state, thread, trace_id = shared.trace_id());
-    set_parent(&span, shared.terms());
+    set_parent(&span, shared.run_options());
     span
 }

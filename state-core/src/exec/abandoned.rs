@@ -12,7 +12,7 @@ impl NodeContext {
         self.rests_on_more();
         let shared = self.scope.shared();
         let Some(journal) = shared.writer().journal() else { return Ok(Vec::new()) };
-        let work = journal.undone_up_to(shared.terms().began).await;
+        let work = journal.undone_up_to(shared.run_options().began).await;
         Ok(work.map_err(|error| self.halt_if_fatal(error))?.into_values().flatten().collect())
     }
 }

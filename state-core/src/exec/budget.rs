@@ -68,7 +68,13 @@ impl NodeContext {
     /// What is left of this unit, or `None` if the run has no budget for it.
     pub fn remaining(&self, unit: &str) -> Option<u64> {
         let shared = self.scope.shared();
-        Some(shared.terms().budget.get(unit)?.saturating_sub(shared.writer().open().spent_of(unit)))
+        Some(
+            shared
+                .run_options()
+                .budget
+                .get(unit)?
+                .saturating_sub(shared.writer().open().spent_of(unit)),
+        )
     }
 
     /// What the run has spent so far, by node.
@@ -80,22 +86,22 @@ impl NodeContext {
     pub fn envelope(&self) -> Envelope {
         let shared = self.scope.shared();
         let budget = shared
-            .terms()
+            .run_options()
             .budget
             .keys()
             .filter_map(|unit| Some((unit.clone(), self.remaining(unit)?)));
         Envelope {
             trace_id: shared.trace_id(),
             traceparent: traceparent_of(&tracing::Span::current())
-                .or_else(|| shared.terms().traceparent.clone()),
+                .or_else(|| shared.run_options().traceparent.clone()),
             budget: budget.collect(),
-            deadline: shared.terms().deadline,
+            deadline: shared.run_options().deadline,
         }
     }
 
     async fn spend(&self, unit: &str, amount: u64, ahead: bool) -> Result<(), Error> {
         let (_busy, shared) = (self.busy()?, self.scope.shared());
-        let (task, limit) = (self.task(), shared.terms().budget.get(unit).copied());
+        let (task, limit) = (self.task(), shared.run_options().budget.get(unit).copied());
         let path =
             Vec::from_iter(self.scope.callers().iter().chain([&task]).map(|task| &*task.node))
                 .join("/");

@@ -75,8 +75,9 @@ impl<S: State> CacheSlot<'_, S> {
         let Some((key, lease)) = key.zip(self.writer.lease.as_ref()) else { return Ok(None) };
         let bytes = lease.store.cached(&key).await.map_err(Error::store)?;
         let kept = bytes.and_then(|bytes| frame::unseal::<Kept>(&key, &bytes, "").ok());
-        let age =
-            |kept: &Kept| Duration::from_millis(self.writer.ambient.now().saturating_sub(kept.at));
+        let age = |kept: &Kept| {
+            Duration::from_millis(self.writer.clock_and_rng.now().saturating_sub(kept.at))
+        };
         Ok(kept.filter(|kept| age(kept) < self.caching.time_to_live).and_then(|kept| {
             let mut output = Output::new(self.index);
             let decoded =
@@ -94,7 +95,7 @@ impl<S: State> CacheSlot<'_, S> {
             let author = self.machine.position.tasks[self.index].author(&program.wiring);
             let result =
                 results::encode(program, *codec, self.machine.step, (self.index, &author), output)?;
-            let bytes = frame::seal(&key, &Kept { at: self.writer.ambient.now(), result })?;
+            let bytes = frame::seal(&key, &Kept { at: self.writer.clock_and_rng.now(), result })?;
             // Another thread would not have the attachment.
             if named_in(&bytes).next().is_some() {
                 return Ok(());

@@ -67,7 +67,7 @@ impl NodeContext {
     /// Whoever started the run, as given to [`Run::caller`](crate::Run::caller). A resume never changes it.
     pub fn caller<T: Serialize + DeserializeOwned>(&self) -> Result<T, Error> {
         self.rests_on_more();
-        let caller = self.scope.shared().terms().caller.as_ref();
+        let caller = self.scope.shared().run_options().caller.as_ref();
         let caller = caller.ok_or_else(|| "the run has none; start it with `caller`".to_owned());
         let refuse = |why| {
             Error::Invalid(format!(

@@ -13,7 +13,7 @@ use super::gate_policy::GatePolicy;
 use super::in_order::InOrder;
 use super::scope::NodeContext;
 use crate::error::{Error, NodeError, NodeResult};
-use crate::journal::ambient::millis_of;
+use crate::journal::clock_and_rng::millis_of;
 use crate::open_step::{Awaited, Grant, Posed, Presented, Rejected, Request, Wanted};
 use crate::schema::json::{self, Coded};
 
@@ -266,12 +266,13 @@ impl NodeContext {
         let what = format_args!("the question {key:?} of `{}`", task.author);
         let payload = payload.map_err(|why| Error::unstorable(what, why))?;
         let (valid_for, remarks) = (policy.valid_for.map(millis_of), policy.remarks.clone());
-        let approvers = policy.approvers.clone().in_a_run_on(shared.terms()).ok_or_else(|| {
-            Error::Invalid(format!(
-                "{what} must not be approved by the run's caller, and the run does not say who \
+        let approvers =
+            policy.approvers.clone().in_a_run_on(shared.run_options()).ok_or_else(|| {
+                Error::Invalid(format!(
+                    "{what} must not be approved by the run's caller, and the run does not say who \
                  that is; start it with `.caller(name)`"
-            ))
-        })?;
+                ))
+            })?;
         let (request, now) =
             (Request { key, payload, wanted, valid_for, approvers, remarks }, shared.now());
         let posed = shared.writer().open().pose(&task, request, now);

@@ -11,9 +11,9 @@ use super::control::{Control, Directive};
 use super::event::Event;
 use super::outlet::{Interest, Outlet};
 use crate::error::Error;
-use crate::journal::ambient::{Ambient, random_id};
+use crate::journal::clock_and_rng::{ClockAndRng, random_id};
 use crate::journal::lease::Lease;
-use crate::open_step::Terms;
+use crate::open_step::RunOptions;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
 use crate::session::writer::{StepWriter, lock};
@@ -40,12 +40,12 @@ pub(crate) struct Shared {
     /// Whether earlier calls have crashed in this step, so that a task may have no attempt left.
     pub after_crashes: bool,
     keeps_events: bool,
-    /// Most runs have no terms, and never need an open step, and then pay for neither.
-    terms: Option<Box<Terms>>,
+    /// Most runs have no options, and never need an open step, and then pay for neither.
+    run_options: Option<Box<RunOptions>>,
     writer: OnceLock<Arc<StepWriter>>,
 }
 
-static NO_TERMS: Terms = Terms {
+static NO_RUN_OPTIONS: RunOptions = RunOptions {
     caller: None,
     others: Vec::new(),
     budget: BTreeMap::new(),
@@ -60,7 +60,7 @@ impl Shared {
     #[inline]
     pub fn new(
         settings: Settings,
-        terms: Option<Box<Terms>>,
+        run_options: Option<Box<RunOptions>>,
         writer: Option<Arc<StepWriter>>,
     ) -> Self {
         let traced = tracing::span_enabled!(tracing::Level::INFO);
@@ -68,7 +68,7 @@ impl Shared {
         let keeps_events =
             writer.as_ref().is_some_and(|writer| lock(&writer.tracker).keeps_events());
         let writer = writer.map(OnceLock::from).unwrap_or_default();
-        Self { settings, traced, after_crashes, keeps_events, terms, writer }
+        Self { settings, traced, after_crashes, keeps_events, run_options, writer }
     }
 
     #[inline]
@@ -77,8 +77,8 @@ impl Shared {
     }
 
     #[inline]
-    pub fn terms(&self) -> &Terms {
-        self.terms.as_deref().unwrap_or(&NO_TERMS)
+    pub fn run_options(&self) -> &RunOptions {
+        self.run_options.as_deref().unwrap_or(&NO_RUN_OPTIONS)
     }
 
     pub fn writer(&self) -> &Arc<StepWriter> {
@@ -97,11 +97,11 @@ impl Shared {
 
     pub fn now(&self) -> u64 {
         self.writer_if_used()
-            .map_or_else(|| Ambient::default().now(), |writer| writer.ambient.now())
+            .map_or_else(|| ClockAndRng::default().now(), |writer| writer.clock_and_rng.now())
     }
 
     pub fn trace_id(&self) -> String {
-        self.terms()
+        self.run_options()
             .trace
             .clone()
             .unwrap_or_else(|| derive_id(&[&self.writer().open().uid, "trace"]))
@@ -148,7 +148,7 @@ impl Shared {
     /// Whether the step may start.
     #[inline]
     pub fn check(&self, step: u64) -> Result<(), Error> {
-        if self.controls().next().is_none() && self.terms.is_none() {
+        if self.controls().next().is_none() && self.run_options.is_none() {
             Ok(())
         } else {
             self.check_directive(step)
@@ -163,7 +163,7 @@ impl Shared {
         match self.controls().map(Control::directive).max().unwrap_or_default() {
             Directive::Cancel => Err(Error::Cancelled { step }),
             Directive::Drain => Err(Error::Drained { step }),
-            Directive::Run if self.terms().deadline.is_some_and(|at| at <= self.now()) => {
+            Directive::Run if self.run_options().deadline.is_some_and(|at| at <= self.now()) => {
                 Err(Error::Deadline { step })
             }
             Directive::Run => Ok(()),
@@ -172,7 +172,7 @@ impl Shared {
 
     /// The first unit that is used up, with its limit and what was spent.
     fn spent_unit(&self) -> Option<(&String, u64, u64)> {
-        self.terms().budget.iter().find_map(|(unit, &limit)| {
+        self.run_options().budget.iter().find_map(|(unit, &limit)| {
             let spent = self.writer_if_used().map_or(0, |writer| writer.open().spent_of(unit));
             (spent >= limit).then_some((unit, limit, spent))
         })
@@ -180,7 +180,7 @@ impl Shared {
 
     #[inline]
     pub fn has_budget(&self) -> bool {
-        self.terms.as_ref().is_some_and(|terms| !terms.budget.is_empty())
+        self.run_options.as_ref().is_some_and(|run_options| !run_options.budget.is_empty())
     }
 
     /// Whether there is a reason to start no task: a unit is used up, or the lease is lost.
@@ -198,7 +198,9 @@ impl Shared {
 
     #[inline]
     pub fn can_be_interrupted(&self) -> bool {
-        self.settings.control.is_some() || self.terms().deadline.is_some() || self.lease().is_some()
+        self.settings.control.is_some()
+            || self.run_options().deadline.is_some()
+            || self.lease().is_some()
     }
 
     /// Resolves when the running tasks must be dropped, if anything can make it so.
@@ -207,7 +209,7 @@ impl Shared {
         for control in self.controls() {
             causes.push(Box::pin(control.cancelled().map(move |()| Error::Cancelled { step })));
         }
-        if let Some(deadline) = self.terms().deadline {
+        if let Some(deadline) = self.run_options().deadline {
             let wait =
                 tokio::time::sleep(Duration::from_millis(deadline.saturating_sub(self.now())));
             causes.push(Box::pin(wait.map(move |()| Error::Deadline { step })));

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::scope::NodeContext;
 use crate::error::Error;
-use crate::journal::ambient::{millis, millis_of};
+use crate::journal::clock_and_rng::{millis, millis_of};
 use crate::journal::signals::Signal;
 use crate::open_step::{Awaited, Listener, WorkId};
 use crate::schema::json::{Coded, Serde, ValueCodec};

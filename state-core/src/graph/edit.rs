@@ -137,7 +137,7 @@ impl<S: Stored> Edit<S> {
         };
         let edit = Action::Edit { node: self.node()?, by: self.by, writes: self.writes, at };
         let mut call = self.thread.into_call(self.discard, self.take_over);
-        call.terms.caller = self.caller;
+        call.run_options.caller = self.caller;
         call.edit(edit).await
     }
 }

@@ -35,15 +35,15 @@ impl<S: Stored> Thread<S> {
         input: Output<S>,
         key: String,
     ) -> Result<Outcome<Arc<S>>, Error> {
-        let (request, since) = (Request::new(&input, call.terms.clone())?, Instant::now());
+        let (request, since) = (Request::new(&input, call.run_options.clone())?, Instant::now());
         match self.watch(|| self.next_turn(&call, &request, &key, since)).await? {
             Turn::Share(outcome) => Ok(outcome.map(Arc::new)),
             Turn::GoOn(held) => {
-                call.terms.caller = None;
+                call.run_options.caller = None;
                 Call { discard: false, ..call }.run_under(held, Action::Resume).await
             }
             Turn::Begin(held) => {
-                let run = RunInfo::new(self.id(), None, self.threads.ambient.now());
+                let run = RunInfo::new(self.id(), None, self.threads.clock_and_rng.now());
                 let (run, mut first) = (RunInfo { key: Some(key), ..run }, RowChanges::default());
                 request.take_key(&run, &mut first)?;
                 call.begins = Some(Box::new((run, first)));

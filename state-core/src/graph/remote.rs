@@ -25,7 +25,7 @@ pub struct HandedOver<S: Stored> {
     pub paused: bool,
 }
 
-/// Stores a call's input, fork or new terms, and runs no step.
+/// Stores a call's input, fork or new options, and runs no step.
 pub async fn hand_over<S: Stored>(run: Run<S, ThreadCall<S>>) -> Result<HandedOver<S>, Error> {
     let thread = run.on.thread.clone();
     let (call, action) = run.into_call()?;

@@ -16,8 +16,8 @@ use crate::exec::budget::Envelope;
 use crate::exec::control::Control;
 use crate::exec::scope::{Place, Scope};
 use crate::exec::shared::{Settings, Shared};
-use crate::journal::ambient::millis;
-use crate::open_step::Terms;
+use crate::journal::clock_and_rng::millis;
+use crate::open_step::RunOptions;
 use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
@@ -82,7 +82,7 @@ pub struct Run<S: State, On = ()> {
 }
 
 pub(crate) struct Options<S: State> {
-    pub terms: Terms,
+    pub run_options: RunOptions,
     pub caller: Option<Coded<Value>>,
     /// For a stream, and so that the order test's runs assign the same ids.
     pub codec: Option<Codec<S>>,
@@ -91,18 +91,18 @@ pub(crate) struct Options<S: State> {
 
 impl<S: State> Default for Options<S> {
     fn default() -> Self {
-        Self { terms: Terms::default(), caller: None, codec: None, uid: None }
+        Self { run_options: RunOptions::default(), caller: None, codec: None, uid: None }
     }
 }
 
 impl<S: State> Options<S> {
-    pub fn take_terms(&mut self) -> Result<Terms, Error> {
+    pub fn take_run_options(&mut self) -> Result<RunOptions, Error> {
         let caller = self
             .caller
             .take()
             .transpose()
             .map_err(|reason| Error::unstorable("the caller", reason))?;
-        Ok(Terms { caller, ..std::mem::take(&mut self.terms) })
+        Ok(RunOptions { caller, ..std::mem::take(&mut self.run_options) })
     }
 }
 
@@ -134,7 +134,7 @@ impl<S: State, On> Run<S, On> {
     ///
     /// A thread keeps it through pauses. Given to a resume, it replaces that unit's limit.
     pub fn budget(mut self, unit: impl Into<String>, limit: u64) -> Self {
-        self.options().terms.budget.insert(unit.into(), limit);
+        self.options().run_options.budget.insert(unit.into(), limit);
         self
     }
 
@@ -142,7 +142,7 @@ impl<S: State, On> Run<S, On> {
     ///
     /// A thread keeps it through pauses. Given to a resume, it replaces the old one.
     pub fn deadline(mut self, at: SystemTime) -> Self {
-        self.options().terms.deadline = Some(millis(at));
+        self.options().run_options.deadline = Some(millis(at));
         self
     }
 
@@ -154,14 +154,14 @@ impl<S: State, On> Run<S, On> {
 
     /// Continues another service's trace, with the budget and deadline that it had left.
     pub fn envelope(mut self, envelope: Envelope) -> Self {
-        let terms = &mut self.options().terms;
-        terms.traceparent = envelope.traceparent.filter(|text| trace_id_in(text).is_some());
-        terms.trace = match terms.traceparent.as_deref().and_then(trace_id_in) {
+        let run_options = &mut self.options().run_options;
+        run_options.traceparent = envelope.traceparent.filter(|text| trace_id_in(text).is_some());
+        run_options.trace = match run_options.traceparent.as_deref().and_then(trace_id_in) {
             Some(trace_id) if envelope.trace_id.is_empty() => Some(trace_id.into()),
             _ => Some(envelope.trace_id),
         };
-        terms.budget.extend(envelope.budget);
-        terms.deadline = envelope.deadline.or(terms.deadline);
+        run_options.budget.extend(envelope.budget);
+        run_options.deadline = envelope.deadline.or(run_options.deadline);
         self
     }
 
@@ -175,12 +175,12 @@ impl<S: State, On> Run<S, On> {
 impl<S: State> Run<S> {
     /// The part of starting that can fail. It is apart, since a `Result` would copy a whole driver.
     pub(crate) fn open_scope(&mut self) -> Result<Arc<Scope>, Error> {
-        let (mut terms, mut writer) = (None, None);
+        let (mut run_options, mut writer) = (None, None);
         if let Some(options) = &mut self.options {
             writer = options.uid.as_deref().map(|uid| Arc::new(StepWriter::unstored(uid)));
-            terms = Some(Box::new(options.take_terms()?));
+            run_options = Some(Box::new(options.take_run_options()?));
         }
-        let shared = Shared::new(std::mem::take(&mut self.settings), terms, writer);
+        let shared = Shared::new(std::mem::take(&mut self.settings), run_options, writer);
         Ok(self.graph.0.open_scope(Place::Top(shared)))
     }
 

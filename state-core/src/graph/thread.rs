@@ -116,13 +116,13 @@ impl<S: Stored> Thread<S> {
     /// A call with default settings.
     pub(crate) fn into_call(self, discard: bool, take_over: bool) -> Call<S> {
         let Self { graph: Graph(graph), journal, cache } = self;
-        let (settings, terms, start) = Default::default();
+        let (settings, run_options, start) = Default::default();
         Call {
             graph,
             journal,
             cache,
             settings,
-            terms,
+            run_options,
             start,
             discard,
             take_over,

@@ -9,7 +9,7 @@ use super::run::Run;
 use super::thread::Thread;
 use crate::drive::local::{Action, Call};
 use crate::error::Error;
-use crate::open_step::Terms;
+use crate::open_step::RunOptions;
 use crate::schema::state::{Snapshot, State};
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
@@ -123,14 +123,19 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
             ));
         }
         let Self { input, settings, options, on, .. } = self;
-        let terms =
-            Terms { step_limit: settings.step_limit, ..options.unwrap_or_default().take_terms()? };
+        let run_options = RunOptions {
+            step_limit: settings.step_limit,
+            ..options.unwrap_or_default().take_run_options()?
+        };
         let action = match on.kind {
             Kind::Run => Action::Run(input),
             Kind::Resume => Action::Resume,
             Kind::Fork(step, inside) => Action::Fork { step, inside },
         };
-        Ok((Call { settings, terms, ..on.thread.into_call(on.discard, on.take_over) }, action))
+        Ok((
+            Call { settings, run_options, ..on.thread.into_call(on.discard, on.take_over) },
+            action,
+        ))
     }
 }
 

@@ -36,7 +36,7 @@ impl Journal {
 
     /// The question as it stands now, with the approvals that it has gathered.
     pub(super) async fn shown(&self, question: Question) -> Result<Question, Error> {
-        let question = question.seen_at(self.threads.ambient.now());
+        let question = question.seen_at(self.threads.clock_and_rng.now());
         let approvals = self.approvals_of(&question).await?;
         let approvals = approvals.as_ref().map(Row::value).transpose()?.unwrap_or_default();
         Ok(Question { approvals, ..question })
@@ -46,7 +46,7 @@ impl Journal {
     pub(crate) async fn has_unused_approval(&self) -> Result<bool, Error> {
         let (rows, now) = (
             questions::rows(self.store()?, QuestionQuery::Open(&self.id)).await?,
-            self.threads.ambient.now(),
+            self.threads.clock_and_rng.now(),
         );
         // New input is the way out of a question that is damaged.
         for question in rows.iter().filter_map(|row| Question::from_row(row).ok()) {
@@ -97,7 +97,7 @@ impl Journal {
         digest: &str,
         mut answer: Answer,
     ) -> Result<(), Error> {
-        answer.at = self.threads.ambient.now();
+        answer.at = self.threads.clock_and_rng.now();
         let refuse = |reason| refusal(id, reason);
         let question = Question::find(self.store()?, &self.id, id).await?;
         let question =

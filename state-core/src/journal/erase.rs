@@ -75,7 +75,8 @@ impl Journal {
 
     /// The last record, with the state that it leaves and none of the values that led there.
     async fn bare_record(&self, info: &ThreadInfo) -> Result<(u64, Record), Error> {
-        let Image { step, base, graph, terms, .. } = Image::load(self.store()?, info, None).await?;
+        let Image { step, base, graph, run_options, .. } =
+            Image::load(self.store()?, info, None).await?;
         self.refuse_to_round(info, step).await?;
         let last = image::read(self.store()?, &self.id, step..step + 1).await?.pop();
         let Record { kind, at, by, tasks, spent, next, .. } =
@@ -83,7 +84,7 @@ impl Journal {
         // This run and the next must still be able to learn that an approved call may have gone out.
         let mut undone = self.undone_up_to(step).await?;
         if !next.is_finished() {
-            undone.extend(self.undone_up_to(terms.began).await?);
+            undone.extend(self.undone_up_to(run_options.began).await?);
         }
         let mut uncommitted = Vec::from_iter(undone.into_values().flatten());
         uncommitted.retain_mut(|work| match work {
@@ -95,10 +96,13 @@ impl Journal {
         });
         // Replaying an input forgets what the base has spent.
         let spent = if kind == StepKind::Input { spent } else { Default::default() };
-        let (terms, by) =
-            if next.is_finished() { (terms.without_names(), None) } else { (terms, by) };
-        let (base, graph, terms) = (Some(base), Some(graph), Some(terms));
-        let bare = Record { base, hollow: true, graph, terms, ..Record::default() };
+        let (run_options, by) = if next.is_finished() {
+            (run_options.without_names(), None)
+        } else {
+            (run_options, by)
+        };
+        let (base, graph, run_options) = (Some(base), Some(graph), Some(run_options));
+        let bare = Record { base, hollow: true, graph, run_options, ..Record::default() };
         Ok((step, Record { kind, at, by, tasks, spent, uncommitted, next, ..bare }))
     }
 

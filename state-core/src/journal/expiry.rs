@@ -10,7 +10,7 @@ const PAGE: usize = 128;
 impl Threads {
     /// Deletes up to `limit` of them, and says how many it found.
     pub(crate) async fn drop_some_expired(&self, limit: usize) -> Result<usize, Error> {
-        let expired = self.listed(List::Expiring, None, self.ambient.now(), limit).await?;
+        let expired = self.listed(List::Expiring, None, self.clock_and_rng.now(), limit).await?;
         for row in &expired {
             // One that has been written again meanwhile stays.
             let mut changes = RowChanges::default();

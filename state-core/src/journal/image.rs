@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::record::{Base, CallRecord, CallStatus, Memories, Memory, Plan, Record, StepKind};
 use super::store::{Store, ThreadInfo};
 use crate::error::Error;
-use crate::open_step::{TaskNames, Terms};
+use crate::open_step::{RunOptions, TaskNames};
 use crate::schema::effect::Change;
 use crate::schema::json::sha256;
 use crate::schema::name::START;
@@ -24,7 +24,7 @@ pub(crate) struct Image {
     pub base: Base,
     pub plan: Plan,
     pub graph: String,
-    pub terms: Terms,
+    pub run_options: RunOptions,
     /// The bytes of the records after the last that holds the whole state.
     pub replayed: usize,
 }
@@ -81,7 +81,7 @@ impl Image {
         remember(&mut self.base.memories, thread, record.calls)?;
         self.base.spent.add_all(&record.spent);
         self.graph = record.graph.unwrap_or(std::mem::take(&mut self.graph));
-        self.terms = record.terms.unwrap_or(std::mem::take(&mut self.terms));
+        self.run_options = record.run_options.unwrap_or(std::mem::take(&mut self.run_options));
         (self.step, self.plan) = (step, record.next);
         Ok(())
     }

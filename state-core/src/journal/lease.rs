@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::ambient::random_id;
+use super::clock_and_rng::random_id;
 use super::rows::RowChanges;
 use super::store::{Acquire, Acquired, Batch, Store, ThreadInfo, Written};
 use crate::error::Error;
@@ -28,7 +28,7 @@ type Abandoned = (String, Option<WeakShared<BoxFuture<'static, ()>>>);
 static ABANDONED: Mutex<BTreeMap<(String, usize), Abandoned>> = Mutex::new(BTreeMap::new());
 
 /// A runtime on a thread of its own, which renews leases while a node blocks the program's.
-static STAND_IN: LazyLock<Option<Handle>> = LazyLock::new(|| {
+static BACKUP_HEARTBEAT: LazyLock<Option<Handle>> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().ok()?;
     let (handle, thread) = (runtime.handle().clone(), std::thread::Builder::new());
     let serve = move || runtime.block_on(std::future::pending::<()>());
@@ -48,7 +48,7 @@ pub(crate) struct Lease {
     /// A note that must keep this value: how one attempt of a remote task shuts out another.
     pub fence: Option<(String, Vec<u8>)>,
     released: AtomicBool,
-    /// Since the stand-in last looked.
+    /// Since the backup heartbeat last looked.
     was_renewed: AtomicBool,
     /// The first failure. It sticks: after a write that may have been lost, no other is made.
     failure: watch::Sender<Option<Error>>,
@@ -200,7 +200,7 @@ pub(crate) struct Holding {
     runtime: Handle,
     heartbeats: Vec<JoinHandle<()>>,
     /// What to store first, if this is dropped with the lease still held.
-    pub last_words: Option<BoxFuture<'static, ()>>,
+    pub flush_on_drop: Option<BoxFuture<'static, ()>>,
 }
 
 impl Holding {
@@ -221,13 +221,15 @@ impl Holding {
         let duration = request.duration;
         // The guard is made before the store is asked, so that the lease is released even if
         // this future is dropped while it waits.
-        let mut holding = Self { lease, runtime, heartbeats: Vec::new(), last_words: None };
+        let mut holding = Self { lease, runtime, heartbeats: Vec::new(), flush_on_drop: None };
         let info = holding.lease.acquire(request).await?;
         if let Some(duration) = duration {
             let renew =
                 |stands_in| Lease::keep_alive(Arc::downgrade(&holding.lease), duration, stands_in);
             holding.heartbeats.push(holding.runtime.spawn(renew(false)));
-            holding.heartbeats.extend(STAND_IN.as_ref().map(|runtime| runtime.spawn(renew(true))));
+            holding
+                .heartbeats
+                .extend(BACKUP_HEARTBEAT.as_ref().map(|runtime| runtime.spawn(renew(true))));
         }
         Ok((holding, info))
     }
@@ -239,7 +241,7 @@ impl Holding {
 
     /// Passes on a result, having given the lease up.
     pub async fn end<T>(mut self, mut result: Result<T, Error>) -> Result<T, Error> {
-        self.last_words = None;
+        self.flush_on_drop = None;
         if let Err(error) = result {
             result = Err(self.lease.explain(error).await);
         }
@@ -254,10 +256,10 @@ impl Drop for Holding {
         if self.lease.is_released() {
             return;
         }
-        let (lease, last_words) = (self.lease.clone(), self.last_words.take());
+        let (lease, flush_on_drop) = (self.lease.clone(), self.flush_on_drop.take());
         let wind_up = async move {
-            if let Some(last_words) = last_words {
-                last_words.await;
+            if let Some(flush_on_drop) = flush_on_drop {
+                flush_on_drop.await;
             }
             lease.fail(Error::Cancelled { step: lease.end.load(SeqCst) });
             lease.release().await;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::ambient::millis;
+use super::clock_and_rng::millis;
 use super::memory_rows::MemoryRows;
 use super::rows::{Bell, ListQuery, Row, RowChanges};
 use super::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status, Store};

@@ -2,10 +2,10 @@
 //!
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
-pub(crate) mod ambient;
 mod answers;
 pub(crate) mod attachment;
 pub(crate) mod calls;
+pub(crate) mod clock_and_rng;
 pub(crate) mod encryption;
 pub(crate) mod erase;
 mod expiry;

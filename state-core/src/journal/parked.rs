@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ambient::random_id;
+use super::clock_and_rng::random_id;
 use super::row_keys::{self as keys, List};
 use super::rows::{Row, RowChanges};
 use super::thread::Journal;

@@ -115,7 +115,7 @@ impl Journal {
                     let before = Image::load(self.store()?, &info, Some(step - 1)).await?;
                     record.base = Some(before.base);
                     record.graph.get_or_insert(before.graph);
-                    record.terms.get_or_insert(before.terms);
+                    record.run_options.get_or_insert(before.run_options);
                 }
                 // An unfinished run can be rolled back to the state before its input.
                 if record.kind != StepKind::Input || info.status == Status::Done {

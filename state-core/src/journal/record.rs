@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::error::Error;
 use crate::frame::{self, is_default};
-use crate::open_step::{Spending, Stop, Terms, Uncommitted};
+use crate::open_step::{RunOptions, Spending, Stop, Uncommitted};
 use crate::schema::author::Author;
 use crate::schema::effect::Effect;
 use crate::step::Route;
@@ -22,7 +22,7 @@ pub(crate) struct Record {
     /// The step that this one follows, if not the one before.
     #[serde(default, skip_serializing_if = "is_default")]
     pub from: Option<u64>,
-    /// The thread before this record's effects. It comes with `graph` and `terms`.
+    /// The thread before this record's effects. It comes with `graph` and `run_options`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub base: Option<Base>,
     /// Whether `base` serves only to replay this record, and is not how the thread was before it.
@@ -32,7 +32,8 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "is_default")]
     pub graph: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub terms: Option<Terms>,
+    #[serde(rename = "terms")]
+    pub run_options: Option<RunOptions>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stops: Vec<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]

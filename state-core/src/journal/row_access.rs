@@ -8,7 +8,7 @@ use futures_util::future::select;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::ambient::random_id;
+use super::clock_and_rng::random_id;
 use super::row_keys::{self as keys, List};
 use super::rows::{ListQuery, Row, RowChanges};
 use super::runs::RunInfo;

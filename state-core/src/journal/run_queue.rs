@@ -131,7 +131,7 @@ impl RunQueue {
 impl Journal {
     /// Changes that have a worker look at the thread, if it is one that workers run.
     pub(crate) async fn waking(&self) -> Result<RowChanges, Error> {
-        let (mut changes, at) = (RowChanges::default(), self.threads.ambient.now());
+        let (mut changes, at) = (RowChanges::default(), self.threads.clock_and_rng.now());
         match self.row(keys::LAST).await? {
             Some(last) => changes.wake(&last.value::<Last>()?.graph, at)?,
             None => changes.expect(keys::LAST, None),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ambient::real_micros;
+use super::clock_and_rng::real_micros;
 use super::segments::{SegmentStop, Segments};
 use crate::error::Error;
 use crate::frame::is_default;

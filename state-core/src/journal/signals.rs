@@ -53,8 +53,12 @@ impl Journal {
         let what = format!("the signal {name:?} with the id {id:?}");
         let value = json::send(&value).map_err(|why| Error::unstorable(&what, why))?;
         let (sent, digest) = (keys::named(keys::SIGNALS_SENT, &[name, id]), json::digest(&value));
-        let signal =
-            Signal { name: name.into(), id: id.into(), value, at: self.threads.ambient.now() };
+        let signal = Signal {
+            name: name.into(),
+            id: id.into(),
+            value,
+            at: self.threads.clock_and_rng.now(),
+        };
         self.check_key().await?;
         loop {
             match self.row(&sent).await?.map(|row| row.value::<String>()).transpose()? {

@@ -58,7 +58,7 @@ impl Journal {
             state: image.base.state,
             next: open.unfinished(planned, image.plan.tasks),
             spent: open.spending(),
-            caller: image.terms.caller,
+            caller: image.run_options.caller,
             stops: open.stops()?,
         })
     }

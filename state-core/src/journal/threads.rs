@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::ambient::Ambient;
+use super::clock_and_rng::ClockAndRng;
 use super::memory::MemoryStore;
 use super::questions;
 use super::recent::Recent;
@@ -47,7 +47,7 @@ pub struct Threads {
     /// What `store` passes its ciphertexts to, if it encrypts.
     pub(super) unencrypted: Option<Arc<dyn Store>>,
     pub(crate) lease: Duration,
-    pub(crate) ambient: Ambient,
+    pub(crate) clock_and_rng: ClockAndRng,
     pub(crate) recent: Arc<Recent>,
     progress: Option<Arc<dyn Fn() + Send + Sync>>,
 }
@@ -64,7 +64,7 @@ impl From<Arc<dyn Store>> for Threads {
             store,
             unencrypted: None,
             lease: Duration::from_secs(30),
-            ambient: Ambient::default(),
+            clock_and_rng: ClockAndRng::default(),
             recent: Arc::default(),
             progress: None,
         }
@@ -110,7 +110,7 @@ impl Threads {
     /// Leases keep to the store's clock, and timeouts and backoff to tokio's.
     #[must_use]
     pub fn clock(mut self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        self.ambient.clock = Some(Arc::new(now));
+        self.clock_and_rng.clock = Some(Arc::new(now));
         self
     }
 

@@ -16,7 +16,10 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
     pub async fn get(&self, key: &str) -> Result<Option<Item<T>>, Error> {
         self.with_rows(async |rows| {
             let Some(row) = rows.row(&row_key(key)).await? else { return Ok(None) };
-            Kept::live(&row, rows.threads.ambient.now())?.as_ref().map(Kept::decode).transpose()
+            Kept::live(&row, rows.threads.clock_and_rng.now())?
+                .as_ref()
+                .map(Kept::decode)
+                .transpose()
         })
         .await
     }
@@ -65,7 +68,7 @@ impl Journal {
         after: Option<&str>,
         mut visit: impl FnMut(Kept) -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let (mut left, now) = (keys::under(keys::ITEMS), self.threads.ambient.now());
+        let (mut left, now) = (keys::under(keys::ITEMS), self.threads.clock_and_rng.now());
         if let Some(key) = after {
             left.start = keys::only(&row_key(key)).end;
         }

@@ -36,7 +36,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
             let Some(nearest) = nearest.map_err(Error::store)? else { return Ok(None) };
             let (mut found, mut in_order) = (Vec::new(), 0);
             for row in &nearest {
-                match Kept::live(row, rows.threads.ambient.now())? {
+                match Kept::live(row, rows.threads.clock_and_rng.now())? {
                     Some(kept) if kept.lacks_embedding => {
                         found.extend(self.scored(self.embed_again(rows, kept).await?, target)?);
                     }

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use super::handle::{Memory, User};
 use super::item::{self, Item, Kept, row_key};
 use crate::error::{Error, NodeError};
-use crate::journal::ambient::{millis_of, random_id};
 use crate::journal::attachment::named_in;
+use crate::journal::clock_and_rng::{millis_of, random_id};
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
 use crate::journal::thread::Journal;
@@ -123,7 +123,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
             loop {
                 // In this order, so that a task never takes its own earlier write for another's.
                 let (row, mut changes) = (rows.row(&row_key(key)).await?, RowChanges::default());
-                let now = rows.threads.ambient.now();
+                let now = rows.threads.clock_and_rng.now();
                 if let Some(receipt) = &receipt {
                     if rows.row(receipt).await?.is_some() {
                         return Ok(());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::question::{Answer, Reply};
-use super::terms::Terms;
+use super::run_options::RunOptions;
 use crate::frame::is_default;
 use crate::schema::json::derive_id;
 
@@ -90,11 +90,14 @@ impl Approvers {
     }
 
     /// As a question keeps it. `None` if it bars a caller that has no name.
-    pub(crate) fn in_a_run_on(self, terms: &Terms) -> Option<Self> {
+    pub(crate) fn in_a_run_on(self, run_options: &RunOptions) -> Option<Self> {
         if !self.excludes_caller {
             return Some(self);
         }
-        Some(Self { barred: [&[terms.caller_name()?.into()], &terms.others[..]].concat(), ..self })
+        Some(Self {
+            barred: [&[run_options.caller_name()?.into()], &run_options.others[..]].concat(),
+            ..self
+        })
     }
 
     /// It bars the same people, and names none of them.

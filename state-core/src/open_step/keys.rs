@@ -59,7 +59,7 @@ impl Key {
         Self("run/stops".into())
     }
 
-    pub(super) fn terms() -> Self {
+    pub(super) fn run_options() -> Self {
         Self("run/terms".into())
     }
 

@@ -29,10 +29,10 @@ mod question;
 mod races;
 mod recorded;
 mod redeem;
+mod run_options;
 mod signals;
 mod spending;
 mod tasks;
-mod terms;
 mod uncommitted;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,12 +57,12 @@ pub(crate) use question::NO_EDITS;
 pub use question::{Answer, Question, Reply};
 pub(crate) use recorded::{Carried, WorkId};
 pub(crate) use redeem::{Grant, Lookup, Presented, Redemption};
+pub(crate) use run_options::RunOptions;
+pub use run_options::Stop;
 pub(crate) use signals::Listener;
 pub(crate) use spending::Charge;
 pub use spending::Spending;
 pub(crate) use tasks::{Awaited, SavedResult};
-pub use terms::Stop;
-pub(crate) use terms::Terms;
 pub use uncommitted::Uncommitted;
 
 use crate::error::Error;

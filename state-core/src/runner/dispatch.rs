@@ -14,7 +14,7 @@ use super::settings::WorkerSettings;
 use crate::drive::remote::errors::fetch_error;
 use crate::error::Error;
 use crate::exec::control::Control;
-use crate::journal::ambient::{millis_of, random_id};
+use crate::journal::clock_and_rng::{millis_of, random_id};
 use crate::journal::lease::Holding;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
@@ -191,7 +191,7 @@ impl Dispatch<'_> {
             let snapshot = ThreadSnapshot {
                 run_queue,
                 info: info.clone(),
-                now: self.settings.threads.ambient.now(),
+                now: self.settings.threads.clock_and_rng.now(),
             };
             let (next, graph) = snapshot.plan(&self.journal).await?;
             *subject = next.subject().map(|run| run.id);
@@ -294,7 +294,7 @@ impl Dispatch<'_> {
         mut changes: RowChanges,
         verdict: Option<(u64, RunStatus, Error)>,
     ) -> Result<(), Error> {
-        let now = self.settings.threads.ambient.now();
+        let now = self.settings.threads.clock_and_rng.now();
         if let Some((id, status, error)) = verdict
             && let Some((run, unchanged)) = run_queue.unfinished(id)
         {

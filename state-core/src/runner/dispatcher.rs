@@ -175,7 +175,7 @@ impl Dispatcher {
     ) -> Result<Vec<Due>, Error> {
         let threads = &self.settings.threads;
         let limit = wanted.saturating_add(self.dispatches.len() + self.shunned.len());
-        let rows = threads.listed(list, None, threads.ambient.now(), limit).await?;
+        let rows = threads.listed(list, None, threads.clock_and_rng.now(), limit).await?;
         let rows = rows.into_iter().filter(|row| self.may_take(&row.thread)).take(wanted);
         Ok(rows.map(|row| Due::of(row, graph)).collect())
     }
@@ -194,14 +194,14 @@ impl Dispatcher {
         waiting.append(&mut self.backlog);
         let mut seen = HashSet::new();
         waiting.retain(|due| self.may_take(&due.thread) && seen.insert(due.thread.clone()));
-        let chosen = self.shares.choose(&mut waiting, &at_work, room, threads.ambient.now());
+        let chosen = self.shares.choose(&mut waiting, &at_work, room, threads.clock_and_rng.now());
         self.backlog = waiting;
         Ok(chosen)
     }
 
     async fn scan_backlog(&mut self, at_work: &[String]) -> Result<(), Error> {
         let (threads, began, mut all) = (&self.settings.threads, Instant::now(), Vec::<Due>::new());
-        let now = threads.ambient.now();
+        let now = threads.clock_and_rng.now();
         for graph in self.settings.graphs.keys() {
             let mut after = None;
             loop {
@@ -246,8 +246,9 @@ impl Dispatcher {
         if self.dispatches.is_empty() {
             return Ok(());
         }
-        for row in
-            threads.listed(List::CancelRequests, None, threads.ambient.now(), usize::MAX).await?
+        for row in threads
+            .listed(List::CancelRequests, None, threads.clock_and_rng.now(), usize::MAX)
+            .await?
         {
             if let Some(AtWork { control, run: Some(run) }) =
                 lock(&self.settings.at_work).get(&row.thread)

@@ -24,7 +24,7 @@ impl Threads {
     pub async fn record_gauges(&self, graphs: &[&str]) -> Result<(), Error> {
         for &graph in graphs {
             let (depth, now) =
-                (self.count(List::Queued(graph), MAX_COUNT).await?, self.ambient.now());
+                (self.count(List::Queued(graph), MAX_COUNT).await?, self.clock_and_rng.now());
             let oldest = self.listed(List::Due(graph), None, now, 1).await?.pop();
             let age = oldest.map_or(0, |due| now.saturating_sub(due.rank()));
             let labels = [("graph", graph.to_owned())];

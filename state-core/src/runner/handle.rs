@@ -138,7 +138,7 @@ impl RunHandle {
     }
 
     pub(super) async fn request_cancel(&self, rolls_back: bool) -> Result<(), Error> {
-        let now = self.journal.threads.ambient.now();
+        let now = self.journal.threads.clock_and_rng.now();
         let run = loop {
             let Some((run, mut changes)) = RunQueue::read(&self.journal).await?.unfinished(self.id)
             else {
@@ -176,7 +176,8 @@ impl RunHandle {
     ///
     /// [`Error::Invalid`] if it is over, as a failed run is once its thread has taken another input.
     pub async fn resume(&self) -> Result<(), Error> {
-        let (now, key) = (self.journal.threads.ambient.now(), keys::numbered(keys::RUNS, self.id));
+        let (now, key) =
+            (self.journal.threads.clock_and_rng.now(), keys::numbered(keys::RUNS, self.id));
         loop {
             let (row, run) = (self.journal.row(&key).await?, self.info().await?);
             // Unless an erasure has taken its input.

@@ -50,7 +50,7 @@ impl<S: Stored> Hosted for Graph<S> {
                 let checked =
                     deploy.check(call.graph.blueprint(), &request, &call.journal, &held.1).await;
                 let input = checked.and_then(|()| request.input(&run.thread));
-                (call.terms, call.start) = request.without_input();
+                (call.run_options, call.start) = request.without_input();
                 call.begins = Some(Box::new((run, first)));
                 action = match (input, call.start) {
                     (Err(misfit), _) => return held.0.end(Err(misfit)).await,

@@ -56,7 +56,11 @@ impl ThreadSnapshot {
     pub async fn read(journal: &Journal) -> Result<Self, Error> {
         let run_queue = RunQueue::read(journal).await?;
         let info = journal.store()?.thread(journal.id()).await.map_err(Error::store)?;
-        Ok(Self { run_queue, info: info.unwrap_or_default(), now: journal.threads.ambient.now() })
+        Ok(Self {
+            run_queue,
+            info: info.unwrap_or_default(),
+            now: journal.threads.clock_and_rng.now(),
+        })
     }
 
     pub fn is_halted(&self, run: u64) -> Result<bool, Error> {

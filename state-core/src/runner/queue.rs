@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::handle::RunHandle;
 use crate::error::Error;
-use crate::journal::ambient::millis;
+use crate::journal::clock_and_rng::millis;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::RowChanges;
 use crate::journal::run_queue::{CancelRequest, RunQueue};
@@ -16,7 +16,7 @@ use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
 use crate::journal::store::{Acquire, Status};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::open_step::Terms;
+use crate::open_step::RunOptions;
 use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
@@ -89,8 +89,8 @@ impl<S: Stored> Queue<S> {
     /// A request to run the thread on this input. Await it to store it.
     pub fn submit(&self, thread: impl Into<String>, input: impl Writes<S>) -> Submission {
         let journal = self.threads.journal(thread);
-        let run = RunInfo::new(journal.id(), Some(&self.graph), self.threads.ambient.now());
-        let mut request = Request::new(&Output::of(input), Terms::default());
+        let run = RunInfo::new(journal.id(), Some(&self.graph), self.threads.clock_and_rng.now());
+        let mut request = Request::new(&Output::of(input), RunOptions::default());
         if let Ok(request) = &mut request {
             request.version = self.version;
         }
@@ -182,7 +182,9 @@ impl Submission {
     /// As [`Run::caller`](crate::Run::caller).
     pub fn caller(mut self, caller: impl Serialize) -> Self {
         match json::send(&caller) {
-            Ok(caller) => return self.with_terms(|terms| terms.caller = Some(caller)),
+            Ok(caller) => {
+                return self.with_run_options(|run_options| run_options.caller = Some(caller));
+            }
             Err(reason) => self.request = Err(Error::unstorable("the caller", reason)),
         }
         self
@@ -190,26 +192,26 @@ impl Submission {
 
     /// As [`Run::budget`](crate::Run::budget).
     pub fn budget(self, unit: impl Into<String>, limit: u64) -> Self {
-        self.with_terms(|terms| _ = terms.budget.insert(unit.into(), limit))
+        self.with_run_options(|run_options| _ = run_options.budget.insert(unit.into(), limit))
     }
 
     /// As [`Run::deadline`](crate::Run::deadline).
     pub fn deadline(self, at: SystemTime) -> Self {
-        self.with_terms(|terms| terms.deadline = Some(millis(at)))
+        self.with_run_options(|run_options| run_options.deadline = Some(millis(at)))
     }
 
     /// As [`Run::step_limit`](crate::Run::step_limit).
     pub fn step_limit(self, steps: u32) -> Self {
-        self.with_terms(|terms| terms.step_limit = Some(steps))
+        self.with_run_options(|run_options| run_options.step_limit = Some(steps))
     }
 
-    fn with_terms(mut self, change: impl FnOnce(&mut Terms)) -> Self {
-        let _ = self.request.as_mut().map(|request| change(&mut request.terms));
+    fn with_run_options(mut self, change: impl FnOnce(&mut RunOptions)) -> Self {
+        let _ = self.request.as_mut().map(|request| change(&mut request.run_options));
         self
     }
 
     async fn store(mut self) -> Result<RunHandle, Error> {
-        self = self.with_terms(begin_trace);
+        self = self.with_run_options(begin_trace);
         let (journal, request) = (&self.journal, self.request.as_ref().map_err(Error::clone)?);
         let known = async || match &self.run.key {
             Some(key) => request.run_with_key(journal, key).await,
@@ -269,7 +271,7 @@ impl Submission {
     }
 
     async fn is_busy(&self, run_queue: &RunQueue) -> Result<bool, Error> {
-        let now = self.journal.threads.ambient.now();
+        let now = self.journal.threads.clock_and_rng.now();
         if run_queue.queue.iter().any(|run| run.is_ready(now)) {
             return Ok(true);
         }
@@ -288,7 +290,7 @@ pub(super) fn enqueue(
     request: &Request,
 ) -> Result<RowChanges, Error> {
     let (graph, now) = (run.graph.clone().unwrap_or_default(), run.submitted_at);
-    let mut changes = run_queue.admit(run, &graph, request.terms.caller_name(), now)?;
+    let mut changes = run_queue.admit(run, &graph, request.run_options.caller_name(), now)?;
     request.take_key(run, &mut changes)?;
     changes.set(&keys::numbered(keys::INPUTS, run.id), request, None)?;
     changes.set_run(run)?;

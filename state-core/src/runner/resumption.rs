@@ -124,7 +124,7 @@ impl Resumption {
             };
             let (mut changes, run, segment) = planned?;
             if let Some(receipt) = receipt {
-                let expiry = Filed::Until(self.journal.threads.ambient.now() + RECEIPT_LIFE);
+                let expiry = Filed::Until(self.journal.threads.clock_and_rng.now() + RECEIPT_LIFE);
                 receipt.add_to(
                     &mut changes,
                     &Receipt { request: self.request.clone(), run, segment },
@@ -156,7 +156,8 @@ impl Resumption {
                 journal.id()
             )));
         };
-        let (id, segment, now) = (run.id, run.segments.segment(), journal.threads.ambient.now());
+        let (id, segment, now) =
+            (run.id, run.segments.segment(), journal.threads.clock_and_rng.now());
         changes.wake(&graph, now)?;
         if let Some(stop) = run.segments.stops.last_mut().filter(|stop| stop.resumed_at.is_none()) {
             stop.label.clone_from(&self.label);

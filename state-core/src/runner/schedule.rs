@@ -86,7 +86,7 @@ impl super::queue::Submission {
         let request = request?;
         if run.key.is_some()
             || run.when_busy != Default::default()
-            || request.terms.deadline.is_some()
+            || request.run_options.deadline.is_some()
         {
             return Err(Error::Invalid(
                 "a schedule takes no `key`, `when_busy` or `deadline`".into(),
@@ -100,7 +100,8 @@ impl super::queue::Submission {
         journal.check_key().await?;
         loop {
             // The time is read after the run queue, so it is past any that has fired there.
-            let (run_queue, now) = (RunQueue::read(&journal).await?, journal.threads.ambient.now());
+            let (run_queue, now) =
+                (RunQueue::read(&journal).await?, journal.threads.clock_and_rng.now());
             schedule.next_at =
                 schedule.time_after(now.max(run.not_before.unwrap_or(0).saturating_sub(1)))?;
             if schedule.next_at.is_none() {
@@ -109,7 +110,7 @@ impl super::queue::Submission {
                     schedule.pattern
                 )));
             }
-            let caller = schedule.request.terms.caller_name();
+            let caller = schedule.request.run_options.caller_name();
             let mut changes = run_queue.admit(&mut run, &schedule.graph, caller, now)?;
             // A deploy that stores its schedules again must not skip a time that is due.
             let (key, mut stored) = (schedule.key(), schedule.clone());

@@ -33,7 +33,7 @@ use crate::wiring::description::Description;
 
 /// The time by the threads' clock, in milliseconds since the Unix epoch.
 pub fn now(threads: &Threads) -> u64 {
-    threads.ambient.now()
+    threads.clock_and_rng.now()
 }
 
 pub fn shaped(mut submission: Submission, start: Start, segments: Segments) -> Submission {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::error::Error;
 use crate::frame::is_unreadable;
-use crate::journal::ambient::random_id;
+use crate::journal::clock_and_rng::random_id;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::RunQueue;
@@ -96,7 +96,7 @@ impl Journal {
         if changes.deletes_thread {
             self.threads.recent.take(&self.id);
         } else {
-            changes.wake(graph, self.threads.ambient.now())?;
+            changes.wake(graph, self.threads.clock_and_rng.now())?;
         }
         let changed = holding.lease.change(changes).await;
         holding.end(changed.map(drop)).await

@@ -15,7 +15,7 @@ use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
 use crate::frame::is_unreadable;
 use crate::graph::Graph;
-use crate::journal::ambient::{millis_of, real_micros};
+use crate::journal::clock_and_rng::{millis_of, real_micros};
 use crate::journal::threads::Threads;
 use crate::schema::name::did_you_mean;
 use crate::schema::stored::Stored;
@@ -204,7 +204,8 @@ async fn keep_up(
     events: Duration,
     threads: Option<Duration>,
 ) {
-    let before = |age: Duration| settings.threads.ambient.now().saturating_sub(millis_of(age));
+    let before =
+        |age: Duration| settings.threads.clock_and_rng.now().saturating_sub(millis_of(age));
     for deploy in settings.deploys.values() {
         while let Err(error) = deploy.record(&settings.threads).await {
             tracing::warn!(%error, graph = deploy.graph, "the deploy was not recorded");

@@ -51,20 +51,20 @@ impl Journal {
         let head = Image::load(self.store()?, info, None).await?;
         let (mut open, mut tracker) = load_open_step(self, info).await?;
         self.load_questions(&mut open, QuestionQuery::All(&self.id)).await?;
-        open.discard(&head.plan.tasks, head.terms.began);
+        open.discard(&head.plan.tasks, head.run_options.began);
         tracker.end_run();
         tracker.rest_on(conditions);
         if is_overdue {
             tracker.fail_ended(Error::Deadline { step: info.steps.end });
         }
-        let (ambient, summary) = (self.threads.ambient.clone(), open.summary()?);
+        let (clock_and_rng, summary) = (self.threads.clock_and_rng.clone(), open.summary()?);
         let mut record = Record {
             kind: StepKind::Abandon,
-            at: ambient.now(),
+            at: clock_and_rng.now(),
             stops: summary.stops,
             spent: summary.spent,
             uncommitted: summary.uncommitted,
-            next: Plan { nonce: Some(ambient.nonce()), ..Plan::default() },
+            next: Plan { nonce: Some(clock_and_rng.nonce()), ..Plan::default() },
             ..Record::default()
         };
         if let Some(floor) = back_to {
@@ -73,7 +73,8 @@ impl Journal {
             open.keep_calls_since(first);
             record.uncommitted.splice(0..0, open.redeemed_since(first));
         }
-        let (writer, step) = (StepWriter::new(lease, ambient, open, None, tracker), info.steps.end);
+        let (writer, step) =
+            (StepWriter::new(lease, clock_and_rng, open, None, tracker), info.steps.end);
         record.calls = writer.end_calls()?;
         let (records, base) = (vec![(step, record.seal(step)?)], back_to.and(Some(step)));
         let status = Some(Status::Done);
@@ -113,11 +114,11 @@ impl Journal {
         record.from = first.checked_sub(1);
         // The base of an input that went back to an earlier step is not how it found the thread.
         let input = input.filter(|input| input.base.is_some() && input.from.is_none());
-        (record.base, record.graph, record.terms) = match input {
-            Some(input) => (input.base, input.graph, input.terms),
+        (record.base, record.graph, record.run_options) = match input {
+            Some(input) => (input.base, input.graph, input.run_options),
             None => {
                 let before = Image::load(store, info, record.from).await?;
-                (Some(before.base), Some(before.graph), Some(before.terms))
+                (Some(before.base), Some(before.graph), Some(before.run_options))
             }
         };
         Ok(first)

@@ -21,14 +21,14 @@ impl Journal {
             return Ok(None);
         }
         let ((open, _), head) = (load_open_step(self, info).await?, self.image(None).await?);
-        let (stop, now) = (open.stops()?.pop(), self.threads.ambient.now());
+        let (stop, now) = (open.stops()?.pop(), self.threads.clock_and_rng.now());
         let mut found = RunInfo::new(&self.id, None, now);
-        found.steps = head.terms.began..info.steps.end;
+        found.steps = head.run_options.began..info.steps.end;
         found = match (info.status, stop) {
             (Status::Paused, _) => {
                 let next = open.unfinished(head.planned(), head.plan.tasks);
-                let terms = open.changed_terms()?.unwrap_or(head.terms);
-                found.paused(Some(open.standing(next)?), terms.deadline, now)
+                let run_options = open.changed_run_options()?.unwrap_or(head.run_options);
+                found.paused(Some(open.standing(next)?), run_options.deadline, now)
             }
             (Status::Stopped, Some(stop)) if stop.kind != "drained" => {
                 found.moved(RunStatus::Failed, Some(Error::Invalid(stop.message)), now)

@@ -12,13 +12,13 @@ use super::traces::begin_trace;
 use super::tracker::Tracker;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
-use crate::journal::ambient::random_id;
+use crate::journal::clock_and_rng::random_id;
 use crate::journal::image::Image;
 use crate::journal::lease::Lease;
 use crate::journal::questions;
 use crate::journal::store::{QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
-use crate::open_step::{Carried, OpenStep, Part, Question, RunId, Terms};
+use crate::open_step::{Carried, OpenStep, Part, Question, RunId, RunOptions};
 use crate::schema::author::Author;
 use crate::schema::json::sha256;
 use crate::schema::name::listed;
@@ -86,7 +86,7 @@ impl<'a, S: Stored> Session<'a, S> {
     pub async fn start(
         mut self,
         start: Start,
-        mut terms: Terms,
+        mut run_options: RunOptions,
         discard: bool,
         cached: Option<Cached<S>>,
     ) -> Result<Prepared<S>, Error> {
@@ -99,7 +99,7 @@ impl<'a, S: Stored> Session<'a, S> {
                 let mut head = self.image(None).await?;
                 let plan = std::mem::take(&mut head.plan);
                 match discard {
-                    true => self.discard(&plan.tasks, head.terms.began).await?,
+                    true => self.discard(&plan.tasks, head.run_options.began).await?,
                     false => self.refuse_to_drop(&plan.tasks)?,
                 }
                 let step = self.info.steps.end;
@@ -119,10 +119,10 @@ impl<'a, S: Stored> Session<'a, S> {
                 }
             }
         };
-        begin_trace(&mut terms);
-        terms.trace.get_or_insert_with(random_id);
-        terms.began = checkpoint.step;
-        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
+        begin_trace(&mut run_options);
+        run_options.trace.get_or_insert_with(random_id);
+        run_options.began = checkpoint.step;
+        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(run_options));
         if let (Start::After(from), Some(recorder)) = (start, &mut prepared.recorder) {
             recorder.from = Some(from);
         }
@@ -141,15 +141,15 @@ impl<'a, S: Stored> Session<'a, S> {
     }
 
     /// Prepares to go on with the open step. Nothing is stored but the expiry of approvals.
-    pub async fn resume(mut self, given: Terms, discard: bool) -> Result<Prepared<S>, Error> {
+    pub async fn resume(mut self, given: RunOptions, discard: bool) -> Result<Prepared<S>, Error> {
         let head = self.image(None).await?;
         if discard && self.info.status != Status::Done {
             self.open.discard_results(&head.plan.tasks)?;
         }
-        let before = self.open.changed_terms()?.unwrap_or_else(|| head.terms.clone());
-        let terms = before.clone().amended(given);
-        if terms != before {
-            self.open.change_terms(&terms)?;
+        let before = self.open.changed_run_options()?.unwrap_or_else(|| head.run_options.clone());
+        let run_options = before.clone().amended(given);
+        if run_options != before {
+            self.open.change_run_options(&run_options)?;
         }
         let prepared = self.rejoin(head).await?;
         prepared.writer.expire_questions().await?;
@@ -182,8 +182,8 @@ impl<'a, S: Stored> Session<'a, S> {
             .announced
             .extend(self.open.announced()?.iter().filter_map(|node| wiring.id(node)));
         self.open.fix_keys_after_crash()?;
-        let terms = self.open.changed_terms()?;
-        Ok(self.prepare(checkpoint, saved, terms))
+        let run_options = self.open.changed_run_options()?;
+        Ok(self.prepare(checkpoint, saved, run_options))
     }
 
     pub async fn image(&self, step: Option<u64>) -> Result<Image, Error> {
@@ -214,7 +214,7 @@ impl<'a, S: Stored> Session<'a, S> {
             head => head?,
         };
         match discard {
-            true => self.discard(&head.plan.tasks, head.terms.began.max(step + 1)).await,
+            true => self.discard(&head.plan.tasks, head.run_options.began.max(step + 1)).await,
             false => self.refuse_to_drop(&head.plan.tasks),
         }
     }
@@ -243,22 +243,22 @@ impl<'a, S: Stored> Session<'a, S> {
         refuse_to_drop(&self.info.id, tasks, self.open.work_at_risk())
     }
 
-    /// `terms` are the run's, if they are not those of the checkpoint.
+    /// `run_options` are the run's, if they are not those of the checkpoint.
     pub(super) fn prepare(
         self,
         mut checkpoint: Checkpoint<S>,
         saved: Saved<S>,
-        terms: Option<Terms>,
+        run_options: Option<RunOptions>,
     ) -> Prepared<S> {
         let Self { journal, lease, info, mut open, mut tracker, .. } = self;
         open.format_1 = checkpoint.names.nonce.is_none();
         open.spent_before = checkpoint.spent.clone();
         let mut recorder = Recorder::new(Codec::new(), RunId::default(), &checkpoint);
-        terms.into_iter().for_each(|terms| recorder.change_terms(terms));
-        tracker.deadline = recorder.terms().deadline;
+        run_options.into_iter().for_each(|run_options| recorder.change_run_options(run_options));
+        tracker.deadline = recorder.run_options().deadline;
         let writer = StepWriter::new(
             lease,
-            journal.threads.ambient.clone(),
+            journal.threads.clock_and_rng.clone(),
             open,
             Some(info.status),
             tracker,

@@ -13,7 +13,7 @@ use crate::journal::image::Image;
 use crate::journal::migrate::{Code, fit};
 use crate::journal::record::Memories;
 use crate::journal::thread::Journal;
-use crate::open_step::{Carried, Spending, TaskNames, Terms};
+use crate::open_step::{Carried, RunOptions, Spending, TaskNames};
 use crate::schema::author::Author;
 use crate::schema::json::footprint;
 use crate::schema::manifest::Merge;
@@ -33,7 +33,7 @@ pub(crate) struct Checkpoint<S> {
     pub names: TaskNames,
     pub announced: Vec<NodeId>,
     pub failures: Vec<(Author, String)>,
-    pub terms: Terms,
+    pub run_options: RunOptions,
     pub spent: Spending,
     pub memories: Arc<Memories>,
     /// What the rules know of `state`, if a run has just left it.
@@ -91,7 +91,7 @@ impl<S: Stored> Checkpoint<S> {
             announced: image.plan.announced.iter().filter_map(|node| wiring.id(node)).collect(),
             growth: Growth::new(&image.base.state, image.replayed),
             failures: image.plan.failures,
-            terms: image.terms,
+            run_options: image.run_options,
             spent: image.base.spent,
             memories: Arc::new(image.base.memories),
             memos: Memos::default(),

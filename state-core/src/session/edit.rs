@@ -97,8 +97,9 @@ impl<S: Stored> Session<'_, S> {
         self.open.check_questions()?;
         self.open.format_1 = head.plan.nonce.is_none();
         let Self { graph, journal, lease, info, open, tracker } = self;
-        let ambient = journal.threads.ambient.clone();
-        let writer = Arc::new(StepWriter::new(lease, ambient, open, None, Default::default()));
+        let clock_and_rng = journal.threads.clock_and_rng.clone();
+        let writer =
+            Arc::new(StepWriter::new(lease, clock_and_rng, open, None, Default::default()));
         *lock(&writer.memories) = Arc::new(head.base.memories);
 
         let made = &made[at].head;
@@ -133,7 +134,7 @@ impl<S: Stored> Session<'_, S> {
         }
         *lock(&writer.tracker) = tracker.without_questions(&work.questions);
         open.pin_edit(site, checkpoint.step + 1, work)?;
-        open.add_editor(by, head.terms)?;
+        open.add_editor(by, head.run_options)?;
         Ok(Prepared { saved: Saved::default(), ..prepared })
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::inside::Located;
 use crate::journal::record::{CallRecord, Plan, Record, StepKind};
-use crate::open_step::{CallSite, OpenStep, RunId, TaskId, TaskInfo, TaskNames, Terms};
+use crate::open_step::{CallSite, OpenStep, RunId, RunOptions, TaskId, TaskInfo, TaskNames};
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
 use crate::schema::stored::Stored;
@@ -21,7 +21,7 @@ impl<S: Stored> Session<'_, S> {
         mut self,
         inside: Option<&str>,
         step: u64,
-        given: Terms,
+        given: RunOptions,
         discard: bool,
     ) -> Result<Prepared<S>, Error> {
         let located = match inside {
@@ -30,11 +30,13 @@ impl<S: Stored> Session<'_, S> {
         };
         let from = located.as_ref().map_or(step, |located| located.step.saturating_sub(1));
         let (graph, mut checkpoint) = (self.graph, self.branch(from).await?);
-        let nonce = Some(self.journal.threads.ambient.nonce());
+        let nonce = Some(self.journal.threads.clock_and_rng.nonce());
         checkpoint.names = TaskNames { planned: checkpoint.step, nonce, inner: Vec::new() };
         if let Some(located) = &located {
-            let (tasks, now) =
-                (self.image(Some(from)).await?.plan.tasks, self.journal.threads.ambient.now());
+            let (tasks, now) = (
+                self.image(Some(from)).await?.plan.tasks,
+                self.journal.threads.clock_and_rng.now(),
+            );
             let levels = levels(located, step);
             self.open.open_next_with(resumed_calls(
                 located,
@@ -45,12 +47,14 @@ impl<S: Stored> Session<'_, S> {
             )?);
         }
         self.leave_head_for(from, discard).await?;
-        let mut terms = checkpoint.terms.clone().amended(given);
-        // The fork may keep an edit of a subgraph, which came after the checkpoint and its terms.
+        let mut run_options = checkpoint.run_options.clone().amended(given);
+        // The fork may keep an edit of a subgraph, which came after the checkpoint and its options.
         let inner_steps =
             located.iter().flat_map(|located| &located.calls).flat_map(|call| &call.records);
-        inner_steps.filter_map(|step| step.by.as_ref()).for_each(|editor| terms.add_other(editor));
-        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(terms));
+        inner_steps
+            .filter_map(|step| step.by.as_ref())
+            .for_each(|editor| run_options.add_other(editor));
+        let mut prepared = self.prepare(checkpoint, Saved::default(), Some(run_options));
         if let Some(recorder) = &mut prepared.recorder {
             recorder.from = Some(from);
             recorder.fork(graph, &prepared.writer, &mut prepared.checkpoint).await?;

@@ -88,7 +88,7 @@ impl StepWriter {
             open.announce(announced)?;
             open.forget_crashes();
             let reasons = [vec![pause.reason()], open.skipped_signals()].concat();
-            open.stop("paused", reasons.join("; "), self.ambient.now())?;
+            open.stop("paused", reasons.join("; "), self.clock_and_rng.now())?;
             open.accept();
             pause
         };
@@ -110,7 +110,7 @@ impl StepWriter {
                 Some(found) if error.is_refusal() && open.take_back() => found,
                 _ => {
                     open.forget_crashes();
-                    open.stop(&error.kind(), error.to_string(), self.ambient.now())?;
+                    open.stop(&error.kind(), error.to_string(), self.clock_and_rng.now())?;
                     Status::Stopped
                 }
             }
@@ -143,7 +143,7 @@ impl StepWriter {
         let noted = {
             let mut open = self.open();
             open.crashed().and_then(|()| {
-                open.stop("cancelled", "the run was dropped".into(), self.ambient.now())
+                open.stop("cancelled", "the run was dropped".into(), self.clock_and_rng.now())
             })
         };
         if noted.is_ok() {

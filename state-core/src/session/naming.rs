@@ -43,7 +43,7 @@ impl Naming {
         writer: &StepWriter,
     ) {
         let Some(Subgraph { namer, first_names }) = &mut self.subgraph else {
-            let nonce = Some(writer.ambient.nonce());
+            let nonce = Some(writer.clock_and_rng.nonce());
             self.names = Arc::new(TaskNames { planned, nonce, inner: Vec::new() });
             return;
         };

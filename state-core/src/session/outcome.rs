@@ -46,7 +46,7 @@ impl Journal {
         if !pause.breakpoints.is_empty() {
             return Ok(false);
         }
-        if pause.wakes_at.is_some_and(|at| at <= self.threads.ambient.now())
+        if pause.wakes_at.is_some_and(|at| at <= self.threads.clock_and_rng.now())
             || !self.signals_among(pause.signals.clone()).await?.is_empty()
         {
             return Ok(true);

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::journal::attachment::named_in;
 use crate::journal::record::{Base, Memories, Record, StepKind};
 use crate::journal::store::{Batch, Status};
-use crate::open_step::{RunId, StagedRecord, Terms};
+use crate::open_step::{RunId, RunOptions, StagedRecord};
 use crate::schema::json::{sha256, weight};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
@@ -22,8 +22,8 @@ pub(crate) struct Recorder<S: State> {
     run: RunId,
     growth: Growth,
     stored_as: StoredAs,
-    terms: Terms,
-    terms_changed: bool,
+    run_options: RunOptions,
+    run_options_changed: bool,
     /// The earlier step that the next record follows.
     pub(super) from: Option<u64>,
     /// The digest of the record that ended the run, once there is one.
@@ -32,42 +32,43 @@ pub(crate) struct Recorder<S: State> {
 
 impl<S: State> Recorder<S> {
     pub(super) fn new(codec: Codec<S>, run: RunId, checkpoint: &Checkpoint<S>) -> Self {
-        let Checkpoint { growth, stored_as, terms, .. } = checkpoint;
-        let (growth, stored_as, terms) = (growth.clone(), *stored_as, terms.clone());
+        let Checkpoint { growth, stored_as, run_options, .. } = checkpoint;
+        let (growth, stored_as, run_options) = (growth.clone(), *stored_as, run_options.clone());
         Self {
             codec,
             run,
             growth,
             stored_as,
-            terms,
-            terms_changed: false,
+            run_options,
+            run_options_changed: false,
             from: None,
             last_record: None,
         }
     }
 
-    pub(super) fn change_terms(&mut self, terms: Terms) {
-        (self.terms, self.terms_changed) = (terms, true);
+    pub(super) fn change_run_options(&mut self, run_options: RunOptions) {
+        (self.run_options, self.run_options_changed) = (run_options, true);
     }
 
     /// A gate that bars the run's caller bars whoever edits it too.
-    pub fn note_editor(&mut self, by: &str, given: Terms) {
-        let mut terms = self.terms.clone().amended(given);
-        terms.add_other(by);
-        if terms != self.terms {
-            self.change_terms(terms);
+    pub fn note_editor(&mut self, by: &str, given: RunOptions) {
+        let mut run_options = self.run_options.clone().amended(given);
+        run_options.add_other(by);
+        if run_options != self.run_options {
+            self.change_run_options(run_options);
         }
     }
 
-    pub fn terms(&self) -> &Terms {
-        &self.terms
+    pub fn run_options(&self) -> &RunOptions {
+        &self.run_options
     }
 
     /// The parts of a checkpoint that the machine and this know.
     pub fn checkpoint(&self, machine: &Machine<S>) -> Checkpoint<S> {
         let (state, position, step) =
             (machine.state.clone(), machine.position.clone(), machine.step);
-        let (growth, terms, stored_as) = (self.growth.clone(), self.terms.clone(), self.stored_as);
+        let (growth, run_options, stored_as) =
+            (self.growth.clone(), self.run_options.clone(), self.stored_as);
         let (names, announced, failures, spent, memories, memos) = Default::default();
         Checkpoint {
             state,
@@ -76,7 +77,7 @@ impl<S: State> Recorder<S> {
             names,
             announced,
             failures,
-            terms,
+            run_options,
             spent,
             memories,
             memos,
@@ -97,7 +98,8 @@ impl<S: State> Recorder<S> {
         position: &Position,
         writer: &StepWriter,
     ) -> Result<Record, Error> {
-        let mut record = Record { at: writer.ambient.now(), from: self.from, ..Record::default() };
+        let mut record =
+            Record { at: writer.clock_and_rng.now(), from: self.from, ..Record::default() };
         let whole = if self.stored_as == StoredAs::OtherState {
             Some(self.codec.encode_state(state).map_err(|(field, why)| {
                 Error::unstorable(format_args!("the value of `{field}`"), why)
@@ -129,8 +131,8 @@ impl<S: State> Recorder<S> {
         let is_base = record.base.is_some();
         let is_new_graph = self.stored_as != StoredAs::ThisGraph;
         record.graph = (is_base || is_new_graph).then(|| graph.sealed().0.clone());
-        record.terms =
-            (self.is_top() && (is_base || self.terms_changed)).then(|| self.terms.clone());
+        record.run_options = (self.is_top() && (is_base || self.run_options_changed))
+            .then(|| self.run_options.clone());
         Ok(record)
     }
 
@@ -223,6 +225,6 @@ impl<S: State> Recorder<S> {
     }
 
     fn caught_up(&mut self) {
-        (self.stored_as, self.terms_changed, self.from) = (StoredAs::ThisGraph, false, None);
+        (self.stored_as, self.run_options_changed, self.from) = (StoredAs::ThisGraph, false, None);
     }
 }

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::frame::is_default;
-use crate::journal::ambient::real_micros;
+use crate::journal::clock_and_rng::real_micros;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::RowChanges;
 use crate::journal::runs::RunInfo;
 use crate::journal::thread::Journal;
-use crate::open_step::Terms;
+use crate::open_step::RunOptions;
 use crate::schema::json::digest;
 use crate::schema::manifest::{Field, Merge};
 use crate::schema::stored::{Codec, Stored, decode_write};
@@ -25,7 +25,8 @@ pub(crate) struct Request {
     writes: Vec<(String, Value)>,
     /// By field, the merge rule that its writes were meant for.
     rules: BTreeMap<String, String>,
-    pub terms: Terms,
+    #[serde(rename = "terms")]
+    pub run_options: RunOptions,
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Start,
     /// The version of the graph that its writes were meant for, if its sender has said.
@@ -68,7 +69,7 @@ fn rule_of(field: &Field) -> String {
 }
 
 impl Request {
-    pub fn new<S: Stored>(input: &Output<S>, terms: Terms) -> Result<Self, Error> {
+    pub fn new<S: Stored>(input: &Output<S>, run_options: RunOptions) -> Result<Self, Error> {
         if !input.gotos.is_empty() {
             return Err(Error::Invalid(
                 "a stored input cannot hold a `Goto`; route from `START`".into(),
@@ -77,7 +78,7 @@ impl Request {
         let mut request = Self {
             writes: Vec::new(),
             rules: BTreeMap::new(),
-            terms,
+            run_options,
             start: Start::Latest,
             version: None,
             sent_at: real_micros(),
@@ -116,14 +117,14 @@ impl Request {
     }
 
     /// Frees the input's JSON, which can be large.
-    pub fn without_input(self) -> (Terms, Start) {
-        (self.terms, self.start)
+    pub fn without_input(self) -> (RunOptions, Start) {
+        (self.run_options, self.start)
     }
 
     fn digest(&self) -> String {
         match self.start {
-            Start::Latest => digest(&json!([self.writes, self.terms.caller])),
-            start => digest(&json!([self.writes, self.terms.caller, start])),
+            Start::Latest => digest(&json!([self.writes, self.run_options.caller])),
+            start => digest(&json!([self.writes, self.run_options.caller, start])),
         }
     }
 

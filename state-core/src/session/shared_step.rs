@@ -27,7 +27,7 @@ impl StepWriter {
             if self.open().has_acted() {
                 self.flush().await?;
             }
-            let redemption = self.open().redeem(task, ticket, self.ambient.now())?;
+            let redemption = self.open().redeem(task, ticket, self.clock_and_rng.now())?;
             match redemption {
                 Redemption::Run(grant) => return Ok(Ok(grant)),
                 Redemption::Wait(question) => return Ok(Err(question)),
@@ -102,7 +102,7 @@ impl StepWriter {
 
     /// Answers overdue approvals as expired. A person's answer that gets there first wins.
     pub(super) async fn expire_questions(&self) -> Result<(), Error> {
-        let (Some(lease), expiry) = (&self.lease, Answer::expiry(self.ambient.now())) else {
+        let (Some(lease), expiry) = (&self.lease, Answer::expiry(self.clock_and_rng.now())) else {
             return Ok(());
         };
         let mut overdue = self.open().pending();

@@ -17,7 +17,7 @@ impl StepWriter {
     pub fn journal(&self) -> Option<Journal> {
         let lease = self.lease.as_ref()?;
         let mut threads = Threads::from(lease.store.clone());
-        threads.ambient = self.ambient.clone();
+        threads.clock_and_rng = self.clock_and_rng.clone();
         Some(threads.journal(&lease.thread))
     }
 

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use tracing::Span;
 
-use crate::open_step::Terms;
+use crate::open_step::RunOptions;
 
 struct Hooks {
     read: fn(&Span) -> Option<String>,
@@ -32,8 +32,8 @@ pub(crate) fn traceparent_of(span: &Span) -> Option<String> {
     (HOOKS.get()?.read)(span).filter(|text| trace_id_in(text).is_some())
 }
 
-pub(crate) fn set_parent(span: &Span, terms: &Terms) {
-    if let Some((hooks, parent)) = HOOKS.get().zip(terms.traceparent.as_ref()) {
+pub(crate) fn set_parent(span: &Span, run_options: &RunOptions) {
+    if let Some((hooks, parent)) = HOOKS.get().zip(run_options.traceparent.as_ref()) {
         (hooks.link)(span, parent);
     }
 }
@@ -49,10 +49,10 @@ pub(crate) fn trace_id_in(traceparent: &str) -> Option<&str> {
 }
 
 /// Gives a new run a span to stay under, which is itself under the caller's.
-pub(crate) fn begin_trace(terms: &mut Terms) {
-    if terms.traceparent.is_none() && HOOKS.get().is_some() {
-        terms.traceparent = traceparent_of(&tracing::info_span!("request"));
+pub(crate) fn begin_trace(run_options: &mut RunOptions) {
+    if run_options.traceparent.is_none() && HOOKS.get().is_some() {
+        run_options.traceparent = traceparent_of(&tracing::info_span!("request"));
     }
-    let trace_id = terms.traceparent.as_deref().and_then(trace_id_in).map(String::from);
-    terms.trace = terms.trace.take().or(trace_id);
+    let trace_id = run_options.traceparent.as_deref().and_then(trace_id_in).map(String::from);
+    run_options.trace = run_options.trace.take().or(trace_id);
 }

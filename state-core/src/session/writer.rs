@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, Either};
 
 use super::tracker::Tracker;
 use crate::error::Error;
-use crate::journal::ambient::Ambient;
+use crate::journal::clock_and_rng::ClockAndRng;
 use crate::journal::lease::Lease;
 use crate::journal::record::{CallRecord, Memories};
 use crate::journal::rows::Row;
@@ -31,7 +31,7 @@ pub(super) type Turn<'a> = tokio::sync::MutexGuard<'a, InFlight>;
 #[derive(Default)]
 pub(crate) struct StepWriter {
     pub lease: Option<Arc<Lease>>,
-    pub ambient: Ambient,
+    pub clock_and_rng: ClockAndRng,
     open: Mutex<OpenStep>,
     /// As the last commit left them.
     pub memories: Mutex<Arc<Memories>>,
@@ -58,7 +58,7 @@ impl StepWriter {
 
     pub fn new(
         lease: Arc<Lease>,
-        ambient: Ambient,
+        clock_and_rng: ClockAndRng,
         open: OpenStep,
         found: Option<Status>,
         tracker: Tracker,
@@ -66,7 +66,7 @@ impl StepWriter {
         let (statuses, tracker) = (Statuses { found, given: None }.into(), tracker.into());
         Self {
             lease: Some(lease),
-            ambient,
+            clock_and_rng,
             open: open.into(),
             statuses,
             tracker,
@@ -219,7 +219,7 @@ impl StepWriter {
 
     /// With the run's unsent events, and the changes to its rows.
     pub(super) fn tracked(&self, mut batch: Batch) -> Result<Batch, Error> {
-        lock(&self.tracker).add_to(&mut batch, self.end(), self.ambient.now()).map(|()| batch)
+        lock(&self.tracker).add_to(&mut batch, self.end(), self.clock_and_rng.now()).map(|()| batch)
     }
 
     /// Another process may have stored the same migration first, or claimed the same approval.

@@ -84,7 +84,7 @@ pub async fn crash_test<S: Stored>(
 /// Threads whose keys are the same in every trial.
 fn repeatable(store: Arc<dyn Store>) -> Threads {
     let mut threads = Threads::from(store);
-    threads.ambient.same_nonce = true;
+    threads.clock_and_rng.same_nonce = true;
     threads
 }
 

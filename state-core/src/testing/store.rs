@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::Failure;
-use crate::journal::ambient::random_id;
+use crate::journal::clock_and_rng::random_id;
 use crate::journal::rows::RowChanges;
 use crate::journal::store::NoCache;
 use crate::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, Written};

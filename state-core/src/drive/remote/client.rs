@@ -13,7 +13,7 @@ use crate::schema::json::Coded;
 use crate::schema::stored::Stored;
 
 impl<S: Stored> Call<S> {
-    /// Stores the call's input, fork or new terms, and runs no step. Yields its step limit, and
+    /// Stores the call's input, fork or new options, and runs no step. Yields its step limit, and
     /// whether it has paused.
     pub async fn hand_over(self, action: Action<S>) -> Result<(u32, bool), Error> {
         if self.settings.control.is_some() {

@@ -2,7 +2,7 @@
 //! gets a stub that names the row.
 
 use crate::error::Error;
-use crate::journal::ambient::random_id;
+use crate::journal::clock_and_rng::random_id;
 use crate::journal::row_keys as keys;
 use crate::journal::rows::RowChanges;
 use crate::journal::thread::Journal;

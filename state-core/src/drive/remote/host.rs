@@ -16,14 +16,14 @@ use crate::drive::local::{resume, run_span};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::shared::Settings;
-use crate::journal::ambient::random_id;
+use crate::journal::clock_and_rng::random_id;
 use crate::journal::image::{self, Image};
 use crate::journal::lease::Lease;
 use crate::journal::record::StepKind;
 use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::open_step::{Carried, OpenStep, Part, RunId, TaskSlot, Terms, Writers};
+use crate::open_step::{Carried, OpenStep, Part, RunId, RunOptions, TaskSlot, Writers};
 use crate::schema::stored::Stored;
 use crate::session::call::{Prepared, Session};
 use crate::session::checkpoint::Checkpoint;
@@ -60,7 +60,8 @@ impl<S: Stored> Remote for Host<S> {
                 Session::load(self.graph.blueprint(), &journal, lease.clone(), info.clone())
                     .await?;
             let (mut driver, next) =
-                resume(&self.graph, session, settings(at), Terms::default(), false, None).await?;
+                resume(&self.graph, session, settings(at), RunOptions::default(), false, None)
+                    .await?;
             if !driver.scope.shared().writer().has_begun() {
                 lease.release().await;
             }
@@ -113,7 +114,7 @@ impl<S: Stored> Remote for Host<S> {
             let span = run_span::<S>(driver.scope.shared());
             let next = driver.commit_logged(Origin::Step).instrument(span).await??;
             if let Some(took) =
-                at.began.and_then(|began| self.threads.ambient.now().checked_sub(began))
+                at.began.and_then(|began| self.threads.clock_and_rng.now().checked_sub(began))
             {
                 step_took(S::MANIFEST.state, Duration::from_millis(took));
             }
@@ -387,7 +388,7 @@ impl<S: Stored> Host<S> {
             waiting,
             cap,
             node_caps,
-            began: Some(self.threads.ambient.now()),
+            began: Some(self.threads.clock_and_rng.now()),
         })
     }
 }

@@ -30,8 +30,13 @@ pub async fn stop(threads: &Threads, at: &Cursor, stub: &Error) -> Result<(), Er
         let was_paused = open.stops()?.last().is_some_and(|stop| stop.kind == "paused");
         let found = if was_paused { Status::Paused } else { Status::Stopped };
         let tracker = Tracker::load(&journal).await?;
-        let writer =
-            StepWriter::new(lease.clone(), threads.ambient.clone(), open, Some(found), tracker);
+        let writer = StepWriter::new(
+            lease.clone(),
+            threads.clock_and_rng.clone(),
+            open,
+            Some(found),
+            tracker,
+        );
         writer.begin();
         writer.leave_stopped(error).await
     };
@@ -74,7 +79,7 @@ pub(super) async fn look(threads: &Threads, thread: &str) -> Result<Found, Error
             journal.load_questions(&mut open, QuestionQuery::Open(thread)).await?;
             open.check_questions()?;
             open.signals = journal.signals_among(open.awaited_signals()?).await?;
-            open.pause_can_end(threads.ambient.now())?
+            open.pause_can_end(threads.clock_and_rng.now())?
         }
         _ => false,
     };

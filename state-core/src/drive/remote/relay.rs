@@ -8,7 +8,7 @@ use futures_util::future::select;
 
 use super::idle::{Found, look};
 use crate::error::Error;
-use crate::journal::ambient::Ambient;
+use crate::journal::clock_and_rng::ClockAndRng;
 use crate::journal::parked::Parked;
 use crate::journal::row_keys::List;
 use crate::journal::rows::{Row, RowChanges};
@@ -23,7 +23,7 @@ const PAGE: usize = 64;
 
 /// The real time, since a test's clock may stand still.
 fn now() -> u64 {
-    Ambient::default().now()
+    ClockAndRng::default().now()
 }
 
 /// As `look`. If there is nothing to do, the workers of `queue` take over the watch.

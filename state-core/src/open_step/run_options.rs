@@ -1,4 +1,4 @@
-//! What the step knows of the run as a whole: its terms, its stops, and its crashes.
+//! What the step knows of the run as a whole: its options, its stops, and its crashes.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ const MESSAGE_BYTES: usize = 16 << 10;
 /// What a run was started with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Terms {
+pub(crate) struct RunOptions {
     #[serde(skip_serializing_if = "is_default")]
     pub caller: Option<Value>,
     /// The names of the others who have had a hand in the run: earlier callers, and who edited it.
@@ -41,7 +41,7 @@ pub(crate) struct Terms {
     pub began: u64,
 }
 
-impl Terms {
+impl RunOptions {
     /// The caller, if that is a name, or else its `name`.
     pub fn caller_name(&self) -> Option<&str> {
         let caller = self.caller.as_ref()?;
@@ -91,27 +91,27 @@ pub struct Stop {
 }
 
 impl OpenStep {
-    /// The run's terms, if a resume has changed them since the last record.
-    pub fn changed_terms(&self) -> Result<Option<Terms>, Error> {
-        self.notes.get(&Key::terms())
+    /// The run's options, if a resume has changed them since the last record.
+    pub fn changed_run_options(&self) -> Result<Option<RunOptions>, Error> {
+        self.notes.get(&Key::run_options())
     }
 
-    pub fn change_terms(&mut self, terms: &Terms) -> Result<(), Error> {
-        self.put(Key::terms(), terms)
+    pub fn change_run_options(&mut self, run_options: &RunOptions) -> Result<(), Error> {
+        self.put(Key::run_options(), run_options)
     }
 
     /// Someone edits a subgraph, which leaves this step open. Each gate that bars the run's caller
-    /// now bars them too, one that has asked already included. `recorded` are the last record's terms.
-    pub fn add_editor(&mut self, name: &str, recorded: Terms) -> Result<(), Error> {
-        let mut terms = self.changed_terms()?.unwrap_or(recorded);
-        terms.add_other(name);
+    /// now bars them too, one that has asked already included. `recorded` are the last record's options.
+    pub fn add_editor(&mut self, name: &str, recorded: RunOptions) -> Result<(), Error> {
+        let mut run_options = self.changed_run_options()?.unwrap_or(recorded);
+        run_options.add_other(name);
         for question in self.pending() {
-            let approvers = question.approvers.clone().in_a_run_on(&terms);
+            let approvers = question.approvers.clone().in_a_run_on(&run_options);
             if let Some(approvers) = approvers.filter(|now| *now != question.approvers) {
                 self.put_question(Question { approvers, ..question });
             }
         }
-        self.change_terms(&terms)
+        self.change_run_options(&run_options)
     }
 
     /// The nodes whose breakpoints were shown after the last record was written.

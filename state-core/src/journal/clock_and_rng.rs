@@ -22,13 +22,13 @@ pub(crate) fn random_id() -> String {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Ambient {
+pub(crate) struct ClockAndRng {
     pub clock: Option<Arc<dyn Fn() -> SystemTime + Send + Sync>>,
     /// For the crash test, whose trials must all come to the same keys.
     pub same_nonce: bool,
 }
 
-impl Ambient {
+impl ClockAndRng {
     /// In milliseconds since the Unix epoch.
     pub fn now(&self) -> u64 {
         millis(self.clock.as_ref().map_or_else(SystemTime::now, |clock| clock()))
