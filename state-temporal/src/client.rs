@@ -15,7 +15,7 @@ use temporalio_common::envconfig::ConfigError;
 use temporalio_common::error::IncomingError;
 
 use crate::activities::{GraphId, Request};
-use crate::workflow::{Call, GraphRun, Phase, Stage};
+use crate::workflow::{GraphRun, Phase, Stage, WorkflowState};
 use crate::{Error, Worker};
 
 /// A connection to Temporal, and the task queue that runs graphs.
@@ -113,7 +113,7 @@ impl Temporal {
         let remote::HandedOver { thread, step_limit, paused } = remote::hand_over(run).await?;
         let at = Cursor { thread: thread.id().into(), step_limit, ..Cursor::default() };
         let stage = if paused { Stage::waiting() } else { Stage::Begin };
-        let call = Call { stage, ..self.call((graph.into(), version), at) };
+        let call = WorkflowState { stage, ..self.call((graph.into(), version), at) };
         let handle = self.handle(&thread);
         loop {
             if self.start_workflow(call.clone()).await? || paused {
@@ -132,13 +132,13 @@ impl Temporal {
         Handle { thread: thread.clone(), workflow: self.workflow(thread.id()) }
     }
 
-    pub(crate) fn call(&self, graph: GraphId, at: Cursor) -> Call {
+    pub(crate) fn call(&self, graph: GraphId, at: Cursor) -> WorkflowState {
         let (request, heartbeat_timeout) = (Request { graph, at }, self.heartbeat_timeout);
-        Call { request, heartbeat_timeout, ..Call::default() }
+        WorkflowState { request, heartbeat_timeout, ..WorkflowState::default() }
     }
 
     /// Says whether it started one, which it does not if the thread has one.
-    pub(crate) async fn start_workflow(&self, call: Call) -> Result<bool, Error> {
+    pub(crate) async fn start_workflow(&self, call: WorkflowState) -> Result<bool, Error> {
         let id = self.workflow_id(&call.request.at.thread);
         let options = WorkflowStartOptions::new(self.task_queue.clone(), id).build();
         match self.client.start_workflow(GraphRun::run, call, options).await {

@@ -9,7 +9,7 @@ use temporalio_client::errors::{WorkflowGetResultError, WorkflowInteractionError
 
 use crate::Temporal;
 use crate::client::run_error;
-use crate::workflow::Call;
+use crate::workflow::WorkflowState;
 
 /// A runner tries again after this kind of error, and counts the try.
 fn unreachable(error: impl std::fmt::Display) -> Error {
@@ -24,7 +24,7 @@ impl Engine for Temporal {
         step_limit: u32,
     ) -> BoxFuture<'a, Result<(), Error>> {
         let at = Cursor { thread: thread.into(), step_limit, ..Cursor::default() };
-        let call = Call { leaves_at_pause: true, ..self.call((name.into(), version), at) };
+        let call = WorkflowState { leaves_at_pause: true, ..self.call((name.into(), version), at) };
         Box::pin(async { self.start_workflow(call).await.map(drop).map_err(unreachable) })
     }
 

@@ -51,7 +51,7 @@ pub enum Phase {
 
 /// All that the workflow knows. It is the input too, so it carries over a continue-as-new.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Call {
+pub struct WorkflowState {
     pub request: Request,
     pub heartbeat_timeout: Duration,
     pub stage: Stage,
@@ -116,7 +116,7 @@ impl Stage {
 
 #[workflow]
 pub struct GraphRun {
-    call: Call,
+    call: WorkflowState,
     phase: Phase,
 }
 
@@ -125,7 +125,7 @@ type Cx = WorkflowContext<GraphRun>;
 #[workflow_methods]
 impl GraphRun {
     #[init]
-    fn new(_: &WorkflowContextView, call: Call) -> Self {
+    fn new(_: &WorkflowContextView, call: WorkflowState) -> Self {
         let phase = if matches!(call.stage, Stage::Wait(_) | Stage::Parked) && !call.woken {
             Phase::Paused
         } else {

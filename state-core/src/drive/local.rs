@@ -58,7 +58,7 @@ pub(crate) enum EditAt {
 }
 
 /// All that the caller has said of one call.
-pub(crate) struct Call<S: State> {
+pub(crate) struct PreparedCall<S: State> {
     pub graph: Runnable<S>,
     pub journal: Journal,
     pub cache: Cache<S>,
@@ -77,7 +77,7 @@ pub(crate) struct Call<S: State> {
 /// A driver that has done what precedes the first step, and what follows that.
 pub(super) type Begun<S> = (Driver<S>, Result<Next, Error>);
 
-impl<S: Stored> Call<S> {
+impl<S: Stored> PreparedCall<S> {
     /// Runs the thread until it ends, pauses or stops. The cache may share the final state.
     pub async fn run(self, action: Action<S>) -> Result<Outcome<Arc<S>>, Error> {
         let held = self.hold(&action).await?;

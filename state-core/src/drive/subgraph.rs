@@ -9,7 +9,7 @@ use crate::exec::compiled::Runnable;
 use crate::exec::in_order::InOrder;
 use crate::exec::open_wait::OpenWait;
 use crate::exec::scope::{Nest, NodeContext, Place};
-use crate::open_step::{Call, CallSite, Ending, RunId, TaskInfo};
+use crate::open_step::{CallAttempt, CallSite, Ending, RunId, TaskInfo};
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::subgraph::SubgraphCall;
@@ -101,7 +101,7 @@ async fn enter<C: Stored>(
     key: &str,
     graph: Runnable<C>,
     input: Output<C>,
-) -> Result<(Call, Box<Driver<C>>), Error> {
+) -> Result<(CallAttempt, Box<Driver<C>>), Error> {
     let (writer, memory) = (cx.scope.shared().writer(), graph.memory.as_deref());
     let site = CallSite { task: caller, within: cx.scope.run(), step: cx.step(), key, memory };
     let session = SubgraphCall {
@@ -126,7 +126,7 @@ async fn enter<C: Stored>(
     Ok((call, Box::new(driver)))
 }
 
-fn nest(cx: &NodeContext, caller: &TaskInfo, key: &str, call: &Call) -> Nest {
+fn nest(cx: &NodeContext, caller: &TaskInfo, key: &str, call: &CallAttempt) -> Nest {
     Nest {
         caller: cx.clone(),
         callers: caller.callers.iter().chain([&caller.author]).cloned().collect(),
@@ -155,7 +155,7 @@ impl<C: Stored> Driver<C> {
 
 /// A subgraph that failed is a failure, even if another of its tasks has a question open. Its
 /// callers stop waiting for that, and learn whether the failure has been retried.
-fn note_failure(cx: &NodeContext, call: &Call, error: &Error) {
+fn note_failure(cx: &NodeContext, call: &CallAttempt, error: &Error) {
     cx.stop_waiting_through(&call.id);
     let retried =
         matches!(error, Error::NodeFailed { attempts: 2.., .. }).then(|| error.to_string());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::thread::Thread;
-use crate::drive::local::{Action, Call};
+use crate::drive::local::{Action, PreparedCall};
 use crate::error::Error;
 use crate::journal::lease::Holding;
 use crate::journal::rows::RowChanges;
@@ -31,7 +31,7 @@ enum Turn<S> {
 impl<S: Stored> Thread<S> {
     pub(super) async fn run_once(
         &self,
-        mut call: Call<S>,
+        mut call: PreparedCall<S>,
         input: Output<S>,
         key: String,
     ) -> Result<Outcome<Arc<S>>, Error> {
@@ -40,7 +40,7 @@ impl<S: Stored> Thread<S> {
             Turn::Share(outcome) => Ok(outcome.map(Arc::new)),
             Turn::GoOn(held) => {
                 call.run_options.caller = None;
-                Call { discard: false, ..call }.run_under(held, Action::Resume).await
+                PreparedCall { discard: false, ..call }.run_under(held, Action::Resume).await
             }
             Turn::Begin(held) => {
                 let run = RunInfo::new(self.id(), None, self.threads.clock_and_rng.now());
@@ -55,7 +55,7 @@ impl<S: Stored> Thread<S> {
     /// `None` while another call is at work.
     async fn next_turn(
         &self,
-        call: &Call<S>,
+        call: &PreparedCall<S>,
         request: &Request,
         key: &str,
         since: Instant,

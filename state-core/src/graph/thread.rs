@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::handle::Graph;
-use crate::drive::local::{Cache, Call};
+use crate::drive::local::{Cache, PreparedCall};
 use crate::error::Error;
 use crate::journal::history::View;
 use crate::journal::image::Image;
@@ -114,10 +114,10 @@ impl<S: Stored> Thread<S> {
     }
 
     /// A call with default settings.
-    pub(crate) fn into_call(self, discard: bool, take_over: bool) -> Call<S> {
+    pub(crate) fn into_call(self, discard: bool, take_over: bool) -> PreparedCall<S> {
         let Self { graph: Graph(graph), journal, cache } = self;
         let (settings, run_options, start) = Default::default();
-        Call {
+        PreparedCall {
             graph,
             journal,
             cache,

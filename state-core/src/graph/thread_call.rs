@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::run::Run;
 use super::thread::Thread;
-use crate::drive::local::{Action, Call};
+use crate::drive::local::{Action, PreparedCall};
 use crate::error::Error;
 use crate::open_step::RunOptions;
 use crate::schema::state::{Snapshot, State};
@@ -116,7 +116,7 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         }
     }
 
-    pub(super) fn into_call(self) -> Result<(Call<S>, Action<S>), Error> {
+    pub(super) fn into_call(self) -> Result<(PreparedCall<S>, Action<S>), Error> {
         if self.on.key.is_some() {
             return Err(Error::Invalid(
                 "a request key is for a new run in this process, or for `Queue::submit`".into(),
@@ -133,7 +133,7 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
             Kind::Fork(step, inside) => Action::Fork { step, inside },
         };
         Ok((
-            Call { settings, run_options, ..on.thread.into_call(on.discard, on.take_over) },
+            PreparedCall { settings, run_options, ..on.thread.into_call(on.discard, on.take_over) },
             action,
         ))
     }

@@ -40,7 +40,7 @@ pub(super) struct Pin {
 }
 
 /// One attempt of a subgraph call.
-pub(crate) struct Call {
+pub(crate) struct CallAttempt {
     /// The same in every attempt.
     pub id: String,
     pub run: RunId,
@@ -80,7 +80,7 @@ impl OpenStep {
         input: Option<String>,
         was_input: impl FnOnce(&str) -> bool,
         nodes: Vec<String>,
-    ) -> Result<Call, Error> {
+    ) -> Result<CallAttempt, Error> {
         let CallSite { task, within, key, .. } = site;
         let note = Key::call(&task.id, key);
         let mut called = match self.notes.get::<Called>(&note)? {
@@ -138,7 +138,7 @@ impl OpenStep {
             self.put(note, &called)?;
         }
         let earlier = earlier.filter(|earlier| *earlier != run);
-        Ok(Call { id: task.id.call(key), run, earlier, first_nodes: called.nodes })
+        Ok(CallAttempt { id: task.id.call(key), run, earlier, first_nodes: called.nodes })
     }
 
     /// Takes a pinned run back to its pin, for a new attempt.

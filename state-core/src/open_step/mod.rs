@@ -40,7 +40,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use approvers::Approvers;
 pub(crate) use approvers::Tally;
 pub use calls::Breakpoint;
-pub(crate) use calls::Call;
+pub(crate) use calls::CallAttempt;
 pub(crate) use earlier_calls::EarlierCall;
 pub(crate) use failure::step_error;
 pub use failure::{ends_every_task, merge_errors};

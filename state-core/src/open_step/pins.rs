@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::calls::{Call, Called, Pin};
+use super::calls::{CallAttempt, Called, Pin};
 use super::heads::{CallSite, Ending, Made};
 use super::identity::TaskInfo;
 use super::keys::{Key, Kind, Part, RunId, TaskId};
@@ -34,7 +34,11 @@ impl InnerWork {
 
 impl OpenStep {
     /// The task that made one of `calls`, and the call. `None` if no resume would go on with it.
-    pub fn reenter(&self, calls: &[Made], at: usize) -> Result<Option<(TaskInfo, Call)>, Error> {
+    pub fn reenter(
+        &self,
+        calls: &[Made],
+        at: usize,
+    ) -> Result<Option<(TaskInfo, CallAttempt)>, Error> {
         let made = &calls[at];
         let builds_on_it = |other: &Made| {
             other.fate != Ending::Abandoned && other.head.after.as_ref() == Some(&made.run)
@@ -55,7 +59,7 @@ impl OpenStep {
             step: around.first().map_or(made.head.step, |(_, head)| head.step),
         };
         let (id, run) = (made.call(), made.run.clone());
-        Ok(Some((task, Call { id, run, earlier: None, first_nodes: called.nodes })))
+        Ok(Some((task, CallAttempt { id, run, earlier: None, first_nodes: called.nodes })))
     }
 
     /// `tasks` are those that the step `planned` left pending, and `committed` the names of those
@@ -63,7 +67,7 @@ impl OpenStep {
     pub fn inner_work(
         &self,
         site: CallSite<'_>,
-        call: &Call,
+        call: &CallAttempt,
         (tasks, planned): (&[Author], u64),
         committed: &HashSet<String>,
     ) -> Result<InnerWork, Error> {

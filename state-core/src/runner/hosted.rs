@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::versions::Deploy;
-use crate::drive::local::{Action, Call};
+use crate::drive::local::{Action, PreparedCall};
 use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
 use crate::exec::control::Control;
@@ -41,8 +41,10 @@ pub(super) trait Hosted: Send + Sync {
 impl<S: Stored> Hosted for Graph<S> {
     fn call(&self, threads: &Threads, job: Job) -> BoxFuture<'static, Result<Option<u32>, Error>> {
         let Job { held, begins, deploy, control } = job;
-        let mut call =
-            Call { is_claimed: true, ..self.thread(threads, &held.1.id).into_call(false, false) };
+        let mut call = PreparedCall {
+            is_claimed: true,
+            ..self.thread(threads, &held.1.id).into_call(false, false)
+        };
         call.settings.control = control;
         Box::pin(async move {
             let mut action = Action::Resume;

@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::journal::calls;
 use crate::journal::image::Image;
 use crate::journal::record::{Record, StepKind};
-use crate::open_step::{Call, CallSite, Carried, InnerNamer, RunId};
+use crate::open_step::{CallAttempt, CallSite, Carried, InnerNamer, RunId};
 use crate::schema::json;
 use crate::schema::stored::{Codec, Stored};
 use crate::schema::writes::Output;
@@ -31,7 +31,7 @@ pub(crate) struct SubgraphCall<'a, C> {
 
 impl<C: Stored> SubgraphCall<'_, C> {
     /// Checks the input against that of earlier attempts.
-    pub fn enter(&self, input: &Output<C>) -> Result<Call, Error> {
+    pub fn enter(&self, input: &Output<C>) -> Result<CallAttempt, Error> {
         let writes = input.writes.iter().map(|(_, write)| Codec::new().encode_write(write));
         let writes = writes.collect::<Result<Vec<_>, _>>().ok();
         let digest = writes.as_ref().map(|writes| json::digest(&json!(writes)));
@@ -46,7 +46,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
     }
 
     /// A checkpoint at step 0 has yet to take its input.
-    pub async fn prepare(&self, call: &Call) -> Result<Prepared<C>, Error> {
+    pub async fn prepare(&self, call: &CallAttempt) -> Result<Prepared<C>, Error> {
         if let Some(resumed) = self.restore(call, &call.run).await? {
             return Ok(resumed);
         }
@@ -93,7 +93,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
 
     pub(super) async fn restore(
         &self,
-        call: &Call,
+        call: &CallAttempt,
         run: &RunId,
     ) -> Result<Option<Prepared<C>>, Error> {
         let thread = self.writer.open().thread.clone();
@@ -146,7 +146,7 @@ impl<C: Stored> SubgraphCall<'_, C> {
         Ok(Some(prepared))
     }
 
-    fn namer(&self, call: &Call) -> Subgraph {
+    fn namer(&self, call: &CallAttempt) -> Subgraph {
         let nodes = self.graph.program.wiring.nodes.iter();
         let first_names =
             nodes.map(|node| first_name(&self.graph.description, &node.name, &call.first_nodes));

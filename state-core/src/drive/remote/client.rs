@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drive::brakes::Next;
 use crate::drive::driver::{boxed, without_unwinding};
-use crate::drive::local::{Action, Call};
+use crate::drive::local::{Action, PreparedCall};
 use crate::error::Error;
 use crate::journal::lease::Holding;
 use crate::journal::store::ThreadInfo;
@@ -12,7 +12,7 @@ use crate::open_step::Answer;
 use crate::schema::json::Coded;
 use crate::schema::stored::Stored;
 
-impl<S: Stored> Call<S> {
+impl<S: Stored> PreparedCall<S> {
     /// Stores the call's input, fork or new options, and runs no step. Yields its step limit, and
     /// whether it has paused.
     pub async fn hand_over(self, action: Action<S>) -> Result<(u32, bool), Error> {
