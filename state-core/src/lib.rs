@@ -68,6 +68,8 @@ mod audit;
 
 mod open_step;
 
+pub mod store;
+
 mod journal;
 
 mod session;
@@ -100,7 +102,6 @@ pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};
 pub use journal::record::{CallStatus, StepKind};
 pub use journal::runs::{RunInfo, RunStatus, WhenBusy};
-pub use journal::store::{Status, ThreadInfo};
 pub use journal::survey::Stranded;
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
@@ -127,6 +128,7 @@ pub use session::traces::propagate_traces;
 #[doc = include_str!("derive.md")]
 pub use state_derive::State;
 pub use step::Route;
+pub use store::contract::{Status, ThreadInfo};
 pub use wiring::description::{Description, Rule};
 
 /// What most programs need.
@@ -135,14 +137,6 @@ pub mod prelude {
         Answer, Approved, END, Goto, Graph, Message, NodeContext, NodeResult, Outcome,
     };
     pub use crate::{Reads, Reports, START, Snapshot, State, Threads, Update};
-}
-
-/// For those who write a [`Store`](store::Store). `state-store` has SQLite and Postgres.
-pub mod store {
-    pub use crate::journal::memory::MemoryStore;
-    pub use crate::journal::rows::{Bell, ListQuery, Row, RowChanges};
-    pub use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow};
-    pub use crate::journal::store::{Store, StoreFuture, Written};
 }
 
 /// For generated code and this project's other crates, which pin this one exactly. Not an API.

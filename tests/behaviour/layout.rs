@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const ROOMS: [&str; 15] = [
+const ROOMS: [&str; 16] = [
     "schema",
     "error",
     "frame",
@@ -11,6 +11,7 @@ const ROOMS: [&str; 15] = [
     "step",
     "audit",
     "open_step",
+    "store",
     "journal",
     "session",
     "exec",

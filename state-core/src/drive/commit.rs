@@ -7,7 +7,6 @@ use super::driver::{Driver, Logging, Origin};
 use crate::error::Error;
 use crate::exec::event::EventKind;
 use crate::journal::record::{Record, StepKind};
-use crate::journal::store::Status;
 use crate::open_step::Breakpoint;
 use crate::schema::author::Author;
 use crate::schema::name::START;
@@ -16,6 +15,7 @@ use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::session::plan::Standing;
 use crate::step::StepLog;
+use crate::store::contract::Status;
 
 impl<S: State> Driver<S> {
     /// The outer error is the commit's. The inner one is why the run cannot go on after it.

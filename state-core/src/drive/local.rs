@@ -10,12 +10,9 @@ use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::control::Control;
 use crate::exec::shared::{Settings, Shared};
-use crate::journal::clock_and_rng::random_id;
 use crate::journal::lease::Holding;
-use crate::journal::rows::RowChanges;
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::RunInfo;
-use crate::journal::store::{Acquire, Batch, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::open_step::{Pause, RunOptions};
 use crate::schema::state::State;
@@ -26,6 +23,9 @@ use crate::session::leave::Outcome;
 use crate::session::request::Start;
 use crate::session::traces::set_parent;
 use crate::session::writer::lock;
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::{Acquire, Batch, Status, ThreadInfo};
+use crate::store::rows::RowChanges;
 use crate::wiring::NodeId;
 
 /// What a handle remembers of its last run. Its clones share it, and for a while its `Threads` does.

@@ -13,9 +13,9 @@ use super::gate_policy::GatePolicy;
 use super::in_order::InOrder;
 use super::scope::NodeContext;
 use crate::error::{Error, NodeError, NodeResult};
-use crate::journal::clock_and_rng::millis_of;
 use crate::open_step::{Awaited, Grant, Posed, Presented, Rejected, Request, Wanted};
 use crate::schema::json::{self, Coded};
+use crate::store::clock_and_rng::millis_of;
 
 /// A ticket for one approved call. It may be kept in the state for a later node.
 ///

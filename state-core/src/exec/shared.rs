@@ -11,13 +11,13 @@ use super::control::{Control, Directive};
 use super::event::Event;
 use super::outlet::{Interest, Outlet};
 use crate::error::Error;
-use crate::journal::clock_and_rng::{ClockAndRng, random_id};
 use crate::journal::lease::Lease;
 use crate::open_step::RunOptions;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
 use crate::session::writer::{StepWriter, lock};
 use crate::step::WriteOrder;
+use crate::store::clock_and_rng::{ClockAndRng, random_id};
 
 const DEFAULT_STEP_LIMIT: u32 = 100;
 

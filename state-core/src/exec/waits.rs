@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::scope::NodeContext;
 use crate::error::Error;
-use crate::journal::clock_and_rng::{millis, millis_of};
 use crate::journal::signals::Signal;
 use crate::open_step::{Awaited, Listener, WorkId};
 use crate::schema::json::{Coded, Serde, ValueCodec};
+use crate::store::clock_and_rng::{millis, millis_of};
 
 impl NodeContext {
     /// Pauses the thread until `span` after this task first got here. It holds no task, memory or

@@ -9,13 +9,13 @@ use super::thread::Thread;
 use crate::drive::local::{Action, PreparedCall};
 use crate::error::Error;
 use crate::journal::lease::Holding;
-use crate::journal::rows::RowChanges;
 use crate::journal::runs::{RunInfo, RunStatus};
-use crate::journal::store::ThreadInfo;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::leave::Outcome;
 use crate::session::request::Request;
+use crate::store::contract::ThreadInfo;
+use crate::store::rows::RowChanges;
 
 /// How long a holder of the thread may take to show that it has the same key.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -16,7 +16,6 @@ use crate::exec::budget::Envelope;
 use crate::exec::control::Control;
 use crate::exec::scope::{Place, Scope};
 use crate::exec::shared::{Settings, Shared};
-use crate::journal::clock_and_rng::millis;
 use crate::open_step::RunOptions;
 use crate::schema::json::{self, Coded};
 use crate::schema::state::State;
@@ -26,6 +25,7 @@ use crate::session::meter::run_left;
 use crate::session::traces::trace_id_in;
 use crate::session::writer::StepWriter;
 use crate::step::{Machine, Position};
+use crate::store::clock_and_rng::millis;
 
 impl<S: State> Graph<S> {
     /// A run from the default state, with no thread. Await it for the final state.

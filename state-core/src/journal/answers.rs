@@ -2,11 +2,11 @@
 
 use super::questions;
 use super::row_keys as keys;
-use super::rows::{Row, RowChanges};
-use super::store::QuestionQuery;
 use super::thread::Journal;
 use crate::error::Error;
 use crate::open_step::{Answer, Question, Tally};
+use crate::store::contract::QuestionQuery;
+use crate::store::rows::{Row, RowChanges};
 
 /// How many other answers and changes can come in between, before an answer is refused.
 const TRIES: usize = 32;

@@ -1,12 +1,12 @@
 //! Images and documents, which a thread keeps beside its records.
 
 use super::row_keys as keys;
-use super::rows::{Row, RowChanges};
 use super::thread::Journal;
 use crate::error::Error;
 use crate::frame;
 use crate::schema::attachment::Attachment;
 use crate::schema::json::sha256;
+use crate::store::rows::{Row, RowChanges};
 
 const MAX_BYTES: usize = 128 << 20;
 const MAX_MEDIA_TYPE_BYTES: usize = 255;

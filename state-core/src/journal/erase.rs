@@ -10,13 +10,13 @@ use super::prune::{strike_marked, strike_mentioned};
 use super::questions;
 use super::record::{Record, StepKind};
 use super::row_keys as keys;
-use super::rows::RowChanges;
 use super::runs::RunInfo;
-use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::open_step::{Part, Question, Reply, Uncommitted};
+use crate::store::contract::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
+use crate::store::rows::RowChanges;
 
 /// The key under which a ticket's JSON names its question.
 const TICKET: &str = "\"question";

@@ -1,9 +1,9 @@
 //! Clears away the items of memory and the receipts whose time has passed.
 
 use super::row_keys::List;
-use super::rows::RowChanges;
 use super::threads::Threads;
 use crate::error::Error;
+use crate::store::rows::RowChanges;
 
 const PAGE: usize = 128;
 

@@ -9,14 +9,14 @@ use super::image::{self, Image};
 use super::questions;
 use super::record::Record;
 use super::row_keys;
-use super::rows::Row;
-use super::store::{Acquire, Batch, QuestionQuery, QuestionRow, Status};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::frame::{self, FORMAT};
 use crate::open_step::{Part, Question, is_subgraph_record, outlives_restore, unseal_note};
 use crate::schema::json::{digest, sha256};
+use crate::store::contract::{Acquire, Batch, QuestionQuery, QuestionRow, Status};
+use crate::store::rows::Row;
 use crate::wiring::description::Description;
 
 /// No thread comes near this, and every store can number its steps up to it.

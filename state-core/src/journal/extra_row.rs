@@ -6,11 +6,11 @@ use serde_json::{Map, Value};
 
 use super::metadata::merged;
 use super::row_keys::{self as keys, List};
-use super::rows::{Row, RowChanges};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::schema::json::derive_id;
+use crate::store::rows::{Row, RowChanges};
 
 /// The name of a thread's [`Origin`].
 pub const ORIGIN: &str = "thread";

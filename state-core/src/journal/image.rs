@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::record::{Base, CallRecord, CallStatus, Memories, Memory, Plan, Record, StepKind};
-use super::store::{Store, ThreadInfo};
 use crate::error::Error;
 use crate::open_step::{RunOptions, TaskNames};
 use crate::schema::effect::Change;
 use crate::schema::json::sha256;
 use crate::schema::name::START;
+use crate::store::contract::{Store, ThreadInfo};
 use crate::wiring::description::Description;
 
 /// How many records to read at once.

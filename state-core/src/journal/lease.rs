@@ -11,11 +11,11 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::clock_and_rng::random_id;
-use super::rows::RowChanges;
-use super::store::{Acquire, Acquired, Batch, Store, ThreadInfo, Written};
 use crate::error::Error;
 use crate::schema::json::{derive_id, sha256};
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::{Acquire, Acquired, Batch, Store, ThreadInfo, Written};
+use crate::store::rows::RowChanges;
 
 /// How long a call waits for a dropped one on the same thread to store what it had done.
 const WIND_UP: Duration = Duration::from_secs(5);

@@ -4,11 +4,11 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::row_keys::{self as keys, List};
-use super::rows::RowChanges;
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::schema::json;
+use crate::store::rows::RowChanges;
 
 const MAX_KEYS: usize = 256;
 const MAX_BYTES: usize = 64 << 10;

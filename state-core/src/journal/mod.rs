@@ -1,11 +1,10 @@
-//! Threads as they are stored: records, replay, questions, leases and the `Store` trait.
+//! Threads as they are stored: records, replay, questions and leases.
 //!
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
 mod answers;
 pub(crate) mod attachment;
 pub(crate) mod calls;
-pub(crate) mod clock_and_rng;
 pub(crate) mod encryption;
 pub(crate) mod erase;
 mod expiry;
@@ -15,8 +14,6 @@ pub(crate) mod history;
 pub(crate) mod image;
 pub(crate) mod inside;
 pub(crate) mod lease;
-pub(crate) mod memory;
-mod memory_rows;
 mod metadata;
 pub(crate) mod migrate;
 pub(crate) mod parked;
@@ -26,12 +23,10 @@ mod recent;
 pub(crate) mod record;
 mod row_access;
 pub(crate) mod row_keys;
-pub(crate) mod rows;
 pub(crate) mod run_queue;
 pub(crate) mod runs;
 pub(crate) mod segments;
 pub(crate) mod signals;
-pub(crate) mod store;
 pub(crate) mod survey;
 pub(crate) mod tenant;
 pub(crate) mod thread;

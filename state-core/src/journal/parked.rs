@@ -5,11 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::clock_and_rng::random_id;
 use super::row_keys::{self as keys, List};
-use super::rows::{Row, RowChanges};
 use super::thread::Journal;
 use crate::error::Error;
+use crate::store::clock_and_rng::random_id;
+use crate::store::rows::{Row, RowChanges};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Parked {

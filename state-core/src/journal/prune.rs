@@ -9,14 +9,14 @@ use super::lease::Lease;
 use super::questions;
 use super::record::{Record, StepKind};
 use super::row_keys as keys;
-use super::rows::RowChanges;
-use super::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
 use crate::frame;
 use crate::open_step::Part;
 use crate::schema::effect::Change;
 use crate::schema::json::numbers;
+use crate::store::contract::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
+use crate::store::rows::RowChanges;
 
 impl Record {
     /// Blanks the parts of its base that its effects remove or overwrite, which no kept step wrote.

@@ -1,11 +1,11 @@
 //! Questions as the rows of a store.
 
-use super::rows::RowChanges;
-use super::store::{QuestionQuery, QuestionRow, Store};
 use crate::error::Error;
 use crate::frame;
 use crate::open_step::{Answer, OpenStep, Question};
 use crate::schema::json;
+use crate::store::contract::{QuestionQuery, QuestionRow, Store};
+use crate::store::rows::RowChanges;
 
 pub(crate) async fn rows(
     store: &dyn Store,

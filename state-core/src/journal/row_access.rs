@@ -8,14 +8,14 @@ use futures_util::future::select;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::clock_and_rng::random_id;
 use super::row_keys::{self as keys, List};
-use super::rows::{ListQuery, Row, RowChanges};
 use super::runs::RunInfo;
 use super::thread::Journal;
 use super::threads::{Threads, cursor};
 use crate::error::Error;
 use crate::frame;
+use crate::store::clock_and_rng::random_id;
+use crate::store::rows::{ListQuery, Row, RowChanges};
 
 /// How long a waiter that hears no bell goes without looking, at first and at most.
 const FIRST_LOOK: Duration = Duration::from_millis(10);

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::row_keys::{self as keys, List};
-use super::rows::{Row, RowChanges};
 use super::runs::RunInfo;
 use super::thread::Journal;
 use crate::error::Error;
 use crate::schema::json::derive_id;
+use crate::store::rows::{Row, RowChanges};
 
 /// The rows as they were at one moment.
 pub(crate) struct RunQueue {

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::clock_and_rng::real_micros;
 use super::segments::{SegmentStop, Segments};
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::open_step::Pause;
+use crate::store::clock_and_rng::real_micros;
 
 /// One run, from its request to its end. Times are milliseconds since the Unix epoch.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::row_keys as keys;
-use super::rows::Row;
 use super::thread::Journal;
 use crate::error::Error;
 use crate::schema::json;
+use crate::store::rows::Row;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Signal {

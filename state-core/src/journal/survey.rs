@@ -9,11 +9,11 @@ use super::calls;
 use super::image::{Image, first_missing};
 use super::migrate::fit;
 use super::record::Record;
-use super::store::{Records, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::open_step::{Carried, Part, RunId};
+use crate::store::contract::{Records, Status, Store, ThreadInfo};
 use crate::wiring::description::Description;
 
 /// Together these bound what is read ahead to 256 MiB, and it is seldom more than one.

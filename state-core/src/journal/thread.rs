@@ -7,11 +7,11 @@ use super::history::{Entry, View};
 use super::image::{self, Image};
 use super::lease::Holding;
 use super::questions;
-use super::rows::RowChanges;
-use super::store::{Acquire, QuestionQuery, Store, ThreadInfo};
 use super::threads::Threads;
 use crate::error::Error;
 use crate::open_step::{OpenStep, Part};
+use crate::store::contract::{Acquire, QuestionQuery, Store, ThreadInfo};
+use crate::store::rows::RowChanges;
 use crate::wiring::description::Description;
 
 const MAX_ID_BYTES: usize = 512;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::clock_and_rng::ClockAndRng;
-use super::memory::MemoryStore;
 use super::questions;
 use super::recent::Recent;
-use super::store::{QuestionQuery, Status, Store, ThreadInfo};
 use super::thread::Journal;
 use crate::error::Error;
 use crate::frame::is_unreadable;
 use crate::open_step::Question;
+use crate::store::clock_and_rng::ClockAndRng;
+use crate::store::contract::{QuestionQuery, Status, Store, ThreadInfo};
+use crate::store::memory::MemoryStore;
 
 /// The threads of one store. It is cheap to clone.
 ///

@@ -8,11 +8,11 @@ use super::attachment::named_in;
 use super::image::{self, Image};
 use super::questions;
 use super::row_keys as keys;
-use super::store::{QuestionQuery, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::open_step::{Part, Question, unseal_note};
+use crate::store::contract::{QuestionQuery, ThreadInfo};
 use crate::wiring::description::Description;
 
 const PAGE: usize = 256;

@@ -8,8 +8,8 @@ use serde_json::Value;
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::Row;
 use crate::schema::json;
+use crate::store::rows::Row;
 
 /// A value as it was read from a [`Memory`](crate::Memory). Times are milliseconds since the epoch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use super::handle::Memory;
 use super::item::{Item, Kept};
 use crate::error::Error;
-use crate::journal::rows::RowChanges;
 use crate::journal::thread::Journal;
+use crate::store::rows::RowChanges;
 
 impl<T: Serialize + DeserializeOwned> Memory<T> {
     /// The `limit` items that are nearest in meaning to the text, the nearest first, each with its

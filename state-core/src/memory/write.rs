@@ -9,11 +9,11 @@ use super::handle::{Memory, User};
 use super::item::{self, Item, Kept, row_key};
 use crate::error::{Error, NodeError};
 use crate::journal::attachment::named_in;
-use crate::journal::clock_and_rng::{millis_of, random_id};
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::thread::Journal;
 use crate::schema::json;
+use crate::store::clock_and_rng::{millis_of, random_id};
+use crate::store::rows::{Row, RowChanges};
 
 /// How long a node's write is known by its receipt. That matters only if the process dies before
 /// the node has recorded the write.

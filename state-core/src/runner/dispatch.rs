@@ -14,15 +14,15 @@ use super::settings::WorkerSettings;
 use crate::drive::remote::errors::fetch_error;
 use crate::error::Error;
 use crate::exec::control::Control;
-use crate::journal::clock_and_rng::{millis_of, random_id};
 use crate::journal::lease::Holding;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::{RunInfo, RunStatus};
-use crate::journal::store::{Acquire, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::session::writer::lock;
+use crate::store::clock_and_rng::{millis_of, random_id};
+use crate::store::contract::{Acquire, ThreadInfo};
+use crate::store::rows::{Row, RowChanges};
 
 /// How soon to check, in milliseconds, on a holder that is no worker and may not say when it leaves.
 const SOON: u64 = 250;

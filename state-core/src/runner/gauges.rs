@@ -3,8 +3,8 @@
 use crate::error::Error;
 use crate::journal::questions;
 use crate::journal::row_keys::List;
-use crate::journal::store::QuestionQuery;
 use crate::journal::threads::Threads;
+use crate::store::contract::QuestionQuery;
 
 /// No gauge counts further, so that a backlog does not make measuring it dear.
 const MAX_COUNT: usize = 10_000;

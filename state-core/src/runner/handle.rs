@@ -3,14 +3,14 @@
 use super::events::{Position, RunEvents};
 use crate::error::Error;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::{CancelRequest, RunQueue};
 use crate::journal::runs::{RunInfo, RunStatus};
-use crate::journal::store::Acquire;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::schema::stored::{Stored, decode_state};
 use crate::session::leave::Outcome;
+use crate::store::contract::Acquire;
+use crate::store::rows::{Row, RowChanges};
 
 /// A run that was [submitted](crate::Queue::submit). Dropping the handle does not stop it, and
 /// [`Journal::run_handle`] makes another from the run's id.

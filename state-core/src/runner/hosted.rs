@@ -9,12 +9,12 @@ use crate::error::Error;
 use crate::exec::control::Control;
 use crate::graph::{Graph, remote};
 use crate::journal::lease::Holding;
-use crate::journal::rows::RowChanges;
 use crate::journal::runs::RunInfo;
-use crate::journal::store::ThreadInfo;
 use crate::journal::threads::Threads;
 use crate::schema::stored::Stored;
 use crate::session::request::{Request, Start};
+use crate::store::contract::ThreadInfo;
+use crate::store::rows::RowChanges;
 
 /// The request that a call begins, with what to store together with its input. Otherwise it resumes.
 pub(super) type Begins = Option<(RunInfo, Request, RowChanges)>;

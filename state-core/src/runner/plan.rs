@@ -3,12 +3,12 @@
 use super::schedule::Schedule;
 use crate::error::Error;
 use crate::journal::row_keys as keys;
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::{CancelRequest, Last, RunQueue};
 use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
-use crate::journal::store::{Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::session::abandon::Abandonment;
+use crate::store::contract::{Status, ThreadInfo};
+use crate::store::rows::{Row, RowChanges};
 
 /// A thread as a worker finds it.
 pub(super) struct ThreadSnapshot {

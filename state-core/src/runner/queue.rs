@@ -8,12 +8,9 @@ use serde::Serialize;
 
 use super::handle::RunHandle;
 use crate::error::Error;
-use crate::journal::clock_and_rng::millis;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::RowChanges;
 use crate::journal::run_queue::{CancelRequest, RunQueue};
 use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
-use crate::journal::store::{Acquire, Status};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::RunOptions;
@@ -22,6 +19,9 @@ use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
 use crate::session::request::Request;
 use crate::session::traces::begin_trace;
+use crate::store::clock_and_rng::millis;
+use crate::store::contract::{Acquire, Status};
+use crate::store::rows::RowChanges;
 
 /// How many requests may wait on one thread.
 const MAX_QUEUED: usize = 1_000;

@@ -10,12 +10,12 @@ use super::handle::RunHandle;
 use crate::error::Error;
 use crate::journal::extra_row::{ExtraRow, Filed};
 use crate::journal::row_keys as keys;
-use crate::journal::rows::RowChanges;
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::thread::Journal;
 use crate::open_step::Answer;
 use crate::schema::json::digest;
+use crate::store::rows::RowChanges;
 
 /// How long a key is remembered, in milliseconds.
 const RECEIPT_LIFE: u64 = 30 * 24 * 3_600_000;

@@ -7,7 +7,6 @@ use super::queue::enqueue;
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::RunInfo;
 use crate::journal::segments::Segments;
@@ -15,6 +14,7 @@ use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::schema::json::derive_id;
 use crate::session::request::Request;
+use crate::store::rows::{Row, RowChanges};
 
 /// An input that a thread is given again and again. `Submission::every` makes one, with the `cron`
 /// feature.

@@ -18,17 +18,17 @@ pub use crate::graph::{edit_for, migrated_view};
 pub use crate::journal::extra_row::{ExtraRow, Filed, ORIGIN, Origin, listed};
 pub use crate::journal::inside::open_call;
 use crate::journal::row_keys as keys;
-use crate::journal::rows::Row;
 use crate::journal::run_queue::{Last, RunQueue};
 use crate::journal::runs::RunInfo;
 pub use crate::journal::segments::{SegmentStop, Segments};
-use crate::journal::store::QuestionQuery;
 pub use crate::journal::tenant::{prefix_in, prefix_of};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::{Part, Question, Uncommitted};
 use crate::session::request::Keyed;
 pub use crate::session::request::Start;
+use crate::store::contract::QuestionQuery;
+use crate::store::rows::Row;
 use crate::wiring::description::Description;
 
 /// The time by the threads' clock, in milliseconds since the Unix epoch.

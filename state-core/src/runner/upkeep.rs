@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::error::Error;
 use crate::frame::is_unreadable;
-use crate::journal::clock_and_rng::random_id;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::run_queue::RunQueue;
-use crate::journal::store::{Acquire, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::{Acquire, Status, ThreadInfo};
+use crate::store::rows::{Row, RowChanges};
 
 const PAGE: usize = 128;
 

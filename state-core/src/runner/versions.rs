@@ -9,13 +9,13 @@ use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::migrate::changed_input;
 use crate::journal::row_keys as keys;
-use crate::journal::rows::{Row, RowChanges};
-use crate::journal::store::ThreadInfo;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::schema::stored::{Codec, Stored};
 use crate::session::blueprint::Blueprint;
 use crate::session::request::Request;
+use crate::store::contract::ThreadInfo;
+use crate::store::rows::{Row, RowChanges};
 use crate::wiring::description::Description;
 
 /// One version of a graph in one process, and when that process began to serve it, in microseconds.

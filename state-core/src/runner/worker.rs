@@ -15,10 +15,10 @@ use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
 use crate::frame::is_unreadable;
 use crate::graph::Graph;
-use crate::journal::clock_and_rng::{millis_of, real_micros};
 use crate::journal::threads::Threads;
 use crate::schema::name::did_you_mean;
 use crate::schema::stored::Stored;
+use crate::store::clock_and_rng::{millis_of, real_micros};
 
 /// Upkeep is done once in this many polls.
 const POLLS_PER_UPKEEP: u32 = 20;

@@ -8,9 +8,9 @@ use crate::error::Error;
 use crate::journal::image::{self, Image};
 use crate::journal::lease::Lease;
 use crate::journal::record::{Plan, Record, StepKind};
-use crate::journal::rows::RowChanges;
-use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
+use crate::store::contract::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
+use crate::store::rows::RowChanges;
 
 /// How a run is given up. By default it is cancelled, and its steps stay.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use crate::journal::lease::Lease;
 use crate::journal::row_keys as keys;
 use crate::journal::run_queue::RunQueue;
 use crate::journal::runs::{RunInfo, RunStatus};
-use crate::journal::store::{Status, ThreadInfo};
 use crate::journal::thread::Journal;
+use crate::store::contract::{Status, ThreadInfo};
 
 impl Journal {
     /// Yields the id of the unfinished run, if there is one.

@@ -8,8 +8,8 @@ use crate::error::Error;
 use crate::journal::attachment::named_in;
 use crate::journal::record::{CallStatus, Record};
 use crate::journal::row_keys as keys;
-use crate::journal::rows::Row;
-use crate::journal::store::Batch;
+use crate::store::contract::Batch;
+use crate::store::rows::Row;
 
 impl StepWriter {
     /// Under the lease, so that a thread that has been deleted is left with no rows.

@@ -12,11 +12,9 @@ use super::traces::begin_trace;
 use super::tracker::Tracker;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
-use crate::journal::clock_and_rng::random_id;
 use crate::journal::image::Image;
 use crate::journal::lease::Lease;
 use crate::journal::questions;
-use crate::journal::store::{QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, OpenStep, Part, Question, RunId, RunOptions};
 use crate::schema::author::Author;
@@ -24,6 +22,8 @@ use crate::schema::json::sha256;
 use crate::schema::name::listed;
 use crate::schema::state::State;
 use crate::schema::stored::{Codec, Stored};
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::{QuestionQuery, Status, ThreadInfo};
 use crate::wiring::Wiring;
 
 pub(crate) struct Session<'a, S> {

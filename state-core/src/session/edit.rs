@@ -11,13 +11,13 @@ use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::record::Record;
 use crate::journal::run_queue::RunQueue;
-use crate::journal::store::Status;
 use crate::journal::{calls, inside, row_keys};
 use crate::open_step::CallSite;
 use crate::schema::author::Author;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::step::{Commit, Machine, Program};
+use crate::store::contract::Status;
 use crate::wiring::NodeId;
 
 impl<S: Stored> Session<'_, S> {

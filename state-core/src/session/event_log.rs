@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::writer::{StepWriter, detached, lock, send};
 use crate::error::Error;
-use crate::journal::store::Batch;
+use crate::store::contract::Batch;
 
 /// How long an event waits for others to share its write, or for a commit to take it along.
 const LINGER: Duration = Duration::from_millis(15);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::meter::run_left;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
-use crate::journal::store::{Batch, Status};
 use crate::open_step::Pause;
 use crate::schema::author::Author;
+use crate::store::contract::{Batch, Status};
 
 /// How a run on a thread ended, if not with an error.
 ///

@@ -5,9 +5,9 @@ use crate::error::Error;
 use crate::journal::questions;
 use crate::journal::row_keys as keys;
 use crate::journal::runs::{RunInfo, RunStatus};
-use crate::journal::store::QuestionQuery;
 use crate::journal::thread::Journal;
 use crate::open_step::{OpenStep, Pause};
+use crate::store::contract::QuestionQuery;
 
 impl Journal {
     pub(crate) async fn run_info(&self, id: u64) -> Result<RunInfo, Error> {

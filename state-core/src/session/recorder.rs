@@ -10,12 +10,12 @@ use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::attachment::named_in;
 use crate::journal::record::{Base, Memories, Record, StepKind};
-use crate::journal::store::{Batch, Status};
 use crate::open_step::{RunId, RunOptions, StagedRecord};
 use crate::schema::json::{sha256, weight};
 use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::step::{Machine, Position};
+use crate::store::contract::{Batch, Status};
 
 pub(crate) struct Recorder<S: State> {
     codec: Codec<S>,

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::frame::is_default;
-use crate::journal::clock_and_rng::real_micros;
 use crate::journal::row_keys as keys;
-use crate::journal::rows::RowChanges;
 use crate::journal::runs::RunInfo;
 use crate::journal::thread::Journal;
 use crate::open_step::RunOptions;
@@ -17,6 +15,8 @@ use crate::schema::json::digest;
 use crate::schema::manifest::{Field, Merge};
 use crate::schema::stored::{Codec, Stored, decode_write};
 use crate::schema::writes::Output;
+use crate::store::clock_and_rng::real_micros;
+use crate::store::rows::RowChanges;
 
 const MAX_KEY_BYTES: usize = 512;
 

@@ -6,9 +6,9 @@ use super::writer::{StepWriter, detached, merged, send};
 use crate::error::Error;
 use crate::journal::lease::Lease;
 use crate::journal::questions;
-use crate::journal::store::{Batch, QuestionQuery};
 use crate::open_step::{Answer, Charge, Grant, Lookup, Part, Presented, Question, Redemption};
 use crate::open_step::{TaskInfo, Writers};
+use crate::store::contract::{Batch, QuestionQuery};
 
 impl StepWriter {
     /// Claims an approval durably. Yields the call to run, or else the question to wait for.

@@ -8,10 +8,10 @@ use super::writer::{StepWriter, detached, send};
 use crate::error::Error;
 use crate::journal::lease::Lease;
 use crate::journal::signals::{Signal, returned};
-use crate::journal::store::Batch;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::WorkId;
+use crate::store::contract::Batch;
 
 impl StepWriter {
     pub fn journal(&self) -> Option<Journal> {

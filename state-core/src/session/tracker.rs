@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::runs::{RunInfo, RunStatus};
-use crate::journal::store::{Batch, Status};
 use crate::journal::thread::Journal;
 use crate::open_step::Pause;
 use crate::schema::json::weight;
+use crate::store::contract::{Batch, Status};
+use crate::store::rows::{Row, RowChanges};
 
 /// The default is that of a run with no rows, and adds nothing.
 #[derive(Clone, Default)]

@@ -7,13 +7,13 @@ use futures_util::future::{BoxFuture, Either};
 
 use super::tracker::Tracker;
 use crate::error::Error;
-use crate::journal::clock_and_rng::ClockAndRng;
 use crate::journal::lease::Lease;
 use crate::journal::record::{CallRecord, Memories};
-use crate::journal::rows::Row;
-use crate::journal::store::{Batch, QuestionQuery, QuestionRow, Status};
 use crate::journal::{calls, image, questions, row_keys as keys, signals};
 use crate::open_step::{Changes, Lookup, OpenStep, Question, Writers};
+use crate::store::clock_and_rng::ClockAndRng;
+use crate::store::contract::{Batch, QuestionQuery, QuestionRow, Status};
+use crate::store::rows::Row;
 
 /// No user code runs under these locks, so a poisoned one holds nothing half-done.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,7 +3,7 @@
 use futures_util::future::try_join_all;
 
 use super::store::Checked;
-use crate::journal::clock_and_rng::random_id;
+use crate::store::clock_and_rng::random_id;
 use crate::store::{Acquire, Batch, ListQuery, QuestionRow, Row, RowChanges};
 use crate::store::{Store, Written};
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::Failure;
-use crate::journal::clock_and_rng::random_id;
-use crate::journal::rows::RowChanges;
-use crate::journal::store::NoCache;
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::NoCache;
+use crate::store::rows::RowChanges;
 use crate::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Store, Written};
 use crate::{BoxError, Status, ThreadInfo};
 

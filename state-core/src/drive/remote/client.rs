@@ -7,10 +7,10 @@ use crate::drive::driver::{boxed, without_unwinding};
 use crate::drive::local::{Action, PreparedCall};
 use crate::error::Error;
 use crate::journal::lease::Holding;
-use crate::journal::store::ThreadInfo;
 use crate::open_step::Answer;
 use crate::schema::json::Coded;
 use crate::schema::stored::Stored;
+use crate::store::contract::ThreadInfo;
 
 impl<S: Stored> PreparedCall<S> {
     /// Stores the call's input, fork or new options, and runs no step. Yields its step limit, and

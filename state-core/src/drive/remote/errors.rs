@@ -2,11 +2,11 @@
 //! gets a stub that names the row.
 
 use crate::error::Error;
-use crate::journal::clock_and_rng::random_id;
 use crate::journal::row_keys as keys;
-use crate::journal::rows::RowChanges;
 use crate::journal::thread::Journal;
 use crate::open_step::ends_every_task;
+use crate::store::clock_and_rng::random_id;
+use crate::store::rows::RowChanges;
 
 /// Comes between the kind and the row's key, in a stub's text.
 const STORED: &str = ", whose text is in the thread's row ";

@@ -16,11 +16,9 @@ use crate::drive::local::{resume, run_span};
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
 use crate::exec::shared::Settings;
-use crate::journal::clock_and_rng::random_id;
 use crate::journal::image::{self, Image};
 use crate::journal::lease::Lease;
 use crate::journal::record::StepKind;
-use crate::journal::store::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::{Carried, OpenStep, Part, RunId, RunOptions, TaskSlot, Writers};
@@ -31,6 +29,8 @@ use crate::session::meter::step_took;
 use crate::session::results::Saved;
 use crate::session::tracker::Tracker;
 use crate::session::writer::{lock, merged};
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 
 /// How many runs' states a worker keeps loaded, for each graph.
 const CACHED_RUNS: usize = 64;

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::errors::{drop_other_errors, fetch_error};
 use super::protocol::{Cursor, adopt, already_left};
 use crate::error::Error;
-use crate::journal::store::{QuestionQuery, Status};
 use crate::journal::threads::Threads;
 use crate::open_step::{Part, Writers};
 use crate::session::tracker::Tracker;
 use crate::session::writer::StepWriter;
+use crate::store::contract::{QuestionQuery, Status};
 
 /// Stores why the run stopped, and gives up the lease.
 pub async fn stop(threads: &Threads, at: &Cursor, stub: &Error) -> Result<(), Error> {

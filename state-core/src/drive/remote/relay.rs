@@ -8,11 +8,11 @@ use futures_util::future::select;
 
 use super::idle::{Found, look};
 use crate::error::Error;
-use crate::journal::clock_and_rng::ClockAndRng;
 use crate::journal::parked::Parked;
 use crate::journal::row_keys::List;
-use crate::journal::rows::{Row, RowChanges};
 use crate::journal::threads::Threads;
+use crate::store::clock_and_rng::ClockAndRng;
+use crate::store::rows::{Row, RowChanges};
 
 /// How long a thread goes without a look, at first and at most. An answer or a signal cuts it short.
 const FIRST_PAUSE_MS: u64 = 1_000;

@@ -10,13 +10,13 @@ use super::image;
 use super::lease::Lease;
 use super::questions;
 use super::row_keys;
-use super::rows::{Row, RowChanges};
-use super::store::{Acquire, Batch, QuestionQuery, ThreadInfo};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
 use crate::frame;
 use crate::open_step::Part;
+use crate::store::contract::{Acquire, Batch, QuestionQuery, ThreadInfo};
+use crate::store::rows::{Row, RowChanges};
 use store::Encrypted;
 pub use store::{Cipher, Place};
 

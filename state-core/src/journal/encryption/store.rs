@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crate::error::BoxError;
 use crate::journal::row_keys;
-use crate::journal::rows::{Bell, ListQuery, Row, RowChanges};
-use crate::journal::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status};
-use crate::journal::store::{Records, Store, StoreFuture, ThreadInfo, Written};
+use crate::store::contract::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status};
+use crate::store::contract::{Records, Store, StoreFuture, ThreadInfo, Written};
+use crate::store::rows::{Bell, ListQuery, Row, RowChanges};
 
 /// The table, the thread and the place there, to which a ciphertext is bound.
 pub type Place<'a> = [&'a str; 3];

@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::clock_and_rng::millis;
+use super::contract::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status, Store};
+use super::contract::{StoreFuture, ThreadInfo, Written};
 use super::memory_rows::MemoryRows;
 use super::rows::{Bell, ListQuery, Row, RowChanges};
-use super::store::{Acquire, Acquired, Batch, QuestionQuery, QuestionRow, Status, Store};
-use super::store::{StoreFuture, ThreadInfo, Written};
 
 /// A [`Store`] in memory. Its clones share their threads.
 #[derive(Clone, Default)]

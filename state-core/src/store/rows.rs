@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use tokio::sync::watch;
 
-use super::store::QuestionRow;
+use super::contract::QuestionRow;
 
 /// One row. A store fills in a default one.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Row {
     pub list: Option<(String, u64)>,
     /// What it holds.
     pub body: Vec<u8>,
-    /// For [`Store::nearest`](super::store::Store::nearest), or empty. A store need neither keep it nor return it.
+    /// For [`Store::nearest`](super::contract::Store::nearest), or empty. A store need neither keep it nor return it.
     pub embedding: Vec<f32>,
 }
 
@@ -31,7 +31,7 @@ pub struct RowChanges {
     /// Each row must have this body, or be absent.
     pub expect: Vec<(String, Option<Vec<u8>>)>,
     /// Answers to store. Each one's question must be open, unanswered and have its digest. A
-    /// [`Batch`](super::store::Batch) has none.
+    /// [`Batch`](super::contract::Batch) has none.
     pub answers: Vec<QuestionRow>,
 
     /// Deletes the rows with keys in these ranges.
