@@ -72,6 +72,8 @@ pub mod store;
 
 mod journal;
 
+mod upkeep;
+
 mod session;
 
 mod exec;
@@ -97,12 +99,10 @@ pub use exec::gates::Approved;
 pub use exec::policy::Retry;
 pub use exec::scope::NodeContext;
 pub use graph::{Edit, Events, Graph, GraphBuilder, Run, Thread, ThreadCall};
-pub use journal::export::Export;
 pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};
 pub use journal::record::{CallStatus, StepKind};
 pub use journal::runs::{RunInfo, RunStatus, WhenBusy};
-pub use journal::survey::Stranded;
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
 pub use memory::{Item, Memory};
@@ -129,6 +129,8 @@ pub use session::traces::propagate_traces;
 pub use state_derive::State;
 pub use step::Route;
 pub use store::contract::{Status, ThreadInfo};
+pub use upkeep::export::Export;
+pub use upkeep::survey::Stranded;
 pub use wiring::description::{Description, Rule};
 
 /// What most programs need.
@@ -152,7 +154,6 @@ pub mod __private {
     pub use crate::graph::parts::{declared_worker, with_fault};
     pub use crate::graph::remote;
     pub use crate::journal::encryption::{Cipher, Place};
-    pub use crate::journal::erase::{erase_unscrubbed, has_rows};
     pub use crate::journal::threads::with_progress;
     pub use crate::runner::{Engine, delegate, served};
     pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, has_json, hex};
@@ -164,4 +165,5 @@ pub mod __private {
     pub use crate::schema::state::{Assume, Channel, IsState, MessageList, Never};
     pub use crate::schema::stored::no_such_field;
     pub use crate::schema::writes::{AtCommit, Output, WriteSet};
+    pub use crate::upkeep::erase::{erase_unscrubbed, has_rows};
 }

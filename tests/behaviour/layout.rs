@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const ROOMS: [&str; 16] = [
+const ROOMS: [&str; 17] = [
     "schema",
     "error",
     "frame",
@@ -13,6 +13,7 @@ const ROOMS: [&str; 16] = [
     "open_step",
     "store",
     "journal",
+    "upkeep",
     "session",
     "exec",
     "memory",

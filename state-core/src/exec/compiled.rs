@@ -8,12 +8,12 @@ use super::cache::Caching;
 use super::policy::Policy;
 use super::scope::{Deps, Place, Scope};
 use crate::journal::image::Image;
-use crate::journal::survey::Version;
 use crate::open_step::Carried;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::session::blueprint::Blueprint;
 use crate::session::checkpoint::Checkpoint;
+use crate::upkeep::survey::Version;
 use crate::wiring::NodeId;
 use crate::wiring::description::Description;
 

@@ -15,7 +15,6 @@ use crate::exec::compiled::{Compiled, Runnable};
 use crate::exec::policy::Policy;
 use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
-use crate::journal::survey::Version;
 use crate::schema::json;
 use crate::schema::manifest::{Field, Merge};
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
@@ -25,6 +24,7 @@ use crate::schema::stored::Stored;
 use crate::schema::writes::{WriteSet, Writes};
 use crate::session::blueprint::Blueprint;
 use crate::step::{ArgType, Program, Router};
+use crate::upkeep::survey::Version;
 use crate::wiring::description::{Description, NodeSpec, Rule, SubgraphSpec, Waiver};
 
 /// Declares a graph's nodes and links, in any order. See [`Graph`] for an example.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use crate::audit::Audit;
 use crate::error::Error;
 use crate::exec::compiled::Runnable;
-use crate::journal::survey::Stranded;
 use crate::journal::threads::Threads;
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
+use crate::upkeep::survey::Stranded;
 use crate::wiring::description::Description;
 
 /// A graph that has passed [`build`](crate::GraphBuilder::build). It is cheap to clone, and any number of

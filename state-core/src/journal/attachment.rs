@@ -25,11 +25,11 @@ pub(crate) fn named_in(json: &[u8]) -> impl Iterator<Item = &str> {
 }
 
 impl Row {
-    pub(super) fn of_attachment(hash: &str, bytes: &[u8]) -> Self {
+    pub(crate) fn of_attachment(hash: &str, bytes: &[u8]) -> Self {
         Self { key: keys::attached_bytes(hash), body: frame::raw(bytes), ..Self::default() }
     }
 
-    pub(super) fn into_attached_bytes(self) -> Result<Vec<u8>, Error> {
+    pub(crate) fn into_attached_bytes(self) -> Result<Vec<u8>, Error> {
         let hash = self.key.trim_start_matches(keys::ATTACHED_BYTES);
         let what = format!("the attachment {hash} of thread {:?}", self.thread);
         let bytes = frame::unraw(self.body, &what)?;

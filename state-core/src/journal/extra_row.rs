@@ -46,7 +46,7 @@ impl Origin {
         }
     }
 
-    pub(super) fn erase_name(&mut self) {
+    pub(crate) fn erase_name(&mut self) {
         if let Creator::Named(name) = &self.creator {
             self.creator = Creator::Erased { digest: derive_id(&[name]) };
         }

@@ -155,12 +155,12 @@ pub(crate) fn remember(
     Ok(())
 }
 
-pub(super) fn pages(steps: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+pub(crate) fn pages(steps: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     steps.clone().step_by(PAGE as usize).map(move |start| start..(start + PAGE).min(steps.end))
 }
 
 /// The latest step, up to `step`, whose record holds the whole state.
-pub(super) async fn base_of(store: &dyn Store, info: &ThreadInfo, step: u64) -> Result<u64, Error> {
+pub(crate) async fn base_of(store: &dyn Store, info: &ThreadInfo, step: u64) -> Result<u64, Error> {
     if info.base <= step {
         return Ok(info.base);
     }
@@ -195,12 +195,12 @@ pub(crate) async fn read(
     rows.into_iter().map(unseal).collect()
 }
 
-pub(super) fn first_missing(mut steps: Range<u64>, rows: &[(u64, Vec<u8>)]) -> Option<u64> {
+pub(crate) fn first_missing(mut steps: Range<u64>, rows: &[(u64, Vec<u8>)]) -> Option<u64> {
     let mut found = rows.iter().map(|(step, _)| *step);
     steps.find(|&step| found.next() != Some(step))
 }
 
-pub(super) fn missing(thread: &str, step: u64) -> Error {
+pub(crate) fn missing(thread: &str, step: u64) -> Error {
     Error::damaged(format_args!("thread {thread:?}"), format_args!("step {step} is missing"))
 }
 

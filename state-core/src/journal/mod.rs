@@ -2,13 +2,12 @@
 //!
 //! Nothing here knows the user's types, so a tool can read and operate any thread.
 
+mod all_ids;
 mod answers;
 pub(crate) mod attachment;
 pub(crate) mod calls;
 pub(crate) mod encryption;
-pub(crate) mod erase;
 mod expiry;
-pub(crate) mod export;
 pub(crate) mod extra_row;
 pub(crate) mod history;
 pub(crate) mod image;
@@ -17,7 +16,6 @@ pub(crate) mod lease;
 mod metadata;
 pub(crate) mod migrate;
 pub(crate) mod parked;
-mod prune;
 pub(crate) mod questions;
 mod recent;
 pub(crate) mod record;
@@ -27,9 +25,7 @@ pub(crate) mod run_queue;
 pub(crate) mod runs;
 pub(crate) mod segments;
 pub(crate) mod signals;
-pub(crate) mod survey;
 pub(crate) mod tenant;
 pub(crate) mod thread;
 pub(crate) mod threads;
 mod undone;
-mod verify;

@@ -77,7 +77,7 @@ impl Segments {
     }
 
     /// Of what the client said, it keeps only the digest by which a server knows a repeat.
-    pub(super) fn erase_labels(&mut self) {
+    pub(crate) fn erase_labels(&mut self) {
         let labels = self.stops.iter_mut().map(|stop| &mut stop.label).chain([&mut self.label]);
         labels
             .filter_map(Value::as_object_mut)

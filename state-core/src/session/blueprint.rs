@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use crate::error::Error;
 use crate::journal::migrate::Rewrite;
-use crate::journal::survey::Version;
 use crate::step::Program;
 use crate::store::contract::Store;
+use crate::upkeep::survey::Version;
 use crate::wiring::description::Description;
 
 pub(crate) struct Blueprint<S> {

@@ -4,16 +4,16 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::extra_row::{ORIGIN, Origin};
-use super::image::{self, Image};
 use super::prune::{strike_marked, strike_mentioned};
-use super::questions;
-use super::record::{Record, StepKind};
-use super::row_keys as keys;
-use super::runs::RunInfo;
-use super::thread::Journal;
-use super::threads::Threads;
 use crate::error::Error;
+use crate::journal::extra_row::{ORIGIN, Origin};
+use crate::journal::image::{self, Image};
+use crate::journal::questions;
+use crate::journal::record::{Record, StepKind};
+use crate::journal::row_keys as keys;
+use crate::journal::runs::RunInfo;
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
 use crate::open_step::{Part, Question, Reply, Uncommitted};
 use crate::store::contract::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
 use crate::store::rows::RowChanges;

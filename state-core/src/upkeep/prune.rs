@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::image::{self, Image};
-use super::lease::Lease;
-use super::questions;
-use super::record::{Record, StepKind};
-use super::row_keys as keys;
-use super::thread::Journal;
 use crate::error::Error;
 use crate::frame;
+use crate::journal::image::{self, Image};
+use crate::journal::lease::Lease;
+use crate::journal::questions;
+use crate::journal::record::{Record, StepKind};
+use crate::journal::row_keys as keys;
+use crate::journal::thread::Journal;
 use crate::open_step::Part;
 use crate::schema::effect::Change;
 use crate::schema::json::numbers;

@@ -5,13 +5,13 @@ use std::collections::hash_map::Entry;
 
 use serde::Serialize;
 
-use super::calls;
-use super::image::{Image, first_missing};
-use super::migrate::fit;
-use super::record::Record;
-use super::thread::Journal;
-use super::threads::Threads;
 use crate::error::Error;
+use crate::journal::calls;
+use crate::journal::image::{Image, first_missing};
+use crate::journal::migrate::fit;
+use crate::journal::record::Record;
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
 use crate::open_step::{Carried, Part, RunId};
 use crate::store::contract::{Records, Status, Store, ThreadInfo};
 use crate::wiring::description::Description;

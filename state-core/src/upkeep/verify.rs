@@ -4,18 +4,16 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::de::IgnoredAny;
 
-use super::attachment::named_in;
-use super::image::{self, Image};
-use super::questions;
-use super::row_keys as keys;
-use super::thread::Journal;
-use super::threads::Threads;
 use crate::error::Error;
+use crate::journal::attachment::named_in;
+use crate::journal::image::{self, Image};
+use crate::journal::questions;
+use crate::journal::row_keys as keys;
+use crate::journal::thread::Journal;
+use crate::journal::threads::Threads;
 use crate::open_step::{Part, Question, unseal_note};
 use crate::store::contract::{QuestionQuery, ThreadInfo};
 use crate::wiring::description::Description;
-
-const PAGE: usize = 256;
 
 impl Threads {
     /// Reads and replays everything, and yields each thread that is damaged, too new or under a
@@ -31,34 +29,6 @@ impl Threads {
             faults.extend(verdict.err().map(|fault| (journal.id, fault)));
         }
         Ok(faults)
-    }
-
-    pub(super) fn all_ids(&self) -> AllIds<'_> {
-        AllIds { threads: self, page: BTreeSet::new(), after: String::new() }
-    }
-}
-
-/// Goes through every thread, and every id that has only rows so far.
-pub(super) struct AllIds<'a> {
-    threads: &'a Threads,
-    page: BTreeSet<String>,
-    after: String,
-}
-
-impl AllIds<'_> {
-    pub async fn next(&mut self) -> Result<Option<Journal>, Error> {
-        if self.page.is_empty() {
-            let listed = self.threads.list(None, Some(&self.after), PAGE).await?;
-            let mut ids = BTreeSet::from_iter(listed.into_iter().map(|info| info.id));
-            ids.extend(
-                self.threads.store.owners(self.after.clone(), PAGE).await.map_err(Error::store)?,
-            );
-            self.page = ids.into_iter().take(PAGE).filter(|id| id != keys::STORE).collect();
-        }
-        let Some(id) = self.page.pop_first() else { return Ok(None) };
-        self.threads.note_progress();
-        self.after.clone_from(&id);
-        Ok(Some(self.threads.journal(id)))
     }
 }
 
