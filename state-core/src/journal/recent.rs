@@ -3,8 +3,9 @@
 //! Nothing here is trusted: whoever takes an entry checks it against the store.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lru::LruCache;
 
 const MAX_THREADS: usize = 1_024;
 const MAX_BYTES: usize = 64 << 20;
@@ -12,32 +13,34 @@ const MAX_BYTES: usize = 64 << 20;
 #[derive(Default)]
 pub(crate) struct Recent(Mutex<Entries>);
 
-#[derive(Default)]
 struct Entries {
-    /// The oldest first.
-    by_turn: BTreeMap<u64, Entry>,
-    turns: HashMap<String, u64>,
-    next_turn: u64,
+    by_thread: LruCache<String, Entry>,
     bytes: usize,
 }
 
 struct Entry {
-    thread: String,
     value: Arc<dyn Any + Send + Sync>,
     bytes: usize,
 }
 
+impl Default for Entries {
+    fn default() -> Self {
+        Self { by_thread: LruCache::unbounded(), bytes: 0 }
+    }
+}
+
 impl Entries {
     fn remove(&mut self, thread: &str) -> Option<Entry> {
-        let entry = self.by_turn.remove(&self.turns.remove(thread)?)?;
-        self.bytes -= entry.bytes;
-        Some(entry)
+        self.by_thread.pop(thread).inspect(|entry| self.bytes -= entry.bytes)
     }
 
     fn remove_excess(&mut self) -> Option<Entry> {
-        let is_over = self.turns.len() > MAX_THREADS || self.bytes > MAX_BYTES;
-        let oldest = self.by_turn.values().next().filter(|_| is_over)?.thread.clone();
-        self.remove(&oldest)
+        if self.by_thread.len() <= MAX_THREADS && self.bytes <= MAX_BYTES {
+            return None;
+        }
+        let (_, oldest) = self.by_thread.pop_lru()?;
+        self.bytes -= oldest.bytes;
+        Some(oldest)
     }
 }
 
@@ -51,10 +54,8 @@ impl Recent {
         let mut entries = self.entries();
         let mut dropped = Vec::from_iter(entries.remove(thread));
         if bytes <= MAX_BYTES {
-            let turn = entries.next_turn;
-            (entries.next_turn, entries.bytes) = (turn + 1, entries.bytes + bytes);
-            entries.turns.insert(thread.into(), turn);
-            entries.by_turn.insert(turn, Entry { thread: thread.into(), value, bytes });
+            entries.bytes += bytes;
+            entries.by_thread.put(thread.into(), Entry { value, bytes });
             dropped.extend(std::iter::from_fn(|| entries.remove_excess()));
         }
         drop(entries);
@@ -84,7 +85,7 @@ mod tests {
 
         recent.keep("large", Arc::new(()), MAX_BYTES - 1);
         recent.keep("large", Arc::new(()), MAX_BYTES - 1);
-        assert_eq!(recent.entries().turns.len(), 2);
+        assert_eq!(recent.entries().by_thread.len(), 2);
         assert_eq!(recent.entries().bytes, MAX_BYTES);
         assert!(recent.take(&MAX_THREADS.to_string()).is_some());
     }

@@ -1,11 +1,13 @@
 //! The pieces that need the graph, as a worker does them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use lru::LruCache;
 use tokio::sync::OnceCell;
 use tracing::Instrument;
 
@@ -33,7 +35,7 @@ use crate::store::clock_and_rng::random_id;
 use crate::store::contract::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 
 /// How many runs' states a worker keeps loaded, for each graph.
-const CACHED_RUNS: usize = 64;
+const CACHED_RUNS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 /// As good as for ever, and short enough for any store to add to the time.
 const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
@@ -44,8 +46,8 @@ type Loaded<S> = Arc<OnceCell<(ThreadInfo, Checkpoint<S>)>>;
 pub(crate) struct Host<S: Stored> {
     graph: Runnable<S>,
     threads: Threads,
-    /// By lease and step, the most recent last. While a lease lasts, nobody else changes the thread.
-    cache: Mutex<VecDeque<(String, u64, Loaded<S>)>>,
+    /// By lease, its latest step. While a lease lasts, nobody else changes the thread.
+    cache: Mutex<LruCache<String, (u64, Loaded<S>)>>,
 }
 
 impl<S: Stored> Remote for Host<S> {
@@ -162,7 +164,7 @@ impl<S: Stored> Remote for Host<S> {
 
 impl<S: Stored> Host<S> {
     pub fn new(graph: Runnable<S>, threads: Threads) -> Self {
-        Self { graph, threads, cache: Mutex::default() }
+        Self { graph, threads, cache: Mutex::new(LruCache::new(CACHED_RUNS)) }
     }
 
     fn piece<'a, T: Send>(
@@ -290,7 +292,7 @@ impl<S: Stored> Host<S> {
     ) -> Result<(ThreadInfo, Driver<S>), Error> {
         let (info, checkpoint) = self.checkpoint(journal, at).await?;
         // The commit changes the state in place once the cache lets go of it.
-        lock(&self.cache).retain(|(lease, ..)| *lease != at.token);
+        lock(&self.cache).pop(&at.token);
         let mut open = journal
             .open_step(&info.uid, &[Part::Run, Part::Results, Part::Tasks, Part::Memories])
             .await?;
@@ -335,13 +337,9 @@ impl<S: Stored> Host<S> {
 
     fn cached(&self, token: &str, step: u64) -> Loaded<S> {
         let mut cache = lock(&self.cache);
-        let known =
-            cache.iter().position(|(lease, ..)| lease == token).and_then(|at| cache.remove(at));
-        let loaded = known.filter(|known| known.1 == step).map(|known| known.2).unwrap_or_default();
-        if cache.len() == CACHED_RUNS {
-            cache.pop_front();
-        }
-        cache.push_back((token.into(), step, loaded.clone()));
+        let known = cache.pop(token).filter(|(cached_step, _)| *cached_step == step);
+        let loaded = known.map(|(_, loaded)| loaded).unwrap_or_default();
+        cache.put(token.into(), (step, loaded.clone()));
         loaded
     }
 
