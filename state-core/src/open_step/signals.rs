@@ -106,15 +106,15 @@ impl OpenStep {
         self.unseen(Part::All).filter(|_| !self.is_dropped).map(|(_, signal)| signal).collect()
     }
 
-    /// Forgets those whose waits have been dropped, as when a `select!` went another way. The host
-    /// stores the changes to the notes together with the signals' rows.
-    pub fn take_lost_signals(&mut self) -> (Vec<(String, Option<Vec<u8>>)>, Vec<(String, Value)>) {
+    /// Forgets those whose waits have been dropped, as when a `select!` went another way. Yields
+    /// the keys of their notes, which the host removes as it puts the signals' rows back.
+    pub fn take_lost_signals(&mut self) -> (Vec<String>, Vec<(String, Value)>) {
         let own = self.unseen(self.own_task().map_or(Part::All, Part::Task));
         let lost = own.filter(|(note, _)| !self.listeners.contains_key(note));
         let (notes, signals): (Vec<Key>, _) =
             lost.map(|(note, signal)| (note.clone(), signal)).unzip();
         notes.iter().for_each(|note| _ = self.notes.set(note, None));
-        (notes.into_iter().map(|Key(note)| (note, None)).collect(), signals)
+        (notes.into_iter().map(|Key(note)| note).collect(), signals)
     }
 }
 

@@ -47,6 +47,7 @@ impl StepWriter {
         if lost.is_empty() {
             return Ok(());
         }
+        let notes = notes.into_iter().map(|key| (key, None)).collect();
         let mut batch = Batch { notes, ..Batch::default() };
         batch.rows.put = returned(lost).map_err(|error| lease.fail(error))?;
         send(&mut turn, lease, batch, false).await.map(drop)

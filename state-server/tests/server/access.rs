@@ -241,7 +241,10 @@ fn claims(change: impl FnOnce(Server) -> Server) -> Client {
     };
     let graph = Graph::<Claim>::builder()
         .node(claim::owner::Gate, gate)
-        .node("thank", async |_, cx| Ok(drop(cx.approve("thank", 1).await?)))
+        .node("thank", async |_, cx| {
+            let _ = cx.approve("thank", 1).await?;
+            Ok(())
+        })
         .edge(START, "gate")
         .edge("gate", "thank")
         .edge("thank", END);
