@@ -61,7 +61,7 @@ impl Segments {
         self.stops.last().is_some_and(|stop| stop.resumed_at.is_none())
     }
 
-    /// The number of the segment that is under way or, stopped, that comes next.
+    /// The number of the segment that is under way or, after a stop, that comes next.
     pub fn segment(&self) -> u32 {
         self.forgotten.saturating_add(self.stops.len() as u32)
     }

@@ -135,7 +135,7 @@ impl Dispatch<'_> {
         self.journal.change(changes).await.map(drop)
     }
 
-    /// Makes an action that changes rows alone, or passes the thread to the workers of another graph.
+    /// Takes an action that changes rows alone, or passes the thread to the workers of another graph.
     async fn settle(
         &self,
         snapshot: &ThreadSnapshot,
@@ -302,7 +302,7 @@ impl Dispatch<'_> {
             let pause = run.pause.clone().filter(|_| status == run.status);
             let deadline = run.deadline.filter(|_| status == run.status);
             changes.set_run(&RunInfo { pause, deadline, ..run.moved(status, Some(error), now) })?;
-            // An order that cannot be carried out must not be tried for ever.
+            // A cancel request that cannot be carried out must not be tried for ever.
             changes.remove.extend(
                 (status == RunStatus::Failed)
                     .then(|| keys::only(&keys::numbered(keys::CANCEL_REQUESTS, id))),

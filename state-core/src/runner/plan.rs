@@ -67,7 +67,7 @@ impl ThreadSnapshot {
         Ok(self.run_queue.halt_of(run)?.is_some_and(|at| at <= self.now))
     }
 
-    /// The action, and the name of the graph whose workers are to make it.
+    /// The action, and the name of the graph whose workers are to take it.
     pub async fn plan(&self, journal: &Journal) -> Result<(NextAction, String), Error> {
         let next = self.next_move(journal).await?;
         let graph = match &next {
