@@ -262,6 +262,7 @@ async fn an_edit_drops_what_an_earlier_attempt_did_after_it() {
     let edit = || thread.edit_inside("1/n/inner", &inner, "bo", "draft", doc::Count(240));
     refused!(edit().await, PendingWork; "2 open questions", "1 recorded effect");
     edit().discard().await.unwrap();
+    assert_eq!(paused(thread.resume().await).breakpoints.len(), 1);
     assert_eq!(paused(thread.resume().await).questions[0].payload, json!(240));
     assert_ne!(tally.all().first(), tally.all().last());
     reply(&thread, Answer::approve("bo")).await;
