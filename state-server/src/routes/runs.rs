@@ -233,7 +233,7 @@ impl Joined {
     /// With no modes, those of the run.
     async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
-        let (label, filter, cancel_on_drop) = (
+        let (label, filter, mut cancel_on_drop) = (
             segment.label(),
             thread.lens_for(&segment).await?,
             CancelOnDrop::new(&thread.journal, &segment, cancels),
@@ -241,7 +241,9 @@ impl Joined {
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
         let wants_events = modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
         let has_missed = wants_events
-            && served::has_lost_events(&thread.journal, entrance.steps_in(&segment)).await?;
+            && (served::has_lost_events(&thread.journal, entrance.steps_in(&segment)).await)
+                // A failure of the store is no disconnect.
+                .inspect_err(|_| cancel_on_drop.release())?;
         let follower = Follower::new(
             Watcher::new(&thread, segment),
             filter,
@@ -263,7 +265,12 @@ impl Joined {
 async fn create(new: NewRun) -> Result<Response> {
     let joined = new.start(false).await?;
     let [_, location] = joined.locations("");
-    Ok(([location], Json(Run::of(&joined.thread, &joined.segment))).into_response())
+    let mut run = Run::of(&joined.thread, &joined.segment);
+    if !joined.may_read {
+        // Someone else's answer may have begun the segment, and labelled it.
+        (run.metadata, run.kwargs, run.waiting) = (Object::default(), json!({}), None);
+    }
+    Ok(([location], Json(run)).into_response())
 }
 
 async fn create_and_wait(new: NewRun) -> Result<Response> {

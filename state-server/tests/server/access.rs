@@ -335,6 +335,32 @@ async fn a_role_reaches_the_questions_that_name_it_and_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn whoever_answers_by_role_is_not_shown_what_another_said_of_the_run() {
+    let gates = parallel(&["n"], async |cx| {
+        let ask = |name| {
+            let finance = state_core::Approvers::any().with_role("finance");
+            cx.approve_with(name, 1, state_core::GatePolicy::new().approvers(finance))
+        };
+        let _ = futures_util::future::try_join(ask("first"), ask("second")).await?;
+        Ok(String::new())
+    });
+    let api = claims(|server| server.graph("two", gates));
+    let (ana, fay) = (api.by("ana"), api.by("fay"));
+    let thread = ana.thread().await;
+    let paused = ana.wait(&thread, "two", json!({})).await;
+    for (index, note) in ["secret", "plain"].into_iter().enumerate() {
+        let resume = answering(&paused["__interrupt__"][index], json!({ "approve": true }));
+        let body = json!({
+            "assistant_id": "two", "command": { "resume": resume },
+            "metadata": { "note": note }, "config": { "tags": [note] },
+        });
+        let run = fay.post(&format!("{thread}/runs"), body).await.ok();
+        assert!(!run.to_string().contains("secret"), "{run}");
+    }
+    assert!(json!(ana.runs(&thread).await).to_string().contains("secret"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn memory_and_edits_as_an_owner_need_to_be_allowed() {
     let own_threads =
         async |attempt: state_server::Attempt| attempt.creator == Some(attempt.identity.name);
