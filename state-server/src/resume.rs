@@ -1,7 +1,7 @@
 //! Has a paused or failed run go on, as a new segment.
 
 use state_core::__private::served;
-use state_core::{RunInfo, Status};
+use state_core::{Error, RunInfo, Status};
 
 use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
@@ -22,7 +22,11 @@ impl Thread {
             Work::BareAnswer(answer) => vec![self.bare_answer(answer).await?],
             _ => Vec::new(),
         };
-        match self.unfinished_run(run_request.graph).await? {
+        let unfinished = self.unfinished_run(run_request.graph).await?;
+        // An answer names its question. With none, only this ties the request to the stop it saw.
+        let expected = (unfinished.as_ref().filter(|_| answers.is_empty()))
+            .map(|run| (run.id, run.segments.segment()));
+        match unfinished {
             Some(run) => check_same_settings(run, run_request)?,
             None if answers.is_empty() => {
                 return Err(ApiError::conflict("the thread has no unfinished run"));
@@ -38,8 +42,15 @@ impl Thread {
             resumption = resumption.key(key);
         }
         let label = stored_label(&run_request.label)?;
-        let (run, number) =
-            served::resume(resumption, label, run_request.label.request.clone()).await?;
+        let request = run_request.label.request.clone();
+        let (run, number) = match served::resume(resumption, label, request, expected).await {
+            Err(Error::Busy { .. }) => {
+                return Err(ApiError::conflict(
+                    "another request has resumed the run, and it has stopped again; read the thread's state before you go on",
+                ));
+            }
+            resumed => resumed?,
+        };
         Ok(Segment { run: self.journal.run_handle(run).info().await?, number })
     }
 

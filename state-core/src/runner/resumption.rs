@@ -46,6 +46,8 @@ pub struct Resumption {
     /// A server's notes on the segment that this begins, and its own digest of the request.
     pub(super) label: Value,
     pub(super) request: Option<String>,
+    /// The only run and segment that it may begin or join.
+    pub(super) expected: Option<(u64, u32)>,
 }
 
 /// What the request with a key has done: the segment of which run acts on its answers.
@@ -69,6 +71,7 @@ impl Journal {
             key: None,
             label: Value::Null,
             request: None,
+            expected: None,
         }
     }
 
@@ -158,6 +161,9 @@ impl Resumption {
         };
         let (id, segment, now) =
             (run.id, run.segments.segment(), journal.threads.clock_and_rng.now());
+        if self.expected.is_some_and(|expected| expected != (id, segment)) {
+            return Err(Error::Busy { thread: journal.id().into() });
+        }
         changes.wake(&graph, now)?;
         if let Some(stop) = run.segments.stops.last_mut().filter(|stop| stop.resumed_at.is_none()) {
             stop.label.clone_from(&self.label);

@@ -81,12 +81,14 @@ pub async fn roll_back(run: &RunHandle) -> Result<(), Error> {
 
 /// Yields the run's id, and the number of the segment that acts on the answers. A segment that this begins
 /// gets the label. `request` is the digest of all that must be the same when the key comes again.
+/// It fails with `Busy` if the run and segment are not those `expected`.
 pub async fn resume(
     mut resumption: Resumption,
     label: Value,
     request: Option<String>,
+    expected: Option<(u64, u32)>,
 ) -> Result<(u64, u32), Error> {
-    (resumption.label, resumption.request) = (label, request);
+    (resumption.label, resumption.request, resumption.expected) = (label, request, expected);
     resumption.store().await
 }
 

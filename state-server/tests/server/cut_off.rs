@@ -1,4 +1,4 @@
-//! Requests that are cut off at each of their calls to the store, and are then sent again.
+//! Requests that meet a fault at each of their calls to the store.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,16 +10,33 @@ use state_core::{Status, ThreadInfo};
 
 use crate::kit::*;
 
-/// Fails every call from a given one on. That one lands first.
-struct Failing(MemoryStore, Arc<AtomicIsize>);
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    /// The call lands and fails, and every later one fails.
+    CutOff,
+    FailsOnce,
+    /// The reply takes ten seconds.
+    Stalls,
+}
+
+/// Has a fault after so many calls.
+struct Failing(MemoryStore, Arc<AtomicIsize>, Fault);
 
 macro_rules! forward {
     ($($name:ident($($arg:ident: $ty:ty),*) -> $out:ty;)*) => {$(
         fn $name<'a>(&'a self, $($arg: $ty),*) -> StoreFuture<'a, $out> {
             Box::pin(async move {
                 let left = self.1.fetch_sub(1, SeqCst);
-                let result = if left >= 0 { Some(self.0.$name($($arg),*).await) } else { None };
-                result.filter(|_| left > 0).ok_or("the connection was lost")?
+                if left < 0 && self.2 == Fault::CutOff {
+                    return Err("the connection was lost".into());
+                }
+                let result = self.0.$name($($arg),*).await;
+                match (left, self.2) {
+                    (0, Fault::Stalls) => sleep(10_000).await,
+                    (0, _) => return Err("the connection was lost".into()),
+                    _ => {}
+                }
+                result
             })
         }
     )*};
@@ -47,7 +64,22 @@ impl Store for Failing {
     }
 }
 
-fn two_gates(server: Server) -> Server {
+#[derive(State, Clone, Default)]
+struct Trail {
+    #[reducer(append)]
+    passed: Vec<String>,
+}
+
+/// `g` has two gates. `steps` has two breakpoints, and each of its nodes takes a second.
+fn graphs(server: Server) -> Server {
+    let steps = ["a", "b", "c"].into_iter().fold(Graph::<Trail>::builder(), |graph, name| {
+        graph.node(name, async move |_, _| {
+            sleep(1_000).await;
+            Ok(trail::Passed(name.into()))
+        })
+    });
+    let steps = steps.edge(START, "a").edge("a", "b").edge("b", "c").edge("c", END);
+    let server = server.graph("steps", steps.pause_before("b").pause_before("c").build().unwrap());
     let both = parallel(&["n"], async |cx| {
         let (first, second) = try_join(cx.approve("first", 1), cx.approve("second", 2)).await?;
         Ok(format!("{} {}", first.is_ok(), second.is_ok()))
@@ -55,14 +87,14 @@ fn two_gates(server: Server) -> Server {
     server.graph("g", both)
 }
 
-/// A sound server, and one on the same store, with no worker, that is cut off after so many calls.
-fn servers(calls: isize) -> (Client, Client) {
+/// A sound server, and one on the same store, with no worker, that has a fault after so many calls.
+fn servers(calls: isize, fault: Fault) -> (Client, Client) {
     let (store, began, time) =
         (MemoryStore::default(), tokio::time::Instant::now(), std::time::SystemTime::now());
     let clock = move || time + began.elapsed();
-    let sound = Client::of(Threads::new(store.clone()).clock(clock), two_gates);
-    let failing = Threads::new(Failing(store, Arc::new(calls.into()))).clock(clock);
-    let cut = sound.routed_to(two_gates(crate::demo::host(Server::new(&failing)).unwrap()));
+    let sound = Client::of(Threads::new(store.clone()).clock(clock), graphs);
+    let failing = Threads::new(Failing(store, Arc::new(calls.into()), fault)).clock(clock);
+    let cut = sound.routed_to(graphs(crate::demo::host(Server::new(&failing)).unwrap()));
     (sound, cut)
 }
 
@@ -78,7 +110,7 @@ fn deciding(paused: &Value, approve: bool) -> Value {
 async fn the_retry_of_a_resume_is_told_what_became_of_that_very_request() {
     let mut seen = std::collections::BTreeSet::new();
     for calls in 0.. {
-        let (api, cut) = servers(calls);
+        let (api, cut) = servers(calls, Fault::CutOff);
         let thread = api.thread().await;
         let (paused, runs) = (api.wait(&thread, "g", json!({})).await, format!("{thread}/runs"));
         let reject = async |api: &Client| {
@@ -106,7 +138,7 @@ async fn the_retry_of_a_resume_is_told_what_became_of_that_very_request() {
 async fn a_cron_runs_as_it_is_listed_wherever_its_change_was_cut_off() {
     for enabled in [true, false] {
         for calls in 0.. {
-            let (api, cut) = servers(calls);
+            let (api, cut) = servers(calls, Fault::CutOff);
             let thread = api.thread().await;
             let cron = json!({ "assistant_id": "echo", "schedule": "* * * * *", "input": says("old"), "enabled": !enabled });
             let made = api.post(&format!("{thread}/runs/crons"), cron).await.ok();
@@ -130,6 +162,44 @@ async fn a_cron_runs_as_it_is_listed_wherever_its_change_was_cut_off() {
                 assert_eq!(words, "new");
                 break;
             }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_resumes_of_one_breakpoint_do_not_pass_the_next() {
+    let mut statuses = std::collections::BTreeSet::new();
+    for calls in 0..20 {
+        let (api, slow) = servers(calls, Fault::Stalls);
+        let thread = api.thread().await;
+        api.wait(&thread, "steps", json!({})).await;
+        let checkpoint = api.state(&thread).await["checkpoint"]["checkpoint_id"].take();
+        let go_on = async |api: &Client, after| {
+            sleep(after).await;
+            let body = json!({ "assistant_id": "steps", "checkpoint_id": checkpoint });
+            api.post(&format!("{thread}/runs"), body).await.status
+        };
+        statuses.insert(tokio::join!(go_on(&slow, 0), go_on(&api, 10)).0);
+        sleep(30_000).await;
+        let passed = items(api.state(&thread).await["values"]["passed"].take());
+        assert!(!passed.contains(&json!("c")), "{calls}: {passed:?}");
+    }
+    assert!(statuses.contains(&409), "{statuses:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_of_the_store_is_not_taken_for_a_disconnect() {
+    for calls in 0.. {
+        let (api, flaky) = servers(calls, Fault::FailsOnce);
+        let thread = api.thread().await;
+        let run = api.start(&thread, json!({ "assistant_id": "steps", "input": {} })).await;
+        sleep(500).await;
+        let path = format!("{run}/stream?cancel_on_disconnect=true&stream_mode=messages");
+        let reply = flaky.with("last-event-id", "-1").open("GET", &path, "").await;
+        sleep(5_000).await;
+        assert_eq!(api.status(&run).await, "success", "{calls}");
+        if reply.status() == 200 {
+            break;
         }
     }
 }
