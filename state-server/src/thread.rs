@@ -230,7 +230,7 @@ impl Thread {
     }
 
     /// A new run's graph may not be the thread's yet.
-    pub async fn lens_for(&self, segment: &Segment) -> Result<Arc<FieldFilter>> {
+    pub async fn filter_for(&self, segment: &Segment) -> Result<Arc<FieldFilter>> {
         match segment.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
             Some(graph) => Ok(graph.filter.clone()),
             None => self.filter().await,

@@ -218,7 +218,7 @@ impl<S: Stored> PreparedCall<S> {
     /// A worker passes an order to stop on to its own calls. Any other must look for itself.
     async fn heed_halts(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
         let is_halted = async move |journal: &Journal| {
-            let from = RunQueue::read(journal).await?.halt_of(run)?;
+            let from = RunQueue::read(journal).await?.cancel_time_of(run)?;
             Ok::<_, Error>(from.filter(|&from| from <= journal.threads.clock_and_rng.now()))
         };
         let (journal, halt) = (self.journal.clone(), Control::new());

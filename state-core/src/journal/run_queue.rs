@@ -92,7 +92,7 @@ impl RunQueue {
     }
 
     /// From when this run is to be stopped, if it is.
-    pub fn halt_of(&self, run: u64) -> Result<Option<u64>, Error> {
+    pub fn cancel_time_of(&self, run: u64) -> Result<Option<u64>, Error> {
         let mut times = Vec::new();
         for row in self.under(keys::CANCEL_REQUESTS) {
             times.extend(row.value::<CancelRequest>()?.stops(run).then(|| row.rank()));

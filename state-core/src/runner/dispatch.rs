@@ -110,7 +110,7 @@ impl Dispatch<'_> {
             return self.journal.change(changes).await.map(drop);
         }
         let mut subject = next.subject().map(|run| run.id);
-        let ended = self.make_move(begins, &mut subject).await;
+        let ended = self.take_action(begins, &mut subject).await;
         self.clean_up(&claim, subject, ended).await
     }
 
@@ -180,7 +180,7 @@ impl Dispatch<'_> {
     }
 
     /// Takes the lease, and looks again under it. Says whether the claim may be left over.
-    async fn make_move(&self, creates: bool, subject: &mut Option<u64>) -> Result<bool, Error> {
+    async fn take_action(&self, creates: bool, subject: &mut Option<u64>) -> Result<bool, Error> {
         let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
         let (holding, info) = self.journal.hold(request).await?;
         let planned = async {

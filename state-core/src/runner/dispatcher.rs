@@ -76,7 +76,7 @@ impl Dispatcher {
         let bell = settings.threads.store.bell();
         let due = settings.graphs.keys().map(|graph| List::Due(graph).name());
         let topics = Vec::from_iter(due.chain([List::CancelRequests.name()]));
-        let mut has_halts = true;
+        let mut has_cancel_requests = true;
         loop {
             let rings = topics.iter().map(|topic| bell.next_ring(topic).map(|()| None).boxed());
             let mut news: Vec<BoxFuture<'_, Option<Ended>>> = rings.collect();
@@ -88,8 +88,8 @@ impl Dispatcher {
                 self.shunned.retain(|_, until| *until > Instant::now());
             }
             let mut looked = self.start_dispatches(is_poll).await;
-            if is_poll || has_halts {
-                looked = looked.and(self.pass_on_halts().await);
+            if is_poll || has_cancel_requests {
+                looked = looked.and(self.pass_on_cancel_requests().await);
             }
             let _ = looked
                 .inspect_err(|error| tracing::warn!(%error, "the worker could not read the store"));
@@ -99,7 +99,7 @@ impl Dispatcher {
                 news.push(self.dispatches.join_next().map(|ended| ended?.ok()).boxed());
             }
             let (ended, first, _) = select_all(news).await;
-            has_halts = first == 0;
+            has_cancel_requests = first == 0;
             ended.into_iter().for_each(|ended| self.end_dispatch(ended));
             while let Some(ended) = self.dispatches.try_join_next() {
                 ended.into_iter().for_each(|ended| self.end_dispatch(ended));
@@ -241,7 +241,7 @@ impl Dispatcher {
         });
     }
 
-    async fn pass_on_halts(&self) -> Result<(), Error> {
+    async fn pass_on_cancel_requests(&self) -> Result<(), Error> {
         let threads = &self.settings.threads;
         if self.dispatches.is_empty() {
             return Ok(());

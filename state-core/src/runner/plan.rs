@@ -64,12 +64,12 @@ impl ThreadSnapshot {
     }
 
     pub fn is_halted(&self, run: u64) -> Result<bool, Error> {
-        Ok(self.run_queue.halt_of(run)?.is_some_and(|at| at <= self.now))
+        Ok(self.run_queue.cancel_time_of(run)?.is_some_and(|at| at <= self.now))
     }
 
     /// The action, and the name of the graph whose workers are to take it.
     pub async fn plan(&self, journal: &Journal) -> Result<(NextAction, String), Error> {
-        let next = self.next_move(journal).await?;
+        let next = self.next_action(journal).await?;
         let graph = match &next {
             NextAction::Fire(schedule) => Some(schedule.graph.clone()),
             _ => {
@@ -80,7 +80,7 @@ impl ThreadSnapshot {
         Ok((next, graph.or(last.map(|last| last.graph)).unwrap_or_default()))
     }
 
-    async fn next_move(&self, journal: &Journal) -> Result<NextAction, Error> {
+    async fn next_action(&self, journal: &Journal) -> Result<NextAction, Error> {
         let is_unfinished = self.info.status != Status::Done && !self.info.steps.is_empty();
         let Some(run) = self.run_queue.current.clone().filter(|run| run.graph.is_some()) else {
             return Ok(match self.next_request()? {
@@ -101,7 +101,7 @@ impl ThreadSnapshot {
         };
         let cancel = self
             .run_queue
-            .halt_of(run.id)?
+            .cancel_time_of(run.id)?
             .into_iter()
             .chain(displaced_at)
             .chain(run.deadline)

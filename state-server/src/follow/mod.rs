@@ -45,7 +45,7 @@ enum Stored {
     Start,
     Event(u64, Box<Event>),
     Commit(Box<Entry>),
-    Edge,
+    CaughtUp,
     End(Ending),
 }
 
@@ -113,7 +113,7 @@ impl Follower {
             } else {
                 let change = served::next_change(&self.watcher.journal)?;
                 if self.read().await? && self.unread.is_empty() {
-                    self.watcher.stop(change).await;
+                    self.watcher.wait_for_change(change).await;
                 }
             }
         }
@@ -137,8 +137,9 @@ impl Follower {
                 return Ok(false);
             }
         }
-        self.unread
-            .extend((!std::mem::replace(&mut self.has_caught_up, true)).then_some(Stored::Edge));
+        self.unread.extend(
+            (!std::mem::replace(&mut self.has_caught_up, true)).then_some(Stored::CaughtUp),
+        );
         self.has_ended = ending.is_some();
         self.unread.extend(ending.map(Stored::End));
         Ok(true)
@@ -206,7 +207,7 @@ impl Follower {
             }
             Stored::Event(..) => {}
             Stored::Commit(entry) => self.tell_commit(&entry).await?,
-            Stored::Edge => self.ready.push_back((0, SegmentEvent::CaughtUp)),
+            Stored::CaughtUp => self.ready.push_back((0, SegmentEvent::CaughtUp)),
             Stored::End(ending) => {
                 let last = steps.end.saturating_sub(1);
                 let mark =

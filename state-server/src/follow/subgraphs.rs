@@ -44,7 +44,7 @@ pub struct Subgraphs {
     /// The calls of one step of the thread, as they were last read.
     calls: (u64, Vec<SubgraphRun>),
     /// By the digest of a graph.
-    lenses: HashMap<String, Arc<FieldFilter>>,
+    filters: HashMap<String, Arc<FieldFilter>>,
 }
 
 impl Subgraphs {
@@ -78,9 +78,9 @@ impl Subgraphs {
         let Some(digest) = if_found(served::open_call(journal, call).await)?.flatten() else {
             return Ok(None);
         };
-        if !self.lenses.contains_key(&digest) {
+        if !self.filters.contains_key(&digest) {
             let outline = Outline::of(&served::description(journal, &digest).await?);
-            self.lenses
+            self.filters
                 .insert(digest.clone(), Arc::new(FieldFilter::new(&outline, revealed.clone())));
         }
         let (steps, mut state) = (&call.steps[..=event.step as usize], Object::new());
@@ -88,6 +88,6 @@ impl Subgraphs {
         Ok(steps
             .last()
             .cloned()
-            .zip(Some(Values { state: state.into(), filter: self.lenses[&digest].clone() })))
+            .zip(Some(Values { state: state.into(), filter: self.filters[&digest].clone() })))
     }
 }

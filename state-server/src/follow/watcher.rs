@@ -66,7 +66,7 @@ impl Watcher {
     }
 
     /// `change` must have been asked for before the last look.
-    pub async fn stop(&mut self, change: impl Future<Output = ()>) {
+    pub async fn wait_for_change(&mut self, change: impl Future<Output = ()>) {
         self.pause = match timeout(self.pause, change).await {
             Ok(()) => FIRST_LOOK,
             Err(_) => LONGEST_LOOK.min(self.pause * 2),
@@ -78,7 +78,7 @@ impl Watcher {
             let change = served::next_change(&self.journal)?;
             match self.look().await? {
                 Some(ending) => return Ok(ending),
-                None => self.stop(change).await,
+                None => self.wait_for_change(change).await,
             }
         }
     }

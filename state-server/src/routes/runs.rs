@@ -215,7 +215,7 @@ impl Joined {
     async fn wait(self, place: Place) -> Result<Response> {
         let (locations, Self { thread, segment, cancels, may_read }) =
             (self.locations("join"), self);
-        let filter = may_read.then_some(thread.lens_for(&segment).await?);
+        let filter = may_read.then_some(thread.filter_for(&segment).await?);
         let cancel_on_drop = CancelOnDrop::new(&thread.journal, &segment, cancels);
         Ok((
             locations,
@@ -235,7 +235,7 @@ impl Joined {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
         let (label, filter, mut cancel_on_drop) = (
             segment.label(),
-            thread.lens_for(&segment).await?,
+            thread.filter_for(&segment).await?,
             CancelOnDrop::new(&thread.journal, &segment, cancels),
         );
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
