@@ -31,7 +31,7 @@ impl Thread {
             None if answers.is_empty() => {
                 return Err(ApiError::conflict("the thread has no unfinished run"));
             }
-            // Each question is closed then, and its refusal says why.
+            // With no unfinished run, `served::resume` refuses the answers and says why.
             None => {}
         }
         let mut resumption = self.journal.resume_run();
@@ -54,7 +54,8 @@ impl Thread {
         Ok(Segment { run: self.journal.run_handle(run).info().await?, number })
     }
 
-    /// A run that a program or an edit has left paused is handed to the workers first.
+    /// A run that a direct call or an edit has left paused is handed to the workers of `graph`
+    /// first.
     async fn unfinished_run(&self, graph: &Hosted) -> Result<Option<RunInfo>> {
         match &self.run_queue.current {
             Some(run) if run.graph.is_some() => Ok(Some(run.clone())),

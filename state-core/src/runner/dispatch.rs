@@ -27,14 +27,14 @@ use crate::store::rows::{Row, RowChanges};
 /// How soon to check, in milliseconds, on a holder that is no worker and may not say when it leaves.
 const SOON: u64 = 250;
 
-/// After this many deaths in a row, a run is a suspect.
+/// After this many unfinished tries at one step, a run is suspected of crashing its workers.
 const SUSPECT_AFTER: u32 = 2;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Claim {
     /// Empty if no worker has the thread.
     id: String,
-    /// How many workers in a row have tried the step, and its number.
+    /// How many workers in a row have tried the step with the number `step`.
     tries: u32,
     step: u64,
 }
@@ -48,7 +48,8 @@ pub(super) struct Dispatch<'a> {
 }
 
 impl Dispatch<'_> {
-    /// After an error, this worker leaves the thread alone for a while.
+    /// Reads the thread and takes its next action. If that fails, the dispatcher skips the thread
+    /// for a while.
     pub async fn take(&self) -> Result<(), Error> {
         let snapshot = ThreadSnapshot::read(&self.journal).await?;
         let (run_queue, now) = (&snapshot.run_queue, snapshot.now);
@@ -179,7 +180,8 @@ impl Dispatch<'_> {
             > cap)
     }
 
-    /// Takes the lease, and looks again under it. Says whether the claim may be left over.
+    /// Takes the lease, plans again while holding it, and acts. Says whether this dispatch's claim
+    /// may still be stored, for `clean_up` to remove.
     async fn take_action(&self, creates: bool, subject: &mut Option<u64>) -> Result<bool, Error> {
         let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
         let (holding, info) = self.journal.hold(request).await?;

@@ -23,7 +23,7 @@ use crate::session::writer::lock;
 /// How many due threads are read at once, and how many of them all are kept to choose from.
 const PAGE: usize = 1_024;
 
-/// How many threads of a backlog have their callers read each time that it is.
+/// The most threads whose callers are looked up in one scan of the backlog.
 const CALLERS_PER_SCAN: usize = 256;
 
 /// After reading a backlog, the worker goes this many times as long without reading it again.
@@ -80,7 +80,7 @@ impl Dispatcher {
         loop {
             let rings = topics.iter().map(|topic| bell.next_ring(topic).map(|()| None).boxed());
             let mut news: Vec<BoxFuture<'_, Option<Ended>>> = rings.collect();
-            // First, so that a stream of other news cannot hide it.
+            // Cancel requests come first, so that frequent news of due threads cannot hide them.
             news.rotate_right(1);
             let is_poll = Instant::now() >= self.next_poll;
             if is_poll {

@@ -1,8 +1,8 @@
 //! Threads that run themselves: requests in the store, and the workers that take them.
 //!
 //! Whatever may give a thread work also puts it on its graph's list of due threads, in the same
-//! transaction. That is only a call to look: a worker's `dispatch` reads the thread's rows, and
-//! `plan` decides from those alone. So a call that comes twice, or too early, does no harm.
+//! transaction. That entry is only a hint: a worker's `dispatch` reads the thread's rows, and
+//! `plan` decides from those alone. So a hint that comes twice, or too early, does no harm.
 
 mod dispatch;
 mod dispatcher;

@@ -52,7 +52,8 @@ impl NextAction {
 }
 
 impl ThreadSnapshot {
-    /// The run queue is read first. A change expects its rows, so it cannot rest on an older status.
+    /// Reads the run queue before the thread's status. Later writes are conditional on the queue's
+    /// rows, so the status that they rely on is no older than those rows.
     pub async fn read(journal: &Journal) -> Result<Self, Error> {
         let run_queue = RunQueue::read(journal).await?;
         let info = journal.store()?.thread(journal.id()).await.map_err(Error::store)?;

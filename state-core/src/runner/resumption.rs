@@ -50,7 +50,7 @@ pub struct Resumption {
     pub(super) expected: Option<(u64, u32)>,
 }
 
-/// What the request with a key has done: the segment of which run acts on its answers.
+/// Stored under a request's key: the request's digest, and the run and segment that it resumed.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     request: Option<String>,
@@ -108,7 +108,8 @@ impl Resumption {
         loop {
             let (planned, receipt) = match &self.key {
                 Some(key) => {
-                    // In this order: a concurrent request with the same key may be why this one is refused.
+                    // The receipt is read after the plan is made. If a concurrent request with the
+                    // same key made the plan fail, that request's receipt is then found.
                     let planned = self.plan().await;
                     let (receipt, earlier) =
                         try_join(self.journal.receipt(key), self.journal.resumed_under(key))

@@ -40,7 +40,7 @@ pub fn step_of(number: u64) -> u64 {
     (number >> 28).saturating_sub(1)
 }
 
-/// What has been read, and not yet told.
+/// What has been read from the store, and not yet turned into events.
 enum Stored {
     Start,
     Event(u64, Box<Event>),
@@ -67,7 +67,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Unless it `wants_values`, the thread's own are empty.
+    /// Without `wants_values`, the thread's state is not read, and only subgraphs have values.
     pub fn new(
         watcher: Watcher,
         filter: Arc<FieldFilter>,
@@ -121,7 +121,8 @@ impl Follower {
 
     /// Says whether it came to the end of what there is.
     async fn read(&mut self) -> Result<bool, Error> {
-        // In this order: steps that were there before the segment had ended are its own.
+        // The steps are counted before the segment's status is read. If the segment has still not
+        // ended, none of those steps belongs to a later one.
         let committed =
             if_found(self.watcher.journal.info().await)?.map_or(0, |info| info.steps.end);
         let ending = self.watcher.look().await?;

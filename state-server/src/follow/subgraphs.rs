@@ -43,7 +43,7 @@ pub fn replay(state: &mut Object, entry: &Entry) -> Result<(), Error> {
 pub struct Subgraphs {
     /// The calls of one step of the thread, as they were last read.
     calls: (u64, Vec<SubgraphRun>),
-    /// By the digest of a graph.
+    /// By the digest of a subgraph's description.
     filters: HashMap<String, Arc<FieldFilter>>,
 }
 

@@ -65,7 +65,8 @@ impl Watcher {
         Ok(is_stuck.then(|| Ending::Failed { kind: error.kind(), message }))
     }
 
-    /// `change` must have been asked for before the last look.
+    /// Waits for `change`, or until the next poll. `change` must have been made before the last
+    /// call of `look`, so that nothing between the two is missed.
     pub async fn wait_for_change(&mut self, change: impl Future<Output = ()>) {
         self.pause = match timeout(self.pause, change).await {
             Ok(()) => FIRST_LOOK,

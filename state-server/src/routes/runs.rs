@@ -82,7 +82,7 @@ struct Run {
     thread_id: String,
     assistant_id: String,
     status: SegmentStatus,
-    /// What it waits for, if it is `pending` or `running` and no task of it is under way.
+    /// What the run waits for, if it is `pending` or `running` and no task is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     waiting: Option<String>,
     metadata: Object,
@@ -179,7 +179,8 @@ struct Joined {
     segment: Segment,
     /// Whether it is cancelled if the client disconnects.
     cancels: bool,
-    /// Someone who has only answered a question that names their role is not shown the state.
+    /// Whether the caller may read the thread. One who may not can still answer a question that
+    /// names their role.
     may_read: bool,
 }
 
@@ -230,7 +231,7 @@ impl Joined {
             .into_response())
     }
 
-    /// With no modes, those of the run.
+    /// If `modes` is empty, streams in the segment's own modes.
     async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
         let (label, filter, mut cancel_on_drop) = (
