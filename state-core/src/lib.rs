@@ -68,6 +68,8 @@ mod audit;
 
 mod open_step;
 
+mod run;
+
 pub mod store;
 
 mod journal;
@@ -102,14 +104,14 @@ pub use graph::{Edit, Events, Graph, GraphBuilder, Run, Thread, ThreadCall};
 pub use journal::history::{Entry, SubgraphRun, View};
 pub use journal::migrate::{Migration, OldThread};
 pub use journal::record::{CallStatus, StepKind};
-pub use journal::runs::{RunInfo, RunStatus, WhenBusy};
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
 pub use memory::{Item, Memory};
 pub use open_step::{
     Answer, Approvers, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };
-pub use runner::{Position, Queue, Resumption, RunEvents, RunHandle, Schedule, Submission, Worker};
+pub use run::{RunInfo, RunStatus, Schedule, WhenBusy};
+pub use runner::{Position, Queue, Resumption, RunEvents, RunHandle, Submission, Worker};
 pub use schema::attachment::Attachment;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const ROOMS: [&str; 17] = [
+const ROOMS: [&str; 18] = [
     "schema",
     "error",
     "frame",
@@ -11,6 +11,7 @@ const ROOMS: [&str; 17] = [
     "step",
     "audit",
     "open_step",
+    "run",
     "store",
     "journal",
     "upkeep",

@@ -11,16 +11,15 @@ use crate::exec::compiled::Runnable;
 use crate::exec::control::Control;
 use crate::exec::shared::{Settings, Shared};
 use crate::journal::lease::Holding;
-use crate::journal::run_queue::RunQueue;
-use crate::journal::runs::RunInfo;
+use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::{Pause, RunOptions};
+use crate::run::{Beginning, Needs, Start};
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::call::{Cached, Session};
 use crate::session::leave::Outcome;
-use crate::session::request::Start;
 use crate::session::traces::set_parent;
 use crate::session::writer::lock;
 use crate::store::clock_and_rng::random_id;
@@ -68,8 +67,8 @@ pub(crate) struct PreparedCall<S: State> {
     pub start: Start,
     pub discard: bool,
     pub take_over: bool,
-    /// The run that its input begins, if that has rows, with what to store together with the input.
-    pub begins: Option<Box<(RunInfo, RowChanges)>>,
+    /// The run that its input begins, if that has rows, and the conditions on which it does.
+    pub begins: Option<Box<(Beginning, RowChanges)>>,
     /// Whether a worker makes it, under a claim.
     pub is_claimed: bool,
 }
@@ -157,9 +156,9 @@ impl<S: Stored> PreparedCall<S> {
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
         session.tracker.is_claimed = self.is_claimed;
-        if let Some((run, first)) = self.begins.as_deref().cloned() {
+        if let Some((beginning, conditions)) = self.begins.as_deref().cloned() {
             session.tracker.end_run();
-            session.tracker.begin(run, first);
+            (session.tracker.begins, session.tracker.conditions) = (Some(beginning), conditions);
         }
         let (prepared, first_commit) = match action {
             Action::Run(input) => {
@@ -176,7 +175,7 @@ impl<S: Stored> PreparedCall<S> {
                         session.start(Start::Latest, run_options.clone(), discard, None).await?
                     }
                     EditAt::Served(at) => {
-                        session.keep_at_rest().await?;
+                        session.must_be_stopped().await?;
                         session.edit(node, &writes, at, discard).await?
                     }
                     EditAt::Call(path) => {
@@ -218,8 +217,10 @@ impl<S: Stored> PreparedCall<S> {
     /// A worker passes an order to stop on to its own calls. Any other must look for itself.
     async fn heed_halts(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
         let is_halted = async move |journal: &Journal| {
-            let from = RunQueue::read(journal).await?.cancel_time_of(run)?;
-            Ok::<_, Error>(from.filter(|&from| from <= journal.threads.clock_and_rng.now()))
+            let runs = RunRows::read(journal, &Needs::default()).await?.runs;
+            Ok::<_, Error>(
+                runs.is_cancelled(run, journal.threads.clock_and_rng.now()).then_some(()),
+            )
         };
         let (journal, halt) = (self.journal.clone(), Control::new());
         if is_halted(&journal).await?.is_some() {

@@ -218,6 +218,10 @@ impl Error {
         Self::Damaged { what: what.to_string(), reason: reason.to_string() }
     }
 
+    pub(crate) fn no_run(thread: &str, id: u64) -> Self {
+        Self::NotFound { what: format!("run {id} of thread {thread:?}") }
+    }
+
     pub(crate) fn no_thread(thread: &str) -> Self {
         Self::NotFound { what: format!("thread {thread:?}") }
     }

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::scope::NodeContext;
 use crate::error::Error;
-use crate::journal::signals::Signal;
 use crate::open_step::{Awaited, Listener, WorkId};
+use crate::run::Signal;
 use crate::schema::json::{Coded, Serde, ValueCodec};
 use crate::store::clock_and_rng::{millis, millis_of};
 

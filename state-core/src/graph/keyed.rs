@@ -9,11 +9,12 @@ use super::thread::Thread;
 use crate::drive::local::{Action, PreparedCall};
 use crate::error::Error;
 use crate::journal::lease::Holding;
-use crate::journal::runs::{RunInfo, RunStatus};
+use crate::journal::run_rows::RunRows;
+use crate::run::{Beginning, Needs, Request, Run, RunInfo, RunStatus};
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
 use crate::session::leave::Outcome;
-use crate::session::request::Request;
+use crate::store::clock_and_rng::real_micros;
 use crate::store::contract::ThreadInfo;
 use crate::store::rows::RowChanges;
 
@@ -35,7 +36,9 @@ impl<S: Stored> Thread<S> {
         input: Output<S>,
         key: String,
     ) -> Result<Outcome<Arc<S>>, Error> {
-        let (request, since) = (Request::new(&input, call.run_options.clone())?, Instant::now());
+        Request::check_key(&key)?;
+        let request = Request::new(&input, call.run_options.clone(), real_micros())?;
+        let since = Instant::now();
         match self.watch(|| self.next_turn(&call, &request, &key, since)).await? {
             Turn::Share(outcome) => Ok(outcome.map(Arc::new)),
             Turn::GoOn(held) => {
@@ -43,10 +46,10 @@ impl<S: Stored> Thread<S> {
                 PreparedCall { discard: false, ..call }.run_under(held, Action::Resume).await
             }
             Turn::Begin(held) => {
-                let run = RunInfo::new(self.id(), None, self.threads.clock_and_rng.now());
-                let (run, mut first) = (RunInfo { key: Some(key), ..run }, RowChanges::default());
-                request.take_key(&run, &mut first)?;
-                call.begins = Some(Box::new((run, first)));
+                let run = Run::new(self.id(), real_micros(), self.threads.clock_and_rng.now());
+                let keyed = Some(request.keyed(run.id));
+                let beginning = Beginning { run: Run { key: Some(key), ..run }, keyed };
+                call.begins = Some(Box::new((beginning, RowChanges::default())));
                 call.run_under(held, Action::Run(input)).await
             }
         }
@@ -60,9 +63,11 @@ impl<S: Stored> Thread<S> {
         key: &str,
         since: Instant,
     ) -> Result<Option<Turn<S>>, Error> {
-        let find = async || match request.run_with_key(self, key).await? {
-            Some(id) => self.run_info(id).await.map(Some),
-            None => Ok(None),
+        let find = async || {
+            let needs = Needs { key: Some(key), ..Needs::default() };
+            let runs = RunRows::read(self, &needs).await?.runs;
+            runs.keyed.map(|keyed| request.run_with(&keyed, self.id(), key)).transpose()?;
+            Ok::<_, Error>(runs.named.map(RunInfo::from))
         };
         let is_left_to_callers =
             |run: &RunInfo| run.status == RunStatus::Running && run.graph.is_none();

@@ -1,19 +1,12 @@
-//! Showing a thread's questions, and storing what people answer.
+//! Showing a thread's questions, with what people have answered.
 
 use super::questions;
 use super::row_keys as keys;
 use super::thread::Journal;
 use crate::error::Error;
-use crate::open_step::{Answer, Question, Tally};
+use crate::open_step::Question;
 use crate::store::contract::QuestionQuery;
-use crate::store::rows::{Row, RowChanges};
-
-/// How many other answers and changes can come in between, before an answer is refused.
-const TRIES: usize = 32;
-
-fn refusal(question: &str, reason: String) -> Error {
-    Error::AnswerRefused { question: question.into(), reason }
-}
+use crate::store::rows::Row;
 
 impl Journal {
     /// Every question that it has asked, oldest first. See [`Question::is_pending`].
@@ -64,57 +57,6 @@ impl Journal {
         match question.answer.is_none() && question.approvers.count > 1 {
             true => self.row(&keys::approvals(&question.id)).await,
             false => Ok(None),
-        }
-    }
-
-    /// Stores the answer to a question, for a worker or a later resume to act on. It needs no lease.
-    ///
-    /// Pass the `digest` that was shown to the person, not one read afresh. If the gate wants
-    /// [several approvers](crate::Approvers), the question stays pending until the last has come.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::AnswerRefused`] if the question is unknown, closed, answered or expired, or has
-    /// another digest, or asks for another type or another person. Nothing is stored then.
-    pub async fn answer(&self, question: &str, digest: &str, answer: Answer) -> Result<(), Error> {
-        // If the store refuses, the question has just changed. Reading it again finds out how.
-        for _ in 0..TRIES {
-            let mut changes = self.waking().await?;
-            self.add_answer(&mut changes, question, digest, answer.clone()).await?;
-            if self.change(changes).await? {
-                self.hurry_coordinators().await;
-                return Ok(());
-            }
-        }
-        Err(refusal(question, "it changed while the answer was being stored; show it again".into()))
-    }
-
-    /// Has the changes store an answer, on the condition that its question still takes it.
-    pub(crate) async fn add_answer(
-        &self,
-        changes: &mut RowChanges,
-        id: &str,
-        digest: &str,
-        mut answer: Answer,
-    ) -> Result<(), Error> {
-        answer.at = self.threads.clock_and_rng.now();
-        let refuse = |reason| refusal(id, reason);
-        let question = Question::find(self.store()?, &self.id, id).await?;
-        let question =
-            question.ok_or_else(|| refuse(format!("thread {:?} has no such question", self.id)))?;
-        let answer = question.accept(digest, answer).map_err(refuse)?;
-        let (key, approvals) = (keys::approvals(id), self.approvals_of(&question).await?);
-        let given = approvals.as_ref().map(Row::value).transpose()?.unwrap_or_default();
-        if question.approvers.count > 1 {
-            changes.expect(&key, approvals.as_ref());
-        }
-        match question.approvers.tally(given, answer).map_err(refuse)? {
-            Tally::Final(answer) => {
-                changes.answers.push(Question { answer: Some(answer), ..question }.to_row()?);
-                changes.remove.extend(approvals.map(|_| keys::only(&key)));
-                Ok(())
-            }
-            Tally::Partial(given) => changes.set(&key, &given, None),
         }
     }
 }

@@ -40,7 +40,7 @@ impl Journal {
     }
 
     /// Moves the thread to the front of that list. If this fails, its turn only comes later.
-    pub(super) async fn hurry_coordinators(&self) {
+    pub(crate) async fn hurry_coordinators(&self) {
         let (parking, mut changes) = (self.parking(), RowChanges::default());
         for row in parking.all_rows(keys::under(keys::PARKED)).await.unwrap_or_default() {
             let Ok(Parked { thread, queue, .. }) = row.value() else { continue };

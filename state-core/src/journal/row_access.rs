@@ -9,12 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::row_keys::{self as keys, List};
-use super::runs::RunInfo;
 use super::thread::Journal;
 use super::threads::{Threads, cursor};
 use crate::error::Error;
 use crate::frame;
-use crate::store::clock_and_rng::random_id;
 use crate::store::rows::{ListQuery, Row, RowChanges};
 
 /// How long a waiter that hears no bell goes without looking, at first and at most.
@@ -76,31 +74,12 @@ impl RowChanges {
         self.remove.push(keys::only(key));
     }
 
-    /// Has a worker look at the thread. The random value makes stale whatever a worker has decided
-    /// without seeing this change.
-    pub(crate) fn wake(&mut self, graph: &str, at: u64) -> Result<(), Error> {
-        self.topics.push(List::Due(graph).name());
-        self.set(keys::DUE, &random_id(), Some((List::Due(graph), at)))
-    }
-
-    /// Stores a run, and its copy in the run queue for as long as it is not over.
-    pub(crate) fn set_run(&mut self, run: &RunInfo) -> Result<(), Error> {
-        self.topics.push(keys::thread_topic(&run.thread));
-        self.set(&keys::numbered(keys::RUNS, run.id), run, Some((List::Runs(run.status), run.id)))?;
-        let queued = keys::numbered(keys::QUEUED, run.id);
-        match (run.has_begun(), run.is_over) {
-            (false, false) => {
-                let list = run.graph.as_deref().map(|graph| (List::Queued(graph), run.id));
-                self.set(&queued, run, list)?;
-            }
-            (false, true) => self.unset(&queued),
-            (true, false) => self.set(keys::CURRENT, run, None)?,
-            (true, true) => self.unset(keys::CURRENT),
-        }
-        if run.is_over {
-            self.unset(&keys::numbered(keys::CANCEL_REQUESTS, run.id));
-        }
-        Ok(())
+    /// Adds changes to other rows.
+    pub(crate) fn extend(&mut self, more: Self) {
+        self.expect.extend(more.expect);
+        self.remove.extend(more.remove);
+        self.put.extend(more.put);
+        self.topics.extend(more.topics);
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::runs::RunStatus;
+use crate::run::RunStatus;
 use crate::schema::json::derive_id;
+use crate::store::rows::Row;
 
 /// The rows that say what a thread has to do next. One read gets them all.
 pub const RUN_QUEUE: &str = "now/";
@@ -50,6 +51,21 @@ pub const ATTACHED_BYTES: &str = "~bytes/";
 
 pub fn all_but_attached_bytes() -> Range<String> {
     String::new()..ATTACHED_BYTES.into()
+}
+
+/// The run queue without its requests and its schedules, which sort last and can be many.
+pub fn run_queue_head() -> Range<String> {
+    RUN_QUEUE.into()..QUEUED.into()
+}
+
+/// Whether the row is on a list of due threads, and not on one of idle threads.
+pub fn is_due(row: &Row) -> bool {
+    row.list.as_ref().is_some_and(|(list, _)| list.starts_with(DUE_LISTS))
+}
+
+/// Tells a schedule from its thread's others, in the list of all.
+pub fn schedule_rank(name: &str) -> u64 {
+    u64::from_str_radix(&derive_id(&[name])[..15], 16).unwrap_or(0)
 }
 
 pub fn approvals(question: &str) -> String {
@@ -106,6 +122,8 @@ pub fn thread_topic(thread: &str) -> String {
     derive_id(&[thread])
 }
 
+const DUE_LISTS: &str = "due/";
+
 /// Each variant with a graph's name is that graph's own list.
 #[derive(Clone, Copy)]
 pub enum List<'a> {
@@ -135,7 +153,7 @@ pub enum List<'a> {
 impl List<'_> {
     pub fn name(self) -> String {
         match self {
-            Self::Due(graph) => named("due/", &[graph]),
+            Self::Due(graph) => named(DUE_LISTS, &[graph]),
             Self::Claimed(graph) => named("claimed/", &[graph]),
             Self::Idle(graph) => named("idle/", &[graph]),
             Self::Queued(graph) => named("queued/", &[graph]),

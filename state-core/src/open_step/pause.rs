@@ -40,6 +40,19 @@ impl Pause {
             || self.signals.is_empty() && self.wakes_at.is_none()
     }
 
+    /// The one rule for whether a pause ends with no person's resume. Any resume would pass a
+    /// subgraph's breakpoint, so a pause that has one does not. `answered` are the ids of questions.
+    pub(crate) fn can_end(&self, now: u64, has_signal: bool, answered: &BTreeSet<&str>) -> bool {
+        let has_answer = || self.questions.iter().any(|question| answered.contains(&*question.id));
+        self.ends_at().is_some_and(|at| at <= now)
+            || self.breakpoints.is_empty() && (has_signal || has_answer())
+    }
+
+    /// When it ends if nothing else comes.
+    pub(crate) fn ends_at(&self) -> Option<u64> {
+        self.wakes_at.filter(|_| self.breakpoints.is_empty())
+    }
+
     pub(crate) fn reason(&self) -> String {
         let keys = listed(self.questions.iter().map(|question| &question.key));
         let inner = self.breakpoints.iter().flat_map(|at| {

@@ -17,7 +17,7 @@ use crate::drive::driver::without_unwinding;
 use crate::error::Error;
 use crate::exec::control::Control;
 use crate::journal::row_keys::List;
-use crate::journal::run_queue::CancelRequest;
+use crate::run::CancelRequest;
 use crate::session::writer::lock;
 
 /// How many due threads are read at once, and how many of them all are kept to choose from.

@@ -16,8 +16,8 @@ use crate::exec::event::{Event, EventKind};
 use crate::journal::history::Entry;
 use crate::journal::record::StepKind;
 use crate::journal::row_keys as keys;
-use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::thread::Journal;
+use crate::run::{RunInfo, RunStatus};
 use crate::store::rows::Row;
 
 /// How many chunks, and how many steps, are read at once.

@@ -3,10 +3,9 @@
 use super::events::{Position, RunEvents};
 use crate::error::Error;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::run_queue::{CancelRequest, RunQueue};
-use crate::journal::runs::{RunInfo, RunStatus};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
+use crate::run::{Abandonment, Cancel, CancelRequest, Retry, RunInfo, RunState, RunStatus};
 use crate::schema::stored::{Stored, decode_state};
 use crate::session::leave::Outcome;
 use crate::store::contract::Acquire;
@@ -138,32 +137,14 @@ impl RunHandle {
     }
 
     pub(super) async fn request_cancel(&self, rolls_back: bool) -> Result<(), Error> {
-        let now = self.journal.threads.clock_and_rng.now();
-        let run = loop {
-            let Some((run, mut changes)) = RunQueue::read(&self.journal).await?.unfinished(self.id)
-            else {
-                return self.info().await.map(drop);
-            };
-            run.graph.iter().try_for_each(|graph| changes.wake(graph, now))?;
-            if run.has_begun() {
-                let request =
-                    if rolls_back { CancelRequest::RollBack } else { CancelRequest::Cancel };
-                request(self.id).add_to(&mut changes, 0)?;
-            } else {
-                changes.unset(&keys::numbered(keys::INPUTS, self.id));
-                let mut cancelled = run.clone().moved(RunStatus::Cancelled, None, now);
-                cancelled.segments.rolled_back = rolls_back;
-                changes.set_run(&cancelled)?;
-            }
-            if run.graph.is_none() || self.journal.change(changes).await? {
-                break run;
-            }
-        };
+        let request = if rolls_back { CancelRequest::RollBack } else { CancelRequest::Cancel };
+        let cancel = Cancel { request: request(self.id) };
+        let Some(run) = self.journal.apply(&cancel).await? else { return Ok(()) };
         // One that is stopped needs no worker for it.
-        match (run.has_begun() && !rolls_back, run.status, &run.graph) {
-            (false, ..) | (_, RunStatus::Running, Some(_)) => Ok(()),
+        match (run.has_begun() && !rolls_back, run.state, run.graph) {
+            (false, ..) | (_, RunState::Running { .. }, Some(_)) => Ok(()),
             (.., graph) => match self.abandon().await {
-                Err(Error::Busy { .. }) if graph.is_some() => Ok(()),
+                Err(Error::Busy { .. } | Error::LeaseLost { .. }) if graph.is_some() => Ok(()),
                 abandoned => abandoned,
             },
         }
@@ -176,47 +157,17 @@ impl RunHandle {
     ///
     /// [`Error::Invalid`] if it is over, as a failed run is once its thread has taken another input.
     pub async fn resume(&self) -> Result<(), Error> {
-        let (now, key) =
-            (self.journal.threads.clock_and_rng.now(), keys::numbered(keys::RUNS, self.id));
-        loop {
-            let (row, run) = (self.journal.row(&key).await?, self.info().await?);
-            // Unless an erasure has taken its input.
-            let never_began = !run.has_begun()
-                && run.status == RunStatus::Failed
-                && self.journal.row(&keys::numbered(keys::INPUTS, self.id)).await?.is_some();
-            let Some(graph) = run.graph.clone().filter(|_| !run.is_over || never_began) else {
-                let why = if run.is_over {
-                    "it is over; submit its input again"
-                } else {
-                    "no worker has it; use `Queue::adopt`"
-                };
-                return Err(Error::Invalid(format!(
-                    "run {} of thread {:?} cannot be resumed, since {why}",
-                    run.id, run.thread
-                )));
-            };
-            let status = if run.has_begun() { RunStatus::Running } else { RunStatus::Queued };
-            let mut changes = RowChanges::default();
-            changes.expect(&key, row.as_ref());
-            changes.set_run(&run.moved(status, None, now))?;
-            changes.wake(&graph, now)?;
-            if self.journal.change(changes).await? {
-                return Ok(());
-            }
-        }
+        self.journal.apply(&Retry(self.id)).await
     }
 
     async fn abandon(&self) -> Result<(), Error> {
         let (holding, info) = self.journal.hold(Acquire::default()).await?;
         let abandoned = async {
-            match self.info().await?.is_over {
-                true => Ok(()),
-                false => {
-                    self.journal
-                        .abandon_held(holding.lease.clone(), &info, Default::default())
-                        .await
-                }
+            if self.info().await?.is_over {
+                return Ok(());
             }
+            let (how, conditions) = (Abandonment::default(), RowChanges::default());
+            self.journal.abandon_held(holding.lease.clone(), &info, how, conditions).await
         };
         let abandoned = abandoned.await;
         holding.end(abandoned).await

@@ -9,20 +9,16 @@ use crate::error::Error;
 use crate::exec::control::Control;
 use crate::graph::{Graph, remote};
 use crate::journal::lease::Holding;
-use crate::journal::runs::RunInfo;
 use crate::journal::threads::Threads;
+use crate::run::{Beginning, Request, Run, Start};
 use crate::schema::stored::Stored;
-use crate::session::request::{Request, Start};
 use crate::store::contract::ThreadInfo;
 use crate::store::rows::RowChanges;
 
-/// The request that a call begins, with what to store together with its input. Otherwise it resumes.
-pub(super) type Begins = Option<(RunInfo, Request, RowChanges)>;
-
 /// One call on a thread whose lease a worker holds.
 pub(super) struct Job {
-    pub held: (Holding, ThreadInfo),
-    pub begins: Begins,
+    /// The request that it begins, and the condition that this is still queued. Otherwise it resumes.
+    pub begins: Option<(Run, Request, RowChanges)>,
     pub deploy: Deploy,
     /// With none, the call only prepares the thread for an engine.
     pub control: Option<Control>,
@@ -30,7 +26,12 @@ pub(super) struct Job {
 
 pub(super) trait Hosted: Send + Sync {
     /// Yields the call's step limit, if its steps are left for an engine to do.
-    fn call(&self, threads: &Threads, job: Job) -> BoxFuture<'static, Result<Option<u32>, Error>>;
+    fn call(
+        &self,
+        threads: &Threads,
+        held: (Holding, ThreadInfo),
+        job: Job,
+    ) -> BoxFuture<'static, Result<Option<u32>, Error>>;
 
     /// Differs between two versions of the graph.
     fn version(&self) -> u32;
@@ -39,8 +40,13 @@ pub(super) trait Hosted: Send + Sync {
 }
 
 impl<S: Stored> Hosted for Graph<S> {
-    fn call(&self, threads: &Threads, job: Job) -> BoxFuture<'static, Result<Option<u32>, Error>> {
-        let Job { held, begins, deploy, control } = job;
+    fn call(
+        &self,
+        threads: &Threads,
+        held: (Holding, ThreadInfo),
+        job: Job,
+    ) -> BoxFuture<'static, Result<Option<u32>, Error>> {
+        let Job { begins, deploy, control } = job;
         let mut call = PreparedCall {
             is_claimed: true,
             ..self.thread(threads, &held.1.id).into_call(false, false)
@@ -48,12 +54,12 @@ impl<S: Stored> Hosted for Graph<S> {
         call.settings.control = control;
         Box::pin(async move {
             let mut action = Action::Resume;
-            if let Some((run, request, first)) = begins {
+            if let Some((run, request, conditions)) = begins {
                 let checked =
                     deploy.check(call.graph.blueprint(), &request, &call.journal, &held.1).await;
                 let input = checked.and_then(|()| request.input(&run.thread));
                 (call.run_options, call.start) = request.without_input();
-                call.begins = Some(Box::new((run, first)));
+                call.begins = Some(Box::new((Beginning { run, keyed: None }, conditions)));
                 action = match (input, call.start) {
                     (Err(misfit), _) => return held.0.end(Err(misfit)).await,
                     (Ok(_), Start::Fork(step)) => Action::Fork { step, inside: None },

@@ -2,8 +2,10 @@
 //!
 //! Whatever may give a thread work also puts it on its graph's list of due threads, in the same
 //! transaction. That entry is only a hint: a worker's `dispatch` reads the thread's rows, and
-//! `plan` decides from those alone. So a hint that comes twice, or too early, does no harm.
+//! `run/plan.rs` decides from those alone. So a hint that comes twice, or too early, does no harm.
 
+mod adopt;
+mod commands;
 mod dispatch;
 mod dispatcher;
 mod engine;
@@ -12,7 +14,6 @@ mod events;
 mod gauges;
 mod handle;
 mod hosted;
-mod plan;
 mod queue;
 mod resumption;
 mod schedule;
@@ -29,5 +30,4 @@ pub use events::{Position, RunEvents};
 pub use handle::RunHandle;
 pub use queue::{Queue, Submission};
 pub use resumption::Resumption;
-pub use schedule::Schedule;
 pub use worker::{Worker, delegate};

@@ -3,28 +3,21 @@
 use std::marker::PhantomData;
 use std::time::SystemTime;
 
-use futures_util::future::{BoxFuture, try_join3};
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::handle::RunHandle;
 use crate::error::Error;
-use crate::journal::row_keys::{self as keys, List};
-use crate::journal::run_queue::{CancelRequest, RunQueue};
-use crate::journal::runs::{RunInfo, RunStatus, WhenBusy};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::RunOptions;
+use crate::run::{Request, Run, Submit, Submitted, WhenBusy};
 use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
-use crate::session::request::Request;
 use crate::session::traces::begin_trace;
-use crate::store::clock_and_rng::millis;
-use crate::store::contract::{Acquire, Status};
-use crate::store::rows::RowChanges;
-
-/// How many requests may wait on one thread.
-const MAX_QUEUED: usize = 1_000;
+use crate::store::clock_and_rng::{millis, real_micros};
+use crate::store::contract::Acquire;
 
 /// Takes requests for the graph that [`Worker`](crate::Worker)s serve under one name. It needs the
 /// state's type and not the graph, and is cheap to clone.
@@ -89,12 +82,13 @@ impl<S: Stored> Queue<S> {
     /// A request to run the thread on this input. Await it to store it.
     pub fn submit(&self, thread: impl Into<String>, input: impl Writes<S>) -> Submission {
         let journal = self.threads.journal(thread);
-        let run = RunInfo::new(journal.id(), Some(&self.graph), self.threads.clock_and_rng.now());
-        let mut request = Request::new(&Output::of(input), RunOptions::default());
-        if let Ok(request) = &mut request {
+        let run = Run::new(journal.id(), real_micros(), self.threads.clock_and_rng.now());
+        let request = Request::new(&Output::of(input), RunOptions::default(), run.id);
+        let submit = request.map(|mut request| {
             request.version = self.version;
-        }
-        Submission { journal, run, request, capacity: self.capacity }
+            Submit { graph: self.graph.clone(), run, request, capacity: self.capacity }
+        });
+        Submission { journal, submit }
     }
 
     /// Leaves to workers the unfinished run of a thread that was run directly, and yields it.
@@ -153,41 +147,33 @@ async fn adopt(journal: &Journal, graph: &str) -> Result<Option<u64>, Error> {
 #[must_use = "a request is not stored until it is awaited"]
 pub struct Submission {
     pub(super) journal: Journal,
-    pub(super) run: RunInfo,
-    pub(super) request: Result<Request, Error>,
-    pub(super) capacity: Option<usize>,
+    pub(super) submit: Result<Submit, Error>,
 }
 
 impl Submission {
     /// The same key twice on a thread is one run, and both callers get its handle.
     ///
     /// The same key with another input, caller or graph is an [`Error::KeyReused`].
-    pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.run.key = Some(key.into());
-        self
+    pub fn key(self, key: impl Into<String>) -> Self {
+        self.with(|submit| submit.run.key = Some(key.into()))
     }
 
     /// What to do if the thread has an unfinished run. By default the request waits its turn.
-    pub fn when_busy(mut self, policy: WhenBusy) -> Self {
-        self.run.when_busy = policy;
-        self
+    pub fn when_busy(self, policy: WhenBusy) -> Self {
+        self.with(|submit| submit.run.when_busy = policy)
     }
 
     /// Delays the run. Until then, later requests go before it.
-    pub fn not_before(mut self, time: SystemTime) -> Self {
-        self.run.not_before = Some(millis(time));
-        self
+    pub fn not_before(self, time: SystemTime) -> Self {
+        self.with(|submit| submit.run.not_before = Some(millis(time)))
     }
 
     /// As [`Run::caller`](crate::Run::caller).
-    pub fn caller(mut self, caller: impl Serialize) -> Self {
+    pub fn caller(self, caller: impl Serialize) -> Self {
         match json::send(&caller) {
-            Ok(caller) => {
-                return self.with_run_options(|run_options| run_options.caller = Some(caller));
-            }
-            Err(reason) => self.request = Err(Error::unstorable("the caller", reason)),
+            Ok(caller) => self.with_run_options(|run_options| run_options.caller = Some(caller)),
+            Err(reason) => Self { submit: Err(Error::unstorable("the caller", reason)), ..self },
         }
-        self
     }
 
     /// As [`Run::budget`](crate::Run::budget).
@@ -205,99 +191,30 @@ impl Submission {
         self.with_run_options(|run_options| run_options.step_limit = Some(steps))
     }
 
-    fn with_run_options(mut self, change: impl FnOnce(&mut RunOptions)) -> Self {
-        let _ = self.request.as_mut().map(|request| change(&mut request.run_options));
+    fn with_run_options(self, change: impl FnOnce(&mut RunOptions)) -> Self {
+        self.with(|submit| change(&mut submit.request.run_options))
+    }
+
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Submit)) -> Self {
+        if let Ok(submit) = &mut self.submit {
+            change(submit);
+        }
         self
     }
 
-    async fn store(mut self) -> Result<RunHandle, Error> {
-        self = self.with_run_options(begin_trace);
-        let (journal, request) = (&self.journal, self.request.as_ref().map_err(Error::clone)?);
-        let known = async || match &self.run.key {
-            Some(key) => request.run_with_key(journal, key).await,
-            None => Ok(None),
-        };
-        loop {
-            let (run_queue, id, ()) =
-                try_join3(RunQueue::read(journal), known(), journal.check_key()).await?;
-            if let Some(id) = id {
-                return self.share(id).await;
-            }
-            if let Err(refusal) = self.check_room(&run_queue).await {
-                // What fills the queue may be this very request, sent twice at once.
-                return self.share(known().await?.ok_or(refusal)?).await;
-            }
-            let mut run = self.run.clone();
-            if journal.change(enqueue(&run_queue, &mut run, request)?).await? {
-                return Ok(journal.run_handle(run.id));
-            }
-        }
-    }
-
-    /// The handle of the run that has this request's key already.
-    async fn share(&self, id: u64) -> Result<RunHandle, Error> {
-        let (journal, first) = (&self.journal, self.journal.run_info(id).await?);
-        match (&first.graph, &self.run.graph) {
-            (Some(_), own) if first.graph != *own => {
-                return Err(Error::KeyReused {
-                    thread: first.thread,
-                    key: self.run.key.clone().unwrap_or_default(),
-                });
-            }
-            (None, Some(graph)) if !first.is_over => match adopt(journal, graph).await {
+    async fn store(self) -> Result<RunHandle, Error> {
+        let Self { journal, submit } = self.with_run_options(begin_trace);
+        let submit = submit?;
+        submit.run.key.as_deref().map_or(Ok(()), Request::check_key)?;
+        Ok(journal.run_handle(match journal.apply(&submit).await? {
+            Submitted::Run(id) => id,
+            Submitted::Direct(id) => match adopt(&journal, &submit.graph).await {
                 // Its first caller is still at work on it.
-                Err(Error::Busy { .. }) => {}
-                adopted => _ = adopted?,
+                Ok(_) | Err(Error::Busy { .. }) => id,
+                Err(error) => return Err(error),
             },
-            _ => {}
-        }
-        Ok(journal.run_handle(id))
+        }))
     }
-
-    async fn check_room(&self, run_queue: &RunQueue) -> Result<(), Error> {
-        let (thread, threads) = (self.journal.id(), &self.journal.threads);
-        if self.run.when_busy == WhenBusy::Reject && self.is_busy(run_queue).await? {
-            return Err(Error::RunInProgress { thread: thread.into() });
-        }
-        if run_queue.queue.len() >= MAX_QUEUED {
-            return Err(Error::QueueFull { what: format!("thread {thread:?}"), limit: MAX_QUEUED });
-        }
-        match self.capacity.zip(self.run.graph.as_deref()) {
-            Some((limit, graph)) if threads.count(List::Queued(graph), limit).await? >= limit => {
-                Err(Error::QueueFull { what: format!("the graph {graph:?}"), limit })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn is_busy(&self, run_queue: &RunQueue) -> Result<bool, Error> {
-        let now = self.journal.threads.clock_and_rng.now();
-        if run_queue.queue.iter().any(|run| run.is_ready(now)) {
-            return Ok(true);
-        }
-        if let Some(run) = &run_queue.current {
-            return Ok(run.status != RunStatus::Failed);
-        }
-        let info = self.journal.store()?.thread(self.journal.id()).await.map_err(Error::store)?;
-        Ok(info.is_some_and(|info| matches!(info.status, Status::Running | Status::Paused)))
-    }
-}
-
-/// The changes that put a run at the end of its thread's queue.
-pub(super) fn enqueue(
-    run_queue: &RunQueue,
-    run: &mut RunInfo,
-    request: &Request,
-) -> Result<RowChanges, Error> {
-    let (graph, now) = (run.graph.clone().unwrap_or_default(), run.submitted_at);
-    let mut changes = run_queue.admit(run, &graph, request.run_options.caller_name(), now)?;
-    request.take_key(run, &mut changes)?;
-    changes.set(&keys::numbered(keys::INPUTS, run.id), request, None)?;
-    changes.set_run(run)?;
-    if matches!(run.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
-        CancelRequest::MakeWayFor(run.id).add_to(&mut changes, run.not_before.unwrap_or(0))?;
-    }
-    Ok(changes)
 }
 
 impl IntoFuture for Submission {

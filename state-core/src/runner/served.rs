@@ -7,9 +7,7 @@ use serde_json::Value;
 
 use super::handle::RunHandle;
 use super::queue::Submission;
-use super::resumption::{Resumed, Resumption};
-use super::schedule::Schedule;
-pub use super::schedule::ScheduleNote;
+use super::resumption::Resumption;
 pub use super::worker::for_one_person;
 use crate::error::Error;
 use crate::exec::event::Event;
@@ -18,15 +16,13 @@ pub use crate::graph::{edit_for, migrated_view};
 pub use crate::journal::extra_row::{ExtraRow, Filed, ORIGIN, Origin, listed};
 pub use crate::journal::inside::open_call;
 use crate::journal::row_keys as keys;
-use crate::journal::run_queue::{Last, RunQueue};
-use crate::journal::runs::RunInfo;
-pub use crate::journal::segments::{SegmentStop, Segments};
+use crate::journal::run_rows::RunRows;
 pub use crate::journal::tenant::{prefix_in, prefix_of};
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::{Part, Question, Uncommitted};
-use crate::session::request::Keyed;
-pub use crate::session::request::Start;
+use crate::run::{Needs, RunInfo, Schedule};
+pub use crate::run::{ScheduleNote, SegmentStop, Segments, Start};
 use crate::store::contract::QuestionQuery;
 use crate::store::rows::Row;
 use crate::wiring::description::Description;
@@ -36,10 +32,8 @@ pub fn now(threads: &Threads) -> u64 {
     threads.clock_and_rng.now()
 }
 
-pub fn shaped(mut submission: Submission, start: Start, segments: Segments) -> Submission {
-    submission.request.iter_mut().for_each(|request| request.start = start);
-    submission.run.segments = segments;
-    submission
+pub fn shaped(submission: Submission, start: Start, segments: Segments) -> Submission {
+    submission.with(|submit| (submit.request.start, submit.run.segments) = (start, segments))
 }
 
 /// What a thread has under way and waiting.
@@ -52,14 +46,13 @@ pub struct RunQueueInfo {
 }
 
 pub async fn run_queue(journal: &Journal) -> Result<RunQueueInfo, Error> {
-    let run_queue = RunQueue::read(journal).await?;
-    let last = run_queue.row(keys::LAST).map(Row::value::<Last>).transpose()?;
-    let graph = run_queue
-        .current
-        .as_ref()
-        .and_then(|run| run.graph.clone())
-        .or(last.map(|last| last.graph));
-    Ok(RunQueueInfo { graph, current: run_queue.current, queue: run_queue.queue })
+    let runs = RunRows::read(journal, &Needs { queue: true, ..Needs::default() }).await?.runs;
+    let graph = runs.current.as_ref().and_then(|run| run.graph.clone());
+    Ok(RunQueueInfo {
+        graph: graph.or(runs.last.map(|last| last.graph)),
+        current: runs.current.map(RunInfo::from),
+        queue: runs.queue.into_iter().map(RunInfo::from).collect(),
+    })
 }
 
 pub fn is_over(run: &RunInfo) -> bool {
@@ -68,10 +61,8 @@ pub fn is_over(run: &RunInfo) -> bool {
 
 /// The run that has this request key.
 pub async fn keyed_run(journal: &Journal, key: &str) -> Result<Option<RunInfo>, Error> {
-    match journal.row(&keys::named(keys::REQUEST_KEYS, &[key])).await? {
-        Some(row) => journal.run_info(row.value::<Keyed>()?.run).await.map(Some),
-        None => Ok(None),
-    }
+    let needs = Needs { key: Some(key), ..Needs::default() };
+    Ok(RunRows::read(journal, &needs).await?.runs.named.map(RunInfo::from))
 }
 
 /// Cancels the run, and takes its last segment out of the state.
@@ -88,7 +79,8 @@ pub async fn resume(
     request: Option<String>,
     expected: Option<(u64, u32)>,
 ) -> Result<(u64, u32), Error> {
-    (resumption.label, resumption.request, resumption.expected) = (label, request, expected);
+    let resume = &mut resumption.resume;
+    (resume.label, resume.fingerprint, resume.expected) = (label, request, expected);
     resumption.store().await
 }
 
@@ -114,8 +106,13 @@ pub async fn has_unused_approval(journal: &Journal) -> Result<bool, Error> {
     journal.has_unused_approval().await
 }
 
-pub async fn resumed_under(journal: &Journal, key: &str) -> Result<Option<Resumed>, Error> {
-    journal.resumed_under(key).await
+pub async fn resumed_under(
+    journal: &Journal,
+    key: &str,
+) -> Result<Option<(RunInfo, u32, Option<String>)>, Error> {
+    let runs =
+        RunRows::read(journal, &Needs { receipt: Some(key), ..Needs::default() }).await?.runs;
+    Ok(runs.resumed().map(|(by, run)| (run.clone().into(), by.segment, by.fingerprint.clone())))
 }
 
 pub async fn question(journal: &Journal, id: &str) -> Result<Option<Question>, Error> {

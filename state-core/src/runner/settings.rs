@@ -33,7 +33,8 @@ impl WorkerSettings {
     /// since it may hang for ever.
     pub fn admits_suspect(&self, thread: &str) -> bool {
         let mut suspects = lock(&self.suspects);
-        let is_free = suspects.values().all(|began| began.elapsed() > self.threads.lease);
+        let mut others = suspects.iter().filter(|(other, _)| *other != thread);
+        let is_free = others.all(|(_, began)| began.elapsed() > self.threads.lease);
         suspects.extend(is_free.then(|| (thread.into(), Instant::now())));
         is_free
     }

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 
 use crate::journal::row_keys as keys;
-use crate::journal::run_queue::Last;
 use crate::journal::tenant::prefix_in;
 use crate::journal::threads::Threads;
+use crate::run::Last;
 use crate::store::rows::Row;
 
 const READS_AT_ONCE: usize = 16;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use crate::error::Error;
 use crate::frame::is_unreadable;
 use crate::journal::row_keys::{self as keys, List};
-use crate::journal::run_queue::RunQueue;
+use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
+use crate::run::{Entry, Needs, Wake};
 use crate::store::clock_and_rng::random_id;
 use crate::store::contract::{Acquire, Status, ThreadInfo};
 use crate::store::rows::{Row, RowChanges};
@@ -49,7 +50,7 @@ impl Threads {
             let page =
                 self.listed(List::Idle(graph), Some((after.0, &after.1)), until, PAGE).await?;
             for row in &page {
-                match self.journal(&row.thread).delete_if_idle(graph, row, until).await {
+                match self.journal(&row.thread).delete_if_idle(row, until).await {
                     Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
                     Err(error) if is_unreadable(&error) => {
                         tracing::warn!(%error, "an idle thread stays")
@@ -67,11 +68,8 @@ impl Journal {
     /// Deletes the thread if its last run ended by this time and nothing waits on it. The lease keeps
     /// direct calls out, and a request or a schedule that comes meanwhile changes the last request.
     pub(super) async fn delete_if_spent(&self, until: u64) -> Result<(), Error> {
-        let run_queue = RunQueue::read(self).await?;
-        if run_queue.current.is_some()
-            || !run_queue.queue.is_empty()
-            || run_queue.under(keys::SCHEDULES).next().is_some()
-        {
+        let read = RunRows::read(self, &Needs { queue: true, ..Needs::default() }).await?;
+        if read.runs.current.is_some() || !read.runs.queue.is_empty() || read.has_schedules() {
             return Ok(());
         }
         let (holding, info) =
@@ -80,25 +78,23 @@ impl Journal {
             return holding.end(Ok(())).await;
         }
         self.threads.recent.take(&self.id);
-        let deletion =
-            RowChanges { deletes_thread: true, ..run_queue.unless_changed(&[keys::LAST]) };
+        let deletion = RowChanges { deletes_thread: true, ..read.unless_changed([Entry::Last]) };
         let deleted = holding.lease.change(deletion).await;
         holding.end(deleted.map(drop)).await
     }
 
     /// The lease keeps direct calls out, and a request or a signal would have changed `idle`.
-    async fn delete_if_idle(&self, graph: &str, idle: &Row, until: u64) -> Result<(), Error> {
+    async fn delete_if_idle(&self, idle: &Row, until: u64) -> Result<(), Error> {
         let (holding, info) =
             self.hold(Acquire { create: Some(random_id()), ..Acquire::default() }).await?;
-        let mut changes = RowChanges::default();
-        changes.expect(keys::DUE, Some(idle));
-        changes.deletes_thread = is_spent(&info, until);
-        if changes.deletes_thread {
-            self.threads.recent.take(&self.id);
-        } else {
-            changes.wake(graph, self.threads.clock_and_rng.now())?;
+        if !is_spent(&info, until) {
+            let woken = self.apply_under(Some(&holding.lease), &Wake).await;
+            return holding.end(woken).await;
         }
-        let changed = holding.lease.change(changes).await;
-        holding.end(changed.map(drop)).await
+        self.threads.recent.take(&self.id);
+        let mut deletion = RowChanges::deletion();
+        deletion.expect(keys::DUE, Some(idle));
+        let deleted = holding.lease.change(deletion).await;
+        holding.end(deleted.map(drop)).await
     }
 }

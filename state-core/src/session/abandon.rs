@@ -9,18 +9,9 @@ use crate::journal::image::{self, Image};
 use crate::journal::lease::Lease;
 use crate::journal::record::{Plan, Record, StepKind};
 use crate::journal::thread::Journal;
+use crate::run::{Abandonment, Ending};
 use crate::store::contract::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 use crate::store::rows::RowChanges;
-
-/// How a run is given up. By default it is cancelled, and its steps stay.
-#[derive(Default)]
-pub(crate) struct Abandonment {
-    /// Rolls its steps back, but none before this one.
-    pub back_to: Option<u64>,
-    pub is_overdue: bool,
-    /// It is given up only if these still hold.
-    pub conditions: RowChanges,
-}
 
 impl Journal {
     /// Gives up the unfinished run, if there is one, so that the thread takes its next input.
@@ -34,8 +25,8 @@ impl Journal {
     /// [`Error::Busy`] while a call holds the thread. Cancel that first.
     pub async fn abandon(&self) -> Result<(), Error> {
         let (holding, info) = self.hold(Acquire::default()).await?;
-        let abandoned =
-            self.abandon_held(holding.lease.clone(), &info, Abandonment::default()).await;
+        let (how, conditions) = (Abandonment::default(), RowChanges::default());
+        let abandoned = self.abandon_held(holding.lease.clone(), &info, how, conditions).await;
         holding.end(abandoned).await
     }
 
@@ -43,7 +34,8 @@ impl Journal {
         &self,
         lease: Arc<Lease>,
         info: &ThreadInfo,
-        Abandonment { back_to, is_overdue, conditions }: Abandonment,
+        Abandonment { back_to, is_overdue, .. }: Abandonment,
+        conditions: RowChanges,
     ) -> Result<(), Error> {
         if info.status == Status::Done {
             return Ok(());
@@ -52,11 +44,8 @@ impl Journal {
         let (mut open, mut tracker) = load_open_step(self, info).await?;
         self.load_questions(&mut open, QuestionQuery::All(&self.id)).await?;
         open.discard(&head.plan.tasks, head.run_options.began);
-        tracker.end_run();
-        tracker.rest_on(conditions);
-        if is_overdue {
-            tracker.fail_ended(Error::Deadline { step: info.steps.end });
-        }
+        tracker.ends = Some(Ending { is_rolled_back: back_to.is_some(), is_overdue });
+        tracker.conditions = conditions;
         let (clock_and_rng, summary) = (self.threads.clock_and_rng.clone(), open.summary()?);
         let mut record = Record {
             kind: StepKind::Abandon,
@@ -68,7 +57,6 @@ impl Journal {
             ..Record::default()
         };
         if let Some(floor) = back_to {
-            tracker.roll_back();
             let first = self.go_back(info, floor, &mut record).await?;
             open.keep_calls_since(first);
             record.uncommitted.splice(0..0, open.redeemed_since(first));

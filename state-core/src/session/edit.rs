@@ -10,8 +10,7 @@ use super::subgraph::SubgraphCall;
 use super::writer::{StepWriter, lock};
 use crate::error::Error;
 use crate::journal::record::Record;
-use crate::journal::run_queue::RunQueue;
-use crate::journal::{calls, inside, row_keys};
+use crate::journal::{calls, inside};
 use crate::open_step::CallSite;
 use crate::schema::author::Author;
 use crate::schema::stored::Stored;
@@ -50,12 +49,11 @@ impl<S: Stored> Session<'_, S> {
         self.continue_from(checkpoint, Saved::default())
     }
 
-    /// Refuses unless the thread's run is stopped with no answer to act on, and has the edit's
-    /// commit refused if someone resumes the run first.
-    pub async fn keep_at_rest(&mut self) -> Result<(), Error> {
-        let run_queue = RunQueue::read(self.journal).await?;
-        if let Some(run) = &run_queue.current {
-            let is_answered = match &run.pause {
+    /// Refuses unless the thread's run is stopped with no answer to act on. If someone resumes the
+    /// run meanwhile, the edit's commit is refused.
+    pub async fn must_be_stopped(&self) -> Result<(), Error> {
+        if let Some(run) = &self.tracker.rows.runs.current {
+            let is_answered = match run.state.pause() {
                 Some(pause) => self.journal.can_end(pause).await?,
                 None => false,
             };
@@ -63,7 +61,6 @@ impl<S: Stored> Session<'_, S> {
                 return Err(Error::RunInProgress { thread: self.info.id.clone() });
             }
         }
-        self.tracker.rest_on(run_queue.unless_changed(&[row_keys::CURRENT]));
         Ok(())
     }
 

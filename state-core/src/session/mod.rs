@@ -5,7 +5,6 @@
 //! commit through a [`writer::StepWriter`], until the call ends in one of the ways in `leave`.
 
 pub(crate) mod abandon;
-mod adopt;
 mod attachments;
 pub(crate) mod blueprint;
 pub(crate) mod call;
@@ -20,7 +19,6 @@ pub(crate) mod naming;
 mod outcome;
 pub(crate) mod plan;
 pub(crate) mod recorder;
-pub(crate) mod request;
 pub(crate) mod results;
 mod shared_step;
 mod signals;

@@ -7,10 +7,11 @@ use serde_json::json;
 use super::writer::{StepWriter, detached, send};
 use crate::error::Error;
 use crate::journal::lease::Lease;
-use crate::journal::signals::{Signal, returned};
+use crate::journal::signals::returned;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::WorkId;
+use crate::run::Signal;
 use crate::store::contract::Batch;
 
 impl StepWriter {

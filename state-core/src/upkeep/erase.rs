@@ -11,10 +11,10 @@ use crate::journal::image::{self, Image};
 use crate::journal::questions;
 use crate::journal::record::{Record, StepKind};
 use crate::journal::row_keys as keys;
-use crate::journal::runs::RunInfo;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::{Part, Question, Reply, Uncommitted};
+use crate::run::RunInfo;
 use crate::store::contract::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
 use crate::store::rows::RowChanges;
 

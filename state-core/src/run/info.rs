@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::segments::{SegmentStop, Segments};
+use super::segments::Segments;
 use crate::error::Error;
 use crate::frame::is_default;
 use crate::open_step::Pause;
-use crate::store::clock_and_rng::real_micros;
 
 /// One run, from its request to its end. Times are milliseconds since the Unix epoch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -105,27 +104,6 @@ impl std::str::FromStr for RunStatus {
 }
 
 impl RunInfo {
-    /// Its id comes from the real time, so that a thread that is deleted and made again repeats none.
-    pub(crate) fn new(thread: &str, graph: Option<&str>, now: u64) -> Self {
-        Self {
-            thread: thread.into(),
-            id: real_micros(),
-            graph: graph.map(Into::into),
-            key: None,
-            status: RunStatus::Queued,
-            submitted_at: now,
-            updated_at: now,
-            not_before: None,
-            when_busy: WhenBusy::Queue,
-            steps: 0..0,
-            pause: None,
-            error: None,
-            deadline: None,
-            is_over: false,
-            segments: Segments::default(),
-        }
-    }
-
     /// What it waits for, in words, unless it is under way or over.
     pub fn waits_for(&self) -> Option<String> {
         Some(match (self.status, &self.error, &self.pause) {
@@ -143,47 +121,6 @@ impl RunInfo {
 
     pub(crate) fn has_begun(&self) -> bool {
         !self.steps.is_empty()
-    }
-
-    pub(crate) fn is_ready(&self, now: u64) -> bool {
-        self.not_before.is_none_or(|at| at <= now)
-    }
-
-    /// With another status. One that fails before it begins leaves the queue.
-    pub(crate) fn moved(mut self, status: RunStatus, error: Option<Error>, now: u64) -> Self {
-        match status {
-            RunStatus::Running => self.segments.resume(now),
-            RunStatus::Failed | RunStatus::SetAside if self.has_begun() => {
-                self.segments.stop(SegmentStop {
-                    step: self.steps.end,
-                    at: now,
-                    failed: true,
-                    ..SegmentStop::default()
-                });
-            }
-            _ => {}
-        }
-        let is_over = match status {
-            RunStatus::Done | RunStatus::Cancelled => true,
-            RunStatus::Failed => !self.has_begun(),
-            _ => false,
-        };
-        Self { status, error, pause: None, deadline: None, updated_at: now, is_over, ..self }
-    }
-
-    /// Paused for this or, with `None`, by an edit.
-    pub(crate) fn paused(mut self, pause: Option<Pause>, deadline: Option<u64>, now: u64) -> Self {
-        if pause.as_ref().is_none_or(Pause::needs_a_person) {
-            let asked = pause.iter().flat_map(|pause| &pause.questions);
-            let questions = asked.map(|question| question.id.clone()).collect();
-            self.segments.stop(SegmentStop {
-                step: self.steps.end,
-                at: now,
-                questions,
-                ..SegmentStop::default()
-            });
-        }
-        Self { pause, deadline, ..self.moved(RunStatus::Paused, None, now) }
     }
 
     /// The error for whoever waits for it, if it has one.

@@ -7,16 +7,11 @@ use serde_json::{Value, json};
 
 use crate::error::Error;
 use crate::frame::is_default;
-use crate::journal::row_keys as keys;
-use crate::journal::runs::RunInfo;
-use crate::journal::thread::Journal;
 use crate::open_step::RunOptions;
 use crate::schema::json::digest;
 use crate::schema::manifest::{Field, Merge};
 use crate::schema::stored::{Codec, Stored, decode_write};
 use crate::schema::writes::Output;
-use crate::store::clock_and_rng::real_micros;
-use crate::store::rows::RowChanges;
 
 const MAX_KEY_BYTES: usize = 512;
 
@@ -53,7 +48,7 @@ pub enum Start {
 }
 
 /// The row of a request key.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Keyed {
     pub run: u64,
     digest: String,
@@ -69,7 +64,11 @@ fn rule_of(field: &Field) -> String {
 }
 
 impl Request {
-    pub fn new<S: Stored>(input: &Output<S>, run_options: RunOptions) -> Result<Self, Error> {
+    pub fn new<S: Stored>(
+        input: &Output<S>,
+        run_options: RunOptions,
+        sent_at: u64,
+    ) -> Result<Self, Error> {
         if !input.gotos.is_empty() {
             return Err(Error::Invalid(
                 "a stored input cannot hold a `Goto`; route from `START`".into(),
@@ -81,7 +80,7 @@ impl Request {
             run_options,
             start: Start::Latest,
             version: None,
-            sent_at: real_micros(),
+            sent_at,
         };
         for (_, write) in &input.writes {
             request.writes.push(Codec::new().encode_write(write).map_err(|(field, why)| {
@@ -128,26 +127,20 @@ impl Request {
         }
     }
 
-    /// The run that has this key, if it is for the same request.
-    pub async fn run_with_key(&self, journal: &Journal, key: &str) -> Result<Option<u64>, Error> {
-        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
-            return Err(Error::Invalid(format!(
-                "a request key must have 1 to {MAX_KEY_BYTES} bytes"
-            )));
-        }
-        let Some(row) = journal.row(&keys::named(keys::REQUEST_KEYS, &[key])).await? else {
-            return Ok(None);
-        };
-        let Keyed { run, digest } = row.value()?;
-        let reused = || Error::KeyReused { thread: journal.id.clone(), key: key.into() };
-        (digest == self.digest()).then_some(Some(run)).ok_or_else(reused)
+    pub fn check_key(key: &str) -> Result<(), Error> {
+        let invalid =
+            || Error::Invalid(format!("a request key must have 1 to {MAX_KEY_BYTES} bytes"));
+        (1..=MAX_KEY_BYTES).contains(&key.len()).then_some(()).ok_or_else(invalid)
     }
 
-    /// Gives the run its key, if it has one, unless another has taken that meanwhile.
-    pub fn take_key(&self, run: &RunInfo, changes: &mut RowChanges) -> Result<(), Error> {
-        let Some(key) = &run.key else { return Ok(()) };
-        let row = keys::named(keys::REQUEST_KEYS, &[key]);
-        changes.expect(&row, None);
-        changes.set(&row, &Keyed { run: run.id, digest: self.digest() }, None)
+    /// The id of the run that has the key, if it is for the same request.
+    pub fn run_with(&self, keyed: &Keyed, thread: &str, key: &str) -> Result<u64, Error> {
+        let reused = || Error::KeyReused { thread: thread.into(), key: key.into() };
+        (keyed.digest == self.digest()).then_some(keyed.run).ok_or_else(reused)
+    }
+
+    /// What to store under its key, for the run with this id.
+    pub fn keyed(&self, run: u64) -> Keyed {
+        Keyed { run, digest: self.digest() }
     }
 }

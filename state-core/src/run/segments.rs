@@ -84,6 +84,13 @@ impl Segments {
             .for_each(|label| label.retain(|key, _| key == "request"));
     }
 
+    /// Labels the segment that follows its last stop.
+    pub(super) fn label_next(&mut self, label: Value) {
+        if let Some(stop) = self.stops.last_mut() {
+            stop.label = label;
+        }
+    }
+
     pub(super) fn resume(&mut self, now: u64) {
         if let Some(stop) = self.stops.last_mut() {
             stop.resumed_at.get_or_insert(now);

@@ -1,0 +1,313 @@
+//! A thread's runs as rows: reading what a command needs, and spelling what it changes.
+
+use futures_util::future::try_join;
+
+use super::row_keys::{self as keys, List};
+use super::thread::Journal;
+use crate::error::Error;
+use crate::open_step::{Pause, Question};
+use crate::run::{Changes, Command, Entry, Needs, Run, RunInfo, Standing, ThreadRuns, Write};
+use crate::schema::json::digest;
+use crate::store::clock_and_rng::random_id;
+use crate::store::contract::{QuestionQuery, Status, ThreadInfo};
+use crate::store::rows::{Row, RowChanges};
+
+/// A thread's runs, with the rows that they were read from.
+#[derive(Clone, Default)]
+pub(crate) struct RunRows {
+    pub runs: ThreadRuns,
+    rows: Vec<Row>,
+}
+
+impl From<&ThreadInfo> for Standing {
+    fn from(info: &ThreadInfo) -> Self {
+        Self {
+            next_step: info.steps.end,
+            is_unfinished: info.status != Status::Done && !info.steps.is_empty(),
+            has_failed: info.status == Status::Stopped,
+            is_held: info.held,
+        }
+    }
+}
+
+impl RunRows {
+    pub fn empty(thread: &str) -> Self {
+        Self {
+            runs: ThreadRuns { thread: thread.into(), ..ThreadRuns::default() },
+            rows: Vec::new(),
+        }
+    }
+
+    /// Only the current run, which is all that the thread's holder needs.
+    pub async fn read_current(journal: &Journal) -> Result<Self, Error> {
+        let mut read = Self::empty(&journal.id);
+        read.runs.current = read.fetch(journal, Entry::Current).await?;
+        Ok(read)
+    }
+
+    /// Reads the run queue first. Changes rest on its rows, so all else that they rely on is no older.
+    pub async fn read(journal: &Journal, needs: &Needs<'_>) -> Result<Self, Error> {
+        let range = if needs.queue { keys::under(keys::RUN_QUEUE) } else { keys::run_queue_head() };
+        let check = async { if needs.may_create { journal.check_key().await } else { Ok(()) } };
+        let (rows, ()) = try_join(journal.all_rows(range), check).await?;
+        let mut read = Self { rows, ..Self::empty(&journal.id) };
+        read.decode(needs.plan)?;
+        read.read_beside(journal, needs).await?;
+        read.read_named(journal, needs).await?;
+        Ok(read)
+    }
+
+    fn decode(&mut self, with_schedules: bool) -> Result<(), Error> {
+        let runs = &mut self.runs;
+        for row in &self.rows {
+            match &*row.key {
+                keys::CURRENT => runs.current = Some(row.value()?),
+                keys::LAST => runs.last = Some(row.value()?),
+                keys::CLAIM => runs.claim = Some((row.value()?, row.rank())),
+                keys::DUE => runs.due = keys::is_due(row).then(|| row.rank()),
+                key if key.starts_with(keys::QUEUED) => runs.queue.push(row.value()?),
+                key if key.starts_with(keys::CANCEL_REQUESTS) => {
+                    runs.cancels.push((row.value()?, row.rank()));
+                }
+                key if key.starts_with(keys::SCHEDULES) && with_schedules => {
+                    runs.schedules.push(row.value());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// What the thread, its questions and the graph's queue say.
+    async fn read_beside(&mut self, journal: &Journal, needs: &Needs<'_>) -> Result<(), Error> {
+        let runs = &mut self.runs;
+        if needs.plan || needs.standing && runs.current.is_none() {
+            let info = journal.store()?.thread(&journal.id).await.map_err(Error::store)?;
+            runs.standing = Standing::from(&info.unwrap_or_default());
+        }
+        if needs.plan {
+            self.read_wakes(journal).await?;
+        } else if needs.unused_approval {
+            runs.has_unused_approval = journal.has_unused_approval().await?;
+        }
+        if let Some((graph, limit)) = needs.queued_of {
+            self.runs.queued_of_graph = journal.threads.count(List::Queued(graph), limit).await?;
+        }
+        for &id in &needs.questions {
+            let Some(mut question) = Question::find(journal.store()?, &journal.id, id).await?
+            else {
+                continue;
+            };
+            if question.approvers.count > 1 {
+                let approvals = self.fetch(journal, Entry::Approvals(id)).await?;
+                question.approvals = approvals.unwrap_or_default();
+            }
+            self.runs.questions.insert(id.into(), question);
+        }
+        Ok(())
+    }
+
+    /// All that a plan needs, for one who holds the thread and so knows how it stands.
+    pub async fn read_held(journal: &Journal, info: &ThreadInfo) -> Result<Self, Error> {
+        let rows = journal.all_rows(keys::under(keys::RUN_QUEUE)).await?;
+        let mut read = Self { rows, ..Self::empty(&journal.id) };
+        read.decode(true)?;
+        read.runs.standing = info.into();
+        read.read_wakes(journal).await.map(|()| read)
+    }
+
+    async fn read_wakes(&mut self, journal: &Journal) -> Result<(), Error> {
+        let runs = &mut self.runs;
+        if let Some(pause) = runs.current.as_ref().and_then(|run| run.state.pause()) {
+            runs.pause_can_end = journal.can_end(pause).await?;
+        }
+        if runs.displacement_time().is_some() {
+            runs.has_unused_approval = journal.has_unused_approval().await?;
+        }
+        Ok(())
+    }
+
+    /// A key is read last. If a concurrent request with the same key has filled the queue or given
+    /// the answers, that request is then found, and this one is not refused for it.
+    async fn read_named(&mut self, journal: &Journal, needs: &Needs<'_>) -> Result<(), Error> {
+        if let Some(name) = needs.schedule {
+            let row = journal.row(&key_of(Entry::Schedule(name))).await?;
+            self.runs.schedules.extend(row.as_ref().map(Row::value));
+            self.rows.extend(row);
+        }
+        if let Some(signal) = needs.signal {
+            self.runs.signal_digest = self.fetch(journal, Entry::Signal(signal)).await?;
+        }
+        if let Some(key) = needs.key {
+            self.runs.keyed = self.fetch(journal, Entry::Key(key)).await?;
+        }
+        if let Some(key) = needs.receipt {
+            self.runs.receipt = self.fetch(journal, Entry::Receipt(key)).await?;
+        }
+        let ThreadRuns { keyed, receipt, .. } = &self.runs;
+        let by_key = keyed.as_ref().map(|keyed| keyed.run).or(receipt.as_ref().map(|by| by.run));
+        if let Some(id) = needs.run.or(by_key) {
+            let run: Option<Run> = self.fetch(journal, Entry::Run(id)).await?;
+            if needs.run.is_some() && run.as_ref().is_some_and(|run| !run.has_begun()) {
+                let input = journal.row(&keys::numbered(keys::INPUTS, id)).await?;
+                self.runs.named_has_input = input.is_some();
+            }
+            self.runs.named = run;
+        }
+        Ok(())
+    }
+
+    async fn fetch<T: serde::de::DeserializeOwned>(
+        &mut self,
+        journal: &Journal,
+        entry: Entry<'_>,
+    ) -> Result<Option<T>, Error> {
+        let row = journal.row(&key_of(entry)).await?;
+        let value = row.as_ref().map(Row::value).transpose();
+        self.rows.extend(row);
+        value
+    }
+
+    pub fn has_schedules(&self) -> bool {
+        self.rows.iter().any(|row| row.key.starts_with(keys::SCHEDULES))
+    }
+
+    /// Takes in what the thread's holder is about to store: the run, and the rows that have it.
+    pub fn set_current(&mut self, run: Option<Run>, changes: &RowChanges) {
+        self.runs.current = run;
+        self.rows = changes.put.iter().filter(|row| row.key == keys::CURRENT).cloned().collect();
+    }
+
+    /// Changes that are made only if these entries are still as they were read.
+    pub fn unless_changed<'a>(&self, entries: impl IntoIterator<Item = Entry<'a>>) -> RowChanges {
+        let mut changes = RowChanges::default();
+        for key in entries.into_iter().map(key_of) {
+            changes.expect(&key, self.rows.iter().find(|row| row.key == key));
+        }
+        changes
+    }
+
+    /// The command's reply, and its transaction unless it changes nothing.
+    pub fn apply<C: Command>(
+        &self,
+        command: &C,
+        now: u64,
+    ) -> Result<(C::Reply, Option<RowChanges>), Error> {
+        let mut changes = Changes::default();
+        let reply = command.apply(&self.runs, &mut changes, now)?;
+        if changes.writes.is_empty() {
+            return Ok((reply, None));
+        }
+        let mut rows = self.unless_changed(changes.rests_on);
+        changes.writes.into_iter().try_for_each(|write| rows.add(write))?;
+        Ok((reply, Some(rows)))
+    }
+}
+
+fn key_of(entry: Entry<'_>) -> String {
+    match entry {
+        Entry::Current => keys::CURRENT.into(),
+        Entry::Queued(id) => keys::numbered(keys::QUEUED, id),
+        Entry::Run(id) => keys::numbered(keys::RUNS, id),
+        Entry::Last => keys::LAST.into(),
+        Entry::Due => keys::DUE.into(),
+        Entry::Claim => keys::CLAIM.into(),
+        Entry::Key(key) => keys::named(keys::REQUEST_KEYS, &[key]),
+        Entry::Receipt(key) => keys::named(keys::EXTRA_ROW, &[&format!("receipt {key}")]),
+        Entry::Schedule(name) => keys::named(keys::SCHEDULES, &[name]),
+        Entry::Approvals(question) => keys::approvals(question),
+        Entry::Signal(signal) => keys::named(keys::SIGNALS_SENT, &[&signal.name, &signal.id]),
+    }
+}
+
+impl RowChanges {
+    fn add(&mut self, write: Write<'_>) -> Result<(), Error> {
+        let cancel_key = |run| keys::numbered(keys::CANCEL_REQUESTS, run);
+        match write {
+            Write::Run(run) => self.set_run(&(*run).into())?,
+            Write::Input(id, input) => self.set(&keys::numbered(keys::INPUTS, id), input, None)?,
+            Write::Dequeue(id) => {
+                for prefix in [keys::INPUTS, keys::QUEUED, keys::CANCEL_REQUESTS] {
+                    self.unset(&keys::numbered(prefix, id));
+                }
+            }
+            Write::Key(key, keyed) => self.set(&key_of(Entry::Key(key)), &keyed, None)?,
+            Write::Receipt(key, receipt, until) => {
+                self.set(&key_of(Entry::Receipt(key)), &receipt, Some((List::Expiring, until)))?;
+            }
+            Write::Last(last) => self.set(keys::LAST, &last, None)?,
+            Write::Cancel(request, at) => {
+                self.topics.push(List::CancelRequests.name());
+                self.set(&cancel_key(request.run()), &request, Some((List::CancelRequests, at)))?;
+            }
+            Write::DropCancel(request) => self.unset(&cancel_key(request.run())),
+            Write::Schedule(schedule) => {
+                let list = (List::Schedules, keys::schedule_rank(&schedule.name));
+                self.set(&key_of(Entry::Schedule(&schedule.name)), &schedule, Some(list))?;
+            }
+            Write::Unschedule(name) => self.unset(&key_of(Entry::Schedule(name))),
+            Write::Answer(question) => self.answers.push(question.to_row()?),
+            Write::Approvals(id, given) if given.is_empty() => self.unset(&keys::approvals(id)),
+            Write::Approvals(id, given) => self.set(&keys::approvals(id), &given, None)?,
+            Write::Signal(signal) => {
+                self.set(&key_of(Entry::Signal(signal)), &digest(&signal.value), None)?;
+                self.append = Some(Row::sealed(&keys::signals_named(&signal.name), signal, None)?);
+            }
+            Write::Wake { graph, at } => {
+                self.topics.push(List::Due(&graph).name());
+                self.set_due(List::Due(&graph), at)?;
+            }
+            Write::Sleep { graph, until } => self.set_due(List::Due(&graph), until)?,
+            Write::Idle { graph, since } => self.set_due(List::Idle(&graph), since)?,
+            Write::NotDue => self.unset(keys::DUE),
+            Write::Claim { graph, claim, check_at } => {
+                self.set(keys::CLAIM, &claim, Some((List::Claimed(graph), check_at)))?;
+            }
+            Write::Unclaim => self.unset(keys::CLAIM),
+        }
+        Ok(())
+    }
+
+    /// The random value makes stale whatever a worker has decided without seeing this change.
+    fn set_due(&mut self, list: List<'_>, at: u64) -> Result<(), Error> {
+        self.set(keys::DUE, &random_id(), Some((list, at)))
+    }
+
+    /// Stores a run, and its copy in the run queue for as long as it is not over.
+    fn set_run(&mut self, run: &RunInfo) -> Result<(), Error> {
+        self.topics.push(keys::thread_topic(&run.thread));
+        self.set(&key_of(Entry::Run(run.id)), run, Some((List::Runs(run.status), run.id)))?;
+        let queued = key_of(Entry::Queued(run.id));
+        match (run.has_begun(), run.is_over) {
+            (false, false) => {
+                let list = run.graph.as_deref().map(|graph| (List::Queued(graph), run.id));
+                self.set(&queued, run, list)?;
+            }
+            (false, true) => self.unset(&queued),
+            (true, false) => self.set(keys::CURRENT, run, None)?,
+            (true, true) => self.unset(keys::CURRENT),
+        }
+        if run.is_over && run.graph.is_some() {
+            self.unset(&keys::numbered(keys::CANCEL_REQUESTS, run.id));
+        }
+        Ok(())
+    }
+}
+
+impl Journal {
+    pub(crate) async fn run_info(&self, id: u64) -> Result<RunInfo, Error> {
+        let row = self.row(&key_of(Entry::Run(id))).await?;
+        row.ok_or_else(|| Error::no_run(&self.id, id))?.value()
+    }
+
+    /// Looks up what [`Pause::can_end`] needs to know.
+    pub(crate) async fn can_end(&self, pause: &Pause) -> Result<bool, Error> {
+        let signals = self.signals_among(pause.signals.clone()).await?;
+        let mut open = Vec::new();
+        if !pause.questions.is_empty() {
+            open = super::questions::rows(self.store()?, QuestionQuery::Open(&self.id)).await?;
+        }
+        let answered = open.iter().filter(|row| row.answer.is_some()).map(|row| &*row.id).collect();
+        Ok(pause.can_end(self.threads.clock_and_rng.now(), !signals.is_empty(), &answered))
+    }
+}

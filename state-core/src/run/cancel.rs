@@ -1,0 +1,67 @@
+//! A run is asked to stop.
+
+use serde::{Deserialize, Serialize};
+
+use super::command::{Changes, Command, Needs, Write};
+use super::state::{Run, RunState};
+use super::thread_runs::ThreadRuns;
+use crate::error::Error;
+
+/// An order to stop the current run, which whoever holds the thread carries out.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CancelRequest {
+    /// If it is this one.
+    Cancel(u64),
+    /// The same, and its last segment is rolled back.
+    RollBack(u64),
+    /// Whichever it is, until this one begins.
+    MakeWayFor(u64),
+}
+
+impl CancelRequest {
+    /// The run that it names.
+    pub fn run(self) -> u64 {
+        let (Self::Cancel(id) | Self::RollBack(id) | Self::MakeWayFor(id)) = self;
+        id
+    }
+
+    pub fn stops(self, run: u64) -> bool {
+        (self.run() == run) != matches!(self, Self::MakeWayFor(_))
+    }
+}
+
+/// It yields the run as it found it, unless that was over.
+pub(crate) struct Cancel {
+    pub request: CancelRequest,
+}
+
+impl Command for Cancel {
+    type Reply = Option<Run>;
+
+    fn needs(&self) -> Needs<'_> {
+        Needs { queue: true, run: Some(self.request.run()), ..Needs::default() }
+    }
+
+    fn apply<'a>(
+        &'a self,
+        runs: &'a ThreadRuns,
+        changes: &mut Changes<'a>,
+        now: u64,
+    ) -> Result<Option<Run>, Error> {
+        let id = self.request.run();
+        let Some((run, entry)) = runs.unfinished(id) else { return runs.named(id).map(|_| None) };
+        let Some(graph) = &run.graph else { return Ok(Some(run.clone())) };
+        changes.rest_on(entry);
+        changes.wake(graph, now);
+        if run.has_begun() {
+            changes.write(Write::Cancel(self.request, 0));
+        } else {
+            let mut cancelled = run.clone().enter(RunState::Cancelled(None), now);
+            cancelled.segments.rolled_back = self.request == CancelRequest::RollBack(id);
+            changes.write(Write::Dequeue(id));
+            changes.put(cancelled);
+        }
+        Ok(Some(run.clone()))
+    }
+}

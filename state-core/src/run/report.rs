@@ -1,0 +1,160 @@
+//! The call that holds a thread says how its run stands.
+
+use std::ops::Range;
+
+use super::command::{Changes, Command, Entry, Write};
+use super::request::Keyed;
+use super::state::{Run, RunState};
+use super::thread_runs::ThreadRuns;
+use crate::error::Error;
+use crate::open_step::Pause;
+
+/// Goes with each batch that sets the thread's status. It yields the run as it then is.
+pub(crate) struct Report {
+    /// Set if the batch leaves the current run behind.
+    pub ends: Option<Ending>,
+    /// Set if the batch is the first of another.
+    pub begins: Option<Beginning>,
+    /// The steps that the batch adds.
+    pub steps: Range<u64>,
+    pub progress: Progress,
+    /// Whether the batch gives up the lease.
+    pub leaves: bool,
+    /// Whether a worker has claimed the thread, so that others will notice if it dies.
+    pub is_claimed: bool,
+}
+
+/// By default the run is cancelled, and its steps stay.
+#[derive(Clone, Default)]
+pub(crate) struct Ending {
+    pub is_rolled_back: bool,
+    pub is_overdue: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Beginning {
+    pub run: Run,
+    /// The row of its key, if it has one and was not submitted.
+    pub keyed: Option<Keyed>,
+}
+
+pub(crate) enum Progress {
+    Running,
+    /// With no pause, by an edit.
+    Paused {
+        pause: Option<Pause>,
+        deadline: Option<u64>,
+    },
+    Stopped(Error),
+    Done,
+}
+
+impl Command for Report {
+    type Reply = Option<Run>;
+
+    fn apply<'a>(
+        &'a self,
+        runs: &'a ThreadRuns,
+        changes: &mut Changes<'a>,
+        now: u64,
+    ) -> Result<Option<Run>, Error> {
+        let mut current = rest_on_current(runs, changes).cloned();
+        let mut graph = current.as_ref().and_then(|run| run.graph.clone());
+        if let Some((run, ending)) =
+            current.take_if(|_| self.ends.is_some()).zip(self.ends.as_ref())
+        {
+            changes.put(self.end(run, ending, now));
+        }
+        if let Some(Beginning { run, keyed }) = &self.begins {
+            changes.writes.extend(run.graph.as_ref().map(|_| Write::Dequeue(run.id)));
+            if let Some((key, keyed)) = run.key.as_ref().zip(keyed.clone()) {
+                changes.rest_on(Entry::Key(key));
+                changes.write(Write::Key(key, keyed));
+            }
+            current = Some(run.clone());
+        }
+        let current = current.map(|mut run| {
+            let start = if run.has_begun() { run.steps.start } else { self.steps.start };
+            run.steps = start..self.steps.end;
+            let state = self.state();
+            run.enter(state, now)
+        });
+        if let Some(run) = &current {
+            changes.put(run.clone());
+            graph = graph.or(run.graph.clone());
+        }
+        // If the store keeps failing, the claim stays to count the tries.
+        let keeps_claim = matches!(self.progress, Progress::Stopped(Error::Store(_)));
+        let is_watched = if self.leaves { keeps_claim } else { self.is_claimed };
+        if let Some(graph) = graph.filter(|_| !is_watched) {
+            changes.wake(&graph, now);
+            changes.writes.extend(self.leaves.then_some(Write::Unclaim));
+        }
+        Ok(current)
+    }
+}
+
+/// Others can resume a run that is not running, with no lease, and that must not be overwritten.
+fn rest_on_current<'a>(runs: &'a ThreadRuns, changes: &mut Changes<'_>) -> Option<&'a Run> {
+    let run = runs.current.as_ref()?;
+    if run.graph.is_some() && !matches!(run.state, RunState::Running { .. }) {
+        changes.rest_on(Entry::Current);
+    }
+    Some(run)
+}
+
+impl Report {
+    fn end(&self, mut run: Run, ending: &Ending, now: u64) -> Run {
+        let step = self.steps.start;
+        (run.steps.end, run.segments.rolled_back) = (self.steps.end, ending.is_rolled_back);
+        match run.state {
+            _ if ending.is_overdue => run.enter(RunState::GivenUp(Error::Deadline { step }), now),
+            RunState::Failed(error) => Run { state: RunState::GivenUp(error), ..run },
+            _ => run.enter(RunState::Cancelled(Some(Error::Cancelled { step })), now),
+        }
+    }
+
+    fn state(&self) -> RunState {
+        match &self.progress {
+            Progress::Running => RunState::RUNNING,
+            Progress::Paused { pause, deadline } => {
+                RunState::Paused { pause: pause.clone(), deadline: *deadline, refusal: None }
+            }
+            Progress::Done => RunState::Done,
+            // These end one call, and say nothing against the run.
+            Progress::Stopped(error @ (Error::Misfit { .. } | Error::NewerFormat { .. })) => {
+                RunState::Running { refusal: Some(error.clone()) }
+            }
+            Progress::Stopped(
+                Error::Cancelled { .. }
+                | Error::Drained { .. }
+                | Error::LeaseLost { .. }
+                | Error::Store(_),
+            ) => RunState::RUNNING,
+            Progress::Stopped(error) => RunState::Failed(error.clone()),
+        }
+    }
+}
+
+/// For an edit of a subgraph, which leaves the run where it is but closes the questions with these
+/// ids. A pause that still listed them would wait for answers that nobody can give.
+pub(crate) struct CloseQuestions(pub Vec<String>);
+
+impl Command for CloseQuestions {
+    type Reply = ();
+
+    fn apply<'a>(
+        &'a self,
+        runs: &'a ThreadRuns,
+        changes: &mut Changes<'a>,
+        _: u64,
+    ) -> Result<(), Error> {
+        if let Some(mut run) = rest_on_current(runs, changes).cloned()
+            && let RunState::Paused { pause: Some(pause), .. } = &mut run.state
+        {
+            pause.questions.retain(|question| !self.0.contains(&question.id));
+            changes.put(run);
+        }
+        Ok(())
+    }
+}

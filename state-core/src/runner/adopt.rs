@@ -1,0 +1,39 @@
+//! Gives rows to a run that was begun without them, so that workers can go on with it.
+
+use crate::error::Error;
+use crate::journal::lease::Lease;
+use crate::journal::thread::Journal;
+use crate::run::{Adopt, Run, RunState};
+use crate::session::call::load_open_step;
+use crate::store::clock_and_rng::real_micros;
+use crate::store::contract::{Status, ThreadInfo};
+
+impl Journal {
+    /// Yields the id of the unfinished run, if there is one.
+    pub(super) async fn adopt(
+        &self,
+        lease: &Lease,
+        info: &ThreadInfo,
+        graph: &str,
+    ) -> Result<Option<u64>, Error> {
+        if info.status == Status::Done || info.steps.is_empty() {
+            return Ok(None);
+        }
+        let ((open, _), head) = (load_open_step(self, info).await?, self.image(None).await?);
+        let (stop, now) = (open.stops()?.pop(), self.threads.clock_and_rng.now());
+        let steps = head.run_options.began..info.steps.end;
+        let state = match (info.status, stop) {
+            (Status::Paused, _) => {
+                let next = open.unfinished(head.planned(), head.plan.tasks);
+                let deadline = open.changed_run_options()?.unwrap_or(head.run_options).deadline;
+                RunState::Paused { pause: Some(open.standing(next)?), deadline, refusal: None }
+            }
+            (Status::Stopped, Some(stop)) if stop.kind != "drained" => {
+                RunState::Failed(Error::Invalid(stop.message))
+            }
+            _ => RunState::RUNNING,
+        };
+        let found = Run { steps, ..Run::new(&self.id, real_micros(), now) }.enter(state, now);
+        self.apply_under(Some(lease), &Adopt { graph, found }).await.map(Some)
+    }
+}
