@@ -175,8 +175,11 @@ impl Thread {
         }
         let is_at_head = run_request.from.is_none() || run_request.from == last;
         let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
-        let is_stopped =
-            self.run_queue.current.as_ref().is_none_or(|run| run.segments.is_stopped());
+        let is_stopped = self
+            .run_queue
+            .current
+            .as_ref()
+            .is_none_or(|run| run.graph.is_none() || run.segments.is_stopped());
         let (writes, start) = match (&run_request.work, last) {
             (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
                 return Err(ApiError::invalid(

@@ -238,7 +238,7 @@ impl Thread {
     }
 
     pub fn status(&self) -> ThreadStatus {
-        let current = self.run_queue.current.as_ref();
+        let current = self.run_queue.current.as_ref().filter(|run| run.graph.is_some());
         let is_at_work = current.is_some_and(|run| !run.segments.is_stopped());
         match self.info.as_ref().map(|info| info.status) {
             _ if self.is_unreadable => ThreadStatus::Error,

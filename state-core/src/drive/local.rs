@@ -14,7 +14,7 @@ use crate::journal::lease::Holding;
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::{Pause, RunOptions};
-use crate::run::{Beginning, Needs, Start};
+use crate::run::{Beginning, Needs, Run, Start};
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
@@ -22,7 +22,7 @@ use crate::session::call::{Cached, Session};
 use crate::session::leave::Outcome;
 use crate::session::traces::set_parent;
 use crate::session::writer::lock;
-use crate::store::clock_and_rng::random_id;
+use crate::store::clock_and_rng::{random_id, real_micros};
 use crate::store::contract::{Acquire, Batch, Status, ThreadInfo};
 use crate::store::rows::RowChanges;
 use crate::wiring::NodeId;
@@ -67,7 +67,7 @@ pub(crate) struct PreparedCall<S: State> {
     pub start: Start,
     pub discard: bool,
     pub take_over: bool,
-    /// The run that its input begins, if that has rows, and the conditions on which it does.
+    /// The run that it begins, if that was submitted or has a key, and the conditions on which it does.
     pub begins: Option<Box<(Beginning, RowChanges)>>,
     /// Whether a worker makes it, under a claim.
     pub is_claimed: bool,
@@ -156,18 +156,21 @@ impl<S: Stored> PreparedCall<S> {
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
         session.tracker.is_claimed = self.is_claimed;
-        if let Some((beginning, conditions)) = self.begins.as_deref().cloned() {
-            session.tracker.end_run();
-            (session.tracker.begins, session.tracker.conditions) = (Some(beginning), conditions);
+        let (tracker, now) = (&mut session.tracker, self.journal.threads.clock_and_rng.now());
+        let run = Run::new(self.journal.id(), real_micros(), now);
+        if matches!(action, Action::Run(_) | Action::Fork { .. }) {
+            let direct = || (Beginning { run, keyed: None }, RowChanges::default());
+            let (beginning, conditions) = self.begins.as_deref().cloned().unwrap_or_else(direct);
+            tracker.end_run();
+            (tracker.begins, tracker.conditions) = (Some(beginning), conditions);
+        } else {
+            tracker.if_none = Some(run);
         }
         let (prepared, first_commit) = match action {
-            Action::Run(input) => {
-                session.tracker.end_run();
-                (
-                    session.start(self.start, run_options, discard, self.take_cached()).await?,
-                    Some((Origin::Input, input)),
-                )
-            }
+            Action::Run(input) => (
+                session.start(self.start, run_options, discard, self.take_cached()).await?,
+                Some((Origin::Input, input)),
+            ),
             Action::Edit { node, by, writes, at } => {
                 let mut prepared = match at {
                     EditAt::Step(at) => session.edit(node, &writes, at, discard).await?,

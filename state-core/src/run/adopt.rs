@@ -8,7 +8,7 @@ use crate::error::Error;
 /// For the holder of the thread's lease. It yields the run's id.
 pub(crate) struct Adopt<'g> {
     pub graph: &'g str,
-    /// The run as the thread's records tell it, in case it has no row.
+    /// The run as the thread's records tell it, in case an earlier format stored it with no row.
     pub found: Run,
 }
 

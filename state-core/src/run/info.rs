@@ -1,4 +1,4 @@
-//! What is known of a run that was submitted, or that has a request key.
+//! A run as users see it, and as it is stored.
 
 use serde::{Deserialize, Serialize};
 

@@ -76,7 +76,7 @@ impl Command for Report {
         let current = current.map(|mut run| {
             let start = if run.has_begun() { run.steps.start } else { self.steps.start };
             run.steps = start..self.steps.end;
-            let state = self.state();
+            let state = self.state(&run);
             run.enter(state, now)
         });
         if let Some(run) = &current {
@@ -109,12 +109,16 @@ impl Report {
         (run.steps.end, run.segments.rolled_back) = (self.steps.end, ending.is_rolled_back);
         match run.state {
             _ if ending.is_overdue => run.enter(RunState::GivenUp(Error::Deadline { step }), now),
-            RunState::Failed(error) => Run { state: RunState::GivenUp(error), ..run },
+            RunState::Failed(error) if !matches!(error, Error::Cancelled { .. }) => {
+                Run { state: RunState::GivenUp(error), ..run }
+            }
             _ => run.enter(RunState::Cancelled(Some(Error::Cancelled { step })), now),
         }
     }
 
-    fn state(&self) -> RunState {
+    fn state(&self, run: &Run) -> RunState {
+        // Someone comes back to such a run by themselves: a worker, or a caller with the same key.
+        let is_taken_up = run.graph.is_some() || run.key.is_some();
         match &self.progress {
             Progress::Running => RunState::RUNNING,
             Progress::Paused { pause, deadline } => {
@@ -125,12 +129,10 @@ impl Report {
             Progress::Stopped(error @ (Error::Misfit { .. } | Error::NewerFormat { .. })) => {
                 RunState::Running { refusal: Some(error.clone()) }
             }
+            Progress::Stopped(Error::Drained { .. }) => RunState::RUNNING,
             Progress::Stopped(
-                Error::Cancelled { .. }
-                | Error::Drained { .. }
-                | Error::LeaseLost { .. }
-                | Error::Store(_),
-            ) => RunState::RUNNING,
+                Error::Cancelled { .. } | Error::LeaseLost { .. } | Error::Store(_),
+            ) if is_taken_up => RunState::RUNNING,
             Progress::Stopped(error) => RunState::Failed(error.clone()),
         }
     }

@@ -1,4 +1,4 @@
-//! Gives rows to a run that was begun without them, so that workers can go on with it.
+//! Leaves to workers a run that its caller began.
 
 use crate::error::Error;
 use crate::journal::lease::Lease;

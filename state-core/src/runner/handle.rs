@@ -55,7 +55,7 @@ impl Journal {
         RunHandle { journal: self.clone(), id }
     }
 
-    /// Up to `limit` of the runs that were submitted or had a key, oldest first, from after `after`.
+    /// Up to `limit` of its runs, oldest first, from after `after`.
     pub async fn runs(&self, after: Option<u64>, limit: usize) -> Result<Vec<RunInfo>, Error> {
         let mut range = keys::under(keys::RUNS);
         range.start =

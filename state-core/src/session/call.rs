@@ -143,6 +143,9 @@ impl<'a, S: Stored> Session<'a, S> {
     /// Prepares to go on with the open step. Nothing is stored but the expiry of approvals.
     pub async fn resume(mut self, given: RunOptions, discard: bool) -> Result<Prepared<S>, Error> {
         let head = self.image(None).await?;
+        if let Some(run) = &mut self.tracker.if_none {
+            run.steps = head.run_options.began..self.info.steps.end;
+        }
         if discard && self.info.status != Status::Done {
             self.open.discard_results(&head.plan.tasks)?;
         }

@@ -20,6 +20,9 @@ pub(crate) struct Tracker {
     pub ends: Option<Ending>,
     /// Set if it is the first of another.
     pub begins: Option<Beginning>,
+    /// The run that the call's work becomes, if it is unfinished and has none: after an edit of a
+    /// finished thread, or on a thread that an earlier format stored.
+    pub if_none: Option<Run>,
     /// That record is stored only on these conditions.
     pub conditions: RowChanges,
     /// The questions that the next batch closes, though the thread keeps its status.
@@ -99,11 +102,16 @@ impl Tracker {
     pub fn add_to(&mut self, batch: &mut Batch, end: u64, now: u64) -> Result<(), Error> {
         if let Some(status) = batch.status {
             let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
+            let progress = self.progress(status);
+            let is_refused = matches!(&progress, Progress::Stopped(error) if error.is_refusal());
+            if self.run().is_none() && status != Status::Done && !is_refused {
+                self.begins = self.if_none.take().map(|run| Beginning { run, keyed: None });
+            }
             let report = Report {
                 ends: self.ends.take(),
                 begins: self.begins.take(),
                 steps,
-                progress: self.progress(status),
+                progress,
                 leaves: batch.release,
                 is_claimed: self.is_claimed,
             };
