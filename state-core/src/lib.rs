@@ -111,7 +111,7 @@ pub use open_step::{
     Answer, Approvers, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };
 pub use run::{RunInfo, RunStatus, Schedule, WhenBusy};
-pub use runner::{Position, Queue, Resumption, RunEvents, RunHandle, Submission, Worker};
+pub use runner::{Position, Queue, Resumption, RunEvents, RunHandle, RunQueue, Submission, Worker};
 pub use schema::attachment::Attachment;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
@@ -157,7 +157,8 @@ pub mod __private {
     pub use crate::graph::remote;
     pub use crate::journal::encryption::{Cipher, Place};
     pub use crate::journal::threads::with_progress;
-    pub use crate::runner::{Engine, delegate, served};
+    pub use crate::run::Execution;
+    pub use crate::runner::{delegate, engine, engine_worker, served};
     pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, has_json, hex};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
     pub use crate::schema::name::printable;

@@ -58,7 +58,7 @@ impl Thread {
     /// first.
     async fn unfinished_run(&self, graph: &Hosted) -> Result<Option<RunInfo>> {
         match &self.run_queue.current {
-            Some(run) if run.graph.is_some() => Ok(Some(run.clone())),
+            Some(run) if !run.is_direct() => Ok(Some(run.clone())),
             _ if self.info.as_ref().is_none_or(|info| info.status == Status::Done) => Ok(None),
             _ => match graph.typed.adopt(self.journal.id()).await? {
                 Some(run) => Ok(Some(run.info().await?)),

@@ -179,7 +179,7 @@ impl Thread {
             .run_queue
             .current
             .as_ref()
-            .is_none_or(|run| run.graph.is_none() || run.segments.is_stopped());
+            .is_none_or(|run| run.is_direct() || run.segments.is_stopped());
         let (writes, start) = match (&run_request.work, last) {
             (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
                 return Err(ApiError::invalid(

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::__private::served::{self, ExtraRow, Filed, ORIGIN, Origin, RunQueueInfo};
-use state_core::{Journal, Question, RunStatus, Status, ThreadInfo, View};
+use state_core::__private::served::{self, ExtraRow, Filed, ORIGIN, Origin};
+use state_core::{Journal, Question, RunQueue, RunStatus, Status, ThreadInfo, View};
 
 use crate::api_error::{ApiError, Result, if_found, if_readable};
 use crate::app::Caller;
@@ -42,7 +42,7 @@ pub struct Thread {
     origin: Option<ExtraRow<Origin>>,
     /// `None` until it has a step.
     pub info: Option<ThreadInfo>,
-    pub run_queue: RunQueueInfo,
+    pub run_queue: RunQueue,
     /// Whether this request has made it.
     pub is_new: bool,
     /// Whether its origin or its run queue cannot be read. It can still be listed and deleted.
@@ -55,7 +55,7 @@ impl Caller {
         let journal = self.journal(id)?;
         let info = async { if_found(journal.info().await) };
         let (origin, info, run_queue) =
-            join3(ExtraRow::read(&journal, ORIGIN), info, served::run_queue(&journal)).await;
+            join3(ExtraRow::read(&journal, ORIGIN), info, journal.run_queue()).await;
         let (origin, run_queue) = (if_readable(origin)?, if_readable(run_queue)?);
         Ok(Thread {
             caller: self.clone(),
@@ -93,7 +93,7 @@ impl Thread {
     pub async fn must_be_readable(&self) -> Result<()> {
         if self.is_unreadable {
             ExtraRow::<Origin>::read(&self.journal, ORIGIN).await?;
-            served::run_queue(&self.journal).await?;
+            self.journal.run_queue().await?;
         }
         Ok(())
     }
@@ -238,7 +238,7 @@ impl Thread {
     }
 
     pub fn status(&self) -> ThreadStatus {
-        let current = self.run_queue.current.as_ref().filter(|run| run.graph.is_some());
+        let current = self.run_queue.current.as_ref().filter(|run| !run.is_direct());
         let is_at_work = current.is_some_and(|run| !run.segments.is_stopped());
         match self.info.as_ref().map(|info| info.status) {
             _ if self.is_unreadable => ThreadStatus::Error,

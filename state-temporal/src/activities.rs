@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use state_core::__private::remote::{self, Cursor, Found, Progress, Remote, SentAnswer};
-use state_core::{Error, Status, Threads};
+use state_core::__private::remote::{self, Cursor, Progress, Remote};
+use state_core::{Error, Threads};
 use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
@@ -20,21 +20,12 @@ pub struct Request {
     pub at: Cursor,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Answering {
-    pub question: String,
-    pub digest: String,
-    pub answer: SentAnswer,
-}
-
 /// The outer error is tried again. The inner one is the run's own, and is not.
 type Reply<T> = Result<Result<T, Error>, ActivityError>;
 
 #[derive(Clone)]
 pub struct Activities {
     pub threads: Threads,
-    /// The task queue, with its namespace.
-    pub queue: String,
     pub graphs: HashMap<GraphId, Arc<dyn Remote>>,
 }
 
@@ -87,59 +78,13 @@ impl Activities {
         self.attend(cx, &request, self.graph(&request)?.pause(&request.at)).await
     }
 
-    /// Yields the step, if a cancel came too late to keep it from ending the run.
     #[activity(name = "state.stop")]
     pub async fn stop(
         self: Arc<Self>,
         cx: ActivityContext,
         input: (Cursor, Error),
-    ) -> Result<Result<Option<u64>, Error>, ActivityError> {
-        let (at, error) = &input;
-        attend(cx, async {
-            remote::stop(&self.threads, at, error).await?;
-            if !matches!(error, Error::Cancelled { .. }) {
-                return Ok(None);
-            }
-            let info = self.threads.journal(&at.thread).info().await?;
-            Ok((info.status == Status::Done && info.steps.end == at.step + 1).then_some(at.step))
-        })
-        .await
-    }
-
-    #[activity(name = "state.look")]
-    pub async fn look(
-        self: Arc<Self>,
-        cx: ActivityContext,
-        thread: String,
-    ) -> Result<Result<Found, Error>, ActivityError> {
-        attend(cx, remote::look_or_park(&self.threads, &thread, &self.queue)).await
-    }
-
-    #[activity(name = "state.answer")]
-    pub async fn answer(
-        self: Arc<Self>,
-        cx: ActivityContext,
-        input: (String, Answering),
     ) -> Result<Result<(), Error>, ActivityError> {
-        let (journal, Answering { question, digest, answer }) =
-            (self.threads.journal(input.0), input.1);
-        let (answer, repeated) = (state_core::Answer::from(answer), cx.info().attempt > 1);
-        attend(cx, async {
-            // An earlier attempt may have stored this very answer, and lost its reply.
-            let is_this = |stored: &state_core::Answer| {
-                (&stored.by, &stored.reply) == (&answer.by, &answer.reply)
-            };
-            let has_it = |q: &state_core::Question| {
-                q.id == question
-                    && q.digest == digest
-                    && q.answer.iter().chain(&q.approvals).any(is_this)
-            };
-            if repeated && journal.questions().await?.iter().any(has_it) {
-                return Ok(());
-            }
-            journal.answer(&question, &digest, answer.clone()).await
-        })
-        .await
+        attend(cx, remote::stop(&self.threads, &input.0, &input.1)).await
     }
 }
 

@@ -25,14 +25,16 @@
 mod activities;
 mod client;
 mod engine;
+mod handle;
+mod upgrade;
 mod worker;
 mod workflow;
 
-pub use client::{Handle, Temporal};
+pub use client::Temporal;
+pub use handle::{Handle, Phase};
 /// The SDK's client crate, for [`Temporal::new`].
 pub use temporalio_client;
 pub use worker::Worker;
-pub use workflow::Phase;
 
 /// Why a call on Temporal failed.
 #[derive(Debug, thiserror::Error)]

@@ -1,20 +1,21 @@
 //! A process that runs tasks and commits.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
-use state_core::__private::{delegate, remote};
+use state_core::__private::{delegate, engine_worker, remote};
 use state_core::{Graph, Stored, Threads};
-use temporalio_client::{NamespacedClient, WorkflowHistory};
+use temporalio_client::WorkflowHistory;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tokio::runtime::Handle;
 
 use crate::activities::Activities;
 use crate::workflow::{GraphRun, commit_queue};
-use crate::{Error, Temporal};
+use crate::{Error, Temporal, upgrade};
 
 /// How long running tasks get to finish at a shutdown, before they are left to another worker.
 const GRACE: Duration = Duration::from_secs(30);
@@ -50,12 +51,9 @@ impl std::fmt::Debug for Worker {
 
 impl Worker {
     pub(crate) fn new(temporal: Temporal, threads: Threads) -> Self {
-        let queue = format!("{}/{}", temporal.client.namespace(), temporal.task_queue);
-        Self {
-            temporal,
-            activities: Activities { threads, queue, graphs: Default::default() },
-            runners: Vec::new(),
-        }
+        let runner = engine_worker(&threads, &temporal.queue(), Arc::new(temporal.clone()));
+        let activities = Activities { threads, graphs: Default::default() };
+        Self { temporal, activities, runners: vec![runner] }
     }
 
     /// Adds a graph, with its dependencies. Give a changed graph a new version, and keep the old
@@ -104,9 +102,12 @@ impl Worker {
         // These are large, and in a debug build each copy of this future takes room on the stack.
         let mut working = try_join(Box::pin(tasks.run()), Box::pin(commits.run()));
         let mut stopper = Box::pin(stopper);
-        let Activities { threads, queue, .. } = &self.activities;
+        let upgrade = async {
+            upgrade::take_over_all(&self.temporal, &self.activities.threads).await;
+            std::future::pending::<Infallible>().await
+        };
         tokio::select! {
-            never = remote::relay(threads, queue, async |thread| self.temporal.nudge(thread).await) => match never {},
+            never = Box::pin(upgrade) => match never {},
             ended = &mut working => ended.map(drop).map_err(Error::temporal),
             ended = &mut stopper => working.await.map_err(Error::temporal).and(ended.map(drop).map_err(Error::Run)),
         }
@@ -117,17 +118,20 @@ impl Worker {
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let history = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/history.json"));
+    /// # let history = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/history_3.json"));
     /// // What `temporal workflow show --output json` printed for one of your runs.
     /// state_temporal::Worker::replay(history).await?;
     /// # Ok(()) }
     /// ```
     pub async fn replay(history_json: &[u8]) -> Result<(), Error> {
+        let history = || WorkflowHistory::from_json(history_json).map_err(Error::temporal);
+        if upgrade::older_run(history()?, &Default::default()).await?.is_some() {
+            return Ok(());
+        }
         let options = WorkflowReplayerOptions::new()
             .register_workflow::<GraphRun>()
             .map_err(Error::temporal)?;
         let replayer = WorkflowReplayer::new(options.build()).map_err(Error::temporal)?;
-        let history = WorkflowHistory::from_json(history_json).map_err(Error::temporal)?;
-        replayer.replay_workflow(history).await.map_err(Error::temporal)
+        replayer.replay_workflow(history()?).await.map_err(Error::temporal)
     }
 }

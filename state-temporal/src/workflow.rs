@@ -1,6 +1,7 @@
-//! The one workflow. It is replayed, so it holds ids only, and does everything through activities.
+//! The one workflow, which does a run's steps until it pauses or ends. It is replayed, so it holds
+//! ids only, and does everything through activities.
 //!
-//! `tests/history*.json` are recorded runs. A change here that breaks their replay would also break
+//! `tests/history_3.json` is a recorded run. A change here that breaks its replay would also break
 //! runs in flight, and needs `patched`.
 
 use std::cell::RefCell;
@@ -10,19 +11,19 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use state_core::__private::remote::{
-    Cursor, Found, Progress, cancelled, ends_every_task, kind_behind, merge_errors,
+    Cursor, Progress, cancelled, ends_every_task, kind_behind, merge_errors,
 };
 use state_core::Error;
 use temporalio_common::RetryPolicy;
 use temporalio_macros::{workflow, workflow_methods};
-use temporalio_sdk::workflows::{join_all, select};
+use temporalio_sdk::workflows::join_all;
 use temporalio_sdk::{
     ActivityExecutionError, ActivityOptions, ApplicationFailure, ContinueAsNewOptions,
-    SyncWorkflowContext, WorkflowCancellationToken, WorkflowContext, WorkflowContextView,
-    WorkflowResult, WorkflowTermination,
+    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
+    WorkflowTermination,
 };
 
-use crate::activities::{Activities, Answering, Request};
+use crate::activities::{Activities, Request};
 
 /// Temporal advises no more than this many pending activities.
 const MAX_IN_FLIGHT: usize = 500;
@@ -30,24 +31,8 @@ const MAX_IN_FLIGHT: usize = 500;
 /// Far below the server's limit of 51,200 events, so that a replay stays quick.
 const MAX_EVENTS: u32 = 4_000;
 
-const FIRST_POLL: Duration = Duration::from_secs(1);
-const LONGEST_POLL: Duration = Duration::from_secs(60);
-
-/// Where a run on Temporal stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Phase {
-    /// Its tasks are running, or are about to.
-    #[default]
-    Running,
-    /// It waits for an answer, a resume, or another holder of the thread, and holds no lease.
-    Paused,
-    /// It failed, met a limit or was cancelled. Its thread can be resumed.
-    Stopped,
-    /// It ended.
-    Done,
-}
+/// The longest wait between two tries at giving up the lease.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// All that the workflow knows. It is the input too, so it carries over a continue-as-new.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,13 +40,6 @@ pub struct WorkflowState {
     pub request: Request,
     pub heartbeat_timeout: Duration,
     pub stage: Stage,
-    /// A client has resumed the thread, and no `begin` has followed yet.
-    pub woken: bool,
-    /// An answer was stored since the last look, so the next need not wait.
-    pub answered: bool,
-    /// A runner has the thread, so the workflow ends at a pause instead of waiting there.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub leaves_at_pause: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,11 +48,8 @@ pub enum Stage {
     Begin,
     Tasks(Step),
     Pause,
-    /// With how long to wait before looking in the store.
-    Wait(Duration),
-    /// Workers watch the store, and send a signal.
-    Parked,
-    Done(u64),
+    /// The lease is given up.
+    Ended,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,16 +83,9 @@ impl Step {
     }
 }
 
-impl Stage {
-    pub fn waiting() -> Self {
-        Self::Wait(FIRST_POLL)
-    }
-}
-
 #[workflow]
 pub struct GraphRun {
     call: WorkflowState,
-    phase: Phase,
 }
 
 type Cx = WorkflowContext<GraphRun>;
@@ -126,80 +94,24 @@ type Cx = WorkflowContext<GraphRun>;
 impl GraphRun {
     #[init]
     fn new(_: &WorkflowContextView, call: WorkflowState) -> Self {
-        let phase = if matches!(call.stage, Stage::Wait(_) | Stage::Parked) && !call.woken {
-            Phase::Paused
-        } else {
-            Phase::Running
-        };
-        Self { call, phase }
+        Self { call }
     }
 
-    /// Yields the step that ended the run.
-    #[run(name = "state.run")]
-    pub async fn run(cx: &mut WorkflowContext<Self>) -> WorkflowResult<u64> {
+    #[run(name = "state.steps")]
+    pub async fn run(cx: &mut WorkflowContext<Self>) -> WorkflowResult<()> {
         let cx = &*cx;
         loop {
             let stage = cx.state_mut(|run| std::mem::take(&mut run.call.stage));
-            let next = match advance(cx, stage).await {
-                Ok(Stage::Wait(_)) if cx.state(|run| run.call.leaves_at_pause) => {
-                    Stage::Done(cx.state(|run| run.call.request.at.step))
-                }
-                Ok(next) => next,
-                Err(error) => stop(cx, error).await?,
-            };
-            if matches!(next, Stage::Done(_)) || is_long(cx) {
-                settle(cx).await;
-            }
-            let woken = cx.state(|run| run.call.woken);
-            match next {
-                Stage::Done(step) if !woken => {
-                    cx.state_mut(|run| run.phase = Phase::Done);
-                    return Ok(step);
-                }
-                // A new run may have been started on the thread just as this one ended.
-                Stage::Done(_) => {}
-                next => cx.state_mut(|run| run.call.stage = next),
+            match advance(cx, stage).await {
+                Ok(Stage::Ended) => return Ok(()),
+                Ok(next) => cx.state_mut(|run| run.call.stage = next),
+                Err(error) => return stop(cx, error).await,
             }
             if is_long(cx) && !cx.cancellation_token().is_cancelled() {
-                cx.continue_as_new(
-                    cx.state(|run| run.call.clone()),
-                    ContinueAsNewOptions::default(),
-                )?;
+                let state = cx.state(|run| run.call.clone());
+                cx.continue_as_new(state, ContinueAsNewOptions::default())?;
             }
         }
-    }
-
-    #[query]
-    pub fn phase(&self, _: &WorkflowContextView) -> Phase {
-        self.phase
-    }
-
-    /// A client has resumed the thread, or started a run on it, with this step limit.
-    #[signal]
-    pub fn wake(&mut self, _: &mut SyncWorkflowContext<Self>, step_limit: u32) {
-        (self.call.woken, self.call.request.at.step_limit, self.phase) =
-            (true, step_limit, Phase::Running);
-    }
-
-    /// The store has news for a paused run.
-    #[signal]
-    pub fn nudge(&mut self, _: &mut SyncWorkflowContext<Self>) {
-        self.call.answered = true;
-    }
-
-    /// For the clients of the first release, and the histories that they left. Yields the refusal,
-    /// if there is one.
-    #[update]
-    pub async fn answer(cx: &mut WorkflowContext<Self>, answering: Answering) -> Option<Error> {
-        let thread = cx.state(|run| run.call.request.at.thread.clone());
-        let stored = cx
-            .execute_activity(Activities::answer, (thread, answering), bookkeeping(cx, "answer"))
-            .await;
-        let refusal = flatten(cx, stored).err();
-        if refusal.is_none() {
-            cx.state_mut(|run| run.call.answered = true);
-        }
-        refusal
     }
 }
 
@@ -208,24 +120,17 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
     match stage {
         Stage::Begin => {
             let token = cx.uuid4();
-            cx.state_mut(|run| {
-                let at = &mut run.call.request.at;
-                (at.token, at.committed, run.call.woken, run.phase) =
-                    (token, 0, false, Phase::Running);
-            });
+            cx.state_mut(|run| run.call.request.at.token = token);
             match flatten(
                 cx,
                 cx.execute_activity(Activities::begin, request(), uncancellable(cx, "begin")).await,
             ) {
-                Err(Error::Busy { .. }) => Ok(Stage::waiting()),
+                Err(Error::Busy { .. }) => Ok(Stage::Ended),
                 progress => Ok(follow(cx, progress?)),
             }
         }
         // An activity's trip through the server is most of what a step costs, and this saves one.
-        Stage::Tasks(ref step)
-            if let Some((node, task)) = step.only_task()
-                && cx.patched("lone-task-commits") =>
-        {
+        Stage::Tasks(ref step) if let Some((node, task)) = step.only_task() => {
             let reply = cx.execute_activity(Activities::step, (request(), task), options(cx, node));
             Ok(flatten(cx, reply.await)?
                 .map_or(Stage::Pause, |progress| follow_commit(cx, progress)))
@@ -248,11 +153,9 @@ async fn advance(cx: &Cx, stage: Stage) -> Result<Stage, Error> {
                 cx,
                 cx.execute_activity(Activities::pause, request(), uncancellable(cx, "pause")).await,
             )?;
-            Ok(Stage::waiting())
+            Ok(Stage::Ended)
         }
-        Stage::Wait(delay) => wait(cx, Some(delay)).await,
-        Stage::Parked => wait(cx, None).await,
-        done @ Stage::Done(_) => Ok(done),
+        Stage::Ended => Ok(Stage::Ended),
     }
 }
 
@@ -264,7 +167,7 @@ fn follow_commit(cx: &Cx, progress: Progress) -> Stage {
 fn follow(cx: &Cx, progress: Progress) -> Stage {
     match progress {
         Progress::Paused => Stage::Pause,
-        Progress::Done(step) => Stage::Done(step),
+        Progress::Done(_) => Stage::Ended,
         Progress::Step { step, mut tasks, waiting, cap, node_caps, began } => {
             cx.state_mut(|run| {
                 (run.call.request.at.step, run.call.request.at.began) = (step, began)
@@ -313,54 +216,15 @@ async fn run_tasks(cx: &Cx, step: Step) -> Step {
     step.into_inner()
 }
 
-/// Waits for a signal or the end of the delay, and then looks in the store.
-async fn wait(cx: &Cx, delay: Option<Duration>) -> Result<Stage, Error> {
-    let has_news = |run: &GraphRun| run.call.woken || run.call.answered;
-    if !cx.state(has_news) {
-        cx.state_mut(|run| run.phase = Phase::Paused);
-        match delay {
-            Some(delay) => select! {
-                _ = cx.wait_condition(has_news) => {}
-                _ = cx.timer(delay) => {}
-            },
-            None => _ = cx.wait_condition(has_news).await,
-        }
-    }
-    if cx.state(|run| run.call.woken) {
-        return Ok(Stage::Begin);
-    }
-    cx.state_mut(|run| run.call.answered = false);
-    let thread = cx.state(|run| run.call.request.at.thread.clone());
-    match flatten(cx, cx.execute_activity(Activities::look, thread, bookkeeping(cx, "look")).await)
-    {
-        Ok(Found::Work) => Ok(Stage::Begin),
-        Ok(Found::Done(step)) => Ok(Stage::Done(step)),
-        Ok(Found::Parked) => Ok(Stage::Parked),
-        // A store that is down is polled.
-        Ok(Found::Nothing) | Err(Error::Store(_)) => {
-            Ok(Stage::Wait(delay.map_or(FIRST_POLL, |delay| (delay * 2).min(LONGEST_POLL))))
-        }
-        Err(error) => Err(error),
-    }
-}
-
-/// Gives up the lease. That ends the workflow, unless the run has ended or been resumed meanwhile.
-async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Stage> {
+/// Stores why the run stopped, and gives up the lease.
+async fn stop(cx: &Cx, error: Error) -> WorkflowResult<()> {
     let at: Cursor = cx.state(|run| run.call.request.at.clone());
     // The lease never expires, so this is tried for as long as it takes, also after a cancel.
     let mut options = uncancellable(cx, "stop");
-    options.retry_policy = Some(RetryPolicy::builder().maximum_interval(LONGEST_POLL).build());
-    let stopped = cx.execute_activity(Activities::stop, (at, error.clone()), options).await?;
-    if let Ok(Some(step)) = stopped {
-        return Ok(Stage::Done(step));
-    }
-    settle(cx).await;
-    let cancelled = cx.cancellation_token().is_cancelled();
-    if cx.state(|run| run.call.woken) && !cancelled {
-        return Ok(Stage::Begin);
-    }
-    cx.state_mut(|run| run.phase = Phase::Stopped);
-    if cancelled {
+    options.retry_policy = Some(RetryPolicy::builder().maximum_interval(LONGEST_BACKOFF).build());
+    // If that could not be stored, the worker that attends to this workflow stores its failure.
+    let _stored = cx.execute_activity(Activities::stop, (at, error.clone()), options).await?;
+    if cx.cancellation_token().is_cancelled() {
         return Err(WorkflowTermination::Cancelled { details: None });
     }
     let failure = ApplicationFailure::builder(error.to_string())
@@ -370,11 +234,6 @@ async fn stop(cx: &Cx, error: Error) -> WorkflowResult<Stage> {
     Err(failure.build().into())
 }
 
-/// Lets answers that are being stored get their replies.
-async fn settle(cx: &Cx) {
-    let _ = cx.wait_condition(|_| cx.all_handlers_finished()).await;
-}
-
 fn is_long(cx: &Cx) -> bool {
     cx.history_length() > MAX_EVENTS || cx.continue_as_new_suggested()
 }
@@ -382,12 +241,6 @@ fn is_long(cx: &Cx) -> bool {
 /// Where all activities but tasks go, so that long tasks cannot take every slot from them.
 pub fn commit_queue(task_queue: &str) -> String {
     format!("{task_queue}.commits")
-}
-
-fn bookkeeping(cx: &Cx, summary: &str) -> ActivityOptions {
-    let mut options = options(cx, summary);
-    options.task_queue = Some(commit_queue(cx.task_queue()));
-    options
 }
 
 /// These attempts are for dead workers and store failures. A node's own retries are within one.
@@ -404,7 +257,8 @@ fn options(cx: &Cx, summary: &str) -> ActivityOptions {
 
 /// What takes or gives up the lease runs to its end, so that a cancel cannot overtake it.
 fn uncancellable(cx: &Cx, summary: &str) -> ActivityOptions {
-    let mut options = bookkeeping(cx, summary);
+    let mut options = options(cx, summary);
+    options.task_queue = Some(commit_queue(cx.task_queue()));
     options.cancellation_token = Some(WorkflowCancellationToken::new());
     options
 }

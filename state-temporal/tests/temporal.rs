@@ -307,10 +307,19 @@ async fn a_refund_approved_after_every_worker_is_replaced_is_paid_once() {
 
 #[tokio::test]
 async fn a_recorded_history_replays() {
-    let first = (include_str!("history.json"), "state.commit");
-    for (history, activity) in [first, (include_str!("history_2.json"), "state.step")] {
+    let history = include_str!("history_3.json");
+    Worker::replay(history.as_bytes()).await.unwrap();
+    assert!(
+        Worker::replay(history.replace("state.begin", "state.other").as_bytes()).await.is_err()
+    );
+    // Those of earlier releases are taken over, and need only their input to be readable.
+    for history in [include_str!("history.json"), include_str!("history_2.json")] {
         Worker::replay(history.as_bytes()).await.unwrap();
-        assert!(Worker::replay(history.replace(activity, "state.other").as_bytes()).await.is_err());
+        assert!(
+            Worker::replay(history.replace(r#""data":"eyJy"#, r#""data":"AAAA"#).as_bytes())
+                .await
+                .is_err()
+        );
     }
 }
 

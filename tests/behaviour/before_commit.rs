@@ -236,7 +236,7 @@ async fn a_lease_that_is_lost_before_a_prune_is_not_called_damage() {
         (Threads::in_memory(), loggers("a b").paths("START a b END").build().unwrap());
     let (thread, worker) = (graph.thread(&threads, "t"), host(graph.clone(), threads.clone()));
     hand_over(thread.run(())).await.unwrap();
-    let at = Cursor { thread: "t".into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+    let at = Cursor { thread: "t".into(), token: "w".into(), ..Cursor::default() };
     let Progress::Step { step, .. } = worker.begin(&at).await.unwrap() else { panic!() };
     done(thread.resume().take_over().await);
     thread.prune(1).await.unwrap();

@@ -1,9 +1,7 @@
 //! The pieces that `state-temporal` drives, repeated and overlapping as activities can be.
 
 use state_core::__private::remote::{Cursor, Progress, Remote, hand_over, host};
-use state_core::__private::remote::{
-    Found, cancelled, ends_every_task, look_or_park, merge_errors, stop,
-};
+use state_core::__private::remote::{cancelled, ends_every_task, merge_errors, stop};
 use state_core::{Run, ThreadCall};
 
 use crate::kit::*;
@@ -21,8 +19,7 @@ async fn a_late_attempt_is_fenced_and_a_repeated_call_changes_nothing() {
     let (thread, worker) = (graph.thread(&threads, "t"), host(graph.clone(), threads.clone()));
     hand_over(thread.run(()).budget("calls", 0)).await.unwrap();
     hand_over(thread.resume().budget("calls", 5)).await.unwrap();
-    let mut at =
-        Cursor { thread: "t".into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+    let mut at = Cursor { thread: "t".into(), token: "w".into(), ..Cursor::default() };
     let mut progress = worker.begin(&at).await.unwrap();
     while let Progress::Step { step, .. } = progress {
         at.step = step;
@@ -45,7 +42,7 @@ async fn a_lease_lasts_for_good_only_once_a_task_has_begun() {
     let graph = loggers("a").paths("START a END").build().unwrap();
     let (thread, worker) = (graph.thread(&threads, "t"), host(graph.clone(), threads.clone()));
     hand_over(thread.run(())).await.unwrap();
-    let at = Cursor { thread: "t".into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+    let at = Cursor { thread: "t".into(), token: "w".into(), ..Cursor::default() };
     let is_held_later = async || (sleep(100).await, thread.info().await.unwrap().held).1;
     worker.begin(&at).await.unwrap();
     assert!(!is_held_later().await);
@@ -60,8 +57,7 @@ async fn a_repeated_step_finds_its_own_commit_and_does_not_take_an_edit_for_it()
     let worker = host(graph.clone(), threads.clone());
     let begin = async |id: &str| {
         hand_over(graph.thread(&threads, id).run(())).await.unwrap();
-        let at =
-            Cursor { thread: id.into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+        let at = Cursor { thread: id.into(), token: "w".into(), ..Cursor::default() };
         worker.begin(&at).await.unwrap();
         Cursor { step: 1, ..at }
     };
@@ -81,7 +77,7 @@ async fn a_repeated_step_finds_its_own_commit_and_does_not_take_an_edit_for_it()
 /// Hands the call over, and begins it as a coordinator would.
 async fn begin(worker: &dyn Remote, call: Run<Doc, ThreadCall<Doc>>) -> Cursor {
     hand_over(call).await.unwrap();
-    let at = Cursor { thread: "t".into(), token: "w".into(), step_limit: 9, ..Cursor::default() };
+    let at = Cursor { thread: "t".into(), token: "w".into(), ..Cursor::default() };
     let Progress::Step { step, .. } = worker.begin(&at).await.unwrap() else { panic!("no step") };
     Cursor { step, ..at }
 }
@@ -196,12 +192,13 @@ async fn a_key_that_a_dead_task_handed_out_is_not_changed_by_a_later_answer() {
 }
 
 #[tokio::test]
-async fn an_answer_to_a_sibling_does_not_pass_a_subgraphs_breakpoint() {
-    let stops = loggers("a").paths("START a END").pause_before("a");
-    let graph = around(stops).node("ask", async |_, cx| Ok(cx.ask::<()>("k", "?").await?));
-    let threads = Threads::in_memory();
-    let thread = graph.paths("START ask END").build().unwrap().thread(&threads, "t");
-    assert_eq!(paused(thread.run(()).await).breakpoints.len(), 1);
-    reply(&thread, Answer::value("ana", ())).await;
-    assert_eq!(look_or_park(&threads, "t", "queue").await.unwrap(), Found::Parked);
+async fn a_coordinator_that_comes_late_does_not_pass_a_breakpoint() {
+    let (threads, graph) =
+        (Threads::in_memory(), loggers("a").paths("START a END").pause_before("a"));
+    let graph = graph.build().unwrap();
+    paused(graph.thread(&threads, "t").run(()).await);
+    state_core::Queue::<Doc>::new(&threads, "g").adopt("t").await.unwrap();
+    let at = Cursor { thread: "t".into(), token: "w".into(), ..Cursor::default() };
+    refused!(host(graph, threads.clone()).begin(&at).await, Busy;);
+    assert!(!threads.journal("t").info().await.unwrap().held);
 }

@@ -123,10 +123,9 @@ impl<S: Ledger> App<S> {
 
     /// Schedules activities as Temporal may: in any order, and some of them twice.
     async fn coordinate(&self, run: Run<S, ThreadCall<S>>) -> Result<(), Error> {
-        let remote::HandedOver { step_limit, paused, .. } = remote::hand_over(run).await?;
+        let paused = remote::hand_over(run).await?;
         let token = format!("w{}", self.world.below(usize::MAX));
-        let mut at =
-            Cursor { thread: self.thread.id().into(), token, step_limit, ..Cursor::default() };
+        let mut at = Cursor { thread: self.thread.id().into(), token, ..Cursor::default() };
         let ended = if paused { Ok(()) } else { self.schedule(&mut at).await };
         let Err(error) = ended else { return Ok(()) };
         let stub = remote::stow_error(&self.thread, error).await;

@@ -14,7 +14,7 @@ use crate::journal::lease::Holding;
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::{Pause, RunOptions};
-use crate::run::{Beginning, Needs, Run, Start};
+use crate::run::{Beginning, Execution, Needs, Run, Start};
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
 use crate::schema::writes::Output;
@@ -71,6 +71,8 @@ pub(crate) struct PreparedCall<S: State> {
     pub begins: Option<Box<(Beginning, RowChanges)>>,
     /// Whether a worker makes it, under a claim.
     pub is_claimed: bool,
+    /// Set if it leaves its run to an engine.
+    pub hands_to: Option<Box<Execution>>,
 }
 
 /// A driver that has done what precedes the first step, and what follows that.
@@ -156,6 +158,7 @@ impl<S: Stored> PreparedCall<S> {
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
         session.tracker.is_claimed = self.is_claimed;
+        session.tracker.hands_to = self.hands_to.as_deref().cloned();
         let (tracker, now) = (&mut session.tracker, self.journal.threads.clock_and_rng.now());
         let run = Run::new(self.journal.id(), real_micros(), now);
         if matches!(action, Action::Run(_) | Action::Fork { .. }) {

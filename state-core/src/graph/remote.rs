@@ -2,35 +2,21 @@
 
 use super::handle::Graph;
 use super::run::Run;
-use super::thread::Thread;
 use super::thread_call::ThreadCall;
-pub use crate::drive::remote::client::SentAnswer;
 pub use crate::drive::remote::errors::{fetch_error, kind_behind, stow_error};
 use crate::drive::remote::host::Host;
-pub use crate::drive::remote::idle::{Found, stop};
 pub use crate::drive::remote::protocol::{Cursor, Progress, Remote, cancelled};
-pub use crate::drive::remote::relay::{look_or_park, relay};
+pub use crate::drive::remote::stop::stop;
 use crate::error::Error;
 use crate::journal::threads::Threads;
 pub use crate::open_step::{ends_every_task, merge_errors};
 use crate::schema::stored::Stored;
 
-/// What a client has left for a coordinator.
-pub struct HandedOver<S: Stored> {
-    /// The thread.
-    pub thread: Thread<S>,
-    /// The call's limit.
-    pub step_limit: u32,
-    /// Whether it paused before any step, so that a `begin` would pass that pause.
-    pub paused: bool,
-}
-
-/// Stores a call's input, fork or new options, and runs no step.
-pub async fn hand_over<S: Stored>(run: Run<S, ThreadCall<S>>) -> Result<HandedOver<S>, Error> {
-    let thread = run.on.thread.clone();
+/// Stores a call's input, fork or new options, and runs no step. Says whether it has paused
+/// before any, so that a `begin` would pass that pause.
+pub async fn hand_over<S: Stored>(run: Run<S, ThreadCall<S>>) -> Result<bool, Error> {
     let (call, action) = run.into_call()?;
-    let (step_limit, paused) = call.hand_over(action).await?;
-    Ok(HandedOver { thread, step_limit, paused })
+    call.hand_over(action).await
 }
 
 /// Serves this graph's runs on these threads.

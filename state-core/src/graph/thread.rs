@@ -128,6 +128,7 @@ impl<S: Stored> Thread<S> {
             take_over,
             begins: None,
             is_claimed: false,
+            hands_to: None,
         }
     }
 }

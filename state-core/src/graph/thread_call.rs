@@ -18,7 +18,7 @@ use crate::session::leave::Outcome;
 /// The second parameter of a [`Run`] that is on a thread.
 #[derive(Debug)]
 pub struct ThreadCall<S: State> {
-    pub(super) thread: Thread<S>,
+    pub(crate) thread: Thread<S>,
     kind: Kind,
     discard: bool,
     take_over: bool,
@@ -116,7 +116,7 @@ impl<S: Stored> Run<S, ThreadCall<S>> {
         }
     }
 
-    pub(super) fn into_call(self) -> Result<(PreparedCall<S>, Action<S>), Error> {
+    pub(crate) fn into_call(self) -> Result<(PreparedCall<S>, Action<S>), Error> {
         if self.on.key.is_some() {
             return Err(Error::Invalid(
                 "a request key is for a new run in this process, or for `Queue::submit`".into(),

@@ -15,7 +15,6 @@ pub(crate) mod inside;
 pub(crate) mod lease;
 mod metadata;
 pub(crate) mod migrate;
-pub(crate) mod parked;
 pub(crate) mod questions;
 mod recent;
 pub(crate) mod record;

@@ -23,7 +23,6 @@ pub const EVENTS: &str = "event/";
 pub const SIGNALS_SENT: &str = "sent/";
 pub const METADATA: &str = "meta/";
 pub const ATTACHMENTS: &str = "attachment/";
-pub const PARKED: &str = "parked/";
 pub const ERRORS: &str = "error/";
 pub const EXTRA_ROW: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
@@ -141,8 +140,6 @@ pub enum List<'a> {
     Schedules,
     /// Items of memory, and receipts of any kind, by when they expire.
     Expiring,
-    /// The coordinators of a task queue that sleep, by when to look at their threads.
-    Parked(&'a str),
     Runs(RunStatus),
     /// Threads that have this key, and a value with this digest, in their metadata.
     Tagged(&'a str, &'a str),
@@ -161,7 +158,6 @@ impl List<'_> {
             Self::CancelRequests => "halts".into(),
             Self::Schedules => "schedules".into(),
             Self::Expiring => "expiring".into(),
-            Self::Parked(queue) => named("parked/", &[queue]),
             Self::Runs(status) => format!("runs/{status}"),
             Self::ExtraRow(list) => named("annex/", &[list]),
             Self::Tagged(key, value) => named("tagged/", &[key, value]),

@@ -6,7 +6,9 @@ use super::row_keys::{self as keys, List};
 use super::thread::Journal;
 use crate::error::Error;
 use crate::open_step::{Pause, Question};
-use crate::run::{Changes, Command, Entry, Needs, Run, RunInfo, Standing, ThreadRuns, Write};
+use crate::run::{
+    CancelRequest, Changes, Command, Entry, Needs, Run, RunInfo, Standing, ThreadRuns, Write,
+};
 use crate::schema::json::digest;
 use crate::store::clock_and_rng::random_id;
 use crate::store::contract::{QuestionQuery, Status, ThreadInfo};
@@ -220,9 +222,14 @@ fn key_of(entry: Entry<'_>) -> String {
     }
 }
 
+/// A stop has a row of its own, since it is dropped by one who cannot see whether a cancel has come.
+fn cancel_key(request: CancelRequest) -> String {
+    let suffix = if matches!(request, CancelRequest::Stop(_)) { "/stop" } else { "" };
+    keys::numbered(keys::CANCEL_REQUESTS, request.run()) + suffix
+}
+
 impl RowChanges {
     fn add(&mut self, write: Write<'_>) -> Result<(), Error> {
-        let cancel_key = |run| keys::numbered(keys::CANCEL_REQUESTS, run);
         match write {
             Write::Run(run) => self.set_run(&(*run).into())?,
             Write::Input(id, input) => self.set(&keys::numbered(keys::INPUTS, id), input, None)?,
@@ -238,9 +245,9 @@ impl RowChanges {
             Write::Last(last) => self.set(keys::LAST, &last, None)?,
             Write::Cancel(request, at) => {
                 self.topics.push(List::CancelRequests.name());
-                self.set(&cancel_key(request.run()), &request, Some((List::CancelRequests, at)))?;
+                self.set(&cancel_key(request), &request, Some((List::CancelRequests, at)))?;
             }
-            Write::DropCancel(request) => self.unset(&cancel_key(request.run())),
+            Write::DropCancel(request) => self.unset(&cancel_key(request)),
             Write::Schedule(schedule) => {
                 let list = (List::Schedules, keys::schedule_rank(&schedule.name));
                 self.set(&key_of(Entry::Schedule(&schedule.name)), &schedule, Some(list))?;
@@ -288,7 +295,7 @@ impl RowChanges {
             (true, true) => self.unset(keys::CURRENT),
         }
         if run.is_over && run.graph.is_some() {
-            self.unset(&keys::numbered(keys::CANCEL_REQUESTS, run.id));
+            self.remove.push(keys::under(&keys::numbered(keys::CANCEL_REQUESTS, run.id)));
         }
         Ok(())
     }

@@ -177,15 +177,6 @@ impl OpenStep {
         Ok(self.awaited()?.iter().any(|awaited| self.has_come(awaited, now)))
     }
 
-    /// Whether a stored pause ends with no person's resume. Any resume would pass the breakpoints
-    /// that it has shown, so one that has any does not.
-    pub fn pause_can_end(&self, now: u64) -> Result<bool, Error> {
-        let has_breakpoint =
-            self.awaited()?.iter().any(|one| matches!(one, Awaited::Breakpoint { .. }));
-        let has_expired = || self.pending().iter().any(|question| question.is_expired(now));
-        Ok(!has_breakpoint && (self.can_go_on(now)? || has_expired()))
-    }
-
     /// The tasks that have paused and not finished since.
     pub(super) fn waits(
         &self,

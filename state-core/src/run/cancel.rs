@@ -15,6 +15,8 @@ pub(crate) enum CancelRequest {
     Cancel(u64),
     /// The same, and its last segment is rolled back.
     RollBack(u64),
+    /// If it is this one. It is not abandoned, and can be resumed.
+    Stop(u64),
     /// Whichever it is, until this one begins.
     MakeWayFor(u64),
 }
@@ -22,7 +24,7 @@ pub(crate) enum CancelRequest {
 impl CancelRequest {
     /// The run that it names.
     pub fn run(self) -> u64 {
-        let (Self::Cancel(id) | Self::RollBack(id) | Self::MakeWayFor(id)) = self;
+        let (Self::Cancel(id) | Self::RollBack(id) | Self::Stop(id) | Self::MakeWayFor(id)) = self;
         id
     }
 
@@ -51,6 +53,9 @@ impl Command for Cancel {
     ) -> Result<Option<Run>, Error> {
         let id = self.request.run();
         let Some((run, entry)) = runs.unfinished(id) else { return runs.named(id).map(|_| None) };
+        if self.request == CancelRequest::Stop(id) && matches!(run.state, RunState::Failed(_)) {
+            return Ok(None);
+        }
         let Some(graph) = &run.graph else { return Ok(Some(run.clone())) };
         changes.rest_on(entry);
         changes.wake(graph, now);

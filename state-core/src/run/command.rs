@@ -140,9 +140,14 @@ impl<'a> Changes<'a> {
 
     /// Has a worker look at the thread, if it is one that workers run.
     pub(super) fn wake_any(&mut self, runs: &ThreadRuns, now: u64) {
-        match &runs.last {
-            Some(last) => self.wake(&last.graph, now),
-            None => self.rest_on(Entry::Last),
+        let execution = runs.current.as_ref().and_then(|run| run.execution.as_ref());
+        match (execution, &runs.last) {
+            (None, Some(last)) => self.wake(&last.graph, now),
+            (Some(execution), _) => {
+                self.rest_on(Entry::Current);
+                self.wake(&execution.queue, now);
+            }
+            (None, None) => self.rests_on.extend([Entry::Current, Entry::Last]),
         }
     }
 }

@@ -45,10 +45,24 @@ pub struct RunInfo {
     /// Whether the thread has left it behind.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_over: bool,
+    /// Set if its caller has left it to an engine. `graph` then names that engine's queue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) execution: Option<Execution>,
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "course")]
     pub segments: Segments,
+}
+
+/// What an engine such as Temporal needs, to do the steps of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Execution {
+    /// The name under which the engine's workers look for due threads.
+    pub queue: String,
+    /// The name and the version under which they have the graph.
+    pub graph: (String, u32),
+    /// How long a worker may be silent, if the run's caller has said.
+    pub heartbeat_timeout: Option<std::time::Duration>,
 }
 
 /// Where a run stands.
@@ -117,6 +131,11 @@ impl RunInfo {
             (RunStatus::Queued, ..) => "it waits for its time, its turn or a worker".into(),
             _ => return None,
         })
+    }
+
+    /// Whether its caller began it, and no [queue](crate::Queue::adopt) has adopted it.
+    pub fn is_direct(&self) -> bool {
+        self.graph.is_none() || self.execution.is_some()
     }
 
     pub(crate) fn has_begun(&self) -> bool {

@@ -28,10 +28,10 @@ mod submit;
 mod take;
 mod thread_runs;
 
-pub(crate) use adopt::Adopt;
+pub(crate) use adopt::{Adopt, Adopter};
 pub(crate) use cancel::{Cancel, CancelRequest};
 pub(crate) use command::{Changes, Command, Entry, Needs, Write};
-pub use info::{RunInfo, RunStatus, WhenBusy};
+pub use info::{Execution, RunInfo, RunStatus, WhenBusy};
 pub(crate) use plan::{Abandonment, NextAction};
 pub(crate) use report::{Beginning, CloseQuestions, Ending, Progress, Report};
 pub(crate) use request::Request;

@@ -16,6 +16,8 @@ pub(crate) enum NextAction<'a> {
     Idle,
     Begin(&'a Run),
     Resume(&'a Run),
+    /// It fails as cancelled, and its thread stays as it is.
+    Stop(&'a Run),
     /// `waiting` is the request that this makes way for.
     Abandon {
         run: &'a Run,
@@ -41,7 +43,7 @@ impl<'a> NextAction<'a> {
     /// The run that fails if the action does.
     pub fn subject(self) -> Option<&'a Run> {
         match self {
-            Self::Begin(run) | Self::Resume(run) => Some(run),
+            Self::Begin(run) | Self::Resume(run) | Self::Stop(run) => Some(run),
             Self::Abandon { run, waiting, .. } => waiting.or(Some(run)),
             Self::Adopt(waiting) => waiting,
             Self::Wait(_) | Self::Idle | Self::Fire(_) => None,
@@ -83,6 +85,9 @@ impl ThreadRuns {
             NextAction::Wait(ends.iter().chain(times).flatten().copied().min())
         };
         Ok(match &run.state {
+            _ if self.cancels.iter().any(|(is, _)| *is == CancelRequest::Stop(run.id)) => {
+                NextAction::Stop(run)
+            }
             _ if self.is_cancelled(run.id, now) => self.abandon(run, None, now),
             RunState::Running { .. } => NextAction::Resume(run),
             RunState::Paused { deadline: Some(deadline), .. } if *deadline <= now => {

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use super::cancel::CancelRequest;
 use super::command::{Changes, Command, Entry, Write};
+use super::info::Execution;
 use super::request::Keyed;
 use super::state::{Run, RunState};
 use super::thread_runs::ThreadRuns;
@@ -15,6 +17,7 @@ pub(crate) struct Report {
     pub ends: Option<Ending>,
     /// Set if the batch is the first of another.
     pub begins: Option<Beginning>,
+    pub hands_to: Option<Execution>,
     /// The steps that the batch adds.
     pub steps: Range<u64>,
     pub progress: Progress,
@@ -76,15 +79,22 @@ impl Command for Report {
         let current = current.map(|mut run| {
             let start = if run.has_begun() { run.steps.start } else { self.steps.start };
             run.steps = start..self.steps.end;
+            if let Some(execution) = &self.hands_to {
+                run = run.handed_to(execution);
+            }
             let state = self.state(&run);
             run.enter(state, now)
         });
         if let Some(run) = &current {
             changes.put(run.clone());
-            graph = graph.or(run.graph.clone());
+            graph = run.graph.clone().or(graph);
+            if run.execution.is_some() && matches!(run.state, RunState::Failed(_)) {
+                changes.write(Write::DropCancel(CancelRequest::Stop(run.id)));
+            }
         }
         // If the store keeps failing, the claim stays to count the tries.
-        let keeps_claim = matches!(self.progress, Progress::Stopped(Error::Store(_)));
+        let keeps_claim = matches!(self.progress, Progress::Stopped(Error::Store(_)))
+            && current.as_ref().is_none_or(|run| !run.is_direct());
         let is_watched = if self.leaves { keeps_claim } else { self.is_claimed };
         if let Some(graph) = graph.filter(|_| !is_watched) {
             changes.wake(&graph, now);
@@ -118,13 +128,15 @@ impl Report {
 
     fn state(&self, run: &Run) -> RunState {
         // Someone comes back to such a run by themselves: a worker, or a caller with the same key.
-        let is_taken_up = run.graph.is_some() || run.key.is_some();
+        let is_taken_up = !run.is_direct() || run.key.is_some();
         match &self.progress {
             Progress::Running => RunState::RUNNING,
             Progress::Paused { pause, deadline } => {
                 RunState::Paused { pause: pause.clone(), deadline: *deadline, refusal: None }
             }
             Progress::Done => RunState::Done,
+            // The caller of an engine is told of any error, and decides what follows.
+            Progress::Stopped(error) if run.execution.is_some() => RunState::Failed(error.clone()),
             // These end one call, and say nothing against the run.
             Progress::Stopped(error @ (Error::Misfit { .. } | Error::NewerFormat { .. })) => {
                 RunState::Running { refusal: Some(error.clone()) }

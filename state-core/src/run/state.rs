@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::info::{RunInfo, RunStatus, WhenBusy};
+use super::info::{Execution, RunInfo, RunStatus, WhenBusy};
 use super::segments::{SegmentStop, Segments};
 use crate::error::Error;
 use crate::open_step::Pause;
@@ -23,6 +23,7 @@ pub(crate) struct Run {
     pub when_busy: WhenBusy,
     pub steps: Range<u64>,
     pub segments: Segments,
+    pub execution: Option<Execution>,
     pub state: RunState,
 }
 
@@ -90,12 +91,22 @@ impl Run {
             when_busy: WhenBusy::Queue,
             steps: 0..0,
             segments: Segments::default(),
+            execution: None,
             state: RunState::QUEUED,
         }
     }
 
     pub fn has_begun(&self) -> bool {
         !self.steps.is_empty()
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.graph.is_none() || self.execution.is_some()
+    }
+
+    /// Leaves it to the workers of an engine.
+    pub(super) fn handed_to(self, execution: &Execution) -> Self {
+        Self { graph: Some(execution.queue.clone()), execution: Some(execution.clone()), ..self }
     }
 
     /// Every change of state passes here, so that the segments follow it.
@@ -149,6 +160,7 @@ impl From<Run> for RunInfo {
             error,
             deadline,
             is_over,
+            execution: run.execution,
             segments: run.segments,
         }
     }
@@ -179,6 +191,7 @@ impl From<RunInfo> for Run {
             when_busy: info.when_busy,
             steps: info.steps,
             segments: info.segments,
+            execution: info.execution,
             state,
         }
     }

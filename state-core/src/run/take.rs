@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cancel::CancelRequest;
 use super::command::{Changes, Command, Entry, Needs, Write};
+use super::info::Execution;
 use super::plan::NextAction;
 use super::state::{Run, RunState};
 use super::thread_runs::ThreadRuns;
@@ -69,6 +70,8 @@ pub(crate) enum Taken {
         claim: Claim,
         /// The id of the run that fails if the action does.
         subject: Option<u64>,
+        /// Set if an engine is to go on with that run, which needs no lease of this worker's.
+        execution: Option<Execution>,
         /// Whether the action is to begin that run.
         begins: bool,
         /// Since when it was due, unless it had a claim and so counted towards its graph's cap.
@@ -115,6 +118,13 @@ impl Command for Take<'_> {
             }
             NextAction::Idle => changes.write(Write::Idle { graph: graph.into(), since: now }),
             NextAction::Fire(schedule) => schedule.fire(self.new_run_id, runs, changes, now)?,
+            NextAction::Stop(run) => {
+                let error = Error::Cancelled { step: runs.standing.next_step };
+                changes.rest_on(Entry::Current);
+                changes.write(Write::DropCancel(CancelRequest::Stop(run.id)));
+                changes.put(run.clone().enter(RunState::Failed(error), now));
+                changes.wake(graph, now);
+            }
             _ if graph != self.graph => changes.wake(graph, now),
             _ => return Ok(self.claim(next, claim, runs, changes, now)),
         }
@@ -153,7 +163,16 @@ impl Take<'_> {
         let claim = Claim { id: self.claim_id.clone(), tries: tries.saturating_add(1), step };
         self.check_again(claim.clone(), changes, now);
         let waited_since = runs.due.filter(|_| runs.claim.is_none());
-        Taken::Claimed { claim, subject: next.subject().map(|run| run.id), begins, waited_since }
+        let execution = match next {
+            NextAction::Resume(run @ Run { execution: Some(execution), .. }) => {
+                changes.rest_on(Entry::Current);
+                changes.put(run.clone().enter(RunState::RUNNING, now));
+                Some(execution.clone())
+            }
+            _ => None,
+        };
+        let subject = next.subject().map(|run| run.id);
+        Taken::Claimed { claim, subject, execution, begins, waited_since }
     }
 
     fn check_again<'a>(&'a self, claim: Claim, changes: &mut Changes<'a>, now: u64) {

@@ -47,9 +47,7 @@ impl Journal {
     /// [`Error::AnswerRefused`] if the question is unknown, closed, answered or expired, or has
     /// another digest, or asks for another type or another person. Nothing is stored then.
     pub async fn answer(&self, question: &str, digest: &str, answer: Answer) -> Result<(), Error> {
-        self.apply(&GiveAnswer((question.into(), digest.into(), answer))).await?;
-        self.hurry_coordinators().await;
-        Ok(())
+        self.apply(&GiveAnswer((question.into(), digest.into(), answer))).await
     }
 
     /// Sends a signal, for a node's [`signal`](crate::NodeContext::signal). It needs no lease, and
@@ -66,8 +64,6 @@ impl Journal {
             Error::unstorable(format_args!("the signal {name:?} with the id {id:?}"), why)
         })?;
         let at = self.threads.clock_and_rng.now();
-        let is_new = self.apply(&Signal { name: name.into(), id: id.into(), value, at }).await?;
-        self.hurry_coordinators().await;
-        Ok(is_new)
+        self.apply(&Signal { name: name.into(), id: id.into(), value, at }).await
     }
 }

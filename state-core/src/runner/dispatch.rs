@@ -14,7 +14,7 @@ use crate::journal::lease::{Holding, Lease};
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
-use crate::run::{Claim, Entry, NextAction, Release, Take, Taken, Verdict};
+use crate::run::{Adopter, Claim, Entry, Execution, NextAction, Release, Take, Taken, Verdict};
 use crate::session::writer::lock;
 use crate::store::clock_and_rng::{millis_of, random_id, real_micros};
 use crate::store::contract::{Acquire, ThreadInfo};
@@ -53,12 +53,25 @@ impl Dispatch<'_> {
             admits_suspect: &|| self.settings.admits_suspect(thread),
         };
         match (self.journal.apply(&take).await?, engine) {
-            (Taken::Claimed { claim, mut subject, begins, waited_since: due_since }, _) => {
+            (
+                Taken::Claimed { claim, mut subject, execution, begins, waited_since: due_since },
+                _,
+            ) => {
                 if due_since.is_some() && self.is_over_cap().await? {
                     let release = Release { graph: self.graph, claim, due_since, verdict: None };
                     return self.journal.apply(&release).await;
                 }
-                let ended = self.act(begins, &mut subject).await;
+                let ended = match execution {
+                    Some(execution) => {
+                        self.is_at_work_on(subject);
+                        // Its caller decides what follows, so no error makes this worker skip the thread.
+                        self.execute(&execution).await.map_err(|error| match error {
+                            Error::Store(_) => error,
+                            error => Error::Invalid(error.to_string()),
+                        })
+                    }
+                    None => self.act(begins, &mut subject).await,
+                };
                 self.clean_up(claim, subject, ended).await
             }
             (Taken::ToBeCancelled, Some(engine)) => engine.cancel(thread).await,
@@ -114,19 +127,28 @@ impl Dispatch<'_> {
                 return journal.abandon_held(lease, info, how, conditions).await.map(|()| None);
             }
             NextAction::Adopt(_) => {
-                return journal.adopt(lease, info, self.graph).await.map(|_| None);
+                return journal
+                    .adopt_held(lease, info, Adopter::Queue(self.graph))
+                    .await
+                    .map(|_| None);
             }
             _ => return Ok(None),
         };
-        lock(&self.settings.at_work).entry(journal.id.clone()).and_modify(|at| at.run = Some(run));
+        // The workers of an engine's own queue have no graph, and claim the thread anew for it.
+        let Some(deploy) = self.settings.deploys.get(self.graph).cloned() else { return Ok(None) };
+        self.is_at_work_on(Some(run));
         // A request that was interrupted while it waited still gets its input into the state.
         let is_cancelled = read.runs.is_cancelled(run, now);
         if is_cancelled {
             self.control.cancel();
         }
         let runs_here = self.settings.engine.is_none() || is_cancelled;
-        let deploy = self.settings.deploys[self.graph].clone();
         Ok(Some(Job { begins, deploy, control: runs_here.then(|| self.control.clone()) }))
+    }
+
+    /// From here on, the dispatcher passes on the run's cancel requests.
+    fn is_at_work_on(&self, run: Option<u64>) {
+        lock(&self.settings.at_work).entry(self.journal.id.clone()).and_modify(|at| at.run = run);
     }
 
     async fn input_of(&self, run: Option<u64>) -> Result<Option<Row>, Error> {
@@ -135,12 +157,19 @@ impl Dispatch<'_> {
     }
 
     async fn call(&self, held: (Holding, ThreadInfo), job: Job) -> Result<ClaimAfter, Error> {
-        let (thread, host) = (self.journal.id(), &self.settings.graphs[self.graph]);
-        let left = host.call(&self.settings.threads, held, job).await?;
-        let Some((engine, step_limit)) = self.settings.engine.as_deref().zip(left) else {
+        let host = &self.settings.graphs[self.graph];
+        if !host.call(&self.settings.threads, held, job).await? {
             return Ok(ClaimAfter::SeenTo);
-        };
-        engine.start((self.graph, host.version()), thread, step_limit).await?;
+        }
+        let (queue, graph) = (self.graph.into(), (self.graph.into(), host.version()));
+        self.execute(&Execution { queue, graph, heartbeat_timeout: None }).await
+    }
+
+    /// Has the engine do the run's steps, until it pauses or ends.
+    async fn execute(&self, execution: &Execution) -> Result<ClaimAfter, Error> {
+        let (thread, engine) = (self.journal.id(), self.settings.engine.as_deref());
+        let engine = engine.ok_or_else(|| Error::Invalid("its worker has no engine".into()))?;
+        engine.start(thread, execution).await?;
         match attend(engine, thread, &self.control).await {
             Ok(true) => Ok(ClaimAfter::MayRemain),
             Ok(false) => Ok(ClaimAfter::SeenTo),

@@ -74,7 +74,7 @@ impl Dispatcher {
     pub async fn serve(&mut self) -> Result<(), Error> {
         let settings = self.settings.clone();
         let bell = settings.threads.store.bell();
-        let due = settings.graphs.keys().map(|graph| List::Due(graph).name());
+        let due = settings.lists().map(|graph| List::Due(graph).name());
         let topics = Vec::from_iter(due.chain([List::CancelRequests.name()]));
         let mut has_cancel_requests = true;
         loop {
@@ -140,13 +140,13 @@ impl Dispatcher {
             room.under_caps.insert(graph, cap - claimed);
         }
         // A claim counts towards its graph's cap already, and its run has had its place.
-        for graph in settings.graphs.keys().filter(|_| checks_claims) {
+        for graph in settings.lists().filter(|_| checks_claims) {
             let claims = self.first_on(List::Claimed(graph), graph, room.free).await?;
             room.free -= claims.len();
             claims.into_iter().for_each(|due| self.start_dispatch(due));
         }
         let (mut due, mut is_crowded) = (Vec::new(), false);
-        for graph in settings.graphs.keys() {
+        for graph in settings.lists() {
             let wanted = room.for_graph(graph);
             if wanted > 0 {
                 let first =
@@ -202,7 +202,7 @@ impl Dispatcher {
     async fn scan_backlog(&mut self, at_work: &[String]) -> Result<(), Error> {
         let (threads, began, mut all) = (&self.settings.threads, Instant::now(), Vec::<Due>::new());
         let now = threads.clock_and_rng.now();
-        for graph in self.settings.graphs.keys() {
+        for graph in self.settings.lists() {
             let mut after = None;
             loop {
                 let page = threads.listed(List::Due(graph), after, now, PAGE).await?;

@@ -3,9 +3,10 @@
 use super::events::{Position, RunEvents};
 use crate::error::Error;
 use crate::journal::row_keys::{self as keys, List};
+use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::run::{Abandonment, Cancel, CancelRequest, Retry, RunInfo, RunState, RunStatus};
+use crate::run::{Abandonment, Cancel, CancelRequest, Needs, Retry, RunInfo, RunState, RunStatus};
 use crate::schema::stored::{Stored, decode_state};
 use crate::session::leave::Outcome;
 use crate::store::contract::Acquire;
@@ -49,7 +50,30 @@ pub struct RunHandle {
     id: u64,
 }
 
+/// What a thread has under way and waiting. See [`Journal::run_queue`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RunQueue {
+    /// The name of the graph that its current run, or else its latest request, was submitted to.
+    pub graph: Option<String>,
+    /// The run that has begun and is not over.
+    pub current: Option<RunInfo>,
+    /// The requests that wait, oldest first.
+    pub queue: Vec<RunInfo>,
+}
+
 impl Journal {
+    /// Its runs that are not over, as they were at one moment.
+    pub async fn run_queue(&self) -> Result<RunQueue, Error> {
+        let runs = RunRows::read(self, &Needs { queue: true, ..Needs::default() }).await?.runs;
+        let submitted = runs.current.as_ref().filter(|run| !run.is_direct());
+        Ok(RunQueue {
+            graph: submitted.and_then(|run| run.graph.clone()).or(runs.last.map(|last| last.graph)),
+            current: runs.current.map(RunInfo::from),
+            queue: runs.queue.into_iter().map(RunInfo::from).collect(),
+        })
+    }
+
     /// The run of this thread that has this id.
     pub fn run_handle(&self, id: u64) -> RunHandle {
         RunHandle { journal: self.clone(), id }

@@ -25,13 +25,13 @@ pub(super) struct Job {
 }
 
 pub(super) trait Hosted: Send + Sync {
-    /// Yields the call's step limit, if its steps are left for an engine to do.
+    /// Says whether it has left steps for an engine to do.
     fn call(
         &self,
         threads: &Threads,
         held: (Holding, ThreadInfo),
         job: Job,
-    ) -> BoxFuture<'static, Result<Option<u32>, Error>>;
+    ) -> BoxFuture<'static, Result<bool, Error>>;
 
     /// Differs between two versions of the graph.
     fn version(&self) -> u32;
@@ -45,7 +45,7 @@ impl<S: Stored> Hosted for Graph<S> {
         threads: &Threads,
         held: (Holding, ThreadInfo),
         job: Job,
-    ) -> BoxFuture<'static, Result<Option<u32>, Error>> {
+    ) -> BoxFuture<'static, Result<bool, Error>> {
         let Job { begins, deploy, control } = job;
         let mut call = PreparedCall {
             is_claimed: true,
@@ -67,10 +67,9 @@ impl<S: Stored> Hosted for Graph<S> {
                 };
             }
             if call.settings.control.is_some() {
-                return call.run_under(held, action).await.map(|_| None);
+                return call.run_under(held, action).await.map(|_| false);
             }
-            let (step_limit, paused) = call.hand_over_under(held, action).await?;
-            Ok((!paused).then_some(step_limit))
+            Ok(!call.hand_over_under(held, action).await?)
         })
     }
 

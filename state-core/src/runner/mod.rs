@@ -8,7 +8,7 @@ mod adopt;
 mod commands;
 mod dispatch;
 mod dispatcher;
-mod engine;
+pub mod engine;
 mod events;
 #[cfg(feature = "metrics")]
 mod gauges;
@@ -25,9 +25,8 @@ mod upkeep;
 mod versions;
 mod worker;
 
-pub use engine::Engine;
 pub use events::{Position, RunEvents};
-pub use handle::RunHandle;
+pub use handle::{RunHandle, RunQueue};
 pub use queue::{Queue, Submission};
 pub use resumption::Resumption;
-pub use worker::{Worker, delegate};
+pub use worker::{Worker, delegate, engine_worker};

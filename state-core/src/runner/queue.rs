@@ -11,13 +11,12 @@ use crate::error::Error;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::RunOptions;
-use crate::run::{Request, Run, Submit, Submitted, WhenBusy};
+use crate::run::{Adopter, Request, Run, Submit, Submitted, WhenBusy};
 use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
 use crate::session::traces::begin_trace;
 use crate::store::clock_and_rng::{millis, real_micros};
-use crate::store::contract::Acquire;
 
 /// Takes requests for the graph that [`Worker`](crate::Worker)s serve under one name. It needs the
 /// state's type and not the graph, and is cheap to clone.
@@ -110,14 +109,9 @@ impl<S: Stored> Queue<S> {
     /// ```
     pub async fn adopt(&self, thread: impl Into<String>) -> Result<Option<RunHandle>, Error> {
         let journal = self.threads.journal(thread);
-        Ok(adopt(&journal, &self.graph).await?.map(|id| journal.run_handle(id)))
+        let id = journal.adopt(Adopter::Queue(&self.graph), false).await?;
+        Ok(id.map(|id| journal.run_handle(id)))
     }
-}
-
-async fn adopt(journal: &Journal, graph: &str) -> Result<Option<u64>, Error> {
-    let (holding, info) = journal.hold(Acquire::default()).await?;
-    let adopted = journal.adopt(&holding.lease, &info, graph).await;
-    holding.end(adopted).await
 }
 
 /// A request that is stored when it is awaited. It then yields the handle of its run.
@@ -208,11 +202,13 @@ impl Submission {
         submit.run.key.as_deref().map_or(Ok(()), Request::check_key)?;
         Ok(journal.run_handle(match journal.apply(&submit).await? {
             Submitted::Run(id) => id,
-            Submitted::Direct(id) => match adopt(&journal, &submit.graph).await {
-                // Its first caller is still at work on it.
-                Ok(_) | Err(Error::Busy { .. }) => id,
-                Err(error) => return Err(error),
-            },
+            Submitted::Direct(id) => {
+                match journal.adopt(Adopter::Queue(&submit.graph), false).await {
+                    // Its first caller is still at work on it.
+                    Ok(_) | Err(Error::Busy { .. }) => id,
+                    Err(error) => return Err(error),
+                }
+            }
         }))
     }
 }

@@ -36,25 +36,6 @@ pub fn shaped(submission: Submission, start: Start, segments: Segments) -> Submi
     submission.with(|submit| (submit.request.start, submit.run.segments) = (start, segments))
 }
 
-/// What a thread has under way and waiting.
-#[derive(Default)]
-pub struct RunQueueInfo {
-    /// The name of the graph of its unfinished run, or else of its latest request.
-    pub graph: Option<String>,
-    pub current: Option<RunInfo>,
-    pub queue: Vec<RunInfo>,
-}
-
-pub async fn run_queue(journal: &Journal) -> Result<RunQueueInfo, Error> {
-    let runs = RunRows::read(journal, &Needs { queue: true, ..Needs::default() }).await?.runs;
-    let graph = runs.current.as_ref().and_then(|run| run.graph.clone());
-    Ok(RunQueueInfo {
-        graph: graph.or(runs.last.map(|last| last.graph)),
-        current: runs.current.map(RunInfo::from),
-        queue: runs.queue.into_iter().map(RunInfo::from).collect(),
-    })
-}
-
 pub fn is_over(run: &RunInfo) -> bool {
     run.is_over
 }

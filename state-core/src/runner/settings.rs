@@ -21,6 +21,8 @@ pub(super) struct WorkerSettings {
     pub caps: BTreeMap<String, usize>,
     pub tries: u32,
     pub engine: Option<Arc<dyn Engine>>,
+    /// The list on which it also looks for the runs that callers have left to its engine.
+    pub engine_queue: Option<String>,
     /// By thread, the dispatches that are under way.
     pub at_work: Mutex<HashMap<String, AtWork>>,
     /// When each run began here that may be what kills workers.
@@ -28,6 +30,11 @@ pub(super) struct WorkerSettings {
 }
 
 impl WorkerSettings {
+    /// The names under which it looks for due threads.
+    pub fn lists(&self) -> impl Iterator<Item = &String> {
+        self.graphs.keys().chain(&self.engine_queue)
+    }
+
     /// Such runs begin one at a time, so that the others that were in a dead process are not set
     /// aside with the one that killed it. One that lasts for a lease holds up the next no longer,
     /// since it may hang for ever.

@@ -23,6 +23,9 @@ use crate::store::clock_and_rng::{millis_of, real_micros};
 /// Upkeep is done once in this many polls.
 const POLLS_PER_UPKEEP: u32 = 20;
 
+/// How many executions one worker attends to. The engine limits the tasks that they run.
+const MAX_EXECUTIONS: usize = 10_000;
+
 /// Runs what is [submitted](crate::Queue) for its graphs, and goes on with whatever an answer, a
 /// signal, a timer or a dead worker leaves to do. Any number of processes can each run one on a store.
 ///
@@ -79,6 +82,7 @@ impl Worker {
             caps,
             tries: 5,
             engine,
+            engine_queue: None,
             at_work,
             suspects,
         };
@@ -169,7 +173,9 @@ impl Worker {
                 let hint = did_you_mean(graph, graphs.keys().map(String::as_str));
                 format!("has a cap for {graph:?}, which is none of its graphs{hint}")
             }
-            None if graphs.is_empty() => "has no graph; add one with `graph`".into(),
+            None if self.settings.lists().next().is_none() => {
+                "has no graph; add one with `graph`".into()
+            }
             None if self.max_runs == 0 || *tries == 0 || caps.values().any(|&cap| cap == 0) => {
                 "has a limit of 0, so it would run nothing".into()
             }
@@ -182,6 +188,13 @@ impl Worker {
 /// Keeps no places spare unless the user has asked for some, since all runs are one person's.
 pub fn for_one_person(worker: Worker) -> Worker {
     Worker { spare_runs: worker.spare_runs.or(Some(0)), ..worker }
+}
+
+/// The worker that waits for the runs which callers have [left](super::engine::start) to an engine.
+pub fn engine_worker(threads: &Threads, queue: &str, engine: Arc<dyn Engine>) -> Worker {
+    let mut worker = Worker::new(threads).max_runs(MAX_EXECUTIONS).spare_runs(0);
+    (worker.settings.engine, worker.settings.engine_queue) = (Some(engine), Some(queue.into()));
+    worker
 }
 
 /// Has an engine do the worker's steps. Yields its graphs by name and version, for that engine.

@@ -52,8 +52,7 @@ impl<S: Stored> Session<'_, S> {
     /// Refuses unless the thread's run is stopped with no answer to act on. If someone resumes the
     /// run meanwhile, the edit's commit is refused.
     pub async fn must_be_stopped(&self) -> Result<(), Error> {
-        if let Some(run) = self.tracker.rows.runs.current.as_ref().filter(|run| run.graph.is_some())
-        {
+        if let Some(run) = self.tracker.rows.runs.current.as_ref().filter(|run| !run.is_direct()) {
             let is_answered = match run.state.pause() {
                 Some(pause) => self.journal.can_end(pause).await?,
                 None => false,

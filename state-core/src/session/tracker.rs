@@ -7,7 +7,7 @@ use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::Pause;
-use crate::run::{Beginning, CloseQuestions, Ending, Progress, Report, Run};
+use crate::run::{Beginning, CloseQuestions, Ending, Execution, Progress, Report, Run, RunState};
 use crate::schema::json::weight;
 use crate::store::contract::{Batch, Status};
 use crate::store::rows::{Row, RowChanges};
@@ -29,6 +29,7 @@ pub(crate) struct Tracker {
     closed: Vec<String>,
     /// Whether a worker has claimed the thread.
     pub is_claimed: bool,
+    pub hands_to: Option<Execution>,
     /// Why the call is about to leave the thread.
     pause: Option<Pause>,
     pub deadline: Option<u64>,
@@ -69,9 +70,15 @@ impl Tracker {
         self.run().filter(|run| run.graph.is_some()).map(|run| run.id)
     }
 
-    /// Only the runs of workers have their events stored.
+    /// Whether it is a run of workers, and they have yet to decide that it goes on.
+    pub fn waits_for_workers(&self) -> bool {
+        let is_running = |run: &Run| matches!(run.state, RunState::Running { .. });
+        self.run().is_some_and(|run| run.graph.is_some() && !is_running(run))
+    }
+
+    /// Only a run that was submitted, or adopted by a queue, has its events stored.
     pub fn keeps_events(&self) -> bool {
-        self.submitted_run().is_some()
+        self.hands_to.is_none() && self.run().is_some_and(|run| !run.is_direct())
     }
 
     /// Says whether it is the first that waits to be stored.
@@ -110,6 +117,7 @@ impl Tracker {
             let report = Report {
                 ends: self.ends.take(),
                 begins: self.begins.take(),
+                hands_to: self.hands_to.take(),
                 steps,
                 progress,
                 leaves: batch.release,

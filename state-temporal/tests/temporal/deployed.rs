@@ -1,25 +1,105 @@
 //! What a real deployment meets: long tasks, long pauses, large values and a guarded server.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use state_temporal::Temporal;
 use state_temporal::temporalio_client::{
     Client, ClientOptions, Connection, ConnectionOptions, UntypedWorkflow, Url,
+    WorkflowExecutionStatus, WorkflowHandle, WorkflowHistory, WorkflowStartOptions,
 };
+use state_temporal::{Phase, Temporal};
+use temporalio_common::data_converters::RawValue;
+use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 
 use crate::kit::*;
 use crate::support::process::{child, service};
 use crate::{Site, World, until, until_paused};
 
-pub async fn history(site: &Site, thread: &str) -> Vec<u8> {
+async fn client() -> Client {
     let options = ConnectionOptions::new(service("TEST_TEMPORAL").parse::<Url>().unwrap()).build();
-    let client = Client::new(
-        Connection::connect(options).await.unwrap(),
-        ClientOptions::new("default").build(),
-    );
-    let workflow =
-        client.unwrap().get_workflow_handle::<UntypedWorkflow>(format!("{}/{thread}", site.name));
-    workflow.fetch_history(Default::default()).to_json().await.unwrap()
+    let connection = Connection::connect(options).await.unwrap();
+    Client::new(connection, ClientOptions::new("default").build()).unwrap()
+}
+
+async fn workflow(site: &Site, thread: &str) -> WorkflowHandle<Client, UntypedWorkflow> {
+    client().await.get_workflow_handle(format!("{}/{thread}", site.name))
+}
+
+async fn has_ended(site: &Site, thread: &str) -> bool {
+    let described = workflow(site, thread).await.describe(Default::default()).await;
+    described.is_ok_and(|found| found.status() != WorkflowExecutionStatus::Running)
+}
+
+/// That of the thread's latest workflow, once this has ended.
+pub async fn history(site: &Site, thread: &str) -> Vec<u8> {
+    until(async || has_ended(site, thread).await).await;
+    workflow(site, thread).await.fetch_history(Default::default()).to_json().await.unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_thread_that_waits_in_an_earlier_releases_workflow_finishes() {
+    for recorded in [&include_bytes!("../history.json")[..], include_bytes!("../history_2.json")] {
+        let site = Site::new().await;
+        let thread = site.thread("t");
+        paused(thread.run(crate::what("pay")).await);
+        // Those releases gave such a run no rows.
+        let store = format!("{}&schema={}", service("TEST_POSTGRES"), site.name);
+        let mut changes = state_core::store::RowChanges::default();
+        changes.remove = vec!["now/".into().."now0".into(), "run/".into().."run0".into()];
+        let store = state_store::Postgres::connect(&store).await.unwrap();
+        assert!(state_core::store::Store::change(&store, "t".into(), changes).await.unwrap());
+
+        let events = WorkflowHistory::from_json(recorded).unwrap().into_events().await.unwrap();
+        let Some(Attributes::WorkflowExecutionStartedEventAttributes(start)) =
+            events[0].attributes.clone()
+        else {
+            panic!("a history begins with its start")
+        };
+        let options = WorkflowStartOptions::new(site.name.clone(), format!("{}/t", site.name));
+        let (kind, input) = (UntypedWorkflow::new("state.run"), start.input.unwrap().payloads);
+        client().await.start_workflow(kind, RawValue::new(input), options.build()).await.unwrap();
+        let query = format!("WorkflowId = '{}/t'", site.name);
+        let count = async || client().await.count_workflows(&query, Default::default()).await;
+        until(async || count().await.unwrap().count() == 1).await;
+
+        let (handle, _worker) = (site.temporal.handle(&thread), site.spawn_worker());
+        reply(&thread, yes()).await;
+        assert_eq!(handle.result().await.unwrap().paid, Some(24_000));
+        assert_eq!(site.world.lines(), ["draft", "paid 24000"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_pause_ends_by_the_runners_rules() {
+    let site = Site::new().await;
+    let stops = loggers("a").paths("START a END").pause_before("a");
+    let graph = around(stops).node("ask", async |_, cx| Ok(cx.ask::<()>("k", "?").await?));
+    let graph = graph.paths("START ask END").build().unwrap();
+    let check = async {
+        let thread = graph.thread(&site.threads, "sibling");
+        let handle = site.temporal.start("g", 1, thread.run(())).await.unwrap();
+        until_paused(&handle).await;
+        reply(&thread, Answer::value("ana", ())).await;
+        sleep(2_000).await;
+        assert_eq!(handle.phase().await.unwrap(), Phase::Paused, "it passed the breakpoint");
+        site.temporal.start("g", 1, thread.resume()).await.unwrap();
+        handle.result().await.unwrap();
+
+        let thread = graph.thread(&site.threads, "overdue");
+        let run = thread.run(()).deadline(SystemTime::now() + Duration::from_secs(5));
+        refused!(site.temporal.start("g", 1, run).await.unwrap().result().await; "deadline");
+        assert!(pending(&thread).await.is_empty());
+
+        let thread = graph.thread(&site.threads, "cancelled");
+        let handle = site.temporal.start("g", 1, thread.run(())).await.unwrap();
+        until_paused(&handle).await;
+        handle.cancel().await.unwrap();
+        refused!(handle.result().await; "cancelled");
+        reply(&thread, Answer::value("ana", ())).await;
+        site.temporal.start("g", 1, thread.resume()).await.unwrap().result().await.unwrap();
+    };
+    site.temporal.worker(&site.threads).graph("g", 1, graph.clone()).run(check).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -62,7 +142,7 @@ async fn a_step_commits_while_long_tasks_fill_every_slot() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Temporal; run scripts/test-services temporal"]
-async fn a_pause_costs_no_events_and_no_text_passes_through_temporal() {
+async fn a_pause_has_no_workflow_and_no_text_passes_through_temporal() {
     let mut site = Site::new().await;
     site.threads = site.threads.encrypted(state_store::Keys::new([7; 32]));
     let graph = single::<Doc, _, _>(async |_, cx| -> NodeResult {
@@ -77,13 +157,10 @@ async fn a_pause_costs_no_events_and_no_text_passes_through_temporal() {
             runs.push((site.temporal.start("g", 1, thread.run(())).await.unwrap(), thread));
         }
         let (handle, thread) = &runs[0];
-        let looks = async |id| {
-            String::from_utf8(history(&site, id).await).unwrap().matches("state.look").count()
-        };
-        until(async || looks("t").await + looks("deleted").await + looks("cancelled").await == 3)
-            .await;
-        sleep(5_000).await;
-        assert_eq!(looks("t").await, 1);
+        for (handle, thread) in &runs {
+            until_paused(handle).await;
+            until(async || has_ended(&site, thread.id()).await).await;
+        }
 
         // As the command line does it.
         reply(thread, Answer::value("ana", large.clone())).await;

@@ -61,9 +61,19 @@ impl<S: Stored> Remote for Host<S> {
             let session =
                 Session::load(self.graph.blueprint(), &journal, lease.clone(), info.clone())
                     .await?;
-            let (mut driver, next) =
-                resume(&self.graph, session, settings(at), RunOptions::default(), false, None)
-                    .await?;
+            if session.tracker.waits_for_workers() {
+                lease.release().await;
+                return Err(Error::Busy { thread: at.thread.clone() });
+            }
+            let (mut driver, next) = resume(
+                &self.graph,
+                session,
+                Settings::default(),
+                RunOptions::default(),
+                false,
+                None,
+            )
+            .await?;
             if !driver.scope.shared().writer().has_begun() {
                 lease.release().await;
             }
@@ -313,7 +323,7 @@ impl<S: Stored> Host<S> {
     }
 
     fn driver(&self, prepared: Prepared<S>, at: &Cursor) -> Driver<S> {
-        let mut driver = Driver::of_thread(&self.graph, prepared, settings(at));
+        let mut driver = Driver::of_thread(&self.graph, prepared, Settings::default());
         driver.brakes.committed = at.committed;
         driver
     }
@@ -389,10 +399,6 @@ impl<S: Stored> Host<S> {
             began: Some(self.threads.clock_and_rng.now()),
         })
     }
-}
-
-fn settings(at: &Cursor) -> Settings {
-    Settings { step_limit: Some(at.step_limit), ..Settings::default() }
 }
 
 fn adopt_at(threads: &Threads, at: &Cursor, step: u64) -> Lease {

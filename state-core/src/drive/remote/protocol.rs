@@ -19,9 +19,7 @@ pub struct Cursor {
     pub token: String,
     /// The open step.
     pub step: u64,
-    /// How many steps the call may commit.
-    pub step_limit: u32,
-    /// How many it has.
+    /// How many steps the call has committed.
     pub committed: u32,
     /// When the open step began, in milliseconds since the Unix epoch.
     #[serde(default)]
@@ -56,7 +54,8 @@ pub enum Progress {
 
 /// A graph with its state's type erased.
 pub trait Remote: Send + Sync {
-    /// Takes the lease, and does what a resume does before its first step.
+    /// Takes the lease, and does what a resume does before its first step. It fails with `Busy` if
+    /// someone else has the thread, or has meanwhile brought the run to a stop.
     fn begin<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<Progress, Error>>;
 
     /// Runs a task, unless it has a saved result, and says whether it finished or paused.

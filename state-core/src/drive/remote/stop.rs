@@ -1,8 +1,6 @@
-//! Stopping a run and watching a paused one, which any worker can do without the graph.
+//! Stopping a run, which any worker can do without the graph.
 
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 use super::errors::{drop_other_errors, fetch_error};
 use super::protocol::{Cursor, adopt, already_left};
@@ -11,7 +9,7 @@ use crate::journal::threads::Threads;
 use crate::open_step::{Part, Writers};
 use crate::session::tracker::Tracker;
 use crate::session::writer::StepWriter;
-use crate::store::contract::{QuestionQuery, Status};
+use crate::store::contract::Status;
 
 /// Stores why the run stopped, and gives up the lease.
 pub async fn stop(threads: &Threads, at: &Cursor, stub: &Error) -> Result<(), Error> {
@@ -52,36 +50,4 @@ pub async fn stop(threads: &Threads, at: &Cursor, stub: &Error) -> Result<(), Er
     } else {
         Err(Error::store("the lease could not be released".into()))
     }
-}
-
-/// What a coordinator that waits at a pause finds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Found {
-    /// Nothing to act on.
-    Nothing,
-    /// Nothing, and a worker will wake the coordinator once there is something.
-    Parked,
-    /// An answer, an expiry, or a run that nobody holds.
-    Work,
-    /// Someone else finished the run, with this step.
-    Done(u64),
-}
-
-/// Looks, without the lease, whether a thread can go on.
-pub(super) async fn look(threads: &Threads, thread: &str) -> Result<Found, Error> {
-    let journal = threads.journal(thread);
-    let info = journal.info().await?;
-    let has_work = match info.status {
-        Status::Done => return Ok(Found::Done(info.steps.end - 1)),
-        Status::Running => !info.held,
-        Status::Paused if !info.held => {
-            let mut open = journal.open_step("", &[Part::Waits, Part::Results]).await?;
-            journal.load_questions(&mut open, QuestionQuery::Open(thread)).await?;
-            open.check_questions()?;
-            open.signals = journal.signals_among(open.awaited_signals()?).await?;
-            open.pause_can_end(threads.clock_and_rng.now())?
-        }
-        _ => false,
-    };
-    Ok(if has_work { Found::Work } else { Found::Nothing })
 }
