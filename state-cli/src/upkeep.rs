@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use state_core::__private::{erase_unscrubbed, has_rows};
+use state_core::__private::erase_unscrubbed;
 use state_core::{Error, Export, Journal, RunInfo, RunStatus, Status, ThreadInfo, Threads};
 use state_store::Access;
 
@@ -132,7 +132,7 @@ async fn each_thread(
 /// A thread that has only been sent requests, signals or attachments has no steps.
 async fn info_of(journal: &Journal) -> Result<ThreadInfo, Error> {
     match journal.info().await {
-        Err(Error::NotFound { .. }) if has_rows(journal).await? => {
+        Err(Error::NotFound { .. }) if journal.has_rows().await? => {
             let mut info = ThreadInfo::default();
             info.id = journal.id().into();
             Ok(info)

@@ -111,11 +111,13 @@ impl Display for MissingKey {
 
 impl std::error::Error for MissingKey {}
 
-/// Whether this process cannot read something that is stored, though the store itself works.
-pub fn is_unreadable(error: &Error) -> bool {
-    match error {
-        Error::Store(cause) => cause.downcast_ref::<MissingKey>().is_some(),
-        error => matches!(error, Error::Damaged { .. } | Error::NewerFormat { .. }),
+impl Error {
+    /// Whether this process cannot read something that is stored, though the store itself works.
+    pub fn is_unreadable(&self) -> bool {
+        match self {
+            Self::Store(cause) => cause.downcast_ref::<MissingKey>().is_some(),
+            error => matches!(error, Self::Damaged { .. } | Self::NewerFormat { .. }),
+        }
     }
 }
 

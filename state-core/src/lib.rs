@@ -38,6 +38,7 @@
 //! | pause, approve, record effects, call subgraphs | [`NodeContext`] |
 //! | keep runs on durable threads | [`Thread`], [`Threads`], [`Journal`], [`Migration`] |
 //! | hand runs to workers, and follow them from any process | [`Queue`], [`Worker`], [`RunHandle`] |
+//! | write a server or a library of your own | [`Segment`], [`Resumption`], [`EventReader`], [`extra_row`], [`extend`] |
 //! | keep images and documents | [`Attachment`] |
 //! | remember across threads | [`Memory`] |
 //!
@@ -91,7 +92,7 @@ mod runner;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use audit::{Audit, BuildError, FieldAudit, Finding};
+pub use audit::{Audit, BuildError, FieldAudit, Finding, picture};
 pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
 pub use exec::budget::Envelope;
 pub use exec::control::Control;
@@ -106,19 +107,28 @@ pub use journal::migrate::{Migration, OldThread};
 pub use journal::record::{CallStatus, StepKind};
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
+pub use journal::watch::Watch;
+pub use journal::{extra_row, tenant};
 pub use memory::{Item, Memory};
 pub use open_step::{
     Answer, Approvers, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
 };
-pub use run::{RunInfo, RunStatus, Schedule, WhenBusy};
-pub use runner::{Position, Queue, Resumption, RunEvents, RunHandle, RunQueue, Submission, Worker};
+pub use run::{
+    RunInfo, RunStatus, Schedule, ScheduleOptions, Segment, SegmentStatus, Start, WhenBusy,
+};
+pub use runner::{
+    EventPage, EventReader, Logged, Position, Queue, Resumption, RunEvents, RunHandle, RunQueue,
+    Submission, Worker,
+};
 pub use schema::attachment::Attachment;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
+pub use schema::extend;
 pub use schema::goto::Goto;
+pub use schema::json::public as json;
 pub use schema::manifest::{Field, Manifest, Merge};
 pub use schema::message::{Identified, Message, Reasoning, Role, ToolCall, Usage};
-pub use schema::name::{END, EVERY_NODE, Name, START};
+pub use schema::name::{END, EVERY_NODE, Name, START, printable};
 pub use schema::reads::{ReadSet, Reads};
 pub use schema::reports::{Incomplete, Reports};
 pub use schema::state::{Snapshot, State};
@@ -143,30 +153,25 @@ pub mod prelude {
     pub use crate::{Reads, Reports, START, Snapshot, State, Threads, Update};
 }
 
-/// For generated code and this project's other crates, which pin this one exactly. Not an API.
+/// For generated code, the stores, Temporal and the command line, which pin this crate exactly. Not an API.
 #[doc(hidden)]
 pub mod __private {
     pub use serde;
     pub use serde_json::Value;
 
-    pub use crate::audit::picture::Picture;
-    pub use crate::exec::gates::has_asked;
-    pub use crate::exec::once::{once_then, prefix_keys};
     pub use crate::frame::{ENCRYPTED, KEY_ID_DIGITS, REFUSED};
-    pub use crate::graph::parts::{declared_worker, with_fault};
     pub use crate::graph::remote;
     pub use crate::journal::encryption::{Cipher, Place};
     pub use crate::journal::threads::with_progress;
     pub use crate::run::Execution;
-    pub use crate::runner::{delegate, engine, engine_worker, served};
-    pub use crate::schema::json::{Coded, Serde, ValueCodec, digest, has_json, hex};
+    pub use crate::runner::{delegate, engine, engine_worker};
+    pub use crate::schema::json::{Coded, Serde, ValueCodec, has_json, hex};
     pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
-    pub use crate::schema::name::printable;
     pub use crate::schema::reads::{Includes, MayRead, View};
     pub use crate::schema::rights::*;
     pub use crate::schema::rules::*;
     pub use crate::schema::state::{Assume, Channel, IsState, MessageList, Never};
     pub use crate::schema::stored::no_such_field;
     pub use crate::schema::writes::{AtCommit, Output, WriteSet};
-    pub use crate::upkeep::erase::{erase_unscrubbed, has_rows};
+    pub use crate::upkeep::erase::erase_unscrubbed;
 }

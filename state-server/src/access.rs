@@ -2,7 +2,6 @@
 
 use axum::http::StatusCode;
 use futures_util::future::BoxFuture;
-use state_core::__private::served;
 use state_core::Question;
 
 use crate::api_error::{ApiError, Result};
@@ -107,7 +106,7 @@ impl Thread {
     pub async fn asks_caller(&self, ids: impl ExactSizeIterator<Item = &String>) -> Result<bool> {
         let has_any = ids.len() > 0;
         for id in ids {
-            let question = served::question(&self.journal, id).await?;
+            let question = self.journal.question(id).await?;
             if !question.is_some_and(|question| self.caller.is_asked(&question)) {
                 return Ok(false);
             }

@@ -1,7 +1,6 @@
 //! Reads what a client resumes with. Nothing approves a call without quoting its digest.
 
 use serde_json::Value;
-use state_core::__private::served;
 use state_core::{Answer, Question};
 
 use crate::api_error::{ApiError, Result};
@@ -46,7 +45,7 @@ impl Thread {
                     "the thread has no interrupt {id:.80?}; read its state again"
                 ))
             };
-            let question = served::question(&self.journal, id).await?.ok_or_else(unknown)?;
+            let question = self.journal.question(id).await?.ok_or_else(unknown)?;
             answers.push(self.answer_to(&question, given)?);
         }
         Ok(answers)

@@ -5,7 +5,6 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
-use state_core::__private::served;
 use state_core::Error;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -46,7 +45,7 @@ impl ApiError {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let status = match error {
-            _ if served::is_unreadable(&error) => {
+            _ if error.is_unreadable() => {
                 let api_error = Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
                 return Self { is_unreadable: true, ..api_error };
             }

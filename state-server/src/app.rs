@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::future::BoxFuture;
 use serde_json::json;
-use state_core::__private::served::{self, prefix_in};
+use state_core::tenant::prefix_in;
 use state_core::{Journal, Threads};
 
 use crate::access::Rules;
@@ -40,7 +40,7 @@ pub struct App {
 
 impl App {
     pub fn now(&self) -> u64 {
-        served::now(&self.threads)
+        self.threads.now()
     }
 
     /// The graph with this name, or whose assistant has this id.

@@ -9,7 +9,6 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::__private::served;
 use state_core::Question;
 
 use crate::api_error::{ApiError, Result};
@@ -56,7 +55,7 @@ impl Thread {
     }
 
     async fn question(&self, id: &str) -> Result<Question> {
-        served::question(&self.journal, id).await?.ok_or_else(|| ApiError::missing("such question"))
+        self.journal.question(id).await?.ok_or_else(|| ApiError::missing("such question"))
     }
 }
 
@@ -68,7 +67,7 @@ async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
         ((caller.identity.stored_id(&given("thread")?), given("question")?), Vec::new());
     let mut last_read = None;
     while shown.len() <= PAGE {
-        let mut page = served::pending_after(&caller.app.threads, after.clone(), 2 * PAGE).await?;
+        let mut page = caller.app.threads.pending_after(&after.0, &after.1, 2 * PAGE).await?;
         page.retain(|question| question.thread.starts_with(&prefix));
         let Some(last) = page.last() else { break };
         after = (last.thread.clone(), last.id.clone());

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use state_core::__private::served::{edit_for, migrated_view};
 use state_core::{
     Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update, View,
 };
@@ -82,10 +81,7 @@ impl<S: Stored> Typed for Served<S> {
     }
 
     fn defaults(&self) -> Object {
-        let (state, fields) = (S::default(), S::MANIFEST.fields.iter().enumerate());
-        fields
-            .filter_map(|(at, field)| Some((field.name.into(), state.__encode_field(at).ok()?)))
-            .collect()
+        state_core::json::defaults::<S>()
     }
 
     fn submit(&self, thread: &str, writes: &Writes) -> Result<Submission, Error> {
@@ -105,7 +101,7 @@ impl<S: Stored> Typed for Served<S> {
                 .thread(&self.threads, thread)
                 .edit(&edit.by.name, edit.node, writes)
                 .discard();
-            edit_for(edit.at.into_iter().fold(made, state_core::Edit::at), json!(edit.by)).await
+            edit.at.into_iter().fold(made, state_core::Edit::at).for_caller(&edit.by).await
         })
     }
 
@@ -114,9 +110,7 @@ impl<S: Stored> Typed for Served<S> {
         thread: &'a str,
         step: Option<u64>,
     ) -> BoxFuture<'a, Result<(View, bool), Error>> {
-        Box::pin(
-            async move { migrated_view(&self.graph.thread(&self.threads, thread), step).await },
-        )
+        Box::pin(async move { self.graph.thread(&self.threads, thread).migrated_view(step).await })
     }
 }
 

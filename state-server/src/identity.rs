@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value};
-use state_core::__private::served::prefix_of;
+use state_core::tenant::prefix_of;
 
 /// Who makes a request. It is the [caller](state_core::NodeContext::caller) of the runs that they
 /// start, and its name is the one on their answers.

@@ -3,7 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
-use state_core::__private::digest;
+use state_core::Segment;
+use state_core::json::digest;
 use uuid::{Builder, Uuid};
 
 use crate::api_error::{ApiError, Result};
@@ -40,9 +41,13 @@ pub fn step_of(checkpoint: &str) -> Result<u64> {
     step.ok_or_else(|| ApiError::missing(format_args!("checkpoint {id}")))
 }
 
+pub fn of_segment(segment: &Segment) -> String {
+    of_parts(&segment.run.thread, segment.run.id, segment.number)
+}
+
 /// Holds the run and the segment, around the UUID's fixed bits. Some bits of the thread's id tell apart
 /// two runs that were made in the same microsecond.
-pub fn of_segment(thread: &str, run: u64, segment: u32) -> String {
+fn of_parts(thread: &str, run: u64, segment: u32) -> String {
     let salt = bits_of(&json!(thread)) as u64 & 0x3fff_ffff;
     let high = (run >> 12) << 16 | 0x8000 | run & 0xfff;
     Uuid::from_u64_pair(high, 1 << 63 | salt << 32 | u64::from(segment)).to_string()
@@ -52,7 +57,7 @@ pub fn segment_in(thread: &str, id: &str) -> Result<(u64, u32)> {
     let id = parse("a run", id)?;
     let (high, low) = id.as_u64_pair();
     let (run, segment) = ((high >> 16) << 12 | high & 0xfff, low as u32);
-    let is_own = of_segment(thread, run, segment) == id.to_string();
+    let is_own = of_parts(thread, run, segment) == id.to_string();
     is_own.then_some((run, segment)).ok_or_else(|| ApiError::missing(format_args!("run {id}")))
 }
 

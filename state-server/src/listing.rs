@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use state_core::__private::served::{self, Origin, prefix_in};
+use state_core::extra_row::{self, Origin};
+use state_core::tenant::prefix_in;
 
 use crate::api_error::Result;
 use crate::app::Caller;
@@ -112,7 +113,7 @@ impl<'a> Listing<'a> {
             Source::Made(after) => {
                 let after = after.as_ref().map(|(rank, id)| (*rank, id.as_str()));
                 let page =
-                    served::listed::<Origin>(threads, &self.caller.list(NEWEST), after, PAGE)
+                    extra_row::listed::<Origin>(threads, &self.caller.list(NEWEST), after, PAGE)
                         .await?;
                 let page = Vec::from_iter(page);
                 self.source = match page.last() {

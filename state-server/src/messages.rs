@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::__private::{Serde, has_json};
+use state_core::json::is_json_of;
 use state_core::{Attachment, Message, Reasoning, Role, ToolCall, Usage};
 
 use crate::request::NothingElse;
@@ -120,7 +120,7 @@ fn tool_call(mut call: Value) -> Option<ToolCall> {
 
 /// `None` for an item of the user's own message type, even one that has a message's fields.
 pub fn stored(item: &Value) -> Option<Message> {
-    Message::deserialize(item).ok().filter(|message| has_json::<_, Serde>(message, item))
+    Message::deserialize(item).ok().filter(|message| is_json_of(message, item))
 }
 
 /// An item that is no [`Message`] is sent as it is.

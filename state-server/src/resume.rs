@@ -1,12 +1,11 @@
 //! Has a paused or failed run go on, as a new segment.
 
-use state_core::__private::served;
-use state_core::{Error, RunInfo, Status};
+use state_core::{Error, RunInfo, Segment, Status};
 
 use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
-use crate::run_request::{RunRequest, Work, stored_label};
-use crate::segment::Segment;
+use crate::run_request::{RunRequest, Work};
+use crate::segment::Label;
 use crate::thread::Thread;
 
 impl Thread {
@@ -22,36 +21,32 @@ impl Thread {
             Work::BareAnswer(answer) => vec![self.bare_answer(answer).await?],
             _ => Vec::new(),
         };
-        let unfinished = self.unfinished_run(run_request.graph).await?;
-        // An answer names its question. With none, only this ties the request to the stop it saw.
-        let expected = (unfinished.as_ref().filter(|_| answers.is_empty()))
-            .map(|run| (run.id, run.segments.segment()));
-        match unfinished {
-            Some(run) => check_same_settings(run, run_request)?,
+        let mut resumption = self.journal.resume_run().label(&run_request.label);
+        match self.unfinished_run(run_request.graph).await? {
+            Some(run) => {
+                check_same_settings(&run, run_request)?;
+                if answers.is_empty() {
+                    resumption = resumption.only_from(&run);
+                }
+            }
             None if answers.is_empty() => {
                 return Err(ApiError::conflict("the thread has no unfinished run"));
             }
-            // With no unfinished run, `served::resume` refuses the answers and says why.
+            // The resumption then refuses the answers, and says why.
             None => {}
         }
-        let mut resumption = self.journal.resume_run();
         for (question, digest, answer) in answers {
             resumption = resumption.answer(&question, &digest, answer);
         }
-        if let Some(key) = run_request.key() {
-            resumption = resumption.key(key);
+        if let Some((key, fingerprint)) = &run_request.key {
+            resumption = resumption.key(key).fingerprint(fingerprint);
         }
-        let label = stored_label(&run_request.label)?;
-        let request = run_request.label.request.clone();
-        let (run, number) = match served::resume(resumption, label, request, expected).await {
-            Err(Error::Busy { .. }) => {
-                return Err(ApiError::conflict(
-                    "another request has resumed the run, and it has stopped again; read the thread's state before you go on",
-                ));
-            }
-            resumed => resumed?,
-        };
-        Ok(Segment { run: self.journal.run_handle(run).info().await?, number })
+        match resumption.segment().await {
+            Err(Error::Busy { .. }) => Err(ApiError::conflict(
+                "another request has resumed the run, and it has stopped again; read the thread's state before you go on",
+            )),
+            resumed => Ok(resumed?),
+        }
     }
 
     /// A run that a direct call or an edit has left paused is handed to the workers of `graph`
@@ -68,13 +63,13 @@ impl Thread {
     }
 }
 
-fn check_same_settings(run: RunInfo, run_request: &RunRequest<'_>) -> Result<()> {
+fn check_same_settings(run: &RunInfo, run_request: &RunRequest<'_>) -> Result<()> {
     if let Some(graph) = run.graph.as_ref().filter(|graph| **graph != run_request.graph.name) {
         return Err(ApiError::conflict(format!(
             "the thread's unfinished run is one of {graph:?}; name that as the `assistant_id`"
         )));
     }
-    let first = Segment { run, number: 0 }.label();
+    let first = Label::of(run.label());
     if run_request.label.step_limit.is_some_and(|limit| Some(limit) != first.step_limit) {
         return Err(ApiError::unsupported("another `recursion_limit` for a run that goes on"));
     }

@@ -3,11 +3,9 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::try_join;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::__private::served::{self, Segments, Start};
-use state_core::__private::{Serde, ValueCodec, digest};
-use state_core::{START, Status, StepKind, WhenBusy};
+use state_core::json::digest;
+use state_core::{Error, START, Segment, Start, Status, StepKind, WhenBusy};
 
 use crate::answers::are_addressed;
 use crate::api_error::{ApiError, Result};
@@ -15,12 +13,8 @@ use crate::app::assistant_id;
 use crate::hosted::{Hosted, Writes};
 use crate::identity::Action;
 use crate::request::{Fields, Object, quoted};
-use crate::segment::{Label, Segment};
-use crate::snapshot::is_rollback;
-use crate::thread::{Thread, ThreadStatus};
-
-/// A label is written again whenever its run's status changes.
-const MAX_LABEL_BYTES: usize = 16 << 10;
+use crate::segment::Label;
+use crate::thread::Thread;
 
 pub enum Work {
     Input(Writes),
@@ -40,7 +34,8 @@ pub struct RunRequest<'a> {
     pub when_busy: WhenBusy,
     pub delay: Option<Duration>,
     pub label: Label,
-    key: Option<String>,
+    /// With the digest of all that must be the same when it comes again.
+    pub key: Option<(String, String)>,
 }
 
 impl<'a> RunRequest<'a> {
@@ -60,12 +55,7 @@ impl<'a> RunRequest<'a> {
 
     /// Makes it happen once. `request` is all that must be the same when the key comes again.
     pub fn keyed(&mut self, key: Option<String>, request: impl FnOnce() -> Value) {
-        self.label.request = key.as_ref().map(|_| digest(&json!([self.graph.name, request()])));
-        self.key = key;
-    }
-
-    pub fn key(&self) -> Option<&str> {
-        self.key.as_deref()
+        self.key = key.map(|key| (key, digest(&json!([self.graph.name, request()]))));
     }
 }
 
@@ -76,20 +66,6 @@ pub fn tags_of(graph: &Hosted) -> Object {
         ("graph_id".into(), json!(name)),
         ("assistant_id".into(), json!(assistant_id(name))),
     ])
-}
-
-pub fn stored_label(label: &Label) -> Result<Value> {
-    let label = json!(label);
-    let too_large = || {
-        ApiError::invalid(format!(
-            "a run's metadata and tags may have {} KiB",
-            MAX_LABEL_BYTES >> 10
-        ))
-    };
-    // The rows around it add levels, and must still be readable.
-    let label = Serde::encode(&label)
-        .map_err(|why| ApiError::invalid(format!("the run's metadata cannot be stored: {why}")))?;
-    (label.to_string().len() <= MAX_LABEL_BYTES).then_some(label).ok_or_else(too_large)
 }
 
 impl Thread {
@@ -128,39 +104,23 @@ impl Thread {
 
     /// The segment that an earlier request with the request's key has made.
     pub async fn repeated(&self, run_request: &RunRequest<'_>) -> Result<Option<Segment>> {
-        let Some(key) = &run_request.key else { return Ok(None) };
-        let in_quotes = quoted(key);
-        let (segment, older) =
-            try_join(self.made_under(key, run_request), self.made_under(&in_quotes, run_request))
-                .await?;
-        Ok(segment.or(older))
-    }
-
-    async fn made_under(&self, key: &str, run_request: &RunRequest<'_>) -> Result<Option<Segment>> {
-        let journal = &self.journal;
-        let (segment, request) =
-            match try_join(served::keyed_run(journal, key), served::resumed_under(journal, key))
-                .await?
-            {
-                (Some(run), _) => {
-                    let request =
-                        Label::deserialize(&run.segments.label).unwrap_or_default().request;
-                    (Segment { run, number: 0 }, request)
-                }
-                (_, Some((run, number, request))) => (Segment { run, number }, request),
-                _ => return Ok(None),
-            };
-        if request != run_request.label.request {
-            return Err(ApiError::invalid(format!(
-                "the key {key:?} was used for another request; give each a key of its own"
-            )));
-        }
-        if !segment.is_kept() {
+        let Some((key, fingerprint)) = &run_request.key else { return Ok(None) };
+        let find = async |key: &str| self.journal.segment_with_key(key, fingerprint).await;
+        // Format 2 kept the quotes of a key that came in them.
+        let segment = match try_join(find(key), find(&quoted(key))).await {
+            Err(Error::KeyReused { key, .. }) => {
+                return Err(ApiError::invalid(format!(
+                    "the key {key:?} was used for another request; give each a key of its own"
+                )));
+            }
+            found => found.map(|(segment, older)| segment.or(older))?,
+        };
+        if segment.as_ref().is_some_and(Segment::is_gone) {
             return Err(ApiError::conflict(
                 "this request has had its run, which has since been rolled back or forgotten; send a new one",
             ));
         }
-        Ok(Some(segment))
+        Ok(segment)
     }
 
     async fn start_anew(&self, run_request: &RunRequest<'_>) -> Result<Segment> {
@@ -175,11 +135,8 @@ impl Thread {
         }
         let is_at_head = run_request.from.is_none() || run_request.from == last;
         let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
-        let is_stopped = self
-            .run_queue
-            .current
-            .as_ref()
-            .is_none_or(|run| run.is_direct() || run.segments.is_stopped());
+        let is_stopped =
+            self.run_queue.current.as_ref().is_none_or(|run| run.is_direct() || run.is_stopped());
         let (writes, start) = match (&run_request.work, last) {
             (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
                 return Err(ApiError::invalid(
@@ -214,7 +171,7 @@ impl Thread {
     async fn left_off(&self, step: u64) -> Result<u64> {
         let entries = self.journal.history(step.saturating_sub(1), 2).await?;
         Ok(match &entries[..] {
-            [_, own] if own.step == step && is_rollback(own) => own.from.unwrap_or(step),
+            [_, own] if own.step == step && own.is_rollback() => own.from.unwrap_or(step),
             [before, own] if own.step == step && own.kind == StepKind::Abandon => before.step,
             _ => step,
         })
@@ -226,25 +183,16 @@ impl Thread {
         writes: &Writes,
         start: Start,
     ) -> Result<Segment> {
-        let is_at_rest = matches!(self.status(), ThreadStatus::Interrupted | ThreadStatus::Error);
-        if is_at_rest
-            && run_request.when_busy == WhenBusy::Queue
-            && served::has_unused_approval(&self.journal).await?
-        {
-            return Err(ApiError::conflict(
-                "somebody has approved a call that the thread waits with; resume it first, or void \
-                 the approval with the `multitask_strategy` \"interrupt\"",
-            ));
-        }
-        let displaces = run_request.when_busy != WhenBusy::Reject;
-        let segments =
-            Segments { label: stored_label(&run_request.label)?, displaces, ..Segments::default() };
-        let submission = run_request.graph.typed.submit(self.journal.id(), writes)?;
-        let mut submission = served::shaped(submission, start, segments)
+        let mut submission = (run_request.graph.typed.submit(self.journal.id(), writes)?)
+            .start(start)
+            .label(&run_request.label)
             .caller(&self.caller.identity)
             .when_busy(run_request.when_busy);
-        if let Some(key) = &run_request.key {
-            submission = submission.key(key);
+        if run_request.when_busy != WhenBusy::Reject {
+            submission = submission.displace_stopped();
+        }
+        if let Some((key, fingerprint)) = &run_request.key {
+            submission = submission.key(key).fingerprint(fingerprint);
         }
         if let Some(limit) = run_request.label.step_limit {
             submission = submission.step_limit(limit);
@@ -253,9 +201,18 @@ impl Thread {
             submission = submission
                 .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);
         }
+        let run = match submission.await {
+            Err(Error::PendingWork { .. }) => {
+                return Err(ApiError::conflict(
+                    "somebody has approved a call that the thread waits with; resume it first, or \
+                     void the approval with the `multitask_strategy` \"interrupt\"",
+                ));
+            }
+            submitted => submitted?,
+        };
         if self.run_queue.graph.as_ref() != Some(&run_request.graph.name) && !self.is_new {
             self.journal.set_metadata(tags_of(run_request.graph)).await?;
         }
-        Ok(Segment { run: submission.await?.info().await?, number: 0 })
+        run.info().await?.segment(0).ok_or_else(|| ApiError::missing("such run any more"))
     }
 }

@@ -14,7 +14,7 @@ use axum::http::request::Parts;
 use axum::middleware::from_fn_with_state;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
-use state_core::__private::{digest, served};
+use state_core::json::digest;
 use state_core::{Graph, Stored, Threads, Worker};
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::Notify;
@@ -259,8 +259,7 @@ impl Server {
 
     fn split(self, routes: Router<Arc<App>>) -> (Router, Background) {
         let Self { app, worker, drain_for } = self;
-        let worker =
-            if app.authenticate.is_some() { worker } else { served::for_one_person(worker) };
+        let worker = if app.authenticate.is_some() { worker } else { worker.for_one_person() };
         let (threads, is_draining) = (app.threads.clone(), app.is_draining.clone());
         (guarded(routes, app), Background { worker, threads, is_draining, drain_for })
     }

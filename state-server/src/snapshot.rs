@@ -100,15 +100,6 @@ pub fn source_of(kind: StepKind) -> &'static str {
     }
 }
 
-pub fn is_rollback(entry: &Entry) -> bool {
-    entry.kind == StepKind::Abandon && entry.base.is_some()
-}
-
-/// The step that it follows. A rollback of the thread's first run follows none.
-pub fn parent_of(entry: &Entry) -> Option<u64> {
-    entry.from.or(entry.step.checked_sub(1).filter(|_| !is_rollback(entry)))
-}
-
 /// What a `once` or an approved call returned is the node's own, and is not shown.
 fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question]) -> Value {
     let work = entry.uncommitted.iter().map(|work| match work {
@@ -252,7 +243,7 @@ impl Thread {
             }
         };
         let first = self.info.as_ref().map_or(0, |info| info.steps.start);
-        let parent = parent_of(entry).filter(|parent| *parent >= first);
+        let parent = entry.parent().filter(|parent| *parent >= first);
         let facts = [
             ("step", json!(entry.step)),
             ("source", json!(source_of(entry.kind))),

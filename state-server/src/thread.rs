@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::__private::served::{self, ExtraRow, Filed, ORIGIN, Origin};
-use state_core::{Journal, Question, RunQueue, RunStatus, Status, ThreadInfo, View};
+use state_core::extra_row::{ExtraRow, Filed, Origin};
+use state_core::{Journal, Question, RunQueue, RunStatus, Segment, Status, ThreadInfo, View};
 
 use crate::api_error::{ApiError, Result, if_found, if_readable};
 use crate::app::Caller;
@@ -16,7 +16,6 @@ use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::outline::Outline;
 use crate::request::Object;
-use crate::segment::Segment;
 
 /// The list of each tenant's threads, the newest first.
 pub const NEWEST: &str = "threads";
@@ -55,7 +54,7 @@ impl Caller {
         let journal = self.journal(id)?;
         let info = async { if_found(journal.info().await) };
         let (origin, info, run_queue) =
-            join3(ExtraRow::read(&journal, ORIGIN), info, journal.run_queue()).await;
+            join3(ExtraRow::read(&journal, Origin::NAME), info, journal.run_queue()).await;
         let (origin, run_queue) = (if_readable(origin)?, if_readable(run_queue)?);
         Ok(Thread {
             caller: self.clone(),
@@ -92,7 +91,7 @@ impl Thread {
     /// Reads again what could not be read, for the error that says why.
     pub async fn must_be_readable(&self) -> Result<()> {
         if self.is_unreadable {
-            ExtraRow::<Origin>::read(&self.journal, ORIGIN).await?;
+            ExtraRow::<Origin>::read(&self.journal, Origin::NAME).await?;
             self.journal.run_queue().await?;
         }
         Ok(())
@@ -239,7 +238,7 @@ impl Thread {
 
     pub fn status(&self) -> ThreadStatus {
         let current = self.run_queue.current.as_ref().filter(|run| !run.is_direct());
-        let is_at_work = current.is_some_and(|run| !run.segments.is_stopped());
+        let is_at_work = current.is_some_and(|run| !run.is_stopped());
         match self.info.as_ref().map(|info| info.status) {
             _ if self.is_unreadable => ThreadStatus::Error,
             _ if is_at_work
@@ -259,7 +258,9 @@ impl Thread {
 
     pub async fn pending(&self) -> Result<Vec<Question>> {
         match &self.info {
-            Some(info) if info.status != Status::Done => Ok(served::pending(&self.journal).await?),
+            Some(info) if info.status != Status::Done => {
+                Ok(self.journal.pending_questions().await?)
+            }
             _ => Ok(Vec::new()),
         }
     }

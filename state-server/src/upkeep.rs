@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::thread::TEMPORARY;
-use state_core::__private::served::{self, Origin};
+use state_core::extra_row::{self, Origin};
 use state_core::{Error, Threads};
 
 /// How long such a thread outlasts its run, in milliseconds. Until then the run can be rejoined, and
@@ -23,18 +23,18 @@ pub async fn keep_up(threads: &Threads) {
 
 /// One that has paused or failed stays, since a person has yet to decide about it.
 async fn sweep(threads: &Threads) -> Result<(), Error> {
-    let (until, mut after) = (served::now(threads).saturating_sub(KEPT_FOR), (0, String::new()));
+    let (until, mut after) = (threads.now().saturating_sub(KEPT_FOR), (0, String::new()));
     loop {
-        let page =
-            served::listed::<Origin>(threads, TEMPORARY, Some((after.0, &after.1)), PAGE).await?;
+        let page = extra_row::listed::<Origin>(threads, TEMPORARY, Some((after.0, &after.1)), PAGE)
+            .await?;
         let is_last = page.len() < PAGE;
         for (created_at, id, _) in page {
             if created_at > until {
                 return Ok(());
             }
-            match served::delete_if_spent(&threads.journal(&id), until).await {
+            match threads.journal(&id).delete_if_done_by(until).await {
                 Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
-                Err(error) if served::is_unreadable(&error) => {
+                Err(error) if error.is_unreadable() => {
                     tracing::warn!(%error, "a temporary thread stays")
                 }
                 deleted => deleted?,

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde_json::Value;
-use state_core::__private::printable;
+use state_core::printable;
 use state_core::{
     Approvers, Change, Effect, Entry, Error, Journal, Question, Reply, Spending, Status, StepKind,
     SubgraphRun, ThreadInfo,

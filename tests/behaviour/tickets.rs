@@ -193,10 +193,10 @@ async fn after_a_deploy_an_answer_of_the_old_type_with_the_same_name_is_not_take
 #[tokio::test]
 async fn whoever_edited_the_run_cannot_be_among_those_who_agree_on_a_call() {
     let gate = async |_, cx: NodeContext| {
-        assert!(!state_core::__private::has_asked(&cx, "other"));
+        assert!(!cx.has_asked("other"));
         let policy = any_edit().approvers(Approvers::any().at_least(2).not_the_caller());
         let asked = cx.approve_with("pay", 240_u64, policy);
-        assert!(state_core::__private::has_asked(&cx, "pay"));
+        assert!(cx.has_asked("pay"));
         pay(&cx, asked.await??).await.map(log)
     };
     let (thread, _) = on_thread(loggers("draft").node("gate", gate).paths("START draft gate END"));

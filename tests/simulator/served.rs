@@ -80,11 +80,11 @@ impl<S: Ledger> Service<'_, S> {
             if let Some(misfit) = runs.iter().find_map(|run| run.error.clone()) {
                 return Err(misfit);
             }
-            let is_stopped = runs.iter().any(|run| run.segments.is_stopped())
+            let is_stopped = runs.iter().any(|run| run.is_stopped())
                 && !is_approved(&self.threads.journal(self.thread)).await?;
             let interrupts = |run: &RunInfo| {
                 run.status == RunStatus::Queued
-                    && (run.when_busy != WhenBusy::Queue || run.segments.displaces && is_stopped)
+                    && (run.when_busy != WhenBusy::Queue || !run.label().is_null() && is_stopped)
             };
             match runs.iter().find(|run| run.status == RunStatus::Paused) {
                 // An adopted run's error is only its message, which an earlier call has checked.

@@ -8,7 +8,7 @@ mod turn;
 use std::fmt;
 use std::sync::Arc;
 
-use state_core::__private::{AtCommit, View, WriteSet, declared_worker, with_fault};
+use state_core::extend::{AtCommit, WriteSet, messages_in};
 use state_core::prelude::*;
 use state_core::{BuildError, GraphBuilder, Writes};
 
@@ -111,7 +111,7 @@ impl<M: Conversation> Agent<M> {
         let Self { mut speaker, writes, subgraphs, members } = self;
         let (worker, calls) = (format!("{name}.tools"), format!("{name}.calls"));
         for fault in &speaker.tools.faults {
-            graph = with_fault(graph, name, format!("in the agent `{name}`, {fault}"));
+            graph = graph.fault(name, format!("in the agent `{name}`, {fault}"));
         }
         if !members.is_empty() {
             speaker.name = Some(name.into());
@@ -128,9 +128,9 @@ impl<M: Conversation> Agent<M> {
         let exits = turn::Exits { to_tools: calls.clone(), when_done: next.into() };
         let speak = move |seen: Reads<M, M::State>, cx| {
             let (speaker, exits) = (speaker.clone(), exits.clone());
-            async move { speaker.take_turn(conversation(&seen), &exits, &cx).await }
+            async move { speaker.take_turn(messages_in(&seen), &exits, &cx).await }
         };
-        let plan = move |seen: Reads<M, M::State>| planner.tools.plan(conversation(&seen));
+        let plan = move |seen: Reads<M, M::State>| planner.tools.plan(messages_in(&seen));
         let run = move |task: Task, cx| {
             let runner = runner.clone();
             async move {
@@ -142,14 +142,11 @@ impl<M: Conversation> Agent<M> {
             <M as Writes<M::State, String>>::declare(set);
             writes.iter().for_each(|declare| declare(set));
         };
-        declared_worker(graph, &worker, declare, run)
+        graph
+            .worker_writing(&worker, declare, run)
             .node_reading(name.to_owned(), speak)
             .goto(name, targets)
             .map_reading(calls, plan, &worker, name)
             .retry(name, retry(4))
     }
-}
-
-fn conversation<M: Conversation>(seen: &Reads<M, M::State>) -> &[Message] {
-    M::list(seen.__snapshot())
 }

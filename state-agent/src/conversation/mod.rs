@@ -7,7 +7,7 @@ mod rewrite;
 mod summary;
 mod window;
 
-use state_core::__private::{Channel, MessageList};
+use state_core::extend::{Channel, MessageList};
 use state_core::{Message, ReadSet, Stored, Writes};
 
 pub use pairs::mend;

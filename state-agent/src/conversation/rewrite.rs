@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::marker::PhantomData;
 
-use state_core::__private::{MetaWrite, Output, WriteSet};
+use state_core::extend::{Output, WriteSet};
 use state_core::{Message, Writes};
 
 use super::Conversation;
@@ -54,7 +54,7 @@ impl<M: Conversation, N> Writes<M::State, N> for Rewrite<M> {
     }
 
     fn write(self, out: &mut Output<M::State>) {
-        self.removed.into_iter().for_each(|id| out.meta_write(M::FIELD, MetaWrite::Remove(id)));
+        self.removed.into_iter().for_each(|id| out.remove_message::<M>(id));
         self.put.into_iter().for_each(|message| M::put(message).write(out));
     }
 }

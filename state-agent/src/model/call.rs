@@ -5,7 +5,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use futures_util::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::once_then;
 use state_core::{Error, Message, NodeContext, NodeResult, Role, Usage};
 
 use super::{Model, ModelError, Part, Request};
@@ -93,7 +92,7 @@ impl<'a> Purchase<'a> {
             }
             reply
         };
-        once_then(self.cx, key, bought, self.settle()).await
+        self.cx.once_then(key, bought, self.settle()).await
     }
 
     async fn prepare(&self, mut request: Request) -> Result<Request, Error> {

@@ -10,8 +10,8 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use state_core::__private::digest;
 use state_core::Message;
+use state_core::json::digest;
 
 use super::scripted::word_by_word;
 use crate::model::{Model, ModelError, Part, Request};

@@ -1,7 +1,7 @@
 //! What a tool takes, and a name for that which changes when it does.
 
 use serde_json::{Value, json};
-use state_core::__private::digest;
+use state_core::json::digest;
 
 use crate::model::ToolSpec;
 use crate::schema::Checker;

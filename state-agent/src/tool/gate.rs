@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::__private::prefix_keys;
 use state_core::{
     GatePolicy, Message, NodeContext, NodeResult, Rejected, Stored, Uncommitted, Update,
 };
@@ -187,7 +186,7 @@ impl<S: Stored> Toolbox<S> {
         };
         // What the tool recorded for other arguments must not be replayed for these.
         if round.interrupted.first().is_some_and(|(_, first)| *first != idempotency_key) {
-            prefix_keys(cx, format!("{idempotency_key} "))?;
+            cx.prefix_keys(format!("{idempotency_key} "))?;
         }
         let ticket = Ticket::new(arguments.clone(), Some(by), idempotency_key);
         let (result, writes) = tool.invoke(&round.task.call, ticket, cx).await?;

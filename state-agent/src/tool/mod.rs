@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use state_core::__private::{Serde, ValueCodec};
+use state_core::json;
 use state_core::{Approvers, NodeContext, NodeResult};
 
 use crate::model::ToolSpec;
@@ -175,7 +175,7 @@ impl<W: 'static> Tool<W> {
             Err(why) => async { Err(why.into()) }.boxed(),
         };
         let mut tool = Self::untyped(spec, Arc::new(rule), None, Arc::new(run));
-        tool.face.respell = |arguments| Serde::encode(&decode::<A>(arguments)?);
+        tool.face.respell = |arguments| json::encode(&decode::<A>(arguments)?);
         tool
     }
 
@@ -257,9 +257,9 @@ impl Face {
 
 fn decode<A: Serialize + DeserializeOwned>(arguments: &Value) -> Result<A, String> {
     // A type may leave an empty list out of its JSON, which is no sign that it has no place for it.
-    Serde::decode_whole(arguments).or_else(|why| {
+    json::decode(arguments).or_else(|why| {
         let mut filled = arguments.as_object().cloned().unwrap_or_default();
         filled.retain(|_, value| value.as_array().is_none_or(|items| !items.is_empty()));
-        Serde::decode_whole(&filled.into()).and_then(|_: A| Serde::decode(arguments)).or(Err(why))
+        json::decode(&filled.into()).and_then(|_: A| json::decode_partly(arguments)).or(Err(why))
     })
 }

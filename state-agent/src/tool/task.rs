@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::__private::has_asked;
 use state_core::{Error, Message, NodeContext, NodeResult, Role, Stored, ToolCall, Update};
 
 use super::gate::gate_key;
@@ -120,7 +119,7 @@ impl<S: Stored> Toolbox<S> {
         let tool = self.find(&call.name);
         // Once a person has been asked, their answer counts whatever the rule says by then.
         if *is_gated
-            || has_asked(cx, &gate_key(&call.name))
+            || cx.has_asked(&gate_key(&call.name))
             || tool.as_ref().is_ok_and(|tool| (tool.face.needs_approval)(&call.arguments))
         {
             return self.run_gated(task, cx).await;

@@ -6,7 +6,7 @@ mod hazards;
 mod pairs;
 mod paths;
 #[allow(missing_docs, reason = "public only for state-cli")]
-pub(crate) mod picture;
+pub mod picture;
 mod places;
 mod reads;
 mod report;

@@ -1,4 +1,12 @@
 //! A drawing of a graph in no format: the fields, and who writes and reads them, beside the flow.
+//!
+//! ```
+//! # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+//! # fn main() {
+//! let picture = state_core::picture::Picture::of(refunds().description());
+//! assert!(picture.boxes.iter().any(|(_, label)| label[0] == "draft"));
+//! # }
+//! ```
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -10,33 +18,52 @@ use crate::schema::manifest::Merge;
 use crate::schema::name::{END, START};
 use crate::wiring::description::{Description, FieldSpec, Link, Mark};
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+/// What a box stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Shape {
+    /// `START` or `END`.
     Terminal,
+    /// A node.
     Node,
+    /// Where branches meet.
     Join,
+    /// A field with no reducer and no owner.
     Plain,
+    /// A field with an owner.
     Owned,
+    /// A field with a reducer.
     Gather,
+    /// A node that the audit finds fault with.
     BrokenNode,
+    /// A field that it does.
     BrokenField,
 }
 
-#[derive(Clone, Copy, Serialize)]
+/// What a line stands for.
+#[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Line {
+    /// A link that is always taken.
     Always,
+    /// One that a router or a node chooses.
     Chosen,
+    /// A write.
     Write,
+    /// A write that the audit finds fault with.
     BrokenWrite,
+    /// A declared read.
     Read,
 }
 
 /// Boxes are known by number, so that names are only ever labels.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Picture {
+    /// Each with the lines of its label.
     pub boxes: Vec<(Shape, Vec<String>)>,
+    /// From one box to another, with a label.
     pub lines: Vec<(usize, usize, Line, &'static str)>,
     /// Each subgraph's title and boxes. One that is inside another comes first.
     pub groups: Vec<(String, Range<usize>)>,
@@ -45,6 +72,7 @@ pub struct Picture {
 }
 
 impl Picture {
+    /// That of a graph and its declared subgraphs.
     pub fn of(description: &Description) -> Self {
         let mut picture = Self::default();
         picture.graph(description, &description.audit().errors);

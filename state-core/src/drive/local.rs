@@ -235,7 +235,7 @@ impl<S: Stored> PreparedCall<S> {
         let given = halt.clone();
         holding.keep_running(async move {
             // A store that cannot be read stops the call by itself.
-            if journal.watch(|| is_halted(&journal)).await.is_ok() {
+            if journal.until(|| is_halted(&journal)).await.is_ok() {
                 halt.cancel();
             }
         });

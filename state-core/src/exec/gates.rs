@@ -49,13 +49,12 @@ impl<T> Approved<T> {
     }
 }
 
-/// Whether any attempt of the task has asked a question under this key.
-pub fn has_asked(cx: &NodeContext, key: &str) -> bool {
-    let task = cx.task_id();
-    cx.scope.shared().writer().open().has_posed(&task, key)
-}
-
 impl NodeContext {
+    /// Whether any attempt of the task has asked a question under this key.
+    pub fn has_asked(&self, key: &str) -> bool {
+        self.scope.shared().writer().open().has_posed(&self.task_id(), key)
+    }
+
     /// Pauses the thread until someone answers, and yields the answer.
     ///
     /// The question opens at this call, awaited or not. While it is unanswered the future never

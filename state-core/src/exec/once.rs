@@ -12,26 +12,27 @@ use crate::error::{Error, NodeResult};
 use crate::open_step::WorkId;
 use crate::schema::json;
 
-/// [`NodeContext::once`], where `then` runs between a new record and its storing. So a charge made
-/// there is stored together with the record.
-pub async fn once_then<T: Serialize + DeserializeOwned>(
-    cx: &NodeContext,
-    key: &str,
-    work: impl Future<Output = NodeResult<T>>,
-    then: impl Future<Output = Result<(), Error>>,
-) -> NodeResult<T> {
-    let key = &cx.prefixed(key);
-    cx.use_key(key)?;
-    let id = WorkId::once(&cx.task_info(), key);
-    cx.watched(pin!(cx.recorded(&id, key, work, then))).await
-}
-
-/// Keeps what the attempt records from here on apart from what it recorded under another prefix.
-pub fn prefix_keys(cx: &NodeContext, prefix: String) -> Result<(), Error> {
-    cx.with_work(|work| work.key_prefix = prefix)
-}
-
 impl NodeContext {
+    /// As [`once`](Self::once), where `then` runs between a new record and its storing. So a
+    /// [charge](Self::charge) made there is stored together with the record.
+    pub async fn once_then<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        work: impl Future<Output = NodeResult<T>>,
+        then: impl Future<Output = Result<(), Error>>,
+    ) -> NodeResult<T> {
+        let key = &self.prefixed(key);
+        self.use_key(key)?;
+        let id = WorkId::once(&self.task_info(), key);
+        self.watched(pin!(self.recorded(&id, key, work, then))).await
+    }
+
+    /// Keeps what the attempt records from here on apart from what it recorded under another prefix.
+    /// It is for a node that runs other code more than once, with different arguments.
+    pub fn prefix_keys(&self, prefix: String) -> Result<(), Error> {
+        self.with_work(|work| work.key_prefix = prefix)
+    }
+
     /// Runs `work` and records its result; after a retry, a pause or a crash, returns the record.
     ///
     /// A crash between the work and its record repeats the work, so give an outside effect an
@@ -59,7 +60,7 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned,
     {
-        once_then(self, key, work, ready(Ok(()))).await
+        self.once_then(key, work, ready(Ok(()))).await
     }
 
     /// 32 hex digits that are the same for this task and `key` in every attempt, and different for

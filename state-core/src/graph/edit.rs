@@ -1,12 +1,14 @@
 //! Writing to a thread as one of its nodes.
 
 use futures_util::future::BoxFuture;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::handle::Graph;
 use super::thread::Thread;
 use crate::drive::local::{Action, EditAt};
 use crate::error::Error;
+use crate::schema::json::{self, Coded};
 use crate::schema::name::{Name, did_you_mean};
 use crate::schema::state::State;
 use crate::schema::stored::Stored;
@@ -76,8 +78,7 @@ pub struct Edit<S: State> {
     writes: Output<S>,
     at: Option<u64>,
     inside: Option<String>,
-    /// Only a server gives one.
-    caller: Option<Value>,
+    caller: Option<Coded<Value>>,
     discard: bool,
     take_over: bool,
 }
@@ -106,6 +107,13 @@ impl<S: Stored> Edit<S> {
     /// As [`Run::take_over`](crate::Run::take_over).
     pub fn take_over(self) -> Self {
         Self { take_over: true, ..self }
+    }
+
+    /// Makes it a client's edit, for a server. Whatever runs after it is this
+    /// [caller's](crate::Run::caller) run. It may begin a thread, and it fails with
+    /// [`Error::RunInProgress`] unless workers have stopped their run and have no answer to act on.
+    pub fn for_caller(self, caller: impl Serialize) -> Self {
+        Self { caller: Some(json::send(&caller)), ..self }
     }
 
     fn node(&self) -> Result<NodeId, Error> {
@@ -137,14 +145,10 @@ impl<S: Stored> Edit<S> {
         };
         let edit = Action::Edit { node: self.node()?, by: self.by, writes: self.writes, at };
         let mut call = self.thread.into_call(self.discard, self.take_over);
-        call.run_options.caller = self.caller;
+        let caller = self.caller.transpose();
+        call.run_options.caller = caller.map_err(|why| Error::unstorable("the caller", why))?;
         call.edit(edit).await
     }
-}
-
-/// A server's edit. Whatever runs after it is this caller's run.
-pub fn edit_for<S: State>(edit: Edit<S>, caller: Value) -> Edit<S> {
-    Edit { caller: Some(caller), ..edit }
 }
 
 impl<S: Stored> IntoFuture for Edit<S> {

@@ -39,7 +39,7 @@ impl<S: Stored> Thread<S> {
         Request::check_key(&key)?;
         let request = Request::new(&input, call.run_options.clone(), real_micros())?;
         let since = Instant::now();
-        match self.watch(|| self.next_turn(&call, &request, &key, since)).await? {
+        match self.until(|| self.next_turn(&call, &request, &key, since)).await? {
             Turn::Share(outcome) => Ok(outcome.map(Arc::new)),
             Turn::GoOn(held) => {
                 call.run_options.caller = None;

@@ -1,4 +1,4 @@
-//! What the ready-made graphs of `state-agent` need of the builder.
+//! What a library of ready-made graphs needs of the builder.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,26 +11,25 @@ use crate::schema::state::State;
 use crate::schema::update::Update;
 use crate::schema::writes::WriteSet;
 
-/// Adds a worker that stands for several typed functions. Its updates hold only what `declare` says.
-pub fn declared_worker<S: State, A, Fut>(
-    graph: GraphBuilder<S>,
-    name: &str,
-    declare: impl FnOnce(&mut WriteSet),
-    body: impl Fn(A, NodeContext) -> Fut + Send + Sync + 'static,
-) -> GraphBuilder<S>
-where
-    A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
-    Fut: Future<Output = NodeResult<Update<S>>> + Send + 'static,
-{
-    graph.add_worker::<(), A, Update<S>, Fut>(name, declare, body)
-}
+impl<S: State> GraphBuilder<S> {
+    /// Adds a [worker](Self::worker) that stands for several typed functions. The audit takes its
+    /// updates to hold only what `declare` says, and the commit checks them as any others.
+    pub fn worker_writing<A, Fut>(
+        self,
+        name: &str,
+        declare: impl FnOnce(&mut WriteSet),
+        body: impl Fn(A, NodeContext) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
+        Fut: Future<Output = NodeResult<Update<S>>> + Send + 'static,
+    {
+        self.add_worker::<(), A, Update<S>, Fut>(name, declare, body)
+    }
 
-/// Has `build()` refuse the graph with this message, beside its other findings.
-pub fn with_fault<S: State>(
-    mut graph: GraphBuilder<S>,
-    node: &str,
-    message: String,
-) -> GraphBuilder<S> {
-    graph.part_faults.push(Finding::wiring(vec![node.into()], message));
-    graph
+    /// Has `build()` refuse the graph with this message about a node, beside its other findings.
+    pub fn fault(mut self, node: &str, message: String) -> Self {
+        self.part_faults.push(Finding::wiring(vec![node.into()], message));
+        self
+    }
 }

@@ -133,22 +133,21 @@ impl<S: Stored> Thread<S> {
     }
 }
 
-/// [`Journal::view`], with a state that other code stored as this graph's migrations make it. Also
-/// says whether it was one. A state that they cannot make fit stays as it is.
-pub async fn migrated_view<S: Stored>(
-    thread: &Thread<S>,
-    step: Option<u64>,
-) -> Result<(View, bool), Error> {
-    let mut image = thread.image(step).await?;
-    let is_foreign = image.graph != thread.graph.0.blueprint().sealed().0;
-    if is_foreign {
-        match thread.decode(&thread.graph, image.clone()).await {
-            Ok(state) => {
-                image.base.state = Codec::new().encode_state(&state).unwrap_or(image.base.state)
+impl<S: Stored> Thread<S> {
+    /// As [`Journal::view`], with the state as this graph's migrations make it. It also says whether
+    /// other code stored that state. One that they cannot make fit stays as it is.
+    pub async fn migrated_view(&self, step: Option<u64>) -> Result<(View, bool), Error> {
+        let mut image = self.image(step).await?;
+        let is_foreign = image.graph != self.graph.0.blueprint().sealed().0;
+        if is_foreign {
+            match self.decode(&self.graph, image.clone()).await {
+                Ok(state) => {
+                    image.base.state = Codec::new().encode_state(&state).unwrap_or(image.base.state)
+                }
+                Err(error) if error.is_refusal() => {}
+                Err(error) => return Err(error),
             }
-            Err(error) if error.is_refusal() => {}
-            Err(error) => return Err(error),
         }
+        Ok((self.view_of(image, step.is_none()).await?, is_foreign))
     }
-    Ok((thread.view_of(image, step.is_none()).await?, is_foreign))
 }

@@ -15,10 +15,22 @@ impl Journal {
         self.shown_questions(QuestionQuery::All(&self.id)).await
     }
 
-    pub(crate) async fn shown_questions(
-        &self,
-        query: QuestionQuery<'_>,
-    ) -> Result<Vec<Question>, Error> {
+    /// Its question with this id.
+    pub async fn question(&self, id: &str) -> Result<Option<Question>, Error> {
+        match Question::find(self.store()?, &self.id, id).await? {
+            Some(question) => self.shown(question).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Its questions that still wait for an answer, oldest first.
+    pub async fn pending_questions(&self) -> Result<Vec<Question>, Error> {
+        let mut open = self.shown_questions(QuestionQuery::Open(&self.id)).await?;
+        open.retain(Question::is_pending);
+        Ok(open)
+    }
+
+    async fn shown_questions(&self, query: QuestionQuery<'_>) -> Result<Vec<Question>, Error> {
         let mut shown = Vec::new();
         for row in questions::rows(self.store()?, query).await? {
             shown.push(self.shown(Question::from_row(&row)?).await?);

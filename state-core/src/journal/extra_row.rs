@@ -1,4 +1,18 @@
-//! The rows that `state-server` keeps with a thread. They are exported, encrypted and deleted with it.
+//! Values of a server's own that are kept with a thread, and exported, encrypted and deleted with it.
+//!
+//! ```
+//! use state_core::extra_row::{ExtraRow, Filed, listed};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let threads = state_core::Threads::in_memory();
+//! let title = ExtraRow::<String>::read(&threads.journal("t"), "title").await?;
+//! assert!(title.replace(&"A lamp".into(), Filed::On("titles", 1)).await?);
+//! assert!(!title.replace(&"A rug".into(), Filed::On("titles", 1)).await?, "it has changed");
+//!
+//! let (_rank, thread, title) = listed::<String>(&threads, "titles", None, 9).await?.next().unwrap();
+//! assert_eq!((&*thread, title.as_deref()), ("t", Some("A lamp")));
+//! # Ok(()) }
+//! ```
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,11 +26,8 @@ use crate::error::Error;
 use crate::schema::json::derive_id;
 use crate::store::rows::{Row, RowChanges};
 
-/// The name of a thread's [`Origin`].
-pub const ORIGIN: &str = "thread";
-
-/// How a server made a thread. One that a program made by itself has none.
-#[derive(Clone, Serialize, Deserialize)]
+/// How a server made a thread. An [erasure](Journal::erase) takes the creator's name out of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     /// In milliseconds since the Unix epoch.
     pub created_at: u64,
@@ -25,7 +36,7 @@ pub struct Origin {
     pub is_temporary: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Creator {
     Named(String),
@@ -33,6 +44,9 @@ enum Creator {
 }
 
 impl Origin {
+    /// The name of the row that holds it.
+    pub const NAME: &str = "thread";
+
     /// For a thread that the person with this name has made.
     pub fn new(created_at: u64, creator: &str, is_temporary: bool) -> Self {
         Self { created_at, creator: Creator::Named(creator.into()), is_temporary }
@@ -54,7 +68,7 @@ impl Origin {
 }
 
 /// Where a value is found, besides by its thread and its name.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Filed<'a> {
     /// On the list with this name, at this rank.
     On(&'a str, u64),
@@ -63,16 +77,17 @@ pub enum Filed<'a> {
 }
 
 /// One named value of a thread, as it was when it was read.
-#[doc(hidden)]
+#[derive(Debug)]
 pub struct ExtraRow<T> {
+    /// `None` if the thread had none by that name.
     pub value: Option<T>,
     journal: Journal,
     key: String,
     row: Option<Row>,
 }
 
-#[doc(hidden)]
 impl<T: Serialize + DeserializeOwned> ExtraRow<T> {
+    /// The value with this name. Names that begin with `receipt ` are the library's.
     pub async fn read(journal: &Journal, name: &str) -> Result<Self, Error> {
         let key = keys::named(keys::EXTRA_ROW, &[name]);
         let row = journal.all_rows(keys::only(&key)).await?.pop();
@@ -93,26 +108,17 @@ impl<T: Serialize + DeserializeOwned> ExtraRow<T> {
         metadata: &Map<String, Value>,
     ) -> Result<bool, Error> {
         let mut changes = merged(metadata, Map::new())?;
-        self.add_to(&mut changes, value, filed)?;
-        self.journal.check_key().await?;
-        self.journal.change(changes).await
-    }
-
-    /// Has the changes store the value too, on the condition that no other writer has come first.
-    pub(crate) fn add_to(
-        &self,
-        changes: &mut RowChanges,
-        value: &T,
-        filed: Filed<'_>,
-    ) -> Result<(), Error> {
         let list = match filed {
             Filed::On(list, rank) => (List::ExtraRow(list), rank),
             Filed::Until(time) => (List::Expiring, time),
         };
         changes.expect(&self.key, self.row.as_ref());
-        changes.set(&self.key, value, Some(list))
+        changes.set(&self.key, value, Some(list))?;
+        self.journal.check_key().await?;
+        self.journal.change(changes).await
     }
 
+    /// Removes it, whatever its value is by now.
     pub async fn remove(&self) -> Result<(), Error> {
         let mut changes = RowChanges::default();
         changes.unset(&self.key);

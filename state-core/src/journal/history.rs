@@ -56,6 +56,16 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether it takes a run out of the state.
+    pub fn is_rollback(&self) -> bool {
+        self.kind == StepKind::Abandon && self.base.is_some()
+    }
+
+    /// The step whose state it goes on from. A rollback of the thread's first run has none.
+    pub fn parent(&self) -> Option<u64> {
+        self.from.or(self.step.checked_sub(1).filter(|_| !self.is_rollback()))
+    }
+
     pub(crate) fn new(step: u64, record: Record) -> Self {
         let Record { kind, at, by, from, stops, tasks, effects, routes, spent, next, base, .. } =
             record;

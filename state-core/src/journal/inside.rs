@@ -61,19 +61,20 @@ impl Located {
     }
 }
 
-/// Gives the call's first step the state that it began from, and yields the digest of its graph.
-pub async fn open_call(journal: &Journal, call: &mut SubgraphRun) -> Result<Option<String>, Error> {
-    let Some(first) = call.steps.first_mut() else { return Ok(None) };
-    if first.base.is_none() {
-        let located = journal.locate(&call.path).await?;
-        let Image { base, graph, .. } = located.start(located.at)?;
-        first.base = Some(base.state);
-        call.graph.get_or_insert(graph);
-    }
-    Ok(call.graph.clone())
-}
-
 impl Journal {
+    /// Gives the call's first step the state that it began from, so that its steps can be replayed.
+    /// Yields the digest of its graph, unless it has no step.
+    pub async fn fill_in(&self, call: &mut SubgraphRun) -> Result<Option<String>, Error> {
+        let Some(first) = call.steps.first_mut() else { return Ok(None) };
+        if first.base.is_none() {
+            let located = self.locate(&call.path).await?;
+            let Image { base, graph, .. } = located.start(located.at)?;
+            first.base = Some(base.state);
+            call.graph.get_or_insert(graph);
+        }
+        Ok(call.graph.clone())
+    }
+
     /// The subgraph calls of the step that is under way, as in a pause. Those of a committed step
     /// are in its [`Entry`](crate::Entry).
     pub async fn open_calls(&self) -> Result<Vec<SubgraphRun>, Error> {

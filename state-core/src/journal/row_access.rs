@@ -1,10 +1,7 @@
 //! Reading and changing rows as values.
 
 use std::ops::Range;
-use std::pin::pin;
-use std::time::Duration;
 
-use futures_util::future::select;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,10 +11,6 @@ use super::threads::{Threads, cursor};
 use crate::error::Error;
 use crate::frame;
 use crate::store::rows::{ListQuery, Row, RowChanges};
-
-/// How long a waiter that hears no bell goes without looking, at first and at most.
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const LONGEST_LOOK: Duration = Duration::from_millis(250);
 
 /// The greatest rank that every store can hold.
 const MAX_RANK: u64 = i64::MAX as u64;
@@ -120,19 +113,8 @@ impl Journal {
         self.store()?.change(self.id.clone(), changes).await.map_err(Error::store)
     }
 
-    /// Looks again whenever the thread's runs may have changed, until there is something to see.
-    pub(crate) async fn watch<T, F>(&self, mut look: impl FnMut() -> F) -> Result<T, Error>
-    where
-        F: Future<Output = Result<Option<T>, Error>>,
-    {
-        let (topic, mut pause) = (keys::thread_topic(&self.id), FIRST_LOOK);
-        loop {
-            let rung = self.threads.store.bell().next_ring(&topic);
-            if let Some(seen) = look().await? {
-                return Ok(seen);
-            }
-            select(pin!(rung), pin!(tokio::time::sleep(pause))).await;
-            pause = (pause * 2).min(LONGEST_LOOK);
-        }
+    /// Whether anything is stored under its id besides steps: a request, a signal or metadata, say.
+    pub async fn has_rows(&self) -> Result<bool, Error> {
+        Ok(!self.rows(keys::all_but_attached_bytes(), 1).await?.is_empty())
     }
 }

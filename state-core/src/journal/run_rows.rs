@@ -89,7 +89,7 @@ impl RunRows {
         }
         if needs.plan {
             self.read_wakes(journal).await?;
-        } else if needs.unused_approval {
+        } else if needs.unused_approval && runs.is_stopped() {
             runs.has_unused_approval = journal.has_unused_approval().await?;
         }
         if let Some((graph, limit)) = needs.queued_of {

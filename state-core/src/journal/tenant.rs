@@ -1,4 +1,13 @@
 //! Whose a thread is, where several tenants share a store. Its id says so: `tenant:NAME/ID`.
+//!
+//! Each tenant has a memory, a cache and a share of the workers of its own.
+//!
+//! ```
+//! use state_core::tenant::{prefix_in, prefix_of};
+//!
+//! let id = prefix_of("acme") + "order-7";
+//! assert_eq!(prefix_in(&id), Some("tenant:acme/"));
+//! ```
 
 const MARK: &str = "tenant:";
 

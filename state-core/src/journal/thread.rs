@@ -9,7 +9,7 @@ use super::lease::Holding;
 use super::questions;
 use super::threads::Threads;
 use crate::error::Error;
-use crate::open_step::{OpenStep, Part};
+use crate::open_step::{OpenStep, Part, Uncommitted};
 use crate::store::contract::{Acquire, QuestionQuery, Store, ThreadInfo};
 use crate::store::rows::RowChanges;
 use crate::wiring::description::Description;
@@ -91,6 +91,17 @@ impl Journal {
         };
         state.retain(|field, _| reads.contains(field));
         Ok(Some(state))
+    }
+
+    /// The writes that tasks of the open step have returned, such as the two sides of a conflict.
+    pub async fn saved_writes(&self) -> Result<Vec<Uncommitted>, Error> {
+        let tasks = self.image(None).await?.plan.tasks;
+        Ok(self.open_step("", &[Part::Results]).await?.saved_writes(&tasks))
+    }
+
+    /// The description of the graph with this digest, as [`fill_in`](Self::fill_in) yields one.
+    pub async fn description_of(&self, digest: &str) -> Result<Description, Error> {
+        Description::load(self.store()?, digest).await
     }
 
     /// The description of the graph that last wrote it.

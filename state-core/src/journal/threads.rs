@@ -7,7 +7,6 @@ use super::questions;
 use super::recent::Recent;
 use super::thread::Journal;
 use crate::error::Error;
-use crate::frame::is_unreadable;
 use crate::open_step::Question;
 use crate::store::clock_and_rng::ClockAndRng;
 use crate::store::contract::{QuestionQuery, Status, Store, ThreadInfo};
@@ -130,6 +129,11 @@ impl Threads {
         self.store.threads(after, status, limit).await.map_err(Error::store)
     }
 
+    /// The time by their [clock](Self::clock), in milliseconds since the Unix epoch.
+    pub fn now(&self) -> u64 {
+        self.clock_and_rng.now()
+    }
+
     /// Up to `limit` questions of all threads whose steps are open, from after `after`.
     ///
     /// One with an `answer` waits for the application to resume its thread, and so does an
@@ -139,17 +143,19 @@ impl Threads {
         after: Option<&Question>,
         limit: usize,
     ) -> Result<Vec<Question>, Error> {
-        let after = after.map(|after| (after.thread.clone(), after.id.clone()));
-        self.pending_after(after.unwrap_or_default(), limit).await
+        let (thread, id) = after.map_or(("", ""), |after| (&after.thread, &after.id));
+        self.pending_after(thread, id, limit).await
     }
 
-    /// `after` is a thread's id and a question's.
-    pub(crate) async fn pending_after(
+    /// As [`pending`](Self::pending), from after the question with this id on this thread. Neither
+    /// need exist, so a page can begin at a prefix.
+    pub async fn pending_after(
         &self,
-        mut after: (String, String),
+        thread: &str,
+        id: &str,
         limit: usize,
     ) -> Result<Vec<Question>, Error> {
-        let mut found = Vec::new();
+        let (mut after, mut found) = ((thread.to_owned(), id.to_owned()), Vec::new());
         while found.len() < limit {
             let wanted = limit - found.len();
             let query = QuestionQuery::OpenAfter(cursor(&after.0)?, cursor(&after.1)?, wanted);
@@ -158,7 +164,7 @@ impl Threads {
                 let question =
                     async { self.journal(&row.thread).shown(Question::from_row(row)?).await };
                 match question.await {
-                    Err(error) if is_unreadable(&error) => {
+                    Err(error) if error.is_unreadable() => {
                         tracing::warn!(%error, "`pending` left a question out")
                     }
                     question => found.push(question?),

@@ -33,9 +33,24 @@ impl CancelRequest {
     }
 }
 
-/// It yields the run as it found it, unless that was over.
+/// It yields the run as it found it, unless there was nothing to cancel.
 pub(crate) struct Cancel {
     pub request: CancelRequest,
+    /// If set, the run is cancelled only in the segment with this number.
+    pub segment: Option<u32>,
+}
+
+impl Cancel {
+    fn is_too_late_for(&self, run: &Run) -> bool {
+        let is_set_aside = matches!(run.state, RunState::SetAside(_));
+        match (self.request, self.segment) {
+            (CancelRequest::Stop(_), _) => matches!(run.state, RunState::Failed(_)),
+            (_, None) => false,
+            // It holds up its thread, though its last segment has ended.
+            (_, Some(number)) if is_set_aside => number.saturating_add(1) < run.segments.segment(),
+            (_, Some(number)) => number != run.segments.segment() || run.segments.is_stopped(),
+        }
+    }
 }
 
 impl Command for Cancel {
@@ -53,7 +68,7 @@ impl Command for Cancel {
     ) -> Result<Option<Run>, Error> {
         let id = self.request.run();
         let Some((run, entry)) = runs.unfinished(id) else { return runs.named(id).map(|_| None) };
-        if self.request == CancelRequest::Stop(id) && matches!(run.state, RunState::Failed(_)) {
+        if self.is_too_late_for(run) {
             return Ok(None);
         }
         let Some(graph) = &run.graph else { return Ok(Some(run.clone())) };

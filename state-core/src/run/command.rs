@@ -36,6 +36,7 @@ pub(crate) struct Needs<'a> {
     pub plan: bool,
     /// The thread's standing, if it has no current run.
     pub standing: bool,
+    /// Whether the thread has one, if it is stopped.
     pub unused_approval: bool,
     /// A graph, and how far to count its queued requests.
     pub queued_of: Option<(&'a str, usize)>,

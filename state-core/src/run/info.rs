@@ -48,10 +48,8 @@ pub struct RunInfo {
     /// Set if its caller has left it to an engine. `graph` then names that engine's queue.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) execution: Option<Execution>,
-    #[doc(hidden)]
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[serde(rename = "course")]
-    pub segments: Segments,
+    #[serde(rename = "course", default, skip_serializing_if = "is_default")]
+    pub(crate) segments: Segments,
 }
 
 /// What an engine such as Temporal needs, to do the steps of a run.
@@ -131,6 +129,11 @@ impl RunInfo {
             (RunStatus::Queued, ..) => "it waits for its time, its turn or a worker".into(),
             _ => return None,
         })
+    }
+
+    /// Whether the thread has left it behind, so that it can change no more.
+    pub fn is_over(&self) -> bool {
+        self.is_over
     }
 
     /// Whether its caller began it, and no [queue](crate::Queue::adopt) has adopted it.

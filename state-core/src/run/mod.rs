@@ -21,6 +21,7 @@ mod report;
 mod request;
 mod resume;
 mod schedule;
+mod segment;
 mod segments;
 mod signal;
 mod state;
@@ -40,8 +41,8 @@ pub(crate) use resume::{GiveAnswer, Resume, Retry};
 #[cfg(feature = "cron")]
 pub(crate) use schedule::SetSchedule;
 pub(crate) use schedule::Unschedule;
-pub use schedule::{Schedule, ScheduleNote};
-pub use segments::{SegmentStop, Segments};
+pub use schedule::{Schedule, ScheduleOptions};
+pub use segment::{Segment, SegmentStatus};
 pub(crate) use signal::Signal;
 pub(crate) use state::{Run, RunState};
 pub(crate) use submit::{Submit, Submitted};

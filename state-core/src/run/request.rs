@@ -32,9 +32,10 @@ pub(crate) struct Request {
     pub sent_at: u64,
 }
 
-/// The state that a run begins from.
+/// The state that a run begins from. See [`Submission::start`](crate::Submission::start).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Start {
     /// The state that the last run left.
     #[default]

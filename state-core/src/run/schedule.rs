@@ -32,19 +32,20 @@ pub struct Schedule {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "course")]
     pub(crate) segments: Segments,
-    /// What a server has said of it.
+    /// The [note](ScheduleOptions::note) that it was stored with, or `null`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) note: Value,
+    pub note: Value,
 }
 
-/// What a server stores together with a schedule.
-#[derive(Default)]
-pub struct ScheduleNote {
-    /// All that the client has said of it.
+/// What `Submission::every_with` stores together with a schedule.
+#[derive(Clone, Debug, Default)]
+pub struct ScheduleOptions {
+    /// Whatever its sender wants to read back, such as the request that a client sent.
     pub note: Value,
     /// A schedule that is disabled is never due.
     pub is_disabled: bool,
     /// If set, the schedule that it replaces must have this note, or `null` if there is none.
+    /// Otherwise storing fails with [`Error::LeaseLost`].
     pub replaces: Option<Value>,
 }
 

@@ -1,7 +1,4 @@
-//! The segments of a run.
-//!
-//! A run lasts through pauses and failures. To a client of `state-server` each stretch between two
-//! of those is a run of its own, and here that is called a *segment*.
+//! Where a run has stopped. Each stretch between two stops is a [`Segment`](crate::Segment).
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,13 +8,16 @@ use crate::frame::is_default;
 /// How many stops a run keeps. Its row is written whole, so it must not grow without end.
 const STOPS_KEPT: usize = 64;
 
-/// What a server has said of a run, and where the run has stopped.
+/// What its sender has said of a run, and where the run has stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Segments {
-    /// The server's own notes on the first segment.
+pub(crate) struct Segments {
+    /// The label of the first segment.
     #[serde(skip_serializing_if = "is_default")]
     pub label: Value,
+    /// The sender's digest of the request.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fingerprint: Option<String>,
     /// Whether it abandons a run that is stopped, where another request would wait for that one.
     #[serde(skip_serializing_if = "is_default")]
     pub displaces: bool,
@@ -27,16 +27,15 @@ pub struct Segments {
     /// How many stops came before those that are kept.
     #[serde(skip_serializing_if = "is_default")]
     pub forgotten: u32,
-    #[serde(skip_serializing_if = "is_default")]
     /// Oldest first.
-    #[serde(rename = "rests")]
+    #[serde(rename = "rests", skip_serializing_if = "is_default")]
     pub stops: Vec<SegmentStop>,
 }
 
 /// A stop that ends a segment: a pause for a person, or a failure.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SegmentStop {
+pub(crate) struct SegmentStop {
     /// The step that was open.
     pub step: u64,
     /// When, in milliseconds since the Unix epoch.
@@ -50,7 +49,7 @@ pub struct SegmentStop {
     /// When the next segment began.
     #[serde(skip_serializing_if = "is_default")]
     pub resumed_at: Option<u64>,
-    /// The server's own notes on that segment.
+    /// The label of that segment.
     #[serde(skip_serializing_if = "is_default")]
     pub label: Value,
 }
@@ -72,16 +71,20 @@ impl Segments {
     }
 
     /// How far back a rollback of the segment under way may go.
-    pub(crate) fn floor(&self) -> Option<u64> {
+    pub fn floor(&self) -> Option<u64> {
         (!self.is_stopped()).then(|| self.stops.last().map_or(0, |stop| stop.step))
     }
 
-    /// Of what the client said, it keeps only the digest by which a server knows a repeat.
-    pub(crate) fn erase_labels(&mut self) {
-        let labels = self.stops.iter_mut().map(|stop| &mut stop.label).chain([&mut self.label]);
-        labels
-            .filter_map(Value::as_object_mut)
-            .for_each(|label| label.retain(|key, _| key == "request"));
+    pub fn fingerprint(&self) -> Option<&str> {
+        // Format 2 has it in the label.
+        self.fingerprint.as_deref().or(self.label["request"].as_str())
+    }
+
+    /// The fingerprint stays, so that a repeated request is still known.
+    pub fn erase_labels(&mut self) {
+        self.fingerprint = self.fingerprint().map(String::from);
+        self.label = Value::Null;
+        self.stops.iter_mut().for_each(|stop| stop.label = Value::Null);
     }
 
     /// Labels the segment that follows its last stop.

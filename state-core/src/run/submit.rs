@@ -34,7 +34,8 @@ impl Command for Submit {
     fn needs(&self) -> Needs<'_> {
         Needs {
             queue: true,
-            standing: self.run.when_busy == WhenBusy::Reject,
+            standing: self.run.when_busy == WhenBusy::Reject || self.would_void(),
+            unused_approval: self.would_void(),
             queued_of: self.capacity.map(|limit| (&*self.graph, limit)),
             key: self.run.key.as_deref(),
             may_create: true,
@@ -69,10 +70,19 @@ impl Command for Submit {
 }
 
 impl Submit {
+    /// Whether it would abandon a stopped run, without having asked to interrupt one.
+    fn would_void(&self) -> bool {
+        self.run.segments.displaces && self.run.when_busy == WhenBusy::Queue
+    }
+
     fn check_room(&self, runs: &ThreadRuns, now: u64) -> Result<(), Error> {
         let thread = &runs.thread;
         if self.run.when_busy == WhenBusy::Reject && runs.is_busy(now) {
             return Err(Error::RunInProgress { thread: thread.clone() });
+        }
+        if runs.has_unused_approval {
+            let work = vec!["a call that somebody has approved".into()];
+            return Err(Error::PendingWork { thread: thread.clone(), work });
         }
         if runs.queue.len() >= MAX_QUEUED {
             return Err(Error::QueueFull { what: format!("thread {thread:?}"), limit: MAX_QUEUED });
@@ -87,6 +97,16 @@ impl Submit {
 }
 
 impl ThreadRuns {
+    /// Whether no worker will do anything for the thread unasked.
+    pub fn is_stopped(&self) -> bool {
+        let is_queued = |run: &Run| matches!(run.state, RunState::Queued { .. });
+        !self.queue.iter().any(is_queued)
+            && match &self.current {
+                Some(run) => run.segments.is_stopped(),
+                None => self.standing.is_unfinished && !self.standing.is_held,
+            }
+    }
+
     fn is_busy(&self, now: u64) -> bool {
         self.ready(now).next().is_some()
             || match &self.current {

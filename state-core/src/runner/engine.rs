@@ -59,7 +59,7 @@ pub async fn take_over(journal: &Journal, execution: &Execution) -> Result<(), E
 
 /// Asks the run to stop. Unlike one that is cancelled, it can be resumed.
 pub async fn stop(journal: &Journal, run: u64) -> Result<(), Error> {
-    journal.apply(&Cancel { request: CancelRequest::Stop(run) }).await.map(drop)
+    journal.apply(&Cancel { request: CancelRequest::Stop(run), segment: None }).await.map(drop)
 }
 
 /// Whether the run is paused for something that has not come.

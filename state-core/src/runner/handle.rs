@@ -1,12 +1,15 @@
 //! One run, from any process.
 
-use super::events::{Position, RunEvents};
+use super::events::RunEvents;
+use super::reader::{EventReader, Position};
 use crate::error::Error;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::run::{Abandonment, Cancel, CancelRequest, Needs, Retry, RunInfo, RunState, RunStatus};
+use crate::run::{
+    Abandonment, Cancel, CancelRequest, Needs, Retry, RunInfo, RunState, RunStatus, Segment,
+};
 use crate::schema::stored::{Stored, decode_state};
 use crate::session::leave::Outcome;
 use crate::store::contract::Acquire;
@@ -86,6 +89,31 @@ impl Journal {
             after.map_or(range.start, |id| keys::only(&keys::numbered(keys::RUNS, id)).end);
         self.rows(range, limit).await?.iter().map(Row::value).collect()
     }
+
+    /// The segment that the request or the resume with this key has begun or joined, if there was one.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::KeyReused`] if that had another [fingerprint](crate::Submission::fingerprint).
+    pub async fn segment_with_key(
+        &self,
+        key: &str,
+        fingerprint: &str,
+    ) -> Result<Option<Segment>, Error> {
+        let needs = Needs { key: Some(key), receipt: Some(key), ..Needs::default() };
+        let runs = RunRows::read(self, &needs).await?.runs;
+        let (run, number, first) =
+            match (runs.keyed.as_ref().and(runs.named.as_ref()), runs.resumed()) {
+                (Some(run), _) => (run, 0, run.segments.fingerprint()),
+                (_, Some((receipt, run))) => (run, receipt.segment, receipt.fingerprint.as_deref()),
+                (None, None) => return Ok(None),
+            };
+        match first == Some(fingerprint) {
+            true => Ok(Some(Segment { run: run.clone().into(), number })),
+            false => Err(Error::KeyReused { thread: self.id.clone(), key: key.into() }),
+        }
+    }
+
     /// The last `limit` of its [`runs`](Self::runs), newest first.
     pub async fn latest_runs(&self, limit: usize) -> Result<Vec<RunInfo>, Error> {
         let rows = self.store()?.last_rows(self.id.clone(), keys::under(keys::RUNS), limit).await;
@@ -130,7 +158,7 @@ impl RunHandle {
     /// The run's own, if it failed, was cancelled or was set aside.
     pub async fn outcome<S: Stored>(&self) -> Result<Outcome<S>, Error> {
         let look = || async { self.journal.outcome_of(&self.info().await?).await };
-        match self.journal.watch(look).await? {
+        match self.journal.until(look).await? {
             Outcome::Done(step) => self.state_at(step).await.map(Outcome::Done),
             Outcome::Paused(pause) => Ok(Outcome::Paused(pause)),
         }
@@ -146,32 +174,57 @@ impl RunHandle {
                 Err,
             )
         };
-        self.state_at(self.journal.watch(look).await?).await
+        self.state_at(self.journal.until(look).await?).await
     }
 
     /// Its events after this position, or all from its start.
     pub fn events(&self, after: Option<Position>) -> RunEvents {
-        RunEvents::new(self.journal.clone(), self.id, after.unwrap_or_default())
+        RunEvents::new(self.reader(after))
+    }
+
+    /// Reads the same a page at a time, with whole commits.
+    pub fn reader(&self, after: Option<Position>) -> EventReader {
+        let (journal, at) = (self.journal.clone(), after.unwrap_or_default());
+        EventReader { journal, run: self.id, segment: None, at }
     }
 
     /// Asks it to stop, unless it is over. Its running nodes are dropped, and it is then
     /// [abandoned](Journal::abandon), so the thread takes its next input.
     pub async fn cancel(&self) -> Result<(), Error> {
-        self.request_cancel(false).await
+        self.request_cancel(CancelRequest::Cancel(self.id), None).await.map(drop)
     }
 
-    pub(super) async fn request_cancel(&self, rolls_back: bool) -> Result<(), Error> {
-        let request = if rolls_back { CancelRequest::RollBack } else { CancelRequest::Cancel };
-        let cancel = Cancel { request: request(self.id) };
-        let Some(run) = self.journal.apply(&cancel).await? else { return Ok(()) };
-        // One that is stopped needs no worker for it.
-        match (run.has_begun() && !rolls_back, run.state, run.graph) {
-            (false, ..) | (_, RunState::Running { .. }, Some(_)) => Ok(()),
-            (.., graph) => match self.abandon().await {
-                Err(Error::Busy { .. } | Error::LeaseLost { .. }) if graph.is_some() => Ok(()),
-                abandoned => abandoned,
+    /// Cancels it unless the [segment](Segment) with this number has ended, and says whether it did.
+    /// So a client that gives up on one segment never ends the next.
+    pub async fn cancel_segment(&self, number: u32) -> Result<bool, Error> {
+        self.request_cancel(CancelRequest::Cancel(self.id), Some(number)).await
+    }
+
+    /// As [`cancel_segment`](Self::cancel_segment), and that segment's steps are taken out of the state.
+    pub async fn roll_back_segment(&self, number: u32) -> Result<bool, Error> {
+        self.request_cancel(CancelRequest::RollBack(self.id), Some(number)).await
+    }
+
+    async fn request_cancel(
+        &self,
+        request: CancelRequest,
+        segment: Option<u32>,
+    ) -> Result<bool, Error> {
+        let Some(run) = self.journal.apply(&Cancel { request, segment }).await? else {
+            return Ok(false);
+        };
+        let back_to = run.segments.floor().filter(|_| request == CancelRequest::RollBack(self.id));
+        let is_running = matches!(run.state, RunState::Running { .. });
+        match run.graph {
+            None => self.abandon(back_to).await?,
+            Some(_) if is_running || !run.has_begun() || back_to.is_some() => {}
+            // One that is stopped needs no worker for it, unless one has it already.
+            Some(_) => match self.abandon(None).await {
+                Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
+                abandoned => abandoned?,
             },
         }
+        Ok(true)
     }
 
     /// Has a worker go on with it: after a failure, after it was set aside, or past a breakpoint.
@@ -184,13 +237,14 @@ impl RunHandle {
         self.journal.apply(&Retry(self.id)).await
     }
 
-    async fn abandon(&self) -> Result<(), Error> {
+    async fn abandon(&self, back_to: Option<u64>) -> Result<(), Error> {
         let (holding, info) = self.journal.hold(Acquire::default()).await?;
         let abandoned = async {
             if self.info().await?.is_over {
                 return Ok(());
             }
-            let (how, conditions) = (Abandonment::default(), RowChanges::default());
+            let (how, conditions) =
+                (Abandonment { back_to, ..Abandonment::default() }, RowChanges::default());
             self.journal.abandon_held(holding.lease.clone(), &info, how, conditions).await
         };
         let abandoned = abandoned.await;

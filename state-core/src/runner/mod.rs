@@ -15,18 +15,18 @@ mod gauges;
 mod handle;
 mod hosted;
 mod queue;
+mod reader;
 mod resumption;
 mod schedule;
-#[doc(hidden)]
-pub mod served;
 mod settings;
 mod shares;
 mod upkeep;
 mod versions;
 mod worker;
 
-pub use events::{Position, RunEvents};
+pub use events::RunEvents;
 pub use handle::{RunHandle, RunQueue};
 pub use queue::{Queue, Submission};
+pub use reader::{EventPage, EventReader, Logged, Position};
 pub use resumption::Resumption;
 pub use worker::{Worker, delegate, engine_worker};

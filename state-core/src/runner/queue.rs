@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::RunOptions;
-use crate::run::{Adopter, Request, Run, Submit, Submitted, WhenBusy};
+use crate::run::{Adopter, Request, Run, Segment, Start, Submit, Submitted, WhenBusy};
 use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
@@ -185,11 +185,38 @@ impl Submission {
         self.with_run_options(|run_options| run_options.step_limit = Some(steps))
     }
 
+    /// Has the run begin from another state than the latest.
+    pub fn start(self, start: Start) -> Self {
+        self.with(|submit| submit.request.start = start)
+    }
+
+    /// Gives the run's first [segment](Segment) a value of up to 16 KiB, to read back later.
+    pub fn label(self, label: impl Serialize) -> Self {
+        match Segment::encode_label(&label) {
+            Ok(label) => self.with(|submit| submit.run.segments.label = label),
+            Err(error) => Self { submit: Err(error), ..self },
+        }
+    }
+
+    /// A digest of the client's whole request, for [`Journal::segment_with_key`] to compare.
+    pub fn fingerprint(self, digest: impl Into<String>) -> Self {
+        self.with(|submit| submit.run.segments.fingerprint = Some(digest.into()))
+    }
+
+    /// Has it abandon a run before it that is stopped for a person, as a chat's next message does.
+    /// A [rollback](WhenBusy::RollBack) then takes back only the segment that is under way.
+    ///
+    /// It voids no approval that somebody has given. If the stopped run has one, the request fails
+    /// with [`Error::PendingWork`], and if one comes later, the request waits.
+    pub fn displace_stopped(self) -> Self {
+        self.with(|submit| submit.run.segments.displaces = true)
+    }
+
     fn with_run_options(self, change: impl FnOnce(&mut RunOptions)) -> Self {
         self.with(|submit| change(&mut submit.request.run_options))
     }
 
-    pub(super) fn with(mut self, change: impl FnOnce(&mut Submit)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut Submit)) -> Self {
         if let Ok(submit) = &mut self.submit {
             change(submit);
         }

@@ -1,13 +1,14 @@
 //! Answers that are stored, and a run that goes on with them, in one transaction.
 
 use futures_util::future::BoxFuture;
+use serde::Serialize;
 use serde_json::json;
 
 use super::handle::RunHandle;
 use crate::error::Error;
 use crate::journal::thread::Journal;
 use crate::open_step::Answer;
-use crate::run::Resume;
+use crate::run::{Resume, RunInfo, Segment};
 use crate::schema::json::digest;
 
 /// A request to answer questions and to go on with the thread's run. It is stored when it is awaited,
@@ -30,13 +31,14 @@ use crate::schema::json::digest;
 #[must_use = "nothing is stored until it is awaited"]
 pub struct Resumption {
     journal: Journal,
-    pub(super) resume: Resume,
+    resume: Resume,
+    invalid: Option<Error>,
 }
 
 impl Journal {
     /// Has workers go on with the unfinished run, with the [answers](Resumption::answer) that are added.
     pub fn resume_run(&self) -> Resumption {
-        Resumption { journal: self.clone(), resume: Resume::default() }
+        Resumption { journal: self.clone(), resume: Resume::default(), invalid: None }
     }
 }
 
@@ -54,9 +56,40 @@ impl Resumption {
         self
     }
 
-    /// Yields the run's id, and the number of the segment that acts on the answers.
-    pub(super) async fn store(self) -> Result<(u64, u32), Error> {
-        let Self { journal, mut resume } = self;
+    /// A digest of the client's whole request. It takes the place of the answers in telling a repeat
+    /// from another request with the same key.
+    pub fn fingerprint(mut self, digest: impl Into<String>) -> Self {
+        self.resume.fingerprint = Some(digest.into());
+        self
+    }
+
+    /// Gives a value of up to 16 KiB to the [segment](Segment) that this begins. If another has
+    /// begun already, the answers go to that one, which keeps its own label.
+    pub fn label(mut self, label: impl Serialize) -> Self {
+        match Segment::encode_label(&label) {
+            Ok(label) => self.resume.label = label,
+            Err(error) => self.invalid = Some(error),
+        }
+        self
+    }
+
+    /// Fails with [`Error::Busy`] if the run has come to another stop than the one in `seen`. An
+    /// answer names its question, but without this a bare resume could pass a later breakpoint.
+    pub fn only_from(mut self, seen: &RunInfo) -> Self {
+        self.resume.expected = Some((seen.id, seen.segments.segment()));
+        self
+    }
+
+    /// Stores it as awaiting it does, and yields the segment that acts on it.
+    pub async fn segment(self) -> Result<Segment, Error> {
+        let journal = self.journal.clone();
+        let (run, number) = self.store().await?;
+        Ok(Segment { run: journal.run_info(run).await?, number })
+    }
+
+    async fn store(self) -> Result<(u64, u32), Error> {
+        let Self { journal, mut resume, invalid } = self;
+        invalid.map_or(Ok(()), Err)?;
         resume.fingerprint.get_or_insert_with(|| digest(&json!(resume.answers)));
         journal.apply(&resume).await
     }

@@ -6,7 +6,7 @@ use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::run::{Schedule, Unschedule};
 #[cfg(feature = "cron")]
-use crate::run::{ScheduleNote, SetSchedule, Submit};
+use crate::run::{ScheduleOptions, SetSchedule, Submit};
 use crate::store::rows::Row;
 
 #[cfg(feature = "cron")]
@@ -30,14 +30,18 @@ impl super::queue::Submission {
     /// # Ok(()) }
     /// ```
     pub async fn every(self, name: &str, pattern: &str, zone: &str) -> Result<Schedule, Error> {
-        self.store_schedule([name, pattern, zone], ScheduleNote::default()).await
+        self.every_with(name, pattern, zone, ScheduleOptions::default()).await
     }
 
-    pub(super) async fn store_schedule(
+    /// As [`every`](Self::every), and the options are stored in the same transaction.
+    pub async fn every_with(
         self,
-        [name, pattern, zone]: [&str; 3],
-        ScheduleNote { note, is_disabled, replaces }: ScheduleNote,
+        name: &str,
+        pattern: &str,
+        zone: &str,
+        options: ScheduleOptions,
     ) -> Result<Schedule, Error> {
+        let ScheduleOptions { note, is_disabled, replaces } = options;
         let Submit { graph, run, request, .. } = self.submit?;
         if run.key.is_some()
             || run.when_busy != Default::default()

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use crate::error::Error;
-use crate::frame::is_unreadable;
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
@@ -52,7 +51,7 @@ impl Threads {
             for row in &page {
                 match self.journal(&row.thread).delete_if_idle(row, until).await {
                     Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
-                    Err(error) if is_unreadable(&error) => {
+                    Err(error) if error.is_unreadable() => {
                         tracing::warn!(%error, "an idle thread stays")
                     }
                     deleted => deleted?,
@@ -65,9 +64,13 @@ impl Threads {
 }
 
 impl Journal {
-    /// Deletes the thread if its last run ended by this time and nothing waits on it. The lease keeps
-    /// direct calls out, and a request or a schedule that comes meanwhile changes the last request.
-    pub(super) async fn delete_if_spent(&self, until: u64) -> Result<(), Error> {
+    /// Deletes the thread if its last run ended by this time, in milliseconds since the Unix epoch,
+    /// and nothing waits on it. A run, a request or a schedule that comes meanwhile keeps it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] while a call holds the thread.
+    pub async fn delete_if_done_by(&self, until: u64) -> Result<(), Error> {
         let read = RunRows::read(self, &Needs { queue: true, ..Needs::default() }).await?;
         if read.runs.current.is_some() || !read.runs.queue.is_empty() || read.has_schedules() {
             return Ok(());

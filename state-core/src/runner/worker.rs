@@ -13,7 +13,6 @@ use super::settings::WorkerSettings;
 use super::versions::Deploy;
 use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
-use crate::frame::is_unreadable;
 use crate::graph::Graph;
 use crate::journal::threads::Threads;
 use crate::schema::name::did_you_mean;
@@ -114,6 +113,11 @@ impl Worker {
         Self { spare_runs: Some(runs), ..self }
     }
 
+    /// Says that all its runs are one person's, so that it keeps no places spare unless told to.
+    pub fn for_one_person(self) -> Self {
+        Self { spare_runs: self.spare_runs.or(Some(0)), ..self }
+    }
+
     /// How many runs of this graph all workers together have under way. Give each the same.
     pub fn max_runs_of(mut self, graph: &str, runs: usize) -> Self {
         self.settings.caps.insert(graph.into(), runs);
@@ -185,11 +189,6 @@ impl Worker {
     }
 }
 
-/// Keeps no places spare unless the user has asked for some, since all runs are one person's.
-pub fn for_one_person(worker: Worker) -> Worker {
-    Worker { spare_runs: worker.spare_runs.or(Some(0)), ..worker }
-}
-
 /// The worker that waits for the runs which callers have [left](super::engine::start) to an engine.
 pub fn engine_worker(threads: &Threads, queue: &str, engine: Arc<dyn Engine>) -> Worker {
     let mut worker = Worker::new(threads).max_runs(MAX_EXECUTIONS).spare_runs(0);
@@ -222,7 +221,7 @@ async fn keep_up(
     for deploy in settings.deploys.values() {
         while let Err(error) = deploy.record(&settings.threads).await {
             tracing::warn!(%error, graph = deploy.graph, "the deploy was not recorded");
-            if is_unreadable(&error) {
+            if error.is_unreadable() {
                 break;
             }
             tokio::time::sleep(every).await;

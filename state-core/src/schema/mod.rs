@@ -3,6 +3,7 @@
 pub(crate) mod attachment;
 pub(crate) mod author;
 pub(crate) mod effect;
+pub mod extend;
 pub(crate) mod goto;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod json;

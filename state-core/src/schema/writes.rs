@@ -11,7 +11,7 @@ use super::state::State;
 /// [`Update`](crate::Update), or `()`, an `Option`, a `Vec`, an array or a tuple of them.
 ///
 /// `N` is the type of the node's name, or [`Input`]. It is public so that your own helpers can be
-/// generic over it; only the derive implements it.
+/// generic over it. A library can also [implement it](crate::extend).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a write to `{S}`",
     label = "expected writes to `{S}`",
@@ -19,10 +19,10 @@ use super::state::State;
             or `()`, an `Option`, a `Vec` or a tuple of them"
 )]
 pub trait Writes<S: State, N = Input>: 'static {
-    #[doc(hidden)]
+    /// Says what a value can hold, for the audit. Pass on to the types that it is made of.
     fn declare(set: &mut WriteSet);
 
-    #[doc(hidden)]
+    /// Adds its writes to a task's result.
     fn write(self, out: &mut Output<S>);
 }
 
@@ -59,6 +59,7 @@ impl Default for Times {
 
 impl WriteSet {
     /// The type can hold a write to this field.
+    #[doc(hidden)]
     pub fn write(&mut self, field: usize) {
         let times = self.writes.entry(field).or_insert(Times { least: 0, most: 0 });
         times.least = times.least.saturating_add(self.within.least);
@@ -66,6 +67,7 @@ impl WriteSet {
     }
 
     /// The type can hold a reset of this field.
+    #[doc(hidden)]
     pub fn reset(&mut self, field: usize) {
         self.resets.insert(field);
         self.certain_resets.extend((self.within.least > 0).then_some(field));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::prune::{strike_marked, strike_mentioned};
 use crate::error::Error;
-use crate::journal::extra_row::{ORIGIN, Origin};
+use crate::journal::extra_row::Origin;
 use crate::journal::image::{self, Image};
 use crate::journal::questions;
 use crate::journal::record::{Record, StepKind};
@@ -52,11 +52,6 @@ pub async fn erase_unscrubbed(journal: &Journal) -> Result<(), Error> {
     };
     let erased = erased.await;
     holding.end(erased).await
-}
-
-/// Whether anything was sent to this id, for a tool that deletes one that has never run.
-pub async fn has_rows(journal: &Journal) -> Result<bool, Error> {
-    Ok(!journal.all_rows(keys::all_but_attached_bytes()).await?.is_empty())
 }
 
 impl Journal {
@@ -141,7 +136,7 @@ impl Journal {
     async fn bare_rows(&self, open_step: u64) -> Result<RowChanges, Error> {
         let mut changes = RowChanges::default();
         self.bare_runs(&mut changes).await?;
-        if let Some(row) = self.row(&keys::named(keys::EXTRA_ROW, &[ORIGIN])).await? {
+        if let Some(row) = self.row(&keys::named(keys::EXTRA_ROW, &[Origin::NAME])).await? {
             let mut origin: Origin = row.value()?;
             origin.erase_name();
             changes.rewrite(&row, &origin)?;

@@ -65,6 +65,10 @@ pub enum SegmentEvent {
         namespace: Vec<String>,
         values: Values,
     },
+    /// Tokens or custom events of this step have expired.
+    Missed {
+        step: u64,
+    },
     /// All that was stored before the follower came has been told.
     CaughtUp,
     Ended {

@@ -11,23 +11,19 @@ mod watcher;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use state_core::__private::served;
-use state_core::{Change, Effect, Entry, Error, Event, EventKind, StepKind};
+use state_core::{
+    Change, Effect, Entry, Error, Event, EventKind, EventReader, Logged, Segment, StepKind, Watch,
+};
 
-use crate::api_error::if_found;
 use crate::field_filter::FieldFilter;
 use crate::messages;
 use crate::request::Object;
-use crate::segment::{Ending, Segment};
-use crate::snapshot::{is_rollback, parent_of};
+use crate::segment::Ending;
 use drafts::{Delta, Drafts};
 pub use event::{SegmentEvent, Source, Values};
 use subgraphs::{Subgraphs, namespace};
 pub use subgraphs::{replay, task_id};
 pub use watcher::Watcher;
-
-/// How many chunks of events, and how many steps, are read at once.
-const PAGE: usize = 32;
 
 /// The parts of a step, as the low 22 bits of a mark.
 const START: u64 = 0;
@@ -43,8 +39,7 @@ pub fn step_of(number: u64) -> u64 {
 /// What has been read from the store, and not yet turned into events.
 enum Stored {
     Start,
-    Event(u64, Box<Event>),
-    Commit(Box<Entry>),
+    Logged(Logged),
     CaughtUp,
     End(Ending),
 }
@@ -54,8 +49,11 @@ pub struct Follower {
     filter: Arc<FieldFilter>,
     wants_values: bool,
     wants_subgraphs: bool,
-    /// The step and the chunk to read next, once the segment has begun.
-    cursor: Option<(u64, u32)>,
+    reader: EventReader,
+    watch: Watch,
+    /// How many earlier segments stopped in the step that this one began with.
+    place: u64,
+    has_started: bool,
     /// The thread after a step.
     state: Option<(u64, Arc<Object>)>,
     unread: VecDeque<Stored>,
@@ -74,21 +72,26 @@ impl Follower {
         wants_values: bool,
         wants_subgraphs: bool,
     ) -> Self {
-        let (cursor, state, unread, ready, drafts, subgraphs, has_caught_up, has_ended) =
-            Default::default();
+        let (journal, segment) = (&watcher.journal, &watcher.segment);
+        let earlier = segment.run.segments().filter(|other| other.number < segment.number);
+        let place =
+            earlier.filter(|other| other.stopped_in() == Some(segment.steps().start)).count();
         Self {
+            reader: journal.run_handle(segment.run.id).reader(None).of_segment(segment.number),
+            watch: journal.watch(),
+            place: place as u64,
             watcher,
             filter,
             wants_values,
             wants_subgraphs,
-            cursor,
-            state,
-            unread,
-            ready,
-            drafts,
-            subgraphs,
-            has_caught_up,
-            has_ended,
+            has_started: false,
+            state: None,
+            unread: VecDeque::new(),
+            ready: VecDeque::new(),
+            drafts: Drafts::default(),
+            subgraphs: Subgraphs::default(),
+            has_caught_up: false,
+            has_ended: false,
         }
     }
 
@@ -111,83 +114,39 @@ impl Follower {
             } else if self.has_ended {
                 return Ok(None);
             } else {
-                let change = served::next_change(&self.watcher.journal)?;
-                if self.read().await? && self.unread.is_empty() {
-                    self.watcher.wait_for_change(change).await;
-                }
+                self.read().await?;
             }
         }
     }
 
-    /// Says whether it came to the end of what there is.
-    async fn read(&mut self) -> Result<bool, Error> {
-        // The steps are counted before the segment's status is read. If the segment has still not
-        // ended, none of those steps belongs to a later one.
-        let committed =
-            if_found(self.watcher.journal.info().await)?.map_or(0, |info| info.steps.end);
-        let ending = self.watcher.look().await?;
-        let (steps, has_begun) = (self.segment().steps(), !self.segment().run.steps.is_empty());
-        if self.cursor.is_none() && (has_begun || ending.is_some()) {
-            self.cursor = Some((steps.start, 0));
+    /// Reads a page, or waits if there is nothing new.
+    async fn read(&mut self) -> Result<(), Error> {
+        let page = self.reader.read().await?;
+        let ending = self.watcher.look_at(page.run).await?;
+        if !self.has_started && (!self.segment().run.steps.is_empty() || ending.is_some()) {
+            self.has_started = true;
             self.unread.push_back(Stored::Start);
         }
-        if has_begun {
-            let end = if ending.is_some() { steps.end } else { committed.max(steps.end) };
-            let has_open_step = ending.is_none() || self.segment().stop_after().is_some();
-            if !self.read_steps(end, has_open_step).await? {
-                return Ok(false);
-            }
+        self.unread.extend(page.items.into_iter().map(|(_, logged)| Stored::Logged(logged)));
+        if !page.is_caught_up {
+            return Ok(());
         }
-        self.unread.extend(
-            (!std::mem::replace(&mut self.has_caught_up, true)).then_some(Stored::CaughtUp),
-        );
+        if !std::mem::replace(&mut self.has_caught_up, true) {
+            self.unread.push_back(Stored::CaughtUp);
+        }
         self.has_ended = ending.is_some();
         self.unread.extend(ending.map(Stored::End));
-        Ok(true)
-    }
-
-    /// Reads a page of the steps before `end`, which are committed, and of the events in `end` itself.
-    async fn read_steps(&mut self, end: u64, has_open_step: bool) -> Result<bool, Error> {
-        let (journal, number) = (&self.watcher.journal, self.watcher.segment.number);
-        let (first, mut chunk) = self.cursor.unwrap_or_default();
-        let wanted = first..end + u64::from(has_open_step);
-        if wanted.is_empty() {
-            return Ok(true);
+        if self.unread.is_empty() {
+            self.watch.changed().await;
         }
-        let chunks = served::chunks(journal, wanted, chunk, PAGE).await?;
-        let is_cut = chunks.len() == PAGE;
-        let open =
-            chunks.last().filter(|_| is_cut).map_or(end, |last| last.step).min(first + PAGE as u64);
-        let entries = if open > first {
-            journal.history(first, (open - first) as usize).await?
-        } else {
-            Vec::new()
-        };
-        let (mut chunks, mut entries) =
-            (chunks.into_iter().peekable(), entries.into_iter().peekable());
-        for step in first..=open {
-            while let Some(stored) = chunks.next_if(|stored| stored.step == step) {
-                let own = stored.events.into_iter().filter(|(segment, _)| *segment == number);
-                self.unread.extend(own.map(|(_, event)| Stored::Event(step, event.into())));
-                chunk = stored.number + 1;
-            }
-            if step < open {
-                self.unread.extend(
-                    entries
-                        .next_if(|entry| entry.step == step)
-                        .map(|entry| Stored::Commit(entry.into())),
-                );
-                chunk = 0;
-            }
-        }
-        self.cursor = Some((open, chunk));
-        Ok(!is_cut && open == end)
+        Ok(())
     }
 
     fn mark(&self, step: u64, part: u64) -> u64 {
+        let place = if step == self.segment().steps().start { self.place.min(63) } else { 0 };
         match self.segment().run.steps.is_empty() {
             true => 0,
-            false => (step + 1) << 28 | self.segment().place_in(step).min(63) << 22 | part,
+            false => (step + 1) << 28 | place << 22 | part,
         }
     }
 
@@ -203,16 +162,16 @@ impl Follower {
                         .push_back((0, SegmentEvent::Values { namespace: Vec::new(), values }));
                 }
             }
-            Stored::Event(step, event) if event.callers.is_empty() || self.wants_subgraphs => {
-                self.tell_event(step, *event).await?
+            Stored::Logged(Logged::Event { step, event }) => {
+                if event.callers.is_empty() || self.wants_subgraphs {
+                    self.tell_event(step, *event).await?
+                }
             }
-            Stored::Event(..) => {}
-            Stored::Commit(entry) => self.tell_commit(&entry).await?,
+            Stored::Logged(Logged::Commit(entry)) => self.tell_commit(&entry).await?,
             Stored::CaughtUp => self.ready.push_back((0, SegmentEvent::CaughtUp)),
             Stored::End(ending) => {
                 let last = steps.end.saturating_sub(1);
-                let mark =
-                    self.mark(self.segment().stop_after().map_or(last, |stop| stop.step), END);
+                let mark = self.mark(self.segment().stopped_in().unwrap_or(last), END);
                 let values = if steps.end > 0 { self.values_after(last).await? } else { None };
                 let values = values.unwrap_or_else(|| Values {
                     state: Arc::default(),
@@ -239,6 +198,7 @@ impl Follower {
                 };
                 self.ready.extend(told.map(|event| (mark, event)));
             }
+            EventKind::Missed => self.ready.push_back((0, SegmentEvent::Missed { step })),
             EventKind::StepCommitted { .. } => {
                 let namespace = namespace(journal, step, &event.callers);
                 if let Some((entry, values)) =
@@ -262,13 +222,13 @@ impl Follower {
             }
             _ => {}
         }
-        if kind == StepKind::Migration || kind == StepKind::Abandon && !is_rollback(entry) {
+        if kind == StepKind::Migration || kind == StepKind::Abandon && !entry.is_rollback() {
             return Ok(());
         }
         let mark = self.mark(step, COMMIT);
         self.tell_writes(mark, &[], entry, &self.filter.clone());
         self.ready
-            .push_back((mark, SegmentEvent::Checkpoint { step, parent: parent_of(entry), kind }));
+            .push_back((mark, SegmentEvent::Checkpoint { step, parent: entry.parent(), kind }));
         let values = self.values_after(step).await?;
         self.ready.extend(
             values.map(|values| (mark, SegmentEvent::Values { namespace: Vec::new(), values })),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::json;
-use state_core::__private::{printable, served};
+use state_core::printable;
 use state_core::{Author, Entry, Error, Event, Journal, SubgraphRun};
 
 use super::event::Values;
@@ -75,11 +75,11 @@ impl Subgraphs {
         let Some(call) = self.calls.1.iter_mut().rfind(|call| has_it(call)) else {
             return Ok(None);
         };
-        let Some(digest) = if_found(served::open_call(journal, call).await)?.flatten() else {
+        let Some(digest) = if_found(journal.fill_in(call).await)?.flatten() else {
             return Ok(None);
         };
         if !self.filters.contains_key(&digest) {
-            let outline = Outline::of(&served::description(journal, &digest).await?);
+            let outline = Outline::of(&journal.description_of(&digest).await?);
             self.filters
                 .insert(digest.clone(), Arc::new(FieldFilter::new(&outline, revealed.clone())));
         }

@@ -3,19 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use state_core::__private::served;
-use state_core::{Error, Journal};
-use tokio::time::{Instant, timeout};
+use state_core::{Error, Journal, RunInfo, Segment};
+use tokio::time::Instant;
 
 use crate::api_error::if_found;
 use crate::hosted::Typed;
 use crate::request::Object;
-use crate::segment::{Ending, Segment};
+use crate::segment::Ending;
 use crate::thread::Thread;
-
-/// How long to go without looking, at first and at most, if the store announces nothing.
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const LONGEST_LOOK: Duration = Duration::from_millis(250);
 
 /// How long a run may be refused by workers before its client is told. In a rolling deploy, one
 /// with the right code takes it within that time.
@@ -28,7 +23,6 @@ pub struct Watcher {
     graph: Option<Arc<dyn Typed>>,
     /// Whether it waits for a worker that fits for as long as that takes.
     pub is_patient: bool,
-    pause: Duration,
     refused_since: Option<Instant>,
 }
 
@@ -36,7 +30,7 @@ impl Watcher {
     pub fn new(thread: &Thread, segment: Segment) -> Self {
         let hosted = segment.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
         let (journal, graph) = (thread.journal.clone(), hosted.map(|graph| graph.typed.clone()));
-        Self { journal, segment, graph, is_patient: false, pause: FIRST_LOOK, refused_since: None }
+        Self { journal, segment, graph, is_patient: false, refused_since: None }
     }
 
     /// The state at a step as the graph's migrations make it, and whether another version stored it.
@@ -49,10 +43,10 @@ impl Watcher {
         Ok(if_found(view)?.map(|(view, is_migrated)| (view.state, is_migrated)))
     }
 
-    /// Reads the segment again, and says how it ended if it has.
-    pub async fn look(&mut self) -> Result<Option<Ending>, Error> {
-        self.segment.refresh(&self.journal).await?;
-        let ending = self.segment.ending(&self.journal).await?;
+    /// Takes in the run as it has just been read, and says how the segment ended if it has.
+    pub async fn look_at(&mut self, run: RunInfo) -> Result<Option<Ending>, Error> {
+        self.segment.run = run;
+        let ending = Ending::of(&self.segment, &self.journal).await?;
         let Some(error) =
             self.segment.run.error.as_ref().filter(|_| ending.is_none() && !self.is_patient)
         else {
@@ -65,21 +59,12 @@ impl Watcher {
         Ok(is_stuck.then(|| Ending::Failed { kind: error.kind(), message }))
     }
 
-    /// Waits for `change`, or until the next poll. `change` must have been made before the last
-    /// call of `look`, so that nothing between the two is missed.
-    pub async fn wait_for_change(&mut self, change: impl Future<Output = ()>) {
-        self.pause = match timeout(self.pause, change).await {
-            Ok(()) => FIRST_LOOK,
-            Err(_) => LONGEST_LOOK.min(self.pause * 2),
-        };
-    }
-
     pub async fn until_ended(&mut self) -> Result<Ending, Error> {
+        let (run, mut watch) = (self.journal.run_handle(self.segment.run.id), self.journal.watch());
         loop {
-            let change = served::next_change(&self.journal)?;
-            match self.look().await? {
+            match self.look_at(run.info().await?).await? {
                 Some(ending) => return Ok(ending),
-                None => self.wait_for_change(change).await,
+                None => watch.changed().await,
             }
         }
     }

@@ -3,8 +3,8 @@
 use dagre::graph::{Graph, GraphOptions};
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel};
 use serde_json::{Value, json};
-use state_core::__private::Picture;
 use state_core::Description;
+use state_core::picture::Picture;
 
 use crate::wording::text;
 

@@ -11,7 +11,6 @@ mod steps;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use state_core::__private::served;
 use state_core::{Description, Error, Journal, Question, Status, SubgraphRun, ThreadInfo};
 
 use crate::api_error::if_found;
@@ -90,11 +89,8 @@ pub async fn thread(
     let is_answered = is_answered(&info, &questions);
     let stops = view.stops.iter().filter(|stop| !(is_answered && stop.kind == "paused")).cloned();
     // What a task has saved is at risk only once the step has failed, as in a conflict.
-    let saved = if info.status == Status::Stopped {
-        served::saved_writes(journal).await?
-    } else {
-        Vec::new()
-    };
+    let saved =
+        if info.status == Status::Stopped { journal.saved_writes().await? } else { Vec::new() };
     let open = json!({
         "nodes": Vec::from_iter(view.next.iter().map(|task| text(&task.node))),
         "stops": steps::stops(&Vec::from_iter(stops)),
@@ -150,7 +146,7 @@ impl<'a> Graphs<'a> {
     async fn calls(&mut self, calls: Vec<SubgraphRun>) -> Result<Value, Error> {
         let mut rendered = Vec::new();
         for mut call in calls {
-            let digest = if_found(served::open_call(self.journal, &mut call).await)?.flatten();
+            let digest = if_found(self.journal.fill_in(&mut call).await)?.flatten();
             let steps = match &digest {
                 Some(digest) => self.steps_of(&call, digest).await?,
                 None => Vec::new(),
@@ -162,7 +158,7 @@ impl<'a> Graphs<'a> {
 
     async fn steps_of(&mut self, call: &SubgraphRun, digest: &str) -> Result<Vec<Value>, Error> {
         if !self.known.contains_key(digest) {
-            let description = served::description(self.journal, digest).await?;
+            let description = self.journal.description_of(digest).await?;
             let outline = Outline::of(&description);
             let filter = FieldFilter::new(&outline, self.revealed.clone());
             self.shown.insert(digest.into(), graph(&description, &outline, &filter));

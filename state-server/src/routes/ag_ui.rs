@@ -8,7 +8,6 @@ use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served;
 use state_core::{Merge, START};
 
 use super::table::{Route, Table};
@@ -20,7 +19,7 @@ use crate::identity::Action;
 use crate::messages::from_client;
 use crate::request::{Body, Fields, NothingElse, Object};
 use crate::run_request::{RunRequest, Work, tags_of};
-use crate::segment::Segment;
+use crate::segment::Label;
 use crate::stream;
 use crate::stream::ag_ui::AgUiStream;
 use crate::thread::Thread;
@@ -108,9 +107,9 @@ async fn run(
 /// The state as the last run of AG-UI left it, which is what its client has changed.
 async fn last_shown(thread: &Thread, graph: &Hosted) -> Result<Option<Object>> {
     let runs = thread.journal.latest_runs(LOOK_BACK).await?;
-    let mut segments = runs.iter().flat_map(|run| Segment::all(run).rev());
+    let mut segments = runs.iter().flat_map(|run| run.segments().rev());
     let segment = segments.find(|segment| {
-        !segment.steps().is_empty() && segment.label().tags.iter().any(|tag| tag == TAG)
+        !segment.steps().is_empty() && Label::of(segment.label()).tags.iter().any(|tag| tag == TAG)
     });
     let Some(segment) = segment else { return Ok(None) };
     state_at(thread, graph, Some(segment.steps().end - 1)).await
@@ -157,9 +156,7 @@ impl AgUiInput {
             let answer = match status {
                 Resolution::Resolved => payload.clone(),
                 Resolution::Cancelled => {
-                    let digest = served::question(&thread.journal, id)
-                        .await?
-                        .map(|question| question.digest);
+                    let digest = thread.journal.question(id).await?.map(|question| question.digest);
                     json!({ "digest": digest, "approve": false, "reason": "it was cancelled" })
                 }
             };

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use state_core::__private::digest;
-use state_core::__private::served::{ExtraRow, Filed};
+use state_core::extra_row::{ExtraRow, Filed};
+use state_core::json::digest;
 
 use super::run_body::{Config, Strategy};
 use super::table::{Route, Table};
@@ -147,7 +147,7 @@ impl Sent {
         }
         thread.permit_with(Action::Run, run_request.graph).await?;
         run_request.keyed(Some(self.key_on(&thread).await?), || json!(self.fingerprint));
-        Ok(json!({ "run_id": thread.start(&run_request).await?.id() }))
+        Ok(json!({ "run_id": ids::of_segment(&thread.start(&run_request).await?) }))
     }
 
     async fn respond(&self) -> Result<Value> {

@@ -9,8 +9,8 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served::{self, ExtraRow, Filed, ScheduleNote, Segments, Start};
-use state_core::START;
+use state_core::extra_row::{self, ExtraRow, Filed};
+use state_core::{START, ScheduleOptions, Start};
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
 use super::table::{Route, Table};
@@ -20,7 +20,7 @@ use crate::identity::{Action, Identity};
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempotency_key};
-use crate::run_request::{stored_label, tags_of};
+use crate::run_request::tags_of;
 use crate::segment::Label;
 use crate::thread::Thread;
 
@@ -127,7 +127,7 @@ impl CronBody {
         cron.input = self.input.map_or(std::mem::take(&mut cron.input), |input| input.0);
         cron.label.step_limit = config.recursion_limit.or(cron.label.step_limit);
         (cron.enabled, cron.updated_at) = (self.enabled.unwrap_or(cron.enabled), caller.app.now());
-        stored_label(&cron.label).map(drop)
+        Ok(())
     }
 }
 
@@ -177,7 +177,7 @@ impl Cron {
                 next_at: None,
             });
         };
-        let note = served::note_of(&schedule);
+        let note = &schedule.note;
         let cron = Self::deserialize(note).unwrap_or(Self { enabled: true, ..self });
         Ok(Current { cron, note: Some(note.clone()), next_at: schedule.next_at })
     }
@@ -187,19 +187,18 @@ impl Cron {
         let graph = thread.caller.app.graph(&self.graph)?;
         let mut label = self.label.clone();
         label.metadata.insert("cron_id".into(), json!(self.id));
-        let segments = Segments { label: stored_label(&label)?, ..Segments::default() };
         let start = if self.thread.is_some() { Start::Latest } else { Start::Afresh };
         let submission = graph
             .typed
             .submit(thread.journal.id(), &graph.writes(&Fields(self.input.clone()), START)?)?;
-        let mut submission = served::shaped(submission, start, segments).caller(&self.caller);
+        let mut submission = submission.start(start).label(&label).caller(&self.caller);
         if let Some(limit) = self.label.step_limit {
             submission = submission.step_limit(limit);
         }
         let (note, replaces) = (json!(self), Some(replaces.unwrap_or_default()));
-        let note = ScheduleNote { note, is_disabled: !self.enabled, replaces };
+        let options = ScheduleOptions { note, is_disabled: !self.enabled, replaces };
         let next_at =
-            served::every(submission, [&self.id, &self.pattern, &self.zone], note).await?.next_at;
+            submission.every_with(&self.id, &self.pattern, &self.zone, options).await?.next_at;
         Ok(Current { cron: self, note: None, next_at })
     }
 
@@ -360,7 +359,7 @@ impl CronSearch {
         loop {
             let (threads, name) = (&caller.app.threads, caller.list("crons"));
             let page =
-                served::listed::<Cron>(threads, &name, Some((after.0, &after.1)), PAGE).await?;
+                extra_row::listed::<Cron>(threads, &name, Some((after.0, &after.1)), PAGE).await?;
             let is_last = page.len() < PAGE;
             for (rank, stored, cron) in page {
                 after = (rank, stored);

@@ -10,8 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::__private::served;
-use state_core::{RunStatus, WhenBusy};
+use state_core::{Segment, WhenBusy};
 
 use super::run_body::{IfNotExists, OnCompletion, OnDisconnect, RunBody, modes};
 use super::table::{Route, Table};
@@ -22,7 +21,7 @@ use crate::identity::Action;
 use crate::ids;
 use crate::request::{Body, Object, Options, Page, idempotency_key};
 use crate::run_request::tags_of;
-use crate::segment::{Label, Mode, Segment, SegmentStatus};
+use crate::segment::{self, Label, Mode, RunStatus};
 use crate::stream::run::{Entrance, RunStream};
 use crate::stream::{self, CancelOnDrop, Place, wait};
 use crate::thread::Thread;
@@ -81,7 +80,7 @@ struct Run {
     run_id: String,
     thread_id: String,
     assistant_id: String,
-    status: SegmentStatus,
+    status: RunStatus,
     /// What the run waits for, if it is `pending` or `running` and no task is under way.
     #[serde(skip_serializing_if = "Option::is_none")]
     waiting: Option<String>,
@@ -95,12 +94,12 @@ struct Run {
 
 impl Run {
     fn of(thread: &Thread, segment: &Segment) -> Self {
-        let Label { metadata, tags, modes, subgraphs, .. } = segment.label();
+        let Label { metadata, tags, modes, subgraphs, .. } = Label::of(segment.label());
         Self {
-            run_id: segment.id(),
+            run_id: ids::of_segment(segment),
             thread_id: thread.id.clone(),
             assistant_id: assistant_id(segment.run.graph.as_deref().unwrap_or_default()),
-            status: segment.status(),
+            status: RunStatus::of(segment),
             waiting: segment.run.waits_for().filter(|_| !segment.has_ended()),
             metadata,
             multitask_strategy: match segment.run.when_busy {
@@ -196,7 +195,7 @@ impl Joined {
             thread.permit(Action::Cancel).await?;
         }
         Ok(Self {
-            segment: Segment::with_id(&thread.journal, run).await?,
+            segment: segment::find(&thread.journal, run).await?,
             thread,
             cancels,
             may_read: true,
@@ -208,7 +207,7 @@ impl Joined {
         let run = format!(
             "/threads/{}/runs/{}",
             utf8_percent_encode(&self.thread.id, IN_A_PATH),
-            self.segment.id()
+            ids::of_segment(&self.segment)
         );
         [("location", format!("{run}/{rejoin}")), ("content-location", run)]
     }
@@ -234,17 +233,12 @@ impl Joined {
     /// If `modes` is empty, streams in the segment's own modes.
     async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
-        let (label, filter, mut cancel_on_drop) = (
-            segment.label(),
+        let (label, filter, cancel_on_drop) = (
+            Label::of(segment.label()),
             thread.filter_for(&segment).await?,
             CancelOnDrop::new(&thread.journal, &segment, cancels),
         );
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
-        let wants_events = modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
-        let has_missed = wants_events
-            && (served::has_lost_events(&thread.journal, entrance.steps_in(&segment)).await)
-                // A failure of the store is no disconnect.
-                .inspect_err(|_| cancel_on_drop.release())?;
         let follower = Follower::new(
             Watcher::new(&thread, segment),
             filter,
@@ -254,7 +248,7 @@ impl Joined {
         Ok((
             locations,
             stream::respond(
-                RunStream::new(follower, cancel_on_drop, modes, entrance, has_missed),
+                RunStream::new(follower, cancel_on_drop, modes, entrance),
                 place,
                 &thread.id,
             ),
@@ -286,7 +280,7 @@ async fn create_and_stream(new: NewRun) -> Result<Response> {
 
 async fn read(caller: Caller, Path((id, run)): Path<(String, String)>) -> Result<Json<Run>> {
     let thread = caller.open(&id, Action::Read).await?;
-    Ok(Json(Run::of(&thread, &Segment::with_id(&thread.journal, &run).await?)))
+    Ok(Json(Run::of(&thread, &segment::find(&thread.journal, &run).await?)))
 }
 
 async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Vec<Run>>> {
@@ -294,19 +288,18 @@ async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Resul
         caller.open(&id, Action::Read).await?,
         Page::new(options.get("offset")?, options.get("limit")?)?,
     );
-    let status = options
-        .get::<String>("status")?
-        .map(|status| SegmentStatus::deserialize(Value::from(status)));
+    let status =
+        options.get::<String>("status")?.map(|status| RunStatus::deserialize(Value::from(status)));
     let status = status
         .transpose()
         .map_err(|why| ApiError::invalid(format!("`status` was refused: {why}")))?;
     let mut segments = Vec::new();
     for wanted in [page.end(), usize::MAX] {
         let runs = thread.journal.latest_runs(wanted).await?;
-        let all = runs.iter().flat_map(|run| Segment::all(run).rev());
+        let all = runs.iter().flat_map(|run| run.segments().rev());
         segments = Vec::from_iter(
             all.filter(|segment| {
-                segment.is_kept() && status.is_none_or(|status| status == segment.status())
+                !segment.is_gone() && status.is_none_or(|status| status == RunStatus::of(segment))
             })
             .take(page.end()),
         );
@@ -353,20 +346,18 @@ async fn cancel(
     options: Options,
 ) -> Result<Response> {
     let (thread, waits) = (caller.open(&id, Action::Cancel).await?, options.flag("wait")?);
-    let segment = Segment::with_id(&thread.journal, &run).await?;
-    let is_set_aside = segment.run.status == RunStatus::SetAside
-        && segment.number + 1 >= segment.run.segments.segment();
-    if segment.has_ended() && !is_set_aside {
-        return Err(ApiError::missing(format_args!("unfinished run {run}")));
-    }
+    let segment = segment::find(&thread.journal, &run).await?;
     let (handle, place) = (
         thread.journal.run_handle(segment.run.id),
         waits.then(|| caller.admit_stream()).transpose()?,
     );
-    match options.get::<String>("action")?.as_deref() {
-        None | Some("interrupt") => handle.cancel().await?,
-        Some("rollback") => served::roll_back(&handle).await?,
+    let was_unfinished = match options.get::<String>("action")?.as_deref() {
+        None | Some("interrupt") => handle.cancel_segment(segment.number).await?,
+        Some("rollback") => handle.roll_back_segment(segment.number).await?,
         Some(_) => return Err(ApiError::invalid("`action` must be `interrupt` or `rollback`")),
+    };
+    if !was_unfinished {
+        return Err(ApiError::missing(format_args!("unfinished run {run}")));
     }
     let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
     Watcher::new(&thread, segment).until_ended().await?;

@@ -16,7 +16,7 @@ use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::request::{Body, Fields, NothingElse, Page};
-use crate::snapshot::{Checkpoint, Snapshot, parent_of};
+use crate::snapshot::{Checkpoint, Snapshot};
 use crate::thread::{Thread, ThreadStatus};
 
 /// How far back an edit looks for the node that last ran.
@@ -208,7 +208,7 @@ async fn steps_up_to(thread: &Thread, step: Option<u64>) -> Result<Vec<Entry>> {
         else {
             break;
         };
-        next = parent_of(&entry);
+        next = entry.parent();
         found.push(entry);
     }
     Ok(found)

@@ -8,7 +8,6 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use state_core::__private::has_rows;
 
 use super::table::{Route, Table};
 use crate::api_error::{ApiError, Result};
@@ -129,7 +128,7 @@ impl Caller {
         let Some(key) = key else { return Ok(ids::random()) };
         let id_for = |key: &str| ids::derived(&json!([what, self.identity.name, key]));
         let older = id_for(&quoted(key));
-        Ok(if has_rows(&self.journal(&older)?).await? { older } else { id_for(key) })
+        Ok(if self.journal(&older)?.has_rows().await? { older } else { id_for(key) })
     }
 }
 

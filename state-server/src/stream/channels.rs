@@ -116,7 +116,7 @@ impl Narrator {
                     data: Data::Values(values),
                 });
             }
-            SegmentEvent::CaughtUp => {}
+            SegmentEvent::CaughtUp | SegmentEvent::Missed { .. } => {}
             SegmentEvent::Ended { ending, .. } => self.end(ending),
         }
         std::mem::take(&mut self.frames)

@@ -12,9 +12,8 @@ use std::time::Duration;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use state_core::{Error, Journal};
+use state_core::{Error, Journal, RunHandle, Segment};
 
-use crate::segment::Segment;
 pub use place::{Place, Places};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -67,11 +66,11 @@ impl Counter {
 
 /// Cancels a segment if it is dropped before that has ended, as when a client disconnects.
 #[derive(Default)]
-pub struct CancelOnDrop(Option<(Journal, Segment)>);
+pub struct CancelOnDrop(Option<(RunHandle, u32)>);
 
 impl CancelOnDrop {
     pub fn new(journal: &Journal, segment: &Segment, cancels: bool) -> Self {
-        Self(cancels.then(|| (journal.clone(), segment.clone())))
+        Self(cancels.then(|| (journal.run_handle(segment.run.id), segment.number)))
     }
 
     pub fn release(&mut self) {
@@ -81,21 +80,14 @@ impl CancelOnDrop {
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        let Some(((journal, mut segment), runtime)) =
+        let Some(((run, segment), runtime)) =
             self.0.take().zip(tokio::runtime::Handle::try_current().ok())
         else {
             return;
         };
         runtime.spawn(async move {
-            let cancel = async {
-                segment.refresh(&journal).await?;
-                if segment.has_ended() {
-                    Ok(())
-                } else {
-                    journal.run_handle(segment.run.id).cancel().await
-                }
-            };
-            cancel.await.inspect_err(|error| tracing::warn!(%error, "a run outlasts its client"))
+            let cancelled = run.cancel_segment(segment).await;
+            cancelled.inspect_err(|error| tracing::warn!(%error, "a run outlasts its client"))
         });
     }
 }

@@ -1,7 +1,6 @@
 //! The stream of one run, in the modes that its client chose.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use axum::response::sse::Event;
 use serde_json::{Value, json};
@@ -10,8 +9,8 @@ use state_core::{Error, Message, Role};
 use super::wait::failure;
 use super::{CancelOnDrop, Counter, Feed};
 use crate::follow::{Follower, SegmentEvent, Source, step_of};
-use crate::messages;
-use crate::segment::{Ending, Interrupt, Mode, Segment};
+use crate::segment::{Ending, Interrupt, Mode};
+use crate::{ids, messages};
 
 /// Where a client comes in.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,13 +23,12 @@ pub enum Entrance {
 }
 
 impl Entrance {
-    /// The steps of the segment that the client is yet to be told of.
-    pub fn steps_in(self, segment: &Segment) -> Range<u64> {
-        let Range { start, end } = segment.steps();
+    /// Whether the client is yet to be told of this step.
+    fn is_before(self, step: u64) -> bool {
         match self {
-            Self::Start => start..end,
-            Self::After(number) => start.max(step_of(number))..end,
-            Self::Now => end..end,
+            Self::Start => true,
+            Self::After(number) => step_of(number) <= step,
+            Self::Now => false,
         }
     }
 }
@@ -41,7 +39,7 @@ pub struct RunStream {
     modes: Vec<Mode>,
     entrance: Entrance,
     has_greeted: bool,
-    /// Whether some of the tokens or custom events that the client wants have expired.
+    /// Whether the client has been told that tokens or custom events have expired.
     has_missed: bool,
     counter: Counter,
     /// By id, the text so far of each message that is being streamed.
@@ -56,15 +54,15 @@ impl Feed for RunStream {
 
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if !std::mem::replace(&mut self.has_greeted, true) {
-            let metadata = json!({ "run_id": self.follower.segment().id(), "attempt": 1 });
+            let metadata =
+                json!({ "run_id": ids::of_segment(self.follower.segment()), "attempt": 1 });
             let frame = Event::default().event("metadata").data(metadata.to_string());
             let greeting = match self.entrance {
                 Entrance::Start => Some(frame.id("0")),
                 Entrance::After(_) => None,
                 Entrance::Now => Some(frame),
             };
-            let missed = self.has_missed.then(|| Event::default().event("missed").data("{}"));
-            return Ok(Some(greeting.into_iter().chain(missed).collect()));
+            return Ok(Some(Vec::from_iter(greeting)));
         }
         let next = self.follower.next().await.inspect_err(|_| self.cancel_on_drop.release());
         let (mark, event) = match next {
@@ -104,19 +102,17 @@ impl RunStream {
         cancel_on_drop: CancelOnDrop,
         modes: Vec<Mode>,
         entrance: Entrance,
-        has_missed: bool,
     ) -> Self {
-        let (has_greeted, counter, partial, frames) = Default::default();
         Self {
             follower,
             cancel_on_drop,
             modes,
             entrance,
-            has_greeted,
-            has_missed,
-            counter,
-            partial,
-            frames,
+            has_greeted: false,
+            has_missed: false,
+            counter: Counter::default(),
+            partial: HashMap::new(),
+            frames: Vec::new(),
         }
     }
 
@@ -144,7 +140,7 @@ impl RunStream {
 
     fn metadata(&self, source: &Source) -> Value {
         let (node, scope) = (&source.task.node, source.namespace.join("|"));
-        json!({ "langgraph_node": node, "langgraph_step": source.step, "langgraph_checkpoint_ns": scope, "checkpoint_ns": scope, "run_id": self.follower.segment().id(), "tags": [] })
+        json!({ "langgraph_node": node, "langgraph_step": source.step, "langgraph_checkpoint_ns": scope, "checkpoint_ns": scope, "run_id": ids::of_segment(self.follower.segment()), "tags": [] })
     }
 
     fn introduce(&mut self, source: &Source, id: &str) {
@@ -212,6 +208,13 @@ impl RunStream {
             }
             SegmentEvent::Values { namespace, values } => {
                 self.send(Some(Mode::Values), "values", &namespace, |_| values.shown().into())
+            }
+            SegmentEvent::Missed { step } => {
+                let is_wanted = self.entrance.is_before(step)
+                    && self.modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
+                if is_wanted && !std::mem::replace(&mut self.has_missed, true) {
+                    self.frames.push(Event::default().event("missed").data("{}"));
+                }
             }
             SegmentEvent::CaughtUp if self.entrance == Entrance::Now => {
                 self.entrance = Entrance::Start

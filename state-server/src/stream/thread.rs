@@ -7,17 +7,15 @@ use axum::response::sse::Event;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use state_core::__private::served;
-use state_core::{Error, RunInfo};
-use tokio::time::timeout;
+use state_core::{Error, RunInfo, Watch};
 
 use super::channels::{Frame, Narrator};
 use super::{Counter, Feed};
 use crate::api_error::{ApiError, Result};
 use crate::follow::{Follower, Watcher};
 use crate::identity::Action;
+use crate::ids;
 use crate::request::NothingElse;
-use crate::segment::Segment;
 use crate::thread::Thread;
 
 /// How many of the thread's runs are replayed.
@@ -79,6 +77,7 @@ pub struct ThreadStream {
     told: HashSet<(u64, u32)>,
     current: Option<(Follower, Narrator, Counter)>,
     seq: Counter,
+    watch: Watch,
 }
 
 impl Feed for ThreadStream {
@@ -88,9 +87,8 @@ impl Feed for ThreadStream {
 
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         let Some((follower, narrator, counter)) = &mut self.current else {
-            let change = served::next_change(&self.thread.journal)?;
             match self.next_segment().await {
-                Ok(None) => _ = timeout(LOOK, change).await,
+                Ok(None) => self.watch.changed().await,
                 Ok(next) => self.current = next,
                 Err(api_error) if api_error.status.is_server_error() => {
                     return Err(Error::Invalid(api_error.detail));
@@ -113,7 +111,7 @@ impl Feed for ThreadStream {
             if self.subscription.wants(&frame)
                 && self.subscription.since.is_none_or(|since| seq > since)
             {
-                let (method, id) = (frame.method, format!("{}-{number}", segment.id()));
+                let (method, id) = (frame.method, format!("{}-{number}", ids::of_segment(segment)));
                 let Some(params) = frame.into_params(segment.created_at()) else { continue };
                 let mut event =
                     json!({ "type": "event", "event_id": id, "seq": seq, "method": method });
@@ -130,22 +128,23 @@ impl Feed for ThreadStream {
 impl ThreadStream {
     /// A client may listen to a thread before it makes it. If it exists, they may read it.
     pub fn new(thread: Thread, subscription: Subscription) -> Self {
-        let (after, told, current, seq) = Default::default();
-        Self { thread, subscription, after, told, current, seq }
+        let (told, seq, watch) =
+            (HashSet::new(), Counter::default(), thread.journal.watch().poll_every(LOOK));
+        Self { thread, subscription, after: None, told, current: None, seq, watch }
     }
 
     async fn next_segment(&mut self) -> Result<Option<(Follower, Narrator, Counter)>> {
         let runs = self.untold_runs().await?;
         let segments = runs
             .iter()
-            .flat_map(Segment::all)
+            .flat_map(RunInfo::segments)
             .filter(|segment| !self.told.contains(&(segment.run.id, segment.number)));
         // Segments follow one another, so they end in the order in which they began.
         let next = segments.filter(|segment| segment.has_ended() || !segment.run.steps.is_empty());
         let Some(segment) = next.min_by_key(|segment| {
             (!segment.has_ended(), segment.updated_at(), segment.steps().start)
         }) else {
-            let done = runs.iter().take_while(|run| served::is_over(run)).last();
+            let done = runs.iter().take_while(|run| run.is_over()).last();
             self.after = done.map(|run| run.id).or(self.after);
             self.told.retain(|(run, _)| Some(*run) > self.after);
             return Ok(None);

@@ -4,6 +4,7 @@ mod encoder;
 mod fingerprint;
 mod key_order;
 pub(crate) mod numbers;
+pub mod public;
 mod size;
 
 use serde::de::DeserializeOwned;
@@ -87,11 +88,13 @@ impl<T: Serialize + DeserializeOwned> ValueCodec<T> for Serde {
     }
 }
 
-pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Coded<Value> {
+/// The value's JSON, or why it would not come back the same or is too large.
+pub fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Coded<Value> {
     Serde::encode(value)
 }
 
-pub(crate) fn decode<T: Serialize + DeserializeOwned>(json: &Value) -> Coded<T> {
+/// The value, or why the JSON does not fit its type or has something that the type would drop.
+pub fn decode<T: Serialize + DeserializeOwned>(json: &Value) -> Coded<T> {
     Serde::decode_whole(json)
 }
 
