@@ -111,7 +111,8 @@ pub use journal::watch::Watch;
 pub use journal::{extra_row, tenant};
 pub use memory::{Item, Memory};
 pub use open_step::{
-    Answer, Approvers, Breakpoint, Pause, Question, Rejected, Reply, Spending, Stop, Uncommitted,
+    Answer, Approvers, Breakpoint, Pause, Question, QuestionState, Rejected, Reply, Spending, Stop,
+    Uncommitted,
 };
 pub use run::{
     RunInfo, RunStatus, Schedule, ScheduleOptions, Segment, SegmentStatus, Start, WhenBusy,

@@ -4,7 +4,7 @@ use super::questions;
 use super::row_keys as keys;
 use super::thread::Journal;
 use crate::error::Error;
-use crate::open_step::Question;
+use crate::open_step::{Question, QuestionState};
 use crate::store::contract::QuestionQuery;
 use crate::store::rows::Row;
 
@@ -55,10 +55,12 @@ impl Journal {
         );
         // New input is the way out of a question that is damaged.
         for question in rows.iter().filter_map(|row| Question::from_row(row).ok()) {
-            let is_approved =
-                question.answer.as_ref().is_some_and(|answer| answer.reply.approves())
-                    || self.approvals_of(&question).await?.is_some();
-            if is_approved && question.redeemed_by.is_none() && !question.is_expired(now) {
+            let is_approved = match question.state() {
+                QuestionState::Answered(answer) => answer.reply.approves(),
+                QuestionState::Asked => self.approvals_of(&question).await?.is_some(),
+                _ => false,
+            };
+            if is_approved && !question.is_expired(now) {
                 return Ok(true);
             }
         }

@@ -55,7 +55,7 @@ impl Question {
 
     /// Stores the answer if the question is still pending.
     pub(crate) async fn settle(&self, store: &dyn Store, answer: &Answer) -> Result<bool, Error> {
-        let answers = vec![Self { answer: Some(answer.clone()), ..self.clone() }.to_row()?];
+        let answers = vec![self.clone().answered(answer.clone()).to_row()?];
         let changes = RowChanges { answers, ..RowChanges::default() };
         store.change(self.thread.clone(), changes).await.map_err(Error::store)
     }

@@ -10,6 +10,7 @@ use super::approvers::Approvers;
 use super::identity::TaskInfo;
 use super::keys::{Key, Part, RunId, TaskId, TaskSlot};
 use super::question::{Answer, Question, Reply, are_namesakes, short_name};
+use super::question_state::QuestionState;
 use super::tasks::Awaited;
 use crate::error::Error;
 use crate::schema::json::{self, derive_id};
@@ -33,33 +34,7 @@ pub enum Rejected {
     Expired,
 }
 
-/// Where a question stands.
-pub(super) enum Gate<'a> {
-    Asked,
-    Answered(&'a Answer),
-    /// The task with this name may have run the call. From here on the gate never becomes void.
-    /// It is *redeemed* once that task has recorded the call's result.
-    Claimed {
-        by: &'a str,
-    },
-    Expired,
-    Void(&'a str),
-}
-
 impl Question {
-    pub(super) fn gate(&self, now: u64) -> Gate<'_> {
-        match (&self.claim, self.why_void(), &self.answer) {
-            (Some(by), ..) => Gate::Claimed { by },
-            (_, Some(why), _) => Gate::Void(why),
-            (.., None) => Gate::Asked,
-            (.., Some(answer)) => match answer.reply {
-                Reply::Expired => Gate::Expired,
-                _ if answer.reply.approves() && self.is_expired(now) => Gate::Expired,
-                _ => Gate::Answered(answer),
-            },
-        }
-    }
-
     /// Whether it shows this payload as format 1 would have: with no map's order, and with
     /// numbers as they were spelt.
     pub(super) fn shows_plainly(&self, payload: &Value) -> bool {
@@ -126,8 +101,8 @@ impl OpenStep {
             let same = earlier.expects.is_some() == request.wanted.type_path().is_some()
                 && (earlier.digest == digest
                     || self.format_1 && earlier.shows_plainly(&request.payload));
-            match earlier.gate(now) {
-                Gate::Claimed { .. } if !same => {
+            match earlier.state_at(now) {
+                QuestionState::Claimed(_) if !same => {
                     return Err(Error::CallChanged {
                         task: task.author.clone(),
                         key: request.key.into(),
@@ -135,9 +110,9 @@ impl OpenStep {
                         asked: request.payload.to_string(),
                     });
                 }
-                Gate::Void(why) if why != UNWANTED || !same => {}
+                QuestionState::Void(why) if why != UNWANTED || !same => {}
                 _ if same => return self.pose_again(task, earlier, request, now),
-                _ => self.put_question(Question { open: false, void: true, ..earlier }),
+                _ => self.put_question(earlier.voided(None)),
             }
         }
         let mut question = self.new_question(task, note, request, now)?;
@@ -217,14 +192,14 @@ impl OpenStep {
         let (answer_type, refuses_edits) = (wanted.type_path(), wanted == Wanted::Approval);
         let (expects, type_path) = type_names(answer_type);
         // A call that may have gone out is past asking more approvers for.
-        let approvers = if earlier.claim.is_some() { earlier.approvers.clone() } else { approvers };
+        let approvers = if earlier.is_claimed() { earlier.approvers.clone() } else { approvers };
         let asked = Question {
             expects,
             type_path,
             approvers,
             refuses_edits,
             remarks,
-            ..reinstated(earlier.clone())
+            ..earlier.clone().reinstated()
         };
         if earlier.void || (asked != earlier && asked.is_pending()) {
             self.put_question(asked.clone());
@@ -232,11 +207,11 @@ impl OpenStep {
             self.questions.insert(asked.id.clone(), asked.clone());
         }
         let (question, payload) = (asked.id.clone(), asked.payload.clone());
-        let answer = match asked.gate(now) {
+        let answer = match asked.state_at(now) {
             _ if self.is_beyond_horizon(task.id.root, asked.answered_at())? => None,
-            Gate::Asked | Gate::Void(_) => None,
-            Gate::Expired => return Ok(Posed::Rejected(Rejected::Expired)),
-            Gate::Answered(answer) => {
+            QuestionState::Asked | QuestionState::Void(_) | QuestionState::Closed => None,
+            QuestionState::Expired => return Ok(Posed::Rejected(Rejected::Expired)),
+            QuestionState::Answered(answer) => {
                 if let Some(why) =
                     asked.approvers.shortfall(answer).filter(|_| answer.reply.approves())
                 {
@@ -245,7 +220,7 @@ impl OpenStep {
                 }
                 Some(answer)
             }
-            Gate::Claimed { .. } => {
+            QuestionState::Claimed(_) => {
                 let renewal = self.current_question(&Key::renewal(&task.id, &question))?;
                 let renewed = renewal.and_then(|renewal| renewal.answer.as_ref());
                 renewed.filter(|answer| answer.reply != Reply::Approved).or(asked.answer.as_ref())
@@ -263,7 +238,7 @@ impl OpenStep {
                 return Ok(Posed::Approved { question, by, call: payload });
             }
             (Reply::Edited(call), None, _) => {
-                return Ok(Posed::Edited { question, by, call, is_claimed: asked.claim.is_some() });
+                return Ok(Posed::Edited { question, by, call, is_claimed: asked.is_claimed() });
             }
             (Reply::Rejected(reason), None, _) => {
                 return Ok(Posed::Rejected(Rejected::By { by, reason }));
@@ -293,10 +268,10 @@ impl OpenStep {
     /// Takes in the answer that the store has for a question, which may be newer than this step's.
     pub fn load_answer(&mut self, stored: Question) {
         let unsent = self.has_unsent(&stored.id);
-        if let Some(known) =
-            self.questions.get_mut(&stored.id).filter(|q| q.is_pending() && !unsent)
+        if let Some(known) = self.questions.get_mut(&stored.id)
+            && let Some(answer) = stored.answer.filter(|_| known.is_pending() && !unsent)
         {
-            known.answer = stored.answer;
+            *known = known.clone().answered(answer);
             self.precedents.note(known);
         }
     }
@@ -334,9 +309,9 @@ impl OpenStep {
         let mut open = Vec::new();
         for id in self.asked_under(task)? {
             if let Some(question) =
-                self.questions.get(&id).filter(|q| q.why_void() == Some(UNWANTED))
+                self.questions.get(&id).filter(|q| q.state() == QuestionState::Void(UNWANTED))
             {
-                self.put_question(reinstated(question.clone()));
+                self.put_question(question.clone().reinstated());
             }
             if self.questions.get(&id).is_some_and(Question::is_pending) {
                 open.push(Awaited::Question(id));
@@ -362,15 +337,10 @@ impl OpenStep {
 
     /// Closes a question for this reason, unless it has been claimed or is void already.
     pub(super) fn make_void(&mut self, id: &str, why: &str) {
-        if let Some(question) = self.questions.get(id).filter(|q| q.claim.is_none() && !q.void) {
-            let withdrawn = Some(why.into());
-            self.put_question(Question { open: false, void: true, withdrawn, ..question.clone() });
+        if let Some(question) = self.questions.get(id).filter(|q| !q.is_claimed() && !q.void) {
+            self.put_question(question.clone().voided(Some(why)));
         }
     }
-}
-
-pub(super) fn reinstated(question: Question) -> Question {
-    Question { open: true, void: false, withdrawn: None, ..question }
 }
 
 /// A question's `expects` and `type_path`.

@@ -95,7 +95,7 @@ impl OpenStep {
 
     pub(super) fn put_question_unanswered(&mut self, question: Question) {
         self.outbox.questions.insert(question.id.clone(), false);
-        self.put_question(Question { answer: None, ..question });
+        self.put_question(question.unanswered());
     }
 
     pub(super) fn unsent_questions(&self) -> impl Iterator<Item = &Question> {

@@ -26,7 +26,7 @@ impl Precedents {
         let Some(Answer { reply, by, .. }) = &question.answer else { return };
         let turn = (question.step, question.follows);
         for call in calls_of(question) {
-            if question.open && question.claim.is_some() {
+            if question.open && question.is_claimed() {
                 let redeemed = (question.task.node.clone(), call.1.clone());
                 self.redeemed.insert(redeemed, question.task.clone());
             }

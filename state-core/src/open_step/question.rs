@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::approvers::Approvers;
+use super::question_state::QuestionState;
 use crate::frame::is_default;
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
@@ -228,7 +229,7 @@ pub(super) fn are_namesakes(one: &str, other: &str) -> bool {
 impl Question {
     /// Whether it still waits for an answer.
     pub fn is_pending(&self) -> bool {
-        self.open && self.answer.is_none()
+        self.state() == QuestionState::Asked
     }
 
     /// Whether a reviewer may answer it with an [edit](Answer::edit).
@@ -246,19 +247,6 @@ impl Question {
 
     pub(crate) fn is_expired(&self, now: u64) -> bool {
         self.expires_at.is_some_and(|at| at <= now)
-    }
-
-    /// As a reader should see it: one that nobody can answer any more is not pending.
-    pub(crate) fn seen_at(mut self, now: u64) -> Self {
-        if self.is_pending() && self.is_expired(now) {
-            self.answer = self.expires_at.map(Answer::expiry);
-        }
-        self
-    }
-
-    pub(super) fn why_void(&self) -> Option<&str> {
-        let drifted = "the node has since asked with another payload";
-        self.void.then(|| self.withdrawn.as_deref().unwrap_or(drifted))
     }
 
     /// The order in which a person would meet them.
@@ -293,28 +281,38 @@ impl Question {
     }
 
     fn objection(&self, digest: &str, answer: &Answer) -> Option<String> {
-        Some(match (&self.answer, &answer.reply, &self.expects, &answer.typed) {
-            _ if self.void => format!("it is closed, since {}", self.why_void()?),
-            (Some(Answer { reply: Reply::Expired, .. }), ..) => "it has expired".into(),
-            (Some(earlier), ..) => format!("{:?} has answered it already", earlier.by),
-            _ if !self.open => "an edit, a fork or a new input has closed it".into(),
+        Some(match self.state() {
+            QuestionState::Asked => return self.misfit(digest, answer),
+            QuestionState::Void(why) => format!("it is closed, since {why}"),
+            QuestionState::Expired => "it has expired".into(),
+            QuestionState::Closed => "an edit, a fork or a new input has closed it".into(),
+            QuestionState::Answered(_) | QuestionState::Claimed(_) => {
+                let by = self.answer.as_ref().map_or("", |earlier| &earlier.by);
+                format!("{by:?} has answered it already")
+            }
+        })
+    }
+
+    /// Why this is no answer to it, though it waits for one.
+    fn misfit(&self, digest: &str, answer: &Answer) -> Option<String> {
+        Some(match (&answer.reply, &self.expects, &answer.typed) {
             _ if self.digest != digest => format!(
                 "its payload has the digest {}, not {digest:?}; show the question again",
                 self.digest
             ),
             _ if self.is_expired(answer.at) => "it has expired".into(),
             _ if answer.by.trim().is_empty() => "say who gives the answer".into(),
-            (_, _, _, Some(Err(reason))) => format!("the value cannot be stored: {reason}"),
-            (_, Reply::Value(_), None, _) => "it asks for an approval; approve or reject it".into(),
-            (_, Reply::Value(_), Some(wanted), Some(Ok(given))) if *wanted != short_name(given) => {
+            (_, _, Some(Err(reason))) => format!("the value cannot be stored: {reason}"),
+            (Reply::Value(_), None, _) => "it asks for an approval; approve or reject it".into(),
+            (Reply::Value(_), Some(wanted), Some(Ok(given))) if *wanted != short_name(given) => {
                 format!(
                     "it asks for a `{wanted}`, not a `{}`; if a deploy has changed the type, \
                      send the value with `Answer::json`",
                     short_name(given)
                 )
             }
-            (_, Reply::Value(_), ..) => return None,
-            (_, _, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
+            (Reply::Value(_), ..) => return None,
+            (_, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
             _ => return self.approvers.objection(answer),
         })
     }

@@ -12,7 +12,7 @@ use crate::error::Error;
 
 impl Question {
     pub(super) fn answered_at(&self) -> Option<u64> {
-        let answer = self.answer.as_ref().filter(|_| self.claim.is_none())?;
+        let answer = self.answer.as_ref().filter(|_| !self.is_claimed())?;
         if answer.reply == Reply::Expired { self.expires_at } else { Some(answer.at) }
     }
 }

@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::gates::{Gate, Request, Wanted, reinstated};
+use super::gates::{Request, Wanted};
 use super::identity::TaskInfo;
 use super::keys::Key;
 use super::outbox::Changes;
 use super::question::{Answer, Question, Reply};
+use super::question_state::QuestionState;
 use super::recorded::{Recorded, WorkId};
 use super::{OpenStep, Writers};
 use crate::error::Error;
@@ -88,20 +89,21 @@ impl OpenStep {
         let approved = question.answer.as_ref().is_some_and(|answer| {
             answer.reply.approves() && answer.by == ticket.by && question.renews.is_none()
         });
-        match question.gate(now) {
+        match question.state_at(now) {
             _ if !approved => refuse("that question was not approved by the person named".into()),
             _ if question.erased => refuse("the call that it covered was erased; ask again".into()),
-            Gate::Void(why) => refuse(format!("it was voided, since {why}; ask again")),
+            QuestionState::Void(why) => refuse(format!("it was voided, since {why}; ask again")),
             _ if !ticket.is_covered_by(&question) => {
                 refuse("the call is not the one that was approved; ask again".into())
             }
-            Gate::Claimed { by } if by == task.id.name => self.run_claimed(task, question, now),
-            Gate::Claimed { .. } => {
-                let first = question.redeemed_by.map(|task| task.to_string()).unwrap_or_default();
+            QuestionState::Claimed(_) if question.claim.as_ref() == Some(&task.id.name) => {
+                self.run_claimed(task, question, now)
+            }
+            QuestionState::Claimed(first) => {
                 refuse(format!("`{first}` has redeemed it already; ask again"))
             }
-            Gate::Expired => refuse("it has expired; ask again".into()),
-            Gate::Asked | Gate::Answered(_) => {
+            QuestionState::Expired => refuse("it has expired; ask again".into()),
+            QuestionState::Asked | QuestionState::Closed | QuestionState::Answered(_) => {
                 // Only a question of a later step can have rejected the call since.
                 let is_next_step = question.step.checked_add(1) == Some(task.step);
                 let later = if is_next_step { Lookup::Open } else { Lookup::All };
@@ -128,12 +130,11 @@ impl OpenStep {
     fn claim(&mut self, task: &TaskInfo, question: Question) -> Result<(), Error> {
         let work = WorkId::approval(task, &question);
         let started = Recorded::started(&work);
-        let (redeemed_by, claim) = (Some(task.author.clone()), Some(task.id.name.clone()));
         let earlier = self.take_earlier_call(&question);
         let repeats =
             earlier.clone().filter(|call| !call.finished).map(|call| call.idempotency_key);
         let forget_calls = Vec::from_iter(earlier.map(|call| call.idempotency_key));
-        let claimed = Question { redeemed_by, claim, repeats, ..question };
+        let claimed = Question { repeats, ..question }.claimed(&task.author, &task.id.name);
         self.acted_outside();
         self.precedents.note(&claimed);
         if self.writers == Writers::ThisProcess {
@@ -208,7 +209,7 @@ impl OpenStep {
             Some(renewal @ Question { answer: None, .. }) => {
                 let waiting = Redemption::Wait(renewal.id.clone());
                 if renewal.void {
-                    self.put_question(reinstated(renewal));
+                    self.put_question(renewal.reinstated());
                 }
                 return Ok(waiting);
             }

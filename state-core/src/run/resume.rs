@@ -37,8 +37,7 @@ fn add_answer<'a>(
     let so_far = match question.approvers.tally(given, answer).map_err(refuse)? {
         Tally::Partial(given) => given,
         Tally::Final(answer) => {
-            question.answer = Some(answer);
-            changes.write(Write::Answer(question.into()));
+            changes.write(Write::Answer(question.answered(answer).into()));
             Vec::new()
         }
     };
