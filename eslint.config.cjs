@@ -7,7 +7,7 @@ module.exports = [
   js.configs.recommended,
   {
     // They are joined into one script. The type checker knows the names that they share.
-    files: ["state-server/src/page/script/*.js"],
+    files: ["state-server/src/console/page/script/*.js"],
     languageOptions: { sourceType: "script" },
     rules: { "no-undef": "off", "no-unused-vars": ["error", { vars: "local" }] },
   },

@@ -13,13 +13,13 @@ use state_core::tenant::prefix_in;
 use state_core::{Journal, Threads};
 
 use crate::access::Rules;
+use crate::access::identity::Identity;
+use crate::access::place::Places;
 use crate::api_error::{ApiError, Result};
+use crate::console::page::CommandLine;
 use crate::field_filter::Revealed;
 use crate::hosted::Hosted;
-use crate::identity::Identity;
 use crate::ids;
-use crate::page::CommandLine;
-use crate::stream::Places;
 
 pub type Authenticate = Box<dyn Fn(Parts) -> BoxFuture<'static, Option<Identity>> + Send + Sync>;
 

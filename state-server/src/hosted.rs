@@ -9,9 +9,9 @@ use state_core::{
     Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update, View,
 };
 
+use crate::access::identity::Identity;
 use crate::api_error::{ApiError, Result};
 use crate::field_filter::{FieldFilter, Revealed};
-use crate::identity::Identity;
 use crate::messages;
 use crate::outline::{Field, Outline};
 use crate::request::{Fields, Object};

@@ -33,22 +33,21 @@
 //! | `/openapi.json` | all of the API |
 
 mod access;
+mod ag_ui;
 mod answers;
 mod api_error;
 mod app;
 mod console;
 mod field_filter;
 mod follow;
-mod guard;
 mod hosted;
-mod identity;
 mod ids;
 mod json_list;
+mod langgraph;
 mod listen;
 mod listing;
 mod messages;
 mod outline;
-mod page;
 mod parts;
 mod request;
 mod resume;
@@ -57,21 +56,17 @@ mod run_request;
 mod segment;
 mod server;
 mod shutdown;
-mod snapshot;
 mod stream;
 mod thread;
-mod upkeep;
-#[doc(hidden)]
-pub mod wording;
 
-pub use identity::{Action, Attempt, Identity};
+pub use access::identity::{Action, Attempt, Identity};
 pub use server::Server;
 pub use shutdown::Background;
 
 /// For `state-cli`, which pins this crate exactly. Not an API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::page::{CommandLine, report};
+    pub use crate::console::page::{CommandLine, report};
+    pub use crate::console::wording;
     pub use crate::server::serve_console;
-    pub use crate::wording;
 }

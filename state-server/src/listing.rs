@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use state_core::extra_row::{self, Origin};
 use state_core::tenant::prefix_in;
 
+use crate::access::identity::Action;
 use crate::api_error::Result;
 use crate::app::Caller;
-use crate::identity::Action;
 use crate::request::{Object, Page, contains};
 use crate::thread::{NEWEST, Thread, ThreadStatus};
 

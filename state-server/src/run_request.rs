@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use state_core::json::digest;
 use state_core::{Error, START, Segment, Start, Status, StepKind, WhenBusy};
 
+use crate::access::identity::Action;
 use crate::answers::are_addressed;
 use crate::api_error::{ApiError, Result};
 use crate::app::assistant_id;
 use crate::hosted::{Hosted, Writes};
-use crate::identity::Action;
 use crate::request::{Fields, Object, quoted};
 use crate::segment::Label;
 use crate::thread::Thread;

@@ -20,15 +20,15 @@ use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::sync::Notify;
 
 use crate::access::Rules;
+use crate::access::guard::{cors, guard};
+use crate::access::identity::{Attempt, Identity};
+use crate::access::place::Places;
 use crate::app::App;
+use crate::console::page::CommandLine;
 use crate::field_filter::{FieldFilter, Revealed};
-use crate::guard::{cors, guard};
 use crate::hosted::Hosted;
-use crate::identity::{Attempt, Identity};
 use crate::listen::listen;
-use crate::page::CommandLine;
 use crate::shutdown::{Background, signals};
-use crate::stream::Places;
 use crate::{console, routes};
 
 /// Serves graphs over HTTP, and runs them. [The crate's page](crate) has an example.

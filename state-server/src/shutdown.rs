@@ -10,7 +10,7 @@ use futures_util::{Stream, stream};
 use state_core::{Error, Threads, Worker};
 use tokio::sync::Notify;
 
-use crate::upkeep;
+use crate::langgraph::upkeep;
 
 /// What a [mounted](crate::Server::mount) server does besides answering requests. Unless some process
 /// runs this, requests are stored and no graph runs.

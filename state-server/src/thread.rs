@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use state_core::extra_row::{ExtraRow, Filed, Origin};
 use state_core::{Journal, Question, RunQueue, RunStatus, Segment, Status, ThreadInfo, View};
 
+use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result, if_found, if_readable};
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
 use crate::hosted::Hosted;
-use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::outline::Outline;
 use crate::request::Object;

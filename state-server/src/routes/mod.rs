@@ -1,15 +1,6 @@
 //! The routes of the API.
 
-mod ag_ui;
-mod assistants;
-mod commands;
-mod crons;
-mod memory;
-mod run_body;
-mod runs;
-mod states;
-mod table;
-mod threads;
+pub mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -55,18 +46,8 @@ pub fn router(app: &App) -> Router<Arc<App>> {
             .gives::<Value>(),
         is_up,
     );
-    for add in [
-        assistants::add,
-        threads::add,
-        states::add,
-        runs::add,
-        crons::add,
-        memory::add,
-        commands::add,
-        ag_ui::add,
-    ] {
-        add(&mut table);
-    }
+    crate::langgraph::add(&mut table);
+    crate::ag_ui::add(&mut table);
     let (router, document) = table.finish(app.authenticate.is_some());
     let document = (
         [(header::CONTENT_TYPE, "application/json")],

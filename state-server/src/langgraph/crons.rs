@@ -13,13 +13,13 @@ use state_core::extra_row::{self, ExtraRow, Filed};
 use state_core::{START, ScheduleOptions, Start};
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
-use super::table::{Route, Table};
+use crate::access::identity::{Action, Identity};
 use crate::api_error::{ApiError, Result, if_readable};
 use crate::app::{Caller, assistant_id};
-use crate::identity::{Action, Identity};
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempotency_key};
+use crate::routes::table::{Route, Table};
 use crate::run_request::tags_of;
 use crate::segment::Label;
 use crate::thread::Thread;

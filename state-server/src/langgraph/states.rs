@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use state_core::{Approvers, END, Entry, START};
 
-use super::table::{Route, Table};
+use super::snapshot::{Checkpoint, Snapshot};
+use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::hosted::Edit;
-use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::request::{Body, Fields, NothingElse, Page};
-use crate::snapshot::{Checkpoint, Snapshot};
+use crate::routes::table::{Route, Table};
 use crate::thread::{Thread, ThreadStatus};
 
 /// How far back an edit looks for the node that last ran.

@@ -6,11 +6,11 @@ use axum::response::sse::Event;
 use serde_json::{Value, json};
 use state_core::{Error, Message, Question, Role};
 
-use super::Feed;
 use crate::follow::{Follower, SegmentEvent, Values};
 use crate::ids;
 use crate::messages;
 use crate::segment::{Ending, Interrupt};
+use crate::stream::Feed;
 
 pub struct AgUiStream {
     follower: Follower,

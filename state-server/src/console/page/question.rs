@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use state_core::{Question, Reply};
 
-use crate::wording::{self, approvers, list, pretty, text, time};
+use crate::console::wording::{self, approvers, list, pretty, text, time};
 
 /// The options with which `state-cli` finds the store. With none, it reads its environment.
 #[derive(Clone, Debug, Default)]

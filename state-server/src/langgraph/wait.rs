@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use state_core::Error;
 use tokio::time::timeout;
 
-use super::place::LOST_ACCESS;
-use super::{CancelOnDrop, HEARTBEAT, Place};
+use crate::access::place::{LOST_ACCESS, Place};
 use crate::field_filter::FieldFilter;
 use crate::follow::Watcher;
 use crate::segment::{Ending, Interrupt};
+use crate::stream::{CancelOnDrop, HEARTBEAT};
 
 pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use state_core::Description;
 use state_core::picture::Picture;
 
-use crate::wording::text;
+use crate::console::wording::text;
 
 /// Past these a drawing is slow to place, and no use to look at.
 const MAX_BOXES: usize = 200;

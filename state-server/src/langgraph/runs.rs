@@ -13,17 +13,19 @@ use serde_json::{Value, json};
 use state_core::{Segment, WhenBusy};
 
 use super::run_body::{IfNotExists, OnCompletion, OnDisconnect, RunBody, modes};
-use super::table::{Route, Table};
+use super::run_stream::{Entrance, RunStream};
+use super::wait;
+use crate::access::identity::Action;
+use crate::access::place::Place;
 use crate::api_error::{ApiError, Result};
 use crate::app::{App, Caller, assistant_id};
 use crate::follow::{Follower, Watcher};
-use crate::identity::Action;
 use crate::ids;
 use crate::request::{Body, Object, Options, Page, idempotency_key};
+use crate::routes::table::{Route, Table};
 use crate::run_request::tags_of;
 use crate::segment::{self, Label, Mode, RunStatus};
-use crate::stream::run::{Entrance, RunStream};
-use crate::stream::{self, CancelOnDrop, Place, wait};
+use crate::stream::{self, CancelOnDrop};
 use crate::thread::Thread;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');

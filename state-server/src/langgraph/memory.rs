@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use state_core::{Error, Item, Memory};
 
-use super::table::{Route, Table};
+use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::identity::{Action, Attempt};
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::request::{Body, NothingElse, Object, Options, Page};
+use crate::routes::table::{Route, Table};
 
 /// How many items a search decodes at once. Each can take many times the memory of its text.
 const AT_ONCE: usize = 2;

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use state_core::{Error, Message, Role};
 
 use super::wait::failure;
-use super::{CancelOnDrop, Counter, Feed};
 use crate::follow::{Follower, SegmentEvent, Source, step_of};
 use crate::segment::{Ending, Interrupt, Mode};
+use crate::stream::{CancelOnDrop, Counter, Feed};
 use crate::{ids, messages};
 
 /// Where a client comes in.

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::WhenBusy;
 
+use super::snapshot::Checkpoint;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::request::{Fields, NothingElse, Object};
 use crate::run_request::RunRequest;
 use crate::segment::{Label, Mode};
-use crate::snapshot::Checkpoint;
 
 /// Ten years.
 const MAX_DELAY_SECONDS: f64 = 315_360_000.0;

@@ -10,12 +10,12 @@ use serde_json::json;
 use state_core::{Error, RunInfo, Watch};
 
 use super::channels::{Frame, Narrator};
-use super::{Counter, Feed};
+use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::follow::{Follower, Watcher};
-use crate::identity::Action;
 use crate::ids;
 use crate::request::NothingElse;
+use crate::stream::{Counter, Feed};
 use crate::thread::Thread;
 
 /// How many of the thread's runs are replayed.

@@ -4,9 +4,9 @@ use serde_json::{Map, Value, json};
 use state_core::{Change, Effect, Entry, Error, Merge, Reports, Stop, Uncommitted};
 
 use super::cells::{cells, item};
+use crate::console::wording::{self as output, describe, list, spending, text, time, title};
 use crate::field_filter::FieldFilter;
 use crate::outline::Outline;
-use crate::wording::{self as output, describe, list, spending, text, time, title};
 
 pub struct Steps<'a> {
     filter: &'a FieldFilter,

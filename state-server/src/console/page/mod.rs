@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use state_core::{Description, Error, Journal, Question, Status, SubgraphRun, ThreadInfo};
 
 use crate::api_error::if_found;
+use crate::console::wording::{self, call_title, spending, status, text};
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::outline::Outline;
-use crate::wording::{self, call_title, spending, status, text};
 pub use cells::cells;
 pub use question::{CommandLine, question};
 use steps::Steps;

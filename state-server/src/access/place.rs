@@ -8,9 +8,9 @@ use axum::http::StatusCode;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::access::identity::{Action, Identity};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::identity::{Action, Identity};
 
 /// How often a reader is checked, and how long a check may take. Together they are under 10 seconds.
 const CHECK_EVERY: Duration = Duration::from_secs(5);

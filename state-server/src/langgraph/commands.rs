@@ -12,16 +12,16 @@ use state_core::extra_row::{ExtraRow, Filed};
 use state_core::json::digest;
 
 use super::run_body::{Config, Strategy};
-use super::table::{Route, Table};
+use super::snapshot::Checkpoint;
+use super::thread_stream::{Subscription, ThreadStream};
+use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::identity::Action;
 use crate::ids;
 use crate::request::{Body, Fields, NothingElse, Object, Raw, idempotency_key, parse};
+use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
-use crate::snapshot::Checkpoint;
 use crate::stream;
-use crate::stream::thread::{Subscription, ThreadStream};
 use crate::thread::Thread;
 
 /// How long the same command counts as a repeat, in milliseconds. The client's last try comes

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Value, json};
 use state_core::{Message, Role};
 
+use super::snapshot::source_of;
 use crate::follow::{SegmentEvent, Source, Values};
 use crate::ids;
 use crate::messages;
 use crate::segment::{Ending, Interrupt};
-use crate::snapshot::source_of;
 
 enum Data {
     Ready(Value),

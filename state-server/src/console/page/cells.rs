@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use state_core::{Message, Role};
 
+use crate::console::wording::{self, text};
 use crate::messages;
-use crate::wording::{self, text};
 
 /// One item of a list. `is_said` holds of those of a conversation.
 pub fn item(value: &Value, is_said: bool) -> Value {

@@ -1,12 +1,16 @@
 //! Who may do what: the default rule, and what the user adds to it or puts in its place.
 
+pub mod guard;
+pub mod identity;
+pub mod place;
+
 use axum::http::StatusCode;
 use futures_util::future::BoxFuture;
 use state_core::Question;
 
+use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::identity::{Action, Attempt};
 use crate::thread::Thread;
 
 pub type Decide = Box<dyn Fn(Attempt) -> BoxFuture<'static, bool> + Send + Sync>;

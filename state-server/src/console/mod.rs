@@ -1,5 +1,9 @@
 //! The routes of the console. They are for its own page, and may change with it.
 
+pub mod page;
+#[doc(hidden)]
+pub mod wording;
+
 use std::sync::Arc;
 
 use axum::extract::Path;
@@ -11,15 +15,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::Question;
 
+use self::page::CommandLine;
+use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::app::{App, Caller};
-use crate::identity::Action;
+use crate::console::wording::{brief, text, time};
 use crate::listing::Listing;
 use crate::outline::Outline;
-use crate::page::{self, CommandLine};
 use crate::request::{Body, Object, Options, Page};
 use crate::thread::{Thread, ThreadStatus};
-use crate::wording::{brief, text, time};
 
 /// How many questions, and how many threads, one page has.
 const PAGE: usize = 50;

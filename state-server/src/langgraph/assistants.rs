@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{END, START};
 
-use super::table::{Route, Table};
 use crate::api_error::Result;
 use crate::app::{Caller, assistant_id};
 use crate::hosted::{Hosted, objection};
 use crate::ids;
 use crate::outline::Field;
 use crate::request::{Body, NothingElse, Object, Page, contains};
+use crate::routes::table::{Route, Table};
 
 pub fn add(table: &mut Table) {
     let get = |path, summary| Route::new(Method::GET, path, summary);

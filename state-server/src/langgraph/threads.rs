@@ -9,16 +9,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::table::{Route, Table};
+use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::identity::Action;
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::listing::Listing;
 use crate::request::{
     Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key, quoted,
 };
+use crate::routes::table::{Route, Table};
 use crate::segment::Interrupt;
 use crate::thread::{Thread, ThreadStatus};
 

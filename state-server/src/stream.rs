@@ -1,11 +1,4 @@
-//! Responses that stay open: the three protocols of events, and waits.
-
-pub mod ag_ui;
-mod channels;
-mod place;
-pub mod run;
-pub mod thread;
-pub mod wait;
+//! Responses that stay open, in any protocol.
 
 use std::time::Duration;
 
@@ -14,9 +7,9 @@ use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use state_core::{Error, Journal, RunHandle, Segment};
 
-pub use place::{Place, Places};
+use crate::access::place::{self, Place};
 
-const HEARTBEAT: Duration = Duration::from_secs(5);
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The frames of one response.
 pub trait Feed: Send + 'static {

@@ -1,5 +1,7 @@
 //! The one route of AG-UI.
 
+mod stream;
+
 use std::collections::HashMap;
 
 use axum::extract::Path;
@@ -10,18 +12,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{Merge, START};
 
-use super::table::{Route, Table};
+use self::stream::AgUiStream;
+use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result, if_found};
 use crate::app::Caller;
 use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
-use crate::identity::Action;
 use crate::messages::from_client;
 use crate::request::{Body, Fields, NothingElse, Object};
+use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
 use crate::segment::Label;
-use crate::stream;
-use crate::stream::ag_ui::AgUiStream;
+use crate::stream::respond;
 use crate::thread::Thread;
 
 /// Marks the runs that came by this route.
@@ -101,7 +103,7 @@ async fn run(
         }
     };
     let follower = Follower::new(Watcher::new(&thread, segment), graph.filter.clone(), true, false);
-    Ok(stream::respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place, &thread.id))
+    Ok(respond(AgUiStream::new(follower, sent.thread_id, sent.run_id), place, &thread.id))
 }
 
 /// The state as the last run of AG-UI left it, which is what its client has changed.

@@ -1,0 +1,28 @@
+//! The API of LangGraph's clients: its routes, and its words for states and events.
+
+mod assistants;
+mod channels;
+mod commands;
+mod crons;
+mod memory;
+mod run_body;
+mod run_stream;
+mod runs;
+mod snapshot;
+mod states;
+mod thread_stream;
+mod threads;
+pub mod upkeep;
+mod wait;
+
+use crate::routes::table::Table;
+
+pub fn add(table: &mut Table) {
+    assistants::add(table);
+    threads::add(table);
+    states::add(table);
+    runs::add(table);
+    crons::add(table);
+    memory::add(table);
+    commands::add(table);
+}
