@@ -124,8 +124,12 @@ impl Shape {
         })
     }
 
-    /// With `renamed`, the first stage's nodes have other names, and a migration says so.
     pub fn build<S: Ledger>(&self, renamed: bool) -> Graph<S> {
+        self.wire(renamed).build().unwrap()
+    }
+
+    /// With `renamed`, the first stage's nodes have other names, and a migration says so.
+    pub fn wire<S: Ledger>(&self, renamed: bool) -> GraphBuilder<S> {
         let mut graph = Graph::builder();
         let hubs = Vec::from_iter(self.stages.iter().map(|(hub, _)| hub.name.clone()));
         for (at, (hub, stage)) in self.stages.iter().enumerate() {
@@ -181,7 +185,7 @@ impl Shape {
         };
         let graph =
             Node::idle("sweep".into()).add(graph, "sweep", Role::Router(Box::new(lap)), renamed);
-        graph.goto("sweep", [&hubs[0], END]).edge(START, &hubs[0]).build().unwrap()
+        graph.goto("sweep", [&hubs[0], END]).edge(START, &hubs[0])
     }
 }
 

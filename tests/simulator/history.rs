@@ -52,6 +52,14 @@ pub struct Timeline {
     signals: BTreeMap<u64, String>,
     /// The operator has asked for a discard since the last step.
     pub may_discard: bool,
+    /// The step that the operator last asked a fork to go back to.
+    pub fork_from: u64,
+    /// By stamp, the requests for a rollback that have not begun, and whether each came over HTTP.
+    pub rollbacks: BTreeMap<u64, bool>,
+    /// The call under way has asked for a whole run to be rolled back, and none has been yet.
+    pub must_roll_back: bool,
+    /// The state that the current run found, and then each that it has made.
+    run: Vec<Books>,
 }
 
 #[derive(Default)]
@@ -96,17 +104,42 @@ impl History {
         self.timeline.owed.extend(by_tasks.filter(|_| !cut_short));
     }
 
-    /// Takes in the next step, and returns what of note it held.
-    pub fn follow(&mut self, entry: &Entry) -> Result<Vec<&'static str>, String> {
-        let (step, timeline, mut noted) = (entry.step, &mut self.timeline, Vec::new());
-        let rolls_back = entry.kind == StepKind::Abandon && entry.base.is_some();
-        noted.extend(
-            (entry.kind == StepKind::Abandon)
-                .then_some(["abandon", "roll back"][usize::from(rolls_back)]),
-        );
-        let parent = entry.from.or(step.checked_sub(1).filter(|_| !rolls_back));
-        let before = parent.map(|parent| timeline.states[&parent].clone()).unwrap_or_default();
-        let mut books = before.clone();
+    /// The state that a run which was given up leaves, by what was asked for. `log` is the one that the
+    /// thread has. A request over HTTP takes back only the part of the run since its last stop.
+    fn abandon(&mut self, step: u64, log: &Value) -> Result<Books, String> {
+        let Timeline { run, rollbacks, must_roll_back, .. } = &mut self.timeline;
+        let allowed = match (std::mem::take(must_roll_back), rollbacks.values().max()) {
+            (_, Some(true)) => Vec::from_iter(run.iter()),
+            (true, _) => vec![&run[0]],
+            (false, Some(false)) => vec![&run[run.len() - 1], &run[0]],
+            (false, None) => vec![&run[run.len() - 1]],
+        };
+        let left = allowed.into_iter().rev().find(|books| json!(books.log) == *log).cloned();
+        left.ok_or(format!("step {step} leaves {log}, of a run with the states {run:?}"))
+    }
+
+    /// Takes in the next step, and returns what of note it held. `log` is the thread's after an
+    /// abandon, and `cents` what a dollar is to the code that committed it.
+    pub fn follow(
+        &mut self,
+        entry: &Entry,
+        log: &Value,
+        cents: u64,
+    ) -> Result<Vec<&'static str>, String> {
+        let (step, mut noted) = (entry.step, Vec::new());
+        let latest = self.timeline.states.values().next_back().cloned().unwrap_or_default();
+        let before = match entry.kind {
+            StepKind::Fork => self.timeline.states[&self.timeline.fork_from].clone(),
+            StepKind::Abandon => self.abandon(step, log)?,
+            _ => latest.clone(),
+        };
+        if entry.kind == StepKind::Abandon {
+            noted.push(if before == latest { "abandon" } else { "roll back" });
+        }
+        let (timeline, mut books) = (&mut self.timeline, before.clone());
+        if matches!(entry.kind, StepKind::Input | StepKind::Fork) {
+            timeline.run = vec![before.clone()];
+        }
         if entry.kind == StepKind::Input {
             books.turn.clear();
         }
@@ -118,6 +151,16 @@ impl History {
             let stamp = stamp.as_u64().unwrap();
             let finish = &self.finishes[stamp as usize];
             ensure!(timeline.settled.insert(stamp), "write {stamp} is committed twice");
+            if entry.kind == StepKind::Input {
+                let price = written("price").next().map(|price| &price.change);
+                let is_right = price == Some(&Change::Set(json!(stamp * cents)));
+                ensure!(
+                    is_right,
+                    "the input {stamp} has the price {price:?}, where a dollar is {cents}"
+                );
+                timeline.rollbacks.remove(&stamp);
+                timeline.must_roll_back &= !timeline.rollbacks.is_empty();
+            }
             if entry.kind == StepKind::Step {
                 ensure!(
                     finish.saw.is_none_or(|saw| saw == seen(&before.log)),
@@ -167,6 +210,7 @@ impl History {
             let lost = owed.find(|finish| finish.step <= step);
             ensure!(lost.is_none(), "step {step} lost the writes of {lost:?}");
         }
+        timeline.run.push(books.clone());
         timeline.states.insert(step, books);
         timeline.next_step = step + 1;
         Ok(noted)
@@ -174,7 +218,7 @@ impl History {
 
     /// What the thread says that a node of this step read.
     pub fn compare_evidence(&self, entry: &Entry, read: &Map<String, Value>) -> Result<(), String> {
-        let log = json!(self.timeline.states[&entry.from.unwrap_or(entry.step - 1)].log);
+        let log = json!(self.timeline.states[&(entry.step - 1)].log);
         ensure!(read.len() == 4 && read["log"] == log, "the evidence is {read:?}, and not {log}");
         Ok(())
     }

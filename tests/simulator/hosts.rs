@@ -1,12 +1,15 @@
 //! One deployed version in one process, and the two hosts that can run its calls.
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::{BoxFuture, join_all};
 use state_core::__private::remote::{self, Cursor, Progress, Remote};
 use state_core::prelude::*;
-use state_core::{Edit, Error, Pause, Run, Thread, ThreadCall, WhenBusy};
+use state_core::{Edit, Error, Migration, Pause, Run, Thread, ThreadCall, WhenBusy};
+use state_server::Server;
+
+use crate::client::Client;
 
 use crate::graphs::Shape;
 use crate::history::Finish;
@@ -48,6 +51,7 @@ pub struct Call {
     pub discard: bool,
     pub take_over: bool,
     pub is_remote: bool,
+    pub is_over_http: bool,
 }
 
 /// A pause, if the host returns one.
@@ -55,6 +59,8 @@ pub type Ended = Result<Option<Pause>, Error>;
 
 pub trait Deployed {
     fn call(&self, call: Call) -> BoxFuture<'_, Ended>;
+
+    fn client(&self) -> &Client;
 }
 
 /// It keeps its handle, and so its cache, whatever happens to the thread.
@@ -65,6 +71,7 @@ struct App<S: Ledger> {
     threads: Threads,
     world: World,
     pulse: Pulse,
+    client: OnceLock<Client>,
 }
 
 #[derive(Clone)]
@@ -72,11 +79,20 @@ pub struct Release<S: Ledger> {
     graph: Graph<S>,
     shape: Arc<Shape>,
     renamed: bool,
+    in_cents: bool,
 }
 
 impl<S: Ledger> Release<S> {
-    pub fn of(shape: &Arc<Shape>, renamed: bool) -> Self {
-        Self { graph: shape.build(renamed), shape: shape.clone(), renamed }
+    pub fn of(shape: &Arc<Shape>, renamed: bool, in_cents: bool) -> Self {
+        let to_cents = Migration::to_version(2, |old| {
+            old.state()
+                .entry("price")
+                .and_modify(|price| *price = (price.as_u64().unwrap() * 100).into());
+            Ok(())
+        });
+        let graph = shape.wire(renamed);
+        let graph = if in_cents { graph.migrate(to_cents) } else { graph };
+        Self { graph: graph.build().unwrap(), shape: shape.clone(), renamed, in_cents }
     }
 }
 
@@ -97,13 +113,18 @@ impl<S: Ledger> Build for Release<S> {
         let (thread, threads, world) = (graph.thread(threads, id), threads.clone(), world.clone());
         let release = Release { graph: graph.clone(), ..self.clone() };
         let (worker, pulse) = (remote::host(graph, threads.clone()), pulse.clone());
-        Rc::new(App { thread, release, worker, threads, world, pulse })
+        Rc::new(App { thread, release, worker, threads, world, pulse, client: OnceLock::new() })
     }
 }
 
 impl<S: Ledger> App<S> {
     fn input(&self) -> Update<S> {
-        S::input("", Some(self.stamp()))
+        self.input_with(self.stamp())
+    }
+
+    fn input_with(&self, stamp: u64) -> Update<S> {
+        let price = if self.release.in_cents { stamp * 100 } else { stamp };
+        S::input("", Some(stamp)).with(S::price(price))
     }
 
     fn stamp(&self) -> u64 {
@@ -173,7 +194,16 @@ impl<S: Ledger> App<S> {
 }
 
 impl<S: Ledger> Deployed for App<S> {
-    fn call(&self, Call { action, discard, take_over, is_remote }: Call) -> BoxFuture<'_, Ended> {
+    fn client(&self) -> &Client {
+        self.client.get_or_init(|| {
+            let server =
+                Server::new(&self.threads).graph(self.thread.id(), self.release.graph.clone());
+            Client::new(server, self.threads.journal(self.thread.id()), &self.pulse, &self.world)
+        })
+    }
+
+    fn call(&self, call: Call) -> BoxFuture<'_, Ended> {
+        let Call { action, discard, take_over, is_remote, is_over_http } = call;
         Box::pin(async move {
             let run = match action {
                 Action::Run if self.world.one_in(2) => self.thread.run(self.input()),
@@ -184,8 +214,16 @@ impl<S: Ledger> Deployed for App<S> {
                     let Self {
                         threads, thread, release: Release { graph, .. }, pulse, world, ..
                     } = self;
-                    let service = Service { threads, thread: thread.id(), graph, pulse, world };
-                    return service.serve(policy.map(|policy| (self.stamp(), policy))).await;
+                    let (thread, client) = (thread.id(), is_over_http.then(|| self.client()));
+                    let request = policy.map(|policy| (self.stamp(), policy));
+                    if let Some((stamp, WhenBusy::RollBack)) = request {
+                        world.facts().history.timeline.rollbacks.insert(stamp, is_over_http);
+                    }
+                    let request =
+                        request.map(|(stamp, policy)| (self.input_with(stamp), stamp, policy));
+                    return Service { threads, thread, graph, pulse, world, client }
+                        .serve(request)
+                        .await;
                 }
                 Action::Abandon => return self.thread.abandon().await.map(|()| None),
                 Action::Resume => self.thread.resume(),

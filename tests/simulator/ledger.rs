@@ -21,6 +21,7 @@ pub trait Ledger: Stored {
     fn seen(&self) -> Seen;
     fn callers(self) -> Vec<String>;
     fn input(caller: &str, stamp: Option<u64>) -> Update<Self>;
+    fn price(price: u64) -> Update<Self>;
     fn keep(ticket: Approved<Payment>) -> Update<Self>;
     fn receipt(number: u64) -> Update<Self>;
     fn scan(scan: Attachment) -> Update<Self>;
@@ -50,6 +51,9 @@ macro_rules! ledger {
                 #[reducer(append)]
                 #[state(per_run)]
                 turn: Vec<u64>,
+                /// That of the latest input: its stamp, in dollars or, from version 2, in cents.
+                #[state(overwrite)]
+                price: u64,
                 #[$merge]
                 total: u64,
                 #[reducer(append)]
@@ -82,6 +86,10 @@ macro_rules! ledger {
                         books::Callers(caller.into()),
                         stamp.map(|stamp| (books::Log(stamp), books::Turn(stamp))),
                     ))
+                }
+
+                fn price(price: u64) -> Update<Self> {
+                    Update::new().with(books::Price(price))
                 }
 
                 fn keep(ticket: Approved<Payment>) -> Update<Self> {

@@ -77,7 +77,8 @@ fn in_memory() {
         served call, abandon, roll back, sleep, signal, halted resume, attachment, erase, \
         encryption, rotation, edited payment, shared memory, tool call, edited tool call, \
         unknown outcome, partial approval, seconded approval, request over HTTP, streamed state, \
-        streamed task, refused edit, mistyped signal";
+        streamed task, refused edit, mistyped signal, resume over HTTP, resumed stream, dropped request, \
+        lost race, set aside, outdated input";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

@@ -1,5 +1,6 @@
 //! The people around a thread, who do all that can be done to it, in any order.
 
+mod answers;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -9,17 +10,14 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use state_core::prelude::*;
 use state_core::store::{Acquire, Batch, QuestionQuery, QuestionRow, Store};
-use state_core::{
-    CallStatus, Error, Export, Journal, Question, Reply, RunStatus, Status, WhenBusy,
-};
+use state_core::{CallStatus, Error, Export, Journal, RunStatus, Status, StepKind, WhenBusy};
 
 use crate::agent;
-use crate::bank::{Decision, Payment};
+use crate::bank::Decision;
 use crate::graphs::Shape;
 use crate::history::Timeline;
 use crate::hosts::{Action, Build, Call, Deployed, Ended, Release};
 use crate::ledger::{overwritten, summed};
-use crate::nodes::NAP;
 use crate::process::{Connection, Fuse, Mishap, Pulse};
 use crate::world::World;
 
@@ -27,6 +25,7 @@ use crate::world::World;
 struct Version {
     renamed: bool,
     overwrites: bool,
+    in_cents: bool,
 }
 
 #[derive(Default)]
@@ -49,6 +48,7 @@ pub struct Operator {
     /// The process that takes most calls.
     preferred: usize,
     backup: Option<Backup>,
+    has_lost_a_worker: bool,
     people: u32,
     key_changes: u8,
 }
@@ -75,6 +75,7 @@ impl Operator {
             processes,
             preferred,
             backup,
+            has_lost_a_worker: false,
             people: 0,
             key_changes: 0,
         }
@@ -106,6 +107,13 @@ impl Operator {
         let Ok(info) = self.journal.info().await else {
             return drop(self.call(Action::Run, false).await);
         };
+        // A worker that was lost is often followed by others, which count its tries.
+        if std::mem::take(&mut self.has_lost_a_worker) && world.one_in(2) {
+            for _ in 0..2 {
+                drop(self.call(Action::Serve(None), false).await);
+            }
+            return;
+        }
         let any_step = info.steps.start + world.below(info.steps.clone().count()) as u64;
         match world.below(29) {
             0 | 1 => self.deploy(),
@@ -126,6 +134,10 @@ impl Operator {
                 let policy =
                     [WhenBusy::Queue, WhenBusy::Interrupt, WhenBusy::RollBack][world.below(3)];
                 drop(self.call(Action::Serve(Some(policy)), false).await);
+                // Its request may be waiting now, and must not run under code that means another thing by it.
+                if world.one_in(4) {
+                    self.deploy();
+                }
             }
             15 if world.one_in(2) => drop(self.call(Action::Abandon, true).await),
             16 => self.erase().await,
@@ -133,7 +145,8 @@ impl Operator {
             _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
             _ => {
                 self.answer().await;
-                match world.one_in(4) {
+                let was_resumed = world.facts().resumed.is_some();
+                match world.one_in(4) || was_resumed && world.one_in(2) {
                     true => drop(self.call(Action::Serve(None), false).await),
                     false => drop(self.call(Action::Resume, world.one_in(20)).await),
                 }
@@ -189,12 +202,14 @@ impl Operator {
 
     async fn has_queue(&self) -> bool {
         let runs = self.journal.runs(None, usize::MAX).await.unwrap();
-        runs.iter().any(|run| run.status == RunStatus::Queued)
+        let is_waiting = |status| matches!(status, RunStatus::Queued | RunStatus::SetAside);
+        runs.iter().any(|run| is_waiting(run.status) && run.steps.is_empty())
     }
 
     async fn has_order_to_stop(&self) -> bool {
         let runs = self.journal.runs(None, usize::MAX).await.unwrap();
-        runs.iter().any(|run| run.status == RunStatus::Queued && run.when_busy != WhenBusy::Queue)
+        runs.iter()
+            .any(|run| !run.is_over() && run.steps.is_empty() && run.when_busy != WhenBusy::Queue)
     }
 
     /// Lets a dead process's lease and claim run out, since a worker takes over from nobody.
@@ -223,9 +238,10 @@ impl Operator {
     }
 
     fn deploy(&mut self) {
-        match self.world.one_in(3) {
-            true => self.version.renamed = true,
-            false => self.version.overwrites ^= true,
+        match self.world.below(4) {
+            0 => self.version.renamed = true,
+            1 => self.version.in_cents = true,
+            _ => self.version.overwrites ^= true,
         }
         self.world.log(format!("deploy {:?}", self.version));
     }
@@ -236,8 +252,14 @@ impl Operator {
         let app = apps.entry(*version).or_insert_with(|| {
             let connection = Connection { store: self.store.clone(), pulse: pulse.clone() };
             let build = builds.entry(*version).or_insert_with(|| match version.overwrites {
-                true => Box::new(Release::<overwritten::Books>::of(shape, version.renamed)),
-                false => Box::new(Release::<summed::Books>::of(shape, version.renamed)),
+                true => Box::new(Release::<overwritten::Books>::of(
+                    shape,
+                    version.renamed,
+                    version.in_cents,
+                )),
+                false => {
+                    Box::new(Release::<summed::Books>::of(shape, version.renamed, version.in_cents))
+                }
             });
             build.deploy(&threads(world, Arc::new(connection)), journal.id(), world, pulse)
         });
@@ -257,7 +279,13 @@ impl Operator {
         let is_request =
             matches!(action, Action::Serve(policy) if policy.is_some() || self.has_queue().await);
         let (discard, is_remote) = (discard || is_request, !has_own_host && self.world.one_in(4));
-        let call = Call { action, discard, take_over: false, is_remote };
+        let is_over_http = match action {
+            Action::Serve(None) => self.world.facts().resumed.is_some(),
+            Action::Serve(Some(_)) => self.world.one_in(4),
+            _ => false,
+        };
+        self.world.facts().resumed.take_if(|_| action != Action::Serve(None));
+        let call = Call { action, discard, take_over: false, is_remote, is_over_http };
         match self.try_call(call).await {
             Err(Error::Busy { .. }) => self.try_call(Call { take_over: true, ..call }).await,
             ended => ended,
@@ -284,6 +312,8 @@ impl Operator {
             ended = &mut running => Some(ended),
         };
         let mishap = fuse.filter(|_| pulse.set_fuse(None).is_none()).map(|fuse| fuse.mishap);
+        self.has_lost_a_worker = mishap.is_some() && matches!(call.action, Action::Serve(_));
+        world.facts().lost_workers += u32::from(self.has_lost_a_worker);
         let ended = match (mishap, ended) {
             (Some(Mishap::Crash), _) => {
                 world.saw("crash");
@@ -331,8 +361,15 @@ impl Operator {
         let was = facts.epoch;
         facts.epoch += u32::from(call.action.is_fork());
         facts.history.timeline.may_discard |= call.discard;
-        if matches!(call.action, Action::ForkInside { .. }) {
-            facts.history.timeline.receipts.clear();
+        let timeline = &mut facts.history.timeline;
+        timeline.must_roll_back = call.action == Action::Serve(Some(WhenBusy::RollBack));
+        match call.action {
+            Action::Fork(step) => timeline.fork_from = step,
+            Action::ForkInside { step, .. } => {
+                timeline.fork_from = step - 1;
+                timeline.receipts.clear();
+            }
+            _ => {}
         }
         // Only the local host returns its pause.
         facts.shown.take_if(|_| call.is_remote || matches!(call.action, Action::Serve(_)));
@@ -344,6 +381,7 @@ impl Operator {
         // These two stop every task where it stands, even one that is about to return.
         let halted = matches!(ended, Err(Error::Misfit { .. } | Error::CallChanged { .. }));
         facts.history.end_call(mishap.is_some() || halted);
+        facts.history.timeline.must_roll_back &= mishap.is_none();
         facts.crashed_since_restore |= facts.was_restored && mishap.is_some();
         facts.shown.take_if(|_| mishap.is_some());
         let noted = [
@@ -424,7 +462,22 @@ impl Operator {
             entries => entries.unwrap(),
         };
         for entry in &entries {
-            let followed = self.world.facts().history.follow(entry);
+            let log = match entry.kind {
+                StepKind::Abandon => {
+                    self.journal.view(Some(entry.step)).await.unwrap().state["log"].clone()
+                }
+                _ => Default::default(),
+            };
+            if entry.kind == StepKind::Abandon {
+                // A rollback fails if a prune or an erasure has taken the step that it needs.
+                let runs = self.journal.runs(None, usize::MAX).await.unwrap();
+                let has_failed = runs
+                    .last()
+                    .is_some_and(|run| matches!(run.error, Some(Error::NotFound { .. })));
+                self.world.facts().history.timeline.must_roll_back &= !has_failed;
+            }
+            let cents = if self.version.in_cents { 100 } else { 1 };
+            let followed = self.world.facts().history.follow(entry, &log, cents);
             match followed {
                 Ok(noted) => noted.into_iter().for_each(|what| self.world.saw(what)),
                 Err(complaint) => return self.world.check(Err(complaint)),
@@ -436,7 +489,7 @@ impl Operator {
                 self.world.saw("evidence");
             }
         }
-        if entries.iter().any(|entry| entry.kind != state_core::StepKind::Migration) {
+        if entries.iter().any(|entry| entry.kind != StepKind::Migration) {
             self.world.facts().history.timeline.may_discard = false;
         }
     }
@@ -457,115 +510,6 @@ impl Operator {
         let is_sound =
             stored.len() == count && facts.remembered.iter().all(|write| stored.contains(write));
         facts.check(is_sound.then_some(()).ok_or(format!("memory has {count} writes: {stored:?}")));
-    }
-
-    async fn answer(&mut self) {
-        let questions = self.journal.questions().await.unwrap_or_default();
-        if !questions.iter().any(Question::is_pending) {
-            self.world.facts().now += NAP.as_millis() as u64;
-            self.people += 1;
-            if self.world.one_in(4) {
-                let id = format!("junk {}", self.people);
-                self.journal.signal("hook", &id, "no number").await.unwrap();
-                self.world.saw("mistyped signal");
-            }
-            for is_new in [true, false] {
-                let sent = self.journal.signal("hook", &self.people.to_string(), self.people).await;
-                assert_eq!(sent.unwrap(), is_new);
-            }
-        }
-        for question in questions {
-            if question.is_pending() && !self.world.trouble(6) {
-                self.answer_one(&question).await;
-            } else if !question.is_pending() && self.world.one_in(16) {
-                let before = self.stored().await;
-                let late = self
-                    .journal
-                    .answer(&question.id, &question.digest, Answer::approve("late"))
-                    .await;
-                let is_refused = late.is_err() && before == self.stored().await;
-                self.world
-                    .check(is_refused.then_some(()).ok_or(format!("{question:?} took an answer")));
-            }
-        }
-    }
-
-    async fn answer_one(&mut self, question: &Question) {
-        self.people += 1;
-        let (by, approves) = (format!("p{}", self.people), !self.world.one_in(5));
-        if question.payload.get("tool").is_some() {
-            let answer = agent::review(&self.world, question, &by, approves);
-            return self.journal.answer(&question.id, &question.digest, answer).await.unwrap();
-        }
-        let shown = serde_json::from_value::<Payment>(question.payload.clone()).ok();
-        let edit = shown.clone().filter(|_| question.reopened.is_none() && self.world.one_in(4));
-        let edit = edit.map(|shown| Payment { cents: 1_000 + u64::from(self.people), ..shown });
-        // The second approver mostly goes along with the last.
-        let mut edit = match question
-            .approvals
-            .last()
-            .filter(|_| !self.world.trouble(4))
-            .map(|last| &last.reply)
-        {
-            Some(Reply::Edited(call)) => serde_json::from_value(call.clone()).ok(),
-            Some(_) => None,
-            None => edit,
-        };
-        if let Some(forbidden) = edit.take_if(|edit| !edit.takes_edits()) {
-            let answer = Answer::edit(&by, forbidden).with_roles(["finance"]);
-            assert!(self.journal.answer(&question.id, &question.digest, answer).await.is_err());
-            self.world.saw("refused edit");
-        }
-        let answer = match (&question.expects, &edit) {
-            (Some(_), _) => Answer::value(&by, u64::from(self.people)),
-            _ if !approves => Answer::reject(&by, "no"),
-            (_, Some(edit)) => Answer::edit(&by, edit),
-            (_, None) => Answer::approve(&by),
-        };
-        self.world.log(format!("{by} answers {} with {:?}", question.payload, answer.reply));
-        let needs_two = shown.as_ref().is_some_and(Payment::needs_two);
-        if needs_two {
-            assert!(
-                self.journal.answer(&question.id, &question.digest, answer.clone()).await.is_err()
-            );
-        }
-        self.journal
-            .answer(&question.id, &question.digest, answer.with_roles(["finance"]))
-            .await
-            .unwrap();
-        if let Some(shown) = shown {
-            let covers = edit.unwrap_or(shown.clone());
-            if needs_two && approves && !self.is_seconded(question, &by, &covers).await {
-                return;
-            }
-            let Question { expires_at, step, ref reopened, .. } = *question;
-            let renews = reopened.is_some();
-            let decision = Decision { shown, covers, approves, expires_at, renews, step };
-            reopened.iter().for_each(|_| self.world.saw("renewal"));
-            self.world.facts().bank.decisions.push((by, decision));
-        }
-    }
-
-    /// Whether this approval has settled the question, which it may only after another of the same call.
-    async fn is_seconded(&self, question: &Question, by: &str, covers: &Payment) -> bool {
-        let stored = self
-            .journal
-            .questions()
-            .await
-            .unwrap()
-            .into_iter()
-            .find(|stored| stored.id == question.id);
-        let facts = &mut *self.world.facts();
-        let Some(answer) = stored.unwrap().answer else {
-            facts.saw("partial approval");
-            facts.bank.first_approvals.insert(by.into(), covers.clone());
-            return false;
-        };
-        facts.saw("seconded approval");
-        let agrees = |first: &Answer| facts.bank.first_approvals.get(&first.by) == Some(covers);
-        let verdict = answer.earlier.iter().any(agrees).then_some(());
-        facts.check(verdict.ok_or(format!("{by} alone has approved {covers:?}")));
-        true
     }
 }
 

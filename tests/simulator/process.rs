@@ -16,6 +16,8 @@ pub enum Mishap {
     Outage,
     /// The write hangs until `thaw`.
     Freeze,
+    /// This call and all later ones fail, reads too, until `reconnect`.
+    CutOff,
     /// As a freeze, but reads count too.
     Stall,
 }
@@ -54,6 +56,11 @@ impl Pulse {
         self.0.halted.notified().await;
     }
 
+    pub fn reconnect(&self) {
+        self.set_fuse(None);
+        self.0.is_dead.store(false, Relaxed);
+    }
+
     pub fn thaw(&self) {
         self.0.thawed.notify_one();
     }
@@ -65,7 +72,11 @@ impl Pulse {
     }
 
     fn counts_reads(&self) -> bool {
-        self.0.fuse.lock().unwrap().is_some_and(|fuse| fuse.mishap == Mishap::Stall)
+        self.0
+            .fuse
+            .lock()
+            .unwrap()
+            .is_some_and(|fuse| matches!(fuse.mishap, Mishap::Stall | Mishap::CutOff))
     }
 
     fn burn(&self) -> Option<Fuse> {
@@ -112,12 +123,12 @@ impl Connection {
             let Some(Fuse { mishap, lands, .. }) = self.pulse.burn() else {
                 return call.as_mut().await;
             };
-            vitals.is_dead.store(mishap == Mishap::Crash, Relaxed);
+            vitals.is_dead.store(matches!(mishap, Mishap::Crash | Mishap::CutOff), Relaxed);
             let landed = if lands { Some(call.as_mut().await?) } else { None };
-            if mishap != Mishap::Outage {
+            if !matches!(mishap, Mishap::Outage | Mishap::CutOff) {
                 vitals.halted.notify_one();
             }
-            if matches!(mishap, Mishap::Crash | Mishap::Outage) {
+            if !matches!(mishap, Mishap::Freeze | Mishap::Stall) {
                 return Err("the connection was lost".into());
             }
             vitals.thawed.notified().await;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use state_core::prelude::*;
-use state_core::{Error, Queue, RunInfo, RunStatus, WhenBusy, Worker};
+use state_core::{Error, Pause, Queue, RunInfo, RunStatus, WhenBusy, Worker};
 
 use crate::client::{Client, is_approved};
 use crate::hosts::Ended;
@@ -19,32 +20,31 @@ pub struct Service<'a, S: Ledger> {
     pub graph: &'a Graph<S>,
     pub pulse: &'a Pulse,
     pub world: &'a World,
+    /// Set if a request goes over HTTP, or a resume has.
+    pub client: Option<&'a Client>,
 }
 
 impl<S: Ledger> Service<'_, S> {
-    /// Submits the request twice, or else has the unfinished run go on. A worker then does all that
-    /// it can, unless the process meets its mishap first.
-    pub async fn serve(&self, request: Option<(u64, WhenBusy)>) -> Ended {
+    /// Submits the input with this stamp twice, or else has the unfinished run go on. A worker then
+    /// does all that it can, unless the process meets its mishap first.
+    pub async fn serve(&self, request: Option<(Update<S>, u64, WhenBusy)>) -> Ended {
         // Seeds can share a store, and a worker must meet only its own thread.
         let (name, had_fuse) = (self.thread, self.pulse.has_fuse());
-        let queue = Queue::<S>::new(self.threads, name);
-        let client = self.world.one_in(4).then(|| Client::new(self.threads, name, self.graph));
-        if let Some(((stamp, policy), client)) = request.zip(client.as_ref()) {
-            client.submit::<S>(stamp, policy).await?;
-            self.world.saw("request over HTTP");
-        } else if let Some((stamp, policy)) = request {
-            let submit = || queue.submit(name, S::input("", Some(stamp))).key(stamp.to_string());
-            assert_eq!(submit().when_busy(policy).await?.id(), submit().await?.id());
-        } else if !self.runs().await?.iter().any(|run| run.status == RunStatus::Paused) {
-            queue.adopt(name).await?;
-        }
-        let runs = self.runs().await?;
-        for run in runs.iter().filter(|run| needs_a_push(run, request.is_none())) {
-            match self.threads.journal(name).run_handle(run.id).resume().await {
-                Err(Error::Invalid(_)) => {}
-                resumed => resumed?,
+        let (queue, is_resume) = (Queue::<S>::new(self.threads, name), request.is_none());
+        let queue = queue.version(self.graph.description().version());
+        let mut begun = self.world.facts().resumed.take().filter(|_| is_resume);
+        match (request, self.client) {
+            (Some((input, stamp, policy)), Some(client)) => {
+                begun = Some(client.submit(json!(input), stamp, policy).await?);
+                self.world.saw("request over HTTP");
             }
+            (Some((input, stamp, policy)), None) => {
+                let submit = || queue.submit(name, input.clone()).key(stamp.to_string());
+                assert_eq!(submit().when_busy(policy).await?.id(), submit().await?.id());
+            }
+            (None, _) => _ = queue.adopt(name).await?,
         }
+        self.push(is_resume).await?;
         let mut ended = Ok(None);
         let at_rest = async {
             ended = tokio::select! {
@@ -53,10 +53,16 @@ impl<S: Ledger> Service<'_, S> {
                 () = async { while !had_fuse || self.pulse.has_fuse() { tokio::time::sleep(LOOK).await } } => Ok(None),
             };
         };
-        let worker = Worker::new(self.threads).graph(name, self.graph.clone());
-        worker.poll_every(LOOK).set_aside_after(u32::MAX).run(at_rest).await?;
-        if let Some(client) = client.filter(|_| !had_fuse) {
-            (0..client.compare_streams().await?).for_each(|_| self.world.saw("streamed state"));
+        let (worker, tries) = (Worker::new(self.threads), self.world.facts().tries);
+        worker
+            .graph(name, self.graph.clone())
+            .poll_every(LOOK)
+            .set_aside_after(tries)
+            .run(at_rest)
+            .await?;
+        if let Some((client, begun)) = self.client.zip(begun).filter(|_| !had_fuse) {
+            let what = if is_resume { "resumed stream" } else { "streamed state" };
+            (0..client.compare_stream(&begun).await?).for_each(|_| self.world.saw(what));
         }
         ended
     }
@@ -65,35 +71,60 @@ impl<S: Ledger> Service<'_, S> {
         self.threads.journal(self.thread).runs(None, usize::MAX).await
     }
 
+    /// Does what an operator would for the runs that no worker goes on with unasked.
+    async fn push(&self, is_resume: bool) -> Result<(), Error> {
+        for run in self.runs().await?.iter().filter(|run| needs_a_push(run, is_resume)) {
+            let handle = self.threads.journal(self.thread).run_handle(run.id);
+            let is_outdated =
+                run.error.iter().any(|e| e.to_string().contains("written for version"));
+            if run.status == RunStatus::SetAside {
+                let facts = &mut *self.world.facts();
+                let is_fair = facts.lost_workers >= facts.tries;
+                facts.check(is_fair.then_some(()).ok_or(format!("too few have died on {run:?}")));
+                facts.saw("set aside");
+            }
+            is_outdated.then(|| self.world.saw("outdated input"));
+            match if is_outdated { handle.cancel().await } else { handle.resume().await } {
+                Err(Error::Invalid(_)) => {}
+                pushed => pushed?,
+            }
+        }
+        Ok(())
+    }
+
     async fn at_rest(&self) -> Ended {
+        use RunStatus::{Failed, Paused, Queued, Running, SetAside};
         for _ in 0..20_000 {
             tokio::time::sleep(LOOK).await;
             let mut runs = self.runs().await?;
-            let last_error = runs
-                .iter()
-                .max_by_key(|run| run.steps.end)
-                .filter(|run| run.status == RunStatus::Failed);
-            let last_error = last_error.and_then(|run| run.error.clone());
-            runs.retain(|run| {
-                matches!(run.status, RunStatus::Queued | RunStatus::Running | RunStatus::Paused)
-            });
-            if let Some(misfit) = runs.iter().find_map(|run| run.error.clone()) {
+            let last = runs.iter().max_by_key(|run| run.steps.end);
+            let last_error =
+                last.filter(|run| run.status == Failed).and_then(|run| run.error.clone());
+            runs.retain(|run| matches!(run.status, Queued | Running | Paused | SetAside));
+            let mut waiting = runs.iter().filter(|run| run.status != SetAside && !run.is_direct());
+            if let Some(misfit) = waiting.find_map(|run| run.error.clone()) {
                 return Err(misfit);
             }
-            let is_stopped = runs.iter().any(|run| run.is_stopped())
+            let stopped = runs.iter().find(|run| matches!(run.status, Paused | SetAside));
+            // A request over HTTP has a label, and takes the place of a run that waits for a person.
+            let gives_way = stopped
+                .is_some_and(|run| run.pause.as_ref().is_none_or(needs_a_person))
                 && !is_approved(&self.threads.journal(self.thread)).await?;
             let interrupts = |run: &RunInfo| {
-                run.status == RunStatus::Queued
-                    && (run.when_busy != WhenBusy::Queue || !run.label().is_null() && is_stopped)
+                run.status == Queued
+                    && (run.when_busy != WhenBusy::Queue || !run.label().is_null() && gives_way)
             };
-            match runs.iter().find(|run| run.status == RunStatus::Paused) {
-                // An adopted run's error is only its message, which an earlier call has checked.
+            match stopped {
                 None if runs.is_empty() => {
-                    return last_error
-                        .filter(|e| !matches!(e, Error::Invalid(_)))
-                        .map_or(Ok(None), Err);
+                    // An earlier call has checked the error of a run that it dropped or lost.
+                    let is_new = |error: &Error| !matches!(error, Error::Cancelled { .. });
+                    return last_error.filter(is_new).map_or(Ok(None), Err);
                 }
-                Some(run) if !runs.iter().any(interrupts) => {
+                Some(run) if run.is_direct() => {}
+                Some(run) if run.status == SetAside && run.steps.is_empty() => return Ok(None),
+                Some(_) if runs.iter().any(interrupts) => {}
+                Some(run) if run.status == SetAside => return Ok(None),
+                Some(run) => {
                     let run = self.threads.journal(self.thread).run_handle(run.id);
                     if let Ok(Ok(Outcome::Paused(pause))) =
                         tokio::time::timeout(50 * LOOK, run.outcome::<S>()).await
@@ -101,22 +132,30 @@ impl<S: Ledger> Service<'_, S> {
                         return Ok(Some(pause));
                     }
                 }
-                _ => {}
+                None => {}
             }
         }
         panic!("the worker never came to rest: {:?}", self.runs().await);
     }
 }
 
+fn is_at_breakpoint(pause: &Pause) -> bool {
+    !pause.breakpoints.is_empty()
+        || pause.questions.is_empty() && pause.signals.is_empty() && pause.wakes_at.is_none()
+}
+
+fn needs_a_person(pause: &Pause) -> bool {
+    is_at_breakpoint(pause) || !pause.questions.is_empty()
+}
+
 /// Whether no worker would go on with it unasked, or the last one could not.
 fn needs_a_push(run: &RunInfo, is_resume: bool) -> bool {
-    let at_breakpoint = run.pause.as_ref().is_none_or(|pause| {
-        !pause.breakpoints.is_empty()
-            || pause.questions.is_empty() && pause.signals.is_empty() && pause.wakes_at.is_none()
-    });
     match run.status {
         RunStatus::Failed => is_resume && !run.steps.is_empty(),
-        RunStatus::Paused => is_resume && at_breakpoint || run.error.is_some(),
+        RunStatus::SetAside => is_resume,
+        RunStatus::Paused => {
+            is_resume && run.pause.as_ref().is_none_or(is_at_breakpoint) || run.error.is_some()
+        }
         RunStatus::Queued | RunStatus::Running => run.error.is_some(),
         _ => false,
     }

@@ -225,3 +225,45 @@ async fn an_import_does_not_replace_a_signal_that_comes_meanwhile() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_leaves_a_thread_that_accepts_a_run_meanwhile() {
+    at_every_call(async |scene| {
+        scene.thread().run(()).await.unwrap().done().unwrap();
+        let slow = scene.slow.journal("t");
+        let sweeping = tokio::spawn(async move { slow.delete_if_done_by(u64::MAX).await });
+        sleep(POLL).await;
+        scene.submit(true).await;
+        scene.pulse.thaw();
+        sweeping.await.unwrap().unwrap();
+        assert_eq!(scene.thread().run_queue().await.unwrap().queue.len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_a_signal_wakes_does_not_overwrite_a_resume() {
+    let graph = Graph::<Case>::builder()
+        .node("ask", async |_, cx| Ok(cx.ask::<()>("k", "?").await?))
+        .node("listen", async |_, cx| Ok(cx.signal::<()>("k", "hook").await?));
+    let graph = graph.edge(START, "ask").edge(START, "listen").edge("ask", END).edge("listen", END);
+    let graph = graph.build().unwrap();
+    let worker = |threads| Worker::new(&threads).graph("g", graph.clone()).poll_every(POLL);
+    at_every_call(async |scene| {
+        let run = Queue::<Case>::new(&scene.others, "g").submit("t", ()).await.unwrap();
+        worker(scene.others.clone()).run(sleep(POLL)).await.unwrap();
+        let asked = run.thread().pending_questions().await.unwrap().remove(0);
+        run.thread().signal("hook", "1", ()).await.unwrap();
+        let slow = tokio::spawn(worker(scene.slow.clone()).run(pending()));
+        sleep(POLL / 2).await;
+        let resume = run.thread().resume_run().label("mine");
+        let told = resume.answer(&asked.id, &asked.digest, Answer::value("ana", ())).segment();
+        let told = told.await.unwrap();
+        scene.pulse.thaw();
+        sleep(POLL / 4).await;
+        slow.abort();
+        let stored = run.info().await.unwrap().segment(told.number).unwrap();
+        assert_eq!(stored.label(), told.label());
+    })
+    .await;
+}

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::agent::Reviews;
 use crate::bank::Bank;
+use crate::client::Begun;
 use crate::history::History;
 
 #[derive(Clone)]
@@ -26,6 +27,11 @@ pub struct Facts {
     pub is_calm: bool,
     /// What every process is started with.
     pub keys: Option<state_store::Keys>,
+    /// After how many tries a worker sets a run aside, and how many workers have met a mishap.
+    pub tries: u32,
+    pub lost_workers: u32,
+    /// The run that a resume over HTTP has begun, until anything else happens to the thread.
+    pub resumed: Option<Begun>,
     pub bank: Bank,
     pub reviews: Reviews,
     /// The writes to memory that nodes were told had been made.
@@ -43,7 +49,15 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (mut rng, shown) = (fastrand::Rng::with_seed(seed), Some(BTreeSet::new()));
         let size = 1 + usize::from(rng.u8(..6) == 0) * (1 + usize::from(rng.u8(..4) == 0));
-        Self(Arc::new(Mutex::new(Facts { rng, size, shown, now: 1_000_000, ..Facts::default() })))
+        let tries = [1, 1, 2, 5][rng.usize(..4)];
+        Self(Arc::new(Mutex::new(Facts {
+            rng,
+            size,
+            shown,
+            tries,
+            now: 1_000_000,
+            ..Facts::default()
+        })))
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
