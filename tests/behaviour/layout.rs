@@ -91,3 +91,15 @@ fn no_files_of_the_last_six_rooms_import_each_other() {
     }
     assert!(imports.is_empty(), "{:?}", imports.keys());
 }
+
+#[test]
+fn the_server_and_the_agent_use_only_the_public_api() {
+    for name in ["state-server", "state-agent"] {
+        let (root, mut modules) = (Path::new(env!("CARGO_MANIFEST_DIR")), BTreeMap::new());
+        read_modules(&root.join(name).join("src"), &vec![], &mut modules);
+        assert!(modules.len() > 20);
+        for (module, (_, text)) in modules {
+            assert!(!text.contains("::__") && !text.contains(".__"), "{name}: {module:?}");
+        }
+    }
+}

@@ -43,6 +43,7 @@ mod replay;
 mod reports;
 mod routes;
 mod runner_edges;
+mod segments;
 mod shared_memory;
 mod shared_memory_edges;
 mod signals;
