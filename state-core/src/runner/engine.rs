@@ -8,9 +8,11 @@ use futures_util::future::{BoxFuture, Either, select};
 use crate::error::Error;
 use crate::exec::control::{Control, Directive};
 use crate::graph::{Run, Thread, ThreadCall};
+use crate::journal::row_keys as keys;
 use crate::journal::thread::Journal;
 use crate::run::{Adopter, Cancel, CancelRequest, Execution, RunInfo, Wake};
 use crate::schema::stored::Stored;
+use crate::store::rows::RowChanges;
 
 /// How often a cancel is sent again, until the steps have stopped.
 const RESEND: Duration = Duration::from_millis(500);
@@ -52,9 +54,12 @@ pub async fn start<S: Stored>(
 /// Takes the thread from an execution that an earlier release began, and leaves its run to workers.
 pub async fn take_over(journal: &Journal, execution: &Execution) -> Result<(), Error> {
     match journal.adopt(Adopter::Engine(execution), true).await {
-        Ok(_) | Err(Error::NotFound { .. }) => Ok(()),
-        Err(error) => Err(error),
+        Ok(_) | Err(Error::NotFound { .. }) => {}
+        Err(error) => return Err(error),
     }
+    // Format 2 noted there that the execution slept, with the thread's id.
+    let parked = journal.threads.journal(keys::named("$parked/", &[journal.id()]));
+    parked.change(RowChanges::deletion()).await.map(drop)
 }
 
 /// Asks the run to stop. Unlike one that is cancelled, it can be resumed.
