@@ -7,6 +7,9 @@ use state_core::Approvers;
 
 use crate::world::ensure;
 
+/// What the invoices begin with that are paid anew in each run.
+pub const STANDING: &str = "standing";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Payment {
     /// Names the call. A node that drifts changes only the amount.
@@ -109,6 +112,9 @@ impl Bank {
         ensure!(renewed || !expired, "{payment:?} is paid after its approval expired");
         let first = self.spent_approvals.entry(by.into()).or_insert_with(|| key.into());
         ensure!(first == key, "the approval of {by} pays twice");
+        if payment.invoice.starts_with(STANDING) {
+            return Ok(());
+        }
         self.tried.insert((payment.invoice.clone(), epoch), decision.shown.cents);
         self.call(key, &payment.invoice, Some(payment.cents), epoch)
     }

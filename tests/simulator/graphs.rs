@@ -67,6 +67,8 @@ pub enum Act {
     /// Calls an agent, whose model drifts and whose tool pays.
     Consult,
     Pay(Option<Duration>),
+    /// Makes the same payment in every run.
+    PayAgain,
     /// Gets an approval, and leaves its ticket in the state.
     Promise,
     /// Redeems the state's newest ticket.
@@ -205,7 +207,7 @@ impl Node {
 
     fn random(world: &World, name: String) -> Self {
         let depth = name.matches('.').count();
-        let act = |at: usize| match world.below(17) {
+        let act = |at: usize| match world.below(19) {
             0 | 1 => Act::Once,
             2 => Act::Race,
             3 => Act::Ask,
@@ -222,6 +224,7 @@ impl Node {
             14 => Act::Attach,
             15 => Act::Remember,
             16 if at == 0 => Act::Consult,
+            17 | 18 if depth == 0 => Act::PayAgain,
             _ => Act::Pay(None),
         };
         Self {

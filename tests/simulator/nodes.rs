@@ -10,7 +10,7 @@ use state_core::prelude::*;
 use state_core::{Attachment, Error};
 
 use crate::agent;
-use crate::bank::Payment;
+use crate::bank::{Payment, STANDING};
 use crate::graphs::{Act, Node};
 use crate::history::{self, Finish, Recall};
 use crate::ledger::{Ledger, Seen};
@@ -84,6 +84,15 @@ impl<S: Ledger> Script<S> {
                             task.redeem(ticket).await?;
                         }
                     }
+                    Act::PayAgain => {
+                        let place =
+                            call.trim_start_matches(|c: char| c == '@' || c.is_ascii_digit());
+                        if let Some(ticket) =
+                            task.approve(&key, &format!("{STANDING}{place}"), None).await?
+                        {
+                            task.redeem(ticket).await?;
+                        }
+                    }
                     Act::Promise => {
                         update = update.with(task.approve(&key, &call, None).await?.map(S::keep));
                     }
@@ -114,7 +123,11 @@ impl<S: Ledger> Script<S> {
                 scribbles: !is_sweep,
                 memories,
             };
-            if self.node.acts.iter().any(|act| matches!(act, Act::Ask | Act::Signal | Act::Pay(_)))
+            if self
+                .node
+                .acts
+                .iter()
+                .any(|act| matches!(act, Act::Ask | Act::Signal | Act::Pay(_) | Act::PayAgain))
             {
                 update = update.with(S::receipt(world.facts().rng.u64(..)));
             }
