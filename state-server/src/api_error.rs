@@ -66,6 +66,7 @@ impl From<Error> for ApiError {
             }
             Error::NotFound { .. } => StatusCode::NOT_FOUND,
             Error::AnswerRefused { .. }
+            | Error::Changed { .. }
             | Error::ItemChanged { .. }
             | Error::Misfit { .. }
             | Error::PendingWork { .. } => StatusCode::CONFLICT,

@@ -42,8 +42,8 @@ impl Thread {
             resumption = resumption.key(key).fingerprint(fingerprint);
         }
         match resumption.segment().await {
-            Err(Error::Busy { .. }) => Err(ApiError::conflict(
-                "another request has resumed the run, and it has stopped again; read the thread's state before you go on",
+            Err(Error::Changed { .. }) => Err(ApiError::conflict(
+                "another request has resumed or edited the run, and it has stopped again; read the thread's state before you go on",
             )),
             resumed => Ok(resumed?),
         }

@@ -95,7 +95,8 @@ impl Temporal {
 
     /// Stores a run's input, or a resume's or a fork's settings, and has workers do its steps.
     ///
-    /// Workers must have the run's graph under this name and version.
+    /// Workers must have the run's graph under this name and version. For a request with a key, use
+    /// a [`Queue`](state_core::Queue) and [`Worker::runner`].
     pub async fn start<S: Stored>(
         &self,
         graph: &str,

@@ -3,7 +3,7 @@
 use std::future::pending as forever;
 
 use state_core::{EventKind, Logged, QuestionState, Queue, RunHandle, RunStatus, SegmentStatus};
-use state_core::{Journal, Worker};
+use state_core::{Journal, Start, Worker};
 
 use crate::kit::*;
 
@@ -114,4 +114,56 @@ async fn a_request_displaces_a_question_but_not_an_approval() {
     paused(thread.run(()).await);
     reply(&thread, yes()).await;
     refused!(Queue::<Doc>::new(&threads, "g").submit("t", ()).displace_stopped().await, PendingWork;);
+}
+
+#[tokio::test]
+async fn a_request_for_another_start_is_refused_before_it_costs_anything() {
+    let (queue, run, _) = paused_run().await;
+    refused!(queue.submit("t", log("lost")).start(Start::Fork(0)).await; "a fork takes no input");
+    refused!(queue.submit("t", ()).start(Start::After(9)).displace_stopped().await; "step 9");
+    assert_eq!(statuses(run.thread()).await, [RunStatus::Paused]);
+    assert!(run.reader(None).of_segment(1).read().await.unwrap().items.is_empty());
+}
+
+#[tokio::test]
+async fn a_request_and_a_resume_never_share_a_key() {
+    let (queue, run, _) = paused_run().await;
+    refused!(run.thread().resume_run().key("first").await, KeyReused;);
+    run.thread().resume_run().key("second").await.unwrap();
+    refused!(queue.submit("t", ()).key("second").await, KeyReused;);
+}
+
+#[tokio::test]
+async fn a_clients_edit_voids_no_answer_of_a_direct_run() {
+    let thread = asking().thread(&Threads::in_memory(), "t");
+    paused(thread.run(()).await);
+    reply(&thread, yes()).await;
+    refused!(thread.edit("bo", "n", ()).discard().for_caller("bo").await, RunInProgress;);
+}
+
+#[tokio::test]
+async fn a_resume_from_a_stop_that_an_edit_has_left_is_refused() {
+    let graph = loggers("a b c").paths("START a b c END").pause_before("b").pause_before("c");
+    let threads = Threads::in_memory();
+    let thread = graph.build().unwrap().thread(&threads, "t");
+    paused(thread.run(()).await);
+    let run = Queue::<Doc>::new(&threads, "g").adopt("t").await.unwrap().unwrap();
+    let before_the_edit = run.info().await.unwrap();
+    thread.edit("bo", "b", log("by hand")).await.unwrap();
+    refused!(thread.resume_run().only_from(&before_the_edit).await, Changed;);
+    thread.resume_run().only_from(&run.info().await.unwrap()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_direct_call_does_not_overtake_a_rollback() {
+    let threads = Threads::in_memory();
+    let thread = asking().thread(&threads, "t");
+    let control = state_core::Control::new();
+    control.drain();
+    refused!(thread.run(log("undone")).control(&control).await, Drained;);
+    let run = Queue::<Doc>::new(&threads, "g").adopt("t").await.unwrap().unwrap();
+    assert!(run.roll_back_segment(0).await.unwrap());
+    refused!(thread.run(()).discard().await; "a rollback");
+    thread.abandon().await.unwrap();
+    assert!(thread.state().await.unwrap().log.is_empty());
 }

@@ -157,6 +157,12 @@ impl<S: Stored> PreparedCall<S> {
         let mut session =
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)
                 .await?;
+        if !matches!(action, Action::Resume)
+            && session.tracker.rows.runs.ordered_rollback().is_some()
+        {
+            let work = vec!["a rollback, which a worker or `abandon` must carry out first".into()];
+            return Err(Error::PendingWork { thread: self.journal.id.clone(), work });
+        }
         session.tracker.is_claimed = self.is_claimed;
         session.tracker.hands_to = self.hands_to.as_deref().cloned();
         let (tracker, now) = (&mut session.tracker, self.journal.threads.clock_and_rng.now());
@@ -202,7 +208,11 @@ impl<S: Stored> PreparedCall<S> {
                     session.open.crashed()?;
                 }
                 let mut settings = self.settings.clone();
-                if let Some(run) = session.tracker.submitted_run().filter(|_| !self.is_claimed) {
+                if let Some(run) = session
+                    .tracker
+                    .submitted_run()
+                    .filter(|_| !self.is_claimed && self.hands_to.is_none())
+                {
                     settings.halt = Some(Box::pin(self.heed_halts(run, holding)).await?);
                 }
                 return resume(&self.graph, session, settings, run_options, discard, Some(holding))

@@ -116,6 +116,12 @@ impl fmt::Display for Error {
                 "thread {thread:?} has a run with the key {key:?} and another input or caller; \
                  give each request a key of its own"
             ),
+            Self::Changed { what } => {
+                write!(
+                    f,
+                    "{what} has changed since it was read, so nothing was stored; read it again"
+                )
+            }
             Self::RunInProgress { thread } => write!(
                 f,
                 "thread {thread:?} has an unfinished run; wait for that, or submit with another `WhenBusy`"

@@ -143,6 +143,10 @@ pub enum Error {
     #[non_exhaustive]
     RunInProgress { thread: String },
 
+    /// The request rested on something that has changed since it was read. Nothing was stored.
+    #[non_exhaustive]
+    Changed { what: String },
+
     /// As many requests wait as are allowed. Nothing was stored.
     #[non_exhaustive]
     QueueFull { what: String, limit: usize },

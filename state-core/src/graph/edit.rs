@@ -111,7 +111,7 @@ impl<S: Stored> Edit<S> {
 
     /// Makes it a client's edit, for a server. Whatever runs after it is this
     /// [caller's](crate::Run::caller) run. It may begin a thread, and it fails with
-    /// [`Error::RunInProgress`] unless workers have stopped their run and have no answer to act on.
+    /// [`Error::RunInProgress`] if the thread's run has an answer to act on, or workers are not done with it.
     pub fn for_caller(self, caller: impl Serialize) -> Self {
         Self { caller: Some(json::send(&caller)), ..self }
     }

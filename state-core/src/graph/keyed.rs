@@ -66,8 +66,7 @@ impl<S: Stored> Thread<S> {
         let find = async || {
             let needs = Needs { key: Some(key), ..Needs::default() };
             let runs = RunRows::read(self, &needs).await?.runs;
-            runs.keyed.map(|keyed| request.run_with(&keyed, self.id(), key)).transpose()?;
-            Ok::<_, Error>(runs.named.map(RunInfo::from))
+            Ok::<_, Error>(runs.run_with_key(request, key)?.cloned().map(RunInfo::from))
         };
         let is_left_to_callers =
             |run: &RunInfo| run.status == RunStatus::Running && run.graph.is_none();

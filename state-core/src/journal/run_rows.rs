@@ -1,6 +1,6 @@
 //! A thread's runs as rows: reading what a command needs, and spelling what it changes.
 
-use futures_util::future::try_join;
+use futures_util::future::{try_join, try_join3};
 
 use super::row_keys::{self as keys, List};
 use super::thread::Journal;
@@ -24,6 +24,7 @@ pub(crate) struct RunRows {
 impl From<&ThreadInfo> for Standing {
     fn from(info: &ThreadInfo) -> Self {
         Self {
+            first_step: info.steps.start,
             next_step: info.steps.end,
             is_unfinished: info.status != Status::Done && !info.steps.is_empty(),
             has_failed: info.status == Status::Stopped,
@@ -33,26 +34,23 @@ impl From<&ThreadInfo> for Standing {
 }
 
 impl RunRows {
-    pub fn empty(thread: &str) -> Self {
+    fn empty(thread: &str) -> Self {
         Self {
             runs: ThreadRuns { thread: thread.into(), ..ThreadRuns::default() },
             rows: Vec::new(),
         }
     }
 
-    /// Only the current run, which is all that the thread's holder needs.
-    pub async fn read_current(journal: &Journal) -> Result<Self, Error> {
-        let mut read = Self::empty(&journal.id);
-        read.runs.current = read.fetch(journal, Entry::Current).await?;
-        Ok(read)
-    }
-
-    /// Reads the run queue first. Changes rest on its rows, so all else that they rely on is no older.
+    /// Reads the run queue first. Changes rest on its rows, so all else that a plan relies on is no older.
     pub async fn read(journal: &Journal, needs: &Needs<'_>) -> Result<Self, Error> {
         let range = if needs.queue { keys::under(keys::RUN_QUEUE) } else { keys::run_queue_head() };
         let check = async { if needs.may_create { journal.check_key().await } else { Ok(()) } };
-        let (rows, ()) = try_join(journal.all_rows(range), check).await?;
+        let standing = async {
+            if needs.standing { journal.standing().await } else { Ok(Standing::default()) }
+        };
+        let (rows, (), standing) = try_join3(journal.all_rows(range), check, standing).await?;
         let mut read = Self { rows, ..Self::empty(&journal.id) };
+        read.runs.standing = standing;
         read.decode(needs.plan)?;
         read.read_beside(journal, needs).await?;
         read.read_named(journal, needs).await?;
@@ -83,11 +81,8 @@ impl RunRows {
     /// What the thread, its questions and the graph's queue say.
     async fn read_beside(&mut self, journal: &Journal, needs: &Needs<'_>) -> Result<(), Error> {
         let runs = &mut self.runs;
-        if needs.plan || needs.standing && runs.current.is_none() {
-            let info = journal.store()?.thread(&journal.id).await.map_err(Error::store)?;
-            runs.standing = Standing::from(&info.unwrap_or_default());
-        }
         if needs.plan {
+            runs.standing = journal.standing().await?;
             self.read_wakes(journal).await?;
         } else if needs.unused_approval && runs.is_stopped() {
             runs.has_unused_approval = journal.has_unused_approval().await?;
@@ -141,10 +136,11 @@ impl RunRows {
             self.runs.signal_digest = self.fetch(journal, Entry::Signal(signal)).await?;
         }
         if let Some(key) = needs.key {
-            self.runs.keyed = self.fetch(journal, Entry::Key(key)).await?;
-        }
-        if let Some(key) = needs.receipt {
-            self.runs.receipt = self.fetch(journal, Entry::Receipt(key)).await?;
+            let [keyed, receipt] = [Entry::Key(key), Entry::Receipt(key)].map(key_of);
+            let (keyed, receipt) = try_join(journal.row(&keyed), journal.row(&receipt)).await?;
+            self.runs.keyed = keyed.as_ref().map(Row::value).transpose()?;
+            self.runs.receipt = receipt.as_ref().map(Row::value).transpose()?;
+            self.rows.extend(keyed.into_iter().chain(receipt));
         }
         let ThreadRuns { keyed, receipt, .. } = &self.runs;
         let by_key = keyed.as_ref().map(|keyed| keyed.run).or(receipt.as_ref().map(|by| by.run));
@@ -302,6 +298,11 @@ impl RowChanges {
 }
 
 impl Journal {
+    async fn standing(&self) -> Result<Standing, Error> {
+        let info = self.store()?.thread(&self.id).await.map_err(Error::store)?;
+        Ok(Standing::from(&info.unwrap_or_default()))
+    }
+
     pub(crate) async fn run_info(&self, id: u64) -> Result<RunInfo, Error> {
         let row = self.row(&key_of(Entry::Run(id))).await?;
         row.ok_or_else(|| Error::no_run(&self.id, id))?.value()

@@ -74,7 +74,11 @@ impl Command for Cancel {
         let Some(graph) = &run.graph else { return Ok(Some(run.clone())) };
         changes.rest_on(entry);
         changes.wake(graph, now);
-        if run.has_begun() {
+        let is_running = matches!(run.state, RunState::Running { .. });
+        if self.request == CancelRequest::Stop(id) && !is_running {
+            let error = Error::Cancelled { step: run.steps.end };
+            changes.put(run.clone().enter(RunState::Failed(error), now));
+        } else if run.has_begun() {
             changes.write(Write::Cancel(self.request, 0));
         } else {
             let mut cancelled = run.clone().enter(RunState::Cancelled(None), now);

@@ -34,7 +34,6 @@ pub(crate) struct Needs<'a> {
     pub queue: bool,
     /// All that [`ThreadRuns::plan`] looks at.
     pub plan: bool,
-    /// The thread's standing, if it has no current run.
     pub standing: bool,
     /// Whether the thread has one, if it is stopped.
     pub unused_approval: bool,
@@ -45,10 +44,8 @@ pub(crate) struct Needs<'a> {
     pub questions: Vec<&'a str>,
     pub schedule: Option<&'a str>,
     pub signal: Option<&'a Signal>,
-    /// A request's key, and the run that has it.
+    /// The key of a request or of a resume, and its run.
     pub key: Option<&'a str>,
-    /// A resume's key, and the run that it resumed.
-    pub receipt: Option<&'a str>,
     /// Whether it may store a thread's first rows, which a process with no key must not do in an
     /// encrypted store.
     pub may_create: bool,

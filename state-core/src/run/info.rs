@@ -124,6 +124,9 @@ impl RunInfo {
                 "it waits to be resumed or cancelled".into()
             }
             (_, Some(error), _) => format!("it waits for a worker that can take it: {error}"),
+            (RunStatus::Paused, _, Some(pause)) if self.graph.is_none() => {
+                format!("it paused {}, and waits for its caller to resume it", pause.reason())
+            }
             (RunStatus::Paused, _, Some(pause)) => format!("it waits {}", pause.reason()),
             (RunStatus::Paused, ..) => "it waits to be resumed, after an edit".into(),
             (RunStatus::Queued, ..) => "it waits for its time, its turn or a worker".into(),

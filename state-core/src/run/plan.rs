@@ -118,11 +118,10 @@ impl ThreadRuns {
         now: u64,
     ) -> NextAction<'a> {
         let rollback = self.ready(now).find(|request| request.when_busy == WhenBusy::RollBack);
-        let is_ordered = self.cancels.iter().any(|(is, _)| *is == CancelRequest::RollBack(run.id));
         let back_to = match rollback {
             Some(request) if !request.segments.displaces => Some(0),
-            _ if rollback.is_some() || is_ordered => run.segments.floor(),
-            _ => None,
+            Some(_) => run.segments.floor(),
+            None => self.ordered_rollback(),
         };
         let how = Abandonment { back_to, is_overdue: false, rests_on };
         NextAction::Abandon { run, waiting: rollback.or(self.ready(now).next()), how }

@@ -88,7 +88,9 @@ impl Command for Report {
         if let Some(run) = &current {
             changes.put(run.clone());
             graph = run.graph.clone().or(graph);
-            if run.execution.is_some() && matches!(run.state, RunState::Failed(_)) {
+            // An order to stop is spent once the run has stopped, or its caller has started it again.
+            let has_stopped = run.execution.is_some() && matches!(run.state, RunState::Failed(_));
+            if has_stopped || self.hands_to.is_some() {
                 changes.write(Write::DropCancel(CancelRequest::Stop(run.id)));
             }
         }

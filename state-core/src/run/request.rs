@@ -44,7 +44,7 @@ pub enum Start {
     Afresh,
     /// The state after this step.
     After(u64),
-    /// The same, with no input: the tasks that were planned there run.
+    /// The same, and the tasks that were planned there run. The request must have no writes.
     Fork(u64),
 }
 
@@ -134,10 +134,9 @@ impl Request {
         (1..=MAX_KEY_BYTES).contains(&key.len()).then_some(()).ok_or_else(invalid)
     }
 
-    /// The id of the run that has the key, if it is for the same request.
-    pub fn run_with(&self, keyed: &Keyed, thread: &str, key: &str) -> Result<u64, Error> {
-        let reused = || Error::KeyReused { thread: thread.into(), key: key.into() };
-        (keyed.digest == self.digest()).then_some(keyed.run).ok_or_else(reused)
+    /// Whether it is the same request as the one that took this key.
+    pub fn is_that_of(&self, keyed: &Keyed) -> bool {
+        keyed.digest == self.digest()
     }
 
     /// What to store under its key, for the run with this id.

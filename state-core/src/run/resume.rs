@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::command::{Changes, Command, Entry, Needs, Write};
+use super::request::Request;
 use super::state::{Run, RunState};
 use super::thread_runs::ThreadRuns;
 use crate::error::Error;
@@ -79,8 +80,8 @@ pub(crate) struct Resume {
     pub fingerprint: Option<String>,
     /// For the segment that this begins.
     pub label: Value,
-    /// The only run and segment that it may begin or join.
-    pub expected: Option<(u64, u32)>,
+    /// If set, the run must be at the stop that it has here, or in the segment after that.
+    pub seen: Option<Run>,
 }
 
 /// Stored under the key of a [`Resume`].
@@ -94,12 +95,30 @@ pub(crate) struct Receipt {
 }
 
 impl ThreadRuns {
-    /// The receipt that was asked for, and its run.
+    /// The receipt under the key that was asked for, and its run.
     pub fn resumed(&self) -> Option<(&Receipt, &Run)> {
         // Format 2 stored a receipt before the answers, so its request may never have been carried out.
         let found = self.receipt.as_ref().zip(self.named.as_ref());
-        found.filter(|(receipt, run)| run.segments.has_begun(receipt.segment))
+        found.filter(|(receipt, run)| {
+            run.id == receipt.run && run.segments.has_begun(receipt.segment)
+        })
     }
+
+    /// The run that this request has begun before, under the key that was asked for.
+    pub fn run_with_key(&self, request: &Request, key: &str) -> Result<Option<&Run>, Error> {
+        match &self.keyed {
+            Some(keyed) if request.is_that_of(keyed) => self.named(keyed.run).map(Some),
+            None if self.resumed().is_none() => Ok(None),
+            _ => Err(Error::KeyReused { thread: self.thread.clone(), key: key.into() }),
+        }
+    }
+}
+
+/// An edit takes a stopped run to another step or pause, and begins no segment.
+fn has_moved_on(run: &Run, seen: &Run) -> bool {
+    let is_elsewhere = run.steps != seen.steps || run.state.pause() != seen.state.pause();
+    (run.id, run.segments.segment()) != (seen.id, seen.segments.segment())
+        || run.segments.is_stopped() && is_elsewhere
 }
 
 impl Command for Resume {
@@ -107,7 +126,7 @@ impl Command for Resume {
 
     fn needs(&self) -> Needs<'_> {
         let questions = self.answers.iter().map(|(id, ..)| &**id).collect();
-        Needs { questions, receipt: self.key.as_deref(), ..Needs::default() }
+        Needs { questions, key: self.key.as_deref(), ..Needs::default() }
     }
 
     fn apply<'a>(
@@ -123,6 +142,9 @@ impl Command for Resume {
                 false => Err(Error::KeyReused { thread, key }),
             };
         }
+        if let Some(key) = self.key.clone().filter(|_| runs.keyed.is_some()) {
+            return Err(Error::KeyReused { thread, key });
+        }
         let mut answered = HashSet::new();
         for given @ (question, ..) in &self.answers {
             if !answered.insert(question) {
@@ -136,8 +158,8 @@ impl Command for Resume {
             )));
         };
         let segment = run.segments.segment();
-        if self.expected.is_some_and(|expected| expected != (run.id, segment)) {
-            return Err(Error::Busy { thread });
+        if self.seen.as_ref().is_some_and(|seen| has_moved_on(run, seen)) {
+            return Err(Error::Changed { what: format!("the run of thread {thread:?}") });
         }
         changes.rest_on(Entry::Current);
         changes.wake(graph, now);
@@ -148,7 +170,7 @@ impl Command for Resume {
         }
         if let Some(key) = &self.key {
             let receipt = Receipt { fingerprint: self.fingerprint.clone(), run: run.id, segment };
-            changes.rest_on(Entry::Receipt(key));
+            changes.rests_on.extend([Entry::Key(key), Entry::Receipt(key)]);
             changes.write(Write::Receipt(key, receipt, now.saturating_add(RECEIPT_LIFE)));
         }
         Ok((run.id, segment))

@@ -45,7 +45,7 @@ pub struct ScheduleOptions {
     /// A schedule that is disabled is never due.
     pub is_disabled: bool,
     /// If set, the schedule that it replaces must have this note, or `null` if there is none.
-    /// Otherwise storing fails with [`Error::LeaseLost`].
+    /// Otherwise storing fails with [`Error::Changed`].
     pub replaces: Option<Value>,
 }
 
@@ -83,7 +83,7 @@ impl Command for SetSchedule {
         let earlier = runs.schedules.first().cloned().transpose()?;
         let earlier_note = earlier.as_ref().map_or(&Value::Null, |earlier| &earlier.note);
         if self.replaces.as_ref().is_some_and(|note| note != earlier_note) {
-            return Err(Error::LeaseLost { thread: runs.thread.clone() });
+            return Err(Error::Changed { what: format!("the schedule {name:?}") });
         }
         // A deploy that stores its schedules again must not skip a time that is due.
         let same = earlier.filter(|earlier| earlier.pattern == *pattern && earlier.zone == *zone);

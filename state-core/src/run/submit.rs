@@ -3,7 +3,7 @@
 use super::cancel::CancelRequest;
 use super::command::{Changes, Command, Entry, Needs, Write};
 use super::info::WhenBusy;
-use super::request::Request;
+use super::request::{Request, Start};
 use super::state::{Run, RunState};
 use super::thread_runs::{Last, ThreadRuns};
 use crate::error::Error;
@@ -34,7 +34,9 @@ impl Command for Submit {
     fn needs(&self) -> Needs<'_> {
         Needs {
             queue: true,
-            standing: self.run.when_busy == WhenBusy::Reject || self.would_void(),
+            standing: self.run.when_busy == WhenBusy::Reject
+                || self.would_void()
+                || self.goes_back_to().is_some(),
             unused_approval: self.would_void(),
             queued_of: self.capacity.map(|limit| (&*self.graph, limit)),
             key: self.run.key.as_deref(),
@@ -49,8 +51,9 @@ impl Command for Submit {
         changes: &mut Changes<'a>,
         now: u64,
     ) -> Result<Submitted, Error> {
-        if let Some((key, keyed)) = self.run.key.as_ref().zip(runs.keyed.as_ref()) {
-            let first = runs.named(self.request.run_with(keyed, &runs.thread, key)?)?;
+        if let Some(key) = &self.run.key
+            && let Some(first) = runs.run_with_key(&self.request, key)?
+        {
             return match &first.graph {
                 Some(graph) if *graph != self.graph => {
                     Err(Error::KeyReused { thread: runs.thread.clone(), key: key.clone() })
@@ -59,10 +62,17 @@ impl Command for Submit {
                 _ => Ok(Submitted::Run(first.id)),
             };
         }
+        // Found out only when its turn came, this would first have cost the run before it.
+        let steps = runs.standing.first_step..runs.standing.next_step;
+        if let Some(step) = self.goes_back_to().filter(|step| !steps.contains(step)) {
+            return Err(Error::NotFound {
+                what: format!("step {step} of thread {:?}", runs.thread),
+            });
+        }
         self.check_room(runs, now)?;
         let id = runs.enqueue(self.run.clone(), &self.graph, &self.request, changes)?;
         if let Some(key) = &self.run.key {
-            changes.rest_on(Entry::Key(key));
+            changes.rests_on.extend([Entry::Key(key), Entry::Receipt(key)]);
             changes.write(Write::Key(key, self.request.keyed(id)));
         }
         Ok(Submitted::Run(id))
@@ -70,6 +80,13 @@ impl Command for Submit {
 }
 
 impl Submit {
+    fn goes_back_to(&self) -> Option<u64> {
+        match self.request.start {
+            Start::After(step) | Start::Fork(step) => Some(step),
+            Start::Latest | Start::Afresh => None,
+        }
+    }
+
     /// Whether it would abandon a stopped run, without having asked to interrupt one.
     fn would_void(&self) -> bool {
         self.run.segments.displaces && self.run.when_busy == WhenBusy::Queue

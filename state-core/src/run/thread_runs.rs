@@ -52,6 +52,8 @@ pub(crate) struct ThreadRuns {
 /// What the thread itself says.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Standing {
+    /// The steps that it has are those from the first up to the next.
+    pub first_step: u64,
     pub next_step: u64,
     pub is_unfinished: bool,
     /// Whether its unfinished work ended in an error.
@@ -88,6 +90,13 @@ impl ThreadRuns {
     /// From when this run is to be stopped, if it is.
     pub(super) fn cancel_time_of(&self, run: u64) -> Option<u64> {
         self.cancels.iter().filter(|(cancel, _)| cancel.stops(run)).map(|(_, at)| *at).min()
+    }
+
+    /// The step that a rollback of the current run goes back to at most, if one has been ordered.
+    pub fn ordered_rollback(&self) -> Option<u64> {
+        let run = self.current.as_ref()?;
+        self.cancels.iter().find(|(cancel, _)| *cancel == CancelRequest::RollBack(run.id))?;
+        run.segments.floor()
     }
 
     pub fn is_cancelled(&self, run: u64, now: u64) -> bool {

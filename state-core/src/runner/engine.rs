@@ -69,7 +69,10 @@ pub async fn stop(journal: &Journal, run: u64) -> Result<(), Error> {
 
 /// Whether the run is paused for something that has not come.
 pub async fn is_waiting(journal: &Journal, run: &RunInfo) -> Result<bool, Error> {
-    Ok(journal.outcome_of(run).await?.is_some_and(|outcome| outcome.paused().is_some()))
+    let is_paused =
+        journal.outcome_of(run).await?.is_some_and(|outcome| outcome.paused().is_some());
+    // A commit stores the pause at a breakpoint a moment before the lease is given up.
+    Ok(is_paused && !journal.info().await?.held)
 }
 
 /// Waits for an execution, and passes on a cancel. A drain leaves it to go on without this worker,

@@ -100,7 +100,7 @@ impl Journal {
         key: &str,
         fingerprint: &str,
     ) -> Result<Option<Segment>, Error> {
-        let needs = Needs { key: Some(key), receipt: Some(key), ..Needs::default() };
+        let needs = Needs { key: Some(key), ..Needs::default() };
         let runs = RunRows::read(self, &needs).await?.runs;
         let (run, number, first) =
             match (runs.keyed.as_ref().and(runs.named.as_ref()), runs.resumed()) {
@@ -190,6 +190,10 @@ impl RunHandle {
 
     /// Asks it to stop, unless it is over. Its running nodes are dropped, and it is then
     /// [abandoned](Journal::abandon), so the thread takes its next input.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`] for a run that its caller is driving, which only that caller can stop.
     pub async fn cancel(&self) -> Result<(), Error> {
         self.request_cancel(CancelRequest::Cancel(self.id), None).await.map(drop)
     }
@@ -201,6 +205,7 @@ impl RunHandle {
     }
 
     /// As [`cancel_segment`](Self::cancel_segment), and that segment's steps are taken out of the state.
+    /// If a prune or an erasure has taken the step to go back to, the run fails instead, and says so.
     pub async fn roll_back_segment(&self, number: u32) -> Result<bool, Error> {
         self.request_cancel(CancelRequest::RollBack(self.id), Some(number)).await
     }
@@ -217,7 +222,7 @@ impl RunHandle {
         let is_running = matches!(run.state, RunState::Running { .. });
         match run.graph {
             None => self.abandon(back_to).await?,
-            Some(_) if is_running || !run.has_begun() || back_to.is_some() => {}
+            Some(_) if is_running || !run.has_begun() => {}
             // One that is stopped needs no worker for it, unless one has it already.
             Some(_) => match self.abandon(None).await {
                 Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}

@@ -187,6 +187,13 @@ impl Submission {
 
     /// Has the run begin from another state than the latest.
     pub fn start(self, start: Start) -> Self {
+        let has_writes =
+            self.submit.as_ref().is_ok_and(|submit| !submit.request.writes().is_empty());
+        if has_writes && matches!(start, Start::Fork(_)) {
+            let why =
+                "a fork takes no input; submit `()`, or use `Start::After` to keep the writes";
+            return Self { submit: Err(Error::Invalid(why.into())), ..self };
+        }
         self.with(|submit| submit.request.start = start)
     }
 

@@ -16,7 +16,7 @@ use crate::journal::history::Entry;
 use crate::journal::record::StepKind;
 use crate::journal::row_keys as keys;
 use crate::journal::thread::Journal;
-use crate::run::{RunInfo, Segment};
+use crate::run::RunInfo;
 use crate::store::rows::Row;
 
 /// How many chunks, and how many steps, are read at once.
@@ -132,7 +132,7 @@ fn place_of(chunk: &Row) -> (u64, u32) {
 }
 
 impl EventReader {
-    /// Reads only the [segment](Segment) with this number.
+    /// Reads only the [segment](crate::Segment) with this number. Until the run has that, pages are empty.
     #[must_use]
     pub fn of_segment(self, number: u32) -> Self {
         Self { segment: Some(number), ..self }
@@ -146,7 +146,9 @@ impl EventReader {
         let run = self.journal.run_info(self.run).await?;
         let (mut steps, has_ended, has_open_step) = match self.segment {
             Some(number) => {
-                let part = Segment { run: run.clone(), number };
+                let Some(part) = run.segment(number) else {
+                    return Ok(EventPage { run, items: Vec::new(), is_caught_up: true });
+                };
                 (part.steps(), part.has_ended(), !part.has_ended() || part.stopped_in().is_some())
             }
             None => (run.steps.clone(), run.is_over, !run.is_over),

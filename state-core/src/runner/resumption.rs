@@ -73,10 +73,10 @@ impl Resumption {
         self
     }
 
-    /// Fails with [`Error::Busy`] if the run has come to another stop than the one in `seen`. An
+    /// Fails with [`Error::Changed`] if the run has come to another stop than the one in `seen`. An
     /// answer names its question, but without this a bare resume could pass a later breakpoint.
     pub fn only_from(mut self, seen: &RunInfo) -> Self {
-        self.resume.expected = Some((seen.id, seen.segments.segment()));
+        self.resume.seen = Some(seen.clone().into());
         self
     }
 

@@ -44,6 +44,7 @@ impl Journal {
         let (mut open, mut tracker) = load_open_step(self, info).await?;
         self.load_questions(&mut open, QuestionQuery::All(&self.id)).await?;
         open.discard(&head.plan.tasks, head.run_options.began);
+        let back_to = back_to.or(tracker.rows.runs.ordered_rollback());
         tracker.ends = Some(Ending { is_rolled_back: back_to.is_some(), is_overdue });
         tracker.conditions = conditions;
         let (clock_and_rng, summary) = (self.threads.clock_and_rng.clone(), open.summary()?);

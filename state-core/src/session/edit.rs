@@ -49,15 +49,15 @@ impl<S: Stored> Session<'_, S> {
         self.continue_from(checkpoint, Saved::default())
     }
 
-    /// Refuses unless the thread's run is stopped with no answer to act on. If someone resumes the
+    /// Refuses if the thread's run has an answer to act on, or workers will go on with it. If someone resumes the
     /// run meanwhile, the edit's commit is refused.
     pub async fn must_be_stopped(&self) -> Result<(), Error> {
-        if let Some(run) = self.tracker.rows.runs.current.as_ref().filter(|run| !run.is_direct()) {
+        if let Some(run) = self.tracker.rows.runs.current.as_ref() {
             let is_answered = match run.state.pause() {
                 Some(pause) => self.journal.can_end(pause).await?,
                 None => false,
             };
-            if is_answered || !run.segments.is_stopped() {
+            if is_answered || run.graph.is_some() && !run.segments.is_stopped() {
                 return Err(Error::RunInProgress { thread: self.info.id.clone() });
             }
         }

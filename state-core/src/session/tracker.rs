@@ -7,7 +7,9 @@ use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::Pause;
-use crate::run::{Beginning, CloseQuestions, Ending, Execution, Progress, Report, Run, RunState};
+use crate::run::{
+    Beginning, CloseQuestions, Ending, Execution, Needs, Progress, Report, Run, RunState,
+};
 use crate::schema::json::weight;
 use crate::store::contract::{Batch, Status};
 use crate::store::rows::{Row, RowChanges};
@@ -46,7 +48,7 @@ pub(crate) struct Tracker {
 impl Tracker {
     /// That of the thread's unfinished run.
     pub async fn load(journal: &Journal) -> Result<Self, Error> {
-        Ok(Self { rows: RunRows::read_current(journal).await?, ..Self::default() })
+        Ok(Self { rows: RunRows::read(journal, &Needs::default()).await?, ..Self::default() })
     }
 
     /// The next record leaves the unfinished run behind.

@@ -95,7 +95,7 @@ async fn a_pause_ends_by_the_runners_rules() {
         let handle = site.temporal.start("g", 1, thread.run(())).await.unwrap();
         until_paused(&handle).await;
         handle.cancel().await.unwrap();
-        refused!(handle.result().await; "cancelled");
+        assert_eq!(handle.phase().await.unwrap(), Phase::Stopped);
         reply(&thread, Answer::value("ana", ())).await;
         site.temporal.start("g", 1, thread.resume()).await.unwrap().result().await.unwrap();
     };
