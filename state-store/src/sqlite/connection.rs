@@ -50,7 +50,8 @@ pub fn use_wal(connection: &Connection) -> rusqlite::Result<()> {
 
 /// Deleted text stays in free space and in the log until both are written afresh.
 pub fn scrub(db: &Connection) -> Result<(), String> {
-    db.execute_batch("DELETE FROM state_cache; VACUUM").map_err(explain)?;
+    db.execute_batch("PRAGMA synchronous = FULL; DELETE FROM state_cache; VACUUM")
+        .map_err(explain)?;
     let is_held = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
     match is_held.map_err(explain)? {
         false => Ok(()),

@@ -22,7 +22,7 @@ use state_core::{BoxError, Status, ThreadInfo};
 use crate::{Access, OpenError, Setup};
 use connection::{explain, scrub, use_wal, writable};
 use reader::Reader;
-use writer::Writer;
+use writer::{Durability, Writer};
 
 const UPGRADES: &[&str] = &[include_str!("upgrade_2.sql"), include_str!("upgrade_3.sql")];
 
@@ -156,9 +156,9 @@ impl Sqlite {
         &self,
         change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<'_, T> {
-        Box::pin(
-            async move { self.writer()?.run(change).await.map_err(|error| self.failure(error)) },
-        )
+        Box::pin(async move {
+            self.writer()?.run(Durability::Now, change).await.map_err(|error| self.failure(error))
+        })
     }
 
     fn writer(&self) -> Result<&Writer, BoxError> {
@@ -168,7 +168,14 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
-        self.transact(move |db| sql::acquire(db, &request))
+        // A loss of power ends every process that could hold the lease, so it need not outlast one.
+        let acquire = move |db: &_| sql::acquire(db, &request);
+        Box::pin(async move {
+            self.writer()?
+                .run(Durability::Later, acquire)
+                .await
+                .map_err(|error| self.failure(error))
+        })
     }
 
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {

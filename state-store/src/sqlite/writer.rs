@@ -21,7 +21,17 @@ pub(super) struct Writer {
     db: Arc<Mutex<Connection>>,
 }
 
+/// Whether a change must outlast a loss of power.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    Now,
+    /// It becomes durable with the next change that must.
+    Later,
+}
+
 trait Job: Send {
+    fn durability(&self) -> Durability;
+
     fn run(&mut self, db: &Connection) -> rusqlite::Result<()>;
 
     /// Called once the transaction is durable, or has failed.
@@ -30,11 +40,16 @@ trait Job: Send {
 
 struct Change<F, T> {
     change: F,
+    durability: Durability,
     result: Option<T>,
     caller: oneshot::Sender<Result<T, String>>,
 }
 
 impl<T: Send, F: Fn(&Connection) -> rusqlite::Result<T> + Send> Job for Change<F, T> {
+    fn durability(&self) -> Durability {
+        self.durability
+    }
+
     fn run(&mut self, db: &Connection) -> rusqlite::Result<()> {
         self.result = Some((self.change)(db)?);
         Ok(())
@@ -66,11 +81,12 @@ impl Writer {
 
     pub async fn run<T: Send + 'static>(
         &self,
+        durability: Durability,
         change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, String> {
         let (caller, reply) = oneshot::channel();
         if let Some(jobs) = &self.jobs {
-            let _ = jobs.send(Box::new(Change { change, result: None, caller }));
+            let _ = jobs.send(Box::new(Change { change, durability, result: None, caller }));
         }
         reply.await.unwrap_or_else(|_| Err("its writing thread has stopped".into()))
     }
@@ -121,6 +137,13 @@ fn serve(db: &Mutex<Connection>, queue: &mpsc::Receiver<Box<dyn Job>>) {
 
 fn transact(db: &Connection, jobs: &mut [Box<dyn Job>]) -> rusqlite::Result<()> {
     let execute = |sql: &str| db.prepare_cached(sql)?.execute([]).map(drop);
+    // It is set for each transaction, so that no failure can leave the next one unsynced.
+    let must_last = jobs.iter().any(|job| job.durability() == Durability::Now);
+    db.execute_batch(if must_last {
+        "PRAGMA synchronous = FULL"
+    } else {
+        "PRAGMA synchronous = NORMAL"
+    })?;
     // A deferred transaction can fail as busy at once, whatever the timeout.
     execute("BEGIN IMMEDIATE")?;
     let committed =
