@@ -220,7 +220,8 @@ impl Dispatcher {
         // Each thread's caller is read once, however often the backlog is.
         let rest = began.elapsed() * REST_AFTER_SCAN;
         self.shares.learn(threads, &ids, CALLERS_PER_SCAN).await;
-        (self.backlog, self.next_scan) = (self.shares.shortlist(all, PAGE), Instant::now() + rest);
+        (self.backlog, self.next_scan) =
+            (self.shares.shortlist(all, self.max_runs, PAGE), Instant::now() + rest);
         Ok(())
     }
 

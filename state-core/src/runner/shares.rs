@@ -80,7 +80,8 @@ impl Shares {
     }
 
     /// Up to `limit` of a sorted backlog: the first thread of each caller, then the second, and so on.
-    pub fn shortlist(&self, mut backlog: Vec<Due>, limit: usize) -> Vec<Due> {
+    /// Each choice goes through them all, so no caller has more than it could run at once.
+    pub fn shortlist(&self, mut backlog: Vec<Due>, per_caller: usize, limit: usize) -> Vec<Due> {
         // One whose caller is yet to be read would pass for a newcomer's.
         backlog.retain(|due| self.callers.contains_key(&due.thread));
         let mut seen = HashMap::<Party, usize>::new();
@@ -91,6 +92,7 @@ impl Shares {
             });
             (of_caller, in_tenant, due)
         }));
+        placed.retain(|(of_caller, ..)| *of_caller < per_caller);
         placed.sort();
         placed.into_iter().take(limit).map(|(.., due)| due).collect()
     }
