@@ -201,6 +201,9 @@ impl Thread {
             submission = submission
                 .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);
         }
+        if self.run_queue.graph.as_ref() != Some(&run_request.graph.name) && !self.is_new {
+            self.journal.set_metadata(tags_of(run_request.graph)).await?;
+        }
         let run = match submission.await {
             Err(Error::PendingWork { .. }) => {
                 return Err(ApiError::conflict(
@@ -210,9 +213,6 @@ impl Thread {
             }
             submitted => submitted?,
         };
-        if self.run_queue.graph.as_ref() != Some(&run_request.graph.name) && !self.is_new {
-            self.journal.set_metadata(tags_of(run_request.graph)).await?;
-        }
         run.info().await?.segment(0).ok_or_else(|| ApiError::missing("such run any more"))
     }
 }
