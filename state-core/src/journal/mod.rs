@@ -21,6 +21,7 @@ pub(crate) mod record;
 mod row_access;
 pub(crate) mod row_keys;
 pub(crate) mod run_rows;
+mod run_writes;
 pub(crate) mod signals;
 pub mod tenant;
 pub(crate) mod thread;
