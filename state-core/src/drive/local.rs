@@ -213,7 +213,7 @@ impl<S: Stored> PreparedCall<S> {
                     .submitted_run()
                     .filter(|_| !self.is_claimed && self.hands_to.is_none())
                 {
-                    settings.halt = Some(Box::pin(self.heed_halts(run, holding)).await?);
+                    settings.cancel = Some(Box::pin(self.watch_for_cancel(run, holding)).await?);
                 }
                 return resume(&self.graph, session, settings, run_options, discard, Some(holding))
                     .await;
@@ -231,22 +231,22 @@ impl<S: Stored> PreparedCall<S> {
     }
 
     /// A worker passes an order to stop on to its own calls. Any other must look for itself.
-    async fn heed_halts(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
-        let is_halted = async move |journal: &Journal| {
+    async fn watch_for_cancel(&self, run: u64, holding: &mut Holding) -> Result<Control, Error> {
+        let is_cancelled = async move |journal: &Journal| {
             let runs = RunRows::read(journal, &Needs::default()).await?.runs;
             Ok::<_, Error>(
                 runs.is_cancelled(run, journal.threads.clock_and_rng.now()).then_some(()),
             )
         };
-        let (journal, halt) = (self.journal.clone(), Control::new());
-        if is_halted(&journal).await?.is_some() {
-            halt.cancel();
+        let (journal, cancel) = (self.journal.clone(), Control::new());
+        if is_cancelled(&journal).await?.is_some() {
+            cancel.cancel();
         }
-        let given = halt.clone();
+        let given = cancel.clone();
         holding.keep_running(async move {
             // A store that cannot be read stops the call by itself.
-            if journal.until(|| is_halted(&journal)).await.is_ok() {
-                halt.cancel();
+            if journal.until(|| is_cancelled(&journal)).await.is_ok() {
+                cancel.cancel();
             }
         });
         Ok(given)
@@ -259,8 +259,8 @@ impl<S: Stored> PreparedCall<S> {
         writer.flush().await?;
         let (lease, info) = (holding.lease.clone(), self.journal.info().await?);
         let session = Session::load(self.graph.blueprint(), &self.journal, lease, info).await?;
-        let halt = paused.scope.shared().settings.halt.clone();
-        let settings = Settings { halt, ..self.settings.clone() };
+        let cancel = paused.scope.shared().settings.cancel.clone();
+        let settings = Settings { cancel, ..self.settings.clone() };
         let (mut driver, next) =
             resume(&self.graph, session, settings, RunOptions::default(), false, Some(holding))
                 .await?;

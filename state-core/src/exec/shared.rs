@@ -27,7 +27,7 @@ pub(crate) struct Settings {
     pub step_limit: Option<u32>,
     pub control: Option<Control>,
     /// Cancels a direct call on a submitted run, when the store has an order to stop that run.
-    pub halt: Option<Control>,
+    pub cancel: Option<Control>,
     pub events: Option<Arc<Outlet>>,
     /// For the order test.
     pub order: Option<Arc<WriteOrder>>,
@@ -156,7 +156,7 @@ impl Shared {
     }
 
     fn controls(&self) -> impl Iterator<Item = &Control> {
-        self.settings.control.iter().chain(&self.settings.halt)
+        self.settings.control.iter().chain(&self.settings.cancel)
     }
 
     fn check_directive(&self, step: u64) -> Result<(), Error> {

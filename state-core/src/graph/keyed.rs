@@ -22,7 +22,7 @@ use crate::store::rows::RowChanges;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a caller with a key does next.
-enum Turn<S> {
+enum NextAction<S> {
     Begin((Holding, ThreadInfo)),
     /// The run's first caller is gone.
     GoOn((Holding, ThreadInfo)),
@@ -39,13 +39,13 @@ impl<S: Stored> Thread<S> {
         Request::check_key(&key)?;
         let request = Request::new(&input, call.run_options.clone(), real_micros())?;
         let since = Instant::now();
-        match self.until(|| self.next_turn(&call, &request, &key, since)).await? {
-            Turn::Share(outcome) => Ok(outcome.map(Arc::new)),
-            Turn::GoOn(held) => {
+        match self.until(|| self.next_action(&call, &request, &key, since)).await? {
+            NextAction::Share(outcome) => Ok(outcome.map(Arc::new)),
+            NextAction::GoOn(held) => {
                 call.run_options.caller = None;
                 PreparedCall { discard: false, ..call }.run_under(held, Action::Resume).await
             }
-            Turn::Begin(held) => {
+            NextAction::Begin(held) => {
                 let run = Run::new(self.id(), real_micros(), self.threads.clock_and_rng.now());
                 let keyed = Some(request.keyed(run.id));
                 let beginning = Beginning { run: Run { key: Some(key), ..run }, keyed };
@@ -56,13 +56,13 @@ impl<S: Stored> Thread<S> {
     }
 
     /// `None` while another call is at work.
-    async fn next_turn(
+    async fn next_action(
         &self,
         call: &PreparedCall<S>,
         request: &Request,
         key: &str,
         since: Instant,
-    ) -> Result<Option<Turn<S>>, Error> {
+    ) -> Result<Option<NextAction<S>>, Error> {
         let find = async || {
             let needs = Needs { key: Some(key), ..Needs::default() };
             let runs = RunRows::read(self, &needs).await?.runs;
@@ -76,7 +76,7 @@ impl<S: Stored> Thread<S> {
                 Some(Outcome::Done(step)) => Some(Outcome::Done(self.state_at(step).await?)),
                 other => other.and_then(Outcome::paused).map(Outcome::Paused),
             }
-            .map(Turn::Share));
+            .map(NextAction::Share));
         }
         let held = match call.hold(&Action::Run(Output::new(0))).await {
             Err(Error::Busy { .. }) if known.is_some() || since.elapsed() < PATIENCE => {
@@ -85,8 +85,8 @@ impl<S: Stored> Thread<S> {
             held => held?,
         };
         match find().await {
-            Ok(None) => Ok(Some(Turn::Begin(held))),
-            Ok(Some(run)) if is_left_to_callers(&run) => Ok(Some(Turn::GoOn(held))),
+            Ok(None) => Ok(Some(NextAction::Begin(held))),
+            Ok(Some(run)) if is_left_to_callers(&run) => Ok(Some(NextAction::GoOn(held))),
             found => held.0.end(found.map(|_| None)).await,
         }
     }
