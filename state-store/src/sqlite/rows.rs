@@ -69,7 +69,9 @@ pub fn apply(db: &Connection, thread: &str, changes: &RowChanges) -> Result<()> 
         let (list, rank) = row.list.as_ref().map(|(list, rank)| (list, clamp(*rank))).unzip();
         execute(db, sql, (thread, &row.key, list, rank, &row.body)).map(drop)
     };
-    let put = "INSERT OR REPLACE INTO state_rows VALUES (?1, ?2, ?3, ?4, ?5)";
+    // A REPLACE would delete the row and add another, which writes more pages.
+    let put = "INSERT INTO state_rows VALUES (?1, ?2, ?3, ?4, ?5)
+        ON CONFLICT (thread, key) DO UPDATE SET list = ?3, rank = ?4, body = ?5";
     changes.put.iter().try_for_each(|row| insert(put, row))?;
     let append = "INSERT INTO state_rows
         SELECT ?1, ?2 || printf('%010d', coalesce(substr(max(key), -10) + 1, 0)), ?3, ?4, ?5
