@@ -24,7 +24,6 @@ use crate::session::traces::set_parent;
 use crate::session::writer::lock;
 use crate::store::clock_and_rng::{random_id, real_micros};
 use crate::store::contract::{Acquire, Batch, Status, ThreadInfo};
-use crate::store::rows::RowChanges;
 use crate::wiring::NodeId;
 
 /// What a handle remembers of its last run. Its clones share it, and for a while its `Threads` does.
@@ -67,8 +66,8 @@ pub(crate) struct PreparedCall<S: State> {
     pub start: Start,
     pub discard: bool,
     pub take_over: bool,
-    /// The run that it begins, if that was submitted or has a key, and the conditions on which it does.
-    pub begins: Option<Box<(Beginning, RowChanges)>>,
+    /// The run that it begins, if that was submitted or has a key, and the rows that were read for it.
+    pub begins: Option<Box<(Beginning, RunRows)>>,
     /// Whether a worker makes it, under a claim.
     pub is_claimed: bool,
     /// Set if it leaves its run to an engine.
@@ -168,10 +167,11 @@ impl<S: Stored> PreparedCall<S> {
         let (tracker, now) = (&mut session.tracker, self.journal.threads.clock_and_rng.now());
         let run = Run::new(self.journal.id(), real_micros(), now);
         if matches!(action, Action::Run(_) | Action::Fork { .. }) {
-            let direct = || (Beginning { run, keyed: None }, RowChanges::default());
-            let (beginning, conditions) = self.begins.as_deref().cloned().unwrap_or_else(direct);
             tracker.end_run();
-            (tracker.begins, tracker.conditions) = (Some(beginning), conditions);
+            tracker.begins = Some(Beginning { run, keyed: None });
+            if let Some((beginning, rows)) = self.begins.as_deref().cloned() {
+                (tracker.begins, tracker.rows) = (Some(beginning), rows);
+            }
         } else {
             tracker.if_none = Some(run);
         }

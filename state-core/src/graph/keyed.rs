@@ -16,14 +16,14 @@ use crate::schema::writes::Output;
 use crate::session::leave::Outcome;
 use crate::store::clock_and_rng::real_micros;
 use crate::store::contract::ThreadInfo;
-use crate::store::rows::RowChanges;
 
 /// How long a holder of the thread may take to show that it has the same key.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a caller with a key does next.
 enum NextAction<S> {
-    Begin((Holding, ThreadInfo)),
+    /// With the rows that were read under that lease.
+    Begin((Holding, ThreadInfo), Box<RunRows>),
     /// The run's first caller is gone.
     GoOn((Holding, ThreadInfo)),
     Share(Outcome<S>),
@@ -45,11 +45,11 @@ impl<S: Stored> Thread<S> {
                 call.run_options.caller = None;
                 PreparedCall { discard: false, ..call }.run_under(held, Action::Resume).await
             }
-            NextAction::Begin(held) => {
+            NextAction::Begin(held, rows) => {
                 let run = Run::new(self.id(), real_micros(), self.threads.clock_and_rng.now());
                 let keyed = Some(request.keyed(run.id));
                 let beginning = Beginning { run: Run { key: Some(key), ..run }, keyed };
-                call.begins = Some(Box::new((beginning, RowChanges::default())));
+                call.begins = Some(Box::new((beginning, *rows)));
                 call.run_under(held, Action::Run(input)).await
             }
         }
@@ -65,12 +65,15 @@ impl<S: Stored> Thread<S> {
     ) -> Result<Option<NextAction<S>>, Error> {
         let find = async || {
             let needs = Needs { key: Some(key), ..Needs::default() };
-            let runs = RunRows::read(self, &needs).await?.runs;
-            Ok::<_, Error>(runs.run_with_key(request, key)?.cloned().map(RunInfo::from))
+            let rows = RunRows::read(self, &needs).await?;
+            Ok::<_, Error>((
+                rows.runs.run_with_key(request, key)?.cloned().map(RunInfo::from),
+                rows,
+            ))
         };
         let is_left_to_callers =
             |run: &RunInfo| run.status == RunStatus::Running && run.graph.is_none();
-        let known = find().await?;
+        let (known, _) = find().await?;
         if let Some(run) = known.as_ref().filter(|run| !is_left_to_callers(run)) {
             return Ok(match self.outcome_of(run).await? {
                 Some(Outcome::Done(step)) => Some(Outcome::Done(self.state_at(step).await?)),
@@ -85,8 +88,8 @@ impl<S: Stored> Thread<S> {
             held => held?,
         };
         match find().await {
-            Ok(None) => Ok(Some(NextAction::Begin(held))),
-            Ok(Some(run)) if is_left_to_callers(&run) => Ok(Some(NextAction::GoOn(held))),
+            Ok((None, rows)) => Ok(Some(NextAction::Begin(held, rows.into()))),
+            Ok((Some(run), _)) if is_left_to_callers(&run) => Ok(Some(NextAction::GoOn(held))),
             found => held.0.end(found.map(|_| None)).await,
         }
     }

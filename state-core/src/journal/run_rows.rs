@@ -7,7 +7,7 @@ use super::run_writes::key_of;
 use super::thread::Journal;
 use crate::error::Error;
 use crate::open_step::{Pause, Question};
-use crate::run::{Changes, Command, Entry, Needs, Run, RunInfo, Standing, ThreadRuns};
+use crate::run::{Changes, Command, Entry, Needs, Run, RunInfo, Standing, ThreadRuns, Write};
 use crate::store::contract::{QuestionQuery, Status, ThreadInfo};
 use crate::store::rows::{Row, RowChanges};
 
@@ -194,7 +194,13 @@ impl RunRows {
             return Ok((reply, None));
         }
         let mut rows = self.unless_changed(changes.rests_on);
-        changes.writes.into_iter().try_for_each(|write| rows.add(write))?;
+        let mut last = self.runs.last.clone();
+        for write in changes.writes {
+            if let Write::Last(new) = &write {
+                last = Some(new.clone());
+            }
+            rows.add(write, last.as_ref().and_then(|last| last.caller.as_deref()))?;
+        }
         Ok((reply, Some(rows)))
     }
 }

@@ -29,8 +29,18 @@ fn cancel_key(request: CancelRequest) -> String {
     keys::numbered(keys::CANCEL_REQUESTS, request.run()) + suffix
 }
 
+impl Row {
+    /// The digest of the caller whose request has made a thread due. Workers are shared by it, and
+    /// find it here without a read for each thread.
+    pub(crate) fn due_caller(&self) -> Option<String> {
+        // A row that cannot be read is reported by the thread's dispatch.
+        Some(self.value::<String>().ok()?.split_once(' ')?.1.into())
+    }
+}
+
 impl RowChanges {
-    pub(super) fn add(&mut self, write: Write<'_>) -> Result<(), Error> {
+    /// `caller` is that of the thread's latest request.
+    pub(super) fn add(&mut self, write: Write<'_>, caller: Option<&str>) -> Result<(), Error> {
         match write {
             Write::Run(run) => self.set_run(&(*run).into())?,
             Write::Input(id, input) => self.set(&keys::numbered(keys::INPUTS, id), input, None)?,
@@ -63,10 +73,10 @@ impl RowChanges {
             }
             Write::Wake { graph, at } => {
                 self.topics.push(List::Due(&graph).name());
-                self.set_due(List::Due(&graph), at)?;
+                self.set_due(List::Due(&graph), at, caller)?;
             }
-            Write::Sleep { graph, until } => self.set_due(List::Due(&graph), until)?,
-            Write::Idle { graph, since } => self.set_due(List::Idle(&graph), since)?,
+            Write::Sleep { graph, until } => self.set_due(List::Due(&graph), until, caller)?,
+            Write::Idle { graph, since } => self.set_due(List::Idle(&graph), since, None)?,
             Write::NotDue => self.unset(keys::DUE),
             Write::Claim { graph, claim, check_at } => {
                 self.set(keys::CLAIM, &claim, Some((List::Claimed(graph), check_at)))?;
@@ -77,8 +87,9 @@ impl RowChanges {
     }
 
     /// The random value makes stale whatever a worker has decided without seeing this change.
-    fn set_due(&mut self, list: List<'_>, at: u64) -> Result<(), Error> {
-        self.set(keys::DUE, &random_id(), Some((list, at)))
+    fn set_due(&mut self, list: List<'_>, at: u64, caller: Option<&str>) -> Result<(), Error> {
+        let value = caller.map_or_else(random_id, |caller| format!("{} {caller}", random_id()));
+        self.set(keys::DUE, &value, Some((list, at)))
     }
 
     /// Stores a run, and its copy in the run queue for as long as it is not over.

@@ -126,10 +126,18 @@ impl Journal {
         Ok(&*self.threads.store)
     }
 
-    pub(crate) async fn hold(&self, request: Acquire) -> Result<(Holding, ThreadInfo), Error> {
+    /// As [`hold`](Self::hold), for one who has read a row of the thread, and so has its key.
+    pub(crate) async fn hold_known(
+        &self,
+        request: Acquire,
+    ) -> Result<(Holding, ThreadInfo), Error> {
         self.store()?;
         let request = Acquire { duration: Some(self.threads.lease), ..request };
-        let (holding, info) = Holding::take(&self.threads.store, &self.id, request).await?;
+        Holding::take(&self.threads.store, &self.id, request).await
+    }
+
+    pub(crate) async fn hold(&self, request: Acquire) -> Result<(Holding, ThreadInfo), Error> {
+        let (holding, info) = self.hold_known(request).await?;
         let checked = async {
             match info.steps.is_empty() && self.lacks_key().await? {
                 true => self.check_key().await,

@@ -47,4 +47,4 @@ pub(crate) use signal::Signal;
 pub(crate) use state::{Run, RunState};
 pub(crate) use submit::{Submit, Submitted};
 pub(crate) use take::{Claim, Release, Take, Taken, Verdict, Wake};
-pub(crate) use thread_runs::{Last, Standing, ThreadRuns};
+pub(crate) use thread_runs::{Standing, ThreadRuns};

@@ -69,9 +69,12 @@ impl Command for Report {
             changes.put(self.end(run, ending, now));
         }
         if let Some(Beginning { run, keyed }) = &self.begins {
-            changes.writes.extend(run.graph.as_ref().map(|_| Write::Dequeue(run.id)));
+            if run.graph.is_some() {
+                changes.rest_on(Entry::Queued(run.id));
+                changes.write(Write::Dequeue(run.id));
+            }
             if let Some((key, keyed)) = run.key.as_ref().zip(keyed.clone()) {
-                changes.rest_on(Entry::Key(key));
+                changes.rests_on.extend([Entry::Key(key), Entry::Receipt(key)]);
                 changes.write(Write::Key(key, keyed));
             }
             current = Some(run.clone());

@@ -14,7 +14,7 @@ use crate::journal::lease::{Holding, Lease};
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
-use crate::run::{Adopter, Claim, Entry, Execution, NextAction, Release, Take, Taken, Verdict};
+use crate::run::{Adopter, Claim, Execution, NextAction, Release, Take, Taken, Verdict};
 use crate::session::writer::lock;
 use crate::store::clock_and_rng::{millis_of, random_id, real_micros};
 use crate::store::contract::{Acquire, ThreadInfo};
@@ -89,7 +89,7 @@ impl Dispatch<'_> {
     /// Takes the lease, plans again while holding it, and acts.
     async fn act(&self, creates: bool, subject: &mut Option<u64>) -> Result<ClaimAfter, Error> {
         let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
-        let (holding, info) = self.journal.hold(request).await?;
+        let (holding, info) = self.journal.hold_known(request).await?;
         match self.plan_again(&holding.lease, &info, creates, subject).await {
             Ok(Some(job)) => self.call((holding, info), job).await,
             ended => holding.end(ended.map(|_| ClaimAfter::MayRemain)).await,
@@ -118,8 +118,7 @@ impl Dispatch<'_> {
                 let input = if is_foreseen { input } else { self.input_of(Some(run.id)).await? };
                 // If it is gone, the run was cancelled a moment ago.
                 let input = input.ok_or_else(|| Error::LeaseLost { thread: run.thread.clone() })?;
-                let is_queued = read.unless_changed([Entry::Queued(run.id)]);
-                (run.id, Some((run.clone(), input.value()?, is_queued)))
+                (run.id, Some((run.clone(), input.value()?)))
             }
             NextAction::Resume(run) => (run.id, None),
             NextAction::Abandon { how, .. } => {
@@ -143,6 +142,7 @@ impl Dispatch<'_> {
             self.control.cancel();
         }
         let runs_here = self.settings.engine.is_none() || is_cancelled;
+        let begins = begins.map(|(run, request)| (run, request, read));
         Ok(Some(Job { begins, deploy, control: runs_here.then(|| self.control.clone()) }))
     }
 

@@ -23,9 +23,6 @@ use crate::session::writer::lock;
 /// How many due threads are read at once, and how many of them all are kept to choose from.
 const PAGE: usize = 1_024;
 
-/// The most threads whose callers are looked up in one scan of the backlog.
-const CALLERS_PER_SCAN: usize = 256;
-
 /// After reading a backlog, the worker goes this many times as long without reading it again.
 const REST_AFTER_SCAN: u32 = 20;
 
@@ -116,7 +113,7 @@ impl Dispatcher {
     fn end_dispatch(&mut self, (thread, ended): Ended) {
         lock(&self.settings.at_work).remove(&thread);
         lock(&self.settings.suspects).remove(&thread);
-        self.shares.forget(&thread);
+        self.shares.end(&thread);
         if let Err(error) = ended {
             tracing::warn!(%error, thread, "the worker leaves a thread to others");
             let wait = if matches!(error, Error::Store(_)) {
@@ -182,24 +179,19 @@ impl Dispatcher {
 
     /// Chooses among the threads at the head of the lists, and the first of each caller behind them.
     async fn share_out(&mut self, first: Vec<Due>, room: Room<'_>) -> Result<Vec<Due>, Error> {
-        let at_work = Vec::from_iter(lock(&self.settings.at_work).keys().cloned());
         if Instant::now() >= self.next_scan {
-            self.scan_backlog(&at_work).await?;
+            self.scan_backlog().await?;
         }
-        let threads = &self.settings.threads;
-        let unsure = Vec::from_iter(first.iter().map(|due| &due.thread).chain(&at_work));
-        self.shares.learn(threads, &unsure, usize::MAX).await;
-
         let mut waiting = first;
         waiting.append(&mut self.backlog);
         let mut seen = HashSet::new();
         waiting.retain(|due| self.may_take(&due.thread) && seen.insert(due.thread.clone()));
-        let chosen = self.shares.choose(&mut waiting, &at_work, room, threads.clock_and_rng.now());
+        let chosen = self.shares.choose(&mut waiting, room, self.settings.threads.now());
         self.backlog = waiting;
         Ok(chosen)
     }
 
-    async fn scan_backlog(&mut self, at_work: &[String]) -> Result<(), Error> {
+    async fn scan_backlog(&mut self) -> Result<(), Error> {
         let (threads, began, mut all) = (&self.settings.threads, Instant::now(), Vec::<Due>::new());
         let now = threads.clock_and_rng.now();
         for graph in self.settings.lists() {
@@ -215,22 +207,20 @@ impl Dispatcher {
             }
         }
         all.sort();
-        let ids = Vec::from_iter(all.iter().map(|due| &due.thread).chain(at_work));
-        self.shares.keep_only(&ids);
-        // Each thread's caller is read once, however often the backlog is.
-        let rest = began.elapsed() * REST_AFTER_SCAN;
-        self.shares.learn(threads, &ids, CALLERS_PER_SCAN).await;
-        (self.backlog, self.next_scan) =
-            (self.shares.shortlist(all, self.max_runs, PAGE), Instant::now() + rest);
+        self.shares.keep_only(&all);
+        self.backlog = Shares::shortlist(all, self.max_runs, PAGE);
+        self.next_scan = Instant::now() + began.elapsed() * REST_AFTER_SCAN;
         Ok(())
     }
 
-    fn start_dispatch(&mut self, Due { thread, graph, .. }: Due) {
+    fn start_dispatch(&mut self, due: Due) {
         let (settings, control) = (self.settings.clone(), Control::new());
-        match lock(&self.settings.at_work).entry(thread.clone()) {
+        match lock(&self.settings.at_work).entry(due.thread.clone()) {
             Occupied(_) => return,
             Vacant(place) => place.insert(AtWork { control: control.clone(), run: None }),
         };
+        self.shares.start(&due);
+        let Due { thread, graph, .. } = due;
         self.dispatches.spawn(async move {
             let dispatch = Dispatch {
                 settings: &settings,

@@ -9,16 +9,16 @@ use crate::error::Error;
 use crate::exec::control::Control;
 use crate::graph::{Graph, remote};
 use crate::journal::lease::Holding;
+use crate::journal::run_rows::RunRows;
 use crate::journal::threads::Threads;
 use crate::run::{Beginning, Request, Run, Start};
 use crate::schema::stored::Stored;
 use crate::store::contract::ThreadInfo;
-use crate::store::rows::RowChanges;
 
 /// One call on a thread whose lease a worker holds.
 pub(super) struct Job {
-    /// The request that it begins, and the condition that this is still queued. Otherwise it resumes.
-    pub begins: Option<(Run, Request, RowChanges)>,
+    /// The request that it begins, and the rows in which this is queued. Otherwise it resumes.
+    pub begins: Option<(Run, Request, RunRows)>,
     pub deploy: Deploy,
     /// With none, the call only prepares the thread for an engine.
     pub control: Option<Control>,
@@ -54,12 +54,12 @@ impl<S: Stored> Hosted for Graph<S> {
         call.settings.control = control;
         Box::pin(async move {
             let mut action = Action::Resume;
-            if let Some((run, request, conditions)) = begins {
+            if let Some((run, request, rows)) = begins {
                 let checked =
                     deploy.check(call.graph.blueprint(), &request, &call.journal, &held.1).await;
                 let input = checked.and_then(|()| request.input(&run.thread));
                 (call.run_options, call.start) = request.without_input();
-                call.begins = Some(Box::new((Beginning { run, keyed: None }, conditions)));
+                call.begins = Some(Box::new((Beginning { run, keyed: None }, rows)));
                 action = match (input, call.start) {
                     (Err(misfit), _) => return held.0.end(Err(misfit)).await,
                     (Ok(_), Start::Fork(step)) => Action::Fork { step, inside: None },

@@ -2,15 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use futures_util::{StreamExt, stream};
-
-use crate::journal::row_keys as keys;
 use crate::journal::tenant::prefix_in;
-use crate::journal::threads::Threads;
-use crate::run::Last;
 use crate::store::rows::Row;
-
-const READS_AT_ONCE: usize = 16;
 
 /// A thread that waits for a turn. They sort by how long they have waited.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,11 +11,23 @@ pub(super) struct Due {
     pub since: u64,
     pub thread: String,
     pub graph: String,
+    /// The digest of the name of its latest request's caller.
+    caller: Option<String>,
 }
 
 impl Due {
     pub fn of(row: Row, graph: &str) -> Self {
-        Self { since: row.rank(), thread: row.thread, graph: graph.into() }
+        Self {
+            since: row.rank(),
+            caller: row.due_caller(),
+            thread: row.thread,
+            graph: graph.into(),
+        }
+    }
+
+    fn parties(&self) -> [Party; 2] {
+        let tenant = prefix_in(&self.thread).unwrap_or_default();
+        [Party::Tenant(tenant.into()), Party::Caller(tenant.into(), self.caller.clone())]
     }
 }
 
@@ -35,58 +40,35 @@ enum Party {
 
 #[derive(Default)]
 pub(super) struct Shares {
-    /// By thread, the digest of the name of its latest request's caller.
-    callers: HashMap<String, Option<String>>,
+    /// By thread, whose the dispatches are that are under way.
+    at_work: HashMap<String, [Party; 2]>,
     /// When each party was last given a turn.
     served_at: HashMap<Party, u64>,
 }
 
 impl Shares {
-    fn parties(&self, thread: &str) -> [Party; 2] {
-        let tenant = prefix_in(thread).unwrap_or_default();
-        let caller = self.callers.get(thread).cloned().flatten();
-        [Party::Tenant(tenant.into()), Party::Caller(tenant.into(), caller)]
+    pub fn start(&mut self, due: &Due) {
+        self.at_work.insert(due.thread.clone(), due.parties());
     }
 
-    /// Reads whose up to `limit` of these threads are. The last come first, since a newcomer is behind a backlog.
-    pub async fn learn(&mut self, threads: &Threads, ids: &[&String], limit: usize) {
-        let unknown = ids
-            .iter()
-            .copied()
-            .rev()
-            .filter(|id| !self.callers.contains_key(*id))
-            .take(limit)
-            .cloned();
-        let reads = Vec::from_iter(unknown.map(async |id| {
-            // A row that cannot be read is reported by the thread's dispatch.
-            let row = threads.journal(&id).row(keys::LAST).await.ok().flatten();
-            (id, row.and_then(|row| row.value::<Last>().ok()?.caller))
-        }));
-        let read: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).collect().await;
-        self.callers.extend(read);
+    pub fn end(&mut self, thread: &str) {
+        self.at_work.remove(thread);
     }
 
-    /// The thread's next request may be someone else's.
-    pub fn forget(&mut self, thread: &str) {
-        self.callers.remove(thread);
-    }
-
-    /// Forgets all but these threads and their parties.
-    pub fn keep_only(&mut self, ids: &[&String]) {
-        let ids = HashSet::<&String>::from_iter(ids.iter().copied());
-        let parties = HashSet::<Party>::from_iter(ids.iter().flat_map(|id| self.parties(id)));
-        self.callers.retain(|id, _| ids.contains(id));
+    /// Forgets the parties that have nothing in this backlog, and nothing under way.
+    pub fn keep_only(&mut self, backlog: &[Due]) {
+        let waiting = backlog.iter().flat_map(Due::parties);
+        let parties =
+            HashSet::<Party>::from_iter(waiting.chain(self.at_work.values().flatten().cloned()));
         self.served_at.retain(|party, _| parties.contains(party));
     }
 
     /// Up to `limit` of a sorted backlog: the first thread of each caller, then the second, and so on.
     /// Each choice goes through them all, so no caller has more than it could run at once.
-    pub fn shortlist(&self, mut backlog: Vec<Due>, per_caller: usize, limit: usize) -> Vec<Due> {
-        // One whose caller is yet to be read would pass for a newcomer's.
-        backlog.retain(|due| self.callers.contains_key(&due.thread));
+    pub fn shortlist(backlog: Vec<Due>, per_caller: usize, limit: usize) -> Vec<Due> {
         let mut seen = HashMap::<Party, usize>::new();
         let mut placed = Vec::from_iter(backlog.into_iter().map(|due| {
-            let [in_tenant, of_caller] = self.parties(&due.thread).map(|party| {
+            let [in_tenant, of_caller] = due.parties().map(|party| {
                 let count = seen.entry(party).or_default();
                 std::mem::replace(count, *count + 1)
             });
@@ -99,21 +81,15 @@ impl Shares {
 
     /// Takes out of `waiting` those whose turn it is. A tenant with fewer runs goes first, then one
     /// that has waited longer, and the same among a tenant's callers.
-    pub fn choose(
-        &mut self,
-        waiting: &mut Vec<Due>,
-        at_work: &[String],
-        mut room: Room<'_>,
-        now: u64,
-    ) -> Vec<Due> {
+    pub fn choose(&mut self, waiting: &mut Vec<Due>, mut room: Room<'_>, now: u64) -> Vec<Due> {
         let mut running = HashMap::<Party, usize>::new();
-        for party in at_work.iter().flat_map(|thread| self.parties(thread)) {
-            *running.entry(party).or_default() += 1;
+        for party in self.at_work.values().flatten() {
+            *running.entry(party.clone()).or_default() += 1;
         }
         let mut chosen = Vec::new();
         while room.free > 0 {
             let ranked = waiting.iter().enumerate().filter_map(|(at, due)| {
-                let parties = self.parties(&due.thread);
+                let parties = due.parties();
                 let is_nameless = parties[1] == Party::Caller(String::new(), None);
                 let standing = parties.map(|party| {
                     let served_at = self.served_at.get(&party).copied().unwrap_or(0);
@@ -130,7 +106,7 @@ impl Shares {
             let Some((.., at)) = ranked.min() else { break };
             let due = waiting.swap_remove(at);
             room.take(&due.graph);
-            for party in self.parties(&due.thread) {
+            for party in due.parties() {
                 self.served_at.insert(party.clone(), now);
                 *running.entry(party).or_default() += 1;
             }
