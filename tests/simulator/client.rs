@@ -87,7 +87,7 @@ impl Client {
         }
     }
 
-    /// Sends it until it gets through, and then once more. `meanwhile` runs after each that is lost.
+    /// Sends it until it gets through, and then once more. `meanwhile` runs after each that left no trace.
     async fn insist<Stored, Done>(
         &self,
         post: &Post<'_>,
@@ -113,7 +113,9 @@ impl Client {
                 Some(reply) => break reply,
                 None => self.world.saw("dropped request"),
             }
-            meanwhile().await?;
+            if !is_stored().await? {
+                meanwhile().await?;
+            }
             calls_left += 1;
         };
         assert_eq!(reply.is_ok(), is_stored().await?, "{} got {reply:?}", post.body);
@@ -217,9 +219,7 @@ impl Client {
         assert_eq!(status, 200, "{stream}");
         let data = stream.lines().filter_map(|line| line.strip_prefix("data: ")).skip(1);
         let mut states = Vec::from_iter(data.map(|data| data.parse::<Value>().unwrap()));
-        if let Some(paused) = states.pop_if(|last| last.get("__interrupt__").is_some()) {
-            assert_eq!(paused["log"], states.last().unwrap()["log"]);
-        }
+        let paused = states.pop_if(|last| last.get("__interrupt__").is_some());
 
         let mut entries = self.journal.history(run.step, usize::MAX).await?;
         entries.retain(|entry| entry.kind != StepKind::Migration);
@@ -235,6 +235,13 @@ impl Client {
             [first.map_or_else(|| run.step - 1, |at| entries[at].step)].into_iter().chain(later)
         {
             expected.push(self.journal.view(Some(step)).await?.state["log"].clone());
+        }
+        assert!(paused.is_none_or(|paused| Some(&paused["log"]) == expected.last()));
+        // The step that the run had stopped after is gone, if a migration and a prune have followed it.
+        let is_pruned =
+            run.input.is_none() && self.journal.info().await?.steps.start + 1 == run.step;
+        if is_pruned && states.len() < expected.len() {
+            expected.remove(0);
         }
         if run.has_joined {
             states.drain(..states.len().saturating_sub(expected.len()));

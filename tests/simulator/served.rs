@@ -45,11 +45,12 @@ impl<S: Ledger> Service<'_, S> {
             (None, _) => _ = queue.adopt(name).await?,
         }
         self.push(is_resume).await?;
-        let mut ended = Ok(None);
+        let (mut ended, mut failed) = (Ok(None), self.runs().await?);
+        failed.retain(|run| run.status == RunStatus::Failed);
         let at_rest = async {
             ended = tokio::select! {
                 biased;
-                ended = self.at_rest() => ended,
+                ended = self.at_rest(&failed) => ended,
                 () = async { while !had_fuse || self.pulse.has_fuse() { tokio::time::sleep(LOOK).await } } => Ok(None),
             };
         };
@@ -92,12 +93,14 @@ impl<S: Ledger> Service<'_, S> {
         Ok(())
     }
 
-    async fn at_rest(&self) -> Ended {
+    /// Earlier calls have checked the errors of the runs that had `failed` before.
+    async fn at_rest(&self, failed: &[RunInfo]) -> Ended {
         use RunStatus::{Failed, Paused, Queued, Running, SetAside};
         for _ in 0..20_000 {
             tokio::time::sleep(LOOK).await;
             let mut runs = self.runs().await?;
             let last = runs.iter().max_by_key(|run| run.steps.end);
+            let last = last.filter(|last| failed.iter().all(|run| run.id != last.id));
             let last_error =
                 last.filter(|run| run.status == Failed).and_then(|run| run.error.clone());
             runs.retain(|run| matches!(run.status, Queued | Running | Paused | SetAside));
@@ -115,11 +118,7 @@ impl<S: Ledger> Service<'_, S> {
                     && (run.when_busy != WhenBusy::Queue || !run.label().is_null() && gives_way)
             };
             match stopped {
-                None if runs.is_empty() => {
-                    // An earlier call has checked the error of a run that it dropped or lost.
-                    let is_new = |error: &Error| !matches!(error, Error::Cancelled { .. });
-                    return last_error.filter(is_new).map_or(Ok(None), Err);
-                }
+                None if runs.is_empty() => return last_error.map_or(Ok(None), Err),
                 Some(run) if run.is_direct() => {}
                 Some(run) if run.status == SetAside && run.steps.is_empty() => return Ok(None),
                 Some(_) if runs.iter().any(interrupts) => {}
