@@ -17,6 +17,7 @@ pub(crate) struct Report {
     pub ends: Option<Ending>,
     /// Set if the batch is the first of another.
     pub begins: Option<Beginning>,
+    /// Set if the call leaves its run to an engine.
     pub hands_to: Option<Execution>,
     /// The steps that the batch adds.
     pub steps: Range<u64>,
@@ -96,6 +97,13 @@ impl Command for Report {
             if has_stopped || self.hands_to.is_some() {
                 changes.write(Write::DropCancel(CancelRequest::Stop(run.id)));
             }
+        }
+        // An engine's workers may be gone, and a request that waited for its run must not need them.
+        let was_executed = runs.current.as_ref().is_some_and(|run| run.execution.is_some());
+        if was_executed
+            && current.as_ref().is_none_or(|run| run.state.is_over() || run.graph.is_none())
+        {
+            graph = runs.last.as_ref().map(|last| last.graph.clone()).or(graph);
         }
         // If the store keeps failing, the claim stays to count the tries.
         let keeps_claim = matches!(self.progress, Progress::Stopped(Error::Store(_)))

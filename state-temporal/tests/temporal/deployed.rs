@@ -261,3 +261,19 @@ async fn a_run_that_ends_just_as_it_is_cancelled_reports_what_its_thread_says() 
     };
     site.temporal.worker(&site.threads).graph("job", 1, graph.clone()).run(check).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Temporal; run scripts/test-services temporal"]
+async fn a_request_behind_a_run_that_ends_locally_needs_no_temporal_worker() {
+    let site = Site::new().await;
+    let graph = loggers("a").paths("START a END").pause_before("a").build().unwrap();
+    let thread = graph.thread(&site.threads, "t");
+    site.temporal.start("g", 1, thread.run(())).await.unwrap();
+    let next = state_core::Queue::<Doc>::new(&site.threads, "q").submit("t", ()).await.unwrap();
+    let check = async {
+        sleep(1_000).await;
+        done(thread.resume().await);
+        until(async || next.info().await.unwrap().status == state_core::RunStatus::Paused).await;
+    };
+    state_core::Worker::new(&site.threads).graph("q", graph.clone()).run(check).await.unwrap();
+}
