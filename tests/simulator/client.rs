@@ -238,8 +238,7 @@ impl Client {
         }
         assert!(paused.is_none_or(|paused| Some(&paused["log"]) == expected.last()));
         // The step that the run had stopped after is gone, if a migration and a prune have followed it.
-        let is_pruned =
-            run.input.is_none() && self.journal.info().await?.steps.start + 1 == run.step;
+        let is_pruned = run.input.is_none() && self.journal.info().await?.steps.start > 0;
         if is_pruned && states.len() < expected.len() {
             expected.remove(0);
         }

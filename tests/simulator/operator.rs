@@ -34,7 +34,8 @@ struct Process {
     apps: HashMap<Version, Rc<dyn Deployed>>,
 }
 
-type Backup = (Export, Timeline, Vec<(String, Decision)>);
+/// The last says whether a crash had fixed the keys of its open step.
+type Backup = (Export, Timeline, Vec<(String, Decision)>, bool);
 type Stored = Option<(Status, Vec<(u64, Vec<u8>)>, Vec<(String, Vec<u8>)>, Vec<QuestionRow>)>;
 
 pub struct Operator {
@@ -352,6 +353,9 @@ impl Operator {
             self.check_refusal(call, error, before, was).await;
         }
         self.catch_up().await;
+        // A call that was frozen can make its discard after the second holder's steps.
+        self.world.facts().history.timeline.may_discard |=
+            call.discard && mishap == Some(Mishap::Freeze);
         ended
     }
 

@@ -58,11 +58,12 @@ impl Operator {
         self.world.log("back up".into());
         let export = self.journal.export().await.unwrap();
         let facts = self.world.facts();
-        self.backup = Some((export, facts.history.timeline.clone(), facts.bank.decisions.clone()));
+        let (timeline, decisions) = (facts.history.timeline.clone(), facts.bank.decisions.clone());
+        self.backup = Some((export, timeline, decisions, facts.crashed_since_restore));
     }
 
     pub(super) async fn restore(&mut self) {
-        let (export, timeline, decisions) = self.backup.clone().unwrap();
+        let (export, timeline, decisions, had_crashed) = self.backup.clone().unwrap();
         self.compare_state().await;
         self.world.log("restore".into());
         self.journal.delete().await.unwrap();
@@ -71,7 +72,7 @@ impl Operator {
         let mut facts = self.world.facts();
         (facts.history.timeline, facts.bank.decisions) = (timeline, decisions);
         facts.epoch += 1;
-        (facts.was_restored, facts.crashed_since_restore) = (true, was_running);
+        (facts.was_restored, facts.crashed_since_restore) = (true, was_running || had_crashed);
         facts.saw("restore");
     }
 }
