@@ -84,6 +84,11 @@ fn in_memory() {
     }
 }
 
+#[test]
+fn a_signal_that_is_put_back_during_a_deploy_is_taken_once() {
+    simulate_in_memory([865_768].into_iter());
+}
+
 #[tokio::test]
 async fn on_sqlite() {
     let dir = tempfile::tempdir().unwrap();

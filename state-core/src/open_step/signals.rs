@@ -106,13 +106,20 @@ impl OpenStep {
         self.unseen(Part::All).filter(|_| !self.is_dropped).map(|(_, signal)| signal).collect()
     }
 
+    fn lost(&self) -> impl Iterator<Item = (&Key, (String, Value))> {
+        let own = self.unseen(self.own_task().map_or(Part::All, Part::Task));
+        own.filter(|(note, _)| !self.listeners.contains_key(note))
+    }
+
+    pub fn has_lost_signals(&self) -> bool {
+        self.lost().next().is_some()
+    }
+
     /// Forgets those whose waits have been dropped, as when a `select!` went another way. Yields
     /// the keys of their notes, which the host removes as it puts the signals' rows back.
     pub fn take_lost_signals(&mut self) -> (Vec<String>, Vec<(String, Value)>) {
-        let own = self.unseen(self.own_task().map_or(Part::All, Part::Task));
-        let lost = own.filter(|(note, _)| !self.listeners.contains_key(note));
         let (notes, signals): (Vec<Key>, _) =
-            lost.map(|(note, signal)| (note.clone(), signal)).unzip();
+            self.lost().map(|(note, signal)| (note.clone(), signal)).unzip();
         notes.iter().for_each(|note| _ = self.notes.set(note, None));
         (notes.into_iter().map(|Key(note)| note).collect(), signals)
     }

@@ -43,6 +43,15 @@ impl StepWriter {
     /// Gives the thread back the signals that were taken by waits which have since lost.
     pub(super) async fn put_back_signals(&self) -> Result<(), Error> {
         let Some(lease) = &self.lease else { return Ok(()) };
+        // A write that is under way may be recording a signal for such a wait.
+        drop(self.turn().await);
+        if !self.open().has_lost_signals() {
+            return Ok(());
+        }
+        // A staged migration has a copy of each record. Stored later, it would bring back one that is
+        // removed here, and its signal would be taken twice.
+        self.open().acted_outside();
+        self.write(Batch::default()).await?;
         let mut turn = self.turn().await;
         let (notes, lost) = self.open().take_lost_signals();
         if lost.is_empty() {
