@@ -136,3 +136,40 @@ async fn a_migration_rewrites_only_the_record_that_it_names() {
         Migration::to_version(2, |old| Ok(old.recorded("a", "y").for_each(|y| *y = json!(2))));
     assert_eq!(done(site.run(graph().migrate(rewrite)).resume().await).log, ["12", "11"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_does_not_store_the_migration_of_an_edited_subgraph() {
+    let inner = || single(async |_, cx| Ok(drop(cx.approve("inner", ()).await?)));
+    let outer = |inner: &Graph<Doc>, is_new: bool| {
+        let inner = inner.clone();
+        let caller = move |_, cx: NodeContext| {
+            let call = cx.call("sub", &inner, ());
+            async move {
+                call.await?;
+                if is_new && cx.attempt() == 1 { Err("try again".into()) } else { Ok(()) }
+            }
+        };
+        let sibling = move |_, cx: NodeContext| async move {
+            sleep(60_000).await;
+            if is_new {
+                quote::<String>(&cx).await?
+            } else {
+                quote::<u8>(&cx).await?
+            };
+            Ok(drop(cx.approve("outer", ()).await?))
+        };
+        let graph = Graph::builder().node("a", caller).node("b", sibling);
+        graph.paths("START a END, START b END").retry("a", at_once(2))
+    };
+    let (site, old_inner) = (Site::new(), inner().build().unwrap());
+    let old = site.run(outer(&old_inner, false));
+    paused(old.run(()).await);
+    let path = old.open_calls().await.unwrap().remove(0).path;
+    old.edit_inside(&path, &old_inner, "ana", "n", ()).discard().await.unwrap();
+    reply_to_all(&old, yes()).await;
+
+    let new_inner = inner().migrate(Migration::to_version(2, |_| Ok(()))).build().unwrap();
+    refused!(site.deploy(outer(&new_inner, true)).resume().await, Misfit;);
+    done(old.resume().await);
+    assert_eq!(site.0.verify().await.unwrap().len(), 0);
+}

@@ -79,11 +79,16 @@ impl OpenStep {
     }
 
     fn set(&mut self, key: Key, bytes: Option<Vec<u8>>) {
-        let before = self.notes.set(&key, bytes);
-        if !self.outbox.binding && key != Key::spent() && key.kind() != Kind::Issued {
+        self.set_unsent(&key, bytes);
+        self.outbox.notes.insert(key);
+    }
+
+    /// Changes a note in memory, and keeps what [`take_back`](Self::take_back) needs to restore it.
+    fn set_unsent(&mut self, key: &Key, bytes: Option<Vec<u8>>) {
+        let before = self.notes.set(key, bytes);
+        if !self.outbox.binding && *key != Key::spent() && key.kind() != Kind::Issued {
             self.outbox.as_loaded.entry(key.clone()).or_insert(before);
         }
-        self.outbox.notes.insert(key);
     }
 
     /// Stores a question, and leaves alone any answer that someone is storing at the same time.
@@ -134,7 +139,7 @@ impl OpenStep {
         let bytes = frame::seal(&key.0, value)?;
         // A note that is due to be stored anyway must not go without the rest of its migration.
         self.outbox.unsent_progress |= self.outbox.notes.contains(&key);
-        self.notes.set(&key, Some(bytes.clone()));
+        self.set_unsent(&key, Some(bytes.clone()));
         self.outbox.staging.notes.push((key.0, Some(bytes)));
         Ok(())
     }
