@@ -154,10 +154,11 @@ impl Sqlite {
 
     fn transact<T: Send + 'static>(
         &self,
+        durability: Durability,
         change: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<'_, T> {
         Box::pin(async move {
-            self.writer()?.run(Durability::Now, change).await.map_err(|error| self.failure(error))
+            self.writer()?.run(durability, change).await.map_err(|error| self.failure(error))
         })
     }
 
@@ -169,18 +170,12 @@ impl Sqlite {
 impl Store for Sqlite {
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
         // A loss of power ends every process that could hold the lease, so it need not outlast one.
-        let acquire = move |db: &_| sql::acquire(db, &request);
-        Box::pin(async move {
-            self.writer()?
-                .run(Durability::Later, acquire)
-                .await
-                .map_err(|error| self.failure(error))
-        })
+        self.transact(Durability::Later, move |db| sql::acquire(db, &request))
     }
 
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
         let topics = std::mem::take(&mut batch.rows.topics);
-        self.ring_after(topics, self.transact(move |db| sql::write(db, &batch)))
+        self.ring_after(topics, self.transact(Durability::Now, move |db| sql::write(db, &batch)))
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
@@ -261,12 +256,15 @@ impl Store for Sqlite {
         keep_for: Duration,
     ) -> StoreFuture<'a, ()> {
         let key = key.to_owned();
-        self.transact(move |db| sql::put_cached(db, &key, &result, keep_for))
+        self.transact(Durability::Now, move |db| sql::put_cached(db, &key, &result, keep_for))
     }
 
     fn change(&self, thread: String, mut changes: RowChanges) -> StoreFuture<'_, bool> {
         let topics = std::mem::take(&mut changes.topics);
-        self.ring_after(topics, self.transact(move |db| sql::change_rows(db, &thread, &changes)))
+        self.ring_after(
+            topics,
+            self.transact(Durability::Now, move |db| sql::change_rows(db, &thread, &changes)),
+        )
     }
 
     fn rows(&self, thread: String, keys: Range<String>, limit: usize) -> StoreFuture<'_, Vec<Row>> {
