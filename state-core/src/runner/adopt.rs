@@ -2,8 +2,9 @@
 
 use crate::error::Error;
 use crate::journal::lease::Lease;
+use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
-use crate::run::{Adopt, Adopter, Run, RunState};
+use crate::run::{Adopt, Adopter, Needs, Run, RunState};
 use crate::session::call::load_open_step;
 use crate::store::clock_and_rng::real_micros;
 use crate::store::contract::{Acquire, Status, ThreadInfo};
@@ -29,6 +30,15 @@ impl Journal {
         if info.status == Status::Done || info.steps.is_empty() {
             return Ok(None);
         }
+        let found = match RunRows::read(self, &Needs::default()).await?.runs.current {
+            Some(run) => Run { id: real_micros(), ..run },
+            None => self.run_from_records(info).await?,
+        };
+        self.apply_under(Some(lease), &Adopt { by, found }).await.map(Some)
+    }
+
+    /// The unfinished run of a thread that an earlier format stored, which has no row.
+    async fn run_from_records(&self, info: &ThreadInfo) -> Result<Run, Error> {
         let ((mut open, _), head) = (load_open_step(self, info).await?, self.image(None).await?);
         let (stop, now) = (open.stops()?.pop(), self.threads.clock_and_rng.now());
         let steps = head.run_options.began..info.steps.end;
@@ -43,7 +53,6 @@ impl Journal {
             }
             _ => RunState::RUNNING,
         };
-        let found = Run { steps, ..Run::new(&self.id, real_micros(), now) }.enter(state, now);
-        self.apply_under(Some(lease), &Adopt { by, found }).await.map(Some)
+        Ok(Run { steps, ..Run::new(&self.id, real_micros(), now) }.enter(state, now))
     }
 }

@@ -28,7 +28,6 @@ impl Journal {
             let is_stored = match (changes, lease) {
                 (None, _) => true,
                 (Some(changes), None) => self.change(changes).await?,
-
                 (Some(changes), Some(lease)) => lease.change(changes).await?,
             };
             if is_stored {
