@@ -1,5 +1,7 @@
 //! Reads from a thread's rows what a command needs.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::{try_join, try_join3};
 
 use super::row_keys::{self as keys, List};
@@ -218,12 +220,16 @@ impl Journal {
 
     /// Looks up what [`Pause::can_end`] needs to know.
     pub(crate) async fn can_end(&self, pause: &Pause) -> Result<bool, Error> {
+        let now = self.threads.clock_and_rng.now();
+        if pause.can_end(now, false, &BTreeSet::new()) {
+            return Ok(true);
+        }
         let signals = self.signals_among(pause.signals.clone()).await?;
         let mut open = Vec::new();
         if !pause.questions.is_empty() {
             open = super::questions::rows(self.store()?, QuestionQuery::Open(&self.id)).await?;
         }
         let answered = open.iter().filter(|row| row.answer.is_some()).map(|row| &*row.id).collect();
-        Ok(pause.can_end(self.threads.clock_and_rng.now(), !signals.is_empty(), &answered))
+        Ok(pause.can_end(now, !signals.is_empty(), &answered))
     }
 }
