@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Memos, MergeRule, Merged, Merging, Part, PerPass, StoredRule};
+use super::{FieldValue, Memos, MergeRule, Merged, Merging, PerPass, StoredRule};
 use super::{field_codec, op_codec, refuse, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
@@ -51,7 +51,7 @@ stored_fold!(Max);
 stored_fold!(Min<V>, V);
 stored_fold!(Custom<F>, F);
 
-pub trait Number: Part + Copy {
+pub trait Number: FieldValue + Copy {
     fn plus(self, other: Self) -> Option<Self>;
 }
 
@@ -93,7 +93,7 @@ fn keep_if<T: PartialOrd>(field: &mut T, write: T, wanted: Ordering) -> Merged<O
 
 pub struct Max;
 
-impl<T: Part + PartialOrd> MergeRule<T> for Max {
+impl<T: FieldValue + PartialOrd> MergeRule<T> for Max {
     fold!(T);
 
     fn apply(field: &mut T, write: T, _: &mut Merging<'_>) -> Merged<Option<T>> {
@@ -108,7 +108,7 @@ pub trait Vacancy<T> {
 
 pub struct Min<V>(PhantomData<V>);
 
-impl<T: Part + PartialOrd, V: Vacancy<T>> MergeRule<T> for Min<V> {
+impl<T: FieldValue + PartialOrd, V: Vacancy<T>> MergeRule<T> for Min<V> {
     fold!(T);
 
     fn apply(field: &mut T, write: T, _: &mut Merging<'_>) -> Merged<Option<T>> {
@@ -148,7 +148,7 @@ impl<E: Display> FoldResult for Result<(), E> {
 
 pub struct Custom<F>(PhantomData<F>);
 
-impl<T: Part, F: Fold<T, Write: Part>> MergeRule<T> for Custom<F> {
+impl<T: FieldValue, F: Fold<T, Write: FieldValue>> MergeRule<T> for Custom<F> {
     fold!(F::Write);
 
     fn apply(field: &mut T, write: F::Write, cx: &mut Merging<'_>) -> Merged<Option<T>> {

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Memos, MergeRule, Merged, Merging, Part, StoredRule, field_codec, list_codec, op_codec, unkeyed,
+    FieldValue, Memos, MergeRule, Merged, Merging, StoredRule, field_codec, list_codec, op_codec,
+    unkeyed,
 };
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
@@ -17,7 +18,7 @@ pub struct Append;
 
 macro_rules! append {
     ($list:ident, $push:ident, $pop:ident) => {
-        impl<T: Part> MergeRule<$list<T>> for Append {
+        impl<T: FieldValue> MergeRule<$list<T>> for Append {
             unkeyed!(T);
             type Undo = ();
 
@@ -31,7 +32,9 @@ macro_rules! append {
             }
         }
 
-        impl<T: Part + Serialize + DeserializeOwned> StoredRule<'_, $list<T>, Serde> for Append {
+        impl<T: FieldValue + Serialize + DeserializeOwned> StoredRule<'_, $list<T>, Serde>
+            for Append
+        {
             list_codec!($list<T>);
             op_codec!(T);
 
@@ -79,5 +82,5 @@ macro_rules! union {
     };
 }
 
-union!([T: Part + Ord] BTreeSet<T>);
-union!([T: Part + Eq + Hash, H: BuildHasher + Default] HashSet<T, H>);
+union!([T: FieldValue + Ord] BTreeSet<T>);
+union!([T: FieldValue + Eq + Hash, H: BuildHasher + Default] HashSet<T, H>);

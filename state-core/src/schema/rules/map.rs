@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Fault, Memos, MergeRule, Merged, Merging, Part, PerPass, StoredRule};
+use super::{Fault, FieldValue, Memos, MergeRule, Merged, Merging, PerPass, StoredRule};
 use super::{field_codec, op_codec, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
@@ -17,8 +17,8 @@ use crate::schema::json::{self, Coded, Serde};
 pub trait Map:
     FromIterator<(Self::Key, Self::Value)> + IntoIterator<Item = (Self::Key, Self::Value)>
 {
-    type Key: Part + Debug;
-    type Value: Part;
+    type Key: FieldValue + Debug;
+    type Value: FieldValue;
     /// Which task put each key.
     type Claims: Default + Send + Sync + 'static;
 
@@ -31,7 +31,7 @@ pub trait Map:
 
 macro_rules! map {
     ([$($params:tt)*] $map:ty, $claims:ty) => {
-        impl<V: Part, $($params)*> Map for $map {
+        impl<V: FieldValue, $($params)*> Map for $map {
             type Key = K;
             type Value = V;
             type Claims = $claims;
@@ -50,8 +50,8 @@ macro_rules! map {
     };
 }
 
-map!([K: Part + Debug + Ord] BTreeMap<K, V>, BTreeMap<K, usize>);
-map!([K: Part + Debug + Eq + Hash, H: BuildHasher + Default] HashMap<K, V, H>, HashMap<K, usize>);
+map!([K: FieldValue + Debug + Ord] BTreeMap<K, V>, BTreeMap<K, usize>);
+map!([K: FieldValue + Debug + Eq + Hash, H: BuildHasher + Default] HashMap<K, V, H>, HashMap<K, usize>);
 
 /// A key, and the value that it had.
 type Before<M> = (<M as Map>::Key, Option<<M as Map>::Value>);

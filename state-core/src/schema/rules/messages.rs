@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Fault, Memos, MergeRule, Merged, Merging, MetaWrite, Part, PerPass, StoredRule};
+use super::{Fault, FieldValue, Memos, MergeRule, Merged, Merging, MetaWrite, PerPass, StoredRule};
 use super::{list_codec, refuse};
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde};
@@ -80,7 +80,7 @@ impl Index {
     }
 }
 
-impl<M: Part + Identified> MergeRule<Vec<M>> for Messages {
+impl<M: FieldValue + Identified> MergeRule<Vec<M>> for Messages {
     type Key = ();
     type Item = M;
     type Op = Op<M>;
@@ -157,7 +157,7 @@ impl<M: Part + Identified> MergeRule<Vec<M>> for Messages {
     }
 }
 
-impl<M: Part + Identified + Serialize + DeserializeOwned> StoredRule<'_, Vec<M>, Serde>
+impl<M: FieldValue + Identified + Serialize + DeserializeOwned> StoredRule<'_, Vec<M>, Serde>
     for Messages
 {
     list_codec!(Vec<M>);

@@ -29,10 +29,10 @@ pub use messages::Messages;
 pub use report::Report;
 pub use whole::Whole;
 
-/// What every part of a state is.
-pub trait Part: Clone + Send + Sync + 'static {}
+/// What every value in a state is.
+pub trait FieldValue: Clone + Send + Sync + 'static {}
 
-impl<T: Clone + Send + Sync + 'static> Part for T {}
+impl<T: Clone + Send + Sync + 'static> FieldValue for T {}
 
 /// A way to merge writes into a field of type `T`.
 pub trait MergeRule<T> {
@@ -40,7 +40,7 @@ pub trait MergeRule<T> {
     type Key;
     /// What the write type holds.
     type Item;
-    type Op: Part;
+    type Op: FieldValue;
     type Undo: Send + Sync + 'static;
 
     fn op(key: Self::Key, item: Self::Item) -> Self::Op;

@@ -4,7 +4,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Memos, MergeRule, Merged, Merging, MetaWrite, Part, StoredRule, field_codec, refuse};
+use super::{
+    FieldValue, Memos, MergeRule, Merged, Merging, MetaWrite, StoredRule, field_codec, refuse,
+};
 use crate::schema::author::Author;
 use crate::schema::effect::Change;
 use crate::schema::json::{self, Coded, Serde, ValueCodec};
@@ -18,7 +20,7 @@ pub enum Op<T> {
     MetaWrite(MetaWrite),
 }
 
-impl<T: Part> MergeRule<Reports<T>> for Report {
+impl<T: FieldValue> MergeRule<Reports<T>> for Report {
     type Key = ();
     type Item = T;
     type Op = Op<T>;
@@ -56,7 +58,7 @@ impl<T: Part> MergeRule<Reports<T>> for Report {
     }
 }
 
-impl<T: Part + Serialize + DeserializeOwned> StoredRule<'_, Reports<T>, Serde> for Report {
+impl<T: FieldValue + Serialize + DeserializeOwned> StoredRule<'_, Reports<T>, Serde> for Report {
     field_codec!(Serde, Reports<T>);
 
     fn encode_op(op: &Op<T>) -> Coded<Value> {

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Memos, MergeRule, Merged, Merging, Part, StoredRule, field_codec, unkeyed};
+use super::{FieldValue, Memos, MergeRule, Merged, Merging, StoredRule, field_codec, unkeyed};
 use crate::schema::effect::Change;
 use crate::schema::json::{Coded, ValueCodec};
 
 pub struct Whole;
 
-impl<T: Part> MergeRule<T> for Whole {
+impl<T: FieldValue> MergeRule<T> for Whole {
     unkeyed!(T);
     type Undo = T;
 
@@ -21,7 +21,7 @@ impl<T: Part> MergeRule<T> for Whole {
     }
 }
 
-impl<T: Part, C: ValueCodec<T>> StoredRule<'_, T, C> for Whole {
+impl<T: FieldValue, C: ValueCodec<T>> StoredRule<'_, T, C> for Whole {
     field_codec!(C, T);
 
     fn encode_op(value: &T) -> Coded<Value> {
