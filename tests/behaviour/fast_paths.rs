@@ -213,6 +213,17 @@ async fn what_another_process_did_is_never_hidden_by_the_cache() {
 }
 
 #[tokio::test]
+async fn on_sqlite_the_record_that_comes_with_the_lease_tells_a_stale_cache() {
+    let dir = tempfile::tempdir().unwrap();
+    let open = || Threads::new(state_store::Sqlite::open(dir.path().join("t.db")).unwrap());
+    let (here, there, graph) = (open(), open(), silent());
+    say(&graph, &here, "a", "one").await;
+    there.journal("t").delete().await.unwrap();
+    say(&graph, &there, "x", "other").await;
+    assert_eq!(say(&graph, &here, "b", "two").await, ["other", "two"]);
+}
+
+#[tokio::test]
 async fn another_version_of_the_graph_does_not_take_the_cached_state() {
     let threads = Threads::in_memory();
     let old = loggers("a").paths("START a END").build().unwrap();

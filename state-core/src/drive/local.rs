@@ -104,8 +104,13 @@ impl<S: Stored> PreparedCall<S> {
     pub async fn hold(&self, action: &Action<S>) -> Result<(Holding, ThreadInfo), Error> {
         let creates =
             matches!(action, Action::Run(_) | Action::Edit { at: EditAt::Served(None), .. });
-        let create = creates.then(random_id);
-        self.journal.hold(Acquire { create, take_over: self.take_over, ..Acquire::default() }).await
+        let request = Acquire {
+            create: creates.then(random_id),
+            take_over: self.take_over,
+            wants_last_record: matches!(action, Action::Run(_)),
+            ..Acquire::default()
+        };
+        self.journal.hold(request).await
     }
 
     async fn run_held(

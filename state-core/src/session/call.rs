@@ -136,6 +136,9 @@ impl<'a, S: Stored> Session<'a, S> {
         if !is_same_graph || cached.checkpoint.step != end || self.info.status != Status::Done {
             return Ok(false);
         }
+        if let Some(last) = &self.info.last_record {
+            return Ok(sha256(last) == cached.last_record);
+        }
         let last = self.journal.store()?.records(&self.info.id, end - 1..end).await;
         Ok(last.map_err(Error::store)?.iter().any(|(_, bytes)| sha256(bytes) == cached.last_record))
     }

@@ -197,6 +197,9 @@ pub struct ThreadInfo {
     pub held: bool,
     /// When the status was last set, in milliseconds since the Unix epoch, by the store's clock.
     pub updated_at: u64,
+    /// Its last record, if an [`Acquire`] has asked for that. A store may always leave it out.
+    #[serde(skip)]
+    pub last_record: Option<Vec<u8>>,
 }
 
 /// A request for a thread's lease.
@@ -218,6 +221,8 @@ pub struct Acquire {
     pub take_over: bool,
     /// If the thread does not exist, make it, with this uid.
     pub create: Option<String>,
+    /// Whether the holder will need the last record. Giving it with the lease saves a read.
+    pub wants_last_record: bool,
 }
 
 /// The reply to an [`Acquire`].

@@ -16,6 +16,9 @@ type Records = Vec<(u64, Vec<u8>)>;
 /// How many slots each thread has.
 const SLOTS: i64 = 1 << 32;
 
+/// The largest record that goes out with a lease. Every other write waits while it is read.
+const SMALL: usize = 64 << 10;
+
 /// `end_step` comes through the `*`, since a reader may have a file of format 1, which lacks it.
 const INFO: &str = "SELECT id, uid, status, base, updated_at, token IS NOT NULL, expires_at,
     (SELECT min(slot) FROM state_records WHERE slot >= key << 32 AND slot < (key + 1) << 32),
@@ -148,7 +151,13 @@ pub fn acquire(db: &Connection, request: &Acquire) -> Result<Acquired> {
     let granted =
         execute(db, sql, (id, token, duration.map(after), now(), replaces, take_over))? == 1;
     Ok(match thread(db, id)? {
-        Some(info) if granted => Acquired::Granted(info),
+        Some(mut info) if granted => {
+            if request.wants_last_record && !info.steps.is_empty() {
+                let last = info.steps.end - 1..info.steps.end;
+                info.last_record = records(db, id, &last, SMALL)?.pop().map(|(_, body)| body);
+            }
+            Acquired::Granted(info)
+        }
         Some(_) => Acquired::Busy,
         None => Acquired::NoThread,
     })

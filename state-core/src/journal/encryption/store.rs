@@ -169,7 +169,8 @@ fn expects_a_value(expected: &Expected) -> bool {
 
 impl Store for Encrypted {
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
-        self.inner.acquire(request)
+        // The holder reads the last record through `records`, which decrypts it.
+        self.inner.acquire(Acquire { wants_last_record: false, ..request })
     }
 
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
