@@ -167,9 +167,9 @@ pub mod __private {
     pub use crate::run::Execution;
     pub use crate::runner::{delegate, engine, engine_worker};
     pub use crate::schema::json::{Coded, Serde, ValueCodec, has_json, hex};
-    pub use crate::schema::manifest::{field, folded_by, manifest, per_run, read_by};
-    pub use crate::schema::reads::{Includes, MayRead, View};
+    pub use crate::schema::reads::{Includes, View};
     pub use crate::schema::rights::*;
+    pub use crate::schema::row::{Row, manifest};
     pub use crate::schema::rules::*;
     pub use crate::schema::state::{Assume, Channel, IsState, MessageList, Never};
     pub use crate::schema::stored::no_such_field;

@@ -23,7 +23,8 @@ const REDUCERS: &[&str] = &[
     "with",
     "last_write_wins",
 ];
-const FIELD_OPTIONS: &[&str] = &["overwrite", "per_run", "readers", "reset_by", "opened_by"];
+const FIELD_OPTIONS: &[&str] =
+    &["overwrite", "per_run", "readers", "writers", "reset_by", "opened_by"];
 const STRUCT_OPTIONS: &[&str] = &["module", "crate"];
 
 #[derive(Default)]
@@ -168,7 +169,15 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
         let repeated = match key.to_string().as_str() {
             "overwrite" => field.overwrite.replace(Declared { value: (), tokens }).is_some(),
             "per_run" => std::mem::replace(&mut field.per_run, true),
-            "readers" => !std::mem::replace(&mut field.readers, readers(&key, input)?).is_empty(),
+            "readers" => {
+                let readers =
+                    listed(&key, "read", input, |input| node_name(input).map(Party::Node))?;
+                !std::mem::replace(&mut field.readers, readers).is_empty()
+            }
+            "writers" => {
+                let value = listed(&key, "write", input, party)?;
+                field.writers.replace(Declared { value, tokens }).is_some()
+            }
             "reset_by" => {
                 let value = party(assigned(input)?)?;
                 field.reset_by.replace(Declared { value, tokens }).is_some()
@@ -186,17 +195,23 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
     })
 }
 
-fn readers(key: &Ident, input: ParseStream) -> Result<Vec<Party>> {
-    let empty = || at(key, "list the nodes that may read it, as in `readers(\"a\", \"b\")`");
+fn listed(
+    key: &Ident,
+    verb: &str,
+    input: ParseStream,
+    one: fn(ParseStream) -> Result<Party>,
+) -> Result<Vec<Party>> {
+    let empty =
+        || at(key, format!("list the nodes that may {verb} it, as in `{key}(\"a\", \"b\")`"));
     if !input.peek(token::Paren) {
         return Err(empty());
     }
     let inner;
     parenthesized!(inner in input);
-    let mut names = Vec::from_iter(inner.parse_terminated(node_name, Token![,])?);
+    let mut parties = Vec::from_iter(inner.parse_terminated(one, Token![,])?);
     let mut seen = HashSet::new();
-    names.retain(|name| seen.insert(name.value()));
-    if names.is_empty() { Err(empty()) } else { Ok(names.into_iter().map(Party::Node).collect()) }
+    parties.retain(|party| seen.insert(party.name()));
+    if parties.is_empty() { Err(empty()) } else { Ok(parties) }
 }
 
 fn each_option(input: ParseStream, mut option: impl FnMut(Ident) -> Result<()>) -> Result<()> {

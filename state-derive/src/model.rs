@@ -28,6 +28,7 @@ pub struct Field {
     pub docs: Vec<Attribute>,
     pub reducer: Option<Declared<Reducer>>,
     pub owner: Option<Declared<Party>>,
+    pub writers: Option<Declared<Vec<Party>>>,
     pub overwrite: Option<Declared<()>>,
     pub reset_by: Option<Declared<Party>>,
     pub opened_by: Option<Declared<Party>>,
@@ -136,6 +137,7 @@ impl Field {
             docs: source.attrs.iter().filter(|a| a.path().is_ident("doc")).cloned().collect(),
             reducer: None,
             owner: None,
+            writers: None,
             overwrite: None,
             reset_by: None,
             opened_by: None,
@@ -158,7 +160,13 @@ impl Field {
 
     /// Those who have a right to it that the compiler checks.
     pub fn parties(&self) -> impl Iterator<Item = &Party> {
-        self.owner.iter().chain(&self.reset_by).map(|party| &party.value).chain(&self.readers)
+        let sole = self.owner.iter().chain(&self.reset_by).map(|party| &party.value);
+        sole.chain(self.writers()).chain(&self.readers)
+    }
+
+    /// Empty if they are not listed.
+    pub fn writers(&self) -> &[Party] {
+        self.writers.as_ref().map_or(&[], |writers| &writers.value)
     }
 
     pub fn rule(&self) -> Option<&Reducer> {

@@ -35,6 +35,19 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
              gather into one field, and give the decision an owner in another",
         );
     }
+    if let Some(writers) = &field.writers {
+        if field.owner.is_some() {
+            return blame(
+                &writers.tokens,
+                "its owner is its only writer; keep `owner` or `writers`",
+            );
+        } else if is_reports {
+            return blame(
+                &writers.tokens,
+                "its reporters are its writers; list them as in `reports(\"a\", \"b\")`",
+            );
+        }
+    }
     if let Some(overwrite) = &field.overwrite
         && (field.owner.is_some() || field.reducer.is_some())
     {

@@ -1,19 +1,20 @@
 //! A graph that the server runs, with its state's type erased.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use state_core::{
-    Error, Goto, Graph, Merge, Queue, RunHandle, START, Stored, Submission, Threads, Update, View,
+    Error, Goto, Graph, Merge, Queue, RunHandle, Stored, Submission, Threads, Update, View,
 };
 
 use crate::access::identity::Identity;
 use crate::api_error::{ApiError, Result};
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::messages;
-use crate::outline::{Field, Outline};
+use crate::outline::Outline;
 use crate::request::{Fields, Object};
 
 /// How many writes one input or edit may have. Each is an effect in the step's record.
@@ -24,11 +25,15 @@ const PER_MESSAGE: usize = 20;
 
 /// The JSON of an [`Update`], which is known to decode. As text it takes the least memory.
 #[derive(Clone)]
-pub struct Writes(String);
+pub struct Writes {
+    json: String,
+    /// The fields that it writes.
+    pub fields: BTreeSet<String>,
+}
 
 impl Writes {
     pub fn none() -> Self {
-        Self("[]".into())
+        Self { json: "[]".into(), fields: BTreeSet::new() }
     }
 }
 
@@ -43,7 +48,8 @@ pub struct Edit {
 }
 
 pub trait Typed: Send + Sync {
-    fn check(&self, update: &str) -> Result<(), Error>;
+    /// The fields that it writes, if it decodes.
+    fn check(&self, update: &str) -> Result<BTreeSet<&'static str>, Error>;
 
     /// The default of each field.
     fn defaults(&self) -> Object;
@@ -76,8 +82,8 @@ fn decode<S: Stored>(update: &str) -> Result<Update<S>, Error> {
 }
 
 impl<S: Stored> Typed for Served<S> {
-    fn check(&self, update: &str) -> Result<(), Error> {
-        decode::<S>(update).map(drop)
+    fn check(&self, update: &str) -> Result<BTreeSet<&'static str>, Error> {
+        Ok(decode::<S>(update)?.fields().collect())
     }
 
     fn defaults(&self) -> Object {
@@ -85,7 +91,7 @@ impl<S: Stored> Typed for Served<S> {
     }
 
     fn submit(&self, thread: &str, writes: &Writes) -> Result<Submission, Error> {
-        Ok(self.queue.submit(thread, decode::<S>(&writes.0)?))
+        Ok(self.queue.submit(thread, decode::<S>(&writes.json)?))
     }
 
     fn adopt<'a>(&'a self, thread: &'a str) -> BoxFuture<'a, Result<Option<RunHandle>, Error>> {
@@ -95,7 +101,7 @@ impl<S: Stored> Typed for Served<S> {
     fn edit<'a>(&'a self, thread: &'a str, edit: Edit) -> BoxFuture<'a, Result<u64, Error>> {
         Box::pin(async move {
             let goto = edit.goto.map(|nodes| nodes.into_iter().fold(Goto::none(), Goto::and));
-            let writes = (decode::<S>(&edit.writes.0)?, goto);
+            let writes = (decode::<S>(&edit.writes.json)?, goto);
             let made = self
                 .graph
                 .thread(&self.threads, thread)
@@ -149,7 +155,7 @@ impl Hosted {
                     self.outline.state
                 )));
             };
-            if let Some(objection) = objection(field, writer) {
+            if let Some(objection) = self.outline.objection(field, writer) {
                 return Err(ApiError::invalid(objection));
             }
             count += match (field.merge, value) {
@@ -181,9 +187,9 @@ impl Hosted {
                 _ => writes.push(entry(name, value)),
             }
         }
-        let writes = format!("[{}]", writes.join(","));
-        self.typed.check(&writes)?;
-        Ok(Writes(writes))
+        let json = format!("[{}]", writes.join(","));
+        let fields = self.typed.check(&json)?.into_iter().map(String::from).collect();
+        Ok(Writes { json, fields })
     }
 
     /// A field of the user's own message type takes that type's own JSON.
@@ -202,26 +208,4 @@ impl Hosted {
 /// The text of an object with this one entry.
 fn entry(key: &str, json: impl Display) -> String {
     format!("{{{}:{json}}}", json!(key))
-}
-
-/// What the commit would say of this write. Said now, it reaches a client that does not wait.
-pub fn objection(field: &Field, writer: &str) -> Option<String> {
-    let name = &field.name;
-    let who = if writer == START { "an input".into() } else { format!("`{writer}`") };
-    match (&field.owner, field.merge) {
-        (Some(owner), _) if owner != writer => {
-            Some(format!("{who} may not write `{name}`, which is owned by `{owner}`; leave it out"))
-        }
-        (_, Merge::Reports | Merge::OwnKey) if writer == START => {
-            let owners = if field.reporters.is_empty() {
-                "nodes".into()
-            } else {
-                field.reporters.join(", ")
-            };
-            Some(format!(
-                "{who} may not write `{name}`, whose entries are owned by {owners}; leave it out"
-            ))
-        }
-        _ => None,
-    }
 }

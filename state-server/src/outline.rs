@@ -6,8 +6,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::{Description, Merge, START};
 
-use crate::request::Fields;
-
 #[derive(Default, Deserialize)]
 pub struct Outline {
     /// The name of its state's type.
@@ -26,6 +24,8 @@ pub struct Field {
     pub merge: Merge,
     pub owner: Option<String>,
     #[serde(default)]
+    pub writers: Vec<String>,
+    #[serde(default)]
     pub reporters: Vec<String>,
     #[serde(default)]
     pub readers: Vec<String>,
@@ -38,6 +38,9 @@ pub struct Node {
     /// Whether it chooses its own successor.
     #[serde(default)]
     pub goto: bool,
+    /// The tools whose rights it has.
+    #[serde(default)]
+    pub tools: Vec<String>,
 }
 
 impl Outline {
@@ -69,14 +72,41 @@ impl Outline {
         renamed.map(|(old, new)| (old.into(), new.into())).collect()
     }
 
-    /// Whether an edit with these values would use a right that this node has and an input has not.
-    /// Even with no values, an edit as an owner lets the run go on as if the owner had decided.
-    pub fn has_rights_of_owner(&self, node: &str, values: &Fields) -> bool {
-        let is_written = |field: &Field| values.0.iter().any(|(name, _)| *name == field.name);
+    /// Whether this node, or the input, has the rights that the manifest gives to `name`.
+    fn acts_as(&self, writer: &str, name: &String) -> bool {
+        writer == name || self.node(writer).is_some_and(|node| node.tools.contains(name))
+    }
+
+    /// What the commit would say of this write. Said now, it reaches a client that does not wait.
+    pub fn objection(&self, field: &Field, writer: &str) -> Option<String> {
+        let is_listed = field.writers.iter().any(|name| self.acts_as(writer, name));
+        let why = match (&field.owner, field.merge) {
+            (Some(owner), _) if !self.acts_as(writer, owner) => {
+                format!("which is owned by `{owner}`")
+            }
+            _ if !field.writers.is_empty() && !is_listed => {
+                format!("whose writers are {}", field.writers.join(", "))
+            }
+            (_, Merge::Reports | Merge::OwnKey) if writer == START && !is_listed => {
+                let owners = field.reporters.join(", ");
+                format!(
+                    "whose entries are owned by {}",
+                    if owners.is_empty() { "nodes" } else { &owners }
+                )
+            }
+            _ => return None,
+        };
+        let who = if writer == START { "an input".into() } else { format!("`{writer}`") };
+        Some(format!("{who} may not write `{}`, {why}; leave it out", field.name))
+    }
+
+    /// Whether an edit of these fields would use a right that this node has and an input has not.
+    /// Even with no writes, an edit as an owner lets the run go on as if the owner had decided.
+    pub fn has_rights_of_owner(&self, node: &str, written: &BTreeSet<String>) -> bool {
         node != START
             && self.fields.iter().any(|field| {
-                field.owner.iter().chain(&field.reporters).any(|owner| owner == node)
-                    || matches!(field.merge, Merge::Reports | Merge::OwnKey) && is_written(field)
+                field.owner.iter().chain(&field.reporters).any(|owner| self.acts_as(node, owner))
+                    || written.contains(&field.name) && self.objection(field, START).is_some()
             })
     }
 

@@ -186,6 +186,7 @@ impl Picture {
         let shape = if faults.is_empty() { shape } else { Shape::BrokenField };
         let notes = [
             field.per_run.then(|| "for one run".into()),
+            (!field.writers.is_empty()).then(|| format!("writers: {}", field.writers.join(", "))),
             (!field.readers.is_empty()).then(|| format!("readers: {}", field.readers.join(", "))),
         ];
         let text = [field.name.clone(), rule].into_iter().chain(notes.into_iter().flatten());
@@ -202,7 +203,7 @@ impl Picture {
                 .filter(|(set, _)| set.contains(&field.name))
                 .map(|(_, label)| (&*node.name, label))
         });
-        let input = field.owner.as_deref().filter(|&owner| owner == START).map(|start| (start, ""));
+        let input = field.limited_to().any(|name| name == START).then_some((START, ""));
         for (writer, label) in writers.chain(input) {
             let writer = self.node(writer);
             self.lines.push((writer, id, line, label));

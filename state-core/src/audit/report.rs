@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::schema::manifest::Merge;
-use crate::schema::name::{listed, printable};
+use crate::schema::name::{START, listed, printable};
 use crate::wiring::description::{Description, Rule, SubgraphSpec};
 
 /// What is known of a graph before it runs. It displays as a table, and serializes.
@@ -53,6 +53,8 @@ pub struct FieldAudit {
     pub merge: Merge,
     /// Its only writer, if it has one.
     pub owner: Option<String>,
+    /// Whether a run's input may write it. The table then lists `START` among its writers.
+    pub input: bool,
     /// The nodes whose return type can write it.
     pub writers: Vec<String>,
     /// The nodes that have it in their read set, or in that of a router after them.
@@ -124,6 +126,7 @@ impl Audit {
                 name: field.name.clone(),
                 merge: field.merge,
                 owner: field.owner.clone(),
+                input: field.takes_input(),
                 writers: writers.map(|node| node.name.clone()).collect(),
             }
         });
@@ -170,7 +173,9 @@ impl fmt::Display for Audit {
         let mut rows = vec![["field", "merge", "owner", "writers", "readers"].map(String::from)];
         rows.extend(self.fields.iter().map(|field| {
             let owner = field.owner.clone().unwrap_or_default();
-            let (writers, readers) = (field.writers.join(", "), field.readers.join(", "));
+            let writers =
+                field.input.then(|| START.into()).into_iter().chain(field.writers.clone());
+            let (writers, readers) = (Vec::from_iter(writers).join(", "), field.readers.join(", "));
             [field.name.clone(), field.merge.to_string(), owner, writers, readers]
                 .map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })
         }));

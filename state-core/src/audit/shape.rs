@@ -183,25 +183,27 @@ impl Faults<'_> {
     }
 
     fn manifest(&mut self) {
+        let wiring = self.wiring;
         for field in &self.description.fields {
             let before = self.found.len();
             let roles = [
                 ("is owned by", field.owner.as_slice()),
+                ("may be written by", &field.writers),
                 ("is reset by", field.reset_by.as_slice()),
                 ("is opened by", field.opened_by.as_slice()),
                 ("expects a report from", &field.reporters),
                 ("may be read by", &field.readers),
             ];
             for (role, names) in roles {
-                names
-                    .iter()
-                    .for_each(|name| self.known(name, || format!("`{}` {role}", field.name)));
+                for name in names.iter().filter(|name| wiring.holders(name).is_empty()) {
+                    self.known(name, || format!("`{}` {role}", field.name));
+                }
             }
             let strangers = self.description.nodes.iter().filter(|node| {
-                let mut allowed = field.owner.iter().chain(&field.reporters).peekable();
-                allowed.peek().is_some()
+                let is_named = |name: &String| *name == node.name || node.tools.contains(name);
+                field.limited_to().next().is_some()
                     && node.writes.contains(&field.name)
-                    && !allowed.any(|n| *n == node.name)
+                    && !field.limited_to().any(is_named)
             });
             for node in strangers {
                 let (node, field) = (&node.name, &field.name);

@@ -6,7 +6,7 @@ use crate::schema::name::listed;
 use crate::wiring::bits::Bits;
 use crate::wiring::description::{Description, Rule};
 use crate::wiring::laps::forward_links;
-use crate::wiring::{INPUT, NodeId};
+use crate::wiring::{Field, INPUT, NodeId};
 
 pub(super) fn reducers(description: &Description) -> Vec<Finding> {
     let findings = description.fields.iter().filter_map(|field| {
@@ -52,7 +52,10 @@ pub(super) fn find(facts: &Facts) -> Vec<Finding> {
 
 fn silent_owners(facts: &Facts, found: &mut Vec<Finding>) {
     let wiring = facts.wiring;
-    for (index, field) in wiring.fields.iter().enumerate() {
+    // A listed writer may write, and nothing counts on it to.
+    let counts_on =
+        |(_, field): &(usize, &Field)| matches!(field.merge, Merge::Owned | Merge::Reports);
+    for (index, field) in wiring.fields.iter().enumerate().filter(counts_on) {
         for &id in field.allowed.iter().filter(|&&id| id != INPUT) {
             let node = &wiring.nodes[id];
             if !node.untyped && !node.writes.has(index) {

@@ -45,8 +45,8 @@ pub struct GraphBuilder<S: State> {
     /// Each node's `may_skip` waits here until the graph declares a read set.
     may_skip: Vec<(usize, Vec<String>)>,
     pub(super) declares_reads: bool,
-    /// What is wrong with the ready-made parts that were added.
-    pub(super) part_faults: Vec<Finding>,
+    /// What is wrong with the ready-made graphs that were added.
+    pub(super) library_faults: Vec<Finding>,
 }
 
 impl<S: State> std::fmt::Debug for GraphBuilder<S> {
@@ -71,7 +71,7 @@ impl<S: State> Graph<S> {
             caches,
             may_skip,
             declares_reads: false,
-            part_faults: Vec::new(),
+            library_faults: Vec::new(),
         }
     }
 }
@@ -204,6 +204,7 @@ impl<S: State> GraphBuilder<S> {
             repeats: exclusive().filter(|(_, n)| n.least > 1).map(|(at, _)| field(at)).collect(),
             reads,
             may_skip: Vec::new(),
+            tools: Vec::new(),
             worker: arg.is_some(),
             untyped: set.untyped,
             goto: set.goto,
@@ -312,7 +313,7 @@ impl<S: State> GraphBuilder<S> {
     /// The faults that the description alone does not show.
     fn faults(&self) -> Vec<Finding> {
         let nodes = &self.description.nodes;
-        let mut faults = self.part_faults.clone();
+        let mut faults = self.library_faults.clone();
         faults.extend(self.winning_defaults());
         for (node, _) in self
             .policies

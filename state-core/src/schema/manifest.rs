@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::name::START;
+
 /// The channel table of a state, as [`State::MANIFEST`](crate::State::MANIFEST) gives it.
 ///
 /// ```
@@ -32,6 +34,8 @@ pub struct Field {
     pub merge: Merge,
     /// Its only writer: a node, or [`START`](crate::START) for the input.
     pub owner: Option<&'static str>,
+    /// The only ones that may write it, if they are listed. [`START`](crate::START) is the input.
+    pub writers: &'static [&'static str],
     /// Who may reset it.
     pub reset_by: Option<&'static str>,
     /// Who opens each round of reports.
@@ -112,7 +116,24 @@ impl Manifest {
     }
 }
 
+impl Field {
+    /// Whether the manifest lets this node or tool write the field, or the input if it is `START`.
+    pub fn may_be_written_by(&self, writer: &str) -> bool {
+        let limited = self.owner.iter().chain(self.writers).chain(self.reporters);
+        self.merge.admits(limited.copied(), writer)
+    }
+}
+
 impl Merge {
+    /// Whether a field may be written by `writer`, if it is limited to these writers or to none.
+    pub(crate) fn admits<'a>(self, limited: impl Iterator<Item = &'a str>, writer: &str) -> bool {
+        let mut limited = limited.peekable();
+        match limited.peek() {
+            None => writer != START || self != Self::Reports,
+            Some(_) => limited.any(|name| name == writer),
+        }
+    }
+
     /// Whether a step may hold only one write.
     pub(crate) fn is_exclusive(self) -> bool {
         matches!(self, Self::Plain | Self::Overwrite | Self::Owned)
@@ -133,38 +154,4 @@ impl fmt::Display for Merge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-/// For the derive, which cannot name the fields of a non-exhaustive struct.
-pub const fn manifest(state: &'static str, fields: &'static [Field]) -> Manifest {
-    Manifest { state, fields }
-}
-
-/// As [`manifest`], for one row.
-pub const fn field(
-    name: &'static str,
-    merge: Merge,
-    owner: Option<&'static str>,
-    reset_by: Option<&'static str>,
-    opened_by: Option<&'static str>,
-    reporters: &'static [&'static str],
-    reason: Option<&'static str>,
-) -> Field {
-    let (per_run, readers, reducer) = (false, &[], None);
-    Field { name, merge, owner, reset_by, opened_by, reporters, reason, per_run, readers, reducer }
-}
-
-/// A row whose field lasts for one run.
-pub const fn per_run(field: Field) -> Field {
-    Field { per_run: true, ..field }
-}
-
-/// A row whose field only these nodes may read.
-pub const fn read_by(readers: &'static [&'static str], field: Field) -> Field {
-    Field { readers, ..field }
-}
-
-/// A row whose field is folded by the function with this name.
-pub const fn folded_by(reducer: &'static str, field: Field) -> Field {
-    Field { reducer: Some(reducer), ..field }
 }

@@ -16,6 +16,8 @@ pub(crate) mod reports;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod rights;
 #[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod row;
+#[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod rules;
 pub(crate) mod state;
 pub(crate) mod stored;

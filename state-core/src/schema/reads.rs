@@ -96,15 +96,6 @@ pub trait View<S>: Send + Sync {
 )]
 pub trait Includes<Field, At> {}
 
-/// The marker of a node that a field's `readers` list.
-#[diagnostic::on_unimplemented(
-    message = "this node is not among the `readers` of the field `{Field}`",
-    label = "this would read `{Field}`",
-    note = "take the field out of its `Reads<..>`, or list the node in `#[state(readers(..))]` \
-            and add it by its marker, from the state's `owner` module"
-)]
-pub trait MayRead<Field> {}
-
 /// Finds the state from a read set's first field.
 pub trait OfState {
     type State;

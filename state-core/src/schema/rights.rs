@@ -3,47 +3,91 @@
 //! Generated code cannot carry the messages, since `#[diagnostic]` is unknown under
 //! `#![no_implicit_prelude]`. It passes types that are named after the field and the node instead.
 
-use super::name::Name;
 use super::writes::{AtCommit, Input};
 
-macro_rules! rights {
-    ($of_node:ident $node_only:literal, $of_input:ident $input_only:literal, $label:literal) => {
-        #[diagnostic::on_unimplemented(
-            message = $node_only,
-            label = $label,
-            note = "gather this result in a field with a reducer, and let the owner decide; \
-                    the owner itself is added as `{Marker}`, from the state's `owner` module"
-        )]
-        pub trait $of_node<Field, Node, Marker> {}
+/// A node's name as a type, by its hash. So the markers that two states have for one node are
+/// interchangeable.
+pub enum NodeName<const HASH: u64> {}
+
+/// A node's marker, or the input.
+pub trait Marker {
+    type Name;
+}
+
+impl Marker for Input {
+    type Name = Self;
+}
+
+/// A field gives a right to the marker with this name.
+pub trait Grants<Right, Name> {}
+
+pub enum ToWrite {}
+
+pub enum ToReset {}
+
+pub enum ToRead {}
+
+macro_rules! right {
+    ($name:ident<Field $(, $shown:ident)*>, $right:ident, $message:literal, $label:literal, $note:literal) => {
+        #[diagnostic::on_unimplemented(message = $message, label = $label, note = $note)]
+        pub trait $name<Field $(, $shown)*> {}
 
         #[diagnostic::do_not_recommend]
-        impl<Field, Node, Marker: Name> $of_node<Field, Node, Marker> for Marker {}
+        impl<N: self::Marker, Field: Grants<$right, N::Name> $(, $shown)*> $name<Field $(, $shown)*> for N {}
 
         #[diagnostic::do_not_recommend]
-        impl<Field, Node, Marker> $of_node<Field, Node, Marker> for AtCommit {}
-
-        #[diagnostic::on_unimplemented(
-            message = $input_only,
-            label = $label,
-            note = "write what this node finds to another field"
-        )]
-        pub trait $of_input<Field> {}
-
-        impl<Field> $of_input<Field> for Input {}
-
-        #[diagnostic::do_not_recommend]
-        impl<Field> $of_input<Field> for AtCommit {}
+        impl<Field $(, $shown)*> $name<Field $(, $shown)*> for AtCommit {}
     };
 }
 
-rights!(
-    MayWrite "only the node `{Node}` may write the field `{Field}`",
-    MayWriteInput "only the input may write the field `{Field}`",
-    "this would write `{Field}`"
+right!(
+    MayWrite<Field, Node, Owner>,
+    ToWrite,
+    "only the node `{Node}` may write the field `{Field}`",
+    "this would write `{Field}`",
+    "gather this result in a field with a reducer, and let the owner decide; \
+     the owner itself is added as `{Owner}`, from the state's `owner` module"
 );
 
-rights!(
-    MayReset "only the node `{Node}` may reset the field `{Field}`",
-    MayResetInput "only the input may reset the field `{Field}`",
-    "this would reset `{Field}`"
+right!(
+    MayReset<Field, Node, Owner>,
+    ToReset,
+    "only the node `{Node}` may reset the field `{Field}`",
+    "this would reset `{Field}`",
+    "gather this result in a field with a reducer, and let the owner decide; \
+     the owner itself is added as `{Owner}`, from the state's `owner` module"
+);
+
+right!(
+    MayWriteInput<Field>,
+    ToWrite,
+    "only the input may write the field `{Field}`",
+    "this would write `{Field}`",
+    "write what this node finds to another field"
+);
+
+right!(
+    MayResetInput<Field>,
+    ToReset,
+    "only the input may reset the field `{Field}`",
+    "this would reset `{Field}`",
+    "write what this node finds to another field"
+);
+
+right!(
+    MayWriteListed<Field>,
+    ToWrite,
+    "this is not among the `writers` of the field `{Field}`",
+    "this would write `{Field}`",
+    "list the node or the tool in `#[state(writers(..))]` and add it by its marker, from the state's \
+     `owner` module; for the input, list `START`"
+);
+
+right!(
+    MayRead<Field>,
+    ToRead,
+    "this node is not among the `readers` of the field `{Field}`",
+    "this would read `{Field}`",
+    "take the field out of its `Reads<..>`, or list the node in `#[state(readers(..))]` \
+     and add it by its marker, from the state's `owner` module"
 );

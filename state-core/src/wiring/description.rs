@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::schema::manifest::{Manifest, Merge};
-use crate::schema::name::END;
+use crate::schema::name::{END, START};
 
 /// A graph as plain data: its fields, its nodes with what they read and write, and the links between them.
 ///
@@ -50,6 +50,8 @@ pub(crate) struct FieldSpec {
     pub merge: Merge,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writers: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reset_by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,6 +86,9 @@ pub(crate) struct NodeSpec {
     /// that declares reads, so that other graphs keep their digests.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub may_skip: Vec<String>,
+    /// The tools that it runs and that the manifest names. It has their rights.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
     /// It is reached by Sends, and reads its argument.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub worker: bool,
@@ -234,6 +239,7 @@ impl Description {
             name: field.name.into(),
             merge: field.merge,
             owner: field.owner.map(Into::into),
+            writers: field.writers.iter().map(|&name| name.into()).collect(),
             reset_by: field.reset_by.map(Into::into),
             opened_by: field.opened_by.map(Into::into),
             reporters: field.reporters.iter().map(|&name| name.into()).collect(),
@@ -268,6 +274,17 @@ impl Description {
 
     pub(crate) fn has_node(&self, name: &str) -> bool {
         self.nodes.iter().any(|node| node.name == name)
+    }
+}
+
+impl FieldSpec {
+    /// The only ones that may write it. Empty if anyone may.
+    pub fn limited_to(&self) -> impl Iterator<Item = &String> {
+        self.owner.iter().chain(&self.writers).chain(&self.reporters)
+    }
+
+    pub fn takes_input(&self) -> bool {
+        self.merge.admits(self.limited_to().map(String::as_str), START)
     }
 }
 

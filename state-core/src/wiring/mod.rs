@@ -40,6 +40,8 @@ pub(crate) struct Node {
     pub name: String,
     pub worker: bool,
     pub untyped: bool,
+    /// See `NodeSpec::tools`.
+    pub tools: Vec<String>,
     /// The fields that its return type can write, and can reset.
     pub writes: Bits,
     pub resets: Bits,
@@ -108,7 +110,7 @@ pub(crate) struct Join {
 pub(crate) struct Field {
     pub name: String,
     pub merge: Merge,
-    /// Its owner or its listed reporters, in the order declared. Empty if anyone may write.
+    /// Its owner, or its listed writers or reporters, in the order declared. Empty if anyone may write.
     pub allowed: Vec<NodeId>,
     pub reset_by: Option<NodeId>,
     pub opened_by: Option<NodeId>,
@@ -125,6 +127,16 @@ impl Wiring {
             return Some(INPUT);
         }
         self.nodes[1..].binary_search_by(|node| node.name.as_str().cmp(name)).ok().map(|at| at + 1)
+    }
+
+    /// The nodes that get a right which the manifest gives to this name: the node that has it, or
+    /// else those that run the tool that has it.
+    pub fn holders(&self, name: &str) -> Vec<NodeId> {
+        let runs_it = |&node: &NodeId| self.nodes[node].tools.iter().any(|tool| tool == name);
+        match self.id(name) {
+            Some(node) => vec![node],
+            None => (0..self.nodes.len()).filter(runs_it).collect(),
+        }
     }
 
     pub fn name(&self, node: NodeId) -> &str {

@@ -46,6 +46,7 @@ impl Wiring {
             name: node.name.clone(),
             worker: node.worker,
             untyped: node.untyped,
+            tools: node.tools.clone(),
             writes: set(&node.writes),
             resets: set(&node.resets),
             may_skip: set(&node.may_skip),
@@ -61,16 +62,17 @@ impl Wiring {
     fn add_fields(&mut self, description: &Description) {
         for (index, field) in description.fields.iter().enumerate() {
             let id = |name: &String| self.id(name);
+            let holders = |name: &String| self.holders(name);
             let resolved = Field {
                 name: field.name.clone(),
                 merge: field.merge,
-                allowed: field.owner.iter().chain(&field.reporters).filter_map(id).collect(),
-                reset_by: field.reset_by.as_ref().and_then(id),
+                allowed: field.limited_to().flat_map(holders).collect(),
+                reset_by: field.reset_by.iter().flat_map(holders).next(),
                 opened_by: field.opened_by.as_ref().and_then(id),
                 in_round: Bits::default(),
                 per_run: field.per_run,
                 readers: (!field.readers.is_empty())
-                    .then(|| field.readers.iter().filter_map(id).collect()),
+                    .then(|| field.readers.iter().flat_map(holders).collect()),
             };
             if let Some(opener) = resolved.opened_by {
                 self.nodes[opener].opens.push(index);

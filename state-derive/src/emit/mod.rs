@@ -17,8 +17,10 @@
 //!
 //! Functions are `#[inline]`, so that only those which a program calls are turned into machine code.
 
+mod manifest;
 mod module;
 mod reads;
+mod rights;
 mod rule;
 mod state;
 mod stored;
@@ -93,6 +95,7 @@ pub fn emit(model: &Model) -> TokenStream {
         parse_quote!(<__N as #private::Assume<#this>>::State: #private::IsState),
     );
     let writes = slots.iter().map(|slot| writes::emit(model, slot, &for_writes));
+    let grants = slots.iter().map(|slot| rights::grants(model, slot.field));
     let reads = reads::emit(model, &slots, &generics);
     let state = state::emit(model, &slots, &generics);
     let stored = stored::emit(model, &slots, &for_stored);
@@ -101,6 +104,7 @@ pub fn emit(model: &Model) -> TokenStream {
         #[allow(deprecated)]
         const _: () = {
             #(#rules)*
+            #(#grants)*
             #(#writes)*
             #reads
             #state

@@ -16,7 +16,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
     let writes = slots.iter().map(|slot| write_type(model, slot));
     let owners = submodule(
         "owner",
-        "Markers by which owners and listed readers are added to a graph.",
+        "Markers by which owners, and listed writers and readers, are added to a graph.",
         markers(model),
     );
     let resets = slots.iter().filter(|slot| slot.field.reset_by.is_some()).map(|slot| {
@@ -107,7 +107,7 @@ fn side_write(model: &Model, slot: &Slot, doc: &str, body: TokenStream) -> Token
 }
 
 fn markers(model: &Model) -> TokenStream {
-    let root = &model.root;
+    let (root, private) = (&model.root, model.private());
     let mut emitted: Vec<Ident> = Vec::new();
     let mut tokens = TokenStream::new();
     for owner in model.owners() {
@@ -115,7 +115,8 @@ fn markers(model: &Model) -> TokenStream {
         if emitted.contains(&marker) {
             continue;
         }
-        let doc = format!("The node `{}`.", owner.value());
+        let doc = format!("The node or tool `{}`.", owner.value());
+        let name = super::rights::node_name(model, &owner.value());
         tokens.extend(quote! {
             #[doc = #doc]
             #[derive(::core::clone::Clone, ::core::marker::Copy, ::core::fmt::Debug)]
@@ -124,6 +125,11 @@ fn markers(model: &Model) -> TokenStream {
             impl #marker {
                 /// The node's name, for lists of names.
                 pub const NAME: &'static ::core::primitive::str = #owner;
+            }
+
+            #[automatically_derived]
+            impl #private::Marker for #marker {
+                type Name = #name;
             }
 
             #[automatically_derived]

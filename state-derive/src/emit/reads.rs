@@ -1,6 +1,6 @@
 //! Makes each write type usable in a read set, and gives `Reads` a method for each field.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
@@ -58,18 +58,12 @@ pub(super) fn emit(model: &Model, slots: &[Slot], state_generics: &Generics) -> 
 }
 
 fn read_set(model: &Model, slot: &Slot, state_generics: &Generics) -> TokenStream {
-    let (root, private, module) = (&model.root, model.private(), &model.module);
+    let (root, bound) = (&model.root, super::rights::to_read(model, slot.field));
     let (state, write, index) = (model.this(), slot.write_type(model), slot.index);
-    let field = &slot.field.ident;
-    let right = quote!(#private::MayRead<#module::field::#field>);
-    let readers = slot.field.readers.iter();
-    let markers = readers.map(|reader| names::type_name(&reader.name(), Span::call_site()));
-    let bound = (!slot.field.readers.is_empty()).then(|| quote!(: #right));
     let mut generics = state_generics.clone();
     generics.params.push(parse_quote!(__N #bound));
     let (params, _, bounds) = generics.split_for_impl();
     quote! {
-        #(impl #right for #module::owner::#markers {})*
 
         #[automatically_derived]
         impl #params #root::ReadSet<#state, __N> for #write #bounds {

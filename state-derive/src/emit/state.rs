@@ -5,13 +5,12 @@ use quote::quote;
 use syn::Generics;
 
 use super::Slot;
-use crate::model::{Declared, Model, Party, Reducer};
+use crate::model::{Model, Reducer};
 
 pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenStream {
     let (root, private, state) = (&model.root, model.private(), &model.ident);
     let (params, arguments, bounds) = generics.split_for_impl();
-    let name = state.to_string();
-    let rows = slots.iter().map(|slot| manifest_row(model, slot));
+    let manifest = super::manifest::emit(model, slots);
     let variant: Vec<_> = slots.iter().map(|slot| &slot.variant).collect();
     let index: Vec<_> = slots.iter().map(|slot| slot.index).collect();
     let field: Vec<_> = slots.iter().map(|slot| &slot.field.ident).collect();
@@ -43,7 +42,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
 
         #[automatically_derived]
         impl #params #root::State for #state #arguments #bounds {
-            const MANIFEST: #root::Manifest = #private::manifest(#name, &[#(#rows),*]);
+            const MANIFEST: #root::Manifest = #manifest;
 
             type Op = __Op #arguments;
             type Undo = __Undo #arguments;
@@ -135,52 +134,4 @@ fn winning_defaults(model: &Model, slots: &[Slot]) -> Option<TokenStream> {
             }
         }
     })
-}
-
-fn manifest_row(model: &Model, slot: &Slot) -> TokenStream {
-    let (root, private, field) = (&model.root, model.private(), slot.field);
-    let merge = match field.rule() {
-        None if field.owner.is_some() => quote!(Owned),
-        None if field.overwrite.is_some() => quote!(Overwrite),
-        None => quote!(Plain),
-        Some(Reducer::Append) => quote!(Append),
-        Some(Reducer::MergeMap) => quote!(MergeMap),
-        Some(Reducer::OwnKey) => quote!(OwnKey),
-        Some(Reducer::Reports(_)) => quote!(Reports),
-        Some(Reducer::Messages) => quote!(Messages),
-        Some(Reducer::Sum) => quote!(Sum),
-        Some(Reducer::Max) => quote!(Max),
-        Some(Reducer::Min) => quote!(Min),
-        Some(Reducer::Union) => quote!(Union),
-        Some(Reducer::With { .. }) => quote!(Custom),
-        Some(Reducer::LastWriteWins(_)) => quote!(LastWriteWins),
-    };
-    let option = |text: Option<String>| match text {
-        Some(text) => quote!(::core::option::Option::Some(#text)),
-        None => quote!(::core::option::Option::None),
-    };
-    let party = |party: &Option<Declared<Party>>| option(party.as_ref().map(|p| p.value.name()));
-    let [owner, reset_by, opened_by] = [&field.owner, &field.reset_by, &field.opened_by].map(party);
-    let (reporters, reason) = match field.rule() {
-        Some(Reducer::Reports(list)) => (list.as_slice(), None),
-        Some(Reducer::LastWriteWins(reason)) => (&[][..], Some(reason.clone())),
-        _ => (&[][..], None),
-    };
-    let (name, reason) = (&field.name, option(reason));
-    let mut row = quote! {
-        #private::field(
-            #name, #root::Merge::#merge, #owner, #reset_by, #opened_by, &[#(#reporters),*], #reason,
-        )
-    };
-    if field.per_run {
-        row = quote!(#private::per_run(#row));
-    }
-    if !field.readers.is_empty() {
-        let readers = field.readers.iter().map(Party::name);
-        row = quote!(#private::read_by(&[#(#readers),*], #row));
-    }
-    let Some(Reducer::With { function, .. }) = field.rule() else { return row };
-    // Without its path, so that moving the function is no change of rule.
-    let function = function.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
-    quote!(#private::folded_by(#function, #row))
 }

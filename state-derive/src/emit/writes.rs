@@ -1,12 +1,11 @@
 //! Makes each write type usable as a node's result, by the nodes that may write it.
 
-use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
+use proc_macro2::TokenStream;
+use quote::quote;
 use syn::{Generics, parse_quote};
 
-use super::Slot;
-use crate::model::{Declared, Model, Party, Reducer};
-use crate::names;
+use super::{Slot, rights};
+use crate::model::{Model, Reducer};
 
 pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> TokenStream {
     let (private, module, field) = (model.private(), &model.module, slot.field);
@@ -18,8 +17,7 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     let keyed = slot.is_keyed();
     let parts = if keyed { quote!(self.0, self.1) } else { quote!((), self.0) };
     let push = |op: TokenStream| quote!(__out.push(__Op(__Ops::#variant(#op))));
-    let implement = |write: &TokenStream, party, right, declare: TokenStream, body: TokenStream| {
-        let bound = gate(model, slot, party, right);
+    let implement = |write: &TokenStream, bound: Option<TokenStream>, declare, body| {
         let (root, state) = (&model.root, &model.ident);
         let (_, state_arguments, _) = state_generics.split_for_impl();
         let mut generics = state_generics.clone();
@@ -48,14 +46,19 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     };
     tokens.extend(debug(slot, &write, &rule, keyed));
     let body = push(quote!(#rule::op(#parts)));
-    tokens.extend(implement(&write, &field.owner, "MayWrite", quote!(write), body));
+    tokens.extend(implement(&write, rights::to_write(model, field), quote!(write), body));
     if field.reset_by.is_some() {
         let (write, body) = (quote!(#module::reset::#name), quote!(__out.reset(#index)));
-        tokens.extend(implement(&write, &field.reset_by, "MayReset", quote!(reset), body));
+        tokens.extend(implement(&write, rights::to_reset(model, field), quote!(reset), body));
     }
     if matches!(field.rule(), Some(Reducer::Messages)) {
         let body = quote!(__out.meta_write(#index, #private::MetaWrite::Remove(self.0)));
-        tokens.extend(implement(&quote!(#module::remove::#name), &None, "", quote!(write), body));
+        tokens.extend(implement(
+            &quote!(#module::remove::#name),
+            rights::to_write(model, field),
+            quote!(write),
+            body,
+        ));
         tokens.extend(model.generics.params.is_empty().then(|| message_list(model, slot)));
     }
     tokens
@@ -75,23 +78,6 @@ fn message_list(model: &Model, slot: &Slot) -> TokenStream {
             fn put(__message: Self::Item) -> Self {
                 Self(__message)
             }
-        }
-    }
-}
-
-/// The bound that only the entitled writer's name meets. `right` names the library's trait.
-fn gate(model: &Model, slot: &Slot, party: &Option<Declared<Party>>, right: &str) -> TokenStream {
-    let (private, module, field) = (model.private(), &model.module, &slot.field.ident);
-    match party.as_ref().filter(|_| !slot.field.faulty).map(|party| &party.value) {
-        None => TokenStream::new(),
-        Some(Party::Input) => {
-            let right = format_ident!("{right}Input");
-            quote!(: #private::#right<#module::field::#field>)
-        }
-        Some(Party::Node(name)) => {
-            let (right, node) = (format_ident!("{right}"), names::spelt(&name.value()));
-            let marker = names::type_name(&name.value(), Span::call_site());
-            quote!(: #private::#right<#module::field::#field, #module::node::#node, #module::owner::#marker>)
         }
     }
 }

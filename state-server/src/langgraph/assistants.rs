@@ -11,7 +11,7 @@ use state_core::{END, START};
 
 use crate::api_error::Result;
 use crate::app::{Caller, assistant_id};
-use crate::hosted::{Hosted, objection};
+use crate::hosted::Hosted;
 use crate::ids;
 use crate::outline::Field;
 use crate::request::{Body, NothingElse, Object, Page, contains};
@@ -150,7 +150,7 @@ fn schema(graph: &Hosted, keep: impl Fn(&Field) -> bool) -> Value {
 async fn schemas(caller: Caller, Path(id): Path<String>) -> Result<Json<Value>> {
     let graph = caller.app.graph(&id)?;
     let (input, state) = (
-        schema(graph, |field| objection(field, START).is_none()),
+        schema(graph, |field| graph.outline.objection(field, START).is_none()),
         schema(graph, |field| graph.filter.shows(&field.name)),
     );
     Ok(Json(

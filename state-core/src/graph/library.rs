@@ -29,7 +29,7 @@ impl<S: State> GraphBuilder<S> {
 
     /// Has `build()` refuse the graph with this message about a node, beside its other findings.
     pub fn fault(mut self, node: &str, message: String) -> Self {
-        self.part_faults.push(Finding::wiring(vec![node.into()], message));
+        self.library_faults.push(Finding::wiring(vec![node.into()], message));
         self
     }
 }
