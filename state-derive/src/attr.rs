@@ -24,7 +24,7 @@ const REDUCERS: &[&str] = &[
     "last_write_wins",
 ];
 const FIELD_OPTIONS: &[&str] =
-    &["overwrite", "per_run", "readers", "writers", "reset_by", "opened_by"];
+    &["part", "overwrite", "per_run", "readers", "writers", "reset_by", "opened_by"];
 const STRUCT_OPTIONS: &[&str] = &["module", "crate"];
 
 #[derive(Default)]
@@ -168,6 +168,7 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
         let tokens: TokenStream = key.to_token_stream();
         let repeated = match key.to_string().as_str() {
             "overwrite" => field.overwrite.replace(Declared { value: (), tokens }).is_some(),
+            "part" => field.part.replace(Declared { value: (), tokens }).is_some(),
             "per_run" => std::mem::replace(&mut field.per_run, true),
             "readers" => {
                 let readers =

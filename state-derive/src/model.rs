@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::{Attribute, Data, DeriveInput, Fields, Generics, Ident, LitStr, Path, Type, Visibility};
 
-use crate::serde_attr::SerdeAttrs;
+use crate::serde_attr::{self, On, SerdeAttrs};
 use crate::{Errors, attr, generics, names};
 
 pub struct Model {
@@ -16,16 +16,21 @@ pub struct Model {
     pub root: Path,
     pub module: Ident,
     pub fields: Vec<Field>,
+    /// The fields with `#[state(part)]`. Validation moves them here.
+    pub parts: Vec<Field>,
 }
 
 pub struct Field {
     pub ident: Ident,
     /// The name in strings and stored keys: `type` for `r#type`.
     pub name: String,
+    /// The name for clients.
+    pub json_name: String,
     pub write_type: Ident,
     pub vis: Visibility,
     pub ty: Type,
     pub docs: Vec<Attribute>,
+    pub part: Option<Declared<()>>,
     pub reducer: Option<Declared<Reducer>>,
     pub owner: Option<Declared<Party>>,
     pub writers: Option<Declared<Vec<Party>>>,
@@ -90,6 +95,7 @@ impl Model {
                 format!("a state is a struct with named fields; put `{ident}` in a field of one"),
             ),
         }
+        apply_serde(&SerdeAttrs::parse(&input.attrs, On::Struct), &mut fields, errors);
         Self {
             ident: ident.clone(),
             vis: input.vis.clone(),
@@ -97,6 +103,7 @@ impl Model {
             root: options.root.unwrap_or_else(|| syn::parse_quote!(::state_core)),
             module: options.module.unwrap_or_else(|| names::module(ident)),
             fields,
+            parts: Vec::new(),
         }
     }
 
@@ -126,6 +133,23 @@ impl Model {
     }
 }
 
+/// Hands the struct's serde options down to its fields.
+fn apply_serde(serde: &SerdeAttrs, fields: &mut [Field], errors: &mut Errors) {
+    if let Some((option, message)) = &serde.refused {
+        errors.add(option, message);
+    }
+    let rule = serde.rename.as_ref().map_or("snake_case".into(), LitStr::value);
+    if serde_attr::renamed("", &rule).is_none() {
+        errors.add(&serde.rename, "serde has no such rule; use one such as \"camelCase\"");
+    }
+    for field in fields {
+        let own = field.serde.rename.as_ref().map(LitStr::value);
+        let renamed = own.or_else(|| serde_attr::renamed(&field.name, &rule));
+        field.json_name = renamed.unwrap_or_else(|| field.name.clone());
+        field.serde.default |= serde.default && field.part.is_none();
+    }
+}
+
 impl Field {
     fn parse(source: &syn::Field, this: &Type, errors: &mut Errors) -> Option<Self> {
         let ident = source.ident.clone()?;
@@ -135,6 +159,8 @@ impl Field {
             vis: source.vis.clone(),
             ty: source.ty.clone(),
             docs: source.attrs.iter().filter(|a| a.path().is_ident("doc")).cloned().collect(),
+            json_name: name.clone(),
+            part: None,
             reducer: None,
             owner: None,
             writers: None,
@@ -143,7 +169,7 @@ impl Field {
             opened_by: None,
             per_run: false,
             readers: Vec::new(),
-            serde: SerdeAttrs::parse(&source.attrs),
+            serde: SerdeAttrs::parse(&source.attrs, On::Field),
             faulty: false,
             ident,
             name,
@@ -167,6 +193,15 @@ impl Field {
     /// Empty if they are not listed.
     pub fn writers(&self) -> &[Party] {
         self.writers.as_ref().map_or(&[], |writers| &writers.value)
+    }
+
+    /// Whether it says more than a plain field does.
+    pub fn has_rules(&self) -> bool {
+        self.reducer.is_some()
+            || self.overwrite.is_some()
+            || self.opened_by.is_some()
+            || self.per_run
+            || self.parties().next().is_some()
     }
 
     pub fn rule(&self) -> Option<&Reducer> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use quote::{ToTokens, format_ident};
 
 use crate::model::{Field, Model, Reducer};
-use crate::{Errors, names};
+use crate::{Errors, generics, names};
 
 pub fn validate(model: &mut Model, errors: &mut Errors) {
     if model.module == model.ident {
@@ -20,6 +20,8 @@ pub fn validate(model: &mut Model, errors: &mut Errors) {
             field.faulty = true;
         }
     }
+    distinct_json_names(model, errors);
+    take_parts(model, errors);
     distinct_write_types(model, errors);
     distinct_markers(model, errors);
 }
@@ -28,6 +30,19 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
     let blame =
         |tokens: &dyn ToTokens, message: &str| Some((tokens.to_token_stream(), message.into()));
     let is_reports = matches!(field.rule(), Some(Reducer::Reports(_)));
+    if let Some(part) = &field.part
+        && (field.has_rules() || field.serde.custom.is_some() || field.serde.default)
+    {
+        return blame(
+            &part.tokens,
+            "a part has no rules but its own; move the others to its fields",
+        );
+    }
+    if let Some(name) = &field.serde.rename
+        && (name.value().starts_with('$') || name.value().contains('.'))
+    {
+        return blame(name, "`$` and `.` have a meaning in a write's JSON; choose another name");
+    }
     if let (Some(owner), Some(_)) = (&field.owner, &field.reducer) {
         return blame(
             &owner.tokens,
@@ -88,12 +103,8 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
             return blame(name, "this reporter is listed twice; keep one");
         }
     }
-    if let Some(option) = &field.serde.refused {
-        return blame(
-            option,
-            "every field is stored under its own name, so this serde option would lose its writes; \
-             remove it, and give clients to nodes with `Graph::provide`",
-        );
+    if let Some((option, message)) = &field.serde.refused {
+        return blame(option, message);
     }
     if let Some(option) = field.serde.custom.as_ref().filter(|_| !field.is_whole()) {
         return blame(
@@ -103,6 +114,49 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
         );
     }
     None
+}
+
+/// A part that cannot be one stays among the fields, so that the struct's other uses compile.
+fn take_parts(model: &mut Model, errors: &mut Errors) {
+    let mut seen: HashMap<String, String> = HashMap::new();
+    for mut field in std::mem::take(&mut model.fields) {
+        let ty = field.ty.to_token_stream();
+        if field.part.is_none() {
+            model.fields.push(field);
+            continue;
+        }
+        let problem = if !generics::used_by(&model.generics, &ty).params.is_empty() {
+            "a part cannot depend on the struct's parameters; give it a type without them".into()
+        } else if let Some(first) = seen.insert(ty.to_string(), field.name.clone()) {
+            format!(
+                "`{first}` has this part already, and a write could not say which it is for; \
+                 give each a type of its own"
+            )
+        } else {
+            model.parts.push(field);
+            continue;
+        };
+        errors.add(&field.ty, format!("field `{}`: {problem}", field.name));
+        field.faulty = true;
+        model.fields.push(field);
+    }
+}
+
+/// A write's JSON may use either of a field's names.
+fn distinct_json_names(model: &Model, errors: &mut Errors) {
+    let mut seen: HashMap<&str, &str> = HashMap::new();
+    for field in &model.fields {
+        for name in [&field.name, &field.json_name] {
+            if let Some(first) = seen.insert(name, &field.name).filter(|first| *first != field.name)
+            {
+                let message = format!(
+                    "fields `{first}` and `{}` would both be {name:?} in JSON; rename one",
+                    field.name
+                );
+                errors.add(&field.ident, message);
+            }
+        }
+    }
 }
 
 fn distinct_write_types(model: &mut Model, errors: &mut Errors) {

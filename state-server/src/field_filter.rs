@@ -27,6 +27,8 @@ impl Default for Revealed {
 #[derive(Default)]
 pub struct FieldFilter {
     shown: BTreeMap<String, Merge>,
+    /// The names that serde's `rename` has given to fields.
+    json_names: BTreeMap<String, String>,
     /// For the steps that were stored before a field was renamed.
     former_names: BTreeMap<String, String>,
     pub revealed: Revealed,
@@ -39,7 +41,15 @@ impl FieldFilter {
             Revealed::All => true,
         });
         let shown = shown.map(|field| (field.name.clone(), field.merge)).collect();
-        Self { shown, former_names: outline.former_names(), revealed }
+        let renamed = outline.fields.iter().filter(|field| field.json_name() != field.name);
+        let json_names =
+            renamed.map(|field| (field.name.clone(), field.json_name().into())).collect();
+        Self { shown, json_names, former_names: outline.former_names(), revealed }
+    }
+
+    /// What clients call the field.
+    pub fn json_name<'a>(&'a self, field: &'a str) -> &'a str {
+        self.json_names.get(field).map_or(field, String::as_str)
     }
 
     fn name_now<'a>(&'a self, field: &'a str) -> &'a str {
@@ -64,9 +74,9 @@ impl FieldFilter {
         let shown =
             state.iter().filter(|(field, _)| self.shows(field)).map(|(field, value)| match value {
                 Value::Array(items) if self.is_conversation(field) => {
-                    (field.clone(), items.iter().map(messages::to_client).collect())
+                    (self.json_name(field).into(), items.iter().map(messages::to_client).collect())
                 }
-                _ => (field.clone(), value.clone()),
+                _ => (self.json_name(field).into(), value.clone()),
             });
         shown.collect()
     }
@@ -77,9 +87,10 @@ impl FieldFilter {
         for Effect { field, change, .. } in
             effects.into_iter().filter(|effect| self.shows(&effect.field))
         {
-            let field = self.name_now(field);
+            let (is_conversation, field) =
+                (self.is_conversation(field), self.json_name(self.name_now(field)));
             let item = match change {
-                Change::Append(item) | Change::Replace(_, item) if self.is_conversation(field) => {
+                Change::Append(item) | Change::Replace(_, item) if is_conversation => {
                     messages::to_client(item)
                 }
                 Change::Append(item) | Change::Replace(_, item) => item.clone(),
@@ -90,7 +101,7 @@ impl FieldFilter {
                     }
                     continue;
                 }
-                Change::Fold(_) if self.is_conversation(field) => continue,
+                Change::Fold(_) if is_conversation => continue,
                 Change::Set(value) | Change::Fold(value) | Change::Total(value, _) => {
                     update.insert(field.into(), value.clone());
                     continue;

@@ -146,8 +146,10 @@ impl Hosted {
     /// write for each item, and an object for a map one for each key.
     pub fn writes(&self, values: &Fields, writer: &str) -> Result<Writes> {
         let (mut writes, mut count) = (Vec::new(), 0);
-        for (name, value) in &values.0 {
-            let Some(field) = self.outline.fields.iter().find(|field| field.name == *name) else {
+        let values =
+            values.0.iter().flat_map(|(name, value)| self.outline.by_path(name.clone(), value));
+        for (ref name, value) in values {
+            let Some(field) = self.outline.field(name) else {
                 // This has the hint at a field with a similar name.
                 self.typed.check(&entry(name, value))?;
                 return Err(ApiError::invalid(format!(

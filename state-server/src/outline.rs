@@ -21,6 +21,7 @@ pub struct Outline {
 #[derive(Deserialize)]
 pub struct Field {
     pub name: String,
+    json_name: Option<String>,
     pub merge: Merge,
     pub owner: Option<String>,
     #[serde(default)]
@@ -43,7 +44,37 @@ pub struct Node {
     pub tools: Vec<String>,
 }
 
+impl Field {
+    /// Its name for clients.
+    pub fn json_name(&self) -> &str {
+        self.json_name.as_ref().unwrap_or(&self.name)
+    }
+
+    fn names(&self) -> [&str; 2] {
+        [&self.name, self.json_name()]
+    }
+}
+
 impl Outline {
+    /// The field that has this name, in Rust or for clients.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.names().contains(&name))
+    }
+
+    /// The values, with each of a part's object under its own path.
+    pub fn by_path<'a>(&self, path: String, value: &'a Value) -> Vec<(String, &'a Value)> {
+        let prefix = format!("{path}.");
+        let is_part =
+            self.fields.iter().flat_map(Field::names).any(|name| name.starts_with(&prefix));
+        match value.as_object().filter(|_| is_part) {
+            Some(part) => part
+                .iter()
+                .flat_map(|(name, value)| self.by_path(format!("{prefix}{name}"), value))
+                .collect(),
+            None => vec![(path, value)],
+        }
+    }
+
     pub fn of(description: &Description) -> Self {
         serde_json::from_value(json!(description)).unwrap_or_default()
     }

@@ -36,6 +36,7 @@ mod layout;
 mod memories;
 mod nested;
 mod open_step;
+mod parts;
 mod reads;
 mod refused_deploys;
 mod remote;

@@ -70,6 +70,49 @@ async fn serde_with_is_forwarded_and_rename_does_not_move_the_field() {
 }
 
 #[test]
+fn a_field_is_renamed_for_clients_as_serde_renames_it() {
+    macro_rules! compare {
+        ($($rule:literal)*) => {$({
+            #[derive(State, Clone, Default, Serialize)]
+            #[serde(rename_all = $rule)]
+            struct Card {
+                line_2_text: u8,
+                #[serde(rename = "kind")]
+                r#type: u8,
+            }
+            let by_serde = json!(Card::default());
+            assert!(Card::MANIFEST.fields.iter().all(|field| by_serde.get(field.json_name).is_some()), $rule);
+            let update: Update<Card> = serde_json::from_value(by_serde).unwrap();
+            assert_eq!(BTreeSet::from_iter(update.fields()), ["line_2_text", "type"].into());
+        })*};
+    }
+    use std::collections::BTreeSet;
+    compare!("lowercase" "UPPERCASE" "PascalCase" "camelCase" "snake_case" "SCREAMING_SNAKE_CASE");
+    compare!("kebab-case" "SCREAMING-KEBAB-CASE");
+}
+
+#[tokio::test]
+async fn a_field_with_serdes_default_is_added_without_a_migration() {
+    #[derive(State, Clone, Default)]
+    struct Before {
+        text: String,
+    }
+    #[derive(State, Clone, Default, Serialize)]
+    struct After {
+        text: String,
+        #[serde(default)]
+        #[reducer(append)]
+        tags: Vec<u8>,
+    }
+    let site = Threads::in_memory();
+    let old = single::<Before, _, _>(async |_, _| Ok(())).build().unwrap();
+    done(old.thread(&site, "t").run(before::Text("kept".into())).await);
+    let new = single(async |_, _| Ok(after::Tags(1))).build().unwrap().thread(&site, "t");
+    done(new.run(()).await);
+    assert_eq!(json!(new.state().await.unwrap()), json!({ "text": "kept", "tags": [1] }));
+}
+
+#[test]
 fn a_plain_message_has_the_json_of_format_1() {
     let stored = r#"{"id":null,"role":"tool","text":"42"}"#;
     assert_eq!(serde_json::to_string(&Message::tool("42")).unwrap(), stored);

@@ -26,10 +26,10 @@ use crate::wiring::{MAX_DEPTH, MAX_NODES, NodeId, Wiring};
 use together::Together;
 
 impl Manifest {
-    /// Audits the channel table alone: its fields, and its lossy and custom reducers.
+    /// Audits the channel table alone: its fields, its lossy and custom reducers, and states that are not parts.
     pub fn audit(&self) -> Audit {
         let description = Description::of(self);
-        Audit::new(&description, Vec::new(), warnings::reducers(&description))
+        Audit::new(&description, Vec::new(), warnings::fields(&description))
     }
 }
 
@@ -37,7 +37,7 @@ impl Description {
     /// Each field with its writers, what `build()` would refuse, and what deserves a second look.
     pub fn audit(&self) -> Audit {
         let (wiring, mut errors) = resolve(self);
-        let mut warnings = warnings::reducers(self);
+        let mut warnings = warnings::fields(self);
         if let Some(wiring) = &wiring {
             let [hazards, doubts] = Facts::new(self, wiring)
                 .confirmed(|facts| [hazards::find(facts), warnings::find(facts)]);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::Finding;
+use crate::schema::manifest::is_within;
 use crate::schema::name::{END, EVERY_NODE, START, did_you_mean};
 use crate::wiring::bits::Bits;
 use crate::wiring::description::{Description, Link, Mark, MigrationSpec, Rule};
@@ -242,6 +243,15 @@ impl Faults<'_> {
                 MigrationSpec::NewField(new) => (&mut fields, None, Some(new)),
                 MigrationSpec::DropField(old) => (&mut fields, Some(old), None),
                 MigrationSpec::DropNode(old) => (&mut nodes, Some(old), None),
+                MigrationSpec::IntoPart(part) => {
+                    let before = fields.len();
+                    fields.retain(|field| !is_within(field, part));
+                    if fields.len() == before && !rewritten {
+                        self.add(part, format!("a migration makes `{part}` a part, and the state has no such part; check its spelling"));
+                    }
+                    fields.insert(part);
+                    continue;
+                }
                 MigrationSpec::Version(version) => {
                     if !(2..next_version).contains(version) {
                         self.add("", format!("the migration to version {version} is out of order; number them upwards from 2"));

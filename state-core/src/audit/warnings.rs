@@ -4,34 +4,53 @@ use super::{Facts, Finding, involved, reads, unread};
 use crate::schema::manifest::Merge;
 use crate::schema::name::listed;
 use crate::wiring::bits::Bits;
-use crate::wiring::description::{Description, Rule};
+use crate::wiring::description::{Description, FieldSpec, Rule};
 use crate::wiring::laps::forward_links;
 use crate::wiring::{Field, INPUT, NodeId};
 
-pub(super) fn reducers(description: &Description) -> Vec<Finding> {
-    let findings = description.fields.iter().filter_map(|field| {
-        let name = &field.name;
-        let (rule, message) = match field.merge {
-            Merge::LastWriteWins => (
-                Rule::LossyReducer,
-                format!(
-                    "`{name}` keeps only the last write of a step (\"{}\"); if the others matter, \
-                     gather them and give the decision an owner",
-                    field.reason.as_deref().unwrap_or_default()
-                ),
-            ),
-            Merge::Custom => (
-                Rule::CustomReducer,
-                format!(
-                    "`{name}` has a custom reducer, which may lose writes, and which a thread stores \
-                     whole at each step that writes it; check it with `testing::order_test`"
-                ),
-            ),
-            _ => return None,
-        };
-        Some(Finding { rule, field: Some(name.clone()), ..Finding::wiring(Vec::new(), message) })
+/// What the manifest alone shows.
+pub(super) fn fields(description: &Description) -> Vec<Finding> {
+    let findings = description.fields.iter().flat_map(|field| {
+        let warnings = doubtful_reducer(field).into_iter().chain(nested_state(field));
+        warnings.map(|(rule, message)| Finding {
+            rule,
+            field: Some(field.name.clone()),
+            ..Finding::wiring(Vec::new(), message)
+        })
     });
     findings.collect()
+}
+
+fn doubtful_reducer(field: &FieldSpec) -> Option<(Rule, String)> {
+    let name = &field.name;
+    match field.merge {
+        Merge::LastWriteWins => Some((
+            Rule::LossyReducer,
+            format!(
+                "`{name}` keeps only the last write of a step (\"{}\"); if the others matter, \
+                 gather them and give the decision an owner",
+                field.reason.as_deref().unwrap_or_default()
+            ),
+        )),
+        Merge::Custom => Some((
+            Rule::CustomReducer,
+            format!(
+                "`{name}` has a custom reducer, which may lose writes, and which a thread stores \
+                 whole at each step that writes it; check it with `testing::order_test`"
+            ),
+        )),
+        _ => None,
+    }
+}
+
+fn nested_state(field: &FieldSpec) -> Option<(Rule, String)> {
+    let message = format!(
+        "`{}` holds the state `{}` as a plain value, so that state's owners, reducers and checks do \
+         not apply; give it a field with `#[state(part)]`, or `waive` this if it is only a copy",
+        field.name,
+        field.holds.as_ref()?
+    );
+    Some((Rule::NestedState, message))
 }
 
 pub(super) fn find(facts: &Facts) -> Vec<Finding> {

@@ -18,6 +18,7 @@ use crate::journal::migrate::{Migration, Rewrite};
 use crate::schema::json;
 use crate::schema::manifest::{Field, Merge};
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
+use crate::schema::part::PartOf;
 use crate::schema::reads::{ReadSet, Reads, read_set};
 use crate::schema::state::{Snapshot, State};
 use crate::schema::stored::Stored;
@@ -99,11 +100,12 @@ impl<S: State> GraphBuilder<S> {
 
     /// As [`node`](Self::node), for a node whose argument is its read set. See [`Reads`].
     #[rustfmt::skip]
-    pub fn node_reading<N, R, W, F, Fut>(self, name: N, body: F) -> Self
+    pub fn node_reading<N, R, P, W, F, Fut>(self, name: N, body: F) -> Self
     where
         N: Name + 'static,
         R: ReadSet<S, N>,
-        F: Fn(Reads<R, S>, NodeContext) -> Fut, // To capture `x`: move |_, _| { let x = x.clone(); async move { .. } }
+        P: PartOf<S>,
+        F: Fn(Reads<R, P>, NodeContext) -> Fut, // To capture `x`: move |_, _| { let x = x.clone(); async move { .. } }
         F: Send + Sync + 'static,
         Fut: Future<Output = NodeResult<W>> + Send + 'static,
         W: Writes<S, N>,

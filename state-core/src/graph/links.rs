@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::builder::GraphBuilder;
 use crate::schema::goto::Goto;
 use crate::schema::name::Name;
+use crate::schema::part::PartOf;
 use crate::schema::reads::{ReadSet, Reads, read_set};
 use crate::schema::state::State;
 use crate::step::Router;
@@ -49,11 +50,11 @@ impl<S: State> GraphBuilder<S> {
     }
 
     /// As [`route`](Self::route), for a router whose argument is its read set. It reads as `from`.
-    pub fn route_reading<From: Name, R: ReadSet<S, From>, N: Name>(
+    pub fn route_reading<From: Name, R: ReadSet<S, From>, P: PartOf<S>, N: Name>(
         self,
         from: From,
         targets: impl IntoIterator<Item: Name>,
-        choose: impl Fn(Reads<R, S>) -> N + Send + Sync + 'static,
+        choose: impl Fn(Reads<R, P>) -> N + Send + Sync + 'static,
     ) -> Self {
         let router =
             Router::One(Box::new(move |state, chosen| chosen(choose(Reads::of(state)).name())));
@@ -72,11 +73,11 @@ impl<S: State> GraphBuilder<S> {
     }
 
     /// As [`route_many`](Self::route_many), for a router whose argument is its read set.
-    pub fn route_many_reading<From: Name, R: ReadSet<S, From>>(
+    pub fn route_many_reading<From: Name, R: ReadSet<S, From>, P: PartOf<S>>(
         self,
         from: From,
         targets: impl IntoIterator<Item: Name>,
-        choose: impl Fn(Reads<R, S>) -> Goto + Send + Sync + 'static,
+        choose: impl Fn(Reads<R, P>) -> Goto + Send + Sync + 'static,
     ) -> Self {
         let router = Router::Many(Box::new(move |state| choose(Reads::of(state))));
         self.router(from.name(), names(targets), Some(read_set::<S, From, R>()), router)
@@ -126,20 +127,22 @@ impl<S: State> GraphBuilder<S> {
     }
 
     /// As [`map`](Self::map), where the argument of `items` is its read set.
-    pub fn map_reading<From, R, A, I>(
+    pub fn map_reading<From, R, P, A, I>(
         self,
         from: From,
-        items: impl Fn(Reads<R, S>) -> I + Send + Sync + 'static,
+        items: impl Fn(Reads<R, P>) -> I + Send + Sync + 'static,
         worker: impl Name,
         collector: impl Name,
     ) -> Self
     where
         From: Name,
         R: ReadSet<S, From>,
+        P: PartOf<S>,
         A: Any + Send + Sync,
         I: IntoIterator<Item = A>,
     {
-        let (reads, items) = (read_set::<S, From, R>(), move |state: &_| items(Reads::of(state)));
+        let (reads, items) =
+            (read_set::<S, From, R>(), move |state: &Arc<S>| items(Reads::of(state)));
         self.mapper(from.name(), Some(reads), items, worker.name(), collector.name())
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::image::Image;
 use crate::error::BoxError;
 use crate::open_step::{Carried, SavedResult};
-use crate::schema::manifest::Merge;
+use crate::schema::manifest::{Merge, is_within};
 use crate::schema::name::{END, START};
 use crate::schema::panics::guarded;
 use crate::schema::stored::RESET;
@@ -38,7 +38,12 @@ impl Migration {
         Self { spec, rewrite: None }
     }
 
-    /// A field has a new name.
+    /// A field that held a struct has become a part, so each key of its value becomes a field.
+    pub fn into_part(field: &str) -> Self {
+        Self::declared(MigrationSpec::IntoPart(field.into()))
+    }
+
+    /// A field has a new name. To move it into a part, give its path there, such as `billing.charges`.
     pub fn rename_field(old: &str, new: &str) -> Self {
         Self::declared(MigrationSpec::RenameField(old.into(), new.into()))
     }
@@ -169,6 +174,15 @@ impl OldThread<'_> {
         }
     }
 
+    /// A saved write of the whole struct is left as it is, and is then refused: it has no field.
+    fn split_field(&mut self, part: &str) {
+        let Some(Value::Object(fields)) = self.state().get_mut(part) else { return };
+        let fields = std::mem::take(fields);
+        self.state().remove(part);
+        self.state()
+            .extend(fields.into_iter().map(|(name, value)| (format!("{part}.{name}"), value)));
+    }
+
     fn rename_node(&mut self, old: &str, new: &str) {
         self.nodes.insert(new.into());
         self.carried.rename_node(old, new);
@@ -207,9 +221,12 @@ impl OldThread<'_> {
         let mut changes = Vec::new();
         for name in state.keys().filter(|name| new.fields.iter().all(|field| field.name != **name))
         {
-            changes.push(format!(
-                "the stored field `{name}` is gone; declare `Migration::rename_field` or `drop_field`"
-            ));
+            changes.push(match new.fields.iter().any(|field| is_within(&field.name, name)) {
+                true => format!("the stored field `{name}` is now a part; declare `Migration::into_part`"),
+                false => format!(
+                    "the stored field `{name}` is gone; declare `Migration::rename_field` or `drop_field`"
+                ),
+            });
         }
         for field in new.fields.iter().filter(|field| !state.contains_key(&field.name)) {
             changes.push(format!(
@@ -341,6 +358,7 @@ pub(crate) fn fit(
             MigrationSpec::RenameField(from, to) if has(&thread, from) && !has(&thread, to) => {
                 thread.move_field(from, Some(to));
             }
+            MigrationSpec::IntoPart(part) => thread.split_field(part),
             MigrationSpec::DropField(field) => thread.move_field(field, None),
             MigrationSpec::NewField(field) if !has(&thread, field) => {
                 let today = new.migrations[at..].iter().fold(field, |name, later| match later {
@@ -367,6 +385,10 @@ pub(crate) fn fit(
             }
             _ => {}
         }
+    }
+    for field in new.fields.iter().filter(|field| field.has_default) {
+        let default = code.and_then(|code| code.defaults.get(&field.name).cloned());
+        thread.state().entry(&field.name).or_insert(default.unwrap_or_default());
     }
     if unknown_fields {
         thread.merges.clear();

@@ -20,16 +20,21 @@ use super::name::START;
 pub struct Manifest {
     /// The struct's name.
     pub state: &'static str,
-    /// Its fields, in the order declared.
+    /// Its own fields in the order declared, and then those of its parts.
     pub fields: &'static [Field],
+    /// How many parts it has, at all depths.
+    #[serde(skip)]
+    pub(crate) parts: usize,
 }
 
 /// One row of a [`Manifest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Field {
-    /// The field's Rust name, under which it is stored.
+    /// The field's Rust name, under which it is stored. In a part it is a path, such as `billing.charges`.
     pub name: &'static str,
+    /// Its name for clients, which serde's `rename` and `rename_all` change.
+    pub json_name: &'static str,
     /// How its writes are merged.
     pub merge: Merge,
     /// Its only writer: a node, or [`START`](crate::START) for the input.
@@ -51,6 +56,12 @@ pub struct Field {
     /// The name of its `with` function.
     #[serde(skip)]
     pub(crate) reducer: Option<&'static str>,
+    /// The state with rules that its value holds, though it is no part.
+    #[serde(skip)]
+    pub(crate) holds: Option<&'static str>,
+    /// Whether it has `#[serde(default)]`, so that a stored thread may lack it.
+    #[serde(skip)]
+    pub(crate) has_default: bool,
 }
 
 /// How a field's writes are merged.
@@ -94,6 +105,12 @@ impl Manifest {
         self.fields.iter().find(|field| field.name == name)
     }
 
+    /// Whether this is the path of a part, by Rust's names or by those for clients.
+    pub(crate) fn has_part(&self, path: &str) -> bool {
+        let mut names = self.fields.iter().flat_map(|field| [field.name, field.json_name]);
+        self.parts > 0 && names.any(|name| is_within(name, path))
+    }
+
     /// Lets the compiler leave out the handling of rules that a state does not have.
     pub(crate) const fn uses(&self, merge: Merge) -> bool {
         let mut fields = self.fields;
@@ -114,6 +131,11 @@ impl Manifest {
         }
         !fields.is_empty()
     }
+}
+
+/// Whether the field with this name is in the part with this path.
+pub(crate) fn is_within(field: &str, part: &str) -> bool {
+    field.strip_prefix(part).is_some_and(|rest| rest.starts_with('.'))
 }
 
 impl Field {

@@ -11,6 +11,8 @@ pub(crate) mod manifest;
 pub(crate) mod message;
 pub(crate) mod name;
 pub(crate) mod panics;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod part;
 pub(crate) mod reads;
 pub(crate) mod reports;
 #[allow(missing_docs, reason = "public only for generated code")]

@@ -5,7 +5,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::state::{Channel, Snapshot, State};
+use super::part::{PartOf, Shared};
+use super::state::{Channel, State};
 
 /// A snapshot of which only the fields in `R` can be read, each through a method of its name.
 ///
@@ -32,13 +33,19 @@ use super::state::{Channel, Snapshot, State};
 /// ```
 ///
 /// Name the state too if it has parameters, or to read nothing: `Reads<(), Gate>`.
+///
+/// A read set of a part's fields works in any state that has the part. To mix them with others, name
+/// the outer state, and reach each part by its method: `seen.billing().charges()`.
 pub struct Reads<R, S: State = <R as OfState>::State>(S::View<R>);
 
 impl<R, S: State> Reads<R, S> {
     /// It takes no `self`, so that it hides no field of this name.
     #[inline]
-    pub(crate) fn of(state: &Arc<S>) -> Self {
-        Self(View::__of(Snapshot(state.clone())))
+    pub(crate) fn of<Outer: State>(state: &Arc<Outer>) -> Self
+    where
+        S: PartOf<Outer>,
+    {
+        Self(View::__of(S::__within(Shared::Whole(state.clone()))))
     }
 }
 
@@ -52,7 +59,7 @@ impl<R, S: State> Deref for Reads<R, S> {
 
 impl<R, S: State> Clone for Reads<R, S> {
     fn clone(&self) -> Self {
-        Self::of(&self.0.__snapshot().0)
+        Self(View::__of(self.0.__snapshot().clone()))
     }
 }
 
@@ -83,9 +90,9 @@ pub(crate) fn read_set<S: State, N, R: ReadSet<S, N>>() -> Vec<String> {
 /// What the derive emits for a state, to hang the fields' methods on.
 #[doc(hidden)]
 pub trait View<S>: Send + Sync {
-    fn __of(snapshot: Snapshot<S>) -> Self;
+    fn __of(snapshot: Shared<S>) -> Self;
 
-    fn __snapshot(&self) -> &Snapshot<S>;
+    fn __snapshot(&self) -> &Shared<S>;
 }
 
 /// A read set that has `Field` in it. The compiler infers `At`, which says where.

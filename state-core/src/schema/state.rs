@@ -36,8 +36,9 @@ pub trait State: Clone + Default + Send + Sync + 'static {
     #[doc(hidden)]
     fn __apply(&mut self, op: Self::Op, cx: &mut Merging<'_>) -> Merged<Self::Undo>;
 
+    /// `offset` is the index of its first field in the outermost state.
     #[doc(hidden)]
-    fn __undo(&mut self, undo: Self::Undo, memos: &mut Memos);
+    fn __undo(&mut self, undo: Self::Undo, memos: &mut Memos, offset: usize);
 
     #[doc(hidden)]
     fn __meta_write(field: usize, meta: MetaWrite) -> Option<Self::Op>;

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::effect::Change;
 use super::json::{self, Coded};
-use super::manifest::Merge;
+use super::manifest::{Field, Merge};
 use super::name::{did_you_mean, listed};
 use super::rules::MetaWrite;
 use super::state::State;
@@ -131,7 +131,8 @@ pub(crate) fn decode_write<S: Stored>(name: &str, value: &Value) -> Coded<Write<
 
 fn field_index<S: State>(name: &str) -> Coded<usize> {
     let names = || S::MANIFEST.fields.iter().map(|field| field.name);
-    names().position(|known| known == name).ok_or_else(|| {
+    let has_name = |field: &Field| field.name == name || field.json_name == name;
+    S::MANIFEST.fields.iter().position(has_name).ok_or_else(|| {
         let mut hint = did_you_mean(name, names());
         if hint.is_empty() {
             hint = format!("; it has {}", listed(names()));

@@ -16,7 +16,8 @@ use super::writes::{AtCommit, Output, Write, WriteSet, Writes};
 ///
 /// Its JSON is a list of writes, each `{"field": value}`. One object with several fields is read
 /// too. A map's write is `{"notes": {"key": value}}`, a reset `{"$reset": "findings"}`, and a
-/// removal `{"messages": {"$remove": "id"}}`.
+/// removal `{"messages": {"$remove": "id"}}`. A part's field is `{"billing.charges": 10}`, and
+/// `{"billing": {"charges": 10}}` is read too.
 ///
 /// ```
 /// # use state_core::prelude::*;
@@ -91,13 +92,17 @@ impl<S: Stored> Serialize for Update<S> {
 impl<'de, S: Stored> Deserialize<'de> for Update<S> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut update = Self::new();
-        Collect(&mut update.0).deserialize(deserializer)?;
+        Collect { writes: &mut update.0, prefix: "" }.deserialize(deserializer)?;
         Ok(update)
     }
 }
 
 /// Reads writes one at a time, so that a repeated key is a second write and not a lost one.
-struct Collect<'a, S: State>(&'a mut Vec<Write<S>>);
+struct Collect<'a, S: State> {
+    writes: &'a mut Vec<Write<S>>,
+    /// The path of the part that the keys are in, with its dot.
+    prefix: &'a str,
+}
 
 impl<'de, S: Stored> DeserializeSeed<'de> for Collect<'_, S> {
     type Value = ();
@@ -115,18 +120,27 @@ impl<'de, S: Stored> Visitor<'de> for Collect<'_, S> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while list.next_element_seed(Collect(&mut *self.0))?.is_some() {}
+        while list
+            .next_element_seed(Collect { writes: &mut *self.writes, prefix: self.prefix })?
+            .is_some()
+        {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((field, value)) = map.next_entry::<String, Value>()? {
+        while let Some(mut field) = map.next_key::<String>()? {
+            field.insert_str(0, self.prefix);
+            if S::MANIFEST.has_part(&field) {
+                map.next_value_seed(Collect { writes: &mut *self.writes, prefix: &(field + ".") })?;
+                continue;
+            }
+            let value: Value = map.next_value()?;
             let write = decode_write(&field, &value).map_err(de::Error::custom)?;
             let again = || Ok(Codec::new().encode_write(&write).map_err(|(_, why)| why)?.1);
             json::check_order_keys(&value, again).map_err(|why| {
                 de::Error::custom(format_args!("the write to `{field}` was refused: {why}"))
             })?;
-            self.0.push(write);
+            self.writes.push(write);
         }
         Ok(())
     }

@@ -97,7 +97,7 @@ impl<S: Stored> Checkpoint<S> {
             memos: Memos::default(),
             stored_as: match old {
                 None => StoredAs::ThisGraph,
-                Some(old) if old.migrations == graph.description.migrations => StoredAs::OtherGraph,
+                Some(old) if is_unmigrated(old, &graph.description) => StoredAs::OtherGraph,
                 Some(_) => StoredAs::OtherState,
             },
         };
@@ -126,6 +126,12 @@ impl<S: Stored> Checkpoint<S> {
     pub fn is_deployed_over(&self) -> bool {
         self.stored_as != StoredAs::ThisGraph
     }
+}
+
+/// Whether a state that fits both has stayed as it was. A field with `#[serde(default)]` is added
+/// with no migration.
+fn is_unmigrated(old: &Description, new: &Description) -> bool {
+    old.migrations == new.migrations && old.fields.len() == new.fields.len()
 }
 
 /// A list decodes as a set without complaint, and loses its equal items.

@@ -188,7 +188,7 @@ impl<S: State> Pass<'_, '_, S> {
         let state = Arc::make_mut(state);
         while let Some(undo) = self.undo.pop() {
             match undo {
-                Undo::Op(undo) => state.__undo(undo, self.memos),
+                Undo::Op(undo) => state.__undo(undo, self.memos, 0),
                 Undo::Reset(field, mut before) => {
                     state.__swap(&mut before, field);
                     self.memos.forget(field);

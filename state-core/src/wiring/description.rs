@@ -64,6 +64,15 @@ pub(crate) struct FieldSpec {
     pub per_run: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readers: Vec<String>,
+    /// Its name for clients, if that is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub json_name: Option<String>,
+    /// The state with rules that its value holds, though it is no part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds: Option<String>,
+    /// Whether a stored thread may lack it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_default: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -220,6 +229,8 @@ pub enum Rule {
     UnreadWrite,
     /// Error: a `min` or a `max` starts from its type's default, such as 0, which can beat every write.
     DefaultWins,
+    /// Warning: a field holds a state whose rules do not apply, since it is not a part.
+    NestedState,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -227,6 +238,7 @@ pub enum Rule {
 pub(crate) enum MigrationSpec {
     RenameField(String, String),
     RenameNode(String, String),
+    IntoPart(String),
     NewField(String),
     DropField(String),
     DropNode(String),
@@ -245,6 +257,9 @@ impl Description {
             reporters: field.reporters.iter().map(|&name| name.into()).collect(),
             reason: field.reason.map(Into::into),
             per_run: field.per_run,
+            json_name: (field.json_name != field.name).then(|| field.json_name.into()),
+            holds: field.holds.map(Into::into),
+            has_default: field.has_default,
             readers: field.readers.iter().map(|&name| name.into()).collect(),
         });
         Self { state: manifest.state.into(), fields: fields.collect(), ..Self::default() }

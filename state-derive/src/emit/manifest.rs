@@ -3,13 +3,45 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use super::Slot;
+use super::{Part, Slot};
 use crate::model::{Field, Model, Party, Reducer};
 
-pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
-    let (private, name) = (model.private(), model.ident.to_string());
-    let rows = slots.iter().map(|slot| row(model, slot.field));
-    quote!(#private::manifest(#name, &[#(#rows),*]))
+pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> TokenStream {
+    let (root, private, name) = (&model.root, model.private(), model.ident.to_string());
+    let rows = slots.iter().map(|slot| row(model, slot));
+    let Some(last) = parts.last() else {
+        return quote!(#private::manifest(#name, &[#(#rows),*], &[]));
+    };
+    let part_rows = parts.iter().map(|part| {
+        let (Field { name, json_name, .. }, state) = (part.field, part.as_trait(model, "State"));
+        quote!(#private::PartRow { name: #name, json_name: #json_name, manifest: #state::MANIFEST })
+    });
+    let count = &last.end;
+    quote! {{
+        const __PARTS: &[#private::PartRow] = &[#(#part_rows),*];
+        const __BYTES: ::core::primitive::usize = #private::spell_paths(__PARTS, &mut []);
+        const __PATHS: [::core::primitive::u8; __BYTES] = {
+            let mut __text = [0; __BYTES];
+            #private::spell_paths(__PARTS, &mut __text);
+            __text
+        };
+        const __FIELDS: [#root::Field; #count] = #private::join_fields(&[#(#rows),*], __PARTS, &__PATHS);
+        #private::manifest(#name, &__FIELDS, __PARTS)
+    }}
+}
+
+/// Tells the manifest of a state that holds this one as a plain value whether rules are lost there.
+pub(super) fn holds_state(model: &Model) -> TokenStream {
+    let (private, this, name) = (model.private(), model.this(), model.ident.to_string());
+    let (params, _, bounds) = model.generics.split_for_impl();
+    let has_rules = !model.parts.is_empty() || model.fields.iter().any(Field::has_rules);
+    let name = if has_rules { quote!(Some(#name)) } else { quote!(None) };
+    quote! {
+        #[automatically_derived]
+        impl #params #private::HoldsState for #this #bounds {
+            const WITH_RULES: ::core::option::Option<&'static ::core::primitive::str> = ::core::option::Option::#name;
+        }
+    }
 }
 
 fn merge(field: &Field) -> TokenStream {
@@ -32,7 +64,8 @@ fn merge(field: &Field) -> TokenStream {
 }
 
 /// `Row::new("ship", Merge::Owned).owner("writer").0`
-fn row(model: &Model, field: &Field) -> TokenStream {
+fn row(model: &Model, slot: &Slot) -> TokenStream {
+    let field = slot.field;
     let (root, private, name, merge) = (&model.root, model.private(), &field.name, merge(field));
     let mut row = quote!(#private::Row::new(#name, #root::Merge::#merge));
     let parties = [
@@ -49,6 +82,15 @@ fn row(model: &Model, field: &Field) -> TokenStream {
         row.extend((!list.is_empty()).then(|| quote!(.#option(&[#(#names),*]))));
     }
     row.extend(field.per_run.then(|| quote!(.per_run())));
+    row.extend(field.serde.default.then(|| quote!(.has_default())));
+    let (json_name, ty) = (&field.json_name, &field.ty);
+    row.extend((json_name != name).then(|| quote!(.json_name(#json_name))));
+    if !slot.is_generic() {
+        row.extend(quote!(.holds({
+            use #private::HoldsNoState as _;
+            <#private::Probe<(), #ty>>::HOLDS
+        })));
+    }
     row.extend(match field.rule() {
         Some(Reducer::Reports(list)) => quote!(.reporters(&[#(#list),*])),
         Some(Reducer::LastWriteWins(reason)) => quote!(.reason(#reason)),

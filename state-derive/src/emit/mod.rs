@@ -7,8 +7,8 @@
 //! }
 //! const _: () = {
 //!     impl Channel for gate::Findings { type Item = <Append as MergeRule<Vec<Finding>>>::Item; }
-//!     impl<N> Writes<Gate, N> for gate::Findings { .. }
-//!     impl<N> ReadSet<Gate, N> for gate::Findings { .. }
+//!     impl<S, N> Writes<S, N> for gate::Findings where Gate: PartOf<S> { .. }
+//!     impl<S, N> ReadSet<S, N> for gate::Findings where Gate: PartOf<S> { .. }
 //!     impl<R> __View<R> { fn findings(&self) -> &Vec<Finding> where R: Includes<..> }
 //!     impl State for Gate { .. }
 //!     impl Stored for Gate where Append: StoredRule<Vec<Finding>> { .. }
@@ -19,6 +19,7 @@
 
 mod manifest;
 mod module;
+mod parts;
 mod reads;
 mod rights;
 mod rule;
@@ -32,6 +33,7 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{Generics, Ident, WherePredicate, parse_quote};
 
+use self::parts::Part;
 use crate::generics;
 use crate::model::{Field, Model, Reducer};
 
@@ -84,7 +86,8 @@ impl Slot<'_> {
 pub fn emit(model: &Model) -> TokenStream {
     let (fields, mut kinds) = (model.fields.iter().enumerate(), HashMap::new());
     let slots = Vec::from_iter(fields.map(|(index, field)| slot(model, index, field, &mut kinds)));
-    let generics = state_generics(model, &slots);
+    let parts = model.parts.iter().enumerate().map(|(at, field)| Part::new(model, at, field));
+    let (parts, generics) = (Vec::from_iter(parts), state_generics(model, &slots));
     let module = module::emit(model, &slots);
     let rules = slots.iter().map(|slot| rule::emit(model, slot));
     // Only the impl of `State` should complain of a missing `Default`, so the others assume it.
@@ -94,11 +97,13 @@ pub fn emit(model: &Model) -> TokenStream {
         &generics,
         parse_quote!(<__N as #private::Assume<#this>>::State: #private::IsState),
     );
-    let writes = slots.iter().map(|slot| writes::emit(model, slot, &for_writes));
+    let target = Target::new(model, &for_writes);
+    let writes = slots.iter().map(|slot| writes::emit(model, slot, &target));
     let grants = slots.iter().map(|slot| rights::grants(model, slot.field));
-    let reads = reads::emit(model, &slots, &generics);
-    let state = state::emit(model, &slots, &generics);
-    let stored = stored::emit(model, &slots, &for_stored);
+    let reads = reads::emit(model, &slots, &parts, &generics);
+    let state = state::emit(model, &slots, &parts, &generics);
+    let stored = stored::emit(model, &slots, &parts, &for_stored);
+    let parts = parts::emit(model, &parts, &for_stored);
     quote! {
         #module
         #[allow(deprecated)]
@@ -109,6 +114,7 @@ pub fn emit(model: &Model) -> TokenStream {
             #reads
             #state
             #stored
+            #parts
         };
     }
 }
@@ -152,6 +158,36 @@ fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
     }
     predicates.extend(slots.iter().filter(|slot| slot.is_generic()).map(|slot| slot.bound(model)));
     generics
+}
+
+/// What a write type's impls are for: any state that has this one's fields. A state with parameters
+/// is no part of another, so its write types are for itself alone.
+struct Target {
+    state: TokenStream,
+    generics: Generics,
+    /// `<Gate as PartOf<S>>`
+    part: TokenStream,
+}
+
+impl Target {
+    fn new(model: &Model, state_generics: &Generics) -> Self {
+        let (root, this) = (&model.root, model.this());
+        let (state, generics) = match model.generics.params.is_empty() {
+            true => {
+                let generics = parse_quote!(<__S: #root::State>);
+                (quote!(__S), bounded(&generics, parse_quote!(#this: #root::PartOf<__S>)))
+            }
+            false => (this.clone(), state_generics.clone()),
+        };
+        Self { part: quote!(<#this as #root::PartOf<#state>>), state, generics }
+    }
+
+    /// Its generics, with `__N` for the name of a node that meets the bound.
+    fn for_node(&self, bound: Option<TokenStream>) -> Generics {
+        let mut generics = self.generics.clone();
+        generics.params.push(parse_quote!(__N #bound));
+        generics
+    }
 }
 
 fn bounded(generics: &Generics, bound: WherePredicate) -> Generics {

@@ -4,13 +4,19 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::Generics;
 
-use super::Slot;
+use super::{Part, Slot, manifest};
 use crate::model::{Model, Reducer};
 
-pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenStream {
+pub(super) fn emit(
+    model: &Model,
+    slots: &[Slot],
+    parts: &[Part],
+    generics: &Generics,
+) -> TokenStream {
     let (root, private, state) = (&model.root, model.private(), &model.ident);
     let (params, arguments, bounds) = generics.split_for_impl();
-    let manifest = super::manifest::emit(model, slots);
+    let (manifest, holds_state) =
+        (manifest::emit(model, slots, parts), manifest::holds_state(model));
     let variant: Vec<_> = slots.iter().map(|slot| &slot.variant).collect();
     let index: Vec<_> = slots.iter().map(|slot| slot.index).collect();
     let field: Vec<_> = slots.iter().map(|slot| &slot.field.ident).collect();
@@ -29,16 +35,31 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             let (index, field) = (slot.index, &slot.field.ident);
             quote!(#index => ::core::mem::swap(&mut self.#field, &mut __other.#field),)
         });
+    let part_variant = Vec::from_iter(parts.iter().map(|part| &part.variant));
+    let part_start = Vec::from_iter(parts.iter().map(|part| &part.start));
+    let part = Vec::from_iter(parts.iter().map(|part| part.as_trait(model, "State")));
+    let part_mut = Vec::from_iter(parts.iter().map(|part| part.get_mut(quote!(self))));
+    let part_meta_writes = parts.iter().map(|part| {
+        let (state, variant) = (part.as_trait(model, "State"), &part.variant);
+        part.arm(quote!(#state::__meta_write(__field, __meta).map(__Ops::#variant)))
+    });
+    let part_swaps = parts.iter().map(|part| {
+        let (own, other) = (part.get_mut(quote!(self)), part.get_mut(quote!(__other)));
+        part.arm(quote!(#root::State::__swap(#own, #other, __field)))
+    });
     // A variant that cannot exist uses every parameter, and gives a struct with no fields a match.
     let never = quote!(Never(#private::Never<#state #arguments>));
-    let (view, winning_defaults) = (super::reads::view_type(model), winning_defaults(model, slots));
+    let (view, winning_defaults) =
+        (super::reads::view_type(model), winning_defaults(model, slots, parts));
     let usize = quote!(::core::primitive::usize);
     quote! {
         // Private enums inside public structs, so that no private field type is exposed.
         pub struct __Op #params (__Ops #arguments) #bounds;
         pub struct __Undo #params (__Undos #arguments) #bounds;
-        enum __Ops #params #bounds { #(#variant(#rule::Op),)* #never }
-        enum __Undos #params #bounds { #(#variant(#rule::Undo),)* #never }
+        enum __Ops #params #bounds { #(#variant(#rule::Op),)* #(#part_variant(#part::Op),)* #never }
+        enum __Undos #params #bounds { #(#variant(#rule::Undo),)* #(#part_variant(#part::Undo),)* #never }
+
+        #holds_state
 
         #[automatically_derived]
         impl #params #root::State for #state #arguments #bounds {
@@ -52,6 +73,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __field(__op: &__Op #arguments) -> #usize {
                 match &__op.0 {
                     #(__Ops::#variant(_) => #index,)*
+                    #(__Ops::#part_variant(__op) => #part_start + #part::__field(__op),)*
                     __Ops::Never(__never) => __never.reached(),
                 }
             }
@@ -60,6 +82,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __copy(__op: &__Op #arguments) -> __Op #arguments {
                 match &__op.0 {
                     #(__Ops::#variant(__op) => __Op(__Ops::#variant(::core::clone::Clone::clone(__op))),)*
+                    #(__Ops::#part_variant(__op) => __Op(__Ops::#part_variant(#part::__copy(__op))),)*
                     __Ops::Never(__never) => __never.reached(),
                 }
             }
@@ -72,15 +95,17 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             ) -> #private::Merged<__Undo #arguments> {
                 let __undo: #private::Merged<__Undos #arguments> = match __op.0 {
                     #(__Ops::#variant(__op) => #rule::apply(&mut self.#field, __op, __cx).map(__Undos::#variant),)*
+                    #(__Ops::#part_variant(__op) => #part::__apply(#part_mut, __op, __cx).map(__Undos::#part_variant),)*
                     __Ops::Never(__never) => ::core::result::Result::Ok(__Undos::Never(__never)),
                 };
                 __undo.map(__Undo)
             }
 
             #[inline]
-            fn __undo(&mut self, __undo: __Undo #arguments, __memos: &mut #private::Memos) {
+            fn __undo(&mut self, __undo: __Undo #arguments, __memos: &mut #private::Memos, __offset: #usize) {
                 match __undo.0 {
-                    #(__Undos::#variant(__undo) => #rule::undo(&mut self.#field, __undo, __memos, #index),)*
+                    #(__Undos::#variant(__undo) => #rule::undo(&mut self.#field, __undo, __memos, __offset + #index),)*
+                    #(__Undos::#part_variant(__undo) => #part::__undo(#part_mut, __undo, __memos, __offset + #part_start),)*
                     __Undos::Never(__never) => __never.reached(),
                 }
             }
@@ -89,6 +114,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __meta_write(__field: #usize, __meta: #private::MetaWrite) -> ::core::option::Option<__Op #arguments> {
                 let __op: ::core::option::Option<__Ops #arguments> = match __field {
                     #(#meta_writes)*
+                    #(#part_meta_writes)*
                     _ => ::core::option::Option::None,
                 };
                 __op.map(__Op)
@@ -98,6 +124,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __swap(&mut self, __other: &mut Self, __field: #usize) {
                 match __field {
                     #(#swaps)*
+                    #(#part_swaps)*
                     _ => {}
                 }
             }
@@ -107,10 +134,10 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
     }
 }
 
-/// Only a state with a `min` or a `max` has this method. The others keep the trait's.
-fn winning_defaults(model: &Model, slots: &[Slot]) -> Option<TokenStream> {
+/// Only a state with a `min`, a `max` or a part has this method. The others keep the trait's.
+fn winning_defaults(model: &Model, slots: &[Slot], parts: &[Part]) -> Option<TokenStream> {
     let (root, private) = (&model.root, model.private());
-    let checks = Vec::from_iter(slots.iter().filter_map(|slot| {
+    let mut checks = Vec::from_iter(slots.iter().filter_map(|slot| {
         let (index, field, ty) = (slot.index, &slot.field.ident, &slot.field.ty);
         let merge = match slot.field.rule()? {
             Reducer::Min => quote!(#root::Merge::Min),
@@ -123,6 +150,10 @@ fn winning_defaults(model: &Model, slots: &[Slot]) -> Option<TokenStream> {
                 __found.push(#index);
             }
         })
+    }));
+    checks.extend(parts.iter().map(|part| {
+        let (start, own) = (&part.start, part.get(quote!(self)));
+        quote!(for __field in #root::State::__winning_defaults(#own) { __found.push(#start + __field); })
     }));
     (!checks.is_empty()).then(|| {
         quote! {

@@ -6,10 +6,15 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
-use super::Slot;
+use super::{Part, Slot};
 use crate::model::Model;
 
-pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenStream {
+pub(super) fn emit(
+    model: &Model,
+    slots: &[Slot],
+    parts: &[Part],
+    generics: &Generics,
+) -> TokenStream {
     let (root, private, state) = (&model.root, model.private(), &model.ident);
     let mut generics = generics.clone();
     let mut codecs = TokenStream::new();
@@ -29,6 +34,28 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
         }
         rule.push(quote!(<#merger as #private::StoredRule<'static, #ty, #codec>>));
     }
+    for Part { ty, .. } in parts {
+        generics.make_where_clause().predicates.push(parse_quote!(for<'__a> #ty: #root::Stored));
+    }
+    let part_variant = Vec::from_iter(parts.iter().map(|part| &part.variant));
+    let part = Vec::from_iter(parts.iter().map(|part| part.as_trait(model, "Stored")));
+    let part_value = Vec::from_iter(parts.iter().map(|part| part.get(quote!(self))));
+    let arms = |body: &dyn Fn(&Part, &TokenStream) -> TokenStream| {
+        TokenStream::from_iter(
+            parts.iter().zip(&part).map(|(part, stored)| part.arm(body(part, stored))),
+        )
+    };
+    let part_encodes = arms(&|part, stored| {
+        let value = part.get(quote!(self));
+        quote!(#stored::__encode_field(#value, __field))
+    });
+    let part_decodes = arms(&|part, stored| {
+        let value = part.get_mut(quote!(self));
+        quote!(#stored::__decode_field(#value, __field, __json))
+    });
+    let part_ops = arms(
+        &|Part { variant, .. }, stored| quote!(#stored::__decode_op(__field, __json).map(__Ops::#variant)),
+    );
     let (params, arguments, bounds) = generics.split_for_impl();
     let variant: Vec<_> = slots.iter().map(|slot| &slot.variant).collect();
     let index: Vec<_> = slots.iter().map(|slot| slot.index).collect();
@@ -43,6 +70,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __encode_field(&self, __field: #usize) -> #private::Coded<#private::Value> {
                 match __field {
                     #(#index => #rule::encode_field(&self.#field),)*
+                    #part_encodes
                     _ => #private::no_such_field(),
                 }
             }
@@ -51,6 +79,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __decode_field(&mut self, __field: #usize, __json: &#private::Value) -> #private::Coded<()> {
                 match __field {
                     #(#index => #rule::decode_field(&mut self.#field, __json),)*
+                    #part_decodes
                     _ => #private::no_such_field(),
                 }
             }
@@ -59,6 +88,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __encode_op(__op: &Self::Op) -> #private::Coded<#private::Value> {
                 match &__op.0 {
                     #(__Ops::#variant(__op) => #rule::encode_op(__op),)*
+                    #(__Ops::#part_variant(__op) => #part::__encode_op(__op),)*
                     __Ops::Never(__never) => __never.reached(),
                 }
             }
@@ -67,6 +97,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __decode_op(__field: #usize, __json: &#private::Value) -> #private::Coded<Self::Op> {
                 let __op: #private::Coded<__Ops #arguments> = match __field {
                     #(#index => #rule::decode_op(__json).map(__Ops::#variant),)*
+                    #part_ops
                     _ => #private::no_such_field(),
                 };
                 __op.map(__Op)
@@ -76,6 +107,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], generics: &Generics) -> TokenS
             fn __change(&self, __op: &Self::Op, __undo: &Self::Undo) -> #private::Coded<#root::Change> {
                 match (&__op.0, &__undo.0) {
                     #((__Ops::#variant(__op), __Undos::#variant(__undo)) => #rule::change(&self.#field, __op, __undo),)*
+                    #((__Ops::#part_variant(__op), __Undos::#part_variant(__undo)) => #part::__change(#part_value, __op, __undo),)*
                     _ => #private::no_such_field(),
                 }
             }

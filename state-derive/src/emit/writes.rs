@@ -2,12 +2,11 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Generics, parse_quote};
 
-use super::{Slot, rights};
+use super::{Slot, Target, rights};
 use crate::model::{Model, Reducer};
 
-pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> TokenStream {
+pub(super) fn emit(model: &Model, slot: &Slot, target: &Target) -> TokenStream {
     let (private, module, field) = (model.private(), &model.module, slot.field);
     let Slot { variant, index, .. } = slot;
     let (name, rule) = (&field.write_type, slot.as_rule(model));
@@ -16,20 +15,19 @@ pub(super) fn emit(model: &Model, slot: &Slot, state_generics: &Generics) -> Tok
     let state = if model.generics.params.is_empty() { model.this() } else { quote!(()) };
     let keyed = slot.is_keyed();
     let parts = if keyed { quote!(self.0, self.1) } else { quote!((), self.0) };
-    let push = |op: TokenStream| quote!(__out.push(__Op(__Ops::#variant(#op))));
-    let implement = |write: &TokenStream, bound: Option<TokenStream>, declare, body| {
-        let (root, state) = (&model.root, &model.ident);
-        let (_, state_arguments, _) = state_generics.split_for_impl();
-        let mut generics = state_generics.clone();
-        generics.params.push(parse_quote!(__N #bound));
+    let part = &target.part;
+    let index = quote!(#part::__offset() + #index);
+    let push = |op: TokenStream| quote!(__out.push(#part::__lift(__Op(__Ops::#variant(#op)))));
+    let implement = |write: &TokenStream, bound, declare, body| {
+        let (root, state, generics) = (&model.root, &target.state, target.for_node(bound));
         let (params, _, bounds) = generics.split_for_impl();
         quote! {
             #[automatically_derived]
-            impl #params #root::Writes<#state #state_arguments, __N> for #write #bounds {
+            impl #params #root::Writes<#state, __N> for #write #bounds {
                 fn declare(__set: &mut #private::WriteSet) {
                     __set.#declare(#index);
                 }
-                fn write(self, __out: &mut #private::Output<#state #state_arguments>) {
+                fn write(self, __out: &mut #private::Output<#state>) {
                     #body;
                 }
             }

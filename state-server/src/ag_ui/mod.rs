@@ -188,12 +188,7 @@ impl AgUiInput {
         let mut changed = Fields::default();
         for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))
         {
-            let merge = graph
-                .outline
-                .fields
-                .iter()
-                .find(|field| field.name == *name)
-                .map_or(Merge::Plain, |field| field.merge);
+            let merge = graph.outline.field(name).map_or(Merge::Plain, |field| field.merge);
             if stored.is_some()
                 && !matches!(
                     merge,

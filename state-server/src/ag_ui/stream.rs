@@ -46,7 +46,7 @@ impl Feed for AgUiStream {
 /// The state without its conversation, which AG-UI keeps apart.
 fn snapshot(values: &Values) -> Value {
     let mut state = values.shown();
-    values.filter.conversation().and_then(|field| state.remove(field));
+    values.filter.conversation().and_then(|field| state.remove(values.filter.json_name(field)));
     json!({ "type": "STATE_SNAPSHOT", "snapshot": state })
 }
 
