@@ -136,6 +136,7 @@ pub use schema::reports::{Incomplete, Reports};
 pub use schema::state::{Snapshot, State};
 pub use schema::stored::Stored;
 pub use schema::update::Update;
+pub use schema::version::{IfUnchanged, Version};
 pub use schema::writes::{Input, Writes};
 pub use session::leave::Outcome;
 pub use session::traces::propagate_traces;
@@ -167,6 +168,7 @@ pub mod __private {
     pub use crate::journal::threads::with_progress;
     pub use crate::run::Execution;
     pub use crate::runner::{delegate, engine, engine_worker};
+    pub use crate::schema::entry::Form;
     pub use crate::schema::json::{Coded, Serde, ValueCodec, has_json, hex};
     pub use crate::schema::part::*;
     pub use crate::schema::reads::{Includes, View};
@@ -175,6 +177,7 @@ pub mod __private {
     pub use crate::schema::rules::*;
     pub use crate::schema::state::{Assume, Channel, IsState, MessageList, Never};
     pub use crate::schema::stored::no_such_field;
+    pub use crate::schema::version::if_unchanged;
     pub use crate::schema::writes::{AtCommit, Output, WriteSet};
     pub use crate::upkeep::erase::erase_unscrubbed;
 }

@@ -16,6 +16,7 @@ const REDUCERS: &[&str] = &[
     "merge_map",
     "reports",
     "messages",
+    "by_id",
     "sum",
     "max",
     "min",
@@ -113,6 +114,7 @@ fn reducer(name: &str, key: &Ident, input: ParseStream) -> Result<Reducer> {
     Ok(match name {
         "append" => Reducer::Append,
         "messages" => Reducer::Messages,
+        "by_id" => Reducer::ById,
         "sum" => Reducer::Sum,
         "max" => Reducer::Max,
         "min" => Reducer::Min,

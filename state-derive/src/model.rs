@@ -63,12 +63,21 @@ pub enum Reducer {
     OwnKey,
     Reports(Vec<LitStr>),
     Messages,
+    ById,
     Sum,
     Max,
     Min,
     Union,
     With { function: Path, write: Option<Box<Type>> },
     LastWriteWins(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Removal {
+    Key,
+    OwnKey,
+    Item,
+    Id,
 }
 
 impl Model {
@@ -211,6 +220,17 @@ impl Field {
     /// Whether a write replaces the whole value.
     pub fn is_whole(&self) -> bool {
         matches!(self.rule(), None | Some(Reducer::LastWriteWins(_)))
+    }
+
+    /// What a removal from it names, if it has removals.
+    pub fn removal(&self) -> Option<Removal> {
+        match self.rule()? {
+            Reducer::MergeMap => Some(Removal::Key),
+            Reducer::OwnKey => Some(Removal::OwnKey),
+            Reducer::Union => Some(Removal::Item),
+            Reducer::Messages | Reducer::ById => Some(Removal::Id),
+            _ => None,
+        }
     }
 
     /// The types that the field's write type is made of.

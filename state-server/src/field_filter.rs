@@ -9,6 +9,9 @@ use crate::messages;
 use crate::outline::Outline;
 use crate::request::Object;
 
+/// Stands for a field's name in the JSON of a removal, or of a write with a version.
+pub const ENTRY: &str = "$entry";
+
 /// Which of the fields with limited `readers` are shown all the same.
 #[derive(Clone, Debug)]
 pub enum Revealed {
@@ -89,7 +92,17 @@ impl FieldFilter {
         {
             let (is_conversation, field) =
                 (self.is_conversation(field), self.json_name(self.name_now(field)));
+            let (mut list, removal) = (field, |key| json!({ "field": field, "remove": key }));
             let item = match change {
+                Change::RemoveKey(key) => {
+                    list = ENTRY;
+                    removal(json!(key))
+                }
+                Change::RemoveItem(item) => {
+                    list = ENTRY;
+                    removal(item.clone())
+                }
+                Change::Remove(_, id) if !is_conversation => json!({ "$remove": id }),
                 Change::Append(item) | Change::Replace(_, item) if is_conversation => {
                     messages::to_client(item)
                 }
@@ -101,14 +114,16 @@ impl FieldFilter {
                     }
                     continue;
                 }
-                Change::Fold(_) if is_conversation => continue,
+                Change::Fold(write) if is_conversation || write.get("$remove").is_some() => {
+                    continue;
+                }
                 Change::Set(value) | Change::Fold(value) | Change::Total(value, _) => {
                     update.insert(field.into(), value.clone());
                     continue;
                 }
                 _ => continue,
             };
-            if let Value::Array(items) = update.entry(field).or_insert(json!([])) {
+            if let Value::Array(items) = update.entry(list).or_insert(json!([])) {
                 items.push(item);
             }
         }

@@ -12,7 +12,7 @@ use state_core::{
 
 use crate::access::identity::Identity;
 use crate::api_error::{ApiError, Result};
-use crate::field_filter::{FieldFilter, Revealed};
+use crate::field_filter::{ENTRY, FieldFilter, Revealed};
 use crate::messages;
 use crate::outline::Outline;
 use crate::request::{Fields, Object};
@@ -149,6 +149,18 @@ impl Hosted {
         let values =
             values.0.iter().flat_map(|(name, value)| self.outline.by_path(name.clone(), value));
         for (ref name, value) in values {
+            if name == ENTRY {
+                for one in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+                    let field = one["field"].as_str().and_then(|field| self.outline.field(field));
+                    if let Some(objection) =
+                        field.and_then(|field| self.outline.objection(field, writer))
+                    {
+                        return Err(ApiError::invalid(objection));
+                    }
+                    writes.push(entry(name, one));
+                }
+                continue;
+            }
             let Some(field) = self.outline.field(name) else {
                 // This has the hint at a field with a similar name.
                 self.typed.check(&entry(name, value))?;
@@ -162,7 +174,7 @@ impl Hosted {
             }
             count += match (field.merge, value) {
                 (Merge::Messages, Value::Array(items)) => PER_MESSAGE * items.len(),
-                (Merge::Append | Merge::Union, Value::Array(items)) => items.len(),
+                (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => items.len(),
                 (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => entries.len(),
                 _ => 1,
             };
@@ -179,7 +191,7 @@ impl Hosted {
                     }
                 }
                 (Merge::Messages, item) => writes.push(self.message(name, item)?),
-                (Merge::Append | Merge::Union, Value::Array(items)) => {
+                (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => {
                     writes.extend(items.iter().map(|item| entry(name, item)));
                 }
                 (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => {

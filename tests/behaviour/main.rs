@@ -40,6 +40,7 @@ mod parts;
 mod reads;
 mod refused_deploys;
 mod remote;
+mod removals;
 mod replay;
 mod reports;
 mod routes;

@@ -125,10 +125,8 @@ impl Checks<'_> {
         // What follows the reader mostly builds on it. That is a mistake only if it gathers
         // evidence which the reader adds nothing to, and will not come round to see.
         let merge = self.facts.wiring.fields[field].merge;
-        let weighs = !(merge.replaces()
-            || merge == Merge::Messages
-            || reader.is_router
-            || writers.has(node));
+        let weighs =
+            !(merge.replaces() || merge.has_ids() || reader.is_router || writers.has(node));
         writers.iter().filter(|&writer| writer != node).find(|&writer| {
             match self.later[node].has(writer) {
                 true => {

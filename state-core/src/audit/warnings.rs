@@ -194,6 +194,7 @@ fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
         let what = match field.merge {
             Merge::Overwrite => "value",
             Merge::MergeMap => "key",
+            Merge::ById => "item",
             _ => continue,
         };
         let writers = facts.writers(index);
@@ -209,10 +210,19 @@ fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
                 nodes.without(&later[writer])
             });
         }
+        let is_blind = |node: NodeId| !wiring.nodes[node].versioned.has(index);
         let nodes = involved(&writers, |a, b| {
-            overtaking[a].as_ref().is_some_and(|nodes| nodes.has(b)) && !later[b].has(a)
+            overtaking[a].as_ref().is_some_and(|nodes| nodes.has(b))
+                && !later[b].has(a)
+                && is_blind(b)
         });
-        if !nodes.is_empty() {
+        if nodes.is_empty() {
+            let workers =
+                writers.iter().filter(|&&node| wiring.nodes[node].worker && is_blind(node));
+            let late =
+                workers.filter_map(|&worker| sent_too_early(facts, later, index, worker, &writers));
+            found.extend(late.take(1));
+        } else {
             let message = format!(
                 "{} are on separate branches, so whichever runs in the later step can replace the \
                  other's {what} in `{}`; order them, or give each a field or a key of its own",
@@ -222,4 +232,35 @@ fn unordered_writers(facts: &Facts, later: &[Bits], found: &mut Vec<Finding>) {
             found.push(facts.finding(Rule::UnorderedWriters, Some(index), &nodes, message));
         }
     }
+}
+
+/// A worker does not read the state, so it cannot see what is written while its argument is on its way.
+fn sent_too_early(
+    facts: &Facts,
+    later: &[Bits],
+    field: usize,
+    worker: NodeId,
+    writers: &[NodeId],
+) -> Option<Finding> {
+    let (wiring, together) = (facts.wiring, facts.together());
+    let sends =
+        |node: NodeId| wiring.choices_of(node).any(|choice| choice.targets.contains(&worker));
+    let (writer, other) = writers.iter().find_map(|&writer| {
+        let misses_it = |&other: &NodeId| {
+            other != writer
+                && (writer == worker && later[other].has(worker)
+                    || sends(other) && together.share_a_step(writer, other))
+        };
+        together.beside(writer).iter().find(misses_it).map(|other| (writer, other))
+    })?;
+    let name = &wiring.fields[field].name;
+    let message = format!(
+        "the worker `{}` can get its argument by way of `{}` while `{}` is writing `{name}`, and then \
+         replace a value that it never saw; order the two routes, or say with `if_unchanged` which \
+         version its write rests on",
+        wiring.name(worker),
+        wiring.name(other),
+        wiring.name(writer),
+    );
+    Some(facts.finding(Rule::UnorderedWriters, Some(field), &[worker, other], message))
 }

@@ -23,6 +23,11 @@ impl fmt::Display for Error {
                  give each its own key",
                 listed(writers)
             ),
+            Self::StaleWrite { step, field, key, writer } => write!(
+                f,
+                "step {step}: the key {key} of `{field}` has changed since the version that `{writer}` \
+                 rests its write on, so nothing was committed; read it again, and make the write anew"
+            ),
             Self::MemoryConflict { step, memory, callers } => write!(
                 f,
                 "step {step}: the calls of {} conflict on the memory {memory:?}, since they ran in \

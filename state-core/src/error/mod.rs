@@ -48,6 +48,10 @@ pub enum Error {
     #[non_exhaustive]
     KeyConflict { step: u64, field: String, key: String, writers: Vec<Author> },
 
+    /// A write rests on a [`Version`](crate::Version) that its key or item no longer has.
+    #[non_exhaustive]
+    StaleWrite { step: u64, field: String, key: String, writer: Author },
+
     /// Two calls of one step worked on a subgraph's memory, and neither saw the other.
     #[non_exhaustive]
     MemoryConflict { step: u64, memory: String, callers: Vec<Author> },

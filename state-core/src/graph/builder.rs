@@ -204,6 +204,12 @@ impl<S: State> GraphBuilder<S> {
                 .map(|(at, _)| field(at))
                 .collect(),
             repeats: exclusive().filter(|(_, n)| n.least > 1).map(|(at, _)| field(at)).collect(),
+            versioned: set
+                .writes
+                .keys()
+                .filter(|at| !set.unversioned.contains(at))
+                .map(field)
+                .collect(),
             reads,
             may_skip: Vec::new(),
             tools: Vec::new(),

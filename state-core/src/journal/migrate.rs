@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::image::Image;
 use crate::error::BoxError;
 use crate::open_step::{Carried, SavedResult};
+use crate::schema::entry::{ENTRY, field_of};
 use crate::schema::manifest::{Merge, is_within};
 use crate::schema::name::{END, START};
 use crate::schema::panics::guarded;
@@ -169,6 +170,10 @@ impl OldThread<'_> {
             rekey(&mut result.reducers, old, new);
             result.writes.retain_mut(|(field, value)| match (field, value) {
                 (reset, Value::String(field)) if reset == RESET => rename(field, old, new),
+                (entry, json) if entry == ENTRY => match json.get_mut("field") {
+                    Some(Value::String(field)) => rename(field, old, new),
+                    _ => true,
+                },
                 (field, _) => rename(field, old, new),
             });
         }
@@ -270,15 +275,38 @@ impl OldThread<'_> {
         changes
     }
 
+    /// Runs a migration's function. It does not see saved removals, so it may not change a field that
+    /// has one: the key to remove could have become another.
+    fn rewrite(&mut self, rewrite: &Rewrite) -> Result<(), String> {
+        let writes = self.carried.results.values().flat_map(|result| &result.writes);
+        let removals = writes.filter(|(name, json)| name == ENTRY && json.get("remove").is_some());
+        let fields = BTreeSet::from_iter(removals.map(|write| field_of(write).to_owned()));
+        let before = Vec::from_iter(fields.iter().map(|field| self.state().get(field).cloned()));
+        guarded(|| rewrite(self).map_err(|error| error.to_string()))?;
+        match fields
+            .iter()
+            .zip(before)
+            .find(|(field, before)| self.state().get(*field) != before.as_ref())
+        {
+            Some((field, _)) => Err(format!(
+                "it changes `{field}`, from which a finished task has saved a removal; run the task \
+                 again with `resume().discard()`"
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// A saved "add 5" must not be applied as "set to 5".
     fn changed_rules(&self, new: &Description) -> Vec<String> {
         let writes = self.carried.results.values().flat_map(|result| &result.writes);
-        let written: BTreeSet<&String> = writes.map(|(field, _)| field).collect();
-        let fields = new.fields.iter().filter(|field| written.contains(&field.name));
+        let written: BTreeSet<&str> = writes.map(field_of).collect();
+        let fields = new.fields.iter().filter(|field| written.contains(&*field.name));
         let changed =
             fields.filter(|field| !self.explained.contains(&field.name)).filter_map(|field| {
                 let old = *self.merges.get(&field.name)?;
-                let same = old == field.merge || old.replaces() && field.merge.replaces();
+                let same = old == field.merge
+                    || old.replaces() && field.merge.replaces()
+                    || old.has_ids() && field.merge.has_ids();
                 (!same).then(|| changed_rule(&field.name, old, field.merge))
             });
         changed.collect()
@@ -298,7 +326,12 @@ fn saved_writes<'a>(
     field: &str,
 ) -> impl Iterator<Item = &'a mut Value> {
     let writes = results.values_mut().flat_map(|result| &mut result.writes);
-    writes.filter(move |(name, _)| name == field).map(|(_, value)| value)
+    writes.filter(move |write| field_of(write) == field).filter_map(|(name, json)| {
+        match name == ENTRY {
+            true => json.get_mut("write"),
+            false => Some(json),
+        }
+    })
 }
 
 /// Says whether the name is still there.
@@ -376,10 +409,9 @@ pub(crate) fn fit(
             MigrationSpec::DropNode(node) => _ = thread.nodes.remove(node),
             MigrationSpec::Version(version) if *version > old.version() => {
                 match code.and_then(|code| code.rewrites[at].as_ref()) {
-                    Some(rewrite) => guarded(|| rewrite(&mut thread).map_err(|e| e.to_string()))
-                        .map_err(|error| {
-                            vec![format!("the migration to version {version} failed: {error}")]
-                        })?,
+                    Some(rewrite) => thread.rewrite(rewrite).map_err(|error| {
+                        vec![format!("the migration to version {version} failed: {error}")]
+                    })?,
                     None => unknown_fields = true,
                 }
             }
@@ -412,7 +444,7 @@ pub(crate) fn changed_input(
         let merge = graph.fields.iter().find(|field| field.name == *name).map(|field| field.merge);
         match (merge, state.get_mut(name), write) {
             (
-                Some(Merge::Append | Merge::Union | Merge::Messages),
+                Some(Merge::Append | Merge::Union | Merge::Messages | Merge::ById),
                 Some(Value::Array(items)),
                 _,
             ) => items.push(write.clone()),
@@ -439,6 +471,11 @@ pub(crate) fn changed_input(
         };
         if version <= from {
             continue;
+        } else if let Some(entry) = writes.iter().find(|(name, _)| name == ENTRY) {
+            return Some(format!(
+                "the migration to version {version} may change the keys of `{}`",
+                field_of(entry)
+            ));
         } else if let Err(error) =
             guarded(|| rewrite(&mut thread).map_err(|error| error.to_string()))
         {

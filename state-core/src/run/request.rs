@@ -60,6 +60,7 @@ fn rule_of(field: &Field) -> String {
     match field.reducer {
         Some(reducer) => format!("with = {reducer}"),
         None if field.merge.replaces() => Merge::Plain.to_string(),
+        None if field.merge.has_ids() => Merge::Messages.to_string(),
         None => field.merge.to_string(),
     }
 }

@@ -43,8 +43,12 @@ pub enum Change {
     Put(String, Value),
     /// The item at this index was replaced.
     Replace(usize, Value),
-    /// The message at this index, with this id, was removed.
+    /// The item at this index, with this id, was removed.
     Remove(usize, String),
+    /// This key of a map was removed.
+    RemoveKey(String),
+    /// This item of a set was removed.
+    RemoveItem(Value),
     /// This write was folded in. If that changed the field, a `Total` follows in the step.
     Fold(Value),
     /// This write was the step's last to be folded in, and left the field with this value.
@@ -60,7 +64,8 @@ impl Change {
         match self {
             Self::Set(value) | Self::Reset(value) | Self::Append(value) => Some(value),
             Self::Put(_, value) | Self::Replace(_, value) | Self::Total(_, value) => Some(value),
-            Self::Remove(..) | Self::Fold(_) | Self::Opaque(_) => None,
+            Self::Remove(..) | Self::RemoveKey(_) | Self::RemoveItem(_) => None,
+            Self::Fold(_) | Self::Opaque(_) => None,
         }
     }
 
@@ -75,6 +80,11 @@ impl Change {
             (Self::Replace(at, item), Value::Array(items)) if at < items.len() => items[at] = item,
             (Self::Remove(at, _), Value::Array(items)) if at < items.len() => {
                 drop(items.remove(at))
+            }
+            (Self::RemoveKey(key), Value::Object(map)) => drop(map.remove(&key)),
+            (Self::RemoveItem(item), Value::Array(items)) => {
+                let at = items.iter().position(|other| *other == item);
+                items.remove(at.ok_or("the removed item is not in the set")?);
             }
             (Self::Fold(_), _) => {}
             _ => return Err("the change does not apply to the field's value"),

@@ -85,6 +85,8 @@ pub enum Merge {
     Reports,
     /// Appended, replaced or removed by id.
     Messages,
+    /// The same, for items that are no conversation.
+    ById,
     /// Added up. Overflow is an error.
     Sum,
     /// The largest is kept.
@@ -164,6 +166,11 @@ impl Merge {
     /// Whether a write is the field's new value.
     pub(crate) fn replaces(self) -> bool {
         self.is_exclusive() || self == Self::LastWriteWins
+    }
+
+    /// Whether the field is a list whose items are written by id.
+    pub(crate) fn has_ids(self) -> bool {
+        matches!(self, Self::Messages | Self::ById)
     }
 
     /// Whether the result cannot be told from the writes without running code.

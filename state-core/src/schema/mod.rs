@@ -3,6 +3,7 @@
 pub(crate) mod attachment;
 pub(crate) mod author;
 pub(crate) mod effect;
+pub(crate) mod entry;
 pub mod extend;
 pub(crate) mod goto;
 #[allow(missing_docs, reason = "public only for generated code")]
@@ -24,4 +25,5 @@ pub(crate) mod rules;
 pub(crate) mod state;
 pub(crate) mod stored;
 pub(crate) mod update;
+pub(crate) mod version;
 pub(crate) mod writes;

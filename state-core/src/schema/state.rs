@@ -47,6 +47,12 @@ pub trait State: Clone + Default + Send + Sync + 'static {
     #[doc(hidden)]
     fn __swap(&mut self, other: &mut Self, field: usize);
 
+    /// Whether it removes an item of a set.
+    #[doc(hidden)]
+    fn __removes_item(_: &Self::Op) -> bool {
+        false
+    }
+
     /// The `min` and `max` fields that hold a default which nobody chose, and which can beat a write.
     #[doc(hidden)]
     fn __winning_defaults(&self) -> Vec<usize> {

@@ -1,13 +1,16 @@
 //! States that can be kept on a thread.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::effect::Change;
-use super::json::{self, Coded};
-use super::manifest::{Field, Merge};
+use super::entry::{ENTRY, Entry, Form};
+use super::json::Coded;
+use super::manifest::Field;
 use super::name::{did_you_mean, listed};
-use super::rules::MetaWrite;
+use super::rules::nothing_to_remove;
 use super::state::State;
+use super::version::Version;
 use super::writes::Write;
 
 /// A [`State`] whose every field has serde. The derive implements it when that holds.
@@ -25,6 +28,20 @@ pub trait Stored: State {
 
     #[doc(hidden)]
     fn __decode_op(field: usize, json: &Value) -> Coded<Self::Op>;
+
+    /// Only a state with a map, a set, a list with ids or a part has the next three.
+    #[doc(hidden)]
+    fn __form(_: &Self::Op) -> Form {
+        Form::default()
+    }
+
+    #[doc(hidden)]
+    fn __decode_removal(_field: usize, _: &Value) -> Coded<Self::Op> {
+        nothing_to_remove()
+    }
+
+    #[doc(hidden)]
+    fn __rest_on(_: &mut Self::Op, _: Version) {}
 
     /// What `op` did, asked just after it was applied.
     #[doc(hidden)]
@@ -46,7 +63,8 @@ pub(crate) const REMOVE: &str = "$remove";
 pub(crate) struct Codec<S: State> {
     pub encode_field: fn(&S, usize) -> Coded<Value>,
     pub decode_field: fn(&mut S, usize, &Value) -> Coded<()>,
-    pub encode_op: fn(&S::Op) -> Coded<Value>,
+    encode_op: fn(&S::Op) -> Coded<Value>,
+    form: fn(&S::Op) -> Form,
     decode_write: fn(&str, &Value) -> Coded<Write<S>>,
     pub change: fn(&S, &S::Op, &S::Undo) -> Coded<Change>,
 }
@@ -60,6 +78,7 @@ impl<S: Stored> Codec<S> {
             encode_field: S::__encode_field,
             decode_field: S::__decode_field,
             encode_op: S::__encode_op,
+            form: S::__form,
             decode_write: decode_write::<S>,
             change: S::__change,
         }
@@ -80,7 +99,10 @@ impl<S: State> Codec<S> {
     pub fn encode_write(&self, write: &Write<S>) -> Result<(String, Value), FieldFault> {
         let name = S::MANIFEST.fields[write.field()].name;
         match write {
-            Write::Op(op) => Ok((name.into(), (self.encode_op)(op).map_err(|why| (name, why))?)),
+            Write::Op(op) => {
+                let json = (self.encode_op)(op).map_err(|why| (name, why))?;
+                Ok((self.form)(op).spell(name, json))
+            }
             Write::Reset(_) => Ok((RESET.into(), name.into())),
         }
     }
@@ -118,15 +140,37 @@ pub(crate) fn decode_write<S: Stored>(name: &str, value: &Value) -> Coded<Write<
         let name = value.as_str().ok_or("`$reset` takes the name of a field")?;
         return field_index::<S>(name).map(Write::Reset);
     }
-    let field = field_index::<S>(name)?;
-    let removal = value.get(REMOVE).filter(|_| S::MANIFEST.fields[field].merge == Merge::Messages);
-    let op = match removal {
-        Some(id) => json::decode(id).and_then(|id| {
-            S::__meta_write(field, MetaWrite::Remove(id)).map_or_else(no_such_field, Ok)
-        }),
-        None => S::__decode_op(field, value),
+    if name != ENTRY {
+        return decode_op::<S>(name, value, false).map(Write::Op);
+    }
+    let entry =
+        Entry::deserialize(value).map_err(|why| format!("an `$entry` does not decode: {why}"))?;
+    let mut op = match (&entry.write, &entry.remove) {
+        (Some(json), None) | (None, Some(json)) => {
+            decode_op::<S>(&entry.field, json, entry.remove.is_some())?
+        }
+        _ => return Err("an `$entry` has either a `write` or a `remove`".into()),
     };
-    op.map(Write::Op).map_err(|reason| format!("the write to `{name}` does not decode: {reason}"))
+    if let Some(version) = entry.version {
+        S::__rest_on(&mut op, version);
+        if S::__form(&op).version.is_none() {
+            return Err(format!(
+                "`{}` has no versions; only a map's key or an item with an id has one",
+                entry.field
+            ));
+        }
+    }
+    Ok(Write::Op(op))
+}
+
+fn decode_op<S: Stored>(name: &str, json: &Value, removes: bool) -> Coded<S::Op> {
+    let field = field_index::<S>(name)?;
+    let id = json.get(REMOVE).filter(|_| S::MANIFEST.fields[field].merge.has_ids());
+    let op = match id.or(removes.then_some(json)) {
+        Some(removed) => S::__decode_removal(field, removed),
+        None => S::__decode_op(field, json),
+    };
+    op.map_err(|reason| format!("the write to `{name}` does not decode: {reason}"))
 }
 
 fn field_index<S: State>(name: &str) -> Coded<usize> {

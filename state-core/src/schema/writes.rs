@@ -39,6 +39,9 @@ pub struct WriteSet {
     pub(crate) writes: BTreeMap<usize, Times>,
     pub(crate) resets: BTreeSet<usize>,
     certain_resets: BTreeSet<usize>,
+    /// The fields that it can write without saying which version the write rests on.
+    pub(crate) unversioned: BTreeSet<usize>,
+    within_version: bool,
     pub(crate) untyped: bool,
     pub(crate) goto: bool,
     within: Times,
@@ -64,6 +67,7 @@ impl WriteSet {
         let times = self.writes.entry(field).or_insert(Times { least: 0, most: 0 });
         times.least = times.least.saturating_add(self.within.least);
         times.most = times.most.saturating_add(self.within.most);
+        self.unversioned.extend((!self.within_version).then_some(field));
     }
 
     /// The type can hold a reset of this field.
@@ -77,6 +81,12 @@ impl WriteSet {
     pub(crate) fn may_skip(&self) -> impl Iterator<Item = &usize> {
         let writes = self.writes.iter().filter(|(at, n)| n.least == 0 && !self.resets.contains(at));
         writes.map(|(field, _)| field).chain(self.resets.difference(&self.certain_resets))
+    }
+
+    pub(super) fn versioned(&mut self, declare: fn(&mut Self)) {
+        self.within_version = true;
+        declare(self);
+        self.within_version = false;
     }
 
     fn repeated(&mut self, least: usize, most: usize, declare: fn(&mut Self)) {

@@ -1,5 +1,6 @@
 //! Turns a stored thread back into the user's types.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -75,6 +76,7 @@ impl<S: Stored> Checkpoint<S> {
         if old.is_some() {
             check_sets(&state, &image)?;
         }
+        let is_respelt = respells_a_set(&state, &image);
         let mut position = plan::position(program, &image.plan).map_err(|change| vec![change])?;
         for (field, spec) in wiring.fields.iter().enumerate() {
             let writer = image.base.writers.get(&spec.name).and_then(|node| wiring.id(node));
@@ -96,6 +98,7 @@ impl<S: Stored> Checkpoint<S> {
             memories: Arc::new(image.base.memories),
             memos: Memos::default(),
             stored_as: match old {
+                _ if is_respelt => StoredAs::OtherState,
                 None => StoredAs::ThisGraph,
                 Some(old) if is_unmigrated(old, &graph.description) => StoredAs::OtherGraph,
                 Some(_) => StoredAs::OtherState,
@@ -132,6 +135,21 @@ impl<S: Stored> Checkpoint<S> {
 /// with no migration.
 fn is_unmigrated(old: &Description, new: &Description) -> bool {
     old.migrations == new.migrations && old.fields.len() == new.fields.len()
+}
+
+/// A removal is replayed by its item's JSON. So if the code spells a stored item otherwise, as when
+/// its type has gained a field, the state must be stored again first.
+fn respells_a_set<S: Stored>(state: &S, image: &Image) -> bool {
+    let sets =
+        S::MANIFEST.fields.iter().enumerate().filter(|(_, field)| field.merge == Merge::Union);
+    sets.into_iter().any(|(index, field)| {
+        match (image.base.state.get(field.name), state.__encode_field(index)) {
+            (Some(Value::Array(stored)), Ok(Value::Array(now))) => {
+                HashSet::<&Value>::from_iter(stored) != HashSet::from_iter(&now)
+            }
+            _ => false,
+        }
+    })
 }
 
 /// A list decodes as a set without complaint, and loses its equal items.

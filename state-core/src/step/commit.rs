@@ -89,8 +89,17 @@ impl<S: State> Machine<S> {
         check(wiring, position, &output.writes, *step)?;
         routed.clear();
 
-        let mut pass =
-            Pass { wiring, commit, position, step: *step, memos, undo, routed, plain: Vec::new() };
+        let mut pass = Pass {
+            wiring,
+            commit,
+            position,
+            step: *step,
+            memos,
+            undo,
+            routed,
+            plain: Vec::new(),
+            removes_items: false,
+        };
         if let Err(error) = pass.run(state, output, begins_run) {
             pass.roll_back(state);
             return Err(error);
@@ -122,6 +131,8 @@ pub(super) struct Pass<'a, 'b, S: State> {
     pub routed: &'a mut Routed,
     /// Plain fields that get their writer for the run.
     plain: Vec<(usize, NodeId)>,
+    /// See [`Merging::removes_items`].
+    removes_items: bool,
 }
 
 impl<S: State> Pass<'_, '_, S> {
@@ -213,6 +224,11 @@ impl<S: State> Pass<'_, '_, S> {
             let turns = (order.turns)(self.position.tasks.len());
             output.writes.sort_by_key(|(task, _)| turns[*task]);
         }
+        if const { S::MANIFEST.uses(Merge::Union) } && self.position.tasks.len() > 1 {
+            let removes =
+                |write: &Write<S>| matches!(write, Write::Op(op) if S::__removes_item(op));
+            self.removes_items = output.writes.iter().any(|(_, write)| removes(write));
+        }
         if const { S::MANIFEST.uses(Merge::LastWriteWins) } {
             self.warn_of_drops(&output.writes);
         }
@@ -268,6 +284,7 @@ impl<S: State> Pass<'_, '_, S> {
             is_late: const { S::MANIFEST.uses(Merge::Reports) }
                 && self.position.is_late(field, writer),
             contested: self.position.tasks.len() > 1,
+            removes_items: self.removes_items,
             id_prefix: &|| format!("{}-{step}", seed()),
         };
         let undo =
@@ -299,11 +316,18 @@ impl<S: State> Pass<'_, '_, S> {
     }
 
     fn refusal(&self, task: usize, field: usize, fault: Fault) -> Error {
+        let is_chat = self.wiring.fields[field].merge == Merge::Messages;
         let (step, field, writer) =
             (self.step, self.wiring.fields[field].name.clone(), self.author(task));
         match fault {
             Fault::SameKey { key, first } => {
                 Error::KeyConflict { step, field, key, writers: vec![self.author(first), writer] }
+            }
+            Fault::Stale { key } => Error::StaleWrite { step, field, key, writer },
+            Fault::NoSuchId(id) => {
+                let reason =
+                    format!("no {} has the id {id:?}", if is_chat { "message" } else { "item" });
+                Error::Reducer { step, field, writer, reason }
             }
             Fault::Refused(reason) => Error::Reducer { step, field, writer, reason },
         }

@@ -32,6 +32,7 @@ impl Record {
 /// Leaves what the changes need in order to apply, and says whether it blanked anything.
 fn hollow<'a>(value: &mut Value, changes: impl Iterator<Item = &'a Change>) -> bool {
     let (mut blanked, mut has_indexes) = (false, false);
+    let mut removed_items = HashSet::new();
     // Where each item that is still in the list was at first.
     let mut places = Vec::from_iter(0..value.as_array().map_or(0, Vec::len));
     for change in changes {
@@ -39,13 +40,17 @@ fn hollow<'a>(value: &mut Value, changes: impl Iterator<Item = &'a Change>) -> b
             Change::Set(_) | Change::Reset(_) | Change::Total(..) => {
                 match value {
                     Value::Array(items) if has_indexes => items.fill(Value::Null),
-                    Value::Array(items) => items.clear(),
+                    Value::Array(items) => items.retain(|item| removed_items.contains(item)),
                     Value::Object(entries) => entries.clear(),
                     _ => *value = Value::Null,
                 }
                 return true;
             }
-            Change::Put(key, _) => value.get_mut(key),
+            Change::Put(key, _) | Change::RemoveKey(key) => value.get_mut(key),
+            Change::RemoveItem(item) => {
+                removed_items.insert(item);
+                None
+            }
             Change::Replace(at, _) | Change::Remove(at, _) => {
                 let place = places.get(*at).copied();
                 if place.is_some() && matches!(change, Change::Remove(..)) {

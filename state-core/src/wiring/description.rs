@@ -88,6 +88,9 @@ pub(crate) struct NodeSpec {
     /// Fields that every result writes more than once.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub repeats: Vec<String>,
+    /// Fields to which each of its writes says which version it rests on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub versioned: Vec<String>,
     /// Its read set, if it declares one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reads: Option<Vec<String>>,

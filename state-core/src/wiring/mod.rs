@@ -47,6 +47,8 @@ pub(crate) struct Node {
     pub resets: Bits,
     /// Those of them that a result need not touch. See `NodeSpec::may_skip`.
     pub may_skip: Bits,
+    /// See `NodeSpec::versioned`.
+    pub versioned: Bits,
     /// What it can read. `None` is everything.
     pub reads: Option<Bits>,
     /// Whether a router or a map can look at the state after it, and what they can read there.

@@ -50,6 +50,7 @@ impl Wiring {
             writes: set(&node.writes),
             resets: set(&node.resets),
             may_skip: set(&node.may_skip),
+            versioned: set(&node.versioned),
             reads: node.reads.as_deref().map(&set).or(node.worker.then(Bits::default)),
             ..Node::default()
         }));

@@ -54,6 +54,7 @@ fn merge(field: &Field) -> TokenStream {
         Some(Reducer::OwnKey) => quote!(OwnKey),
         Some(Reducer::Reports(_)) => quote!(Reports),
         Some(Reducer::Messages) => quote!(Messages),
+        Some(Reducer::ById) => quote!(ById),
         Some(Reducer::Sum) => quote!(Sum),
         Some(Reducer::Max) => quote!(Max),
         Some(Reducer::Min) => quote!(Min),

@@ -21,6 +21,7 @@ mod manifest;
 mod module;
 mod parts;
 mod reads;
+mod removals;
 mod rights;
 mod rule;
 mod state;
@@ -99,6 +100,7 @@ pub fn emit(model: &Model) -> TokenStream {
     );
     let target = Target::new(model, &for_writes);
     let writes = slots.iter().map(|slot| writes::emit(model, slot, &target));
+    let removals = slots.iter().map(|slot| removals::emit(model, slot, &target));
     let grants = slots.iter().map(|slot| rights::grants(model, slot.field));
     let reads = reads::emit(model, &slots, &parts, &generics);
     let state = state::emit(model, &slots, &parts, &generics);
@@ -111,6 +113,7 @@ pub fn emit(model: &Model) -> TokenStream {
             #(#rules)*
             #(#grants)*
             #(#writes)*
+            #(#removals)*
             #reads
             #state
             #stored
@@ -162,6 +165,7 @@ fn state_generics(model: &Model, slots: &[Slot]) -> Generics {
 
 /// What a write type's impls are for: any state that has this one's fields. A state with parameters
 /// is no part of another, so its write types are for itself alone.
+#[derive(Clone)]
 struct Target {
     state: TokenStream,
     generics: Generics,

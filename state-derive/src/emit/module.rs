@@ -7,7 +7,7 @@ use quote::{format_ident, quote};
 use syn::{GenericParam, Ident};
 
 use super::Slot;
-use crate::model::{Model, Reducer};
+use crate::model::{Model, Reducer, Removal};
 use crate::names::{self, generated};
 
 pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
@@ -24,12 +24,8 @@ pub(super) fn emit(model: &Model, slots: &[Slot]) -> TokenStream {
         side_write(model, slot, &doc, TokenStream::new())
     });
     let resets = submodule("reset", "Writes that empty a gather.", resets.collect());
-    let removals = slots.iter().filter(|slot| matches!(slot.field.rule(), Some(Reducer::Messages)));
-    let removals = removals.map(|slot| {
-        let doc = format!("Removes the message with this id from `{}`.", slot.field.name);
-        side_write(model, slot, &doc, quote!((pub ::std::string::String)))
-    });
-    let removals = submodule("remove", "Writes that remove a message.", removals.collect());
+    let removals = slots.iter().filter_map(|slot| removal(model, slot));
+    let removals = submodule("remove", "Writes that remove a key or an item.", removals.collect());
     let names = shown_names(model);
     quote! {
         #[doc = #doc]
@@ -62,18 +58,24 @@ fn shown_names(model: &Model) -> TokenStream {
     }
 }
 
-fn write_type(model: &Model, slot: &Slot) -> TokenStream {
-    let (private, field) = (model.private(), slot.field);
-    let name = generated(&field.write_type);
-    let vis = names::narrower(&field.vis, &model.vis, 1);
-    // Parameters are renamed, since a field `t: T` would otherwise give `struct T<T>`.
+/// The parameters of a write type, and the same as arguments. They are renamed, since a field `t: T`
+/// would otherwise give `struct T<T>`.
+fn parameters(slot: &Slot) -> (TokenStream, TokenStream) {
     let arguments: Vec<Ident> =
         (0..slot.generics.params.len()).map(|at| format_ident!("__P{at}")).collect();
     let params = slot.generics.params.iter().zip(&arguments).map(|(param, name)| match param {
         GenericParam::Const(syn::ConstParam { ty, .. }) => quote!(const #name: #ty),
         _ => quote!(#name),
     });
-    let this = quote!(#name<#(#arguments),*>);
+    (quote!(<#(#params),*>), quote!(<#(#arguments),*>))
+}
+
+fn write_type(model: &Model, slot: &Slot) -> TokenStream {
+    let (private, field) = (model.private(), slot.field);
+    let name = generated(&field.write_type);
+    let vis = names::narrower(&field.vis, &model.vis, 1);
+    let (params, arguments) = parameters(slot);
+    let this = quote!(#name #arguments);
     let key = slot.is_keyed().then(|| quote!(pub <#this as #private::Channel>::Key,));
     let bound = slot.is_generic().then(|| quote!(where #this: #private::Channel));
     let doc = match field.rule() {
@@ -82,6 +84,7 @@ fn write_type(model: &Model, slot: &Slot) -> TokenStream {
         Some(Reducer::OwnKey) => "Puts a value, under the writing node's name, in",
         Some(Reducer::Reports(_)) => "Files the writing task's report in",
         Some(Reducer::Messages) => "Adds a message, or replaces the one with its id, in",
+        Some(Reducer::ById) => "Adds an item, or replaces the one with its id, in",
         None | Some(Reducer::LastWriteWins(_)) => "Sets",
         Some(_) => "Folds a value into",
     };
@@ -92,8 +95,37 @@ fn write_type(model: &Model, slot: &Slot) -> TokenStream {
         #[doc = ""]
         #(#field_docs)*
         #[must_use = "a write takes effect only when a node returns it"]
-        #vis struct #name<#(#params),*>(#key pub <#this as #private::Channel>::Item) #bound;
+        #vis struct #name #params (#key pub <#this as #private::Channel>::Item) #bound;
     }
+}
+
+fn removal(model: &Model, slot: &Slot) -> Option<TokenStream> {
+    let (private, field) = (model.private(), slot.field);
+    let doc = |what: &str| format!("Removes {what} from `{}`.", field.name);
+    let (doc, held) = match field.removal()? {
+        Removal::Id => {
+            let body = quote!((pub ::std::string::String));
+            return Some(side_write(model, slot, &doc("the item with this id"), body));
+        }
+        Removal::OwnKey => {
+            return Some(side_write(
+                model,
+                slot,
+                &doc("the writing node's entry"),
+                TokenStream::new(),
+            ));
+        }
+        Removal::Key => (doc("this key"), quote!(Key)),
+        Removal::Item => (doc("this item"), quote!(Item)),
+    };
+    let (name, vis) = (generated(&field.write_type), names::narrower(&field.vis, &model.vis, 2));
+    let (params, arguments) = parameters(slot);
+    let bound = slot.is_generic().then(|| quote!(where super::#name #arguments: #private::Channel));
+    Some(quote! {
+        #[doc = #doc]
+        #[must_use = "a write takes effect only when a node returns it"]
+        #vis struct #name #params (pub <super::#name #arguments as #private::Channel>::#held) #bound;
+    })
 }
 
 fn side_write(model: &Model, slot: &Slot, doc: &str, body: TokenStream) -> TokenStream {

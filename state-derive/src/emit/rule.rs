@@ -17,7 +17,7 @@ fn declared(model: &Model, slot: &Slot) -> TokenStream {
         Some(Reducer::MergeMap) => quote!(#private::MergeMap),
         Some(Reducer::OwnKey) => quote!(#private::OwnKey),
         Some(Reducer::Reports(_)) => quote!(#private::Report),
-        Some(Reducer::Messages) => quote!(#private::Messages),
+        Some(Reducer::Messages | Reducer::ById) => quote!(#private::Messages),
         Some(Reducer::Sum) => quote!(#private::Sum),
         Some(Reducer::Max) => quote!(#private::Max),
         Some(Reducer::Min) => quote!(#private::Min<#carrier #arguments>),
@@ -42,6 +42,7 @@ fn needs(reducer: &Reducer) -> Option<(&'static str, &'static str)> {
         Reducer::Messages => {
             ("messages", "a `Vec` of `Message`, or of a type that is `Identified`")
         }
+        Reducer::ById => ("by_id", "a `Vec` of a type that is `Identified`"),
         Reducer::Sum => ("sum", "a number or a `Duration`"),
         Reducer::Max => ("max", "a type that is `PartialOrd`"),
         Reducer::Min => ("min", "a type that is `PartialOrd`"),

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::Generics;
 
-use super::{Part, Slot, manifest};
+use super::{Part, Slot, manifest, removals};
 use crate::model::{Model, Reducer};
 
 pub(super) fn emit(
@@ -23,7 +23,12 @@ pub(super) fn emit(
     let rule: Vec<_> = slots.iter().map(|slot| slot.as_rule(model)).collect();
     let meta_writes = slots
         .iter()
-        .filter(|slot| matches!(slot.field.rule(), Some(Reducer::Messages | Reducer::Reports(_))))
+        .filter(|slot| {
+            matches!(
+                slot.field.rule(),
+                Some(Reducer::Messages | Reducer::ById | Reducer::Reports(_))
+            )
+        })
         .map(|slot| {
             let (Slot { index, variant, .. }, rule) = (slot, slot.as_rule(model));
             quote!(#index => #rule::meta_write(__meta).map(__Ops::#variant),)
@@ -47,6 +52,7 @@ pub(super) fn emit(
         let (own, other) = (part.get_mut(quote!(self)), part.get_mut(quote!(__other)));
         part.arm(quote!(#root::State::__swap(#own, #other, __field)))
     });
+    let removes_item = removals::removes_item(model, slots, parts);
     // A variant that cannot exist uses every parameter, and gives a struct with no fields a match.
     let never = quote!(Never(#private::Never<#state #arguments>));
     let (view, winning_defaults) =
@@ -130,6 +136,7 @@ pub(super) fn emit(
             }
 
             #winning_defaults
+            #removes_item
         }
     }
 }

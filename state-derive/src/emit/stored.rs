@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
-use super::{Part, Slot};
+use super::{Part, Slot, removals};
 use crate::model::Model;
 
 pub(super) fn emit(
@@ -56,6 +56,7 @@ pub(super) fn emit(
     let part_ops = arms(
         &|Part { variant, .. }, stored| quote!(#stored::__decode_op(__field, __json).map(__Ops::#variant)),
     );
+    let entries = removals::stored(model, slots, &rule, parts);
     let (params, arguments, bounds) = generics.split_for_impl();
     let variant: Vec<_> = slots.iter().map(|slot| &slot.variant).collect();
     let index: Vec<_> = slots.iter().map(|slot| slot.index).collect();
@@ -102,6 +103,8 @@ pub(super) fn emit(
                 };
                 __op.map(__Op)
             }
+
+            #entries
 
             #[inline]
             fn __change(&self, __op: &Self::Op, __undo: &Self::Undo) -> #private::Coded<#root::Change> {

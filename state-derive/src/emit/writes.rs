@@ -8,32 +8,12 @@ use crate::model::{Model, Reducer};
 
 pub(super) fn emit(model: &Model, slot: &Slot, target: &Target) -> TokenStream {
     let (private, module, field) = (model.private(), &model.module, slot.field);
-    let Slot { variant, index, .. } = slot;
     let (name, rule) = (&field.write_type, slot.as_rule(model));
     let (params, _, bounds) = slot.generics.split_for_impl();
     let write = slot.write_type(model);
     let state = if model.generics.params.is_empty() { model.this() } else { quote!(()) };
     let keyed = slot.is_keyed();
     let parts = if keyed { quote!(self.0, self.1) } else { quote!((), self.0) };
-    let part = &target.part;
-    let index = quote!(#part::__offset() + #index);
-    let push = |op: TokenStream| quote!(__out.push(#part::__lift(__Op(__Ops::#variant(#op)))));
-    let implement = |write: &TokenStream, bound, declare, body| {
-        let (root, state, generics) = (&model.root, &target.state, target.for_node(bound));
-        let (params, _, bounds) = generics.split_for_impl();
-        quote! {
-            #[automatically_derived]
-            impl #params #root::Writes<#state, __N> for #write #bounds {
-                fn declare(__set: &mut #private::WriteSet) {
-                    __set.#declare(#index);
-                }
-                fn write(self, __out: &mut #private::Output<#state>) {
-                    #body;
-                }
-            }
-        }
-    };
-
     let mut tokens = quote! {
         #[automatically_derived]
         impl #params #private::Channel for #write #bounds {
@@ -43,23 +23,78 @@ pub(super) fn emit(model: &Model, slot: &Slot, target: &Target) -> TokenStream {
         }
     };
     tokens.extend(debug(slot, &write, &rule, keyed));
-    let body = push(quote!(#rule::op(#parts)));
-    tokens.extend(implement(&write, rights::to_write(model, field), quote!(write), body));
+    let body = target.push(slot, quote!(#rule::op(#parts)));
+    tokens.extend(target.writes(model, slot, &write, body));
     if field.reset_by.is_some() {
-        let (write, body) = (quote!(#module::reset::#name), quote!(__out.reset(#index)));
-        tokens.extend(implement(&write, rights::to_reset(model, field), quote!(reset), body));
-    }
-    if matches!(field.rule(), Some(Reducer::Messages)) {
-        let body = quote!(__out.meta_write(#index, #private::MetaWrite::Remove(self.0)));
-        tokens.extend(implement(
-            &quote!(#module::remove::#name),
-            rights::to_write(model, field),
-            quote!(write),
+        let (write, index) = (quote!(#module::reset::#name), target.index(slot));
+        let (declare, body) = (quote!(__set.reset(#index)), quote!(__out.reset(#index)));
+        tokens.extend(target.implement(
+            model,
+            &write,
+            rights::to_reset(model, field),
+            declare,
             body,
         ));
-        tokens.extend(model.generics.params.is_empty().then(|| message_list(model, slot)));
+    }
+    if matches!(field.rule(), Some(Reducer::Messages)) && model.generics.params.is_empty() {
+        tokens.extend(message_list(model, slot));
     }
     tokens
+}
+
+impl Target {
+    /// The field's index in the manifest of the target.
+    pub fn index(&self, slot: &Slot) -> TokenStream {
+        let (part, index) = (&self.part, slot.index);
+        quote!(#part::__offset() + #index)
+    }
+
+    pub fn push(&self, slot: &Slot, op: TokenStream) -> TokenStream {
+        let (part, variant) = (&self.part, &slot.variant);
+        quote!(__out.push(#part::__lift(__Op(__Ops::#variant(#op)))))
+    }
+
+    /// Implements `Writes` for a type that writes the field, for those who may.
+    pub fn writes(
+        &self,
+        model: &Model,
+        slot: &Slot,
+        write: &TokenStream,
+        body: TokenStream,
+    ) -> TokenStream {
+        let index = self.index(slot);
+        self.implement(
+            model,
+            write,
+            rights::to_write(model, slot.field),
+            quote!(__set.write(#index)),
+            body,
+        )
+    }
+
+    fn implement(
+        &self,
+        model: &Model,
+        write: &TokenStream,
+        bound: Option<TokenStream>,
+        declare: TokenStream,
+        body: TokenStream,
+    ) -> TokenStream {
+        let (root, private, state) = (&model.root, model.private(), &self.state);
+        let generics = self.for_node(bound);
+        let (params, _, bounds) = generics.split_for_impl();
+        quote! {
+            #[automatically_derived]
+            impl #params #root::Writes<#state, __N> for #write #bounds {
+                fn declare(__set: &mut #private::WriteSet) {
+                    #declare;
+                }
+                fn write(self, __out: &mut #private::Output<#state>) {
+                    #body;
+                }
+            }
+        }
+    }
 }
 
 fn message_list(model: &Model, slot: &Slot) -> TokenStream {

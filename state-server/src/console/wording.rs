@@ -58,7 +58,8 @@ pub fn describe(change: &Change, show: fn(&Value) -> String) -> (&'static str, S
         Change::Append(item) => ("append", show(item)),
         Change::Put(key, value) => ("put", format!("{}: {}", json(key), show(value))),
         Change::Replace(at, item) => ("replace", format!("item {at} with {}", show(item))),
-        Change::Remove(_, id) => ("remove", json(id)),
+        Change::Remove(_, key) | Change::RemoveKey(key) => ("remove", json(key)),
+        Change::RemoveItem(item) => ("remove", show(item)),
         Change::Fold(write) => ("fold in", show(write)),
         Change::Total(write, total) => {
             ("fold in", format!("{}, giving {}", show(write), show(total)))

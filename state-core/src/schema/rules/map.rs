@@ -6,12 +6,15 @@ use std::hash::{BuildHasher, Hash};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::field_codec;
 use super::{Fault, FieldValue, Memos, MergeRule, Merged, Merging, PerPass, StoredRule};
-use super::{field_codec, op_codec, unkeyed};
 use crate::schema::effect::Change;
+use crate::schema::entry::Form;
 use crate::schema::json::{self, Coded, Serde};
+use crate::schema::stored::REMOVE;
+use crate::schema::version::{Basis, Version};
 
 /// What the two rules need of a `BTreeMap` or a `HashMap`.
 pub trait Map:
@@ -21,6 +24,8 @@ pub trait Map:
     type Value: FieldValue;
     /// Which task put each key.
     type Claims: Default + Send + Sync + 'static;
+
+    fn value(&self, key: &Self::Key) -> Option<&Self::Value>;
 
     /// Sets or removes an entry, and returns what was there.
     fn set(&mut self, key: &Self::Key, value: Option<Self::Value>) -> Option<Self::Value>;
@@ -35,6 +40,10 @@ macro_rules! map {
             type Key = K;
             type Value = V;
             type Claims = $claims;
+
+            fn value(&self, key: &K) -> Option<&V> {
+                self.get(key)
+            }
 
             fn set(&mut self, key: &K, value: Option<V>) -> Option<V> {
                 match value {
@@ -56,21 +65,12 @@ map!([K: FieldValue + Debug + Eq + Hash, H: BuildHasher + Default] HashMap<K, V,
 /// A key, and the value that it had.
 type Before<M> = (<M as Map>::Key, Option<<M as Map>::Value>);
 
-fn put<M: Map>(
-    map: &mut M,
-    key: M::Key,
-    value: M::Value,
-    cx: &mut Merging<'_>,
-) -> Merged<Before<M>> {
-    if cx.contested {
-        let pass = cx.memos.pass;
-        let first = M::claim(cx.memos.get::<PerPass<M::Claims>>(cx.field).at(pass), &key, cx.task);
-        if first != cx.task {
-            return Err(Box::new(Fault::SameKey { key: format!("{key:?}"), first }));
-        }
-    }
-    let before = map.set(&key, Some(value));
-    Ok((key, before))
+#[derive(Clone)]
+pub struct Op<K, V> {
+    key: K,
+    /// `None` removes the key.
+    value: Option<V>,
+    basis: Option<Box<Basis<V>>>,
 }
 
 /// An entry as a map of its own, so that its key is spelt as the whole field spells it.
@@ -81,12 +81,19 @@ fn encode_entry<M: Map + Serialize + DeserializeOwned>(
     json::encode(&M::from_iter([(key.clone(), value.clone())]))
 }
 
-fn put_change(entry: Value) -> Coded<Change> {
-    let first = match entry {
+fn change<M>(value: Option<&M::Value>, (key, before): &Before<M>) -> Coded<Change>
+where
+    M: Map<Key: Serialize> + Serialize + DeserializeOwned,
+{
+    let Some(either) = value.or(before.as_ref()) else {
+        return Ok(Change::Fold(json!({ REMOVE: json::send(key)? })));
+    };
+    let first = match encode_entry::<M>(key, either)? {
         Value::Object(entry) => entry.into_iter().next(),
         _ => None,
     };
-    first.map(|(key, value)| Change::Put(key, value)).ok_or_else(|| "it is not a map".into())
+    let (key, json) = first.ok_or("it is not a map")?;
+    Ok(if value.is_some() { Change::Put(key, json) } else { Change::RemoveKey(key) })
 }
 
 pub struct MergeMap;
@@ -94,15 +101,35 @@ pub struct MergeMap;
 impl<M: Map> MergeRule<M> for MergeMap {
     type Key = M::Key;
     type Item = M::Value;
-    type Op = (M::Key, M::Value);
+    type Op = Op<M::Key, M::Value>;
     type Undo = Before<M>;
 
     fn op(key: M::Key, value: M::Value) -> Self::Op {
-        (key, value)
+        Op { key, value: Some(value), basis: None }
     }
 
-    fn apply(map: &mut M, (key, value): Self::Op, cx: &mut Merging<'_>) -> Merged<Before<M>> {
-        put(map, key, value, cx)
+    fn remove_key(key: M::Key) -> Option<Self::Op> {
+        Some(Op { key, value: None, basis: None })
+    }
+
+    fn apply(
+        map: &mut M,
+        Op { key, value, basis }: Self::Op,
+        cx: &mut Merging<'_>,
+    ) -> Merged<Before<M>> {
+        if cx.contested {
+            let pass = cx.memos.pass;
+            let first =
+                M::claim(cx.memos.get::<PerPass<M::Claims>>(cx.field).at(pass), &key, cx.task);
+            if first != cx.task {
+                return Err(Box::new(Fault::SameKey { key: format!("{key:?}"), first }));
+            }
+        }
+        if basis.is_some_and(|basis| !basis.holds(map.value(&key))) {
+            return Err(Box::new(Fault::Stale { key: format!("{key:?}") }));
+        }
+        let before = map.set(&key, value);
+        Ok((key, before))
     }
 
     fn undo(map: &mut M, (key, before): Before<M>, _: &mut Memos, _: usize) {
@@ -110,34 +137,63 @@ impl<M: Map> MergeRule<M> for MergeMap {
     }
 }
 
-impl<M: Map + Serialize + DeserializeOwned> StoredRule<'_, M, Serde> for MergeMap {
+impl<M> StoredRule<'_, M, Serde> for MergeMap
+where
+    M: Map<Key: Serialize + DeserializeOwned, Value: Serialize> + Serialize + DeserializeOwned,
+{
     field_codec!(Serde, M);
 
-    fn encode_op((key, value): &Self::Op) -> Coded<Value> {
-        encode_entry::<M>(key, value)
+    fn encode_op(Op { key, value, .. }: &Self::Op) -> Coded<Value> {
+        value.as_ref().map_or_else(|| json::encode(key), |value| encode_entry::<M>(key, value))
     }
 
     fn decode_op(json: &Value) -> Coded<Self::Op> {
         let mut entries = json::decode::<M>(json)?.into_iter();
         match (entries.next(), entries.next()) {
-            (Some(entry), None) => Ok(entry),
+            (Some((key, value)), None) => Ok(Op { key, value: Some(value), basis: None }),
             _ => Err("a write holds exactly one key; give each key a write of its own".into()),
         }
     }
 
-    fn change(_: &M, (key, value): &Self::Op, _: &Before<M>) -> Coded<Change> {
-        put_change(encode_entry::<M>(key, value)?)
+    fn form(op: &Self::Op) -> Form {
+        Form {
+            removes: op.value.is_none(),
+            version: op.basis.as_ref().map(|basis| basis.version.clone()),
+        }
+    }
+
+    fn decode_removal(json: &Value) -> Coded<Self::Op> {
+        Ok(Op { key: json::decode(json)?, value: None, basis: None })
+    }
+
+    fn rest_on(op: &mut Self::Op, version: Version) {
+        op.basis = Some(Basis::new(version));
+    }
+
+    fn change(_: &M, op: &Self::Op, before: &Before<M>) -> Coded<Change> {
+        change::<M>(op.value.as_ref(), before)
     }
 }
 
 pub struct OwnKey;
 
 impl<M: Map<Key = String>> MergeRule<M> for OwnKey {
-    unkeyed!(M::Value);
+    type Key = ();
+    type Item = M::Value;
+    /// `None` removes the node's entry.
+    type Op = Option<M::Value>;
     type Undo = Before<M>;
 
-    fn apply(map: &mut M, value: M::Value, cx: &mut Merging<'_>) -> Merged<Before<M>> {
-        put(map, cx.node.to_owned(), value, cx)
+    fn op((): (), value: M::Value) -> Self::Op {
+        Some(value)
+    }
+
+    fn remove_key((): ()) -> Option<Self::Op> {
+        Some(None)
+    }
+
+    fn apply(map: &mut M, value: Self::Op, cx: &mut Merging<'_>) -> Merged<Before<M>> {
+        MergeMap::apply(map, Op { key: cx.node.to_owned(), value, basis: None }, cx)
     }
 
     fn undo(map: &mut M, before: Before<M>, memos: &mut Memos, index: usize) {
@@ -150,9 +206,26 @@ where
     M: Map<Key = String, Value: Serialize + DeserializeOwned> + Serialize + DeserializeOwned,
 {
     field_codec!(Serde, M);
-    op_codec!(M::Value);
 
-    fn change(_: &M, value: &M::Value, (key, _): &Before<M>) -> Coded<Change> {
-        put_change(encode_entry::<M>(key, value)?)
+    fn encode_op(value: &Self::Op) -> Coded<Value> {
+        value.as_ref().map_or(Ok(Value::Null), json::encode)
+    }
+
+    fn decode_op(json: &Value) -> Coded<Self::Op> {
+        json::decode(json).map(Some)
+    }
+
+    fn form(value: &Self::Op) -> Form {
+        Form { removes: value.is_none(), version: None }
+    }
+
+    fn decode_removal(key: &Value) -> Coded<Self::Op> {
+        key.as_null()
+            .map(|()| None)
+            .ok_or_else(|| "a node removes its own key, so give `null`".into())
+    }
+
+    fn change(_: &M, value: &Self::Op, before: &Before<M>) -> Coded<Change> {
+        change::<M>(value.as_ref(), before)
     }
 }

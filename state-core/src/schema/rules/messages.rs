@@ -6,17 +6,31 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::list_codec;
 use super::{Fault, FieldValue, Memos, MergeRule, Merged, Merging, MetaWrite, PerPass, StoredRule};
-use super::{list_codec, refuse};
 use crate::schema::effect::Change;
+use crate::schema::entry::Form;
 use crate::schema::json::{self, Coded, Serde};
 use crate::schema::message::Identified;
 use crate::schema::stored::REMOVE;
+use crate::schema::version::{Basis, Version};
 
 pub struct Messages;
 
 #[derive(Clone)]
-pub enum Op<M> {
+pub struct Op<M> {
+    edit: Edit<M>,
+    basis: Option<Box<Basis<M>>>,
+}
+
+impl<M> From<Edit<M>> for Op<M> {
+    fn from(edit: Edit<M>) -> Self {
+        Self { edit, basis: None }
+    }
+}
+
+#[derive(Clone)]
+enum Edit<M> {
     Put(M),
     Remove(String),
 }
@@ -87,22 +101,26 @@ impl<M: FieldValue + Identified> MergeRule<Vec<M>> for Messages {
     type Undo = Undo<M>;
 
     fn op((): (), message: M) -> Op<M> {
-        Op::Put(message)
+        Edit::Put(message).into()
     }
 
     fn meta_write(meta: MetaWrite) -> Option<Op<M>> {
         match meta {
-            MetaWrite::Remove(id) => Some(Op::Remove(id)),
+            MetaWrite::Remove(id) => Some(Edit::Remove(id).into()),
             _ => None,
         }
     }
 
-    fn apply(list: &mut Vec<M>, mut op: Op<M>, cx: &mut Merging<'_>) -> Merged<Undo<M>> {
+    fn apply(
+        list: &mut Vec<M>,
+        Op { mut edit, basis }: Op<M>,
+        cx: &mut Merging<'_>,
+    ) -> Merged<Undo<M>> {
         let pass = cx.memos.pass;
         let index = Index::of(cx.memos, cx.field, list);
-        let id = match &mut op {
-            Op::Remove(id) => id.clone(),
-            Op::Put(message) => message.id().map(str::to_owned).unwrap_or_else(|| {
+        let id = match &mut edit {
+            Edit::Remove(id) => id.clone(),
+            Edit::Put(message) => message.id().map(str::to_owned).unwrap_or_else(|| {
                 let count = index.assigned.at(pass).entry(cx.task).or_default();
                 *count += 1;
                 let id = format!("{}-{}-{count}", (cx.id_prefix)(), cx.task);
@@ -114,20 +132,24 @@ impl<M: FieldValue + Identified> MergeRule<Vec<M>> for Messages {
         if let Some(first) = earlier.filter(|&first| first != cx.task) {
             return Err(Box::new(Fault::SameKey { key: format!("{id:?}"), first }));
         }
-        Ok(match (op, index.position(&id)) {
-            (Op::Put(message), Some(at)) => {
+        let position = index.position(&id);
+        if basis.is_some_and(|basis| !basis.holds(position.map(|at| &list[at]))) {
+            return Err(Box::new(Fault::Stale { key: format!("{id:?}") }));
+        }
+        Ok(match (edit, position) {
+            (Edit::Put(message), Some(at)) => {
                 Undo::Replaced { at, before: std::mem::replace(&mut list[at], message) }
             }
-            (Op::Put(message), None) => {
+            (Edit::Put(message), None) => {
                 index.push(Some(&id));
                 list.push(message);
                 Undo::Appended
             }
-            (Op::Remove(_), Some(at)) => {
+            (Edit::Remove(_), Some(at)) => {
                 Undo::Removed { at, rank: index.remove(at, Some(&id)), before: list.remove(at) }
             }
-            (Op::Remove(_), None) if earlier.is_some() => Undo::Nothing,
-            (Op::Remove(_), None) => return refuse(format!("no message has the id {id:?}")),
+            (Edit::Remove(_), None) if earlier.is_some() => Undo::Nothing,
+            (Edit::Remove(_), None) => return Err(Box::new(Fault::NoSuchId(id))),
         })
     }
 
@@ -163,14 +185,26 @@ impl<M: FieldValue + Identified + Serialize + DeserializeOwned> StoredRule<'_, V
     list_codec!(Vec<M>);
 
     fn encode_op(op: &Op<M>) -> Coded<Value> {
-        match op {
-            Op::Put(message) => json::encode(message),
-            Op::Remove(id) => Ok(json!({ REMOVE: id })),
+        match &op.edit {
+            Edit::Put(message) => json::encode(message),
+            Edit::Remove(id) => Ok(json!({ REMOVE: id })),
         }
     }
 
     fn decode_op(json: &Value) -> Coded<Op<M>> {
-        json::decode(json).map(Op::Put)
+        json::decode(json).map(|item| Edit::Put(item).into())
+    }
+
+    fn form(op: &Op<M>) -> Form {
+        Form { removes: false, version: op.basis.as_ref().map(|basis| basis.version.clone()) }
+    }
+
+    fn decode_removal(id: &Value) -> Coded<Op<M>> {
+        json::decode(id).map(|id| Edit::Remove(id).into())
+    }
+
+    fn rest_on(op: &mut Op<M>, version: Version) {
+        op.basis = Some(Basis::new(version));
     }
 
     fn change(list: &Vec<M>, op: &Op<M>, undo: &Undo<M>) -> Coded<Change> {

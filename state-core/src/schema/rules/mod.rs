@@ -10,6 +10,7 @@ mod list;
 mod map;
 mod messages;
 mod report;
+mod set;
 mod whole;
 
 use std::any::Any;
@@ -18,15 +19,18 @@ use serde_json::Value;
 
 use super::author::Author;
 use super::effect::Change;
+use super::entry::Form;
 use super::json::Coded;
+use super::version::Version;
 
 pub use defaults::{NoDefault, can_beat_a_write};
 pub use fit::{DoesNotFit, NeverVacant, Pick, Picked, Probe};
 pub use fold::{Custom, Fold, FoldResult, Folded, Max, Min, Sum, Vacancy};
-pub use list::{Append, Union};
+pub use list::Append;
 pub use map::{MergeMap, OwnKey};
 pub use messages::Messages;
 pub use report::Report;
+pub use set::Union;
 pub use whole::Whole;
 
 /// What every value in a state is.
@@ -49,6 +53,19 @@ pub trait MergeRule<T> {
         None
     }
 
+    fn remove_key(_: Self::Key) -> Option<Self::Op> {
+        None
+    }
+
+    /// `shown` is the item as an error would show it.
+    fn remove_item(_: Self::Item, _shown: String) -> Option<Self::Op> {
+        None
+    }
+
+    fn removes_item(_: &Self::Op) -> bool {
+        false
+    }
+
     /// On an error the field is unchanged, or an earlier undo record of this pass restores it.
     fn apply(field: &mut T, op: Self::Op, cx: &mut Merging<'_>) -> Merged<Self::Undo>;
 
@@ -68,7 +85,22 @@ pub trait StoredRule<'a, T, C>: MergeRule<T> {
 
     fn decode_op(json: &Value) -> Coded<Self::Op>;
 
+    fn form(_: &Self::Op) -> Form {
+        Form::default()
+    }
+
+    fn decode_removal(_: &Value) -> Coded<Self::Op> {
+        nothing_to_remove()
+    }
+
+    /// A rule that has no versions leaves the write as it is, which its `form` then shows.
+    fn rest_on(_: &mut Self::Op, _: Version) {}
+
     fn change(field: &T, op: &Self::Op, undo: &Self::Undo) -> Coded<Change>;
+}
+
+pub fn nothing_to_remove<T>() -> Coded<T> {
+    Err("only a map's key, a set's item or an item with an id can be removed".into())
 }
 
 /// The first two functions of a [`StoredRule`].
@@ -154,6 +186,11 @@ pub enum Fault {
         key: String,
         first: usize,
     },
+    /// The key or the item no longer has the version that the write rests on.
+    Stale {
+        key: String,
+    },
+    NoSuchId(String),
     Refused(String),
 }
 
@@ -172,6 +209,8 @@ pub struct Merging<'a> {
     pub(crate) is_late: bool,
     /// Whether other tasks write in this pass.
     pub(crate) contested: bool,
+    /// Whether they do, and one of the writes removes an item of a set.
+    pub(crate) removes_items: bool,
     /// The start of the ids that this step assigns.
     pub(crate) id_prefix: &'a dyn Fn() -> String,
 }

@@ -125,6 +125,8 @@ impl<'a> Steps<'a> {
             Change::Put(key, value) => json!({ "put": [output::json(key), output::json(value)] }),
             Change::Replace(at, value) => json!({ "replace": [at, item(value, is_said)] }),
             Change::Remove(at, _) => json!({ "remove": at }),
+            Change::RemoveKey(key) => json!({ "removeKey": output::json(key) }),
+            Change::RemoveItem(value) => json!({ "removeItem": item(value, false) }),
             _ => json!({}),
         };
         let (field, author, node) =

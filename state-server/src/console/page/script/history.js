@@ -82,6 +82,9 @@ class Story {
         if (op.append) value?.items?.push(op.append);
         if (op.put) replaced.set(effect, value?.entries?.get(op.put[0]));
         if (op.put) value?.entries?.set(...op.put);
+        if (op.removeKey) replaced.set(effect, value?.entries?.get(op.removeKey));
+        if (op.removeKey) value?.entries?.delete(op.removeKey);
+        if (op.removeItem && value?.items) value.items = value.items.filter((item) => item !== op.removeItem);
         if (op.replace) replaced.set(effect, value?.items?.splice(op.replace[0], 1, op.replace[1])[0]);
         if (op.remove !== undefined) replaced.set(effect, value?.items?.splice(op.remove, 1)[0]);
       }

@@ -16,7 +16,7 @@ interface Effect {
   parts: [string, string][] | null;
   dropped: boolean;
   clears: boolean;
-  op: { set?: Cells; append?: Item; put?: [string, string]; replace?: [number, Item]; remove?: number };
+  op: { set?: Cells; append?: Item; put?: [string, string]; replace?: [number, Item]; remove?: number; removeKey?: string; removeItem?: Item };
 }
 interface Write { step: number; effect: Effect }
 interface Stop { kind: string; message: string }
