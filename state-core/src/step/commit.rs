@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::check::check;
 use super::log::{Route, StepLog};
 use super::position::{Position, Task};
+use super::rights::check;
 use super::rounds::Rounds;
 use super::route::Routed;
 use super::{Machine, Program};

@@ -6,12 +6,12 @@
 //! fails, the state and the position are as they were.
 
 mod arrivals;
-mod check;
 mod commit;
 mod explore;
 mod late;
 mod log;
 mod position;
+mod rights;
 mod rounds;
 mod route;
 

@@ -1,8 +1,8 @@
 //! When a round of reports opens, and whom it expects.
 
-use super::check::conflict;
 use super::commit::Pass;
 use super::position::Task;
+use super::rights::conflict;
 use crate::error::Error;
 use crate::schema::author::Author;
 use crate::schema::manifest::Merge;
