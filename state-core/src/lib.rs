@@ -168,6 +168,7 @@ pub mod __private {
     pub use crate::journal::threads::with_progress;
     pub use crate::run::Execution;
     pub use crate::runner::{delegate, engine, engine_worker};
+    pub use crate::schema::checks::{Checked, Verdict};
     pub use crate::schema::entry::Form;
     pub use crate::schema::json::{Coded, Serde, ValueCodec, has_json, hex};
     pub use crate::schema::part::*;

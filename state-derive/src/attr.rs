@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::ParseStream;
-use syn::{Attribute, Error, Ident, LitStr, Path, Result, Token, parenthesized, token};
+use syn::{Attribute, Error, ExprPath, Ident, LitStr, Path, Result, Token, parenthesized, token};
 
 use crate::Errors;
 use crate::model::{Declared, Field, Party, Reducer};
@@ -24,14 +24,24 @@ const REDUCERS: &[&str] = &[
     "with",
     "last_write_wins",
 ];
-const FIELD_OPTIONS: &[&str] =
-    &["part", "overwrite", "per_run", "readers", "writers", "reset_by", "opened_by"];
-const STRUCT_OPTIONS: &[&str] = &["module", "crate"];
+const FIELD_OPTIONS: &[&str] = &[
+    "part",
+    "overwrite",
+    "per_run",
+    "required",
+    "check",
+    "readers",
+    "writers",
+    "reset_by",
+    "opened_by",
+];
+const STRUCT_OPTIONS: &[&str] = &["module", "crate", "check"];
 
 #[derive(Default)]
 pub struct StructOptions {
     pub root: Option<Path>,
     pub module: Option<Ident>,
+    pub checks: Vec<ExprPath>,
 }
 
 pub fn parse_struct(attrs: &[Attribute], errors: &mut Errors) -> StructOptions {
@@ -53,6 +63,7 @@ fn struct_option(key: &Ident, input: ParseStream, options: &mut StructOptions) -
     let repeated = match key.to_string().as_str() {
         "module" => options.module.replace(assigned(input)?.parse()?).is_some(),
         "crate" => options.root.replace(assigned(input)?.call(Path::parse_mod_style)?).is_some(),
+        "check" => return check(key, input).map(|check| options.checks.push(check)),
         name if FIELD_OPTIONS.contains(&name) => {
             return Err(at(key, format!("`{key}` belongs on a field, not on the struct")));
         }
@@ -171,6 +182,8 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
         let repeated = match key.to_string().as_str() {
             "overwrite" => field.overwrite.replace(Declared { value: (), tokens }).is_some(),
             "part" => field.part.replace(Declared { value: (), tokens }).is_some(),
+            "required" => field.required.replace(Declared { value: (), tokens }).is_some(),
+            "check" => field.check.replace(check(&key, input)?).is_some(),
             "per_run" => std::mem::replace(&mut field.per_run, true),
             "readers" => {
                 let readers =
@@ -196,6 +209,11 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
         };
         if repeated { Err(at(&key, format!("`{key}` is given twice; keep one"))) } else { Ok(()) }
     })
+}
+
+fn check(key: &Ident, input: ParseStream) -> Result<ExprPath> {
+    let function = assigned(input).and_then(|input| input.parse());
+    function.map_err(|_| at(key, "name a function, without quotes: `#[state(check = my_check)]`"))
 }
 
 fn listed(

@@ -3,7 +3,9 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Attribute, Data, DeriveInput, Fields, Generics, Ident, LitStr, Path, Type, Visibility};
+use syn::{
+    Attribute, Data, DeriveInput, ExprPath, Fields, Generics, Ident, LitStr, Path, Type, Visibility,
+};
 
 use crate::serde_attr::{self, On, SerdeAttrs};
 use crate::{Errors, attr, generics, names};
@@ -18,6 +20,7 @@ pub struct Model {
     pub fields: Vec<Field>,
     /// The fields with `#[state(part)]`. Validation moves them here.
     pub parts: Vec<Field>,
+    pub checks: Vec<ExprPath>,
 }
 
 pub struct Field {
@@ -38,6 +41,8 @@ pub struct Field {
     pub reset_by: Option<Declared<Party>>,
     pub opened_by: Option<Declared<Party>>,
     pub per_run: bool,
+    pub required: Option<Declared<()>>,
+    pub check: Option<ExprPath>,
     /// Empty if any node may read it.
     pub readers: Vec<Party>,
     pub serde: SerdeAttrs,
@@ -113,6 +118,7 @@ impl Model {
             module: options.module.unwrap_or_else(|| names::module(ident)),
             fields,
             parts: Vec::new(),
+            checks: options.checks,
         }
     }
 
@@ -177,6 +183,8 @@ impl Field {
             reset_by: None,
             opened_by: None,
             per_run: false,
+            required: None,
+            check: None,
             readers: Vec::new(),
             serde: SerdeAttrs::parse(&source.attrs, On::Field),
             faulty: false,
@@ -210,6 +218,8 @@ impl Field {
             || self.overwrite.is_some()
             || self.opened_by.is_some()
             || self.per_run
+            || self.required.is_some()
+            || self.check.is_some()
             || self.parties().next().is_some()
     }
 

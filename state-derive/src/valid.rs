@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use quote::{ToTokens, format_ident};
 
-use crate::model::{Field, Model, Reducer};
+use crate::model::{Field, Model, Party, Reducer};
 use crate::{Errors, generics, names};
 
 pub fn validate(model: &mut Model, errors: &mut Errors) {
@@ -60,6 +60,19 @@ fn mistake(field: &Field) -> Option<(proc_macro2::TokenStream, String)> {
             return blame(
                 &writers.tokens,
                 "its reporters are its writers; list them as in `reports(\"a\", \"b\")`",
+            );
+        }
+    }
+    if let Some(required) = &field.required {
+        let mut limited =
+            field.owner.iter().map(|owner| &owner.value).chain(field.writers()).peekable();
+        if is_reports
+            || limited.peek().is_some() && !limited.any(|party| matches!(party, Party::Input))
+        {
+            return blame(
+                &required.tokens,
+                "the input may not write this field, so it cannot be required to; remove \
+                 `required`, or let `START` write it",
             );
         }
     }

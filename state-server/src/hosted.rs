@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use state_core::{
-    Error, Goto, Graph, Merge, Queue, RunHandle, Stored, Submission, Threads, Update, View,
+    Error, Goto, Graph, Merge, Queue, RunHandle, Start, Stored, Submission, Threads, Update, View,
 };
 
 use crate::access::identity::Identity;
@@ -29,11 +29,13 @@ pub struct Writes {
     json: String,
     /// The fields that it writes.
     pub fields: BTreeSet<String>,
+    /// Whether it has an `$entry`, which may rest on a version.
+    has_entries: bool,
 }
 
 impl Writes {
     pub fn none() -> Self {
-        Self { json: "[]".into(), fields: BTreeSet::new() }
+        Self { json: "[]".into(), fields: BTreeSet::new(), has_entries: false }
     }
 }
 
@@ -53,6 +55,14 @@ pub trait Typed: Send + Sync {
 
     /// The default of each field.
     fn defaults(&self) -> Object;
+
+    /// See [`Thread::check_input`](state_core::Thread::check_input).
+    fn check_input<'a>(
+        &'a self,
+        thread: &'a str,
+        writes: &'a Writes,
+        start: Option<Start>,
+    ) -> BoxFuture<'a, Result<(), Error>>;
 
     fn submit(&self, thread: &str, writes: &Writes) -> Result<Submission, Error>;
 
@@ -88,6 +98,26 @@ impl<S: Stored> Typed for Served<S> {
 
     fn defaults(&self) -> Object {
         state_core::json::defaults::<S>()
+    }
+
+    fn check_input<'a>(
+        &'a self,
+        thread: &'a str,
+        writes: &'a Writes,
+        start: Option<Start>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async move {
+            // Decoding a large input once more is worth it only if something could refuse it.
+            let has_rules = S::MANIFEST.checks > 0
+                || S::MANIFEST.fields.iter().any(|field| field.checked || field.required);
+            if !has_rules && !writes.has_entries {
+                return Ok(());
+            }
+            self.graph
+                .thread(&self.threads, thread)
+                .check_input(decode::<S>(&writes.json)?, start)
+                .await
+        })
     }
 
     fn submit(&self, thread: &str, writes: &Writes) -> Result<Submission, Error> {
@@ -146,6 +176,7 @@ impl Hosted {
     /// write for each item, and an object for a map one for each key.
     pub fn writes(&self, values: &Fields, writer: &str) -> Result<Writes> {
         let (mut writes, mut count) = (Vec::new(), 0);
+        let has_entries = values.0.iter().any(|(name, _)| name == ENTRY);
         let values =
             values.0.iter().flat_map(|(name, value)| self.outline.by_path(name.clone(), value));
         for (ref name, value) in values {
@@ -203,7 +234,7 @@ impl Hosted {
         }
         let json = format!("[{}]", writes.join(","));
         let fields = self.typed.check(&json)?.into_iter().map(String::from).collect();
-        Ok(Writes { json, fields })
+        Ok(Writes { json, fields, has_entries })
     }
 
     /// A field of the user's own message type takes that type's own JSON.

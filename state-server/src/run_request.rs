@@ -164,6 +164,15 @@ impl Thread {
                 Start::Fork(self.left_off(run_request.from.unwrap_or(last)).await?),
             ),
         };
+        if !matches!(start, Start::Fork(_)) {
+            // Behind another run, or after a delay or a rollback, the latest state is yet to be seen.
+            let is_next = is_stopped
+                && self.run_queue.queue.is_empty()
+                && run_request.delay.is_none()
+                && !(is_unfinished && run_request.when_busy == WhenBusy::RollBack);
+            let known = Some(start).filter(|start| is_next || *start != Start::Latest);
+            run_request.graph.typed.check_input(self.journal.id(), &writes, known).await?;
+        }
         self.submit(run_request, &writes, start).await
     }
 

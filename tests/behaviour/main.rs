@@ -16,6 +16,7 @@ mod attachments;
 mod audit;
 mod before_commit;
 mod cache;
+mod checks;
 mod conformance;
 mod control;
 mod damage;

@@ -55,6 +55,19 @@ impl fmt::Display for Error {
             Self::Reducer { step, field, writer, reason } => {
                 write!(f, "step {step}: `{field}` refused the write from `{writer}`: {reason}")
             }
+            Self::CheckFailed { step, field, writers, message } => write!(
+                f,
+                "step {step}: the writes of {} fail {}, so nothing was committed: {message}",
+                listed(writers),
+                field.as_ref().map_or("a check of the state".into(), |field| format!(
+                    "the check of `{field}`"
+                ))
+            ),
+            Self::MissingInput { step, fields } => write!(
+                f,
+                "step {step}: the input leaves out {}, which each run must be given; add that to it",
+                listed(fields)
+            ),
             Self::Route { step, from, reason } => {
                 write!(f, "step {step}: the route from `{from}` {reason}")
             }

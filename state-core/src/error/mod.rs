@@ -75,6 +75,14 @@ pub enum Error {
     #[non_exhaustive]
     Reducer { step: u64, field: String, writer: Author, reason: String },
 
+    /// A `#[state(check = ..)]` failed: that of `field`, or else one of the state or a part.
+    #[non_exhaustive]
+    CheckFailed { step: u64, field: Option<String>, writers: Vec<Author>, message: String },
+
+    /// A run's input left out fields that are `#[state(required)]`.
+    #[non_exhaustive]
+    MissingInput { step: u64, fields: Vec<String> },
+
     /// A router or a `Goto` chose what was not declared.
     #[non_exhaustive]
     Route { step: u64, from: Author, reason: String },

@@ -10,9 +10,12 @@ use crate::journal::history::View;
 use crate::journal::image::Image;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
+use crate::run::Start;
 use crate::schema::state::State;
 use crate::schema::stored::{Codec, Stored};
+use crate::schema::writes::{Output, Write, Writes};
 use crate::session::checkpoint::Checkpoint;
+use crate::step::{Commit, Machine, Position, require_fields};
 
 impl<S: Stored> Graph<S> {
     /// The thread with this id. It comes to exist with its first [`run`](Thread::run).
@@ -103,6 +106,48 @@ impl<S: Stored> Thread<S> {
     pub async fn state_inside<C: Stored>(&self, path: &str, graph: &Graph<C>) -> Result<C, Error> {
         let located = self.locate(path).await?;
         self.decode(graph, located.image(located.at, None)?).await
+    }
+
+    /// Says whether the commit would refuse this input for a check, a required field or a version, and
+    /// stores nothing. `start` is the state that its run will begin from. If that is not known yet,
+    /// only the required fields are looked at.
+    ///
+    /// It is for a server, to refuse a request before it is queued. The commit still decides.
+    pub async fn check_input(
+        &self,
+        input: impl Writes<S>,
+        start: Option<Start>,
+    ) -> Result<(), Error> {
+        let mut input = Output::of(input);
+        let rests_on_state = S::MANIFEST.has_checks()
+            || input.writes.iter().any(
+                |(_, write)| matches!(write, Write::Op(op) if S::__form(op).version.is_some()),
+            );
+        let image = match start.filter(|_| rests_on_state) {
+            Some(Start::Latest) => Some(self.image(None).await),
+            Some(Start::After(step)) => Some(self.image(Some(step)).await),
+            Some(Start::Afresh) => None,
+            _ => return require_fields(&input.writes, 0),
+        };
+        let (step, state) = match image {
+            None | Some(Err(Error::NotFound { .. })) => (0, S::default()),
+            Some(image) => {
+                let image = image?;
+                (image.step + 1, self.decode(&self.graph, image).await?)
+            }
+        };
+        let program = &self.graph.0.blueprint().program;
+        let mut trial = Machine::new(Arc::new(state), Position::default(), step);
+        match trial
+            .start(&mut input, Commit { program, seed: &String::new, log: None, order: None })
+        {
+            Err(
+                error @ (Error::CheckFailed { .. }
+                | Error::MissingInput { .. }
+                | Error::StaleWrite { .. }),
+            ) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn decode<C: Stored>(&self, graph: &Graph<C>, mut image: Image) -> Result<C, Error> {

@@ -22,6 +22,8 @@ pub struct Manifest {
     pub state: &'static str,
     /// Its own fields in the order declared, and then those of its parts.
     pub fields: &'static [Field],
+    /// How many checks the struct has, with those of its parts.
+    pub checks: usize,
     /// How many parts it has, at all depths.
     #[serde(skip)]
     pub(crate) parts: usize,
@@ -51,6 +53,10 @@ pub struct Field {
     pub reason: Option<&'static str>,
     /// Whether it goes back to its default as each run begins.
     pub per_run: bool,
+    /// Whether each run's input must write it.
+    pub required: bool,
+    /// Whether it has a check of its own.
+    pub checked: bool,
     /// The only nodes that may read it, if they are listed.
     pub readers: &'static [&'static str],
     /// The name of its `with` function.
@@ -101,6 +107,17 @@ pub enum Merge {
     LastWriteWins,
 }
 
+/// Whether any field has this flag, in a constant.
+macro_rules! any {
+    ($fields:expr, $flag:ident) => {{
+        let mut fields = $fields;
+        while let [Field { $flag: false, .. }, rest @ ..] = fields {
+            fields = rest;
+        }
+        !fields.is_empty()
+    }};
+}
+
 impl Manifest {
     /// The row of the field with this name.
     pub fn field(&self, name: &str) -> Option<&'static Field> {
@@ -127,11 +144,15 @@ impl Manifest {
 
     /// As [`uses`](Self::uses), for fields that last for one run.
     pub(crate) const fn has_per_run(&self) -> bool {
-        let mut fields = self.fields;
-        while let [Field { per_run: false, .. }, rest @ ..] = fields {
-            fields = rest;
-        }
-        !fields.is_empty()
+        any!(self.fields, per_run)
+    }
+
+    pub(crate) const fn has_required(&self) -> bool {
+        any!(self.fields, required)
+    }
+
+    pub(crate) const fn has_checks(&self) -> bool {
+        self.checks > 0 || any!(self.fields, checked)
     }
 }
 

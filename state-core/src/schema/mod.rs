@@ -2,6 +2,8 @@
 
 pub(crate) mod attachment;
 pub(crate) mod author;
+#[allow(missing_docs, reason = "public only for generated code")]
+pub(crate) mod checks;
 pub(crate) mod effect;
 pub(crate) mod entry;
 pub mod extend;

@@ -4,10 +4,16 @@ use super::manifest::{Field, Manifest, Merge};
 
 type Name = &'static str;
 
-pub const fn manifest(state: Name, fields: &'static [Field], mut parts: &[PartRow]) -> Manifest {
-    let mut manifest = Manifest { state, fields, parts: 0 };
+pub const fn manifest(
+    state: Name,
+    fields: &'static [Field],
+    checks: usize,
+    mut parts: &[PartRow],
+) -> Manifest {
+    let mut manifest = Manifest { state, fields, checks, parts: 0 };
     while let [part, rest @ ..] = parts {
         manifest.parts += 1 + part.manifest.parts;
+        manifest.checks += part.manifest.checks;
         parts = rest;
     }
     manifest
@@ -33,6 +39,8 @@ impl Row {
             reporters: &[],
             reason: None,
             per_run: false,
+            required: false,
+            checked: false,
             readers: &[],
             reducer: None,
             holds: None,
@@ -60,6 +68,8 @@ options! {
     reporters(nodes: &'static [Name]) => nodes;
     reason(text: Name) => Some(text);
     per_run() => true;
+    required() => true;
+    checked() => true;
     readers(nodes: &'static [Name]) => nodes;
     reducer(function: Name) => Some(function);
     json_name(name: Name) => name;

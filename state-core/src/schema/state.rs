@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::checks::Checked;
 use super::manifest::Manifest;
 use super::reads::View;
 use super::rules::{Memos, Merged, Merging, MetaWrite};
@@ -46,6 +47,21 @@ pub trait State: Clone + Default + Send + Sync + 'static {
     /// Exchanges a field that can be reset with that of `other`.
     #[doc(hidden)]
     fn __swap(&mut self, other: &mut Self, field: usize);
+
+    /// Runs the checks of its parts, and then its own.
+    #[doc(hidden)]
+    fn __check(&self) -> Checked {
+        Ok(())
+    }
+
+    /// Copies a field that has a check.
+    #[doc(hidden)]
+    fn __copy_field(&self, _to: &mut Self, _field: usize) {}
+
+    #[doc(hidden)]
+    fn __check_field(&self, _old: &Self, _field: usize) -> Checked {
+        Ok(())
+    }
 
     /// Whether it removes an item of a set.
     #[doc(hidden)]

@@ -16,8 +16,9 @@ use crate::journal::record::Memories;
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, RunOptions, Spending, TaskNames};
 use crate::schema::author::Author;
+use crate::schema::checks::{Before, Failed};
 use crate::schema::json::footprint;
-use crate::schema::manifest::Merge;
+use crate::schema::manifest::{Field, Merge};
 use crate::schema::rules::Memos;
 use crate::schema::stored::{Codec, Stored, decode_state};
 use crate::step::Position;
@@ -63,6 +64,11 @@ impl<S: Stored> Checkpoint<S> {
         carried: &mut Carried,
         old: Option<&Description>,
     ) -> Result<(Self, Saved<S>), Vec<String>> {
+        let is_checked = |(_, field): &(usize, &Field)| field.checked && old.is_some();
+        let checked = S::MANIFEST.fields.iter().enumerate().filter(is_checked);
+        let before = Vec::from_iter(
+            checked.filter_map(|(at, field)| Some((at, image.base.state.get(field.name)?.clone()))),
+        );
         if let Some(old) = old {
             let defaults = Codec::new().encode_state(&S::default());
             let defaults = defaults.map_err(|(field, why)| {
@@ -73,8 +79,11 @@ impl<S: Stored> Checkpoint<S> {
         }
         let (program, wiring) = (&graph.program, &*graph.program.wiring);
         let state = decode_state::<S>(&image.base.state)?;
-        if old.is_some() {
+        if let Some(old) = old {
             check_sets(&state, &image)?;
+            if !is_unmigrated(old, &graph.description) {
+                run_checks(&state, &image, before)?;
+            }
         }
         let is_respelt = respells_a_set(&state, &image);
         let mut position = plan::position(program, &image.plan).map_err(|change| vec![change])?;
@@ -135,6 +144,30 @@ impl<S: Stored> Checkpoint<S> {
 /// with no migration.
 fn is_unmigrated(old: &Description, new: &Description) -> bool {
     old.migrations == new.migrations && old.fields.len() == new.fields.len()
+}
+
+/// Checks a migrated state. A field's own check runs if the migration has changed its value, and the
+/// one from `before` is still of its type.
+fn run_checks<S: Stored>(
+    state: &S,
+    image: &Image,
+    before: Vec<(usize, Value)>,
+) -> Result<(), Vec<String>> {
+    let (name, mut old_values) =
+        (|field: usize| S::MANIFEST.fields[field].name, Before::<S>::new());
+    for (field, json) in
+        before.iter().filter(|(field, json)| image.base.state.get(name(*field)) != Some(json))
+    {
+        old_values.keep(*field, |old| old.__decode_field(*field, json).is_ok());
+    }
+    old_values.check(state).map_err(|Failed { field, message }| {
+        let check = field.map_or("a check of the state".into(), |field| {
+            format!("the check of `{}`", name(field))
+        });
+        vec![format!(
+            "once it is migrated it fails {check}: {message}; mend it in a `Migration::to_version`"
+        )]
+    })
 }
 
 /// A removal is replayed by its item's JSON. So if the code spells a stored item otherwise, as when

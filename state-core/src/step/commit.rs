@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::checks::{Checks, require_fields};
 use super::log::{Route, StepLog};
 use super::position::{Position, Task};
 use super::rights::check;
@@ -43,6 +44,9 @@ pub(super) enum Undo<S: State> {
 impl<S: State> Machine<S> {
     /// Begins a run: applies its input as `START`'s writes, and follows `START`'s links.
     pub fn start(&mut self, input: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
+        if const { S::MANIFEST.has_required() } {
+            require_fields(&input.writes, self.step)?;
+        }
         self.position.clear();
         self.position.tasks.push(Task::of(INPUT));
         self.begins_run = true;
@@ -58,6 +62,10 @@ impl<S: State> Machine<S> {
         commit: Commit<'_, S>,
     ) -> Result<(), Error> {
         let wiring = &*commit.program.wiring;
+        // On a thread with nothing to do, such an edit starts the graph as an input does.
+        if node == INPUT && self.position.tasks.is_empty() {
+            require_fields(&writes.writes, self.step)?;
+        }
         let pending = std::mem::replace(&mut self.position.tasks, vec![Task::of(node)]);
         let stays = |task: &&Task| {
             let spec = &wiring.nodes[task.node];
@@ -152,18 +160,22 @@ impl<S: State> Pass<'_, '_, S> {
         if begins_run {
             self.forget_last_run(Arc::make_mut(state))?;
         }
+        let checks =
+            const { S::MANIFEST.has_checks() }.then(|| Checks::before(&**state, &output.writes));
         if let [only] = &tasks[..] {
             if const { S::MANIFEST.uses(Merge::Reports) } && only.node == INPUT {
                 self.open_first_rounds(Arc::make_mut(state))?;
             }
             // With no siblings to hide from its router, the writes are applied once, before it.
             self.apply_all(state, output)?;
+            self.run_checks(checks, state)?;
             self.route(state, 0, output, &mut rounds)?;
         } else {
             for task in 0..tasks.len() {
                 self.route_on_own_writes(state, task, output, &mut rounds)?;
             }
             self.apply_all(state, output)?;
+            self.run_checks(checks, state)?;
         }
         for (field, task, expected) in
             rounds.into_iter().filter(|_| const { S::MANIFEST.uses(Merge::Reports) })
@@ -171,6 +183,11 @@ impl<S: State> Pass<'_, '_, S> {
             self.meta_write(Arc::make_mut(state), task, field, MetaWrite::Round(Some(expected)))?;
         }
         if self.commit.log.is_some() { self.finish_log(state) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn run_checks(&self, checks: Option<Checks<S>>, state: &S) -> Result<(), Error> {
+        checks.map_or(Ok(()), |checks| checks.run(state, self.wiring, self.position, self.step))
     }
 
     /// Returns the `per_run` fields to their defaults, as writes of the input.

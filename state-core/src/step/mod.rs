@@ -6,6 +6,7 @@
 //! fails, the state and the position are as they were.
 
 mod arrivals;
+mod checks;
 mod commit;
 mod explore;
 mod late;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub(crate) use checks::require_fields;
 pub(crate) use commit::{Commit, WriteOrder};
 pub(crate) use explore::explore;
 pub use log::Route;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::frame::is_default;
 use crate::schema::manifest::{Manifest, Merge};
 use crate::schema::name::{END, START};
 
@@ -25,6 +26,9 @@ use crate::schema::name::{END, START};
 pub struct Description {
     pub(crate) state: String,
     pub(crate) fields: Vec<FieldSpec>,
+    /// How many checks the state has, beside those of its fields.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) checks: usize,
     pub(crate) nodes: Vec<NodeSpec>,
     pub(crate) links: Vec<Link>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -62,6 +66,10 @@ pub(crate) struct FieldSpec {
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub per_run: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checked: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readers: Vec<String>,
     /// Its name for clients, if that is another.
@@ -260,12 +268,19 @@ impl Description {
             reporters: field.reporters.iter().map(|&name| name.into()).collect(),
             reason: field.reason.map(Into::into),
             per_run: field.per_run,
+            required: field.required,
+            checked: field.checked,
             json_name: (field.json_name != field.name).then(|| field.json_name.into()),
             holds: field.holds.map(Into::into),
             has_default: field.has_default,
             readers: field.readers.iter().map(|&name| name.into()).collect(),
         });
-        Self { state: manifest.state.into(), fields: fields.collect(), ..Self::default() }
+        Self {
+            state: manifest.state.into(),
+            fields: fields.collect(),
+            checks: manifest.checks,
+            ..Self::default()
+        }
     }
 
     /// That of its last [`Migration::to_version`](crate::Migration::to_version), or else 1.

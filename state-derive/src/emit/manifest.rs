@@ -9,8 +9,9 @@ use crate::model::{Field, Model, Party, Reducer};
 pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> TokenStream {
     let (root, private, name) = (&model.root, model.private(), model.ident.to_string());
     let rows = slots.iter().map(|slot| row(model, slot));
+    let checks = model.checks.len();
     let Some(last) = parts.last() else {
-        return quote!(#private::manifest(#name, &[#(#rows),*], &[]));
+        return quote!(#private::manifest(#name, &[#(#rows),*], #checks, &[]));
     };
     let part_rows = parts.iter().map(|part| {
         let (Field { name, json_name, .. }, state) = (part.field, part.as_trait(model, "State"));
@@ -26,7 +27,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> TokenStream
             __text
         };
         const __FIELDS: [#root::Field; #count] = #private::join_fields(&[#(#rows),*], __PARTS, &__PATHS);
-        #private::manifest(#name, &__FIELDS, __PARTS)
+        #private::manifest(#name, &__FIELDS, #checks, __PARTS)
     }}
 }
 
@@ -34,7 +35,9 @@ pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> TokenStream
 pub(super) fn holds_state(model: &Model) -> TokenStream {
     let (private, this, name) = (model.private(), model.this(), model.ident.to_string());
     let (params, _, bounds) = model.generics.split_for_impl();
-    let has_rules = !model.parts.is_empty() || model.fields.iter().any(Field::has_rules);
+    let has_rules = !model.parts.is_empty()
+        || !model.checks.is_empty()
+        || model.fields.iter().any(Field::has_rules);
     let name = if has_rules { quote!(Some(#name)) } else { quote!(None) };
     quote! {
         #[automatically_derived]
@@ -83,6 +86,8 @@ fn row(model: &Model, slot: &Slot) -> TokenStream {
         row.extend((!list.is_empty()).then(|| quote!(.#option(&[#(#names),*]))));
     }
     row.extend(field.per_run.then(|| quote!(.per_run())));
+    row.extend(field.required.as_ref().map(|_| quote!(.required())));
+    row.extend(field.check.as_ref().map(|_| quote!(.checked())));
     row.extend(field.serde.default.then(|| quote!(.has_default())));
     let (json_name, ty) = (&field.json_name, &field.ty);
     row.extend((json_name != name).then(|| quote!(.json_name(#json_name))));

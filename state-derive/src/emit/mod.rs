@@ -17,6 +17,7 @@
 //!
 //! Functions are `#[inline]`, so that only those which a program calls are turned into machine code.
 
+mod checks;
 mod manifest;
 mod module;
 mod parts;

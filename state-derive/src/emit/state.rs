@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::Generics;
 
-use super::{Part, Slot, manifest, removals};
+use super::{Part, Slot, checks, manifest, removals};
 use crate::model::{Model, Reducer};
 
 pub(super) fn emit(
@@ -52,6 +52,7 @@ pub(super) fn emit(
         let (own, other) = (part.get_mut(quote!(self)), part.get_mut(quote!(__other)));
         part.arm(quote!(#root::State::__swap(#own, #other, __field)))
     });
+    let checks = checks::emit(model, slots, parts);
     let removes_item = removals::removes_item(model, slots, parts);
     // A variant that cannot exist uses every parameter, and gives a struct with no fields a match.
     let never = quote!(Never(#private::Never<#state #arguments>));
@@ -137,6 +138,7 @@ pub(super) fn emit(
 
             #winning_defaults
             #removes_item
+            #checks
         }
     }
 }
