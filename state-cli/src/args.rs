@@ -148,6 +148,13 @@ pub enum Command {
         /// The JSON of the new `graph.description()`
         description: PathBuf,
     },
+    /// Says who has gained or lost the right to write or read what, and fails if a right has widened
+    Diff {
+        /// The JSON of the old `graph.description()`
+        old: PathBuf,
+        /// The JSON of the new one
+        new: PathBuf,
+    },
     /// Writes a whole thread as JSON, for `import`
     Export {
         thread: String,

@@ -1,4 +1,4 @@
-//! `audit`, `diagram` and `check`.
+//! `audit`, `diagram`, `diff` and `check`.
 
 use anyhow::{Result, anyhow};
 use state_core::Description;
@@ -36,6 +36,17 @@ pub fn diagram(out: Output, description: &Description, format: Format) -> Result
         Format::Dot => description.dot(),
     };
     out.print_text(&diagram, &diagram)
+}
+
+pub fn diff(out: Output, old: &Description, new: &Description) -> Result<()> {
+    let changes = old.diff(new);
+    let rows =
+        changes.iter().map(|change| row![if change.widens { "wider" } else { "narrower" }, change]);
+    let unchanged = changes.is_empty().then(|| row!["no right has changed"]);
+    conclude(
+        changes.iter().all(|change| !change.widens),
+        out.print(&changes, rows.chain(unchanged)),
+    )
 }
 
 pub async fn check(out: Output, description: &Description, store: &Store) -> Result<()> {

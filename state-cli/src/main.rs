@@ -26,7 +26,7 @@ use args::{Args, Command};
 use output::{Output, text};
 use store::Store;
 
-/// What `audit` and `check` end with if they find something.
+/// What `audit`, `diff` and `check` end with if they find something.
 #[derive(Debug)]
 struct Findings;
 
@@ -101,6 +101,9 @@ async fn run(args: Args) -> Result<()> {
         }
         Command::Check { description } => {
             graphs::check(out, &files::read_json(&description)?, &store).await
+        }
+        Command::Diff { old, new } => {
+            graphs::diff(out, &files::read_json(&old)?, &files::read_json(&new)?)
         }
         Command::Export { thread, out, call } => {
             let journal = store.read(&thread).await?;

@@ -92,7 +92,7 @@ mod runner;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use audit::{Audit, BuildError, FieldAudit, Finding, picture};
+pub use audit::{Audit, BuildError, FieldAudit, Finding, RightChange, picture};
 pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
 pub use exec::budget::Envelope;
 pub use exec::control::Control;
@@ -159,6 +159,8 @@ pub mod prelude {
 /// For generated code, the stores, Temporal and the command line, which pin this crate exactly. Not an API.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "schemars")]
+    pub use schemars::SchemaGenerator;
     pub use serde;
     pub use serde_json::Value;
 
@@ -170,6 +172,8 @@ pub mod __private {
     pub use crate::runner::{delegate, engine, engine_worker};
     pub use crate::schema::checks::{Checked, Verdict};
     pub use crate::schema::entry::Form;
+    #[cfg(feature = "schemars")]
+    pub use crate::schema::json::schemas::{Described, NoSchema};
     pub use crate::schema::json::{Coded, Serde, ValueCodec, has_json, hex};
     pub use crate::schema::part::*;
     pub use crate::schema::reads::{Includes, View};

@@ -56,6 +56,11 @@ pub trait Typed: Send + Sync {
     /// The default of each field.
     fn defaults(&self) -> Object;
 
+    /// Of the fields whose names `keep` holds of. So is the next.
+    fn input_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value;
+
+    fn state_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value;
+
     /// See [`Thread::check_input`](state_core::Thread::check_input).
     fn check_input<'a>(
         &'a self,
@@ -98,6 +103,14 @@ impl<S: Stored> Typed for Served<S> {
 
     fn defaults(&self) -> Object {
         state_core::json::defaults::<S>()
+    }
+
+    fn input_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value {
+        state_core::json::input_schema::<S>(|field| keep(field.name))
+    }
+
+    fn state_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value {
+        state_core::json::state_schema::<S>(|field| keep(field.name))
     }
 
     fn check_input<'a>(

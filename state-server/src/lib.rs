@@ -53,6 +53,7 @@ mod request;
 mod resume;
 mod routes;
 mod run_request;
+mod schemas;
 mod segment;
 mod server;
 mod shutdown;

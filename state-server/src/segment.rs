@@ -135,6 +135,7 @@ impl Interrupt {
         let refuses_edits = question.expects.is_none() && !question.takes_edits();
         let more = [
             ("expects", json!(question.expects)),
+            ("schema", json!(question.schema)),
             ("expires_at", json!(question.expires_at.map(ids::time))),
             ("reopened", json!(question.reopened)),
             ("approvers", json!(approvers)),

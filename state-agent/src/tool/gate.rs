@@ -1,7 +1,7 @@
 //! A call that a person must approve. It runs at most once for each approval.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use state_core::{
     GatePolicy, Message, NodeContext, NodeResult, Rejected, Stored, Uncommitted, Update,
 };
@@ -28,6 +28,20 @@ struct Proposal {
     /// Why they are asked again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     warning: Option<String>,
+}
+
+impl Proposal {
+    fn schema(tool: &str, mut arguments: Value) -> Value {
+        // With an id of its own, the references in it keep their meaning inside another schema.
+        if let Some(arguments) = arguments.as_object_mut() {
+            arguments.entry("$id").or_insert("urn:arguments".into());
+        }
+        json!({
+            "type": "object",
+            "properties": { "tool": { "const": tool }, "arguments": arguments },
+            "required": ["tool", "arguments"],
+        })
+    }
 }
 
 /// What came of one approval.
@@ -138,7 +152,10 @@ impl<S: Stored> Toolbox<S> {
     fn policy(&self, shown: &Proposal) -> GatePolicy<Proposal> {
         let (shown, face) = (shown.clone(), self.find(&shown.tool).map(|tool| tool.face.clone()));
         let approvers = face.as_ref().map(|face| face.approvers.clone()).unwrap_or_default();
-        GatePolicy::new().approvers(approvers).remark("warning").check_edit(
+        let arguments =
+            face.as_ref().map_or(json!({}), |face| face.definition().spec.schema.clone());
+        let schema = Proposal::schema(&shown.tool, arguments);
+        GatePolicy::new().approvers(approvers).schema(schema).remark("warning").check_edit(
             move |edit: &Proposal| {
                 let Proposal { tool, arguments, .. } = shown;
                 if edit.tool != tool {

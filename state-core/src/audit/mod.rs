@@ -2,6 +2,7 @@
 
 mod certain;
 mod diagram;
+mod diff;
 mod hazards;
 mod pairs;
 mod paths;
@@ -17,6 +18,7 @@ mod unread;
 mod warnings;
 mod worklist;
 
+pub use diff::RightChange;
 pub use report::{Audit, BuildError, FieldAudit, Finding};
 
 use crate::schema::manifest::Manifest;

@@ -45,12 +45,19 @@ pub struct GatePolicy<T> {
     pub(super) valid_for: Option<Duration>,
     pub(super) approvers: Approvers,
     pub(super) remarks: Vec<String>,
+    pub(super) schema: Option<Value>,
     check_edit: Option<Check<T>>,
 }
 
 impl<T> Default for GatePolicy<T> {
     fn default() -> Self {
-        Self { valid_for: None, approvers: Approvers::any(), remarks: Vec::new(), check_edit: None }
+        Self {
+            valid_for: None,
+            approvers: Approvers::any(),
+            remarks: Vec::new(),
+            schema: None,
+            check_edit: None,
+        }
     }
 }
 
@@ -90,6 +97,20 @@ impl<T> GatePolicy<T> {
     pub fn remark(mut self, field: &str) -> Self {
         self.remarks.push(field.into());
         self
+    }
+
+    /// Has the question keep this JSON Schema of the call, from which a client can make a form.
+    pub fn schema(self, schema: Value) -> Self {
+        Self { schema: Some(schema), ..self }
+    }
+
+    /// As [`schema`](Self::schema), with that of `T`.
+    #[cfg(feature = "schemars")]
+    pub fn with_schema(self) -> Self
+    where
+        T: schemars::JsonSchema,
+    {
+        self.schema(json::schemas::schema_of::<T>())
     }
 
     pub(super) fn takes_edits(&self) -> bool {

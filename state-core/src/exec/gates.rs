@@ -23,6 +23,7 @@ use crate::store::clock_and_rng::millis_of;
 ///
 /// [`GatePolicy`] has an example.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[must_use = "an approved call runs only through `redeem`"]
 pub struct Approved<T> {
     call: T,
@@ -77,12 +78,32 @@ impl NodeContext {
     where
         A: Serialize + DeserializeOwned + Send + 'static,
     {
-        let posed = self.pose(
-            key,
-            json::show(&question),
-            Wanted::Value(type_name::<A>()),
-            &GatePolicy::<()>::new(),
-        );
+        self.ask_under(key, json::show(&question), &GatePolicy::new())
+    }
+
+    /// [`ask`](Self::ask), and the question keeps the JSON Schema of `A`, from which a client can make a form.
+    #[cfg(feature = "schemars")]
+    pub fn ask_with_schema<A>(
+        &self,
+        key: &str,
+        question: impl Serialize,
+    ) -> BoxFuture<'static, Result<A, Error>>
+    where
+        A: Serialize + DeserializeOwned + schemars::JsonSchema + Send + 'static,
+    {
+        self.ask_under(key, json::show(&question), &GatePolicy::new().with_schema())
+    }
+
+    fn ask_under<A>(
+        &self,
+        key: &str,
+        question: Coded<Value>,
+        policy: &GatePolicy<A>,
+    ) -> BoxFuture<'static, Result<A, Error>>
+    where
+        A: Serialize + DeserializeOwned + Send + 'static,
+    {
+        let posed = self.pose(key, question, Wanted::Value(type_name::<A>()), policy);
         self.gate(key, posed, |posed| match posed {
             Posed::Value { value, .. } => json::decode(&value),
             _ => Err("it is not a value".into()),
@@ -272,8 +293,9 @@ impl NodeContext {
                  that is; start it with `.caller(name)`"
                 ))
             })?;
+        let schema = policy.schema.clone();
         let (request, now) =
-            (Request { key, payload, wanted, valid_for, approvers, remarks }, shared.now());
+            (Request { key, payload, wanted, valid_for, approvers, remarks, schema }, shared.now());
         let posed = shared.writer().open().pose(&task, request, now);
         posed.map_err(|error| self.halt_if_fatal(error))
     }

@@ -52,6 +52,7 @@ pub(crate) struct Request<'a> {
     pub valid_for: Option<u64>,
     pub approvers: Approvers,
     pub remarks: Vec<String>,
+    pub schema: Option<Value>,
 }
 
 /// The kind of answer that a node wants.
@@ -141,7 +142,7 @@ impl OpenStep {
         request: Request<'_>,
         now: u64,
     ) -> Result<Question, Error> {
-        let Request { key, payload, wanted, valid_for, approvers, remarks } = request;
+        let Request { key, payload, wanted, valid_for, approvers, remarks, schema } = request;
         let round =
             self.notes.get::<Asked>(&note)?.map_or(0, |asked| asked.round.saturating_add(1));
         // A redeemed call's key comes from this id. A restored thread may come to the same round
@@ -161,6 +162,7 @@ impl OpenStep {
             key: key.into(),
             payload,
             expects,
+            schema,
             asked_at: now,
             expires_at: valid_for.map(|span| now.saturating_add(span)),
             reopened: None,
@@ -186,7 +188,7 @@ impl OpenStep {
         &mut self,
         task: &TaskInfo,
         earlier: Question,
-        Request { wanted, approvers, remarks, .. }: Request<'_>,
+        Request { wanted, approvers, remarks, schema, .. }: Request<'_>,
         now: u64,
     ) -> Result<Posed, Error> {
         let (answer_type, refuses_edits) = (wanted.type_path(), wanted == Wanted::Approval);
@@ -199,6 +201,7 @@ impl OpenStep {
             approvers,
             refuses_edits,
             remarks,
+            schema,
             ..earlier.clone().reinstated()
         };
         if earlier.void || (asked != earlier && asked.is_pending()) {

@@ -42,6 +42,9 @@ pub struct Question {
     pub payload: Value,
     /// The name of the answer's type, or `None` for an approval.
     pub expects: Option<String>,
+    /// The JSON Schema of the answer or, for an approval, of the call, if the node has given one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
     /// When it was asked.
     pub asked_at: u64,
     /// When an approval stops being valid, or a question stops waiting.

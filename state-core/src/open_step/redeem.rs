@@ -215,7 +215,7 @@ impl OpenStep {
             }
             _ => {}
         }
-        let Question { id, key, approvers, remarks, .. } = question;
+        let Question { id, key, approvers, remarks, schema, .. } = question;
         let request = Request {
             key: &key,
             payload,
@@ -223,6 +223,7 @@ impl OpenStep {
             valid_for: None,
             approvers,
             remarks,
+            schema,
         };
         let renewal = self.new_question(task, note, request, now)?;
         let reopened = Some(

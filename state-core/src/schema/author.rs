@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// It displays as `review`, or as `review[2]` for the third item.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(from = "Compact", into = "Compact")]
 #[non_exhaustive]
 pub struct Author {
@@ -33,6 +34,7 @@ impl fmt::Display for Author {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(untagged)]
 enum Compact {
     Node(String),

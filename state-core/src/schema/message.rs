@@ -29,6 +29,7 @@ pub trait Identified {
 ///
 /// [`ToolCall`] shows a call and its result, and [`Attachment`] a message with an image.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Message {
     /// Writing a message with a known id replaces it in place. The commit fills in a missing id.
@@ -73,6 +74,7 @@ pub struct Message {
 /// assert!(Message::tool_error(&call, "no such order").is_error);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ToolCall {
     /// Ties the call to its result.
@@ -88,6 +90,7 @@ pub struct ToolCall {
 
 /// One block of a model's reasoning. It goes back unchanged, and only to its own provider.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Reasoning {
     /// Whose it is, such as `anthropic`.
@@ -108,6 +111,7 @@ pub struct Reasoning {
 /// assert_eq!(state_core::Usage::new(900, 40).total(), 940);
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Usage {
     /// Those of the request, cached or not.
@@ -137,6 +141,7 @@ impl Usage {
 
 /// Who speaks in a [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {

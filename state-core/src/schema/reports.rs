@@ -32,11 +32,13 @@ use super::name::listed;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Reports<T>(pub(crate) Vec<Filing<T>>);
 
 /// Stored as a list, so that a report costs its own size.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Filing<T> {
     Expected(Vec<Author>),

@@ -43,6 +43,15 @@ pub trait Stored: State {
     #[doc(hidden)]
     fn __rest_on(_: &mut Self::Op, _: Version) {}
 
+    /// The field's type or, with `of_write`, that of the value in its write type.
+    #[cfg(feature = "schemars")]
+    #[doc(hidden)]
+    fn __describe(
+        field: usize,
+        of_write: bool,
+        generator: &mut schemars::SchemaGenerator,
+    ) -> super::json::schemas::Described;
+
     /// What `op` did, asked just after it was applied.
     #[doc(hidden)]
     fn __change(&self, op: &Self::Op, undo: &Self::Undo) -> Coded<Change>;

@@ -24,6 +24,7 @@ use super::writes::{Output, Write, WriteSet, Writes};
 /// let only_if_still_absent = desk::Files("a.txt".into(), "new".into()).if_unchanged(seen);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Version(String);
 

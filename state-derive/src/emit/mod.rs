@@ -25,6 +25,7 @@ mod reads;
 mod removals;
 mod rights;
 mod rule;
+mod schemas;
 mod state;
 mod stored;
 mod writes;

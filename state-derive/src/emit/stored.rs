@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
-use super::{Part, Slot, removals};
+use super::{Part, Slot, removals, schemas};
 use crate::model::Model;
 
 pub(super) fn emit(
@@ -56,6 +56,7 @@ pub(super) fn emit(
     let part_ops = arms(
         &|Part { variant, .. }, stored| quote!(#stored::__decode_op(__field, __json).map(__Ops::#variant)),
     );
+    let describe = schemas::emit(model, slots, parts);
     let entries = removals::stored(model, slots, &rule, parts);
     let (params, arguments, bounds) = generics.split_for_impl();
     let variant: Vec<_> = slots.iter().map(|slot| &slot.variant).collect();
@@ -105,6 +106,7 @@ pub(super) fn emit(
             }
 
             #entries
+            #describe
 
             #[inline]
             fn __change(&self, __op: &Self::Op, __undo: &Self::Undo) -> #private::Coded<#root::Change> {

@@ -13,7 +13,6 @@ use crate::api_error::Result;
 use crate::app::{Caller, assistant_id};
 use crate::hosted::Hosted;
 use crate::ids;
-use crate::outline::Field;
 use crate::request::{Body, NothingElse, Object, Page, contains};
 use crate::routes::table::{Route, Table};
 
@@ -37,7 +36,8 @@ pub fn add(table: &mut Table) {
         read,
     );
     table.add(
-        get("/assistants/{assistant_id}/schemas", "Lists the fields of a graph").gives::<Object>(),
+        get("/assistants/{assistant_id}/schemas", "Gives the JSON Schemas of a graph")
+            .gives::<Object>(),
         schemas,
     );
     table.add(
@@ -122,37 +122,9 @@ async fn read(caller: Caller, Path(id): Path<String>) -> Result<Json<Assistant>>
     Ok(Json(Assistant::of(caller.app.graph(&id)?)))
 }
 
-/// A state need not have a JSON Schema, so a field's type is told from its default, where that shows it.
-fn schema(graph: &Hosted, keep: impl Fn(&Field) -> bool) -> Value {
-    let defaults = graph.filter.values(&graph.typed.defaults());
-    let properties = graph.outline.fields.iter().filter(|field| keep(field)).map(|field| {
-        let rule =
-            field.owner.as_ref().map_or(field.merge.to_string(), |owner| format!("owner: {owner}"));
-        let mut property = json!({ "title": field.name, "description": rule });
-        if let Some(default) = defaults.get(&field.name) {
-            property["default"] = default.clone();
-            let kinds = [
-                ("array", default.is_array()),
-                ("boolean", default.is_boolean()),
-                ("number", default.is_number()),
-                ("string", default == ""),
-            ];
-            kinds
-                .into_iter()
-                .filter(|(_, is)| *is)
-                .for_each(|(kind, _)| property["type"] = kind.into());
-        }
-        (field.name.clone(), property)
-    });
-    json!({ "title": graph.outline.state, "type": "object", "properties": Object::from_iter(properties) })
-}
-
 async fn schemas(caller: Caller, Path(id): Path<String>) -> Result<Json<Value>> {
     let graph = caller.app.graph(&id)?;
-    let (input, state) = (
-        schema(graph, |field| graph.outline.objection(field, START).is_none()),
-        schema(graph, |field| graph.filter.shows(&field.name)),
-    );
+    let (input, state) = (graph.input_schema(), graph.state_schema());
     Ok(Json(
         json!({ "graph_id": graph.name, "input_schema": input, "output_schema": state, "state_schema": state, "config_schema": null, "context_schema": null }),
     ))

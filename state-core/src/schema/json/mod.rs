@@ -5,6 +5,8 @@ mod fingerprint;
 mod key_order;
 pub(crate) mod numbers;
 pub mod public;
+#[cfg(feature = "schemars")]
+pub(crate) mod schemas;
 mod size;
 
 use serde::de::DeserializeOwned;

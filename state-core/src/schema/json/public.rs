@@ -13,6 +13,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+#[cfg(feature = "schemars")]
+pub use super::schemas::{input_schema, state_schema};
 use super::{Serde, ValueCodec};
 pub use super::{decode, digest, encode};
 use crate::schema::stored::Stored;
