@@ -6,11 +6,8 @@ use serde_json::{Value, json};
 use state_core::{Change, Effect, Merge};
 
 use crate::messages;
-use crate::outline::Outline;
+use crate::outline::{ENTRY, Outline};
 use crate::request::Object;
-
-/// Stands for a field's name in the JSON of a removal, or of a write with a version.
-pub const ENTRY: &str = "$entry";
 
 /// Which of the fields with limited `readers` are shown all the same.
 #[derive(Clone, Debug)]

@@ -1,6 +1,5 @@
 //! A graph that the server runs, with its state's type erased.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -12,9 +11,9 @@ use state_core::{
 
 use crate::access::identity::Identity;
 use crate::api_error::{ApiError, Result};
-use crate::field_filter::{ENTRY, FieldFilter, Revealed};
+use crate::field_filter::{FieldFilter, Revealed};
 use crate::messages;
-use crate::outline::Outline;
+use crate::outline::{ENTRY, Outline};
 use crate::request::{Fields, Object};
 
 /// How many writes one input or edit may have. Each is an effect in the step's record.
@@ -27,15 +26,13 @@ const PER_MESSAGE: usize = 20;
 #[derive(Clone)]
 pub struct Writes {
     json: String,
-    /// The fields that it writes.
-    pub fields: BTreeSet<String>,
     /// Whether it has an `$entry`, which may rest on a version.
     has_entries: bool,
 }
 
 impl Writes {
     pub fn none() -> Self {
-        Self { json: "[]".into(), fields: BTreeSet::new(), has_entries: false }
+        Self { json: "[]".into(), has_entries: false }
     }
 }
 
@@ -50,8 +47,7 @@ pub struct Edit {
 }
 
 pub trait Typed: Send + Sync {
-    /// The fields that it writes, if it decodes.
-    fn check(&self, update: &str) -> Result<BTreeSet<&'static str>, Error>;
+    fn check(&self, update: &str) -> Result<(), Error>;
 
     /// The default of each field.
     fn defaults(&self) -> Object;
@@ -97,8 +93,8 @@ fn decode<S: Stored>(update: &str) -> Result<Update<S>, Error> {
 }
 
 impl<S: Stored> Typed for Served<S> {
-    fn check(&self, update: &str) -> Result<BTreeSet<&'static str>, Error> {
-        Ok(decode::<S>(update)?.fields().collect())
+    fn check(&self, update: &str) -> Result<(), Error> {
+        decode::<S>(update).map(drop)
     }
 
     fn defaults(&self) -> Object {
@@ -190,22 +186,8 @@ impl Hosted {
     pub fn writes(&self, values: &Fields, writer: &str) -> Result<Writes> {
         let (mut writes, mut count) = (Vec::new(), 0);
         let has_entries = values.0.iter().any(|(name, _)| name == ENTRY);
-        let values =
-            values.0.iter().flat_map(|(name, value)| self.outline.by_path(name.clone(), value));
-        for (ref name, value) in values {
-            if name == ENTRY {
-                for one in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-                    let field = one["field"].as_str().and_then(|field| self.outline.field(field));
-                    if let Some(objection) =
-                        field.and_then(|field| self.outline.objection(field, writer))
-                    {
-                        return Err(ApiError::invalid(objection));
-                    }
-                    writes.push(entry(name, one));
-                }
-                continue;
-            }
-            let Some(field) = self.outline.field(name) else {
+        for (ref name, value) in self.outline.flatten(values) {
+            let Some(field) = self.outline.target(name, value) else {
                 // This has the hint at a field with a similar name.
                 self.typed.check(&entry(name, value))?;
                 return Err(ApiError::invalid(format!(
@@ -219,7 +201,7 @@ impl Hosted {
             count += match (field.merge, value) {
                 (Merge::Messages, Value::Array(items)) => PER_MESSAGE * items.len(),
                 (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => items.len(),
-                (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => entries.len(),
+                (Merge::MergeMap, Value::Object(entries)) if name != ENTRY => entries.len(),
                 _ => 1,
             };
             if count > MAX_WRITES {
@@ -229,6 +211,7 @@ impl Hosted {
                 )));
             }
             match (field.merge, value) {
+                _ if name == ENTRY => writes.push(entry(name, value)),
                 (Merge::Messages, Value::Array(items)) => {
                     for item in items {
                         writes.push(self.message(name, item)?);
@@ -238,7 +221,7 @@ impl Hosted {
                 (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => {
                     writes.extend(items.iter().map(|item| entry(name, item)));
                 }
-                (Merge::MergeMap | Merge::OwnKey, Value::Object(entries)) => {
+                (Merge::MergeMap, Value::Object(entries)) => {
                     writes
                         .extend(entries.iter().map(|(key, value)| entry(name, entry(key, value))));
                 }
@@ -246,8 +229,8 @@ impl Hosted {
             }
         }
         let json = format!("[{}]", writes.join(","));
-        let fields = self.typed.check(&json)?.into_iter().map(String::from).collect();
-        Ok(Writes { json, fields, has_entries })
+        self.typed.check(&json)?;
+        Ok(Writes { json, has_entries })
     }
 
     /// A field of the user's own message type takes that type's own JSON.

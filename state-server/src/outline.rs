@@ -6,6 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::{Description, Merge, START};
 
+use crate::request::Fields;
+
+/// Stands for a field's name in the JSON of a removal, or of a write with a version.
+pub const ENTRY: &str = "$entry";
+
 #[derive(Default, Deserialize)]
 pub struct Outline {
     /// The name of its state's type.
@@ -41,7 +46,12 @@ pub struct Node {
     pub goto: bool,
     /// The tools whose rights it has.
     #[serde(default)]
-    pub tools: Vec<String>,
+    tools: Vec<Tool>,
+}
+
+#[derive(Deserialize)]
+struct Tool {
+    name: String,
 }
 
 impl Field {
@@ -61,8 +71,23 @@ impl Outline {
         self.fields.iter().find(|field| field.names().contains(&name))
     }
 
-    /// The values, with each of a part's object under its own path.
-    pub fn by_path<'a>(&self, path: String, value: &'a Value) -> Vec<(String, &'a Value)> {
+    /// The values, with each of a part's object under its own path, and each `$entry` by itself.
+    pub fn flatten<'a>(&self, values: &'a Fields) -> Vec<(String, &'a Value)> {
+        let one = |(name, value): &'a (String, Value)| match value {
+            Value::Array(entries) if name == ENTRY => {
+                entries.iter().map(|entry| (name.clone(), entry)).collect()
+            }
+            _ => self.by_path(name.clone(), value),
+        };
+        values.0.iter().flat_map(one).collect()
+    }
+
+    /// The field that one of those is for.
+    pub fn target(&self, name: &str, value: &Value) -> Option<&Field> {
+        self.field(if name == ENTRY { value["field"].as_str()? } else { name })
+    }
+
+    fn by_path<'a>(&self, path: String, value: &'a Value) -> Vec<(String, &'a Value)> {
         let prefix = format!("{path}.");
         let is_part =
             self.fields.iter().flat_map(Field::names).any(|name| name.starts_with(&prefix));
@@ -105,7 +130,10 @@ impl Outline {
 
     /// Whether this node, or the input, has the rights that the manifest gives to `name`.
     fn acts_as(&self, writer: &str, name: &String) -> bool {
-        writer == name || self.node(writer).is_some_and(|node| node.tools.contains(name))
+        writer == name
+            || self
+                .node(writer)
+                .is_some_and(|node| node.tools.iter().any(|tool| tool.name == *name))
     }
 
     /// What the commit would say of this write. Said now, it reaches a client that does not wait.
@@ -131,14 +159,16 @@ impl Outline {
         Some(format!("{who} may not write `{}`, {why}; leave it out", field.name))
     }
 
-    /// Whether an edit of these fields would use a right that this node has and an input has not.
-    /// Even with no writes, an edit as an owner lets the run go on as if the owner had decided.
-    pub fn has_rights_of_owner(&self, node: &str, written: &BTreeSet<String>) -> bool {
+    /// Whether an edit with these values would use a right that this node has and an input has not.
+    /// Even with no values, an edit as an owner lets the run go on as if the owner had decided.
+    pub fn has_rights_of_owner(&self, node: &str, values: &Fields) -> bool {
+        let mut owners =
+            self.fields.iter().flat_map(|field| field.owner.iter().chain(&field.reporters));
+        let mut written =
+            self.flatten(values).into_iter().filter_map(|(name, value)| self.target(&name, value));
         node != START
-            && self.fields.iter().any(|field| {
-                field.owner.iter().chain(&field.reporters).any(|owner| self.acts_as(node, owner))
-                    || written.contains(&field.name) && self.objection(field, START).is_some()
-            })
+            && (owners.any(|owner| self.acts_as(node, owner))
+                || written.any(|field| self.objection(field, START).is_some()))
     }
 
     /// Each way from one node to another, and whether it is taken only sometimes.

@@ -8,9 +8,9 @@ mod turn;
 use std::fmt;
 use std::sync::Arc;
 
-use state_core::extend::{AtCommit, WriteSet, messages_in};
+use state_core::extend::{Access, AtCommit, messages_in};
 use state_core::prelude::*;
-use state_core::{BuildError, GraphBuilder, Writes};
+use state_core::{BuildError, GraphBuilder, Name, Writes};
 
 use crate::conversation::{Conversation, Rewrite};
 use crate::model::{Model, retry};
@@ -29,7 +29,7 @@ type Declare<S> = Box<dyn FnOnce(GraphBuilder<S>, &str) -> GraphBuilder<S> + Sen
 pub struct Agent<M: Conversation> {
     speaker: Speaker<M>,
     /// What each tool may write.
-    writes: Vec<fn(&mut WriteSet)>,
+    access: Vec<(String, Access<M::State>)>,
     /// Each declares a graph that a tool calls.
     subgraphs: Vec<Declare<M::State>>,
     members: Vec<(String, Self)>,
@@ -54,7 +54,7 @@ impl<M: Conversation> Agent<M> {
             trim_to: None,
             summarise_over: None,
         };
-        Self { speaker, writes: Vec::new(), subgraphs: Vec::new(), members: Vec::new() }
+        Self { speaker, access: Vec::new(), subgraphs: Vec::new(), members: Vec::new() }
     }
 
     /// Begins each request with this system message. It is not stored.
@@ -64,11 +64,25 @@ impl<M: Conversation> Agent<M> {
     }
 
     /// Adds a tool. What it writes is declared as its worker's.
-    pub fn tool<W>(mut self, tool: Tool<W>) -> Self
+    pub fn tool<W>(self, tool: Tool<W>) -> Self
     where
         W: Writes<M::State, String> + Writes<M::State, AtCommit>,
     {
-        self.writes.push(<Option<W> as Writes<M::State, String>>::declare);
+        self.tool_as(tool.spec().name, tool)
+    }
+
+    /// Adds a tool that the manifest names as an owner or a listed writer, by its marker.
+    pub fn tool_as<N: Name, W>(mut self, marker: N, tool: Tool<W>) -> Self
+    where
+        W: Writes<M::State, N> + Writes<M::State, AtCommit>,
+    {
+        let (name, marked) = (tool.spec().name, marker.name());
+        if name != marked {
+            self.speaker.tools.faults.push(format!(
+                "the tool `{name}` is added by the marker of `{marked}`; give them one name"
+            ));
+        }
+        self.access.push((name, Access::default().writing::<Option<W>, N>()));
         self.speaker.tools.add(tool.map_writes(|writes| Update::new().with(writes)));
         self
     }
@@ -108,7 +122,7 @@ impl<M: Conversation> Agent<M> {
         name: &str,
         next: &str,
     ) -> GraphBuilder<M::State> {
-        let Self { mut speaker, writes, subgraphs, members } = self;
+        let Self { mut speaker, access, subgraphs, members } = self;
         let (worker, calls) = (format!("{name}.tools"), format!("{name}.calls"));
         for fault in &speaker.tools.faults {
             graph = graph.fault(name, format!("in the agent `{name}`, {fault}"));
@@ -131,22 +145,42 @@ impl<M: Conversation> Agent<M> {
             async move { speaker.take_turn(messages_in(&seen), &exits, &cx).await }
         };
         let plan = move |seen: Reads<M, M::State>| planner.tools.plan(messages_in(&seen));
-        let run = move |task: Task, cx| {
+        let own_name = worker.clone();
+        let run = move |task: Task, _, cx| {
+            let worker = own_name.clone();
             let runner = runner.clone();
             async move {
                 let (result, writes) = runner.tools.run(task, &cx).await?;
+                check_rights(&result, &worker, &writes)?;
                 Ok(Update::new().with((Rewrite::<M>::new(&[], &[result]), writes)))
             }
         };
-        let declare = |set: &mut WriteSet| {
-            <M as Writes<M::State, String>>::declare(set);
-            writes.iter().for_each(|declare| declare(set));
-        };
+        let own = Access::default().writing::<M, String>();
         graph
-            .worker_writing(&worker, declare, run)
+            .tool_worker(&worker, &own, &access, run, recover::refused_writes::<M>)
             .node_reading(name.to_owned(), speak)
             .goto(name, targets)
             .map_reading(calls, plan, &worker, name)
             .retry(name, retry(4))
+    }
+}
+
+/// The commit knows only the worker, which has the rights of all its tools.
+fn check_rights<S: State>(
+    result: &Message,
+    worker: &str,
+    writes: &Update<S>,
+) -> Result<(), state_core::Error> {
+    let tool = result.name.as_deref().unwrap_or_default();
+    let may_write = |field: &state_core::Field| {
+        [tool, worker]
+            .iter()
+            .any(|name| field.may_be_written_by(name) || field.reset_by == Some(name))
+    };
+    match writes.fields().find(|name| !S::MANIFEST.field(name).is_some_and(may_write)) {
+        Some(field) => Err(state_core::Error::Invalid(format!(
+            "the tool `{tool}` may not write `{field}`; name it among the field's `writers`, or write another field"
+        ))),
+        None => Ok(()),
     }
 }

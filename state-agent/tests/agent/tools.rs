@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use state_core::Rule;
 use tokio::sync::Barrier;
 
 use crate::kit::*;
@@ -91,11 +90,10 @@ async fn the_writes_of_tools_are_declared_and_checked() {
     assert_eq!(done(thread.run(say("hi")).await).receipts, [2, 1]);
 
     let set = async |_: Pay, _| Ok(Output::text("set").writing(chat::Topic("tax".into())));
-    let agent = || Assistant::new(model.clone()).tool(Tool::new("pay", "Sets.", set));
-    assert_has(&agent().build().unwrap_err().to_string(), &["`topic`", "agent.tools"]);
-    let waived = agent().add_to(Graph::builder(), "agent", END).edge(START, "agent");
-    let waived = waived.waive(Rule::ParallelWriters, "topic", "it is called once").build().unwrap();
-    assert!(matches!(waived.invoke(say("hi")).await, Err(Error::Conflict { .. })));
+    let thread = on_thread(Assistant::new(model).tool(Tool::new("pay", "Sets.", set)));
+    let results = results(&done(thread.run(say("hi")).await).messages);
+    assert_eq!(results[0], "set");
+    assert_has(&results[1], &["!", "another call has just changed `topic`"]);
 }
 
 #[test]
@@ -114,4 +112,42 @@ async fn a_long_result_is_cut_and_says_so() {
     let chat = done(on_thread(Assistant::new(then_done(pay(1))).tool(long)).run(say("hi")).await);
     let text = &chat.messages[2].text;
     assert!(text.len() < 300_000 && text.ends_with("has 41943040 bytes.]"));
+}
+
+#[tokio::test]
+async fn a_tool_can_own_a_field_and_no_other_tool_gets_its_right() {
+    #[derive(State, Clone, Default)]
+    struct Till {
+        #[reducer(messages)]
+        messages: Vec<Message>,
+        #[owner("set_price")]
+        price: u64,
+    }
+    let set = || {
+        Tool::new("set_price", "", async |pay: Pay, _| {
+            Ok(Output::text("set").writing(till::Price(pay.cents)))
+        })
+    };
+    let agent = |reply| {
+        Agent::<till::Messages>::new(then_done(reply)).tool_as(till::owner::SetPrice, set())
+    };
+    let twice = calls([
+        ("1", "set_price", json!({ "cents": 1 })),
+        ("2", "set_price", json!({ "cents": 2 })),
+    ]);
+    let graph = agent(twice).build().unwrap();
+    graph.audit().assert_clean();
+    assert_has(&graph.audit().to_string(), &["agent.tools (set_price)"]);
+    let till = graph.invoke(till::Messages(Message::user("go"))).await.unwrap();
+    assert_eq!(till.price, 1);
+    assert_has(
+        &results(&till.messages)[1],
+        &["!The call ran, but none of its changes", "changed `price`"],
+    );
+
+    let forge =
+        async |_: Pay, _| Ok(Output::text("set").writing(Update::new().with(till::Price(9))));
+    let graph = agent(pay(1)).tool(Tool::new("pay", "", forge)).build().unwrap();
+    let error = graph.invoke(till::Messages(Message::user("go"))).await.err().unwrap();
+    assert_has(&error.to_string(), &["the tool `pay` may not write `price`"]);
 }

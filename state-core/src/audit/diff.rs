@@ -148,6 +148,13 @@ impl Description {
                 if writes(node, field) {
                     give(Right::Writes, &node.name);
                 }
+                for tool in &node.tools {
+                    let uses = [(Right::Writes, &tool.writes), (Right::Reads, &tool.reads)];
+                    for (right, _) in uses.iter().filter(|(_, fields)| fields.contains(&field.name))
+                    {
+                        give(*right, &tool.name);
+                    }
+                }
                 if node.reads.as_ref().map_or(!node.worker, |reads| reads.contains(&field.name)) {
                     give(Right::Reads, &node.name);
                 }

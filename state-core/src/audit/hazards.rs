@@ -70,7 +70,8 @@ fn sent_writer(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Finding> 
     let spec = &facts.wiring.fields[field];
     let one_per_node = spec.merge.is_exclusive() || spec.merge == Merge::OwnKey;
     let workers = writers.iter().filter(|&&node| {
-        one_per_node && facts.wiring.nodes[node].worker && facts.together().share_a_step(node, node)
+        let spec = &facts.wiring.nodes[node];
+        one_per_node && spec.worker && !spec.recovers && facts.together().share_a_step(node, node)
     });
     let finding = |&worker: &NodeId| {
         let message = format!(

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::schema::manifest::Merge;
 use crate::schema::name::{START, listed, printable};
-use crate::wiring::description::{Description, Rule, SubgraphSpec};
+use crate::wiring::description::{Description, Rule, SubgraphSpec, ToolSpec};
 
 /// What is known of a graph before it runs. It displays as a table, and serializes.
 ///
@@ -60,6 +60,12 @@ pub struct FieldAudit {
     /// The nodes that have it in their read set, or in that of a router after them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub readers: Vec<String>,
+    /// The tools that can write it. The nodes that run them are among the `writers`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub writing_tools: BTreeSet<String>,
+    /// The same for reading.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub reading_tools: BTreeSet<String>,
 }
 
 /// One error or warning.
@@ -121,7 +127,16 @@ impl Audit {
             let writers = description.nodes.iter().filter(|node| node.writes.contains(&field.name));
             let readers = description.readers().filter(|(_, reads)| reads.contains(&field.name));
             let readers = BTreeSet::from_iter(readers.map(|(node, _)| node.clone()));
+            let tools = |fields: fn(&ToolSpec) -> &Vec<String>| {
+                let tools = description.nodes.iter().flat_map(|node| &node.tools);
+                tools
+                    .filter(|tool| fields(tool).contains(&field.name))
+                    .map(|tool| tool.name.clone())
+                    .collect()
+            };
             FieldAudit {
+                writing_tools: tools(|tool| &tool.writes),
+                reading_tools: tools(|tool| &tool.reads),
                 readers: readers.into_iter().collect(),
                 name: field.name.clone(),
                 merge: field.merge,
@@ -175,7 +190,8 @@ impl fmt::Display for Audit {
             let owner = field.owner.clone().unwrap_or_default();
             let writers =
                 field.input.then(|| START.into()).into_iter().chain(field.writers.clone());
-            let (writers, readers) = (Vec::from_iter(writers).join(", "), field.readers.join(", "));
+            let writers = with_tools(&Vec::from_iter(writers), &field.writing_tools);
+            let readers = with_tools(&field.readers, &field.reading_tools);
             [field.name.clone(), field.merge.to_string(), owner, writers, readers]
                 .map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })
         }));
@@ -196,6 +212,13 @@ impl fmt::Display for Audit {
             }
         }
         Ok(())
+    }
+}
+
+fn with_tools(nodes: &[String], tools: &BTreeSet<String>) -> String {
+    match Vec::from_iter(tools.iter().cloned()).join(", ") {
+        tools if tools.is_empty() => nodes.join(", "),
+        tools => format!("{} ({tools})", nodes.join(", ")),
     }
 }
 

@@ -201,7 +201,9 @@ impl Faults<'_> {
                 }
             }
             let strangers = self.description.nodes.iter().filter(|node| {
-                let is_named = |name: &String| *name == node.name || node.tools.contains(name);
+                let is_named = |name: &String| {
+                    *name == node.name || node.tools.iter().any(|tool| tool.name == *name)
+                };
                 field.limited_to().next().is_some()
                     && node.writes.contains(&field.name)
                     && !field.limited_to().any(is_named)

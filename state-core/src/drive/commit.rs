@@ -124,7 +124,7 @@ impl<S: State> Driver<S> {
         let tasks = self.machine.position.tasks.iter().enumerate();
         let tasks = tasks.filter(|(index, _)| !(was_deployed_over && self.skipped.has(*index)));
         let nodes = tasks.map(|(_, task)| &wiring.nodes[task.node]);
-        let declared = nodes.filter(|node| !node.worker).filter_map(|node| {
+        let declared = nodes.filter(|node| !node.worker || node.tools_read).filter_map(|node| {
             let fields = node.reads.as_ref()?.iter().map(|field| wiring.fields[field].name.clone());
             Some((node.name.clone(), fields.collect()))
         });

@@ -15,16 +15,17 @@ use crate::exec::compiled::{Compiled, Runnable};
 use crate::exec::policy::Policy;
 use crate::exec::scope::NodeContext;
 use crate::journal::migrate::{Migration, Rewrite};
+use crate::schema::access::read_set;
 use crate::schema::json;
 use crate::schema::manifest::{Field, Merge};
 use crate::schema::name::{EVERY_NODE, Name, did_you_mean};
 use crate::schema::part::PartOf;
-use crate::schema::reads::{ReadSet, Reads, read_set};
+use crate::schema::reads::{ReadSet, Reads};
 use crate::schema::state::{Snapshot, State};
 use crate::schema::stored::Stored;
 use crate::schema::writes::{WriteSet, Writes};
 use crate::session::blueprint::Blueprint;
-use crate::step::{ArgType, Program, Router};
+use crate::step::{ArgType, Program, Recovery, Router};
 use crate::upkeep::survey::Version;
 use crate::wiring::description::{Description, NodeSpec, Rule, SubgraphSpec, Waiver};
 
@@ -38,6 +39,7 @@ pub struct GraphBuilder<S: State> {
     bodies: Vec<(Body<S>, Option<ArgType>)>,
     pub(super) routers: Vec<Option<Router<S>>>,
     rewrites: Vec<Option<Rewrite>>,
+    pub(super) recoveries: Vec<(String, Recovery<S>)>,
     subgraphs: Vec<Arc<dyn Version>>,
     /// Each map's worker, with the type of its items.
     pub(super) mapped: Vec<(String, TypeId, &'static str)>,
@@ -59,18 +61,17 @@ impl<S: State> std::fmt::Debug for GraphBuilder<S> {
 impl<S: State> Graph<S> {
     /// Starts to declare a graph.
     pub fn builder() -> GraphBuilder<S> {
-        let (bodies, routers, rewrites, subgraphs, mapped, policies, caches, may_skip) =
-            Default::default();
         GraphBuilder {
             description: Description::of(&S::MANIFEST),
-            bodies,
-            routers,
-            rewrites,
-            subgraphs,
-            mapped,
-            policies,
-            caches,
-            may_skip,
+            bodies: Vec::new(),
+            routers: Vec::new(),
+            rewrites: Vec::new(),
+            recoveries: Vec::new(),
+            subgraphs: Vec::new(),
+            mapped: Vec::new(),
+            policies: Vec::new(),
+            caches: Vec::new(),
+            may_skip: Vec::new(),
             declares_reads: false,
             library_faults: Vec::new(),
         }
@@ -95,7 +96,7 @@ impl<S: State> GraphBuilder<S> {
     {
         let body: Body<S> =
             Box::new(move |state, _, cx| Attempt::new::<N, W>(body(Snapshot(state.clone()), cx)));
-        self.add(name.name(), W::declare, body, None, None)
+        self.add(name.name(), WriteSet::of(W::declare), body, None, None)
     }
 
     /// As [`node`](Self::node), for a node whose argument is its read set. See [`Reads`].
@@ -112,7 +113,7 @@ impl<S: State> GraphBuilder<S> {
     {
         let body: Body<S> =
             Box::new(move |state, _, cx| Attempt::new::<N, W>(body(Reads::of(state), cx)));
-        self.add(name.name(), W::declare, body, None, Some(read_set::<S, N, R>()))
+        self.add(name.name(), WriteSet::of(W::declare), body, None, Some(read_set::<S, N, R>()))
     }
 
     /// Adds a node that runs once for each item of a [`map`](Self::map), or each
@@ -127,14 +128,15 @@ impl<S: State> GraphBuilder<S> {
         Fut: Future<Output = NodeResult<W>> + Send + 'static,
         W: Writes<S, N>,
     {
-        self.add_worker::<N, A, W, Fut>(name.name(), W::declare, body)
+        self.add_worker::<N, A, W, Fut>(name.name(), WriteSet::of(W::declare), None, move |arg, _, cx| body(arg, cx))
     }
 
     pub(super) fn add_worker<N, A, W, Fut>(
         self,
         name: &str,
-        declare: impl FnOnce(&mut WriteSet),
-        body: impl Fn(A, NodeContext) -> Fut + Send + Sync + 'static,
+        writes: WriteSet,
+        reads: Option<Vec<String>>,
+        body: impl Fn(A, &Arc<S>, NodeContext) -> Fut + Send + Sync + 'static,
     ) -> Self
     where
         N: 'static,
@@ -144,8 +146,8 @@ impl<S: State> GraphBuilder<S> {
     {
         let mistyped = || format!("the worker takes a `{}`", type_name::<A>());
         let body: Body<S> =
-            Box::new(move |_, arg, cx| match arg.and_then(|arg| arg.downcast_ref::<A>()) {
-                Some(arg) => Attempt::new::<N, W>(body(arg.clone(), cx)),
+            Box::new(move |state, arg, cx| match arg.and_then(|arg| arg.downcast_ref::<A>()) {
+                Some(arg) => Attempt::new::<N, W>(body(arg.clone(), state, cx)),
                 None => Attempt::failed(mistyped()),
             });
         let arg = ArgType {
@@ -161,7 +163,7 @@ impl<S: State> GraphBuilder<S> {
                 Ok(Arc::new(args.iter().map(json::decode).collect::<Result<Vec<A>, _>>()?))
             },
         };
-        self.add(name, declare, body, Some(arg), None)
+        self.add(name, writes, body, Some(arg), reads)
     }
 
     /// Declares that `node` [calls](NodeContext::call) this graph, so that the audit, the diagrams
@@ -179,16 +181,14 @@ impl<S: State> GraphBuilder<S> {
         self
     }
 
-    fn add(
+    pub(super) fn add(
         mut self,
         name: &str,
-        declare: impl FnOnce(&mut WriteSet),
+        set: WriteSet,
         body: Body<S>,
         arg: Option<ArgType>,
         reads: Option<Vec<String>>,
     ) -> Self {
-        let mut set = WriteSet::default();
-        declare(&mut set);
         let field = |index: &usize| S::MANIFEST.fields[*index].name.to_owned();
         let exclusive = || {
             set.writes.iter().filter(|(index, _)| S::MANIFEST.fields[**index].merge.is_exclusive())
@@ -213,6 +213,7 @@ impl<S: State> GraphBuilder<S> {
             reads,
             may_skip: Vec::new(),
             tools: Vec::new(),
+            recovers: false,
             worker: arg.is_some(),
             untyped: set.untyped,
             goto: set.goto,
@@ -293,7 +294,10 @@ impl<S: State> GraphBuilder<S> {
         let caches =
             self.caches.into_iter().filter_map(|(node, how)| Some((wiring.id(&node)?, how)));
         let caches = caches.collect();
-        let program = Program { wiring: Arc::new(wiring), routers, args };
+        let recoveries =
+            self.recoveries.into_iter().filter_map(|(node, how)| Some((wiring.id(&node)?, how)));
+        let recoveries = recoveries.collect();
+        let program = Program { wiring: Arc::new(wiring), routers, args, recoveries };
         let (blueprint, every_node) =
             (Blueprint::new(description, program, rewrites, subgraphs), every_node.map(Arc::new));
         let compiled =
@@ -356,6 +360,12 @@ impl<S: State> GraphBuilder<S> {
         for (name, _) in &self.caches {
             let reads_all =
                 |node: &NodeSpec| node.name == *name && node.reads.is_none() && !node.worker;
+            if nodes.iter().any(|node| node.name == *name && node.worker && node.reads.is_some()) {
+                let message = format!(
+                    "the tools of `{name}` read the state, so it cannot be cached by its argument"
+                );
+                faults.push(Finding::wiring(vec![name.clone()], message));
+            }
             if name == EVERY_NODE || nodes.iter().any(reads_all) {
                 let message = format!(
                     "`{name}` has no read set to be cached by; cache a worker, or a node that is added with `node_reading`"

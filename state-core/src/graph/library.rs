@@ -5,26 +5,77 @@ use serde::de::DeserializeOwned;
 
 use super::builder::GraphBuilder;
 use crate::audit::Finding;
-use crate::error::NodeResult;
+use crate::error::{Error, NodeResult};
+use crate::exec::body::{Attempt, Body};
 use crate::exec::scope::NodeContext;
-use crate::schema::state::State;
+use crate::schema::access::Access;
+use crate::schema::goto::Goto;
+use crate::schema::state::{Snapshot, State};
 use crate::schema::update::Update;
-use crate::schema::writes::WriteSet;
+use crate::wiring::description::{NodeSpec, ToolSpec};
 
+/// For libraries.
 impl<S: State> GraphBuilder<S> {
-    /// Adds a [worker](Self::worker) that stands for several typed functions. The audit takes its
-    /// updates to hold only what `declare` says, and the commit checks them as any others.
-    pub fn worker_writing<A, Fut>(
+    /// Adds a node that stands for several typed functions, and chooses its successor. The audit takes
+    /// it to read and write only what `access` says, and the commit checks its updates as any others.
+    pub fn node_with<Fut>(
         self,
         name: &str,
-        declare: impl FnOnce(&mut WriteSet),
-        body: impl Fn(A, NodeContext) -> Fut + Send + Sync + 'static,
+        access: &Access<S>,
+        body: impl Fn(Snapshot<S>, NodeContext) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = NodeResult<(Update<S>, Goto)>> + Send + 'static,
+    {
+        let body: Body<S> = Box::new(move |state, _, cx| {
+            Attempt::new::<String, (Update<S>, Goto)>(body(Snapshot(state.clone()), cx))
+        });
+        let writes = access.clone().writing::<Goto, String>().write_set();
+        self.add(name, writes, body, None, Some(access.read_set()))
+    }
+
+    /// Adds a [worker](Self::worker) that runs one of these tools in each task. It reads and writes
+    /// what they and `own` do, and has the rights that the manifest gives to their names.
+    ///
+    /// If the commit would refuse a task's writes, given those of the tasks before it, `recover` gets
+    /// them and the error. What it returns is committed in their place, and must tell someone.
+    pub fn tool_worker<A, Fut>(
+        self,
+        name: &str,
+        own: &Access<S>,
+        tools: &[(String, Access<S>)],
+        body: impl Fn(A, Snapshot<S>, NodeContext) -> Fut + Send + Sync + 'static,
+        recover: impl Fn(Update<S>, &Error) -> Update<S> + Send + Sync + 'static,
     ) -> Self
     where
         A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
         Fut: Future<Output = NodeResult<Update<S>>> + Send + 'static,
     {
-        self.add_worker::<(), A, Update<S>, Fut>(name, declare, body)
+        let all = tools.iter().fold(own.clone(), |all, (_, access)| all.and(access));
+        let mut writes = all.write_set();
+        // A task runs one tool, so a field that two of them write is not written twice.
+        writes
+            .writes
+            .values_mut()
+            .for_each(|times| (times.least, times.most) = (times.least.min(1), 1));
+        let reads = Some(all.read_set()).filter(|reads| !reads.is_empty());
+        let run = move |arg, state: &std::sync::Arc<S>, cx| body(arg, Snapshot(state.clone()), cx);
+        let mut builder = self.add_worker::<(), A, Update<S>, Fut>(name, writes, reads, run);
+        builder.recoveries.push((name.into(), Box::new(recover)));
+        let tools = tools.iter().map(|(name, access)| ToolSpec {
+            name: name.clone(),
+            reads: access.read_set(),
+            writes: access.writes().into_iter().map(String::from).collect(),
+        });
+        // A tool with no part in the state is left out, so that a change among those is no new version.
+        let is_named = |tool: &str| S::MANIFEST.fields.iter().any(|field| field.names(tool));
+        let tools = tools.filter(|tool| {
+            !tool.reads.is_empty() || !tool.writes.is_empty() || is_named(&tool.name)
+        });
+        if let Some(worker) = builder.description.nodes.last_mut() {
+            *worker = NodeSpec { tools: tools.collect(), recovers: true, ..worker.clone() };
+        }
+        builder
     }
 
     /// Has `build()` refuse the graph with this message about a node, beside its other findings.

@@ -4,10 +4,11 @@ use std::any::{Any, TypeId, type_name};
 use std::sync::Arc;
 
 use super::builder::GraphBuilder;
+use crate::schema::access::read_set;
 use crate::schema::goto::Goto;
 use crate::schema::name::Name;
 use crate::schema::part::PartOf;
-use crate::schema::reads::{ReadSet, Reads, read_set};
+use crate::schema::reads::{ReadSet, Reads};
 use crate::schema::state::State;
 use crate::step::Router;
 use crate::wiring::description::{Link, Mark};

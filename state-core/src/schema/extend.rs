@@ -23,10 +23,12 @@
 //! }
 //! ```
 
+pub use super::access::Access;
+use super::part::PartOf;
 use super::reads::{ReadSet, Reads, View};
 use super::rules::MetaWrite;
-use super::state::State;
 pub use super::state::{Channel, MessageList};
+use super::state::{Snapshot, State};
 pub use super::writes::{AtCommit, Output, WriteSet};
 
 impl<S: State> Output<S> {
@@ -42,4 +44,9 @@ where
     M: MessageList<State: State> + ReadSet<M::State, String>,
 {
     M::list(read.__snapshot())
+}
+
+/// A read set of the snapshot, for a function that a node calls. The node declares it in its [`Access`].
+pub fn read<R, P: PartOf<S>, S: State>(state: &Snapshot<S>) -> Reads<R, P> {
+    Reads::of(&state.0)
 }

@@ -162,6 +162,12 @@ pub(crate) fn is_within(field: &str, part: &str) -> bool {
 }
 
 impl Field {
+    /// Whether it gives a right to the node or tool with this name.
+    pub(crate) fn names(&self, name: &str) -> bool {
+        let lists = [self.owner.as_slice(), self.reset_by.as_slice(), self.writers, self.readers];
+        lists.iter().any(|list| list.contains(&name))
+    }
+
     /// Whether the manifest lets this node or tool write the field, or the input if it is `START`.
     pub fn may_be_written_by(&self, writer: &str) -> bool {
         let limited = self.owner.iter().chain(self.writers).chain(self.reporters);

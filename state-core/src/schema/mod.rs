@@ -1,5 +1,6 @@
 //! What a state is: its manifest, its writes, and the rules that merge them.
 
+pub(crate) mod access;
 pub(crate) mod attachment;
 pub(crate) mod author;
 #[allow(missing_docs, reason = "public only for generated code")]

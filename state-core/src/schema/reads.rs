@@ -1,6 +1,5 @@
 //! What a node reads, as the type of its argument.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -77,14 +76,7 @@ impl<R, S: State> fmt::Debug for Reads<R, S> {
 )]
 pub trait ReadSet<S, N>: 'static {
     #[doc(hidden)]
-    fn declare(fields: &mut BTreeSet<usize>);
-}
-
-/// The names of its fields, in the order that the state has them.
-pub(crate) fn read_set<S: State, N, R: ReadSet<S, N>>() -> Vec<String> {
-    let mut fields = BTreeSet::new();
-    R::declare(&mut fields);
-    fields.into_iter().map(|field| S::MANIFEST.fields[field].name.into()).collect()
+    fn declare(fields: &mut Vec<usize>);
 }
 
 /// What the derive emits for a state, to hang the fields' methods on.
@@ -120,7 +112,7 @@ pub struct Within<const INDEX: usize, At>(At);
 impl<Field: Channel> Includes<Field, Here> for Field {}
 
 impl<S, N> ReadSet<S, N> for () {
-    fn declare(_: &mut BTreeSet<usize>) {}
+    fn declare(_: &mut Vec<usize>) {}
 }
 
 macro_rules! tuples {
@@ -129,7 +121,7 @@ macro_rules! tuples {
         impl<S, N, $first: ReadSet<S, N>, $($rest: ReadSet<S, N>),*> ReadSet<S, N>
             for ($first, $($rest,)*)
         {
-            fn declare(fields: &mut BTreeSet<usize>) {
+            fn declare(fields: &mut Vec<usize>) {
                 $first::declare(fields);
                 $($rest::declare(fields);)*
             }

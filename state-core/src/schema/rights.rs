@@ -1,93 +1,98 @@
-//! Traits that only an entitled node's name has, so that the compiler can say who is entitled.
+//! Traits that a field has only for the names that are entitled to it, so that the compiler can say who is.
 //!
 //! Generated code cannot carry the messages, since `#[diagnostic]` is unknown under
 //! `#![no_implicit_prelude]`. It passes types that are named after the field and the node instead.
 
 use super::writes::{AtCommit, Input};
 
+/// Who a writer or a reader is, as far as the compiler knows.
+#[diagnostic::on_unimplemented(
+    message = "this field is limited to certain nodes, and `{Self}` is the marker of none",
+    note = "add the node by its marker, from the state's `owner` module"
+)]
+pub trait Marker {
+    type Name;
+}
+
 /// A node's name as a type, by its hash. So the markers that two states have for one node are
 /// interchangeable.
 pub enum NodeName<const HASH: u64> {}
 
-/// A node's marker, or the input.
-pub trait Marker {
-    type Name;
+/// A name that is known only at run time.
+pub enum Unmarked {}
+
+impl Marker for str {
+    type Name = Unmarked;
+}
+
+impl Marker for String {
+    type Name = Unmarked;
+}
+
+impl<N: Marker + ?Sized> Marker for &N {
+    type Name = N::Name;
 }
 
 impl Marker for Input {
     type Name = Self;
 }
 
-/// A field gives a right to the marker with this name.
-pub trait Grants<Right, Name> {}
-
-pub enum ToWrite {}
-
-pub enum ToReset {}
-
-pub enum ToRead {}
+impl Marker for AtCommit {
+    type Name = Self;
+}
 
 macro_rules! right {
-    ($name:ident<Field $(, $shown:ident)*>, $right:ident, $message:literal, $label:literal, $note:literal) => {
+    ($right:ident<Name $(, $shown:ident)*>, $message:literal, $label:literal, $note:literal) => {
         #[diagnostic::on_unimplemented(message = $message, label = $label, note = $note)]
-        pub trait $name<Field $(, $shown)*> {}
+        pub trait $right<Name $(, $shown)*> {}
 
         #[diagnostic::do_not_recommend]
-        impl<N: self::Marker, Field: Grants<$right, N::Name> $(, $shown)*> $name<Field $(, $shown)*> for N {}
-
-        #[diagnostic::do_not_recommend]
-        impl<Field $(, $shown)*> $name<Field $(, $shown)*> for AtCommit {}
+        impl<Field $(, $shown)*> $right<AtCommit $(, $shown)*> for Field {}
     };
 }
 
 right!(
-    MayWrite<Field, Node, Owner>,
-    ToWrite,
-    "only the node `{Node}` may write the field `{Field}`",
-    "this would write `{Field}`",
+    MayWrite<Name, Node, Owner>,
+    "only the node `{Node}` may write the field `{Self}`",
+    "this would write `{Self}`",
     "gather this result in a field with a reducer, and let the owner decide; \
      the owner itself is added as `{Owner}`, from the state's `owner` module"
 );
 
 right!(
-    MayReset<Field, Node, Owner>,
-    ToReset,
-    "only the node `{Node}` may reset the field `{Field}`",
-    "this would reset `{Field}`",
+    MayReset<Name, Node, Owner>,
+    "only the node `{Node}` may reset the field `{Self}`",
+    "this would reset `{Self}`",
     "gather this result in a field with a reducer, and let the owner decide; \
      the owner itself is added as `{Owner}`, from the state's `owner` module"
 );
 
 right!(
-    MayWriteInput<Field>,
-    ToWrite,
-    "only the input may write the field `{Field}`",
-    "this would write `{Field}`",
+    MayWriteInput<Name>,
+    "only the input may write the field `{Self}`",
+    "this would write `{Self}`",
     "write what this node finds to another field"
 );
 
 right!(
-    MayResetInput<Field>,
-    ToReset,
-    "only the input may reset the field `{Field}`",
-    "this would reset `{Field}`",
+    MayResetInput<Name>,
+    "only the input may reset the field `{Self}`",
+    "this would reset `{Self}`",
     "write what this node finds to another field"
 );
 
 right!(
-    MayWriteListed<Field>,
-    ToWrite,
-    "this is not among the `writers` of the field `{Field}`",
-    "this would write `{Field}`",
+    MayWriteListed<Name>,
+    "this is not among the `writers` of the field `{Self}`",
+    "this would write `{Self}`",
     "list the node or the tool in `#[state(writers(..))]` and add it by its marker, from the state's \
      `owner` module; for the input, list `START`"
 );
 
 right!(
-    MayRead<Field>,
-    ToRead,
-    "this node is not among the `readers` of the field `{Field}`",
-    "this would read `{Field}`",
+    MayRead<Name>,
+    "this node is not among the `readers` of the field `{Self}`",
+    "this would read `{Self}`",
     "take the field out of its `Reads<..>`, or list the node in `#[state(readers(..))]` \
      and add it by its marker, from the state's `owner` module"
 );

@@ -61,6 +61,12 @@ impl Default for Times {
 }
 
 impl WriteSet {
+    pub(crate) fn of(declare: fn(&mut Self)) -> Self {
+        let mut set = Self::default();
+        declare(&mut set);
+        set
+    }
+
     /// The type can hold a write to this field.
     #[doc(hidden)]
     pub fn write(&mut self, field: usize) {

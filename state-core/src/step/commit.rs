@@ -88,12 +88,18 @@ impl<S: State> Machine<S> {
 
     /// Commits the results of `position.tasks`. With a log, `output` is left whole to be saved.
     pub fn commit(&mut self, output: &mut Output<S>, commit: Commit<'_, S>) -> Result<(), Error> {
+        if self.position.tasks.len() > 1 {
+            output.sort();
+        }
+        // A task that an edit stands in for has no Send, and its editor gets the error.
+        if !commit.program.recoveries.is_empty()
+            && self.position.tasks.iter().any(|task| task.send.is_some())
+        {
+            self.recover(output, commit.program);
+        }
         let wiring = &*commit.program.wiring;
         let Self { state, position, step, memos, undo, routed, begins_run } = self;
         let begins_run = const { S::MANIFEST.has_per_run() } && std::mem::take(begins_run);
-        if position.tasks.len() > 1 {
-            output.sort();
-        }
         check(wiring, position, &output.writes, *step)?;
         routed.clear();
 
@@ -125,6 +131,34 @@ impl<S: State> Machine<S> {
         }
         *step += 1;
         Ok(())
+    }
+
+    /// Says whether the writes would be refused, and leaves all as it was.
+    pub(super) fn try_out(
+        &mut self,
+        output: &mut Output<S>,
+        commit: Commit<'_, S>,
+    ) -> Result<(), Error> {
+        let (wiring, Self { state, position, step, memos, undo, routed, .. }) =
+            (&*commit.program.wiring, self);
+        check(wiring, position, &output.writes, *step)?;
+        let (step, plain) = (*step, Vec::new());
+        let mut pass = Pass {
+            wiring,
+            commit,
+            position,
+            step,
+            memos,
+            undo,
+            routed,
+            plain,
+            removes_items: false,
+        };
+        let checks =
+            const { S::MANIFEST.has_checks() }.then(|| Checks::before(&**state, &output.writes));
+        let tried = pass.apply_all(state, output).and_then(|()| pass.run_checks(checks, state));
+        pass.roll_back(state);
+        tried
     }
 }
 

@@ -12,6 +12,7 @@ mod explore;
 mod late;
 mod log;
 mod position;
+mod recover;
 mod rights;
 mod rounds;
 mod route;
@@ -27,6 +28,7 @@ pub(crate) use explore::explore;
 pub use log::Route;
 pub(crate) use log::StepLog;
 pub(crate) use position::{Position, Task};
+pub(crate) use recover::Recovery;
 
 use crate::error::Error;
 use crate::schema::author::Author;
@@ -43,6 +45,7 @@ pub(crate) struct Program<S> {
     pub routers: Vec<Option<Router<S>>>,
     /// By node, for workers.
     pub args: Vec<Option<ArgType>>,
+    pub recoveries: Vec<(NodeId, Recovery<S>)>,
 }
 
 impl<S> Program<S> {

@@ -106,9 +106,12 @@ pub(crate) struct NodeSpec {
     /// that declares reads, so that other graphs keep their digests.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub may_skip: Vec<String>,
-    /// The tools that it runs and that the manifest names. It has their rights.
+    /// The tools that it runs, of those that have a part in the state. It has their rights.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<String>,
+    pub tools: Vec<ToolSpec>,
+    /// It takes back the writes of a task that do not fit those of the tasks before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub recovers: bool,
     /// It is reached by Sends, and reads its argument.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub worker: bool,
@@ -118,6 +121,13 @@ pub(crate) struct NodeSpec {
     /// Its result can hold a `Goto`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub goto: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ToolSpec {
+    pub name: String,
+    pub reads: Vec<String>,
+    pub writes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

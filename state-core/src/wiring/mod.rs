@@ -40,8 +40,11 @@ pub(crate) struct Node {
     pub name: String,
     pub worker: bool,
     pub untyped: bool,
-    /// See `NodeSpec::tools`.
+    /// The names of the tools that it runs, and whether any reads the state.
     pub tools: Vec<String>,
+    pub tools_read: bool,
+    /// See `NodeSpec::recovers`.
+    pub recovers: bool,
     /// The fields that its return type can write, and can reset.
     pub writes: Bits,
     pub resets: Bits,

@@ -37,6 +37,7 @@ use quote::{format_ident, quote};
 use syn::{Generics, Ident, WherePredicate, parse_quote};
 
 use self::parts::Part;
+use self::rights::Right;
 use crate::generics;
 use crate::model::{Field, Model, Reducer};
 
@@ -177,21 +178,26 @@ struct Target {
 
 impl Target {
     fn new(model: &Model, state_generics: &Generics) -> Self {
-        let (root, this) = (&model.root, model.this());
+        let (root, private, this) = (&model.root, model.private(), model.this());
         let (state, generics) = match model.generics.params.is_empty() {
             true => {
                 let generics = parse_quote!(<__S: #root::State>);
-                (quote!(__S), bounded(&generics, parse_quote!(#this: #root::PartOf<__S>)))
+                let bound =
+                    parse_quote!(<__N as #private::Assume<#this>>::State: #root::PartOf<__S>);
+                (quote!(__S), bounded(&generics, bound))
             }
             false => (this.clone(), state_generics.clone()),
         };
         Self { part: quote!(<#this as #root::PartOf<#state>>), state, generics }
     }
 
-    /// Its generics, with `__N` for the name of a node that meets the bound.
-    fn for_node(&self, bound: Option<TokenStream>) -> Generics {
+    /// Its generics, with `__N` for the name of whoever has the right, or of anyone.
+    fn for_node(&self, right: Option<Right>) -> Generics {
         let mut generics = self.generics.clone();
-        generics.params.push(parse_quote!(__N #bound));
+        generics.params.push(parse_quote!(__N));
+        if let Some(right) = right {
+            right.limit(&mut generics);
+        }
         generics
     }
 }

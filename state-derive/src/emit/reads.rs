@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Generics, parse_quote};
 
-use super::{Part, Slot, Target, rights};
+use super::{Part, Right, Slot, Target};
 use crate::model::Model;
 use crate::names;
 
@@ -81,14 +81,14 @@ pub(super) fn emit(
 fn read_set(model: &Model, slot: &Slot, target: &Target) -> TokenStream {
     let (root, Target { state, part, .. }) = (&model.root, target);
     let (write, index) = (slot.write_type(model), slot.index);
-    let generics = target.for_node(rights::to_read(model, slot.field));
+    let generics = target.for_node(Right::to_read(model, slot.field));
     let (params, _, bounds) = generics.split_for_impl();
     quote! {
 
         #[automatically_derived]
         impl #params #root::ReadSet<#state, __N> for #write #bounds {
-            fn declare(__fields: &mut ::std::collections::BTreeSet<::core::primitive::usize>) {
-                __fields.insert(#part::__offset() + #index);
+            fn declare(__fields: &mut ::std::vec::Vec<::core::primitive::usize>) {
+                __fields.push(#part::__offset() + #index);
             }
         }
     }

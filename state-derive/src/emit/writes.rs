@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 
-use super::{Slot, Target, rights};
+use super::{Right, Slot, Target};
 use crate::model::{Model, Reducer};
 
 pub(super) fn emit(model: &Model, slot: &Slot, target: &Target) -> TokenStream {
@@ -31,7 +31,7 @@ pub(super) fn emit(model: &Model, slot: &Slot, target: &Target) -> TokenStream {
         tokens.extend(target.implement(
             model,
             &write,
-            rights::to_reset(model, field),
+            Right::to_reset(model, field),
             declare,
             body,
         ));
@@ -66,7 +66,7 @@ impl Target {
         self.implement(
             model,
             write,
-            rights::to_write(model, slot.field),
+            Right::to_write(model, slot.field),
             quote!(__set.write(#index)),
             body,
         )
@@ -76,12 +76,12 @@ impl Target {
         &self,
         model: &Model,
         write: &TokenStream,
-        bound: Option<TokenStream>,
+        right: Option<Right>,
         declare: TokenStream,
         body: TokenStream,
     ) -> TokenStream {
         let (root, private, state) = (&model.root, model.private(), &self.state);
-        let generics = self.for_node(bound);
+        let generics = self.for_node(right);
         let (params, _, bounds) = generics.split_for_impl();
         quote! {
             #[automatically_derived]

@@ -164,10 +164,8 @@ async fn edit(
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
     let values = edit.values.unwrap_or_default();
-    let writes = graph.writes(&values, named.as_deref().unwrap_or(START));
-    let written = writes.as_ref().map(|writes| writes.fields.clone()).unwrap_or_default();
     if let Some(node) = &named
-        && (graph.outline.has_rights_of_owner(node, &written)
+        && (graph.outline.has_rights_of_owner(node, &values)
             || waits_for_others(&thread, node).await?)
     {
         let attempt = Attempt::new(&caller.identity, Action::EditAsOwner);
@@ -175,7 +173,7 @@ async fn edit(
             .permit(Attempt { graph: Some(graph.name.clone()), node: named.clone(), ..attempt })
             .await?;
     }
-    let writes = writes?;
+    let writes = graph.writes(&values, named.as_deref().unwrap_or(START))?;
     let node = named.map_or_else(|| last_node(&earlier), Ok)?;
     let goto = graph
         .outline
