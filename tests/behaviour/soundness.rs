@@ -276,3 +276,104 @@ async fn the_audit_misses_no_early_or_stale_read_and_is_right_about_what_is_unwr
     }
     assert!(tried.len() == 4 && tried.values().all(|&count| count > seeds() / 100), "{tried:?}");
 }
+
+#[derive(State, Clone, Debug, Default)]
+#[state(check = is_small)]
+struct Drawer {
+    /// Each write adds a new number to those that its author saw.
+    #[reducer(merge_map)]
+    #[state(writers("w0", "w1"))]
+    files: BTreeMap<u8, Vec<u64>>,
+}
+
+fn is_small(drawer: &Drawer) -> Result<(), &'static str> {
+    if drawer.files.values().any(|file| file.len() > 3) {
+        Err("a file is too long")
+    } else {
+        Ok(())
+    }
+}
+
+#[derive(State, Clone, Debug, Default)]
+struct Office {
+    #[state(part)]
+    drawer: Drawer,
+    #[reducer(sum)]
+    edits: usize,
+}
+
+/// Nodes that send one file to two workers, along routes of any length. `write` makes the workers' write.
+fn random_office<W>(
+    rng: &mut Rng,
+    write: fn(drawer::Files, state_core::Version) -> W,
+) -> GraphBuilder<Office>
+where
+    W: Writes<Office, drawer::owner::W0> + Writes<Office, drawer::owner::W1> + Send,
+{
+    let edit = move |seen: Option<Vec<u64>>, cx: NodeContext| {
+        let longer = [seen.clone().unwrap_or_default(), vec![cx.step()]].concat();
+        ready(Ok((
+            write(drawer::Files(0, longer), state_core::Version::of(seen.as_ref())),
+            office::Edits(1),
+        )))
+    };
+    let mut graph =
+        Graph::builder().worker(drawer::owner::W0, edit).worker(drawer::owner::W1, edit);
+    let names = [START, "n0", "n1", "n2", "n3", END];
+    for at in 0..5 {
+        if at > 0 {
+            let next = names[rng.usize(at + 1..6)];
+            graph = graph
+                .node(names[at], async |_, _| Ok(()))
+                .edge(names[rng.usize(..at)], names[at])
+                .edge(names[at], next);
+        }
+        if rng.bool() {
+            let seen = |seen: Reads<drawer::Files>| [seen.files().get(&0).cloned()];
+            graph = graph.map_reading(
+                names[at],
+                seen,
+                ["w0", "w1"][rng.usize(..2)],
+                names[rng.usize(at + 1..6)],
+            );
+        }
+    }
+    graph
+}
+
+#[tokio::test]
+async fn a_write_on_an_old_value_is_always_flagged_and_with_a_version_never_committed() {
+    let mut seen = BTreeMap::<String, u64>::new();
+    let is_whole = |office: &Office| office.drawer.files[&0].len() == office.edits;
+    for seed in 0..seeds() {
+        let Ok(blind) = random_office(&mut Rng::with_seed(seed), |write, _| write).build() else {
+            continue;
+        };
+        let is_flagged =
+            blind.audit().warnings.iter().any(|found| found.rule == Rule::UnorderedWriters);
+        let has_lost = blind.invoke(()).await.is_ok_and(|office| !is_whole(&office));
+        assert!(
+            is_flagged || !has_lost,
+            "seed {seed} lost an edit:\n{}",
+            blind.description().mermaid()
+        );
+
+        let careful =
+            random_office(&mut Rng::with_seed(seed), drawer::Files::if_unchanged).build().unwrap();
+        let ended = match careful.invoke(()).await {
+            Ok(office) => {
+                assert!(
+                    is_whole(&office) && office.edits <= 3 && !has_lost,
+                    "seed {seed}: {office:?}"
+                );
+                if is_flagged { "flagged" } else { "clean" }.into()
+            }
+            Err(error) => error.kind(),
+        };
+        *seen.entry(ended).or_default() += 1;
+    }
+    println!("{seen:?}");
+    for ending in ["clean", "stale_write", "key_conflict", "check_failed"] {
+        assert!(seen.contains_key(ending), "no graph came to {ending}: {seen:?}");
+    }
+}

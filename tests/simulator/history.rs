@@ -18,6 +18,8 @@ pub struct Finish {
     pub adds: u64,
     pub resets: bool,
     pub scribbles: bool,
+    /// The stamp that it takes off the shelf.
+    pub unfiles: Option<u64>,
     pub memories: Vec<Recall>,
 }
 
@@ -35,6 +37,7 @@ struct Books {
     total: u64,
     scratch: Vec<u64>,
     turn: Vec<u64>,
+    shelf: BTreeSet<u64>,
     memories: BTreeMap<String, Vec<String>>,
 }
 
@@ -178,6 +181,14 @@ impl History {
             }
             books.log.push(stamp);
             books.turn.push(stamp);
+            books.shelf.extend((stamp > 0).then_some(stamp));
+            if let Some(unfiled) = finish.unfiles {
+                ensure!(
+                    books.shelf.remove(&unfiled),
+                    "step {step} removes {unfiled}, which is gone"
+                );
+                noted.push("removal");
+            }
             books.total += finish.adds;
             for Recall { memory, call, callers } in &finish.memories {
                 let known = books.memories.entry(memory.clone()).or_default();
@@ -224,9 +235,12 @@ impl History {
     }
 
     pub fn compare(&self, state: &Map<String, Value>) -> Result<(), String> {
-        let Books { log, total, scratch, turn, .. } =
+        let Books { log, total, scratch, turn, shelf, .. } =
             &self.timeline.states[&(self.timeline.next_step - 1)];
-        let fields = json!({ "log": log, "total": total, "scratch": scratch, "turn": turn });
+        let marks: BTreeSet<u64> = serde_json::from_value(state["shelf.marks"].clone()).unwrap();
+        ensure!(marks == *shelf, "the marks are {marks:?}, and should be {shelf:?}");
+        let papers = BTreeMap::from_iter(shelf.iter().zip(shelf));
+        let fields = json!({ "log": log, "total": total, "scratch": scratch, "turn": turn, "shelf.papers": papers });
         for (field, value) in fields.as_object().unwrap() {
             ensure!(state[field] == *value, "`{field}` is {}, and should be {value}", state[field]);
         }

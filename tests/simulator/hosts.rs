@@ -60,6 +60,9 @@ pub type Ended = Result<Option<Pause>, Error>;
 pub trait Deployed {
     fn call(&self, call: Call) -> BoxFuture<'_, Ended>;
 
+    /// Runs on an input that breaks a rule, and asks for whatever waits to be discarded.
+    fn run_on_bad_input(&self) -> BoxFuture<'_, Ended>;
+
     fn client(&self) -> &Client;
 }
 
@@ -200,6 +203,11 @@ impl<S: Ledger> Deployed for App<S> {
                 Server::new(&self.threads).graph(self.thread.id(), self.release.graph.clone());
             Client::new(server, self.threads.journal(self.thread.id()), &self.pulse, &self.world)
         })
+    }
+
+    fn run_on_bad_input(&self) -> BoxFuture<'_, Ended> {
+        let run = self.thread.run(S::bad_input(self.world.below(4))).discard();
+        Box::pin(async { run.await.map(Outcome::paused) })
     }
 
     fn call(&self, call: Call) -> BoxFuture<'_, Ended> {

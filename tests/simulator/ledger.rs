@@ -1,8 +1,10 @@
 //! The state, in either of its versions.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use futures_util::future::BoxFuture;
 use state_core::prelude::*;
-use state_core::{Attachment, GraphBuilder, Stored};
+use state_core::{Attachment, GraphBuilder, Stored, Version};
 
 use crate::bank::Payment;
 use crate::history::Finish;
@@ -15,12 +17,35 @@ pub struct Seen {
     pub total: u64,
 }
 
+/// A part, in which each stamp is filed twice over, until `sweep` takes it out.
+#[derive(State, Clone, Debug, Default)]
+#[state(check = is_filed_twice)]
+pub struct Shelf {
+    #[reducer(merge_map)]
+    papers: BTreeMap<u64, u64>,
+    #[reducer(union)]
+    marks: BTreeSet<u64>,
+    #[reducer(sum)]
+    #[state(check = grows)]
+    filed: i64,
+}
+
+fn is_filed_twice(shelf: &Shelf) -> Result<(), &'static str> {
+    shelf.papers.keys().eq(&shelf.marks).then_some(()).ok_or("the papers are not the marks")
+}
+
+fn grows(old: &i64, new: &i64) -> Result<(), &'static str> {
+    (new > old).then_some(()).ok_or("the count falls")
+}
+
 pub type Ran<S> = BoxFuture<'static, NodeResult<Update<S>>>;
 
 pub trait Ledger: Stored {
     fn seen(&self) -> Seen;
     fn callers(self) -> Vec<String>;
     fn input(caller: &str, stamp: Option<u64>) -> Update<Self>;
+    /// An input that breaks one of the rules.
+    fn bad_input(which: usize) -> Update<Self>;
     fn price(price: u64) -> Update<Self>;
     fn keep(ticket: Approved<Payment>) -> Update<Self>;
     fn receipt(number: u64) -> Update<Self>;
@@ -42,8 +67,10 @@ macro_rules! ledger {
             #[derive(State, Clone, Debug, Default)]
             pub struct Books {
                 /// In a subgraph, who called it, and who has so far if it has a memory.
-                #[state(overwrite)]
+                #[state(overwrite, required)]
                 caller: String,
+                #[state(part)]
+                shelf: Shelf,
                 #[reducer(append)]
                 callers: Vec<String>,
                 #[reducer(append)]
@@ -85,7 +112,22 @@ macro_rules! ledger {
                         books::Caller(caller.into()),
                         books::Callers(caller.into()),
                         stamp.map(|stamp| (books::Log(stamp), books::Turn(stamp))),
+                        stamp.filter(|&stamp| stamp > 0).map(|stamp| {
+                            (shelf::Papers(stamp, stamp), shelf::Marks(stamp), shelf::Filed(1))
+                        }),
                     ))
+                }
+
+                fn bad_input(which: usize) -> Update<Self> {
+                    let input = Self::input("", None);
+                    match which {
+                        0 => input.with(shelf::Marks(0)),
+                        1 => input.with(shelf::Filed(-1)),
+                        2 => {
+                            input.with(shelf::remove::Papers(0).if_unchanged(Version::of(Some(&0))))
+                        }
+                        _ => Update::new(),
+                    }
                 }
 
                 fn price(price: u64) -> Update<Self> {
@@ -106,7 +148,16 @@ macro_rules! ledger {
 
                 fn writes(total: Option<u64>, stamp: u64, finish: &Finish) -> Update<Self> {
                     let total = total.filter(|_| finish.adds > 0);
+                    let paper = shelf::Papers(stamp, stamp).if_unchanged(Version::of::<u64>(None));
+                    let unfile = |stamp| {
+                        (
+                            shelf::remove::Papers(stamp).if_unchanged(Version::of(Some(&stamp))),
+                            shelf::remove::Marks(stamp),
+                        )
+                    };
                     Update::new().with((
+                        (stamp > 0).then_some((paper, shelf::Marks(stamp), shelf::Filed(1))),
+                        finish.unfiles.map(unfile),
                         books::Log(stamp),
                         books::Turn(stamp),
                         books::Latest(stamp),

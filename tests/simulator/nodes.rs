@@ -121,6 +121,7 @@ impl<S: Ledger> Script<S> {
                 adds: if self.node.adds { 1 + world.below(9) as u64 } else { 0 },
                 resets: is_sweep && world.one_in(2),
                 scribbles: !is_sweep,
+                unfiles: place.saw.map(|(last, _)| last).filter(|&last| is_sweep && last > 0),
                 memories,
             };
             if self

@@ -143,6 +143,7 @@ impl Operator {
             15 if world.one_in(2) => drop(self.call(Action::Abandon, true).await),
             16 => self.erase().await,
             17 if world.one_in(2) => self.change_key().await,
+            18 if world.one_in(2) => self.send_bad_input().await,
             _ if info.status == Status::Done => drop(self.call(Action::Run, false).await),
             _ => {
                 self.answer().await;
@@ -153,6 +154,19 @@ impl Operator {
                 }
             }
         }
+    }
+
+    /// It must be refused, and cost the thread none of its questions and saved results.
+    async fn send_bad_input(&mut self) {
+        let (before, app) = (self.stored().await, self.app(self.preferred));
+        let ended = app.run_on_bad_input().await;
+        self.world.log(format!("a bad input: {}", describe(&ended)));
+        let verdict = match ended {
+            Ok(_) => Err("a bad input is taken".into()),
+            Err(_) if self.stored().await != before => Err("a bad input changed the store".into()),
+            Err(error) => Ok(self.world.saw(&error.kind())),
+        };
+        self.world.check(verdict);
     }
 
     /// Edits a subgraph or forks from one, if there is one.
