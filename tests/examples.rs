@@ -20,6 +20,8 @@ mod handoff;
 mod map_reduce;
 #[path = "../examples/orchestrator.rs"]
 mod orchestrator;
+#[path = "../examples/parts.rs"]
+mod parts;
 #[path = "../examples/pipeline.rs"]
 mod pipeline;
 #[path = "../examples/plan_and_execute.rs"]
@@ -45,6 +47,10 @@ fn each_example_runs_with_no_arguments() {
         ("handoff", "Assistant: Order 1042 is refunded: 2400 cents."),
         ("map_reduce", "Not covered: `summarize[1]` failed: the scan is unreadable"),
         ("orchestrator", "cause: release 2.4.0"),
+        (
+            "parts",
+            "step 1: the writes of `courier` and `pricing` fail a check of the state, so nothing was committed: 130 is over the limit of 100",
+        ),
         ("pipeline", "[billing] My card #### #### #### #### was charged twice"),
         ("plan_and_execute", "send itinerary: Done"),
         ("reflection", "accepted: {\"port\": 8080}"),
