@@ -186,9 +186,10 @@ JS
 install_browser() {
     command -v chromium >/dev/null || debian chromium
     debian graphviz
-    [[ -d $tools/node/node_modules/@ag-ui ]] || npm install --silent --prefix "$tools/node" \
+    [[ -d $tools/node/node_modules/json-schema-to-typescript ]] || npm install --silent --prefix "$tools/node" \
         playwright-core@1 mermaid@11 typescript@7 eslint@10 @eslint/js@10 globals esbuild react@19 react-dom@19 \
-        @langchain/langgraph-sdk@1.17.0 @langchain/react@1.1.0 @langchain/core@1 @ag-ui/client@1.0.5
+        @langchain/langgraph-sdk@1.17.0 @langchain/react@1.1.0 @langchain/core@1 @ag-ui/client@1.0.5 \
+        json-schema-to-typescript@15
     TEST_CHROMIUM=$(command -v chromium)
     export TEST_CHROMIUM NODE_PATH=$tools/node/node_modules
 }

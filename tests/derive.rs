@@ -157,3 +157,34 @@ fn raw_and_awkward_names_are_stored_plainly() {
         ("2nd-opinion", 1)
     );
 }
+
+#[test]
+fn parts_removals_and_checks_compile_with_no_prelude() {
+    #[deny(warnings, clippy::pedantic)]
+    #[no_implicit_prelude]
+    mod bare {
+        #[derive(::state_core::State, ::core::clone::Clone, ::core::default::Default)]
+        #[state(check = Self::is_sound)]
+        pub struct Inner {
+            #[reducer(union)]
+            pub tags: ::std::collections::BTreeSet<u8>,
+        }
+
+        impl Inner {
+            fn is_sound(&self) -> ::core::result::Result<(), usize> {
+                self.tags.is_empty().then_some(()).ok_or(self.tags.len())
+            }
+        }
+
+        #[derive(::state_core::State, ::core::clone::Clone, ::core::default::Default)]
+        pub struct Outer<K: ::core::cmp::Ord> {
+            #[state(part)]
+            pub r#type: Inner,
+            #[reducer(merge_map)]
+            pub map: ::std::collections::BTreeMap<K, u8>,
+        }
+    }
+    let writes = (bare::inner::remove::Tags(1), bare::outer::remove::Map(2));
+    let update = state_core::Update::<bare::Outer<u8>>::new().with(writes);
+    assert_eq!(Vec::from_iter(update.fields()), ["type.tags", "map"]);
+}

@@ -270,11 +270,11 @@ fn silent_gate() -> Graph<Gate> {
 #[test]
 fn the_audit_is_a_table_and_json() {
     let audit = silent_gate().audit();
-    let table = "field     merge   owner   writers\nfindings  append  -       a, b\ndecision  owned   writer  -\n\nwarning [silent_owner]: `decision` counts on `writer`";
+    let table = "field     merge   owner   writers\nfindings  append  -       START, a, b\ndecision  owned   writer  -\n\nwarning [silent_owner]: `decision` counts on `writer`";
     assert!(audit.to_string().starts_with(table), "{audit}");
     assert_eq!(
         json!(audit)["fields"][0],
-        json!({ "name": "findings", "merge": "append", "owner": null, "writers": ["a", "b"] })
+        json!({ "name": "findings", "merge": "append", "owner": null, "input": true, "writers": ["a", "b"] })
     );
     let description: state_core::Description =
         serde_json::from_value(json!(silent_gate().description())).unwrap();
@@ -395,4 +395,43 @@ fn a_mermaid_chart_stays_within_what_mermaid_draws() {
         [249, 250, 499, 500].map(chain),
         [(499, false), (251, true), (500, true), (0, true)]
     );
+}
+
+#[test]
+fn a_diff_says_whose_rights_have_widened_and_follows_renames() {
+    #[derive(State, Clone, Default)]
+    struct Old {
+        #[reducer(append)]
+        #[state(writers("a"), readers("a"))]
+        notes: Vec<u8>,
+        #[state(required)]
+        amount: u8,
+    }
+    #[derive(State, Clone, Default)]
+    struct New {
+        #[reducer(append)]
+        #[state(writers("b", START), readers("b"))]
+        remarks: Vec<u8>,
+        #[owner(START)]
+        amount: u8,
+    }
+    let old = Graph::<Old>::builder()
+        .node_reading(old::owner::A, async |_: Reads<old::Notes>, _| Ok(old::Notes(1)));
+    let new = Graph::<New>::builder()
+        .node_reading(new::owner::B, async |_: Reads<(new::Remarks, new::Amount)>, _| Ok(()))
+        .migrate(state_core::Migration::rename_field("notes", "remarks"))
+        .migrate(state_core::Migration::rename_node("a", "b"));
+    let changes = old.description().diff(new.description());
+    let expected = [
+        (true, "`b` now reads `amount`"),
+        (true, "`amount` is no longer required of the input"),
+        (true, "the input may now write `remarks`"),
+        (false, "not every node may write `amount` now"),
+        (false, "`b` no longer writes `remarks`"),
+    ];
+    assert_eq!(
+        Vec::from_iter(changes.iter().map(|change| (change.widens, &*change.message))),
+        expected
+    );
+    assert_eq!(new.description().diff(new.description()), []);
 }

@@ -125,7 +125,7 @@ async fn a_failed_commit_restores_the_parts_and_a_new_run_resets_them() {
 }
 
 #[test]
-fn a_state_with_rules_in_a_plain_field_is_a_finding() {
+fn h31_a_state_with_rules_in_a_plain_field_is_a_finding() {
     #[derive(State, Clone, Default)]
     struct Bare {
         text: String,

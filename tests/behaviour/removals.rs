@@ -83,7 +83,7 @@ async fn removals_survive_a_pause_a_reload_and_a_prune() {
 }
 
 #[tokio::test]
-async fn a_removal_beside_another_tasks_write_of_that_key_is_a_conflict() {
+async fn h32_a_removal_beside_another_tasks_write_of_that_key_is_a_conflict() {
     let pairs = [
         (with(desk::remove::Files("a".into())), with(file("a", "new")), "\"a\" of `files`"),
         (with(desk::remove::Tags(1)), with(desk::Tags(1)), "1 of `tags`"),

@@ -156,6 +156,13 @@ async fn a_thread_moves_and_a_new_graph_is_checked() {
         .unwrap();
     shell.run("check same.json", 0, &["every thread fits"]);
     shell.run("check new.json", 1, &["ask it waits to run the node `ask`"]);
+    shell.run("diff same.json same.json", 0, &["no right has changed"]);
+    shell.run(
+        "diff same.json new.json",
+        1,
+        &["wider `inquire` now reads", "narrower `ask` no longer reads"],
+    );
+    shell.run("diff same.json pay.json", 2, &["not the JSON that this command takes"]);
     shell.run("diagram --file new.json", 0, &["flowchart", "inquire"]);
     shell.run("audit --file pay.json", 2, &["not the JSON that this command takes"]);
 }

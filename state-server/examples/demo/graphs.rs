@@ -75,7 +75,7 @@ pub struct Refund {
 fn refund() -> Result<Graph<Refund>, BuildError> {
     let gate = async |seen: Reads<refund::Amount>, cx: NodeContext| {
         // Anybody may approve any amount here, so no edit gets around a rule.
-        let policy = GatePolicy::new().check_edit(|_| Ok(()));
+        let policy = GatePolicy::new().with_schema().check_edit(|_| Ok(()));
         Ok(refund::Outcome(Some(match cx.approve_with("refund", *seen.amount(), policy).await? {
             Ok(approved) => {
                 cx.redeem(approved, async |amount, _| Ok(format!("paid {amount}"))).await?
@@ -106,7 +106,7 @@ pub struct Release {
 }
 
 /// In order of severity.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Ship,

@@ -7,6 +7,7 @@ mod kit;
 mod access;
 mod approvals;
 mod connections;
+mod contract;
 mod cut_off;
 mod damage;
 mod input;
