@@ -382,3 +382,20 @@ async fn an_envelope_carries_trace_budget_and_deadline_to_another_run_and_spans_
     );
     assert!(logged.contains(&spans) && !logged.contains("secret"), "{logged}");
 }
+
+#[tokio::test]
+async fn settings_reach_subgraphs_outlast_a_pause_and_end_with_their_run() {
+    let inner = single(async |_, cx: NodeContext| {
+        drop(cx.approve("go", ()).await?);
+        Ok(log(cx.settings::<u8>()?))
+    });
+    let (thread, _) = on_thread(around(inner));
+    paused(thread.run(()).settings(7).key("k").await);
+    reply(&thread, yes()).await;
+    refused!(thread.run(()).settings(8).key("k").await, KeyReused;);
+    refused!(thread.resume().settings(8).await, Invalid; "give `settings` to `run` only");
+    assert_eq!(done(thread.resume().await).log, ["7"]);
+    paused(thread.run(()).await);
+    reply(&thread, yes()).await;
+    assert_eq!(done(thread.resume().await).log, ["7", "0"]);
+}

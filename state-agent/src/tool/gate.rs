@@ -202,9 +202,11 @@ impl<S: Stored> Toolbox<S> {
             _ => return Ok(Outcome::Unknown { arguments, idempotency_key }),
         };
         // What the tool recorded for other arguments must not be replayed for these.
-        if round.interrupted.first().is_some_and(|(_, first)| *first != idempotency_key) {
-            cx.prefix_keys(format!("{idempotency_key} "))?;
-        }
+        let cx =
+            &match round.interrupted.first().is_some_and(|(_, first)| *first != idempotency_key) {
+                true => cx.with_key_prefix(&format!("{idempotency_key} ")),
+                false => cx.clone(),
+            };
         let ticket = Ticket::new(arguments.clone(), Some(by), idempotency_key);
         let (result, writes) = tool.invoke(&round.task.call, ticket, cx).await?;
         Ok(Outcome::Returned { result: round.explain(result, Some(&arguments)).into(), writes })

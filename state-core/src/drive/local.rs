@@ -157,6 +157,12 @@ impl<S: Stored> PreparedCall<S> {
                 "a run keeps the caller that it started with; give `caller` to `run` only".into(),
             ));
         }
+        if !matches!(action, Action::Run(_)) && self.run_options.settings.is_some() {
+            return Err(Error::Invalid(
+                "a run keeps the settings that it started with; give `settings` to `run` only"
+                    .into(),
+            ));
+        }
         let (run_options, discard) = (self.run_options.clone(), self.discard);
         let mut session =
             Session::load(self.graph.blueprint(), &self.journal, holding.lease.clone(), info)

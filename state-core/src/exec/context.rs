@@ -79,6 +79,27 @@ impl NodeContext {
         caller.and_then(json::decode).map_err(refuse)
     }
 
+    /// The run's [settings](crate::Run::settings), or the default of `T` if it was given none.
+    /// Workers and subgraphs have the same. `T` may leave out keys that it has no use for.
+    pub fn settings<T: Serialize + DeserializeOwned + Default>(&self) -> Result<T, Error> {
+        self.rests_on_more();
+        let Some(settings) = &self.scope.shared().run_options().settings else {
+            return Ok(T::default());
+        };
+        json::public::decode_partly(settings).map_err(|why| {
+            Error::Invalid(format!(
+                "`{}` cannot read the settings as a `{}`: {why}",
+                self.task(),
+                type_name::<T>()
+            ))
+        })
+    }
+
+    /// Whether a node of another graph has called this task's graph.
+    pub fn is_in_subgraph(&self) -> bool {
+        self.scope.nest().is_some()
+    }
+
     /// Sends a value, such as a token, to the run's stream, and waits if the reader is behind.
     /// The events of a submitted run are stored, and no reader of those is waited for.
     ///
@@ -141,7 +162,7 @@ impl NodeContext {
     }
 
     pub(crate) fn prefixed(&self, key: &str) -> String {
-        self.with_work(|work| work.key_prefix.clone()).unwrap_or_default() + key
+        self.key_prefix.as_deref().cloned().unwrap_or_default() + key
     }
 
     pub(crate) fn meet_gate(&self, key: &str) -> Result<(), Error> {

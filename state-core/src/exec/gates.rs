@@ -53,7 +53,7 @@ impl<T> Approved<T> {
 impl NodeContext {
     /// Whether any attempt of the task has asked a question under this key.
     pub fn has_asked(&self, key: &str) -> bool {
-        self.scope.shared().writer().open().has_posed(&self.task_id(), key)
+        self.scope.shared().writer().open().has_posed(&self.task_id(), &self.prefixed(key))
     }
 
     /// Pauses the thread until someone answers, and yields the answer.
@@ -281,6 +281,7 @@ impl NodeContext {
         wanted: Wanted<'_>,
         policy: &GatePolicy<T>,
     ) -> Result<Posed, Error> {
+        let key = &self.prefixed(key);
         self.meet_gate(key)?;
         let (task, shared) = (self.task_info(), self.scope.shared());
         let what = format_args!("the question {key:?} of `{}`", task.author);
@@ -318,7 +319,9 @@ impl NodeContext {
                     _ => None,
                 };
                 match (read(answered), asked) {
-                    (Ok(value), _) => return Box::pin(self.clone().in_turn(key.into(), value)),
+                    (Ok(value), _) => {
+                        return Box::pin(self.clone().in_turn(self.prefixed(key), value));
+                    }
                     (Err(reason), None) => return failed(self.not_approved(&reason)),
                     (Err(reason), Some(question)) => {
                         self.scope.shared().writer().open().reopen(&question, &reason);

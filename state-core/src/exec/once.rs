@@ -27,10 +27,11 @@ impl NodeContext {
         self.watched(pin!(self.recorded(&id, key, work, then))).await
     }
 
-    /// Keeps what the attempt records from here on apart from what it recorded under another prefix.
-    /// It is for a node that runs other code more than once, with different arguments.
-    pub fn prefix_keys(&self, prefix: String) -> Result<(), Error> {
-        self.with_work(|work| work.key_prefix = prefix)
+    /// A context of the same task that puts `prefix` before each of its keys. It is for a node that
+    /// runs other code more than once, whose records and questions must stay apart.
+    #[must_use]
+    pub fn with_key_prefix(&self, prefix: &str) -> Self {
+        Self { key_prefix: Some(self.prefixed(prefix).into()), ..self.clone() }
     }
 
     /// Runs `work` and records its result; after a retry, a pause or a crash, returns the record.

@@ -30,6 +30,9 @@ pub struct NodeContext {
     pub(crate) attempt: AttemptId,
     /// The top-level tasks of a run with no thread need none.
     pub(crate) names: Option<Arc<TaskNames>>,
+    /// A thin pointer, since every task has a context and few have a prefix.
+    #[allow(clippy::rc_buffer, reason = "an `Arc<str>` is twice as wide")]
+    pub(crate) key_prefix: Option<Arc<String>>,
 }
 
 /// Which attempt of which task a context belongs to.

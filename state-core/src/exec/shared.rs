@@ -47,6 +47,7 @@ pub(crate) struct Shared {
 
 static NO_RUN_OPTIONS: RunOptions = RunOptions {
     caller: None,
+    settings: None,
     others: Vec::new(),
     budget: BTreeMap::new(),
     deadline: None,

@@ -69,7 +69,12 @@ impl<S: State> StepTasks<'_, S> {
         let (node, item, arg) = (task.node, task.item(), self.machine.position.arg(task));
         let (step, steps_left) = (self.machine.step, self.steps_left);
         let attempt = AttemptId { step, task: index, node, item, number: attempt, steps_left };
-        let cx = NodeContext { scope: self.scope.clone(), attempt, names: self.names.cloned() };
+        let cx = NodeContext {
+            scope: self.scope.clone(),
+            attempt,
+            names: self.names.cloned(),
+            key_prefix: None,
+        };
         Attempt::start(self.graph.bodies[node].as_ref(), &self.machine.state, arg, cx)
     }
 

@@ -75,7 +75,7 @@ impl NodeContext {
     }
 
     fn wait_until(&self, key: &str, until: u64) -> BoxFuture<'static, Result<(), Error>> {
-        let shared = self.scope.shared();
+        let (shared, key) = (self.scope.shared(), &self.prefixed(key));
         let until = match self.meet_gate(key).and_then(|()| self.timer(key, until)) {
             Ok(until) => until,
             Err(error) => return Box::pin(ready(Err(error))),
@@ -118,6 +118,7 @@ impl NodeContext {
     where
         T: Serialize + DeserializeOwned,
     {
+        let key = &self.prefixed(key);
         self.meet_gate(key)?;
         self.rests_on_more();
         let (work, until) =

@@ -13,8 +13,6 @@ use crate::open_step::{Awaited, Sequence};
 #[derive(Default)]
 pub(crate) struct Work {
     pub keys: HashSet<String>,
-    /// Goes before the keys of its `once` records, its subgraph calls and its idempotency keys.
-    pub key_prefix: String,
     /// How many questions, sleeps and waits for signals it has come to.
     pub gates_met: u32,
     /// What it waits for, each with the subgraph call that it came through, if any.

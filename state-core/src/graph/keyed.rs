@@ -42,7 +42,7 @@ impl<S: Stored> Thread<S> {
         match self.until(|| self.next_action(&call, &request, &key, since)).await? {
             NextAction::Share(outcome) => Ok(outcome.map(Arc::new)),
             NextAction::GoOn(held) => {
-                call.run_options.caller = None;
+                (call.run_options.caller, call.run_options.settings) = (None, None);
                 PreparedCall { discard: false, ..call }.run_under(held, Action::Resume).await
             }
             NextAction::Begin(held, rows) => {

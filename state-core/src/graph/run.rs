@@ -84,6 +84,7 @@ pub struct Run<S: State, On = ()> {
 pub(crate) struct Options<S: State> {
     pub run_options: RunOptions,
     pub caller: Option<Coded<Value>>,
+    pub settings: Option<Coded<Value>>,
     /// For a stream, and so that the order test's runs assign the same ids.
     pub codec: Option<Codec<S>>,
     pub uid: Option<String>,
@@ -91,7 +92,13 @@ pub(crate) struct Options<S: State> {
 
 impl<S: State> Default for Options<S> {
     fn default() -> Self {
-        Self { run_options: RunOptions::default(), caller: None, codec: None, uid: None }
+        Self {
+            run_options: RunOptions::default(),
+            caller: None,
+            settings: None,
+            codec: None,
+            uid: None,
+        }
     }
 }
 
@@ -102,7 +109,9 @@ impl<S: State> Options<S> {
             .take()
             .transpose()
             .map_err(|reason| Error::unstorable("the caller", reason))?;
-        Ok(RunOptions { caller, ..std::mem::take(&mut self.run_options) })
+        let settings = self.settings.take().transpose();
+        let settings = settings.map_err(|reason| Error::unstorable("the settings", reason))?;
+        Ok(RunOptions { caller, settings, ..std::mem::take(&mut self.run_options) })
     }
 }
 
@@ -149,6 +158,14 @@ impl<S: State, On> Run<S, On> {
     /// Who the run acts for. It is stored with the run, and only its start can set it.
     pub fn caller(mut self, caller: impl Serialize) -> Self {
         self.options().caller = Some(json::send(&caller));
+        self
+    }
+
+    /// A value for this run alone, such as a model's name or a limit, which nodes get from
+    /// [`settings`](crate::NodeContext::settings). It is stored with the run and is no part of the
+    /// state. Only the run's start can set it.
+    pub fn settings(mut self, settings: impl Serialize) -> Self {
+        self.options().settings = Some(json::send(&settings));
         self
     }
 

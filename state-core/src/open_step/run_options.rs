@@ -23,6 +23,8 @@ const MESSAGE_BYTES: usize = 16 << 10;
 pub(crate) struct RunOptions {
     #[serde(skip_serializing_if = "is_default")]
     pub caller: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: Option<Value>,
     /// The names of the others who have had a hand in the run: earlier callers, and who edited it.
     #[serde(skip_serializing_if = "is_default")]
     pub others: Vec<String>,
@@ -57,7 +59,7 @@ impl RunOptions {
     /// For a run that has ended. If an edit has it go on, a gate still bars the same people.
     pub fn without_names(self) -> Self {
         let names = self.caller_name().into_iter().chain(self.others.iter().map(String::as_str));
-        Self { others: names.map(masked).collect(), caller: None, ..self }
+        Self { others: names.map(masked).collect(), caller: None, settings: None, ..self }
     }
 
     /// With the limits that a resume or a fork was given, and the caller that a server has named.

@@ -123,10 +123,12 @@ impl Request {
     }
 
     fn digest(&self) -> String {
-        match self.start {
-            Start::Latest => digest(&json!([self.writes, self.run_options.caller])),
-            start => digest(&json!([self.writes, self.run_options.caller, start])),
-        }
+        let mut parts = vec![json!(self.writes), json!(self.run_options.caller)];
+        parts.extend((self.start != Start::Latest).then(|| json!(self.start)));
+        parts.extend(
+            self.run_options.settings.as_ref().map(|settings| json!({ "settings": settings })),
+        );
+        digest(&parts.into())
     }
 
     pub fn check_key(key: &str) -> Result<(), Error> {

@@ -170,6 +170,16 @@ impl Submission {
         }
     }
 
+    /// As [`Run::settings`](crate::Run::settings).
+    pub fn settings(self, settings: impl Serialize) -> Self {
+        match json::send(&settings) {
+            Ok(settings) => {
+                self.with_run_options(|run_options| run_options.settings = Some(settings))
+            }
+            Err(reason) => Self { submit: Err(Error::unstorable("the settings", reason)), ..self },
+        }
+    }
+
     /// As [`Run::budget`](crate::Run::budget).
     pub fn budget(self, unit: impl Into<String>, limit: u64) -> Self {
         self.with_run_options(|run_options| _ = run_options.budget.insert(unit.into(), limit))
@@ -233,6 +243,13 @@ impl Submission {
     async fn store(self) -> Result<RunHandle, Error> {
         let Self { journal, submit } = self.with_run_options(begin_trace);
         let submit = submit?;
+        if matches!(submit.request.start, Start::Fork(_))
+            && submit.request.run_options.settings.is_some()
+        {
+            return Err(Error::Invalid(
+                "a fork keeps the settings of the run that it goes back to".into(),
+            ));
+        }
         submit.run.key.as_deref().map_or(Ok(()), Request::check_key)?;
         Ok(journal.run_handle(match journal.apply(&submit).await? {
             Submitted::Run(id) => id,
