@@ -19,6 +19,7 @@ pub(super) fn find(facts: &Facts) -> Vec<Finding> {
         found.extend(second_writer(facts, field, &writers, parallel.as_ref()));
         found.extend(parallel);
         found.extend(sent_writer(facts, field, &writers));
+        found.extend(speakers_at_once(facts, field));
         found.extend(repeated_write(facts, field));
         found.extend(cleared_beside_write(facts, field, &writers));
         found.extend(stray_reporters(facts, field, &writers));
@@ -84,6 +85,24 @@ fn sent_writer(facts: &Facts, field: usize, writers: &[NodeId]) -> Vec<Finding> 
         facts.finding(Rule::ParallelWriters, Some(field), &[worker], message)
     };
     workers.map(finding).collect()
+}
+
+/// Each agent would take the other's tool calls for its own, or for ones that were cut off.
+fn speakers_at_once(facts: &Facts, field: usize) -> Option<Finding> {
+    let (wiring, name) = (facts.wiring, &facts.wiring.fields[field].name);
+    let speakers =
+        facts.description.nodes.iter().filter(|node| node.speaks_in.as_ref() == Some(name));
+    let speakers = Vec::from_iter(speakers.filter_map(|node| wiring.id(&node.name)));
+    let nodes = involved(&speakers, |a, b| facts.together().share_a_step(a, b));
+    (!nodes.is_empty()).then(|| {
+        let message = format!(
+            "{} can carry on the conversation `{name}` in the same step, and would mix up their tool \
+             calls ({}). Run the agents one after the other, or give each a conversation of its own",
+            listed(wiring.names(nodes.iter().copied())),
+            paths(facts, &nodes),
+        );
+        facts.finding(Rule::ParallelWriters, Some(field), &nodes, message)
+    })
 }
 
 fn repeated_write(facts: &Facts, field: usize) -> Option<Finding> {

@@ -40,6 +40,12 @@ impl Description {
     pub fn audit(&self) -> Audit {
         let (wiring, mut errors) = resolve(self);
         let mut warnings = warnings::fields(self);
+        warnings.extend(
+            self.warnings.iter().cloned().map(|(rule, node, message)| Finding {
+                rule,
+                ..Finding::wiring(vec![node], message)
+            }),
+        );
         if let Some(wiring) = &wiring {
             let [hazards, doubts] = Facts::new(self, wiring)
                 .confirmed(|facts| [hazards::find(facts), warnings::find(facts)]);

@@ -214,6 +214,7 @@ impl<S: State> GraphBuilder<S> {
             may_skip: Vec::new(),
             tools: Vec::new(),
             recovers: false,
+            speaks_in: None,
             worker: arg.is_some(),
             untyped: set.untyped,
             goto: set.goto,

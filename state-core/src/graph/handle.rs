@@ -107,4 +107,9 @@ impl<S: Stored> Graph<S> {
         self.0.memory = Some(name.into());
         self
     }
+
+    /// The name that [`with_memory`](Self::with_memory) has given it.
+    pub fn memory(&self) -> Option<&str> {
+        self.0.memory.as_deref()
+    }
 }

@@ -12,7 +12,7 @@ use crate::schema::access::Access;
 use crate::schema::goto::Goto;
 use crate::schema::state::{Snapshot, State};
 use crate::schema::update::Update;
-use crate::wiring::description::{NodeSpec, ToolSpec};
+use crate::wiring::description::{NodeSpec, Rule, ToolSpec};
 
 /// For libraries.
 impl<S: State> GraphBuilder<S> {
@@ -49,7 +49,7 @@ impl<S: State> GraphBuilder<S> {
     ) -> Self
     where
         A: Serialize + DeserializeOwned + Clone + Send + Sync + 'static,
-        Fut: Future<Output = NodeResult<Update<S>>> + Send + 'static,
+        Fut: Future<Output = NodeResult<(Update<S>, Option<Goto>)>> + Send + 'static,
     {
         let all = tools.iter().fold(own.clone(), |all, (_, access)| all.and(access));
         let mut writes = all.write_set();
@@ -60,7 +60,8 @@ impl<S: State> GraphBuilder<S> {
             .for_each(|times| (times.least, times.most) = (times.least.min(1), 1));
         let reads = Some(all.read_set()).filter(|reads| !reads.is_empty());
         let run = move |arg, state: &std::sync::Arc<S>, cx| body(arg, Snapshot(state.clone()), cx);
-        let mut builder = self.add_worker::<(), A, Update<S>, Fut>(name, writes, reads, run);
+        let mut builder =
+            self.add_worker::<String, A, (Update<S>, Option<Goto>), Fut>(name, writes, reads, run);
         builder.recoveries.push((name.into(), Box::new(recover)));
         let tools = tools.iter().map(|(name, access)| ToolSpec {
             name: name.clone(),
@@ -76,6 +77,21 @@ impl<S: State> GraphBuilder<S> {
             *worker = NodeSpec { tools: tools.collect(), recovers: true, ..worker.clone() };
         }
         builder
+    }
+
+    /// Says that these nodes carry on the conversation in `field`, so that `build()` refuses a graph in
+    /// which two such nodes can run in one step.
+    pub fn speakers(mut self, field: &str, nodes: &[&str]) -> Self {
+        for node in self.description.nodes.iter_mut().filter(|node| nodes.contains(&&*node.name)) {
+            node.speaks_in = Some(field.into());
+        }
+        self
+    }
+
+    /// Has the audit warn of a node with this message. It can be waived as any other warning.
+    pub fn warning(mut self, rule: Rule, node: &str, message: String) -> Self {
+        self.description.warnings.push((rule, node.into(), message));
+        self
     }
 
     /// Has `build()` refuse the graph with this message about a node, beside its other findings.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
 
+use super::part::PartOf;
 use super::reads::ReadSet;
 use super::state::State;
 use super::writes::{WriteSet, Writes};
@@ -13,6 +14,8 @@ use super::writes::{WriteSet, Writes};
 pub struct Access<S> {
     reads: Vec<usize>,
     writes: Vec<fn(&mut WriteSet)>,
+    /// Fields that it can write any number of times.
+    any_writes: Vec<usize>,
     state: PhantomData<fn() -> S>,
 }
 
@@ -38,10 +41,23 @@ impl<S: State> Access<S> {
         self
     }
 
+    /// Adds all the fields of a part to what it reads.
+    pub fn reading_part<P: PartOf<S>>(mut self) -> Self {
+        self.reads.extend(P::__offset()..P::__offset() + P::MANIFEST.fields.len());
+        self
+    }
+
+    /// Adds each field that `other` reads to what it writes.
+    pub fn writing_fields_of(mut self, other: &Self) -> Self {
+        self.any_writes.extend(&other.reads);
+        self
+    }
+
     /// Adds all that `other` has.
     pub fn and(mut self, other: &Self) -> Self {
         self.reads.extend(&other.reads);
         self.writes.extend(&other.writes);
+        self.any_writes.extend(&other.any_writes);
         self
     }
 
@@ -64,6 +80,7 @@ impl<S: State> Access<S> {
     pub(crate) fn write_set(&self) -> WriteSet {
         let mut set = WriteSet::default();
         self.writes.iter().for_each(|declare| declare(&mut set));
+        self.any_writes.iter().for_each(|&field| set.may_write(field));
         set
     }
 

@@ -38,7 +38,7 @@ impl<S: State> Output<S> {
     }
 }
 
-/// The conversation, for a node that reads only the field whose write type is `M`.
+/// The conversation, for a router that reads only the field whose write type is `M`.
 pub fn messages_in<M>(read: &Reads<M, M::State>) -> &M::List
 where
     M: MessageList<State: State> + ReadSet<M::State, String>,

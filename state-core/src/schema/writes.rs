@@ -89,6 +89,11 @@ impl WriteSet {
         writes.map(|(field, _)| field).chain(self.resets.difference(&self.certain_resets))
     }
 
+    pub(super) fn may_write(&mut self, field: usize) {
+        self.writes.entry(field).or_insert(Times { least: 0, most: usize::MAX });
+        self.unversioned.insert(field);
+    }
+
     pub(super) fn versioned(&mut self, declare: fn(&mut Self)) {
         self.within_version = true;
         declare(self);

@@ -35,6 +35,9 @@ pub struct Description {
     pub(crate) marks: Vec<(Mark, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) waivers: Vec<Waiver>,
+    /// What libraries have the audit say, each of a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<(Rule, String, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) migrations: Vec<MigrationSpec>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -112,6 +115,9 @@ pub(crate) struct NodeSpec {
     /// It takes back the writes of a task that do not fit those of the tasks before.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub recovers: bool,
+    /// The conversation that it carries on, as one of an agent's nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speaks_in: Option<String>,
     /// It is reached by Sends, and reads its argument.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub worker: bool,
@@ -252,6 +258,8 @@ pub enum Rule {
     DefaultWins,
     /// Warning: a field holds a state whose rules do not apply, since it is not a part.
     NestedState,
+    /// Warning: an agent that is another's tool writes a field that does not come back.
+    DroppedWrite,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

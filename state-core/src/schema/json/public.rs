@@ -27,6 +27,14 @@ pub fn defaults<S: Stored>() -> Map<String, Value> {
         .collect()
 }
 
+/// The JSON of the state's field with this name.
+pub fn field<S: Stored>(state: &S, name: &str) -> Result<Value, String> {
+    let index = S::MANIFEST.fields.iter().position(|field| field.name == name);
+    state.__encode_field(
+        index.ok_or_else(|| format!("`{}` has no field `{name}`", S::MANIFEST.state))?,
+    )
+}
+
 /// As [`decode`], but it passes over keys that the type has no place for.
 pub fn decode_partly<T: Serialize + DeserializeOwned>(json: &Value) -> Result<T, String> {
     Serde::decode(json)
