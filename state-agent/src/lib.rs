@@ -40,7 +40,8 @@
 //! |---|---|
 //! | call a model from a node of your own | [`reply`], [`decode`], [`retry`] |
 //! | reach a model | `Provider`, or your own [`Model`] |
-//! | give it tools | [`Tool`], `Mcp` |
+//! | give it tools | [`Tool`], `Mcp`, [`parts`] |
+//! | wrap a call, or run tools in a loop of your own | [`Layered`], [`NextTool`], [`Toolbox`] |
 //! | keep a conversation valid and short | [`conversation`] |
 //! | test without a model | [`testing`] |
 
@@ -49,17 +50,20 @@ pub mod conversation;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod model;
+pub mod parts;
 #[cfg(feature = "providers")]
 mod provider;
 mod schema;
 pub mod testing;
 mod tool;
 
-pub use agent::Agent;
+pub use agent::{Agent, Shared, Turn, TurnLimit};
 pub use conversation::Conversation;
 #[cfg(feature = "mcp")]
 pub use mcp::{Mcp, McpError};
-pub use model::{Delta, Model, ModelError, Part, Request, ToolSpec, decode, reply, retry};
+pub use model::{
+    Delta, Layered, Model, ModelError, NextModel, Part, Request, ToolSpec, decode, reply, retry,
+};
 #[cfg(feature = "providers")]
 pub use provider::Provider;
-pub use tool::{IntoOutput, Output, Ticket, Tool};
+pub use tool::{IntoOutput, NextTool, Output, Seen, Ticket, Tool, Toolbox};

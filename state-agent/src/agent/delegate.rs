@@ -1,12 +1,15 @@
 //! An agent as another's tool.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::{Graph, Message, NodeContext, Role};
+use state_core::prelude::*;
+use state_core::{Error, Role, Rule};
 
-use super::Agent;
+use super::{Agent, Shared, TurnLimit};
 use crate::conversation::{Conversation, Rewrite};
-use crate::tool::Tool;
+use crate::tool::{Output, Tool};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct Assignment {
@@ -16,10 +19,11 @@ pub(super) struct Assignment {
 
 impl<M: Conversation> Agent<M> {
     /// Adds a tool that runs another graph, as a declared subgraph. The model's task goes into that
-    /// graph's conversation `C` as a user's message, and its last reply comes back.
+    /// graph's conversation `C` as a user's message, and its answer comes back.
     ///
-    /// It sees nothing else of this conversation. Its own gates pause this thread. If the graph has a
-    /// [memory](Graph::with_memory), two calls of it in one reply stop the run with a conflict.
+    /// It sees nothing else of this state, and the audit warns if it writes more than its conversation.
+    /// Its own gates pause this thread. Several calls run in parallel, unless the graph has a
+    /// [memory](Graph::with_memory).
     ///
     /// ```
     /// # use state_core::prelude::*;
@@ -32,22 +36,108 @@ impl<M: Conversation> Agent<M> {
     /// # Ok::<(), state_core::BuildError>(())
     /// ```
     pub fn agent_tool<C: Conversation>(
-        mut self,
+        self,
         name: &str,
         description: &str,
         graph: &Graph<C::State>,
     ) -> Self {
-        let (declared, graph) = (graph.clone(), graph.clone());
-        self.subgraphs.push(Box::new(move |builder, worker| builder.subgraph(worker, &declared)));
-        let key = name.to_owned();
-        let consult = move |Assignment { task }, cx: NodeContext| {
-            let call = cx.call(&key, &graph, Rewrite::<C>::new(&[], &[Message::user(task)]));
-            async {
-                let state = call.await?;
-                let answer = C::list(&state).last().filter(|last| last.role == Role::Assistant);
-                Ok(answer.ok_or("The agent gave no answer.")?.text.clone())
+        self.agent_tool_with::<C>(name, description, graph, Shared::new())
+    }
+
+    /// As [`agent_tool`](Self::agent_tool), where some fields go in and come back. If two parallel calls
+    /// change one key, the later one's changes are refused, and the model is told.
+    ///
+    /// ```
+    /// # use state_core::prelude::*;
+    /// # use state_agent::{Agent, Shared, parts::Files, testing::Scripted};
+    /// # #[derive(State, Clone, Default)]
+    /// # struct Desk { #[reducer(messages)] messages: Vec<Message>, #[state(part)] files: Files }
+    /// # let model = Scripted::replies([]);
+    /// let editor = Agent::<desk::Messages>::new(model.clone()).file_tools().build()?;
+    /// let lead = Agent::<desk::Messages>::new(model)
+    ///     .agent_tool_with::<desk::Messages>("editor", "Edits files.", &editor, Shared::new().part::<Files>());
+    /// lead.build()?.audit().assert_clean();
+    /// # Ok::<(), state_core::BuildError>(())
+    /// ```
+    pub fn agent_tool_with<C: Conversation>(
+        mut self,
+        name: &str,
+        description: &str,
+        graph: &Graph<C::State>,
+        shared: Shared<M::State, C::State>,
+    ) -> Self {
+        let remembers = graph.memory().is_some() && !shared.is_empty();
+        let fault = remembers.then(|| "its memory would keep the fields of earlier calls; give it a memory or shared fields, and not both".into());
+        let fault = shared.fault().or(fault).map(|fault| format!("for the tool `{name}`, {fault}"));
+        self.speaker.tools.faults.extend(fault);
+        let (declared, warning) = (graph.clone(), dropped_writes::<M, C>(name, graph, &shared));
+        self.declarations.push(Box::new(move |builder, worker| match warning {
+            Some(message) => {
+                builder.subgraph(worker, &declared).warning(Rule::DroppedWrite, worker, message)
+            }
+            None => builder.subgraph(worker, &declared),
+        }));
+
+        let (key, inner, access, shared) =
+            (name.to_owned(), graph.clone(), shared.access(), Arc::new(shared));
+        let consult = move |Assignment { task }, outer: Snapshot<M::State>, cx: NodeContext| {
+            let (key, inner, shared) = (key.clone(), inner.clone(), shared.clone());
+            async move {
+                let input =
+                    shared.input(&outer)?.with(Rewrite::<C>::new(&[], &[Message::user(task)]));
+                let ended = cx.call(&key, &inner, input).await.map_err(for_the_model)?;
+                // The model cannot mend this, and must not go on as if the work were kept.
+                let writes = shared.output(&outer, &ended).map_err(Error::Invalid)?;
+                Ok(match answer_in(C::list(&ended)) {
+                    Some(answer) => Output::text(answer).writing(writes),
+                    None => Output::error("The agent gave no answer.").writing(writes),
+                })
             }
         };
-        self.tool(Tool::new(name, description, consult))
+        let tool = Tool::reading(name, description, consult).running_agent(graph.memory());
+        self.speaker.tools = self.speaker.tools.add(tool, access);
+        self
     }
+}
+
+/// An inner agent that has run out of turns is its caller's to deal with. Other failures stop the run,
+/// so that a resume goes on inside.
+fn for_the_model(error: Error) -> state_core::NodeError {
+    let limit = match &error {
+        Error::NodeFailed { cause, .. } => cause.downcast_ref::<TurnLimit>(),
+        _ => None,
+    };
+    match limit {
+        Some(limit) => format!("{limit}. None of its changes to the state were kept.").into(),
+        None => error.into(),
+    }
+}
+
+/// Its typed result or else its last words, which may have come beside a call.
+fn answer_in(conversation: &[Message]) -> Option<String> {
+    let since_asked = conversation
+        .iter()
+        .rev()
+        .take_while(|message| message.role != Role::User || message.name.is_some());
+    let mut replies = since_asked.filter(|message| message.role == Role::Assistant).peekable();
+    let result = replies.peek().and_then(|last| super::ending::result_text(last));
+    result.or_else(|| Some(replies.find(|reply| !reply.text.trim().is_empty())?.text.clone()))
+}
+
+fn dropped_writes<M: Conversation, C: Conversation>(
+    tool: &str,
+    graph: &Graph<C::State>,
+    shared: &Shared<M::State, C::State>,
+) -> Option<String> {
+    let fields = graph.audit().fields.into_iter().enumerate();
+    let dropped = fields.filter(|(at, field)| {
+        *at != C::FIELD && !field.writers.is_empty() && !shared.comes_back(&field.name)
+    });
+    let dropped = Vec::from_iter(dropped.map(|(_, field)| format!("`{}`", field.name))).join(", ");
+    (!dropped.is_empty() && graph.memory().is_none()).then(|| {
+        format!(
+            "the agent behind the tool `{tool}` writes {dropped}, which is dropped when it returns; have that \
+             come back with `agent_tool_with`, or `waive` this if only that agent needs it"
+        )
+    })
 }

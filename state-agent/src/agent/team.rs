@@ -6,13 +6,8 @@ use state_core::{Message, NodeResult, Role};
 use super::Agent;
 use super::delegate::Assignment;
 use crate::conversation::Conversation;
+use crate::conversation::handoffs::{PREFIX, is_handoff, receipt_of};
 use crate::tool::Tool;
-
-const PREFIX: &str = "transfer_to_";
-
-fn receipt_of(member: &str) -> String {
-    format!("Handed over to {member}: ")
-}
 
 impl<M: Conversation> Agent<M> {
     /// Makes this agent a supervisor, with the tool `transfer_to_NAME`. The member then carries on
@@ -48,12 +43,9 @@ pub(super) fn as_seen_by(name: &str, conversation: &[Message]) -> Vec<Message> {
         if message.role == Role::Assistant {
             other = message.name.as_ref().filter(|speaker| *speaker != name);
         }
-        let member = message.name.as_ref().and_then(|tool| tool.strip_prefix(PREFIX));
-        let is_handoff =
-            || member.is_some_and(|member| message.text.starts_with(&receipt_of(member)));
         match (message.role, other) {
             (Role::Assistant, Some(_)) if message.text.is_empty() => None,
-            (Role::Tool, Some(_)) if message.is_error || !is_handoff() => None,
+            (Role::Tool, Some(_)) if !is_handoff(message) => None,
             (Role::Assistant | Role::Tool, Some(other)) => {
                 Some(Message::user(&message.text).with_name(other))
             }

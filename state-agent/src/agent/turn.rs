@@ -1,25 +1,73 @@
 //! One turn of an agent's model.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use state_core::{Goto, Message, NodeContext, NodeResult};
+use state_core::prelude::*;
 
+use super::ending::{Ending, TurnLimit};
 use super::{recover, team};
-use crate::conversation::{Conversation, Rewrite, estimate_tokens, summarise, trim};
-use crate::model::{Model, Request, reply};
-use crate::tool::Toolbox;
+use crate::conversation::{
+    Conversation, Rewrite, Tally, estimate_tokens, squeeze, summarise_with, trim,
+};
+use crate::model::{Layered, Model, ModelError, Request, ToolSpec};
+use crate::tool::{Toolbox, no_such_tool, result_id};
+
+/// How often a conversation that overflows the model's window is halved.
+const HALVINGS: u32 = 5;
+
+const LAST_TURN: &str = "You have no turns left, so call no more tools. Give your best answer now, and say what is unfinished.";
+
+/// What an agent's model is given for one turn, for [`prepare`](crate::Agent::prepare) to change.
+#[non_exhaustive]
+pub struct Turn {
+    /// The system message. It is not stored.
+    pub instructions: Option<String>,
+    /// The tools on offer. A call of any other is refused.
+    pub tools: Vec<ToolSpec>,
+    pub(super) model: Layered,
+}
+
+impl fmt::Debug for Turn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Turn").field("instructions", &self.instructions).finish_non_exhaustive()
+    }
+}
+
+impl Turn {
+    /// Adds a paragraph to the instructions.
+    pub fn instruct(&mut self, text: impl fmt::Display) {
+        let earlier = self.instructions.take().map(|earlier| earlier + "\n\n");
+        self.instructions = Some(format!("{}{text}", earlier.unwrap_or_default()));
+    }
+
+    /// Asks this model instead, through the same layers.
+    pub fn use_model(&mut self, model: impl Model) {
+        self.model.model = Arc::new(model);
+    }
+}
+
+type Prepare<S> = Box<dyn Fn(&mut Turn, &Snapshot<S>, &NodeContext) -> NodeResult + Send + Sync>;
 
 /// An agent as its nodes need it.
 pub(super) struct Speaker<M: Conversation> {
-    pub model: Box<dyn Model>,
+    pub model: Layered,
     pub tools: Toolbox<M::State>,
     pub instructions: Option<String>,
+    pub prepare: Vec<Prepare<M::State>>,
     /// What it signs its replies with, if it is one of a team.
     pub name: Option<String>,
     /// The agents that it can hand over to.
     pub handoffs: Vec<String>,
     pub trim_to: Option<u64>,
     pub summarise_over: Option<u64>,
+    pub ending: Ending<M::State>,
+    /// The name of the signals that it takes for messages of the user.
+    pub listens_for: Option<String>,
+    /// Whether its replies stream, if that is not left to where it runs.
+    pub is_for_user: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -28,57 +76,207 @@ pub(super) struct Exits {
     pub when_done: String,
 }
 
+/// What a reply leads to.
+struct Next<'a, S: State> {
+    /// The results that its calls get at once.
+    results: Vec<Message>,
+    writes: Update<S>,
+    node: &'a str,
+}
+
 impl<M: Conversation> Speaker<M> {
     pub async fn take_turn(
         &self,
-        stored: &[Message],
+        state: &Snapshot<M::State>,
         exits: &Exits,
         cx: &NodeContext,
-    ) -> NodeResult<(Rewrite<M>, M, Option<M>, Goto)> {
-        let conversation = self.shortened(recover::mended(stored, cx).await?, cx).await?;
-        let mut reply = reply(cx, "reply", &*self.model, self.request(&conversation)).await?;
-        reply.name.clone_from(&self.name);
-        let (receipt, next) = match team::handoff(&reply, &self.handoffs) {
-            Some((member, receipt)) => (Some(receipt), member),
-            None if reply.tool_calls.is_empty() => (None, &*exits.when_done),
-            None => (None, &*exits.to_tools),
+    ) -> NodeResult<(Update<M::State>, Goto)> {
+        let mut turn = Turn {
+            instructions: self.instructions.clone(),
+            tools: self.tools.specs(),
+            model: self.model.clone(),
         };
+        self.prepare.iter().try_for_each(|prepare| prepare(&mut turn, state, cx))?;
+        let stored = M::list(state);
+        let mut conversation = recover::mended(stored, cx).await?;
+        self.take_messages(&mut conversation, cx).await?;
+        let limit = self.ending.reached_limit(&conversation, self.name.as_deref(), cx)?;
+        let conversation = self.shortened(conversation, &turn, cx).await?;
+
+        let mut reply = self.ask(&turn, &conversation, limit.is_some(), cx).await?;
+        reply.name.clone_from(&self.name);
+        // A layer may have made the reply, and its results are known by its id.
+        reply.id.get_or_insert_with(|| cx.idempotency_key("message"));
+        let next = self.follow(&mut reply, &turn, &conversation, limit, exits, cx).await?;
         let rewrite = match &conversation {
-            Cow::Borrowed(_) => Rewrite::default(),
+            Cow::Borrowed(_) => Rewrite::<M>::default(),
             Cow::Owned(changed) => Rewrite::new(stored, changed),
         };
-        Ok((rewrite, M::put(reply), receipt.map(M::put), Goto::to(next)))
+        let said = Rewrite::<M>::new(&[], &[vec![reply], next.results].concat());
+        Ok((Update::new().with((rewrite, said, next.writes)), Goto::to(next.node)))
+    }
+
+    async fn follow<'a>(
+        &'a self,
+        reply: &mut Message,
+        turn: &Turn,
+        conversation: &[Message],
+        limit: Option<TurnLimit>,
+        exits: &'a Exits,
+        cx: &NodeContext,
+    ) -> NodeResult<Next<'a, M::State>> {
+        let next = |results, writes, node| Ok(Next { results, writes, node });
+        let refusals = refuse_unoffered(reply, turn);
+        if refusals.is_empty()
+            && let Some((receipt, writes)) = self.ending.result_in(reply)
+        {
+            return next(vec![receipt], writes, &exits.when_done);
+        }
+        if let Some(limit) = limit {
+            reply.tool_calls.clear();
+            if reply.text.trim().is_empty() && !self.ending.has_result() {
+                return Err(limit.into());
+            }
+        }
+        if reply.tool_calls.is_empty() {
+            let seen = self.messages(turn, &[conversation, std::slice::from_ref(reply)].concat());
+            return next(
+                Vec::new(),
+                self.ending.ask_for_result(&turn.model, &seen, cx).await?,
+                &exits.when_done,
+            );
+        }
+        match team::handoff(reply, &self.handoffs).filter(|_| refusals.is_empty()) {
+            Some((member, receipt)) => next(vec![receipt], Update::new(), member),
+            None => next(
+                self.refuse_past_step_limit(reply, refusals, cx),
+                Update::new(),
+                &exits.to_tools,
+            ),
+        }
+    }
+
+    /// A subgraph that reaches the step limit stops its caller's run, so a step is kept for the answer.
+    fn refuse_past_step_limit(
+        &self,
+        reply: &Message,
+        mut refusals: Vec<Message>,
+        cx: &NodeContext,
+    ) -> Vec<Message> {
+        if cx.is_in_subgraph() {
+            let is_open =
+                |&at: &usize| refusals.iter().all(|refusal| refusal.id != result_id(reply, at));
+            let batches = self.tools.batches(reply, (0..reply.tool_calls.len()).filter(is_open));
+            let too_late =
+                batches.into_iter().skip(super::ending::steps_for_tools(cx) as usize).flatten();
+            refusals.extend(
+                too_late.map(|at| {
+                    refusal(reply, at, "You have no steps left, so this call did not run.")
+                }),
+            );
+        }
+        refusals
+    }
+
+    async fn take_messages(
+        &self,
+        conversation: &mut Cow<'_, [Message]>,
+        cx: &NodeContext,
+    ) -> NodeResult {
+        let Some(name) = &self.listens_for else { return Ok(()) };
+        for number in 1_u32.. {
+            let key = format!("message {number}");
+            let Some(text) = cx.signal_within::<String>(&key, name, Duration::ZERO).await? else {
+                break;
+            };
+            conversation.to_mut().push(Message::user(text).with_id(cx.idempotency_key(&key)));
+        }
+        Ok(())
     }
 
     async fn shortened<'a>(
         &self,
         conversation: Cow<'a, [Message]>,
+        turn: &Turn,
         cx: &NodeContext,
     ) -> NodeResult<Cow<'a, [Message]>> {
-        let length = || conversation.iter().map(estimate_tokens).sum::<u64>();
-        match self.summarise_over.filter(|&limit| length() > limit) {
-            Some(limit) => {
-                Ok(summarise(cx, "summary", &*self.model, &conversation, limit / 2).await?.into())
+        let Some(limit) = self.summarise_over.filter(|&limit| length(&conversation) > limit) else {
+            return Ok(conversation);
+        };
+        let ask = |key: String, request| turn.model.reply(cx, &key, request);
+        let mut shorter = summarise_with(&ask, "summary", &conversation, limit / 2).await?;
+        if self.ending.max_turns.is_some() || !self.tools.layers.is_empty() {
+            Tally::of(&conversation).keep_in(&mut shorter);
+        }
+        Ok(shorter.into())
+    }
+
+    async fn ask(
+        &self,
+        turn: &Turn,
+        conversation: &[Message],
+        is_last: bool,
+        cx: &NodeContext,
+    ) -> NodeResult<Message> {
+        let (mut messages, mut halvings) = (self.messages(turn, conversation), 0);
+        loop {
+            let mut request = Request::new(
+                messages.iter().cloned().chain(is_last.then(|| Message::user(LAST_TURN))),
+            );
+            (request.tools, request.is_for_user) = (turn.tools.clone(), self.is_for_user);
+            let key = if halvings == 0 {
+                "reply".into()
+            } else {
+                format!("reply, halved {halvings} times")
+            };
+            let error = match turn.model.reply(cx, &key, request).await {
+                Err(error)
+                    if halvings < HALVINGS
+                        && error.downcast_ref().is_some_and(ModelError::is_too_long) =>
+                {
+                    error
+                }
+                ended => return ended,
+            };
+            let shorter = squeeze(&messages, length(&messages) / 2);
+            if length(&shorter) >= length(&messages) {
+                return Err(error);
             }
-            None => Ok(conversation),
+            (messages, halvings) = (shorter, halvings + 1);
         }
     }
 
-    fn request(&self, conversation: &[Message]) -> Request {
+    /// The instructions, and as much of the conversation as the model is shown.
+    fn messages(&self, turn: &Turn, conversation: &[Message]) -> Vec<Message> {
         let seen = match &self.name {
             Some(name) => Cow::Owned(team::as_seen_by(name, conversation)),
             None => Cow::Borrowed(conversation),
         };
-        let instructions = self.instructions.as_ref().map(Message::system);
+        let instructions = turn.instructions.as_ref().map(Message::system);
         let messages = match self.trim_to {
             Some(tokens) => {
-                let left = tokens.saturating_sub(instructions.iter().map(estimate_tokens).sum());
-                trim(&seen, left, estimate_tokens)
+                trim(&seen, tokens.saturating_sub(length(instructions.as_slice())), estimate_tokens)
             }
             None => seen.into_owned(),
         };
-        let mut request = Request::new(instructions.into_iter().chain(messages));
-        request.tools = self.tools.specs();
-        request
+        instructions.into_iter().chain(messages).collect()
     }
+}
+
+fn length(messages: &[Message]) -> u64 {
+    messages.iter().map(estimate_tokens).sum()
+}
+
+/// The model is not told whether a tool that it was not offered exists.
+fn refuse_unoffered(reply: &Message, turn: &Turn) -> Vec<Message> {
+    let offered = || turn.tools.iter().map(|tool| &tool.name);
+    let calls = reply.tool_calls.iter().enumerate();
+    let unoffered = calls.filter(|(_, call)| offered().all(|name| *name != call.name));
+    unoffered.map(|(at, call)| refusal(reply, at, no_such_tool(&call.name, offered()))).collect()
+}
+
+fn refusal(reply: &Message, call: usize, why: impl Into<String>) -> Message {
+    let mut result = Message::tool_error(&reply.tool_calls[call], why);
+    result.id = result_id(reply, call);
+    result
 }

@@ -2,9 +2,11 @@
 //!
 //! An [`Agent`](crate::Agent) does all this itself. These are for nodes of your own.
 
+pub(crate) mod handoffs;
 mod pairs;
 mod rewrite;
 mod summary;
+mod tally;
 mod window;
 
 use state_core::extend::{Channel, MessageList};
@@ -14,7 +16,9 @@ pub use pairs::mend;
 pub(crate) use pairs::{first_gap, mend_with, sendable};
 pub use rewrite::Rewrite;
 pub use summary::summarise;
-pub(crate) use window::BYTES_IN_A_TOKEN;
+pub(crate) use summary::{summarise_with, transcript};
+pub(crate) use tally::Tally;
+pub(crate) use window::{BYTES_IN_A_TOKEN, squeeze};
 pub use window::{estimate_tokens, trim};
 
 /// The write type of a field `#[reducer(messages)] messages: Vec<Message>`, such as `chat::Messages`.

@@ -4,11 +4,17 @@ use std::ops::Range;
 
 use state_core::{Message, Role};
 
+use super::handoffs::is_handoff;
+
 /// About right for English. Code and other scripts take more tokens.
 pub(crate) const BYTES_IN_A_TOKEN: u64 = 4;
 
 /// The name on a summary.
 pub(super) const SUMMARY: &str = "summary";
+
+/// No result is cut shorter than this.
+const SHORTEST_CUT: usize = 256;
+const CUT: &str = "\n[Cut here, since the conversation is too long.]";
 
 const TOKENS_AROUND_A_MESSAGE: u64 = 4;
 const TOKENS_IN_AN_ATTACHMENT: u64 = 1_000;
@@ -29,7 +35,7 @@ pub fn estimate_tokens(message: &Message) -> u64 {
 /// The newest messages that fit in so many `tokens`, by `count`, such as [`estimate_tokens`].
 ///
 /// A call is never parted from its result, and the user speaks first. System messages, the user's
-/// last message and the last message of all stay even if they do not fit.
+/// last message, the last handoff and the last message of all stay even if they do not fit.
 ///
 /// ```
 /// # use state_agent::conversation::{estimate_tokens, trim};
@@ -41,6 +47,22 @@ pub fn estimate_tokens(message: &Message) -> u64 {
 pub fn trim(messages: &[Message], tokens: u64, count: impl Fn(&Message) -> u64) -> Vec<Message> {
     let kept = messages.iter().zip(window(messages, tokens, count)).filter(|(_, stays)| *stays);
     kept.map(|(message, _)| message.clone()).collect()
+}
+
+/// As [`trim`], but it also cuts the tools' results if what must stay is too long.
+pub(crate) fn squeeze(messages: &[Message], tokens: u64) -> Vec<Message> {
+    let mut kept = trim(messages, tokens, estimate_tokens);
+    let mut room = usize::try_from(tokens.saturating_mul(BYTES_IN_A_TOKEN)).unwrap_or(usize::MAX);
+    while kept.iter().map(estimate_tokens).sum::<u64>() > tokens && room >= SHORTEST_CUT {
+        for result in kept
+            .iter_mut()
+            .filter(|message| message.role == Role::Tool && message.text.len() > room)
+        {
+            result.text.replace_range(result.text.floor_char_boundary(room - CUT.len()).., CUT);
+        }
+        room /= 2;
+    }
+    kept
 }
 
 /// Says of each message whether [`trim`] keeps it.
@@ -57,8 +79,11 @@ pub(super) fn window(
     };
     let (last_said, last_asked) =
         (last_user(|name| name != Some(SUMMARY)), last_user(|name| name.is_none()));
-    let pinned =
-        |at: usize| has_role(at, Role::System) || [last_said, last_asked].contains(&Some(at));
+    // The latest handoff holds the task of whoever is at work. It follows its call at once.
+    let handoff =
+        (last_asked.unwrap_or(0).max(1)..messages.len()).rfind(|&at| is_handoff(&messages[at]));
+    let kept = [last_said, last_asked, handoff, handoff.map(|at| at - 1)];
+    let pinned = |at: usize| has_role(at, Role::System) || kept.contains(&Some(at));
     let mut stays = Vec::from_iter((0..messages.len()).map(pinned));
     let cost = |sum: u64, at: usize| sum.saturating_add(count(&messages[at]));
     let mut spent = (0..messages.len()).filter(|&at| pinned(at)).fold(0, cost);

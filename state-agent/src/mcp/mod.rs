@@ -120,7 +120,7 @@ impl Server {
             self.spec(listed),
             Arc::new(move |arguments| (ruled.server.needs_approval)(&ruled.name, arguments)),
             Some(Arc::new(move || looked_up.clone().current_spec().boxed())),
-            Arc::new(move |ticket, cx| remote.clone().call(ticket, cx).boxed()),
+            Arc::new(move |ticket, (), cx| remote.clone().call(ticket, cx).boxed()),
         )
     }
 

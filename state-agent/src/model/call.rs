@@ -37,7 +37,7 @@ pub struct Delta {
 /// Gets a whole reply from the model, and records it under `key` as
 /// [`once`](NodeContext::once) does, so that a retry or a resume does not buy it again.
 ///
-/// Its pieces are emitted as [`Delta`]s. Every attempt is charged to the budget's `tokens`, also one
+/// If it is [for the user](Request::for_user), its pieces are emitted as [`Delta`]s. Every attempt is charged to the budget's `tokens`, also one
 /// that fails or is dropped. What the model does not report is estimated.
 ///
 /// ```
@@ -58,17 +58,8 @@ pub async fn reply(
     model: &dyn Model,
     request: Request,
 ) -> NodeResult<Message> {
-    Purchase::new(cx, true).make(key, model, request).await
-}
-
-/// [`reply`], for one that the run's readers should not take for the agent's words.
-pub(crate) async fn reply_quietly(
-    cx: &NodeContext,
-    key: &str,
-    model: &dyn Model,
-    request: Request,
-) -> NodeResult<Message> {
-    Purchase::new(cx, false).make(key, model, request).await
+    let is_streamed = request.is_for_user.unwrap_or(!cx.is_in_subgraph());
+    Purchase::new(cx, is_streamed).make(key, model, request).await
 }
 
 /// One attempt, and what it has cost that has not been charged yet.

@@ -30,7 +30,31 @@ pub enum ModelError {
     Malformed(String),
 }
 
+/// How servers say that a request is more than the model's window: OpenAI and vLLM, Anthropic, Gemini
+/// and llama.cpp.
+const TOO_LONG: [&str; 7] = [
+    "context_length_exceeded",
+    "maximum context length",
+    "maximum model length",
+    "prompt is too long",
+    "exceed context limit",
+    "exceeds the maximum number of tokens",
+    "exceeds the available context size",
+];
+
 impl ModelError {
+    /// Whether the conversation has overflowed the model's window. A [`Model`](crate::Model) of your own
+    /// says so with `context_length_exceeded` in an [`Invalid`](Self::Invalid).
+    pub fn is_too_long(&self) -> bool {
+        // Some servers say it only once their stream has begun, where any other error may pass.
+        let (Self::Invalid(reason) | Self::Unavailable { reason, .. }) = self else { return false };
+        TOO_LONG.iter().any(|words| reason.contains(words))
+    }
+
+    pub(crate) fn can_be_mended(&self) -> bool {
+        matches!(self, Self::Unavailable { .. }) || self.is_too_long()
+    }
+
     pub(crate) fn unavailable(reason: impl Into<String>) -> Self {
         Self::Unavailable { reason: reason.into(), retry_after: None }
     }

@@ -2,20 +2,28 @@
 
 mod call;
 mod error;
+mod layers;
 mod structured;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::{Attachment, Message, Usage};
+use state_core::{Attachment, Message, NodeResult, Usage};
 
+#[cfg(feature = "providers")]
+pub(crate) use call::MADE_UP_ID;
 pub use call::{Delta, reply};
-pub(crate) use call::{MADE_UP_ID, reply_quietly};
 pub use error::{ModelError, retry};
+pub use layers::{Layered, NextModel};
 pub use structured::decode;
+pub(crate) use structured::decode_with;
+
+/// Gets a reply under a key, from a bare model or through layers.
+pub(crate) type Ask<'a> = dyn Fn(String, Request) -> BoxFuture<'a, NodeResult<Message>> + Sync + 'a;
 
 /// A language model. Nodes call it through [`reply`] or [`decode`], which record and charge.
 ///
@@ -61,6 +69,8 @@ pub struct Request {
     pub schema: Option<Value>,
     #[serde(skip)]
     repairs: Option<u32>,
+    #[serde(skip)]
+    pub(crate) is_for_user: Option<bool>,
     /// By the hash of the attachment.
     #[serde(skip)]
     bytes: HashMap<String, Arc<[u8]>>,
@@ -69,8 +79,22 @@ pub struct Request {
 impl Request {
     /// A request with no tools.
     pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
-        let (tools, schema, repairs, bytes) = Default::default();
-        Self { messages: messages.into_iter().collect(), tools, schema, repairs, bytes }
+        let messages = messages.into_iter().collect();
+        Self {
+            messages,
+            tools: Vec::new(),
+            schema: None,
+            repairs: None,
+            is_for_user: None,
+            bytes: HashMap::new(),
+        }
+    }
+
+    /// Says whether the reply is meant for the user, and so streams as [`Delta`]s. By default it is,
+    /// except in a subgraph and for [`decode`].
+    #[must_use]
+    pub fn for_user(self, streams: bool) -> Self {
+        Self { is_for_user: Some(streams), ..self }
     }
 
     /// How often [`decode`] may send back a reply that does not fit. The default is 2.

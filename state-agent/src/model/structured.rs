@@ -1,10 +1,12 @@
 //! A reply as a value of the user's type.
 
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use state_core::{Message, NodeContext, NodeResult};
 
-use super::{Model, ModelError, Request, reply};
+use super::{Ask, Model, ModelError, Request, reply};
 use crate::schema::{self, Checker};
 
 const DEFAULT_REPAIRS: u32 = 2;
@@ -40,17 +42,32 @@ pub async fn decode<T: DeserializeOwned + JsonSchema>(
     cx: &NodeContext,
     key: &str,
     model: &dyn Model,
-    mut request: Request,
+    request: Request,
 ) -> NodeResult<T> {
-    let schema = request.schema.insert(schema::of::<T>());
-    let checker = Checker::new(schema).map_err(ModelError::Invalid)?;
+    let schema = schema::of::<T>();
+    let checker = Checker::new(&schema).map_err(ModelError::Invalid)?;
+    let ask = |key: String, request| async move { reply(cx, &key, model, request).await }.boxed();
+    decode_with(&ask, cx, key, request, schema, |text| read(text, &checker)).await
+}
+
+/// [`decode`], where `read` says what a reply's text is, or why it does not fit.
+pub(crate) async fn decode_with<T>(
+    ask: &Ask<'_>,
+    cx: &NodeContext,
+    key: &str,
+    mut request: Request,
+    schema: Value,
+    read: impl Fn(&str) -> Result<T, String>,
+) -> NodeResult<T> {
+    request.schema = Some(schema);
+    request.is_for_user.get_or_insert(false);
     let (repairs, asked) = (request.repairs.unwrap_or(DEFAULT_REPAIRS), request.messages.len());
     let mut number = 0_u64;
     loop {
         number += 1;
         let key = format!("{key}/{number}");
-        let reply = reply(cx, &key, model, request.clone()).await?;
-        let why = match read(&reply.text, &checker) {
+        let reply = ask(key.clone(), request.clone()).await?;
+        let why = match read(&reply.text) {
             Ok(value) => return Ok(value),
             Err(why) => why,
         };

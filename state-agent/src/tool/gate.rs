@@ -3,11 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{
-    GatePolicy, Message, NodeContext, NodeResult, Rejected, Stored, Uncommitted, Update,
+    GatePolicy, Message, NodeContext, NodeResult, Rejected, Snapshot, Stored, ToolCall,
+    Uncommitted, Update,
 };
 
 use super::Ticket;
-use super::task::{Task, Toolbox, failure, invalid_arguments};
+use super::plan::Task;
+use super::toolbox::{Toolbox, failure, invalid_arguments};
 
 const CHANGED: &str =
     "The tool's definition has changed since this call was approved, so it has not run.";
@@ -25,6 +27,9 @@ pub(super) fn gate_key(tool: &str) -> String {
 struct Proposal {
     tool: String,
     arguments: Value,
+    /// What the call would do, as its tool puts it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    preview: Option<String>,
     /// Why they are asked again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     warning: Option<String>,
@@ -64,15 +69,16 @@ enum Outcome<S: Stored> {
 }
 
 /// One approval of a call, and what the ones before it have left.
-struct Round<'a> {
+struct Round<'a, S> {
     task: &'a Task,
+    state: &'a Snapshot<S>,
     number: u32,
     definition: String,
     /// The arguments and the key of each attempt that may have taken effect. No two are alike.
     interrupted: Vec<(Value, String)>,
 }
 
-impl Round<'_> {
+impl<S> Round<'_, S> {
     fn key(&self) -> String {
         match self.number {
             1 => gate_key(&self.task.call.name),
@@ -89,8 +95,10 @@ impl Round<'_> {
         result.id.clone_from(&self.task.result_id);
         let repeated = ran.filter(|_| !result.is_error);
         for (arguments, _) in self.interrupted.iter().filter(|(a, _)| Some(a) != repeated) {
-            result.text += &format!(
-                "\nAn earlier attempt, with the arguments {arguments}, was interrupted and may have taken effect."
+            // It goes first, so that it stays when a long result is cut.
+            result.text = format!(
+                "An earlier attempt, with the arguments {arguments}, was interrupted and may have taken effect.\n{}",
+                result.text
             );
         }
         result
@@ -101,8 +109,13 @@ impl<S: Stored> Toolbox<S> {
     pub(super) async fn run_gated(
         &self,
         task: &Task,
+        state: &Snapshot<S>,
         cx: &NodeContext,
     ) -> NodeResult<(Message, Update<S>)> {
+        let preview = match self.preview(&task.call, state, cx).await? {
+            Ok(preview) => preview,
+            Err(why) => return Ok(failure(&task.call, &why)),
+        };
         let (tool, arguments) = (task.call.name.clone(), task.call.arguments.clone());
         let abandoned = abandoned_attempts(&tool, cx).await?;
         let warning = (!abandoned.is_empty()).then(|| ABANDONED.into());
@@ -112,8 +125,9 @@ impl<S: Stored> Toolbox<S> {
             .filter(|(earlier, _)| *earlier == arguments)
             .take(1)
             .collect();
-        let mut proposal = Proposal { tool, arguments, warning };
-        let mut round = Round { task, number: 1, definition: task.definition.clone(), interrupted };
+        let mut proposal = Proposal { tool, arguments, preview, warning };
+        let mut round =
+            Round { task, state, number: 1, definition: task.definition.clone(), interrupted };
         loop {
             let policy = self.policy(&proposal);
             let approved = match cx.approve_with(&round.key(), proposal.clone(), policy).await? {
@@ -124,6 +138,7 @@ impl<S: Stored> Toolbox<S> {
                 }
             };
             let by = approved.by().to_owned();
+            proposal.preview.take_if(|_| approved.is_edited());
             proposal.arguments = approved.call().arguments.clone();
             let attempt =
                 |approved: Proposal, key| self.attempt(&round, approved.arguments, by, key, cx);
@@ -149,19 +164,49 @@ impl<S: Stored> Toolbox<S> {
         }
     }
 
+    /// It is recorded, and not added to a question that was asked without it, so that a deploy changes
+    /// nothing that a reviewer has seen.
+    async fn preview(
+        &self,
+        call: &ToolCall,
+        state: &Snapshot<S>,
+        cx: &NodeContext,
+    ) -> NodeResult<Result<Option<String>, String>> {
+        let (key, preview) = (
+            gate_key(&call.name),
+            self.find(&call.name).ok().and_then(|tool| tool.preview.as_ref()),
+        );
+        let has_asked = cx.has_asked(&key);
+        if preview.is_none() && !has_asked {
+            return Ok(Ok(None));
+        }
+        let show = async {
+            Ok(preview
+                .filter(|_| !has_asked)
+                .map(|preview| preview(&call.arguments, state.clone()))
+                .transpose())
+        };
+        cx.once(&format!("{key} preview"), show).await
+    }
+
     fn policy(&self, shown: &Proposal) -> GatePolicy<Proposal> {
         let (shown, face) = (shown.clone(), self.find(&shown.tool).map(|tool| tool.face.clone()));
         let approvers = face.as_ref().map(|face| face.approvers.clone()).unwrap_or_default();
         let arguments =
             face.as_ref().map_or(json!({}), |face| face.definition().spec.schema.clone());
         let schema = Proposal::schema(&shown.tool, arguments);
-        GatePolicy::new().approvers(approvers).schema(schema).remark("warning").check_edit(
+        let has_second_reviewer = approvers.count > 1;
+        let policy = GatePolicy::new().approvers(approvers).schema(schema).remark("warning");
+        policy.remark("preview").check_edit(
             move |edit: &Proposal| {
                 let Proposal { tool, arguments, .. } = shown;
                 if edit.tool != tool {
                     return Err(format!(
                         "an edit can change the arguments, but the tool stays `{tool}`"
                     ));
+                }
+                if has_second_reviewer && edit.preview.is_some() {
+                    return Err("the `preview` is not of your edit, and would mislead the others who approve; leave it out".into());
                 }
                 let face = face?;
                 (face.check_edit)(&arguments, &face.admit(&edit.arguments)?)
@@ -171,7 +216,7 @@ impl<S: Stored> Toolbox<S> {
 
     async fn attempt(
         &self,
-        round: &Round<'_>,
+        round: &Round<'_, S>,
         arguments: Value,
         by: String,
         key: String,
@@ -208,12 +253,12 @@ impl<S: Stored> Toolbox<S> {
                 false => cx.clone(),
             };
         let ticket = Ticket::new(arguments.clone(), Some(by), idempotency_key);
-        let (result, writes) = tool.invoke(&round.task.call, ticket, cx).await?;
+        let (result, writes) = self.invoke(tool, &round.task.call, ticket, round.state, cx).await?;
         Ok(Outcome::Returned { result: round.explain(result, Some(&arguments)).into(), writes })
     }
 
     /// What keeps the approved call from running now, if anything does.
-    async fn obstacle(&self, round: &Round<'_>, arguments: &Value) -> Option<Outcome<S>> {
+    async fn obstacle(&self, round: &Round<'_, S>, arguments: &Value) -> Option<Outcome<S>> {
         let changed = async {
             let face = &self.find(&round.task.call.name)?.face;
             let current = face.current_definition().await;
@@ -239,7 +284,7 @@ async fn abandoned_attempts(
 ) -> NodeResult<Vec<Option<(Value, String)>>> {
     let attempts = cx.abandoned().await?.into_iter().filter_map(|work| match work {
         Uncommitted::Redeemed { key, finished, result, .. }
-            if key.split(',').next() == Some(&gate_key(tool)) =>
+            if key.split(", request").next().is_some_and(|key| key.ends_with(&gate_key(tool))) =>
         {
             let unknown = &result["unknown"];
             let attempt = unknown["idempotency_key"]

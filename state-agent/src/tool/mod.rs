@@ -2,9 +2,12 @@
 
 mod definition;
 mod gate;
+pub(crate) mod layers;
 mod output;
-mod task;
+mod plan;
+mod seen;
 mod ticket;
+mod toolbox;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -24,20 +27,28 @@ use definition::Definition;
 #[cfg(feature = "mcp")]
 pub(crate) use definition::{MAX_NAME_BYTES, fits_a_name};
 pub(crate) use gate::recorded_result;
+pub use layers::NextTool;
 pub use output::{IntoOutput, Output};
-pub(crate) use task::{Task, Toolbox, result_id};
+pub(crate) use plan::{Task, result_id};
+pub use seen::Seen;
 pub use ticket::Ticket;
+pub use toolbox::Toolbox;
+pub(crate) use toolbox::no_such_tool;
 
-type Run<W> = Arc<
-    dyn Fn(Ticket<Value>, NodeContext) -> BoxFuture<'static, NodeResult<Output<W>>> + Send + Sync,
+type Run<W, R> = Arc<
+    dyn Fn(Ticket<Value>, R, NodeContext) -> BoxFuture<'static, NodeResult<Output<W>>>
+        + Send
+        + Sync,
 >;
+type Preview<R> = Arc<dyn Fn(&Value, R) -> Result<String, String> + Send + Sync>;
 pub(crate) type Rule = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 /// Takes the arguments that were shown, and their edit.
 type EditCheck = Arc<dyn Fn(&Value, &Value) -> Result<(), String> + Send + Sync>;
 pub(crate) type Lookup =
     Arc<dyn Fn() -> BoxFuture<'static, Result<ToolSpec, String>> + Send + Sync>;
 
-/// An async function that a model may call. `W` is what it [writes](Output::writing) to the state.
+/// An async function that a model may call. `W` is what it [writes](Output::writing) to the state,
+/// and `R` what it [reads](Self::reading).
 ///
 /// Its argument's type gives the schema, with the doc comments as descriptions. A call that does
 /// not fit that, or has a key that the type has no place for, goes back to the model as an error. So
@@ -85,12 +96,13 @@ pub(crate) type Lookup =
 /// assert_eq!(tool.spec().schema["required"][0], "cents");
 /// ```
 #[must_use = "give it to an agent"]
-pub struct Tool<W = ()> {
+pub struct Tool<W = (), R = ()> {
     face: Face,
-    run: Run<W>,
+    run: Run<W, R>,
+    preview: Option<Preview<R>>,
 }
 
-/// All of a tool that does not depend on what it writes.
+/// All of a tool that does not depend on what it reads and writes.
 #[derive(Clone)]
 struct Face {
     definition: Arc<Mutex<Arc<Definition>>>,
@@ -102,15 +114,18 @@ struct Face {
     approvers: Approvers,
     check_edit: EditCheck,
     is_idempotent: bool,
+    /// See [`Footprint`](plan::Footprint), for these two.
+    is_agent: bool,
+    memory: Option<String>,
 }
 
-impl<W> Clone for Tool<W> {
+impl<W, R> Clone for Tool<W, R> {
     fn clone(&self) -> Self {
-        Self { face: self.face.clone(), run: self.run.clone() }
+        Self { face: self.face.clone(), run: self.run.clone(), preview: self.preview.clone() }
     }
 }
 
-impl<W> fmt::Debug for Tool<W> {
+impl<W, R> fmt::Debug for Tool<W, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tool").field(&self.spec().name).finish()
     }
@@ -163,6 +178,79 @@ impl<W: 'static> Tool<W> {
         R: IntoOutput<Writes = W> + 'static,
         F: Future<Output = NodeResult<R>> + Send + 'static,
     {
+        Self::typed(name, description, needs_approval, move |ticket, (), cx| run(ticket, cx))
+    }
+}
+
+impl<W: 'static, R: 'static> Tool<W, R> {
+    /// As [`new`](Tool::new), for a tool whose second argument is a [read set](state_core::Reads). It
+    /// sees the writes of the calls that come before it in the reply.
+    ///
+    /// ```
+    /// # use state_core::prelude::*;
+    /// # #[derive(State, Clone, Default)] struct Shop { #[reducer(append)] basket: Vec<String> }
+    /// # #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)] struct Item { name: String }
+    /// async fn count(item: Item, seen: Reads<shop::Basket>, _: NodeContext) -> NodeResult<usize> {
+    ///     Ok(seen.basket().iter().filter(|name| **name == item.name).count())
+    /// }
+    ///
+    /// let tool = state_agent::Tool::reading("count", "Counts an item in the basket.", count);
+    /// ```
+    pub fn reading<A, O, F>(
+        name: &str,
+        description: &str,
+        run: impl Fn(A, R, NodeContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: Serialize + DeserializeOwned + JsonSchema + 'static,
+        O: IntoOutput<Writes = W> + 'static,
+        F: Future<Output = NodeResult<O>> + Send + 'static,
+    {
+        Self::typed(
+            name,
+            description,
+            |_| false,
+            move |ticket: Ticket<A>, seen, cx| run(ticket.into_inner(), seen, cx),
+        )
+    }
+
+    /// As [`gated`](Tool::gated), with a read set.
+    pub fn gated_reading<A, O, F>(
+        name: &str,
+        description: &str,
+        run: impl Fn(Ticket<A>, R, NodeContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: Serialize + DeserializeOwned + JsonSchema + 'static,
+        O: IntoOutput<Writes = W> + 'static,
+        F: Future<Output = NodeResult<O>> + Send + 'static,
+    {
+        Self::typed(name, description, |_| true, run)
+    }
+
+    /// Shows the reviewer of a call what it would do, such as a diff, under `preview`. An error goes
+    /// to the model, and nobody is asked. `A` is the type of the tool's argument.
+    pub fn preview<A: Serialize + DeserializeOwned>(
+        self,
+        preview: impl Fn(&A, R) -> Result<String, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            preview: Some(Arc::new(move |arguments, seen| preview(&decode(arguments)?, seen))),
+            ..self
+        }
+    }
+
+    fn typed<A, O, F>(
+        name: &str,
+        description: &str,
+        needs_approval: impl Fn(&A) -> bool + Send + Sync + 'static,
+        run: impl Fn(Ticket<A>, R, NodeContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: Serialize + DeserializeOwned + JsonSchema + 'static,
+        O: IntoOutput<Writes = W> + 'static,
+        F: Future<Output = NodeResult<O>> + Send + 'static,
+    {
         let spec = ToolSpec {
             name: name.into(),
             description: description.into(),
@@ -170,8 +258,8 @@ impl<W: 'static> Tool<W> {
         };
         let rule =
             move |arguments: &Value| decode(arguments).as_ref().map_or(true, &needs_approval);
-        let run = move |ticket: Ticket<Value>, cx| match ticket.try_map(decode) {
-            Ok(ticket) => run(ticket, cx).map_ok(R::into_output).boxed(),
+        let run = move |ticket: Ticket<Value>, seen, cx| match ticket.try_map(decode) {
+            Ok(ticket) => run(ticket, seen, cx).map_ok(O::into_output).boxed(),
             Err(why) => async { Err(why.into()) }.boxed(),
         };
         let mut tool = Self::untyped(spec, Arc::new(rule), None, Arc::new(run));
@@ -179,7 +267,12 @@ impl<W: 'static> Tool<W> {
         tool
     }
 
-    pub(crate) fn untyped(spec: ToolSpec, rule: Rule, lookup: Option<Lookup>, run: Run<W>) -> Self {
+    pub(crate) fn untyped(
+        spec: ToolSpec,
+        rule: Rule,
+        lookup: Option<Lookup>,
+        run: Run<W, R>,
+    ) -> Self {
         let face = Face {
             definition: Arc::new(Mutex::new(Arc::new(Definition::new(spec)))),
             lookup,
@@ -188,18 +281,35 @@ impl<W: 'static> Tool<W> {
             approvers: Approvers::any(),
             check_edit: Arc::new(|_, _| Ok(())),
             is_idempotent: false,
+            is_agent: false,
+            memory: None,
         };
-        Self { face, run }
+        Self { face, run, preview: None }
     }
 
-    pub(crate) fn map_writes<V: 'static>(self, map: fn(W) -> V) -> Tool<V> {
-        let Self { face, run } = self;
-        let run = move |ticket, cx| run(ticket, cx).map_ok(move |output| output.map(map)).boxed();
-        Tool { face, run: Arc::new(run) }
+    /// The same tool, with other types for what it writes and reads.
+    fn adapt<V: 'static, Q: 'static>(self, writes: fn(W) -> V, reads: fn(Q) -> R) -> Tool<V, Q> {
+        let Self { face, run, preview } = self;
+        let run = move |ticket, state, cx| {
+            run(ticket, reads(state), cx).map_ok(move |output| output.map(writes)).boxed()
+        };
+        let preview = preview.map(|preview| -> Preview<Q> {
+            Arc::new(move |arguments, state| preview(arguments, reads(state)))
+        });
+        Tool { face, run: Arc::new(run), preview }
     }
 }
 
-impl<W> Tool<W> {
+impl<W, R> Tool<W, R> {
+    pub(crate) fn running_agent(mut self, memory: Option<&str>) -> Self {
+        (self.face.is_agent, self.face.memory) = (true, memory.map(String::from));
+        self
+    }
+
+    /// The arguments as its function would see them, or why it cannot take them.
+    pub(crate) fn admit(&self, arguments: &Value) -> Result<Value, String> {
+        self.face.admit(arguments)
+    }
     /// Says that a second run under one [idempotency key](Ticket::idempotency_key) does no harm. An
     /// approved call that a crash has interrupted is then repeated, and nobody is asked.
     pub fn idempotent(mut self) -> Self {

@@ -5,7 +5,18 @@ use serde_json::Value;
 use state_core::{Attachment, Message, ToolCall};
 
 /// A result goes to the model with every later request, so a longer one is cut, and says so.
-const MAX_TEXT_BYTES: usize = 256 << 10;
+pub(super) const MAX_TEXT_BYTES: usize = 256 << 10;
+
+/// A layer gets more, since it may keep the result out of the conversation.
+pub(super) const MAX_TEXT_BYTES_FOR_LAYERS: usize = 4 << 20;
+
+pub(super) fn cut(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        let notice = format!("\n[Cut here. The whole result has {} bytes.]", text.len());
+        text.replace_range(text.floor_char_boundary(max_bytes).., &notice);
+    }
+    text
+}
 
 /// A tool's result with attachments, or with writes to the state.
 ///
@@ -39,8 +50,8 @@ impl Output {
         Self { is_error: true, ..Self::text(text) }
     }
 
-    /// Adds writes, which are checked and committed as a node's are. Calls run in parallel, so
-    /// their fields need reducers.
+    /// Adds writes, which are checked and committed as a node's are. If the commit refuses them, the
+    /// model is told.
     pub fn writing<W>(self, writes: W) -> Output<W> {
         self.map(|()| writes)
     }
@@ -58,13 +69,8 @@ impl<W> Output<W> {
         Output { text, attachments, is_error, writes: map(writes) }
     }
 
-    pub(super) fn answering(self, call: &ToolCall) -> (Message, W) {
-        let mut text = self.text;
-        if text.len() > MAX_TEXT_BYTES {
-            let notice = format!("\n[Cut here. The whole result has {} bytes.]", text.len());
-            text.replace_range(text.floor_char_boundary(MAX_TEXT_BYTES).., &notice);
-        }
-        let mut result = Message::tool_result(call, text);
+    pub(super) fn answering(self, call: &ToolCall, max_bytes: usize) -> (Message, W) {
+        let mut result = Message::tool_result(call, cut(self.text, max_bytes));
         (result.attachments, result.is_error) = (self.attachments, self.is_error);
         (result, self.writes)
     }

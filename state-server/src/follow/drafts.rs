@@ -73,14 +73,17 @@ impl Drafts {
     }
 
     /// A message is told once, though a caller may commit what its subgraph has. One that replaces
-    /// another is told only if it was streamed.
+    /// another is told only if it was streamed. So is a subgraph's, whose conversation is not the user's.
     pub fn commit(
         &mut self,
         source: Source,
         message: Message,
         replaces: bool,
     ) -> Option<SegmentEvent> {
-        let id = message.id.clone()?;
+        let id = message
+            .id
+            .clone()
+            .filter(|id| source.namespace.is_empty() || self.open.contains_key(id))?;
         let is_news = self.committed.insert(id.clone()) && !replaces;
         Some(match self.open.remove(&id) {
             Some(Draft { source, sent, .. }) => {
