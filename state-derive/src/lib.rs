@@ -12,7 +12,7 @@ use proc_macro::TokenStream;
 use syn::{DeriveInput, parse_macro_input};
 
 /// Implements `State`, and emits a module with one write type per field.
-#[proc_macro_derive(State, attributes(owner, reducer, state))]
+#[proc_macro_derive(State, attributes(owner, reducer, serde, state))]
 pub fn derive_state(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     let mut errors = Errors::default();

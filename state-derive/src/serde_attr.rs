@@ -28,8 +28,13 @@ impl SerdeAttrs {
     pub fn parse(attrs: &[Attribute], on: On) -> Self {
         let mut found = Self::default();
         for attr in attrs.iter().filter(|attr| attr.path().is_ident("serde")) {
-            // Serde's own derive reports a malformed attribute.
-            let _ = attr.parse_nested_meta(|meta| found.option(&meta, on));
+            // An attribute that does not parse is refused, since the struct may have no serde derive to report it.
+            if attr.parse_nested_meta(|meta| found.option(&meta, on)).is_err() {
+                found.refused.get_or_insert((
+                    attr.path().clone(),
+                    "this serde attribute is malformed; check its quotes",
+                ));
+            }
         }
         found
     }

@@ -198,6 +198,13 @@ impl Hosted {
             if let Some(objection) = self.outline.objection(field, writer) {
                 return Err(ApiError::invalid(objection));
             }
+            // Whether the write is taken would confirm a guess at the value.
+            if name == ENTRY && value.get("version").is_some() && !self.filter.shows(&field.name) {
+                return Err(ApiError::invalid(format!(
+                    "`{}` is private, so a write to it cannot have a `version`",
+                    field.json_name()
+                )));
+            }
             count += match (field.merge, value) {
                 (Merge::Messages, Value::Array(items)) => PER_MESSAGE * items.len(),
                 (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => items.len(),

@@ -30,6 +30,8 @@ pub struct Field {
     pub merge: Merge,
     pub owner: Option<String>,
     #[serde(default)]
+    pub required: bool,
+    #[serde(default)]
     pub writers: Vec<String>,
     #[serde(default)]
     pub reporters: Vec<String>,

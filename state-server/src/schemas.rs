@@ -26,6 +26,9 @@ impl Hosted {
                 let is_chat = field.merge == Merge::Messages && property["$ref"] == MESSAGE;
                 let items = if is_chat { sent_message() } else { property.take() };
                 *property = json!({ "type": "array", "items": items });
+                if field.required {
+                    property["minItems"] = 1.into();
+                }
                 if let Some(description) = description {
                     property["description"] = description;
                 }

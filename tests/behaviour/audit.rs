@@ -427,6 +427,7 @@ fn a_diff_says_whose_rights_have_widened_and_follows_renames() {
         (true, "`amount` is no longer required of the input"),
         (true, "the input may now write `remarks`"),
         (false, "not every node may write `amount` now"),
+        (false, "`amount` goes from `plain` to `owned`"),
         (false, "`b` no longer writes `remarks`"),
     ];
     assert_eq!(
@@ -434,4 +435,26 @@ fn a_diff_says_whose_rights_have_widened_and_follows_renames() {
         expected
     );
     assert_eq!(new.description().diff(new.description()), []);
+}
+
+#[test]
+fn a_looser_rule_on_a_field_is_a_wider_right() {
+    let graph = |field: Value| -> state_core::Description {
+        serde_json::from_value(json!({ "state": "S", "fields": [field], "nodes": [], "links": [] }))
+            .unwrap()
+    };
+    let pairs = [
+        (json!({ "name": "x", "merge": "append" }), json!({ "name": "x", "merge": "by_id" })),
+        (json!({ "name": "x", "merge": "plain" }), json!({ "name": "x", "merge": "overwrite" })),
+        (
+            json!({ "name": "x", "merge": "plain", "per_run": true }),
+            json!({ "name": "x", "merge": "plain" }),
+        ),
+    ];
+    for (old, new) in pairs.map(|(old, new)| (graph(old), graph(new))) {
+        assert!(old.diff(&new)[0].widens && !new.diff(&old)[0].widens, "{:?}", old.diff(&new));
+    }
+    let reports =
+        |from: &[&str]| graph(json!({ "name": "x", "merge": "reports", "reporters": from }));
+    assert!(reports(&["a", "b"]).diff(&reports(&["a"]))[0].widens);
 }

@@ -16,6 +16,7 @@ pub struct Tax {
 }
 
 #[derive(State, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
 pub struct Billing {
     #[reducer(sum)]
     pub charges: u64,
@@ -94,9 +95,9 @@ async fn the_owner_of_a_parts_field_is_kept_at_the_commit() {
         refused!(graph.invoke(input).await, NotOwner; "`billing.approved`", "`finance`");
     }
     let misspelt = serde_json::from_value::<Update<Order>>(
-        json!({ "invoice": { "billing": { "charge": 1 } } }),
+        json!({ "invoice": { "billing": { "CHARGE": 1 } } }),
     );
-    refused!(misspelt; "did you mean `invoice.billing.charges`");
+    refused!(misspelt; "did you mean `invoice.billing.CHARGES`");
 }
 
 #[tokio::test]
@@ -179,4 +180,21 @@ async fn a_field_that_held_a_struct_becomes_a_part() {
     refused!(charged::<Shop>().migrate(Migration::into_part("biling")).build(); "no such part");
     let new = thread(charged().migrate(Migration::into_part("billing")));
     assert_eq!(done(new.run(()).await).billing, Billing { charges: 25, approved: false });
+}
+
+#[tokio::test]
+async fn a_part_of_another_crate_brings_its_own_parts() {
+    use state_agent::parts::{Workspace, files};
+    #[derive(State, Clone, Default)]
+    struct Office {
+        #[state(part)]
+        workspace: Workspace,
+        #[state(part)]
+        invoice: Invoice,
+    }
+    let graph = single::<Office, _, _>(async |_, _| {
+        Ok((files::Contents("a".into(), "b".into()), tax::Rate(Some(7))))
+    });
+    let office = graph.build().unwrap().invoke(()).await.unwrap();
+    assert_eq!((&*office.workspace.files.contents["a"], office.invoice.tax.rate), ("b", Some(7)));
 }

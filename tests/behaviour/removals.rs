@@ -249,3 +249,22 @@ async fn h28_only_the_listed_writers_may_write_a_gather() {
     let stranger = coder().node("other", async |_, _| Ok(Update::new().with(repo::Notes(3))));
     refused!(stranger.paths("START coder other END").build().unwrap().invoke(()).await, NotOwner; "`other`");
 }
+
+#[tokio::test]
+async fn a_removal_gives_no_required_value_and_an_error_shows_no_private_key() {
+    #[derive(State, Clone, Default)]
+    struct Vault {
+        #[reducer(merge_map)]
+        #[state(required, readers("keeper"))]
+        keys: BTreeMap<String, u8>,
+    }
+    let stale =
+        async |_, _| Ok(vault::Keys("secret".into(), 1).if_unchanged(Version::of(Some(&9))));
+    let graph = Graph::builder()
+        .node(vault::owner::Keeper, stale)
+        .paths("START keeper END")
+        .build()
+        .unwrap();
+    refused!(graph.invoke(vault::remove::Keys("a".into())).await, MissingInput;);
+    refused!(graph.invoke(vault::Keys("a".into(), 1)).await, StaleWrite; "the key (private) of `keys`");
+}

@@ -143,6 +143,7 @@ impl Files {
             write.replaced(&seen)?;
             Ok(written(write.path, write.text))
         })
+        .idempotent()
         .preview(|write: &Write, seen| Ok(diff(&write.path, write.replaced(&seen)?, &write.text)))
     }
 
@@ -154,6 +155,7 @@ impl Files {
             let text = edit.apply(&seen)?;
             Ok(written(edit.path, text))
         })
+        .idempotent()
         .preview(|edit: &Edit, seen| {
             Ok(diff(&edit.path, find(&seen, &edit.path)?, &edit.apply(&seen)?))
         })
@@ -169,6 +171,7 @@ impl Files {
                 Ok(Output::text("Removed.").writing(files::remove::Contents(path)))
             },
         )
+        .idempotent()
         .preview(|Remove { path, version }, seen| {
             Ok(diff(path, at_version(&seen, path, version)?, ""))
         })

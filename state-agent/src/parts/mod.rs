@@ -26,3 +26,14 @@ mod todo_tools;
 
 pub use file_tools::{Files, files};
 pub use todo_tools::{Status, Todo, Todos, todos};
+
+/// Both of the others, as one part.
+#[derive(state_core::State, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workspace {
+    /// What the agent works on.
+    #[state(part)]
+    pub files: Files,
+    /// What it plans to do.
+    #[state(part)]
+    pub todos: Todos,
+}

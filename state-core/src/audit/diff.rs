@@ -193,13 +193,21 @@ impl Description {
             let (name, Some(old)) = (&field.name, old_fields.get(&field.name)) else { continue };
             let rules = [
                 ("checked", old.checked, field.checked),
+                ("reset with each run", old.per_run, field.per_run),
                 ("required of the input", old.required, field.required),
-                (
-                    "limited to each node's own key",
-                    old.merge == Merge::OwnKey,
-                    field.merge == Merge::OwnKey,
-                ),
             ];
+            if old.merge != field.merge {
+                let message = format!("`{name}` goes from `{}` to `{}`", old.merge, field.merge);
+                add(!is_narrower(field.merge, old.merge), Some(name), message);
+            }
+            let reporters = old.reporters.iter().map(|reporter| renames.node(reporter));
+            for gone in reporters.filter(|reporter| !field.reporters.contains(reporter)) {
+                add(
+                    true,
+                    Some(name),
+                    format!("`{name}` is complete without a report from `{gone}` now"),
+                );
+            }
             for (rule, was, _) in rules.into_iter().filter(|(_, was, is)| was != is) {
                 add(
                     was,
@@ -209,6 +217,17 @@ impl Description {
             }
         }
         changes
+    }
+}
+
+/// Whether a writer can do nothing under the rule `new` that it could not under `old`.
+fn is_narrower(new: Merge, old: Merge) -> bool {
+    match new {
+        Merge::Owned | Merge::Plain => old.replaces(),
+        Merge::Overwrite => old == Merge::LastWriteWins,
+        Merge::OwnKey => old == Merge::MergeMap,
+        Merge::Append | Merge::Messages | Merge::ById => old.has_ids(),
+        _ => false,
     }
 }
 

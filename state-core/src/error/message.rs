@@ -65,7 +65,7 @@ impl fmt::Display for Error {
             ),
             Self::MissingInput { step, fields } => write!(
                 f,
-                "step {step}: the input leaves out {}, which each run must be given; add that to it",
+                "step {step}: the input leaves out {}, which each run must be given; add a value, or at least one item",
                 listed(fields)
             ),
             Self::Route { step, from, reason } => {

@@ -79,7 +79,7 @@ pub enum Error {
     #[non_exhaustive]
     CheckFailed { step: u64, field: Option<String>, writers: Vec<Author>, message: String },
 
-    /// A run's input left out fields that are `#[state(required)]`.
+    /// A run's input left out fields that are `#[state(required)]`. They have their names for clients here.
     #[non_exhaustive]
     MissingInput { step: u64, fields: Vec<String> },
 

@@ -179,13 +179,22 @@ impl OldThread<'_> {
         }
     }
 
-    /// A saved write of the whole struct is left as it is, and is then refused: it has no field.
-    fn split_field(&mut self, part: &str) {
+    /// The struct's JSON has its fields under the names that serde gives them.
+    fn split_field(&mut self, part: &str, new: &Description) {
+        let inner = new.fields.iter().filter(|field| is_within(&field.name, part));
+        let depth = part.split('.').count();
+        let names = inner.filter_map(|field| {
+            Some((
+                field.json_name.as_ref()?.split('.').nth(depth)?,
+                field.name.split('.').nth(depth)?,
+            ))
+        });
+        let rust_names = BTreeMap::from_iter(names);
+        let path = |name: &str| format!("{part}.{}", rust_names.get(name).unwrap_or(&name));
         let Some(Value::Object(fields)) = self.state().get_mut(part) else { return };
         let fields = std::mem::take(fields);
         self.state().remove(part);
-        self.state()
-            .extend(fields.into_iter().map(|(name, value)| (format!("{part}.{name}"), value)));
+        self.state().extend(fields.into_iter().map(|(name, value)| (path(&name), value)));
     }
 
     fn rename_node(&mut self, old: &str, new: &str) {
@@ -240,6 +249,14 @@ impl OldThread<'_> {
             ));
         }
         changes.extend(self.changed_rules(new));
+        let saved = self.carried.results.values().flat_map(|result| &result.writes).map(field_of);
+        for part in saved.filter(|name| new.fields.iter().any(|field| is_within(&field.name, name)))
+        {
+            changes.push(format!(
+                "a finished task saved a write of all of `{part}`, which is now a part; run the task again \
+                 with `resume().discard()`"
+            ));
+        }
         let known: BTreeSet<&str> = new.targets().chain([START, END]).collect();
         let saved = self
             .carried
@@ -391,7 +408,7 @@ pub(crate) fn fit(
             MigrationSpec::RenameField(from, to) if has(&thread, from) && !has(&thread, to) => {
                 thread.move_field(from, Some(to));
             }
-            MigrationSpec::IntoPart(part) => thread.split_field(part),
+            MigrationSpec::IntoPart(part) => thread.split_field(part, new),
             MigrationSpec::DropField(field) => thread.move_field(field, None),
             MigrationSpec::NewField(field) if !has(&thread, field) => {
                 let today = new.migrations[at..].iter().fold(field, |name, later| match later {

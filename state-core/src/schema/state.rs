@@ -63,9 +63,9 @@ pub trait State: Clone + Default + Send + Sync + 'static {
         Ok(())
     }
 
-    /// Whether it removes an item of a set.
+    /// Whether it removes a key or an item.
     #[doc(hidden)]
-    fn __removes_item(_: &Self::Op) -> bool {
+    fn __removes(_: &Self::Op) -> bool {
         false
     }
 

@@ -183,7 +183,7 @@ fn decode_op<S: Stored>(name: &str, json: &Value, removes: bool) -> Coded<S::Op>
 }
 
 fn field_index<S: State>(name: &str) -> Coded<usize> {
-    let names = || S::MANIFEST.fields.iter().map(|field| field.name);
+    let names = || S::MANIFEST.fields.iter().map(|field| field.json_name);
     let has_name = |field: &Field| field.name == name || field.json_name == name;
     S::MANIFEST.fields.iter().position(has_name).ok_or_else(|| {
         let mut hint = did_you_mean(name, names());

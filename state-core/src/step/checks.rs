@@ -14,11 +14,13 @@ pub(crate) fn require_fields<S: State>(
     step: u64,
 ) -> Result<(), Error> {
     let is_written = |field| {
-        input.iter().any(|(_, write)| matches!(write, Write::Op(_)) && write.field() == field)
+        input.iter().any(|(_, write)| {
+            matches!(write, Write::Op(op) if !S::__removes(op)) && write.field() == field
+        })
     };
     let fields = S::MANIFEST.fields.iter().enumerate();
     let missing = fields.filter(|(at, field)| field.required && !is_written(*at));
-    let fields = Vec::from_iter(missing.map(|(_, field)| field.name.to_owned()));
+    let fields = Vec::from_iter(missing.map(|(_, field)| field.json_name.to_owned()));
     if fields.is_empty() { Ok(()) } else { Err(Error::MissingInput { step, fields }) }
 }
 

@@ -276,8 +276,7 @@ impl<S: State> Pass<'_, '_, S> {
             output.writes.sort_by_key(|(task, _)| turns[*task]);
         }
         if const { S::MANIFEST.uses(Merge::Union) } && self.position.tasks.len() > 1 {
-            let removes =
-                |write: &Write<S>| matches!(write, Write::Op(op) if S::__removes_item(op));
+            let removes = |write: &Write<S>| matches!(write, Write::Op(op) if S::__removes(op));
             self.removes_items = output.writes.iter().any(|(_, write)| removes(write));
         }
         if const { S::MANIFEST.uses(Merge::LastWriteWins) } {
@@ -368,16 +367,23 @@ impl<S: State> Pass<'_, '_, S> {
 
     fn refusal(&self, task: usize, field: usize, fault: Fault) -> Error {
         let is_chat = self.wiring.fields[field].merge == Merge::Messages;
+        // An error goes to whoever runs the graph, and a key can say as much as a value.
+        let is_private = self.wiring.fields[field].readers.is_some();
+        let shown = |key: String| if is_private { "(private)".into() } else { key };
         let (step, field, writer) =
             (self.step, self.wiring.fields[field].name.clone(), self.author(task));
         match fault {
-            Fault::SameKey { key, first } => {
-                Error::KeyConflict { step, field, key, writers: vec![self.author(first), writer] }
-            }
-            Fault::Stale { key } => Error::StaleWrite { step, field, key, writer },
+            Fault::SameKey { key, first } => Error::KeyConflict {
+                step,
+                field,
+                key: shown(key),
+                writers: vec![self.author(first), writer],
+            },
+            Fault::Stale { key } => Error::StaleWrite { step, field, key: shown(key), writer },
             Fault::NoSuchId(id) => {
-                let reason =
-                    format!("no {} has the id {id:?}", if is_chat { "message" } else { "item" });
+                let (noun, id) =
+                    (if is_chat { "message" } else { "item" }, shown(format!("{id:?}")));
+                let reason = format!("no {noun} has the id {id}");
                 Error::Reducer { step, field, writer, reason }
             }
             Fault::Refused(reason) => Error::Reducer { step, field, writer, reason },

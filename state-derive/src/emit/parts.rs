@@ -95,10 +95,12 @@ fn list(model: &Model, parts: &[Part]) -> TokenStream {
         return TokenStream::new();
     }
     let (private, state) = (model.private(), &model.ident);
-    let rest = parts.iter().fold(
-        quote!(__Tail),
-        |tail, Part { ty, .. }| quote!(<#ty as #private::Parts<__L, #tail>>::List),
-    );
+    let rest = parts.iter().fold(quote!(__Tail), |tail, Part { field, is_part, .. }| {
+        // Not the part's alias, whose local type is no longer local in the crate of an outer state.
+        let ty = &field.ty;
+        let part = quote!(<#private::Pick<#is_part> as #private::PickedPart<__L, #ty>>::Part);
+        quote!(<#part as #private::Parts<__L, #tail>>::List)
+    });
     quote! {
         #[automatically_derived]
         impl<__L, __Tail> #private::Parts<__L, __Tail> for #state

@@ -52,22 +52,21 @@ fn if_unchanged(model: &Model, slot: &Slot, write: &TokenStream, has_params: boo
     }
 }
 
-/// A method of `State`, for a state with a set or a part.
-pub(super) fn removes_item(model: &Model, slots: &[Slot], parts: &[Part]) -> Option<TokenStream> {
-    let sets =
-        slots.iter().filter(|slot| slot.field.removal() == Some(Removal::Item)).map(|slot| {
-            let (variant, rule) = (&slot.variant, slot.as_rule(model));
-            quote!(__Ops::#variant(__op) => #rule::removes_item(__op),)
-        });
+/// A method of `State`, for a state with removals or a part.
+pub(super) fn removes(model: &Model, slots: &[Slot], parts: &[Part]) -> Option<TokenStream> {
+    let own = slots.iter().filter(|slot| slot.field.removal().is_some()).map(|slot| {
+        let (variant, rule) = (&slot.variant, slot.as_rule(model));
+        quote!(__Ops::#variant(__op) => #rule::removes(__op),)
+    });
     let parts = parts.iter().map(|part| {
         let (variant, state) = (&part.variant, part.as_trait(model, "State"));
-        quote!(__Ops::#variant(__op) => #state::__removes_item(__op),)
+        quote!(__Ops::#variant(__op) => #state::__removes(__op),)
     });
-    let arms = TokenStream::from_iter(sets.chain(parts));
+    let arms = TokenStream::from_iter(own.chain(parts));
     (!arms.is_empty()).then(|| {
         quote! {
             #[inline]
-            fn __removes_item(__op: &Self::Op) -> ::core::primitive::bool {
+            fn __removes(__op: &Self::Op) -> ::core::primitive::bool {
                 match &__op.0 { #arms _ => false }
             }
         }

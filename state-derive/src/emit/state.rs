@@ -53,7 +53,7 @@ pub(super) fn emit(
         part.arm(quote!(#root::State::__swap(#own, #other, __field)))
     });
     let checks = checks::emit(model, slots, parts);
-    let removes_item = removals::removes_item(model, slots, parts);
+    let removes = removals::removes(model, slots, parts);
     // A variant that cannot exist uses every parameter, and gives a struct with no fields a match.
     let never = quote!(Never(#private::Never<#state #arguments>));
     let (view, winning_defaults) =
@@ -137,7 +137,7 @@ pub(super) fn emit(
             }
 
             #winning_defaults
-            #removes_item
+            #removes
             #checks
         }
     }

@@ -20,7 +20,7 @@ struct Address {
     street: String,
 }
 
-#[derive(State, Clone, Default, serde::Serialize)]
+#[derive(State, Clone, Default)]
 #[serde(rename_all = "camelCase")]
 struct Shop {
     /// Where it goes.
@@ -33,14 +33,11 @@ struct Shop {
     #[reducer(append)]
     #[state(writers("clerk"), readers("clerk"))]
     notes: Vec<String>,
+    #[reducer(merge_map)]
+    #[state(readers("clerk"))]
+    pins: BTreeMap<String, u8>,
     #[state(part)]
     own_wallet: Wallet,
-}
-
-impl serde::Serialize for Wallet {
-    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.spent.serialize(to)
-    }
 }
 
 fn shop() -> Client {
@@ -95,12 +92,19 @@ async fn a_bad_input_is_refused_before_it_is_queued_and_voids_no_question() {
     let stale = json!({ "$entry": { "field": "files", "remove": "a", "version": "absent" } });
     let refusals = [
         (order(json!({ "ownWallet.spent": 60 })), "120 is too much"),
-        (json!({ "assistant_id": "shop", "input": { "lines": [1] } }), "leaves out `ship_to`"),
+        (json!({ "assistant_id": "shop", "input": { "lines": [1] } }), "leaves out `shipTo`"),
         (order(json!({ "notes": ["forged"] })), "whose writers are clerk"),
         (
             order(json!({ "$entry": { "field": "notes", "write": "forged" } })),
             "whose writers are clerk",
         ),
+        (
+            order(
+                json!({ "$entry": { "field": "pins", "write": { "a": 1 }, "version": "absent" } }),
+            ),
+            "is private",
+        ),
+        (order(json!({ "$entry": { "field": "files", "remove": "a", "version": null } })), "null"),
         (order(stale), "has changed since"),
     ];
     for (body, detail) in refusals {

@@ -112,6 +112,10 @@ impl<M: Map> MergeRule<M> for MergeMap {
         Some(Op { key, value: None, basis: None })
     }
 
+    fn removes(op: &Self::Op) -> bool {
+        op.value.is_none()
+    }
+
     fn apply(
         map: &mut M,
         Op { key, value, basis }: Self::Op,
@@ -190,6 +194,10 @@ impl<M: Map<Key = String>> MergeRule<M> for OwnKey {
 
     fn remove_key((): ()) -> Option<Self::Op> {
         Some(None)
+    }
+
+    fn removes(value: &Self::Op) -> bool {
+        value.is_none()
     }
 
     fn apply(map: &mut M, value: Self::Op, cx: &mut Merging<'_>) -> Merged<Before<M>> {

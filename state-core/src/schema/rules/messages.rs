@@ -104,6 +104,10 @@ impl<M: FieldValue + Identified> MergeRule<Vec<M>> for Messages {
         Edit::Put(message).into()
     }
 
+    fn removes(op: &Op<M>) -> bool {
+        matches!(op.edit, Edit::Remove(_))
+    }
+
     fn meta_write(meta: MetaWrite) -> Option<Op<M>> {
         match meta {
             MetaWrite::Remove(id) => Some(Edit::Remove(id).into()),

@@ -62,7 +62,7 @@ pub trait MergeRule<T> {
         None
     }
 
-    fn removes_item(_: &Self::Op) -> bool {
+    fn removes(_: &Self::Op) -> bool {
         false
     }
 
@@ -209,7 +209,7 @@ pub struct Merging<'a> {
     pub(crate) is_late: bool,
     /// Whether other tasks write in this pass.
     pub(crate) contested: bool,
-    /// Whether they do, and one of the writes removes an item of a set.
+    /// Whether they do, and one of the writes is a removal.
     pub(crate) removes_items: bool,
     /// The start of the ids that this step assigns.
     pub(crate) id_prefix: &'a dyn Fn() -> String,

@@ -74,7 +74,7 @@ macro_rules! union {
                 Some(Op::Remove(Box::new((item, shown))))
             }
 
-            fn removes_item(op: &Op<T>) -> bool {
+            fn removes(op: &Op<T>) -> bool {
                 matches!(op, Op::Remove(_))
             }
 
