@@ -134,6 +134,12 @@ impl<'a> Facts<'a> {
         find(&self)
     }
 
+    /// Whether `node` is the collector of `worker`, and so is beside it only by waiting for it.
+    fn only_collects(&self, node: NodeId, worker: NodeId) -> bool {
+        let mut maps = self.wiring.choices.iter().filter(|map| map.collector == Some(node));
+        maps.any(|map| map.targets.contains(&worker)) && !self.together().share_a_step(worker, node)
+    }
+
     fn writers(&self, field: usize) -> Vec<NodeId> {
         (0..self.wiring.nodes.len()).filter(|&id| self.wiring.nodes[id].writes.has(field)).collect()
     }

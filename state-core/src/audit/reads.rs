@@ -114,7 +114,12 @@ impl Checks<'_> {
     /// A writer whose write the reader can miss.
     fn outrun(&self, field: usize, reader: Reader, writers: &Bits) -> Option<NodeId> {
         let (together, node) = (self.facts.together(), reader.node);
-        if let Some(writer) = writers.iter().find(|&writer| together.share_a_step(node, writer)) {
+        // A worker that recovers keeps those of its own tasks apart that touch the same data.
+        let orders_itself =
+            |writer: NodeId| writer == node && self.facts.wiring.nodes[node].recovers;
+        let races =
+            |&writer: &NodeId| together.share_a_step(node, writer) && !orders_itself(writer);
+        if let Some(writer) = writers.iter().find(races) {
             return Some(writer);
         }
         let mut on_other_branches = together.beside(node);
@@ -134,7 +139,7 @@ impl Checks<'_> {
                         && self.facts.wiring.nodes[writer].writes.has(field)
                         && !self.ever[writer].has(node)
                 }
-                false => on_other_branches.has(writer),
+                false => on_other_branches.has(writer) && !self.facts.only_collects(writer, node),
             }
         })
     }

@@ -248,7 +248,9 @@ fn sent_too_early(
     let (writer, other) = writers.iter().find_map(|&writer| {
         let misses_it = |&other: &NodeId| {
             other != writer
-                && (writer == worker && later[other].has(worker)
+                && (writer == worker
+                    && later[other].has(worker)
+                    && !facts.only_collects(other, worker)
                     || sends(other) && together.share_a_step(writer, other))
         };
         together.beside(writer).iter().find(misses_it).map(|other| (writer, other))

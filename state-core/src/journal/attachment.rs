@@ -44,7 +44,8 @@ impl Journal {
     /// Stores up to 128 MiB in this thread, unless it has those bytes already. It needs no lease,
     /// and the thread need not exist yet.
     ///
-    /// The bytes last until a prune or an erasure leaves nothing in the thread that names them.
+    /// The bytes last until a prune or an erasure leaves nothing in the thread that names them. A text
+    /// names them with the word `$attachment` and then their hash.
     pub async fn attach(&self, media_type: &str, bytes: &[u8]) -> Result<Attachment, Error> {
         self.check_key().await?;
         loop {
