@@ -263,7 +263,7 @@ impl<M: Conversation> Agent<M> {
         let has_order = tools.has_order();
         if has_order {
             own = own.reading::<M, String>().writing::<Goto, String>();
-            graph = graph.goto_many(name, [name]);
+            graph = graph.goto_many(name, [name, END]);
         }
         let worker = name.to_owned();
         let run = move |task: Task, state: Snapshot<M::State>, cx| {

@@ -68,6 +68,8 @@ pub(crate) fn limit_calls(tool: &str, limit: u32) -> Layer {
 
 const READER: &str = "read_result";
 const TEXT: &str = "text/plain";
+/// A prune keeps an attachment whose hash follows this word in a text.
+const ID_MARK: &str = "$attachment:";
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Piece {
@@ -89,8 +91,8 @@ pub(crate) fn offload_results(bytes: usize) -> (Layer, Tool) {
             }
             match cx.attach(TEXT, result.text.as_bytes()).await {
                 Ok(kept) => {
-                    result.text =
-                        piece(&result.text, &format!("{}-{}", kept.sha256(), kept.size()), 0, bytes)
+                    let id = format!("{ID_MARK}{}:{}", kept.sha256(), kept.size());
+                    result.text = piece(&result.text, &id, 0, bytes);
                 }
                 // A run with no thread has nowhere else to keep it.
                 Err(Error::Invalid(_)) => {}
@@ -114,7 +116,7 @@ pub(crate) fn offload_results(bytes: usize) -> (Layer, Tool) {
 }
 
 fn attachment(id: &str) -> Option<Attachment> {
-    let (hash, size) = id.split_once('-')?;
+    let (hash, size) = id.strip_prefix(ID_MARK)?.split_once(':')?;
     serde_json::from_value(
         json!({ "$attachment": hash, "media_type": TEXT, "size": size.parse::<u64>().ok()? }),
     )
