@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 use state_agent::testing::{Scripted, call};
-use state_agent::{Agent, ModelError, Ticket, Tool};
+use state_agent::{Agent, ModelError, Output, Ticket, Tool};
 use state_core::prelude::*;
-use state_core::{Question, Role};
+use state_core::{Question, Role, ToolCall};
 
 use crate::bank::Payment;
 use crate::nodes::Task;
@@ -19,6 +19,8 @@ pub const KEY: &str = "agent";
 struct Chat {
     #[reducer(messages)]
     messages: Vec<Message>,
+    #[reducer(sum)]
+    paid: u64,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ pub fn review(world: &World, question: &Question, by: &str, approves: bool) -> A
     Answer::edit(by, edit)
 }
 
-async fn pay(ticket: Ticket<Payment>, cx: NodeContext) -> NodeResult<u64> {
+async fn pay(ticket: Ticket<Payment>, cx: NodeContext) -> NodeResult<Output<chat::Paid>> {
     let task = Task { world: cx.dependency()?, cx: &cx };
     task.breathe().await;
     {
@@ -63,15 +65,29 @@ async fn pay(ticket: Ticket<Payment>, cx: NodeContext) -> NodeResult<u64> {
         facts.check(verdict);
         facts.saw(if ticket.cents < 1_000 { "tool call" } else { "edited tool call" });
     }
-    task.stumble(8).await.map(|()| ticket.cents)
+    task.stumble(8)
+        .await
+        .map(|()| Output::text(ticket.cents.to_string()).writing(chat::Paid(ticket.cents)))
+}
+
+/// It comes after the payment in the same reply, so it must see that.
+async fn total(_: Payment, seen: Reads<chat::Paid>, _: NodeContext) -> NodeResult<u64> {
+    Ok(*seen.paid())
 }
 
 fn model(world: World) -> Scripted {
     Scripted::new(move |request| match &request.messages[..] {
         _ if world.trouble(8) => Err(ModelError::Invalid("bad luck".into())),
-        [asked] => Ok(call("pay", json!({ "invoice": asked.text, "cents": world.below(1_000) }))),
-        [_, reply, result] if result.role == Role::Tool => {
+        [asked] => {
+            let payment = json!({ "invoice": asked.text, "cents": world.below(1_000) });
+            Ok(call("pay", payment.clone()).with_tool_call(ToolCall::new("", "total", payment)))
+        }
+        [_, reply, result, total] if result.role == Role::Tool => {
             let paid = result.text.lines().find_map(|line| line.parse::<u64>().ok());
+            if total.text != paid.unwrap_or(0).to_string() {
+                world.check(Err(format!("after {result:?} the total is {total:?}")));
+            }
+            world.saw("ordered tool calls");
             let is_other = paid.is_some_and(|paid| reply.tool_calls[0].arguments["cents"] != paid);
             if is_other && !result.text.contains("edited") {
                 world.check(Err(format!("the model is not told of an edit: {result:?}")));
@@ -83,8 +99,14 @@ fn model(world: World) -> Scripted {
 }
 
 pub async fn consult(world: &World, cx: &NodeContext, invoice: &str) -> NodeResult {
-    let agent =
-        Agent::<chat::Messages>::new(model(world.clone())).tool(Tool::gated("pay", "", pay));
+    let agent = Agent::<chat::Messages>::new(model(world.clone()))
+        .fallback(model(world.clone()))
+        .tool(
+            Tool::gated("pay", "", pay)
+                .preview(|payment: &Payment, ()| Ok(payment.cents.to_string())),
+        )
+        .tool(Tool::reading("total", "", total))
+        .limit_calls("pay", 1);
     cx.call(KEY, &agent.build()?, chat::Messages(Message::user(invoice))).await?;
     Ok(())
 }
