@@ -146,3 +146,31 @@ pub fn service(variable: &str) -> String {
     std::env::var(variable)
         .unwrap_or_else(|_| panic!("{variable} is not set; run scripts/test-services"))
 }
+
+#[derive(State, Clone, Debug, Default)]
+pub struct Desk {
+    #[reducer(messages)]
+    pub messages: Vec<Message>,
+    #[state(part)]
+    pub work: state_agent::parts::Workspace,
+}
+
+pub type Clerk = Agent<desk::Messages>;
+
+pub fn file(path: &str, text: &str) -> state_agent::parts::files::Contents {
+    state_agent::parts::files::Contents(path.into(), text.into())
+}
+
+pub fn tell(text: &str) -> desk::Messages {
+    desk::Messages(Message::user(text))
+}
+
+/// The deltas that the run streams.
+pub async fn streamed(events: state_core::Events<impl Sized>) -> Vec<Value> {
+    let trace = state_core::testing::trace(events).await;
+    let custom = trace.events.into_iter().filter_map(|event| match event.kind {
+        state_core::EventKind::Custom { value, .. } => Some(value),
+        _ => None,
+    });
+    custom.collect()
+}

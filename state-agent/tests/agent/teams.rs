@@ -13,7 +13,8 @@ async fn an_agent_as_a_tool_sees_only_its_task_and_its_gate_pauses_the_thread() 
     let (bank, clerk) = (Bank::default(), then_done(pay(240)));
     let inner = Assistant::new(clerk.clone()).tool(bank.tool()).build().unwrap();
     let boss = Assistant::new(then_done(call("clerk", json!({ "task": "refund Ana" }))));
-    let thread = on_thread(boss.agent_tool::<chat::Messages>("clerk", "Pays.", &inner));
+    let boss = boss.agent_tool::<chat::Messages>("clerk", "Pays.", &inner).build().unwrap();
+    let thread = boss.thread(&Threads::in_memory(), "t");
     let question = asked(thread.run(say("a secret")).await);
     assert_eq!(question.callers[0].to_string(), "agent.tools[0]");
     assert_eq!(results(&done(approve(&thread, &question).await).messages), ["done"]);

@@ -72,15 +72,6 @@ async fn a_bad_call_goes_back_to_the_model_and_the_others_run() {
 }
 
 #[tokio::test]
-async fn a_call_that_a_later_reply_repeats_is_refused_but_a_reused_number_is_not() {
-    let script = [1, 1, 2].map(|cents| calls([("call_0", "echo", json!({ "cents": cents }))]));
-    let model = Scripted::replies(script.into_iter().chain([Message::assistant("done")]));
-    let chat = done(on_thread(Assistant::new(model).tool(echo())).run(say("hi")).await);
-    let failed = Vec::from_iter(results(&chat.messages).iter().map(|text| text.starts_with('!')));
-    assert_eq!(failed, [false, true, false]);
-}
-
-#[tokio::test]
 async fn the_writes_of_tools_are_declared_and_checked() {
     let model = then_done(calls([
         ("a", "pay", json!({ "cents": 2 })),
@@ -91,9 +82,7 @@ async fn the_writes_of_tools_are_declared_and_checked() {
 
     let set = async |_: Pay, _| Ok(Output::text("set").writing(chat::Topic("tax".into())));
     let thread = on_thread(Assistant::new(model).tool(Tool::new("pay", "Sets.", set)));
-    let results = results(&done(thread.run(say("hi")).await).messages);
-    assert_eq!(results[0], "set");
-    assert_has(&results[1], &["!", "another call has just changed `topic`"]);
+    assert_eq!(results(&done(thread.run(say("hi")).await).messages), ["set", "set"]);
 }
 
 #[test]
@@ -139,15 +128,19 @@ async fn a_tool_can_own_a_field_and_no_other_tool_gets_its_right() {
     graph.audit().assert_clean();
     assert_has(&graph.audit().to_string(), &["agent.tools (set_price)"]);
     let till = graph.invoke(till::Messages(Message::user("go"))).await.unwrap();
-    assert_eq!(till.price, 1);
-    assert_has(
-        &results(&till.messages)[1],
-        &["!The call ran, but none of its changes", "changed `price`"],
-    );
+    assert_eq!(till.price, 2);
 
     let forge =
         async |_: Pay, _| Ok(Output::text("set").writing(Update::new().with(till::Price(9))));
     let graph = agent(pay(1)).tool(Tool::new("pay", "", forge)).build().unwrap();
     let error = graph.invoke(till::Messages(Message::user("go"))).await.err().unwrap();
     assert_has(&error.to_string(), &["the tool `pay` may not write `price`"]);
+}
+
+#[tokio::test]
+async fn a_call_runs_though_an_earlier_reply_had_its_id_and_arguments() {
+    let again = || calls([("call_0", "echo", json!({ "cents": 1 }))]);
+    let model = Scripted::replies([again(), again(), Message::assistant("done")]);
+    let chat = done(on_thread(Assistant::new(model).tool(echo())).run(say("hi")).await);
+    assert_eq!(results(&chat.messages), [r#"{"cents":1,"memo":""}"#; 2]);
 }

@@ -11,13 +11,24 @@ use state_core::prelude::*;
 use state_core::{BuildError, GatePolicy, Role};
 use state_server::Server;
 
+#[path = "../../../state-agent/examples/coder/graph.rs"]
+mod coder;
+#[path = "../../../state-agent/examples/coder/script.rs"]
+mod coder_script;
+#[path = "../../../state-agent/examples/research/graph.rs"]
+mod research;
+#[path = "../../../state-agent/examples/research/script.rs"]
+mod research_script;
+
 pub fn host(server: Server) -> Result<Server, BuildError> {
     Ok(server
         .graph("echo", echo()?)
         .graph("slow", slow()?)
         .graph("refund", refund()?)
         .graph("release_gate", release_gate()?)
-        .graph("agent", agent()?))
+        .graph("agent", agent()?)
+        .graph("coder", coder::graph(coder_script::model(), coder_script::model())?)
+        .graph("research", research::graph(research_script::model(), research_script::search())?))
 }
 
 #[derive(State, Clone, Default)]

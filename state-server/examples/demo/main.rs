@@ -1,4 +1,4 @@
-//! A server with five small graphs, for any client to try. It needs no token and no model.
+//! A server with seven small graphs, for any client to try. It needs no token and no model.
 //!
 //! `cargo run -p state-server --example demo -- --db demo.db --port 8123`, and then open
 //! <http://127.0.0.1:8123/console>.

@@ -331,3 +331,21 @@ async fn a_threads_stream_waits_for_a_worker_that_fits() {
         told.await.unwrap().iter().all(|frame| frame.data["params"]["data"]["event"] != "failed")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_brief_and_the_notes_of_researchers_are_not_streamed_as_the_assistants_words() {
+    let api = demo();
+    let thread = api.thread().await;
+    let paused = api.wait(&thread, "research", says("Tea or coffee?")).await;
+    assert_eq!(paused["__interrupt__"][0]["value"]["schema"]["type"], "string");
+    let body = json!({ "assistant_id": "research", "command": { "resume": "Speed." }, "stream_mode": "messages-tuple", "stream_subgraphs": true });
+    let frames = api.stream("POST", &format!("{thread}/runs/stream"), body).await.all().await;
+    let said =
+        frames.iter().map(|frame| &frame.data[0]).filter(|message| message["type"] != "tool");
+    assert_eq!(String::from_iter(said.filter_map(|message| message["content"].as_str())), "");
+    assert!(frames.len() > 4);
+    assert_eq!(
+        api.state(&thread).await["values"]["report"]["answer"],
+        "Tea, which comes in 3 days."
+    );
+}

@@ -1,0 +1,64 @@
+//! The examples `coder` and `research`, on their scripts.
+
+use state_agent::parts::Status;
+use state_core::testing::crash_test;
+
+use crate::kit::*;
+
+#[path = "../../examples/coder/graph.rs"]
+mod coder;
+#[path = "../../examples/coder/script.rs"]
+mod coder_script;
+#[path = "../../examples/research/graph.rs"]
+mod research;
+#[path = "../../examples/research/script.rs"]
+mod research_script;
+
+fn coder() -> Graph<coder::Project> {
+    let down = Scripted::new(|_| Err(ModelError::Invalid("it is down".into())));
+    coder::graph(down, coder_script::model()).unwrap()
+}
+
+fn research() -> Graph<research::Study> {
+    research::graph(research_script::model(), research_script::search()).unwrap()
+}
+
+#[tokio::test]
+async fn the_coder_writes_an_approved_file_and_a_guest_cannot() {
+    coder().audit().assert_clean();
+    let start = |thread: &Thread<_>, name: &str| {
+        thread
+            .run(coder::project::Messages(Message::user("Greet.")))
+            .caller(json!({ "name": name }))
+    };
+    let thread = coder().thread(&Threads::in_memory(), "t");
+    assert!(done(start(&thread, "guest").await).files.contents.is_empty());
+    let question = asked(start(&thread, "ana").await);
+    assert_has(question.payload["preview"].as_str().unwrap(), &["+print('hello')"]);
+    thread.answer(&question.id, &question.digest, Answer::approve("bo")).await.unwrap();
+    let project = done(thread.resume().await);
+    assert_eq!(
+        (&*project.files.contents["hello.py"], project.todos.items[0].status),
+        ("print('hello')\n", Status::Done)
+    );
+    assert!(
+        crash_test(coder, |thread| start(thread, "ana"), |_| Answer::approve("bo")).await.unwrap()
+            > 20
+    );
+}
+
+#[tokio::test]
+async fn the_research_team_ends_with_a_report_within_its_budget() {
+    research().audit().assert_clean();
+    let start = |thread: &Thread<_>, tokens| {
+        thread.run(research::study::Messages(Message::user("Tea?"))).budget("tokens", tokens)
+    };
+    let speed = |_: &Question| Answer::value("ana", "Speed.".to_owned());
+    for (tokens, sources) in [(50_000, 2), (5_000, 0)] {
+        let thread = research().thread(&Threads::in_memory(), "t");
+        let question = asked(start(&thread, tokens).await);
+        thread.answer(&question.id, &question.digest, speed(&question)).await.unwrap();
+        assert_eq!(done(thread.resume().await).report.unwrap().sources.len(), sources);
+    }
+    assert!(crash_test(research, |thread| start(thread, 50_000), speed).await.unwrap() > 20);
+}
