@@ -156,6 +156,21 @@ pub mod prelude {
     pub use crate::{Reads, Reports, START, Snapshot, State, Threads, Update};
 }
 
+// The derive cannot have this feature itself: one build of it serves each build of this crate.
+#[cfg(feature = "schemars")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_schemars {
+    ($($item:tt)*) => { $($item)* };
+}
+
+#[cfg(not(feature = "schemars"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_schemars {
+    ($($item:tt)*) => {};
+}
+
 /// For generated code, the stores, Temporal and the command line, which pin this crate exactly. Not an API.
 #[doc(hidden)]
 pub mod __private {
@@ -164,6 +179,7 @@ pub mod __private {
     pub use serde;
     pub use serde_json::Value;
 
+    pub use crate::__if_schemars as if_schemars;
     pub use crate::frame::{ENCRYPTED, KEY_ID_DIGITS, REFUSED};
     pub use crate::graph::remote;
     pub use crate::journal::encryption::{Cipher, Place};

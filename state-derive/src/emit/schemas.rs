@@ -6,10 +6,7 @@ use quote::quote;
 use super::{Part, Slot};
 use crate::model::Model;
 
-pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> Option<TokenStream> {
-    if !cfg!(feature = "schemars") {
-        return None;
-    }
+pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> TokenStream {
     let private = model.private();
     let fields = slots.iter().map(|slot| {
         let (index, field, ty) = (slot.index, slot.field, &slot.field.ty);
@@ -30,7 +27,7 @@ pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> Option<Toke
         let stored = part.as_trait(model, "Stored");
         part.arm(quote!(#stored::__describe(__field, __of_write, __generator)))
     });
-    Some(quote! {
+    quote! { #private::if_schemars! {
         #[inline]
         fn __describe(
             __field: ::core::primitive::usize,
@@ -44,5 +41,5 @@ pub(super) fn emit(model: &Model, slots: &[Slot], parts: &[Part]) -> Option<Toke
                 _ => ::core::default::Default::default(),
             }
         }
-    })
+    } }
 }
