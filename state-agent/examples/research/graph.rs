@@ -30,11 +30,6 @@ struct Notes {
     messages: Vec<Message>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Brief {
-    brief: String,
-}
-
 async fn scope(
     model: impl Model,
     seen: Reads<study::Messages>,
@@ -46,7 +41,7 @@ async fn scope(
     let question = reply(&cx, "question", &model, request).await?.text;
     let answer: String = cx.ask_with_schema("narrow", &question).await?;
     let request = with(format!("To {question:?} I say {answer:?}. Write a brief for researchers."));
-    Ok(study::Brief(decode::<Brief>(&cx, "brief", &model, request).await?.brief))
+    Ok(study::Brief(decode(&cx, "brief", &model, request).await?))
 }
 
 pub fn graph(model: impl Model + Clone, search: Tool) -> Result<Graph<Study>, BuildError> {
@@ -57,10 +52,7 @@ pub fn graph(model: impl Model + Clone, search: Tool) -> Result<Graph<Study>, Bu
         .build()?;
     let lead = Agent::<study::Messages>::new(model.clone())
         .prepare(|turn, seen: Reads<study::Brief>, cx| {
-            turn.instruct(format_args!(
-                "Give each topic to a researcher. The brief: {}",
-                seen.brief()
-            ));
+            turn.instruct(format_args!("Give each topic to a researcher. {}", seen.brief()));
             // What is left of the budget is kept for the report.
             if cx.remaining("tokens").is_some_and(|tokens| tokens < 10_000) {
                 turn.tools.retain(|tool| tool.name != "researcher");

@@ -40,7 +40,7 @@ pub fn model() -> Scripted {
         };
         Ok(match last.role == Role::Tool {
             _ if request.schema.is_some() => {
-                Message::assistant(r#"{"brief": "Compare how soon tea and coffee come."}"#)
+                Message::assistant(r#""Compare how soon tea and coffee come.""#)
             }
             _ if request.tools.is_empty() => Message::assistant("Does price or speed matter more?"),
             false if has("search") => call("search", json!({ "word": last.text })),

@@ -52,8 +52,8 @@ impl<M: Conversation> Agent<M> {
     /// Has it end with a `T`, which `write` puts into the state. The field may be [owned](state_core::State)
     /// by the agent's node.
     ///
-    /// The model gets the tool `final_answer`. If it ends without calling that, it is asked for the
-    /// result as [`decode`](crate::decode) would ask.
+    /// The model gets the tool `final_answer`, which takes `{"result": ..}`. If it ends without calling
+    /// that, it is asked for the result as [`decode`](crate::decode) would ask.
     pub fn ends_with<T, W>(mut self, write: impl Fn(T) -> W + Send + Sync + 'static) -> Self
     where
         T: Serialize + DeserializeOwned + JsonSchema + Send + 'static,

@@ -116,7 +116,7 @@ impl<M: Conversation> Agent<M> {
     }
 
     /// Has a person approve each call that `rule` holds of, whichever tool it is for, beside those that
-    /// their own tools gate. The rule gets a read set, and the context for the run's caller and settings.
+    /// their own tools gate. A handoff and a final answer run no tool, and are not gated. The rule gets a read set, and the context for the run's caller and settings.
     pub fn gate_when<R: ReadSet<M::State, AtCommit>, P: PartOf<M::State>>(
         self,
         rule: impl Fn(&ToolCall, Reads<R, P>, &NodeContext) -> NodeResult<bool> + Send + Sync + 'static,
@@ -164,12 +164,14 @@ impl<M: Conversation> Agent<M> {
     /// The model sees its start, and gets the tool `read_result` to read the rest in pieces.
     pub fn offload_results_over(mut self, bytes: usize) -> Self {
         let (layer, reader) = layers::offload_results(bytes);
-        self.speaker.tools.layers.push(layer);
+        // As the outermost layer, it keeps only what the others have let through.
+        self.speaker.tools.layers.insert(0, layer);
         self.tool(reader)
     }
 
     /// Before each turn, takes the thread's [signals](state_core::Journal::signal) of this name, and adds
-    /// their texts as messages of the user. So one can steer the agent while it works.
+    /// their texts as messages of the user. So one can steer the agent while it works. One that comes
+    /// during its last turn is taken in the next run.
     pub fn listens_for(mut self, signal: &str) -> Self {
         self.speaker.listens_for = Some(signal.into());
         self
@@ -230,6 +232,7 @@ impl<M: Conversation> Agent<M> {
             speaker.name = Some(name.into());
         }
         let mut targets = vec![calls.clone(), next.to_owned()];
+        targets.extend(speaker.listens_for.as_ref().map(|_| name.to_owned()));
         for (member_name, member) in members {
             graph = member.add_to(graph, &member_name, name);
             targets.push(member_name);

@@ -91,15 +91,19 @@ impl<M: Conversation> Speaker<M> {
         exits: &Exits,
         cx: &NodeContext,
     ) -> NodeResult<(Update<M::State>, Goto)> {
+        let stored = M::list(state);
+        let mut conversation = recover::mended(stored, cx).await?;
+        // A signal is used up once it is taken, so it is committed before a model can fail.
+        if self.take_messages(&mut conversation, cx).await? {
+            let heard = Update::new().with(Rewrite::<M>::new(stored, &conversation));
+            return Ok((heard, Goto::to(&*cx.task().node)));
+        }
         let mut turn = Turn {
             instructions: self.instructions.clone(),
             tools: self.tools.specs(),
             model: self.model.clone(),
         };
         self.prepare.iter().try_for_each(|prepare| prepare(&mut turn, state, cx))?;
-        let stored = M::list(state);
-        let mut conversation = recover::mended(stored, cx).await?;
-        self.take_messages(&mut conversation, cx).await?;
         let limit = self.ending.reached_limit(&conversation, self.name.as_deref(), cx)?;
         let conversation = self.shortened(conversation, &turn, cx).await?;
 
@@ -178,12 +182,15 @@ impl<M: Conversation> Speaker<M> {
         refusals
     }
 
+    /// Whether any had come.
     async fn take_messages(
         &self,
         conversation: &mut Cow<'_, [Message]>,
         cx: &NodeContext,
-    ) -> NodeResult {
-        let Some(name) = &self.listens_for else { return Ok(()) };
+    ) -> NodeResult<bool> {
+        let has_steps = !cx.is_in_subgraph() || super::ending::steps_for_tools(cx) > 0;
+        let Some(name) = self.listens_for.as_ref().filter(|_| has_steps) else { return Ok(false) };
+        let before = conversation.len();
         for number in 1_u32.. {
             let key = format!("message {number}");
             let Some(text) = cx.signal_within::<String>(&key, name, Duration::ZERO).await? else {
@@ -191,7 +198,7 @@ impl<M: Conversation> Speaker<M> {
             };
             conversation.to_mut().push(Message::user(text).with_id(cx.idempotency_key(&key)));
         }
-        Ok(())
+        Ok(conversation.len() > before)
     }
 
     async fn shortened<'a>(

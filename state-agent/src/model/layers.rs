@@ -94,8 +94,8 @@ impl Layered {
         key: &str,
         request: Request,
     ) -> BoxFuture<'static, NodeResult<Message>> {
-        NextModel { rest: self.clone(), cx: cx.clone(), key: key.into(), replies: Arc::default() }
-            .run(request)
+        let (rest, cx, replies) = (self.clone(), cx.clone(), Arc::default());
+        NextModel { rest, cx, key: key.into(), replies, is_for_user: None }.run(request)
     }
 }
 
@@ -107,6 +107,8 @@ pub struct NextModel {
     key: String,
     /// How often the model has been asked under that key.
     replies: Arc<AtomicU32>,
+    /// A layer that makes a new request must not make a private reply stream.
+    is_for_user: Option<bool>,
 }
 
 impl fmt::Debug for NextModel {
@@ -126,8 +128,9 @@ impl NextModel {
 
     /// Gets a reply. Its record is known by how many calls came before it. So a layer that may skip a
     /// call in one attempt and make it in the next must record that choice with `once`.
-    pub fn run(&self, request: Request) -> BoxFuture<'static, NodeResult<Message>> {
-        let mut next = self.clone();
+    pub fn run(&self, mut request: Request) -> BoxFuture<'static, NodeResult<Message>> {
+        request.is_for_user = request.is_for_user.or(self.is_for_user);
+        let mut next = Self { is_for_user: request.is_for_user, ..self.clone() };
         if !next.rest.layers.is_empty() {
             let layer = next.rest.layers.remove(0);
             return layer(request, self.cx.clone(), next);

@@ -199,7 +199,10 @@ impl<S: Stored> Toolbox<S> {
         let policy = GatePolicy::new().approvers(approvers).schema(schema).remark("warning");
         policy.remark("preview").check_edit(
             move |edit: &Proposal| {
-                let Proposal { tool, arguments, .. } = shown;
+                let Proposal { tool, arguments, preview, .. } = shown;
+if edit.preview.is_some() && edit.preview != preview {
+    return Err("the `preview` only shows what the call would do; edit its `arguments`".into());
+}
                 if edit.tool != tool {
                     return Err(format!(
                         "an edit can change the arguments, but the tool stays `{tool}`"

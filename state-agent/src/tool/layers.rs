@@ -17,7 +17,7 @@ pub(super) type Layer = Arc<dyn Fn(ToolCall, NodeContext, NextTool) -> Called + 
 /// The inner layers, the gate and the tool, as a layer gets them.
 ///
 /// A layer can answer a call itself, or run it once and change its result. It cannot change the call
-/// or get around its gate, and the writes of a call that has run are committed whatever it returns.
+/// or get around its gate, and the writes of a call that has run are committed whatever result it gives.
 ///
 /// ```
 /// # use state_core::{ToolCall, prelude::*};

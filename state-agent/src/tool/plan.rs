@@ -4,10 +4,12 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::{Merge, Message, Role, Stored, ToolCall};
+use state_core::{Merge, Message, Role, Stored, ToolCall, Update};
 
 use super::toolbox::{Toolbox, invalid_arguments};
 use crate::conversation::Tally;
+
+const TOO_EARLY: &str = "This call did not run, since it rests on data that an earlier call has just changed. Make it again.";
 
 /// A worker's argument. It is fixed before the call first runs, so that no deploy during a pause
 /// can take the gate away, or change what the reviewer is shown.
@@ -27,6 +29,9 @@ pub(crate) struct Task {
     /// The batches that are still to come. One task of each batch has them, and sends the next.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub later: Vec<Batch>,
+    /// It runs in a user's node, which may pause or fail after it, so its result is recorded.
+    #[serde(skip)]
+    pub(super) shares_its_node: bool,
 }
 
 /// Calls that run in one step, by their places in their reply.
@@ -139,7 +144,16 @@ impl<S: Stored> Toolbox<S> {
         tasks
     }
 
-    pub(super) fn task(&self, call: &ToolCall) -> Task {
+    /// The task for a call in a user's node, which has not committed these writes yet.
+    pub(super) fn task_after(&self, call: &ToolCall, pending: &Update<S>) -> Task {
+        let earlier = Footprint { writes: pending.fields().collect(), ..Footprint::default() };
+        match self.footprint(&call.name).steps_after::<S>(&earlier) {
+            Some(1) => refused(call, TOO_EARLY.into()),
+            _ => Task { shares_its_node: true, ..self.task(call) },
+        }
+    }
+
+    fn task(&self, call: &ToolCall) -> Task {
         let admitted = self.find(&call.name).and_then(|tool| {
             Ok((
                 &tool.face,
@@ -168,6 +182,7 @@ fn refused(call: &ToolCall, why: String) -> Task {
         result_id: None,
         earlier_calls: 0,
         later: Vec::new(),
+        shares_its_node: false,
     }
 }
 

@@ -35,12 +35,11 @@ type GateRule<S> =
 ///     let mut request = Request::new(chat.messages.clone());
 ///     request.tools = tools.specs();
 ///     let reply = reply(&cx, "reply", &model, request).await?;
-///     let mut update = Update::new().with(chat::Messages(reply.clone()));
+///     let (mut said, mut writes) = (vec![chat::Messages(reply.clone())], Update::new());
 ///     for (index, call) in reply.tool_calls.iter().enumerate() {
-///         let (result, writes) = tools.run(&cx, &index.to_string(), call, &chat).await?;
-///         update = update.with((chat::Messages(result), writes));
+///         said.push(chat::Messages(tools.run(&cx, &index.to_string(), call, &chat, &mut writes).await?));
 ///     }
-///     Ok(update)
+///     Ok(writes.with(said))
 /// }
 /// ```
 #[derive(Clone)]
@@ -144,18 +143,26 @@ impl<S: Stored> Toolbox<S> {
     }
 
     /// Checks a call, has it approved if it needs that, and runs it. It yields the result for the
-    /// model, and the tool's writes, which your node must return. Each call of a task needs its own `key`.
+    /// model, and adds the tool's writes to `writes`, which your node must return. Each call of a task
+    /// needs its own `key`, under which its result is recorded.
+    ///
+    /// `state` does not show those writes until the next step. So a call whose tool or gate would miss
+    /// one is refused, and the model is told to make it again.
     pub async fn run(
         &self,
         cx: &NodeContext,
         key: &str,
         call: &ToolCall,
         state: &Snapshot<S>,
-    ) -> NodeResult<(Message, Update<S>)> {
+        writes: &mut Update<S>,
+    ) -> NodeResult<Message> {
         if let Some(fault) = self.faults.first() {
             return Err(Error::Invalid(fault.clone()).into());
         }
-        self.run_task(self.task(call), state.clone(), cx.with_key_prefix(&format!("{key}: "))).await
+        let (task, cx) = (self.task_after(call, writes), cx.with_key_prefix(&format!("{key}: ")));
+        let (result, own) = self.run_task(task, state.clone(), cx).await?;
+        *writes = std::mem::take(writes).with(own);
+        Ok(result)
     }
 
     pub(crate) fn all_faults(&self) -> Vec<String> {
@@ -240,6 +247,9 @@ impl<S: Stored> Toolbox<S> {
         let ticket =
             Ticket::new(task.call.arguments.clone(), None, cx.idempotency_key("tool call"));
         match self.find(&task.call.name) {
+            Ok(tool) if task.shares_its_node => {
+                cx.once("tool result", self.invoke(tool, &task.call, ticket, state, cx)).await
+            }
             Ok(tool) => self.invoke(tool, &task.call, ticket, state, cx).await,
             Err(why) => Ok(failure(&task.call, &why)),
         }

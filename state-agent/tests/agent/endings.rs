@@ -140,3 +140,13 @@ async fn a_summary_reads_the_end_of_every_long_result_and_keeps_a_handoffs_task(
     done(on_thread(team).run(say("hi")).await);
     assert_eq!(member.requests().iter().filter(|request| !request.tools.is_empty()).count(), 7);
 }
+
+#[tokio::test]
+async fn a_message_that_came_meanwhile_outlasts_a_turn_that_fails() {
+    let thread = on_thread(Assistant::new(Scripted::replies([])).listens_for("user"));
+    thread.signal("user", "1", "steer").await.unwrap();
+    thread.run(say("hi")).await.unwrap_err();
+    thread.run(say("again")).discard().await.unwrap_err();
+    let chat = thread.state().await.unwrap();
+    assert_eq!(Vec::from_iter(chat.messages.iter().map(|m| &*m.text)), ["hi", "steer", "again"]);
+}

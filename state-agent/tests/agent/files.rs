@@ -54,6 +54,11 @@ async fn a_reviewer_sees_a_diff_and_is_not_asked_about_a_stale_edit() {
     let thread = agent.build().unwrap().thread(&Threads::in_memory(), "t");
     let question = asked(thread.run((tell("go"), file("a", "a\nb\n"))).await);
     assert_eq!(question.payload["preview"], "--- a\n+++ a\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n");
+    let mut edit = question.payload.clone();
+    edit["preview"] = "+z".into();
+    thread.answer(&question.id, &question.digest, Answer::edit("ana", edit)).await.unwrap();
+    let question = asked(thread.resume().await);
+    assert_has(question.reopened.as_ref().unwrap(), &["edit its `arguments`"]);
     thread.answer(&question.id, &question.digest, Answer::approve("ana")).await.unwrap();
     assert_eq!(done(thread.resume().await).work.files.contents["a"], "a\nc\n");
 }

@@ -109,3 +109,25 @@ async fn a_long_result_is_read_in_pieces_also_after_a_prune() {
         String::from_iter(pieces.iter().map(|piece| piece.split("\n[").next().unwrap())) == long
     );
 }
+
+#[tokio::test]
+async fn a_private_reply_stays_private_when_a_layer_makes_a_new_request() {
+    let anew = |request: Request, _, next: state_agent::NextModel| {
+        next.run(Request::new(request.messages))
+    };
+    let agent = Assistant::new(Scripted::replies([Message::assistant("notes")]));
+    let thread = on_thread(agent.for_user(false).model_layer(anew));
+    assert!(streamed(thread.run(say("hi")).stream()).await.is_empty());
+    assert_eq!(thread.state().await.unwrap().messages[1].text, "notes");
+}
+
+#[tokio::test]
+async fn a_long_result_is_kept_only_as_the_other_layers_leave_it() {
+    let tool = Tool::new("pay", "", async |_: Pay, _| Ok("secret ".repeat(100)));
+    let hide = async |_, _, next: NextTool| {
+        Ok(Message::user(next.run().await?.text.replace("secret ", "*")))
+    };
+    let agent =
+        Assistant::new(then_done(pay(1))).tool(tool).tool_layer(hide).offload_results_over(200);
+    assert_eq!(results(&done(on_thread(agent).run(say("hi")).await).messages), ["*".repeat(100)]);
+}

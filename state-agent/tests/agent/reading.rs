@@ -100,9 +100,9 @@ async fn a_loop_of_ones_own_runs_gated_tools_each_under_its_own_key() {
         async move {
             let mut update = Update::new();
             for key in ["a", "b"] {
-                update = update.with(
-                    tools.run(&cx, key, &ToolCall::new(key, "pay", cents(5)), &state).await?.1,
-                );
+                tools
+                    .run(&cx, key, &ToolCall::new(key, "pay", cents(5)), &state, &mut update)
+                    .await?;
             }
             Ok((update, Goto::to(END)))
         }
@@ -133,4 +133,26 @@ fn two_agents_side_by_side_on_one_conversation_do_not_build() {
         &graph(END).edge(START, "right").build().unwrap_err().to_string(),
         &["`left` and", "conversation `messages`"],
     );
+}
+
+#[tokio::test]
+async fn a_loop_of_ones_own_repeats_no_call_and_runs_none_on_an_old_state() {
+    let bank = Bank::default();
+    let tools = Toolbox::<Chat>::default().tool(bank.tool_over(5)).tool(total());
+    let node = move |state, cx| {
+        let tools = tools.clone();
+        async move {
+            let (mut said, mut writes) = (Vec::new(), Update::new());
+            for (key, tool, amount) in [("a", "pay", 1), ("b", "pay", 9), ("c", "total", 0)] {
+                let call = ToolCall::new(key, tool, cents(amount));
+                said.push(chat::Messages(tools.run(&cx, key, &call, &state, &mut writes).await?));
+            }
+            Ok(writes.with(said))
+        }
+    };
+    let graph = Graph::builder().node("own", node).edge(START, "own").edge("own", END);
+    let thread = graph.build().unwrap().thread(&Threads::in_memory(), "t");
+    let chat = done(approve(&thread, &asked(thread.run(()).await)).await);
+    assert_eq!((bank.paid(), chat.receipts), (vec![1, 9], vec![1, 9]));
+    assert_has(&results(&chat.messages)[2], &["!", "Make it again"]);
 }
