@@ -192,9 +192,9 @@ async fn a_part_of_another_crate_brings_its_own_parts() {
         #[state(part)]
         invoice: Invoice,
     }
-    let graph = single::<Office, _, _>(async |_, _| {
-        Ok((files::Contents("a".into(), "b".into()), tax::Rate(Some(7))))
-    });
+    let write = async |_, _| Ok((files::Contents("a".into(), "b".into()), tax::Rate(Some(7))));
+    let graph = Graph::<Office>::builder().node(billing::owner::Finance, write);
+    let graph = graph.paths("START finance END");
     let office = graph.build().unwrap().invoke(()).await.unwrap();
     assert_eq!((&*office.workspace.files.contents["a"], office.invoice.tax.rate), ("b", Some(7)));
 }
