@@ -52,7 +52,8 @@ struct Judgement {
 async fn review(text: String, cx: NodeContext) -> NodeResult<Finding> {
     let subject = cx.task().node;
     let task = format!("You review the {subject} of a release. Give a verdict and a short reason.");
-    let request = Request::new([Message::system(task), Message::user(text)]).repairs(1);
+    let request =
+        Request::new([Message::system(task), Message::user(text)]).repairs(1).for_user(true);
     let Judgement { verdict, reason } =
         decode(&cx, "judgement", cx.dependency::<Provider>()?, request).await?;
     Ok(Finding { verdict, reason })
