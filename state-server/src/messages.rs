@@ -128,6 +128,13 @@ pub fn to_client(item: &Value) -> Value {
     stored(item).map_or_else(|| item.clone(), langchain)
 }
 
+/// It has all of the usage's own fields, so that a message which a client sends back is unchanged.
+fn usage_metadata(usage: Usage) -> Value {
+    let mut shown = json!(usage);
+    shown["total_tokens"] = usage.total().into();
+    shown
+}
+
 pub fn langchain(message: Message) -> Value {
     let calls = &message.tool_calls;
     let signatures = BTreeMap::from_iter(
@@ -148,9 +155,11 @@ pub fn langchain(message: Message) -> Value {
                     shown
                 }))
             };
-            let (valid, invalid) = message.tool_calls.into_iter().partition(|call| call.arguments.is_object());
-            (shown["tool_calls"], shown["invalid_tool_calls"]) = (list("tool_call", valid), list("invalid_tool_call", invalid));
-            shown["usage_metadata"] = json!(message.usage.map(|usage| json!({ "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens, "total_tokens": usage.total() })));
+            let (valid, invalid) =
+                message.tool_calls.into_iter().partition(|call| call.arguments.is_object());
+            (shown["tool_calls"], shown["invalid_tool_calls"]) =
+                (list("tool_call", valid), list("invalid_tool_call", invalid));
+            shown["usage_metadata"] = json!(message.usage.map(usage_metadata));
             "ai"
         }
         Role::Tool => {

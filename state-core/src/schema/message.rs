@@ -88,7 +88,8 @@ pub struct ToolCall {
     pub signature: Option<String>,
 }
 
-/// One block of a model's reasoning. It goes back unchanged, and only to its own provider.
+/// One block of a model's reasoning, or another that only its provider knows, such as a web search. It goes
+/// back unchanged, and only to its own provider.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -118,6 +119,33 @@ pub struct Usage {
     pub input_tokens: u64,
     /// Those of the reply, with its reasoning.
     pub output_tokens: u64,
+    /// Those of the input that were read from the provider's cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cached_tokens: u64,
+    /// Those of the input that were written to that cache.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+    /// Those of the output that were reasoning.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reasoning_tokens: u64,
+}
+
+fn is_zero(tokens: &u64) -> bool {
+    *tokens == 0
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
+        }
+    }
 }
 
 impl ToolCall {
@@ -130,7 +158,7 @@ impl ToolCall {
 impl Usage {
     /// So many tokens in, and so many out.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens }
+        Self { input_tokens, output_tokens, ..Self::default() }
     }
 
     /// Both together.
