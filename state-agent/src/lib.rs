@@ -62,7 +62,8 @@ pub use conversation::Conversation;
 #[cfg(feature = "mcp")]
 pub use mcp::{Mcp, McpError};
 pub use model::{
-    Delta, Layered, Model, ModelError, NextModel, Part, Request, ToolSpec, decode, reply, retry,
+    Delta, Layered, Model, ModelError, NextModel, Part, Request, ToolChoice, ToolSpec, decode,
+    reply, retry,
 };
 #[cfg(feature = "providers")]
 pub use provider::Provider;

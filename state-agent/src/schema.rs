@@ -1,9 +1,10 @@
 //! JSON schemas: making one from a type, and checking a value against one.
 
-use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader};
-use schemars::JsonSchema;
+use jsonschema::Validator;
 use schemars::generate::SchemaSettings;
-use serde_json::Value;
+use schemars::transform::{RecursiveTransform, Transform};
+use schemars::{JsonSchema, Schema};
+use serde_json::{Value, json};
 
 /// References are written out, since several providers do not follow them.
 pub(crate) fn of<T: JsonSchema>() -> Value {
@@ -15,24 +16,51 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
     schema.to_value()
 }
 
-pub(crate) struct Checker(Schemas, SchemaIndex);
+pub(crate) fn is_object(schema: &Value) -> bool {
+    schema["type"] == "object"
+}
+
+/// The schema with the type `object`, if it allows any JSON or each of its variants is an object.
+pub(crate) fn as_object(schema: &Value) -> Option<Value> {
+    let variants = schema.get("oneOf").or(schema.get("anyOf")).and_then(Value::as_array);
+    let says_nothing = ["type", "enum", "const"].iter().all(|key| schema.get(key).is_none());
+    let fits =
+        is_object(schema) || says_nothing && variants.is_none_or(|all| all.iter().all(is_object));
+    let mut object = schema.as_object().cloned().unwrap_or_default();
+    object.insert("type".into(), "object".into());
+    fits.then(|| object.into())
+}
+
+/// The schema of an object whose one field has this schema.
+pub(crate) fn wrapped(field: &str, schema: &Value) -> Value {
+    let mut inner = Schema::try_from(schema.clone()).unwrap_or_default();
+    let mut follow_the_move = RecursiveTransform(|schema: &mut Schema| {
+        if let Some(Value::String(target)) = schema.get_mut("$ref") {
+            *target = target.replacen('#', &format!("#/properties/{field}"), 1);
+        }
+    });
+    follow_the_move.transform(&mut inner);
+    json!({ "type": "object", "properties": { field: inner }, "required": [field], "additionalProperties": false })
+}
+
+pub(crate) struct Checker(Validator);
 
 impl Checker {
     pub fn new(schema: &Value) -> Result<Self, String> {
-        const NAME: &str = "urn:schema";
-        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
-        // By default a reference in a server's schema could read a local file.
-        compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let explain = |error| format!("{error:#}");
-        compiler.add_resource(NAME, schema.clone()).map_err(explain)?;
-        let index = compiler.compile(NAME, &mut schemas).map_err(explain)?;
-        Ok(Self(schemas, index))
+        // A reference in a server's schema must not read a file or a URL.
+        let options = jsonschema::options().offline();
+        options.build(schema).map(Self).map_err(|error| format!("{:.500}", error.to_string()))
     }
 
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        self.0.validate(value, self.1).map_err(|error| {
-            let causes = Vec::from_iter(error.causes.iter().take(8).map(ToString::to_string));
-            causes.join("; ")
-        })
+        let explain = |error: jsonschema::ValidationError| {
+            format!(
+                "at '{}': {:.500}",
+                error.instance_path(),
+                error.masked_with("the value").to_string()
+            )
+        };
+        let causes = Vec::from_iter(self.0.iter_errors(value).take(8).map(explain));
+        if causes.is_empty() { Ok(()) } else { Err(causes.join("; ")) }
     }
 }

@@ -12,7 +12,7 @@ use super::{recover, team};
 use crate::conversation::{
     Conversation, Rewrite, Tally, estimate_tokens, squeeze, summarise_with, trim,
 };
-use crate::model::{Layered, Model, ModelError, Request, ToolSpec};
+use crate::model::{Layered, Model, ModelError, Request, ToolChoice, ToolSpec};
 use crate::tool::{Toolbox, no_such_tool, result_id};
 
 /// How often a conversation that overflows the model's window is halved.
@@ -27,6 +27,8 @@ pub struct Turn {
     pub instructions: Option<String>,
     /// The tools on offer. A call of any other is refused.
     pub tools: Vec<ToolSpec>,
+    /// Whether it must call one, or may not. A call that this does not allow is refused too.
+    pub tool_choice: ToolChoice,
     pub(super) model: Layered,
 }
 
@@ -101,6 +103,7 @@ impl<M: Conversation> Speaker<M> {
         let mut turn = Turn {
             instructions: self.instructions.clone(),
             tools: self.tools.specs(),
+            tool_choice: ToolChoice::Auto,
             model: self.model.clone(),
         };
         self.prepare.iter().try_for_each(|prepare| prepare(&mut turn, state, cx))?;
@@ -231,6 +234,11 @@ impl<M: Conversation> Speaker<M> {
                 messages.iter().cloned().chain(is_last.then(|| Message::user(LAST_TURN))),
             );
             (request.tools, request.is_for_user) = (turn.tools.clone(), self.is_for_user);
+            request.tool_choice = match is_last {
+                true if self.ending.has_result() => ToolChoice::Auto,
+                true => ToolChoice::Forbidden,
+                false => turn.tool_choice.clone(),
+            };
             let key = if halvings == 0 {
                 "reply".into()
             } else {
@@ -239,7 +247,7 @@ impl<M: Conversation> Speaker<M> {
             let error = match turn.model.reply(cx, &key, request).await {
                 Err(error)
                     if halvings < HALVINGS
-                        && error.downcast_ref().is_some_and(ModelError::is_too_long) =>
+                        && matches!(error.downcast_ref(), Some(ModelError::TooLong(_))) =>
                 {
                     error
                 }
@@ -276,7 +284,8 @@ fn length(messages: &[Message]) -> u64 {
 
 /// The model is not told whether a tool that it was not offered exists.
 fn refuse_unoffered(reply: &Message, turn: &Turn) -> Vec<Message> {
-    let offered = || turn.tools.iter().map(|tool| &tool.name);
+    let offered =
+        || turn.tools.iter().map(|tool| &tool.name).filter(|name| turn.tool_choice.allows(name));
     let calls = reply.tool_calls.iter().enumerate();
     let unoffered = calls.filter(|(_, call)| offered().all(|name| *name != call.name));
     unoffered.map(|(at, call)| refusal(reply, at, no_such_tool(&call.name, offered()))).collect()

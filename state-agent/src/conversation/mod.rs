@@ -18,6 +18,8 @@ pub use rewrite::Rewrite;
 pub use summary::summarise;
 pub(crate) use summary::{summarise_with, transcript};
 pub(crate) use tally::Tally;
+#[cfg(any(feature = "mcp", feature = "providers"))]
+pub(crate) use window::is_text;
 pub(crate) use window::{BYTES_IN_A_TOKEN, squeeze};
 pub use window::{estimate_tokens, trim};
 

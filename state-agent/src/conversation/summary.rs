@@ -62,7 +62,7 @@ pub(crate) async fn summarise_with(
     keep: u64,
 ) -> NodeResult<Vec<Message>> {
     let messages = mend(messages.iter().cloned());
-    let stays = window(&messages, keep, estimate_tokens);
+    let stays = window(&messages, keep, 0, estimate_tokens);
     let old = Vec::from_iter(messages.iter().zip(&stays).filter(|m| !m.1).map(|m| m.0));
     if old.iter().all(|message| message.name.as_deref() == Some(SUMMARY)) {
         return Ok(messages);
@@ -104,7 +104,7 @@ async fn read_in_pieces(
             Err(error) => match error.downcast_ref() {
                 // Every later turn would ask for the same summary, and fail in the same way.
                 Some(ModelError::CutOff(_) | ModelError::Refused(_)) => String::new(),
-                Some(error) if error.is_too_long() && piece.len() > SHORTEST_PIECE / 4 => {
+                Some(ModelError::TooLong(_)) if piece.len() > SHORTEST_PIECE / 4 => {
                     room = piece.len() / 2;
                     continue;
                 }

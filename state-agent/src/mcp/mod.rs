@@ -1,25 +1,30 @@
 //! The tools of MCP servers.
 
+mod address;
+mod call;
 mod connection;
 mod content;
+mod inbox;
+mod questions;
+mod remote;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use serde_json::Value;
-use state_core::{NodeContext, NodeResult};
 
-use crate::model::ToolSpec;
-use crate::tool::{MAX_NAME_BYTES, Output, Ticket, Tool, fits_a_name};
-use connection::{Address, Connection};
+use crate::tool::{MAX_NAME_BYTES, Tool, fits_a_name};
+use address::Address;
+use connection::Connection;
+use remote::RemoteTool;
 
 type Rule = dyn Fn(&str, &Value) -> bool + Send + Sync;
 
-/// An MCP server could not be reached, or did not answer in time.
+/// An MCP server could not be reached, did not answer in time, or has a tool that cannot be called.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the MCP server {server} {problem}")]
+#[error("the MCP server `{server}` {problem}")]
 pub struct McpError {
     server: String,
     problem: String,
@@ -51,6 +56,9 @@ pub struct Mcp {
     address: Address,
     patience: Duration,
     prefix: String,
+    /// Both go by the server's own names for its tools.
+    renamed: BTreeMap<String, String>,
+    left_out: BTreeSet<String>,
     needs_approval: Arc<Rule>,
 }
 
@@ -62,15 +70,33 @@ impl std::fmt::Debug for Mcp {
 
 impl Mcp {
     fn at(address: Address) -> Self {
-        let (patience, needs_approval) =
-            (Duration::from_secs(30), Arc::new(|_: &str, _: &Value| true));
-        Self { address, patience, prefix: String::new(), needs_approval }
+        Self {
+            address,
+            patience: Duration::from_secs(30),
+            prefix: String::new(),
+            renamed: BTreeMap::new(),
+            left_out: BTreeSet::new(),
+            needs_approval: Arc::new(|_, _| true),
+        }
     }
 
-    /// A program and its arguments, which is started and spoken to over stdio. No shell is involved,
-    /// and it inherits the environment. If it dies, the next call starts it again.
+    /// A program and its arguments, which is started and spoken to over stdio. No shell is involved. If it
+    /// dies, the next call starts it again.
+    ///
+    /// Of the environment it gets only what programs need to start, such as `PATH` and `HOME`.
     pub fn command(words: impl IntoIterator<Item: Into<OsString>>) -> Self {
-        Self::at(Address::Command(words.into_iter().map(Into::into).collect()))
+        Self::at(Address::Command {
+            words: words.into_iter().map(Into::into).collect(),
+            variables: Vec::new(),
+        })
+    }
+
+    /// Gives the program of a [`command`](Self::command) one more environment variable.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        if let Address::Command { variables, .. } = &mut self.address {
+            variables.push((name.into(), value.into()));
+        }
+        self
     }
 
     /// A server that speaks streamable HTTP, with the bearer token that it wants, if any.
@@ -78,7 +104,8 @@ impl Mcp {
         Self::at(Address::Http { url: url.into(), token: token.map(Into::into) })
     }
 
-    /// How long it may take to start, and to answer each request. The default is 30 seconds.
+    /// How long it may take to start, and then be silent. A report of progress ends a silence. The
+    /// default is 30 seconds.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
@@ -88,6 +115,18 @@ impl Mcp {
         Self { prefix: prefix.into(), ..self }
     }
 
+    /// Gives the server's tool `name` another name, with no prefix.
+    pub fn rename(mut self, name: &str, new_name: &str) -> Self {
+        self.renamed.insert(name.into(), new_name.into());
+        self
+    }
+
+    /// Leaves out the server's tool `name`.
+    pub fn without(mut self, name: &str) -> Self {
+        self.left_out.insert(name.into());
+        self
+    }
+
     /// Gates only the calls that the rule holds of. It gets the server's own name for the tool, and
     /// the arguments.
     pub fn gated_when(self, rule: impl Fn(&str, &Value) -> bool + Send + Sync + 'static) -> Self {
@@ -95,63 +134,56 @@ impl Mcp {
     }
 
     /// Connects, and lists the tools. They share the connection, which closes with the last of them.
+    ///
+    /// They follow the server when it changes or withdraws one. A tool that it adds later is not among them.
+    ///
+    /// # Errors
+    ///
+    /// The server cannot be reached, a tool's schema is invalid, two tools would have one name, or it has
+    /// no tool of a name that was given here.
     pub async fn tools(self) -> Result<Vec<Tool>, McpError> {
-        let Self { address, patience, prefix, needs_approval } = self;
-        let server = Arc::new(Server {
-            connection: Connection::new(address, patience),
-            prefix,
-            needs_approval,
-        });
-        Ok(server.connection.list().await?.iter().map(|listed| server.tool(listed)).collect())
-    }
-}
-
-struct Server {
-    connection: Connection,
-    prefix: String,
-    needs_approval: Arc<Rule>,
-}
-
-impl Server {
-    fn tool(self: &Arc<Self>, listed: &rmcp::model::Tool) -> Tool {
-        let remote = Arc::new(Remote { server: self.clone(), name: listed.name.to_string() });
-        let (ruled, looked_up) = (remote.clone(), remote.clone());
-        Tool::untyped(
-            self.spec(listed),
-            Arc::new(move |arguments| (ruled.server.needs_approval)(&ruled.name, arguments)),
-            Some(Arc::new(move || looked_up.clone().current_spec().boxed())),
-            Arc::new(move |ticket, (), cx| remote.clone().call(ticket, cx).boxed()),
-        )
-    }
-
-    /// MCP allows names that providers refuse.
-    fn spec(&self, listed: &rmcp::model::Tool) -> ToolSpec {
-        let name = self.prefix.chars().chain(listed.name.chars()).take(MAX_NAME_BYTES);
-        let mut schema = (*listed.input_schema).clone();
-        schema.entry("type").or_insert("object".into());
-        ToolSpec {
-            name: name.map(|c| if fits_a_name(c) { c } else { '_' }).collect(),
-            description: listed.description.as_deref().unwrap_or_default().into(),
-            schema: schema.into(),
+        let Self { address, patience, prefix, renamed, left_out, needs_approval } = self;
+        let server = Arc::new(Connection::new(address, patience));
+        server.list().await?;
+        let listed = lock(&server.inbox.tools).clone();
+        let unknown = renamed
+            .keys()
+            .chain(&left_out)
+            .filter(|name| listed.iter().all(|tool| tool.name != **name));
+        let mut faults = Vec::from_iter(unknown.map(|name| format!("it has no tool {name:?}")));
+        let (mut tools, mut taken) = (Vec::new(), BTreeMap::new());
+        for listed in listed.iter().filter(|tool| !left_out.contains(&*tool.name)) {
+            let own_name = listed.name.to_string();
+            let name = renamed
+                .get(&own_name)
+                .cloned()
+                .unwrap_or_else(|| sendable_name(&prefix, &own_name));
+            if let Some(other) = taken.insert(name.clone(), own_name.clone()) {
+                faults.push(format!(
+                    "{other:?} and {own_name:?} would both be named `{name}`, so `rename` one"
+                ));
+            }
+            let remote = RemoteTool { server: server.clone(), own_name: own_name.clone(), name };
+            let tool = remote.into_tool(listed, needs_approval.clone());
+            faults.extend(
+                tool.fault()
+                    .map(|fault| format!("{fault}; leave it out with `without({own_name:?})`")),
+            );
+            tools.push(tool);
+        }
+        match faults.is_empty() {
+            true => Ok(tools),
+            false => Err(server.error("has tools that cannot be used", &faults.join("; "))),
         }
     }
 }
 
-/// One tool of a server, by the server's name for it.
-struct Remote {
-    server: Arc<Server>,
-    name: String,
+/// MCP allows names that providers refuse.
+fn sendable_name(prefix: &str, name: &str) -> String {
+    let name = prefix.chars().chain(name.chars()).take(MAX_NAME_BYTES);
+    name.map(|c| if fits_a_name(c) { c } else { '_' }).collect()
 }
 
-impl Remote {
-    async fn current_spec(self: Arc<Self>) -> Result<ToolSpec, String> {
-        let listed = self.server.connection.list().await.map_err(|error| error.to_string())?;
-        let found = listed.iter().find(|tool| tool.name == self.name);
-        Ok(self.server.spec(found.ok_or("the MCP server no longer has this tool")?))
-    }
-
-    async fn call(self: Arc<Self>, ticket: Ticket<Value>, cx: NodeContext) -> NodeResult<Output> {
-        let result = self.server.connection.call(&self.name, ticket.into_inner()).await?;
-        Ok(content::output(result, &cx).await)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

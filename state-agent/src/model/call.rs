@@ -110,16 +110,21 @@ impl<'a> Purchase<'a> {
         let (place, asked) =
             (request.messages.len(), request.messages.iter().map(estimate_tokens).sum());
         let (mut parts, mut usage, mut streamed) = (model.stream(request), Usage::default(), 0);
+        let mut files = Vec::new();
         while let Some(part) = parts.next().await {
             let mut delta = Delta { message_id: id.clone(), ..Delta::default() };
             match part? {
                 Part::Text(text) => delta.text = text,
                 Part::Reasoning(text) => delta.reasoning = text,
+                Part::File { media_type, bytes } => files.push((media_type, bytes)),
                 Part::Usage(so_far) => usage = so_far,
                 Part::Done(mut reply) => {
                     reply.usage = reply.usage.or(Some(usage)).filter(|usage| usage.total() > 0);
                     let estimate = || asked + estimate_tokens(&reply);
                     *self.owed() = reply.usage.map_or_else(estimate, |usage| usage.total());
+                    for (media_type, bytes) in files {
+                        reply.attachments.push(self.cx.attach(&media_type, &bytes).await?);
+                    }
                     return Ok(tidy(*reply, place).with_id(id));
                 }
             }
@@ -157,7 +162,7 @@ impl Drop for Purchase<'_> {
     }
 }
 
-/// Gives each call an id, and arguments that a thread can store.
+/// Gives each call an id, and makes its arguments and the provider's own blocks such as a thread can store.
 fn tidy(mut reply: Message, place: usize) -> Message {
     reply.role = Role::Assistant;
     for (index, call) in reply.tool_calls.iter_mut().enumerate() {
@@ -170,6 +175,11 @@ fn tidy(mut reply: Message, place: usize) -> Message {
             arguments if is_plain(&arguments, MAX_DEPTH) => arguments,
             arguments => arguments.to_string().into(),
         };
+    }
+    for block in reply.reasoning.iter_mut().filter_map(|block| block.opaque.as_mut()) {
+        if !is_plain(block, MAX_DEPTH) {
+            *block = block.to_string().into();
+        }
     }
     reply
 }

@@ -16,7 +16,16 @@ pub enum ModelError {
         /// How long the server has asked to be left alone.
         retry_after: Option<Duration>,
     },
-    /// The request cannot work as it is, as with a wrong key or too long a conversation.
+    /// The conversation is more than the model's window. An agent shortens it, and asks again.
+    #[error("the conversation is too long for the model: {0}")]
+    TooLong(String),
+    /// The key is missing or wrong, or may not use this model.
+    #[error("the provider did not accept the key: {0}")]
+    BadKey(String),
+    /// The account's credit or quota is used up.
+    #[error("the account at the provider has no quota left: {0}")]
+    NoQuota(String),
+    /// The request cannot work as it is, for another reason.
     #[error("the request to the model failed: {0}")]
     Invalid(String),
     /// The model stopped before the end, for this reason.
@@ -25,34 +34,24 @@ pub enum ModelError {
     /// The model, or a filter, declined to answer.
     #[error("the model refused: {0}")]
     Refused(String),
-    /// No reply fitted the type that was asked for.
+    /// The reply cannot be understood, or none fitted the type that was asked for.
     #[error("the reply is malformed: {0}")]
     Malformed(String),
 }
 
-/// How servers say that a request is more than the model's window: OpenAI and vLLM, Anthropic, Gemini
-/// and llama.cpp.
-const TOO_LONG: [&str; 7] = [
-    "context_length_exceeded",
-    "maximum context length",
-    "maximum model length",
-    "prompt is too long",
-    "exceed context limit",
-    "exceeds the maximum number of tokens",
-    "exceeds the available context size",
-];
-
 impl ModelError {
-    /// Whether the conversation has overflowed the model's window. A [`Model`](crate::Model) of your own
-    /// says so with `context_length_exceeded` in an [`Invalid`](Self::Invalid).
-    pub fn is_too_long(&self) -> bool {
-        // Some servers say it only once their stream has begun, where any other error may pass.
-        let (Self::Invalid(reason) | Self::Unavailable { reason, .. }) = self else { return false };
-        TOO_LONG.iter().any(|words| reason.contains(words))
+    pub(crate) fn can_be_mended(&self) -> bool {
+        matches!(self, Self::Unavailable { .. } | Self::TooLong(_))
     }
 
-    pub(crate) fn can_be_mended(&self) -> bool {
-        matches!(self, Self::Unavailable { .. }) || self.is_too_long()
+    #[cfg(feature = "providers")]
+    pub(crate) fn unreadable(what: &str) -> Self {
+        Self::Malformed(format!("it has {what:.200}, which this client cannot handle"))
+    }
+
+    #[cfg(feature = "providers")]
+    pub(crate) fn nameless_call() -> Self {
+        Self::unreadable("a tool call with no name")
     }
 
     pub(crate) fn unavailable(reason: impl Into<String>) -> Self {

@@ -21,6 +21,8 @@ pub use error::{ModelError, retry};
 pub use layers::{Layered, NextModel};
 pub use structured::decode;
 pub(crate) use structured::decode_with;
+#[cfg(feature = "mcp")]
+pub(crate) use structured::is_first_time;
 
 /// Gets a reply under a key, from a bare model or through layers.
 pub(crate) type Ask<'a> = dyn Fn(String, Request) -> BoxFuture<'a, NodeResult<Message>> + Sync + 'a;
@@ -47,6 +49,13 @@ pub enum Part {
     Text(String),
     /// More of its reasoning.
     Reasoning(String),
+    /// A file that the model has made. It becomes an attachment of the reply, so the run needs a thread.
+    File {
+        /// Such as `image/png`.
+        media_type: String,
+        /// All of it.
+        bytes: Vec<u8>,
+    },
     /// All that the attempt has cost so far. It is charged even if the attempt fails.
     Usage(Usage),
     /// The whole reply. Only one that the model has finished may be sent as this.
@@ -64,6 +73,9 @@ pub struct Request {
     /// The tools that it may call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolSpec>,
+    /// Whether it must call one, or may not.
+    #[serde(default, skip_serializing_if = "ToolChoice::is_auto")]
+    pub tool_choice: ToolChoice,
     /// The JSON schema that its text must fit. [`decode`] sets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
@@ -83,6 +95,7 @@ impl Request {
         Self {
             messages,
             tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
             schema: None,
             repairs: None,
             is_for_user: None,
@@ -103,9 +116,47 @@ impl Request {
         Self { repairs: Some(repairs), ..self }
     }
 
+    /// Providers refuse to be told that none may be called, where there are none.
+    #[cfg(feature = "providers")]
+    pub(crate) fn choice_of_tool(&self) -> &ToolChoice {
+        match self.tool_choice {
+            ToolChoice::Forbidden if self.tools.is_empty() => &ToolChoice::Auto,
+            _ => &self.tool_choice,
+        }
+    }
+
     /// For a [`Model`]: the bytes of an attachment in these messages.
     pub fn bytes(&self, attachment: &Attachment) -> Option<&[u8]> {
         self.bytes.get(attachment.sha256()).map(|bytes| &**bytes)
+    }
+}
+
+/// Whether a model must call a tool, or may not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// It must call at least one.
+    Required,
+    /// It must call this one.
+    Named(String),
+    /// It must call none. The tools stay in the request, and so in the provider's cache.
+    Forbidden,
+}
+
+impl ToolChoice {
+    fn is_auto(&self) -> bool {
+        *self == Self::Auto
+    }
+
+    pub(crate) fn allows(&self, tool: &str) -> bool {
+        match self {
+            Self::Auto | Self::Required => true,
+            Self::Named(name) => name == tool,
+            Self::Forbidden => false,
+        }
     }
 }
 

@@ -90,7 +90,7 @@ fn read<T: DeserializeOwned>(text: &str, checker: &Checker) -> Result<T, String>
 }
 
 /// Whether no earlier attempt of the task has come this far.
-async fn is_first_time(cx: &NodeContext, key: &str) -> NodeResult<bool> {
+pub(crate) async fn is_first_time(cx: &NodeContext, key: &str) -> NodeResult<bool> {
     let mut is_first = false;
     let mark = async {
         is_first = true;

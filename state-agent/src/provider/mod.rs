@@ -1,44 +1,53 @@
-//! The models behind HTTP APIs. `genai` speaks those, and none of its types leaves this module.
+//! The models behind HTTP APIs. Each API has a module that writes its requests and reads its frames.
 
+mod anthropic;
+mod attempt;
+mod blocks;
+mod chat;
 mod failure;
-mod frames;
-mod request;
-mod response;
+mod gemini;
+mod http;
+mod prompt;
+mod responses;
+mod schemas;
 
 use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryFutureExt};
-use genai::adapter::AdapterKind;
-use genai::chat::{ChatOptions, JsonSpec, ReasoningEffort};
-use genai::resolver::{AuthData, Endpoint};
-use genai::{Client, ModelIden, ServiceTarget};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::model::{Model, ModelError, Part, Request};
-use frames::Frames;
+use attempt::Reader;
+use prompt::Prompt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Api {
-    OpenAi,
-    Anthropic,
-    Gemini,
-}
-
-impl Api {
+/// What differs from one API to the next.
+trait Api: Send + Sync {
     /// What its reasoning blocks are marked with.
-    fn name(self) -> &'static str {
-        match self {
-            Self::OpenAi => "openai",
-            Self::Anthropic => "anthropic",
-            Self::Gemini => "gemini",
-        }
-    }
+    fn mark(&self, provider: &Provider) -> String;
+    /// What follows the base URL.
+    fn path(&self, model: &str) -> String;
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
+    /// A key whose value is null is not sent.
+    fn body(&self, provider: &Provider, prompt: Prompt) -> Value;
+    /// What must follow the user's options.
+    fn finish_body(&self, _body: &mut Value) {}
+    fn reader(&self) -> Box<dyn Reader>;
 }
 
-/// A model at OpenAI or a compatible server, at Anthropic, or at Google. It never retries by itself.
+#[derive(Clone)]
+enum Key {
+    None,
+    Given(String),
+    InVariable(&'static str),
+}
+
+/// A model at OpenAI or a compatible server, at Anthropic, or at Google. Prompt caching is on.
+///
+/// It does not try again when a server is busy. If a request with attachments is refused, it is sent
+/// again without those that the user has not just added, and the model is told.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -54,137 +63,168 @@ impl Api {
 #[derive(Clone)]
 #[must_use]
 pub struct Provider {
-    api: Api,
+    api: &'static dyn Api,
     model: String,
     base_url: String,
-    auth: AuthData,
-    options: ChatOptions,
-    extra: Map<String, Value>,
-    client: OnceLock<Result<Client, ModelError>>,
+    key: Key,
+    max_tokens: Option<u32>,
+    temperature: Option<f64>,
+    patience: Duration,
+    options: Vec<(String, Value)>,
+    headers: Vec<(String, String)>,
+    client: OnceLock<Result<reqwest::Client, ModelError>>,
 }
 
 impl fmt::Debug for Provider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Provider")
-            .field("api", &self.api)
-            .field("model", &self.model)
-            .finish_non_exhaustive()
+        f.debug_struct("Provider").field("model", &self.model).finish_non_exhaustive()
     }
 }
 
 impl Provider {
-    fn new(api: Api, model: &str, auth: AuthData) -> Self {
-        let options = ChatOptions::default()
-            .with_capture_usage(true)
-            .with_capture_content(true)
-            .with_capture_tool_calls(true)
-            // For Gemini this would also ask for thoughts, which a model that has none refuses.
-            .with_capture_reasoning_content(api != Api::Gemini);
-        let (base_url, extra, client) = Default::default();
-        Self { api, model: model.into(), base_url, auth, options, extra, client }
-            .patience(Duration::from_secs(300))
+    fn new(api: &'static dyn Api, base_url: &str, model: &str, key: Key) -> Self {
+        Self {
+            api,
+            model: model.into(),
+            base_url: base_url.trim().into(),
+            key,
+            max_tokens: None,
+            temperature: None,
+            patience: Duration::from_secs(300),
+            options: Vec::new(),
+            headers: Vec::new(),
+            client: OnceLock::new(),
+        }
     }
 
-    /// A model behind `/chat/completions`, as at OpenAI, llama.cpp, vLLM and Ollama. `base_url` ends
-    /// in `/v1` for those. No key is sent unless you [give one](Self::api_key).
+    /// A model behind OpenAI's Responses API, with the key in `OPENAI_API_KEY`. OpenAI is asked not to
+    /// store the conversation.
+    pub fn openai(model: &str) -> Self {
+        let key = Key::InVariable("OPENAI_API_KEY");
+        Self::new(&responses::Responses, "https://api.openai.com/v1", model, key)
+    }
+
+    /// A model behind `/chat/completions`, as at llama.cpp, vLLM, Ollama and most gateways. `base_url`
+    /// ends in `/v1` for those. No key is sent unless you [give one](Self::api_key).
     pub fn openai_compatible(base_url: &str, model: &str) -> Self {
-        let mut provider = Self::new(Api::OpenAi, model, AuthData::from_single("none"));
-        // This sends nothing. It keeps a name such as `mistral-medium` from being read as an effort.
-        provider.options.reasoning_effort = Some(ReasoningEffort::Budget(0));
-        provider.base_url(base_url)
+        Self::new(&chat::Chat, base_url, model, Key::None)
     }
 
     /// A model at Anthropic, with the key in `ANTHROPIC_API_KEY`.
     pub fn anthropic(model: &str) -> Self {
-        Self::new(Api::Anthropic, model, AuthData::from_env("ANTHROPIC_API_KEY"))
-            .base_url("https://api.anthropic.com/v1")
+        let key = Key::InVariable("ANTHROPIC_API_KEY");
+        Self::new(&anthropic::Anthropic, "https://api.anthropic.com/v1", model, key)
     }
 
     /// A model at Google, with the key in `GEMINI_API_KEY`.
     pub fn gemini(model: &str) -> Self {
-        Self::new(Api::Gemini, model, AuthData::from_env("GEMINI_API_KEY"))
-            .base_url("https://generativelanguage.googleapis.com/v1beta")
+        let url = "https://generativelanguage.googleapis.com/v1beta";
+        Self::new(&gemini::Gemini, url, model, Key::InVariable("GEMINI_API_KEY"))
     }
 
     /// Sends requests there instead, as to a proxy.
     pub fn base_url(self, url: &str) -> Self {
-        let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-        Self { base_url: format!("{}/{query}", path.trim().trim_end_matches('/')), ..self }
+        Self { base_url: url.trim().into(), ..self }
     }
 
     /// Uses this key.
     pub fn api_key(self, key: &str) -> Self {
-        Self { auth: AuthData::from_single(key.trim()), ..self }
+        Self { key: Key::Given(key.trim().into()), ..self }
     }
 
     /// The most that one reply may have. A reply that reaches it is [`ModelError::CutOff`].
     pub fn max_tokens(self, tokens: u32) -> Self {
-        Self { options: self.options.with_max_tokens(tokens), ..self }
+        Self { max_tokens: Some(tokens), ..self }
     }
 
     /// How freely the model samples.
     pub fn temperature(self, temperature: f64) -> Self {
-        Self { options: self.options.with_temperature(temperature), ..self }
+        Self { temperature: Some(temperature), ..self }
     }
 
     /// How long the server may be silent, before its reply or within it. The default is 5 minutes.
     pub fn patience(self, span: Duration) -> Self {
-        Self {
-            options: self.options.with_stream_header_timeout(span).with_stream_read_timeout(span),
-            ..self
-        }
+        Self { patience: span, ..self }
     }
 
-    /// Sets a top-level key of each request's JSON, such as `thinking`, in place of any value that it has.
+    /// Merges a value into a top-level key of each request's JSON, such as `thinking`. An object is
+    /// merged key by key, a list such as `tools` gains the items, and null removes what is there.
     pub fn option(mut self, key: &str, value: Value) -> Self {
-        self.extra.insert(key.into(), value);
+        self.options.push((key.into(), value));
         self
     }
 
-    fn target(&self) -> ServiceTarget {
-        let adapter = match self.api {
-            Api::OpenAi => AdapterKind::OpenAI,
-            Api::Anthropic => AdapterKind::Anthropic,
-            Api::Gemini => AdapterKind::Gemini,
-        };
-        ServiceTarget {
-            endpoint: Endpoint::from_owned(&*self.base_url),
-            auth: self.auth.clone(),
-            model: ModelIden::new(adapter, &*self.model),
-        }
+    /// Adds a header to each request, such as `anthropic-beta`.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
     }
 
-    async fn send(
-        &self,
-        request: Request,
-    ) -> Result<BoxStream<'static, Result<Part, ModelError>>, ModelError> {
-        if let AuthData::FromEnv(variable) = &self.auth
-            && std::env::var_os(variable).is_none()
-        {
-            return Err(ModelError::Invalid(format!(
-                "there is no key; set {variable}, or call `api_key`"
-            )));
+    fn host(&self) -> String {
+        let url = reqwest::Url::parse(&self.base_url).ok();
+        url.as_ref().and_then(reqwest::Url::host_str).unwrap_or_default().into()
+    }
+
+    fn body(&self, prompt: Prompt) -> Value {
+        let mut body = self.api.body(self, prompt);
+        if let Some(body) = body.as_object_mut() {
+            body.retain(|_, value| !value.is_null());
         }
-        let client =
-            self.client.get_or_init(|| Client::builder().build().map_err(failure::classify));
-        let frames = Frames::default();
-        let mut options = self
-            .options
-            .clone()
-            .with_raw_frame_sink(frames.clone())
-            .with_extra_body(self.extra.clone().into());
-        if let Some(schema) = &request.schema {
-            options = options.with_response_format(JsonSpec::new("reply", schema.clone()));
+        for (key, value) in &self.options {
+            merge(&mut body, &serde_json::json!({ key: value }));
         }
-        let chat = request::translate(self.api, &request)?;
-        let client = client.as_ref().map_err(Clone::clone)?;
-        let sent = client.exec_chat_stream(self.target(), chat, Some(&options)).await;
-        Ok(response::parts(self.api, sent.map_err(failure::classify)?.stream, frames).boxed())
+        self.api.finish_body(&mut body);
+        body
     }
 }
 
 impl Model for Provider {
     fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>> {
-        self.send(request).try_flatten_stream().boxed()
+        attempt::parts(self, request).boxed()
     }
+}
+
+fn merge(into: &mut Value, more: &Value) {
+    match (into, more) {
+        (Value::Object(into), Value::Object(more)) => {
+            for (key, value) in more {
+                match value {
+                    Value::Null => _ = into.shift_remove(key),
+                    _ => merge(into.entry(key).or_insert(Value::Null), value),
+                }
+            }
+        }
+        (Value::Array(into), Value::Array(more)) => into.extend_from_slice(more),
+        (into, _) => *into = more.clone(),
+    }
+}
+
+fn bearer(key: Option<&str>) -> Vec<(&'static str, String)> {
+    Vec::from_iter(key.map(|key| ("authorization", format!("Bearer {key}"))))
+}
+
+/// Servers write "nothing" as a missing key, as null or as an empty string, so all three read alike.
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The sum of the counts at these JSON pointers.
+fn sum(counts: &Value, places: &[&str]) -> u64 {
+    places.iter().filter_map(|place| counts.pointer(place)?.as_u64()).fold(0, u64::saturating_add)
+}
+
+fn unless_empty(list: Vec<Value>) -> Option<Vec<Value>> {
+    Some(list).filter(|list| !list.is_empty())
+}
+
+/// The object with these fields too.
+fn with(mut object: Value, fields: blocks::Fields) -> Value {
+    if let Some(object) = object.as_object_mut() {
+        object.extend(fields);
+    }
+    object
 }

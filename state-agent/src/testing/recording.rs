@@ -107,6 +107,9 @@ impl Model for Recording {
                 let record = move |part| {
                     match &part {
                         Ok(Part::Usage(so_far)) => usage = Some(*so_far),
+                        Ok(Part::File { .. }) => {
+                            return Err(self.failure("cannot keep a reply's file"));
+                        }
                         Ok(Part::Done(reply)) => {
                             let mut reply = Message::clone(reply);
                             reply.usage = reply.usage.or(usage);

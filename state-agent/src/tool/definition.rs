@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use state_core::json::digest;
 
 use crate::model::ToolSpec;
-use crate::schema::Checker;
+use crate::schema::{Checker, is_object};
 
 /// The longest name that every provider takes.
 pub(crate) const MAX_NAME_BYTES: usize = 64;
@@ -36,17 +36,17 @@ impl Definition {
         }
     }
 
-    /// Why no provider would take it.
+    /// Why it could never be called.
     pub fn fault(&self) -> Option<String> {
         let ToolSpec { name, schema, .. } = &self.spec;
         if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(fits_a_name) {
             Some(format!(
                 "a tool is named {name:?}; use 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`"
             ))
-        } else if schema["type"] != "object" {
-            Some(format!(
-                "the arguments of the tool `{name}` are no JSON object; make them a struct with named fields"
-            ))
+        } else if let Err(why) = &self.checker {
+            Some(format!("the schema of the tool `{name}` is invalid: {why}"))
+        } else if !is_object(schema) {
+            Some(format!("the arguments of the tool `{name}` are no JSON object"))
         } else {
             None
         }

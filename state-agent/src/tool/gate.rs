@@ -240,21 +240,21 @@ if edit.preview.is_some() && edit.preview != preview {
         if let Some(outcome) = cx.once(&format!("{} began", round.key()), check).await? {
             return Ok(outcome);
         }
-        let tool = match self.find(&round.task.call.name) {
-            Ok(tool) if is_first => tool,
-            Ok(tool)
-                if tool.face.is_idempotent && self.obstacle(round, &arguments).await.is_none() =>
-            {
-                tool
-            }
-            _ => return Ok(Outcome::Unknown { arguments, idempotency_key }),
-        };
         // What the tool recorded for other arguments must not be replayed for these.
         let cx =
             &match round.interrupted.first().is_some_and(|(_, first)| *first != idempotency_key) {
                 true => cx.with_key_prefix(&format!("{idempotency_key} ")),
                 false => cx.clone(),
             };
+        let tool = match self.find(&round.task.call.name) {
+            Ok(tool) if is_first => tool,
+            Ok(tool)
+                if tool.face.can_go_on(cx) && self.obstacle(round, &arguments).await.is_none() =>
+            {
+                tool
+            }
+            _ => return Ok(Outcome::Unknown { arguments, idempotency_key }),
+        };
         let ticket = Ticket::new(arguments.clone(), Some(by), idempotency_key);
         let (result, writes) = self.invoke(tool, &round.task.call, ticket, round.state, cx).await?;
         Ok(Outcome::Returned { result: round.explain(result, Some(&arguments)).into(), writes })

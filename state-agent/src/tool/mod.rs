@@ -25,9 +25,14 @@ use crate::model::ToolSpec;
 use crate::schema;
 use definition::Definition;
 #[cfg(feature = "mcp")]
-pub(crate) use definition::{MAX_NAME_BYTES, fits_a_name};
+pub(crate) use definition::MAX_NAME_BYTES;
+#[cfg(any(feature = "mcp", feature = "providers"))]
+pub(crate) use definition::fits_a_name;
 pub(crate) use gate::recorded_result;
 pub use layers::NextTool;
+pub(crate) use output::MAX_TEXT_BYTES;
+#[cfg(feature = "providers")]
+pub(crate) use output::cut;
 pub use output::{IntoOutput, Output};
 pub(crate) use plan::{Task, result_id};
 pub use seen::Seen;
@@ -44,13 +49,21 @@ type Preview<R> = Arc<dyn Fn(&Value, R) -> Result<String, String> + Send + Sync>
 pub(crate) type Rule = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 /// Takes the arguments that were shown, and their edit.
 type EditCheck = Arc<dyn Fn(&Value, &Value) -> Result<(), String> + Send + Sync>;
-pub(crate) type Lookup =
-    Arc<dyn Fn() -> BoxFuture<'static, Result<ToolSpec, String>> + Send + Sync>;
+
+/// A tool that a server defines and runs.
+pub(crate) trait Remote: Send + Sync {
+    /// `None` if the server has withdrawn it.
+    fn last_listed(&self) -> Option<ToolSpec>;
+    fn list_again(&self) -> BoxFuture<'_, Result<(), String>>;
+    /// Whether the call has paused at a point from which it can go on without repeating anything.
+    fn has_paused(&self, cx: &NodeContext) -> bool;
+}
 
 /// An async function that a model may call. `W` is what it [writes](Output::writing) to the state,
 /// and `R` what it [reads](Self::reading).
 ///
-/// Its argument's type gives the schema, with the doc comments as descriptions. A call that does
+/// Its argument's type gives the schema, with the doc comments as descriptions. If that type's JSON is no
+/// object, the model gives it as `{"argument": ..}`. A call that does
 /// not fit that, or has a key that the type has no place for, goes back to the model as an error. So
 /// does the function's own error, unless that is a [`state_core::Error`], which fails the task.
 ///
@@ -106,8 +119,7 @@ pub struct Tool<W = (), R = ()> {
 #[derive(Clone)]
 struct Face {
     definition: Arc<Mutex<Arc<Definition>>>,
-    /// Asks a server for the definition that it has now.
-    lookup: Option<Lookup>,
+    remote: Option<Arc<dyn Remote>>,
     /// Gives the arguments as the function will see them, with its defaults filled in.
     respell: fn(&Value) -> Result<Value, String>,
     needs_approval: Rule,
@@ -251,11 +263,12 @@ impl<W: 'static, R: 'static> Tool<W, R> {
         O: IntoOutput<Writes = W> + 'static,
         F: Future<Output = NodeResult<O>> + Send + 'static,
     {
-        let spec = ToolSpec {
-            name: name.into(),
-            description: description.into(),
-            schema: schema::of::<A>(),
+        let own = schema::of::<A>();
+        let (object, is_wrapped) = match schema::as_object(&own) {
+            Some(object) => (object, false),
+            None => (schema::wrapped(WRAPPER, &own), true),
         };
+        let spec = ToolSpec { name: name.into(), description: description.into(), schema: object };
         let rule =
             move |arguments: &Value| decode(arguments).as_ref().map_or(true, &needs_approval);
         let run = move |ticket: Ticket<Value>, seen, cx| match ticket.try_map(decode) {
@@ -263,19 +276,24 @@ impl<W: 'static, R: 'static> Tool<W, R> {
             Err(why) => async { Err(why.into()) }.boxed(),
         };
         let mut tool = Self::untyped(spec, Arc::new(rule), None, Arc::new(run));
-        tool.face.respell = |arguments| json::encode(&decode::<A>(arguments)?);
+        tool.face.respell = match is_wrapped {
+            true => |arguments| {
+                Ok(serde_json::json!({ WRAPPER: json::encode(&decode::<A>(arguments)?)? }))
+            },
+            false => |arguments| json::encode(&decode::<A>(arguments)?),
+        };
         tool
     }
 
     pub(crate) fn untyped(
         spec: ToolSpec,
         rule: Rule,
-        lookup: Option<Lookup>,
+        remote: Option<Arc<dyn Remote>>,
         run: Run<W, R>,
     ) -> Self {
         let face = Face {
             definition: Arc::new(Mutex::new(Arc::new(Definition::new(spec)))),
-            lookup,
+            remote,
             respell: |arguments| Ok(arguments.clone()),
             needs_approval: rule,
             approvers: Approvers::any(),
@@ -310,6 +328,12 @@ impl<W, R> Tool<W, R> {
     pub(crate) fn admit(&self, arguments: &Value) -> Result<Value, String> {
         self.face.admit(arguments)
     }
+
+    /// Why it could never be called.
+    pub(crate) fn fault(&self) -> Option<String> {
+        self.face.definition().fault()
+    }
+
     /// Says that a second run under one [idempotency key](Ticket::idempotency_key) does no harm. An
     /// approved call that a crash has interrupted is then repeated, and nobody is asked.
     pub fn idempotent(mut self) -> Self {
@@ -344,17 +368,33 @@ impl<W, R> Tool<W, R> {
 
 impl Face {
     fn definition(&self) -> Arc<Definition> {
-        self.definition.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        let mut known = self.definition.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(listed) = self.remote.as_ref().and_then(|remote| remote.last_listed())
+            && listed != known.spec
+        {
+            *known = Arc::new(Definition::new(listed));
+        }
+        known.clone()
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.last_listed().is_none())
     }
 
     /// The definition that a call made now would meet.
     async fn current_definition(&self) -> Result<Arc<Definition>, String> {
-        if let Some(lookup) = &self.lookup {
-            let current = Arc::new(Definition::new(lookup().await?));
-            *self.definition.lock().unwrap_or_else(PoisonError::into_inner) = current.clone();
-            return Ok(current);
+        if let Some(remote) = &self.remote {
+            remote.list_again().await?;
         }
-        Ok(self.definition())
+        match self.is_withdrawn() {
+            true => Err("the MCP server no longer has this tool".into()),
+            false => Ok(self.definition()),
+        }
+    }
+
+    /// Whether an approved call that has begun may run again with no new question.
+    fn can_go_on(&self, cx: &NodeContext) -> bool {
+        self.is_idempotent || self.remote.as_ref().is_some_and(|remote| remote.has_paused(cx))
     }
 
     /// The arguments as a reviewer should see them, or why the tool cannot take them.
@@ -365,7 +405,17 @@ impl Face {
     }
 }
 
+/// Providers take only an object, so an argument of any other type is its one field.
+const WRAPPER: &str = "argument";
+
 fn decode<A: Serialize + DeserializeOwned>(arguments: &Value) -> Result<A, String> {
+    decode_object(arguments).or_else(|why| match arguments.as_object() {
+        Some(object) if object.keys().eq([WRAPPER]) => json::decode(&object[WRAPPER]),
+        _ => Err(why),
+    })
+}
+
+fn decode_object<A: Serialize + DeserializeOwned>(arguments: &Value) -> Result<A, String> {
     // A type may leave an empty list out of its JSON, which is no sign that it has no place for it.
     json::decode(arguments).or_else(|why| {
         let mut filled = arguments.as_object().cloned().unwrap_or_default();

@@ -5,12 +5,12 @@ use serde_json::Value;
 use state_core::{Attachment, Message, ToolCall};
 
 /// A result goes to the model with every later request, so a longer one is cut, and says so.
-pub(super) const MAX_TEXT_BYTES: usize = 256 << 10;
+pub(crate) const MAX_TEXT_BYTES: usize = 256 << 10;
 
 /// A layer gets more, since it may keep the result out of the conversation.
 pub(super) const MAX_TEXT_BYTES_FOR_LAYERS: usize = 4 << 20;
 
-pub(super) fn cut(mut text: String, max_bytes: usize) -> String {
+pub(crate) fn cut(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {
         let notice = format!("\n[Cut here. The whole result has {} bytes.]", text.len());
         text.replace_range(text.floor_char_boundary(max_bytes).., &notice);

@@ -103,7 +103,7 @@ impl<S: Stored> Toolbox<S> {
 
     pub(crate) fn add(mut self, tool: Bound<S>, access: Access<S>) -> Self {
         let name = tool.spec().name;
-        self.faults.extend(tool.face.definition().fault());
+        self.faults.extend(tool.fault());
         if Arc::make_mut(&mut self.tools).insert(name.clone(), (tool, access)).is_some() {
             self.faults.push(format!("two tools are named `{name}`; rename one"));
         }
@@ -134,7 +134,8 @@ impl<S: Stored> Toolbox<S> {
 
     /// What to tell a model of the tools.
     pub fn specs(&self) -> Vec<ToolSpec> {
-        self.tools.values().map(|(tool, _)| tool.spec()).collect()
+        let offered = self.tools.values().filter(|(tool, _)| !tool.face.is_withdrawn());
+        offered.map(|(tool, _)| tool.spec()).collect()
     }
 
     /// All that the tools and the gates read and write, for [`node_with`](state_core::GraphBuilder::node_with).

@@ -105,7 +105,7 @@ async fn trimming_bounds_the_request_and_keeps_the_state() {
     let chat = thread.state().await.unwrap();
     assert_eq!((chat.messages.len(), chat.receipts.len()), (80, 20));
     let last = model.requests().pop().unwrap().messages;
-    assert!((70..=100).contains(&last.iter().map(estimate_tokens).sum::<u64>()));
+    assert!((40..=100).contains(&last.iter().map(estimate_tokens).sum::<u64>()));
 }
 
 #[tokio::test]
@@ -127,4 +127,41 @@ async fn a_summary_replaces_old_messages_and_is_not_streamed() {
     assert_eq!((first.role, &*first.text), (Role::User, "they paid a lot"));
     let asked = model.requests().into_iter().rfind(|request| request.tools.is_empty()).unwrap();
     assert_has(&asked.messages[1].text, &["they paid a lot", "calls pay", "paid 1"]);
+}
+
+/// The share of all the input of 50 turns that lies in a prefix of the request before, in percent.
+async fn unchanged_share(shorten: fn(Assistant, u64) -> Assistant, tokens: u64) -> u64 {
+    let model = Scripted::new(|_| Ok(Message::assistant("word ".repeat(240))));
+    let agent = Assistant::new(model.clone()).instructions("rule ".repeat(400));
+    let thread = on_thread(shorten(agent, tokens));
+    for turn in 0..50 {
+        done(thread.run(say(&format!("{turn} ").repeat(130))).await);
+    }
+    let requests = model.requests();
+    let unchanged = requests.windows(2).flat_map(|pair| {
+        pair[0]
+            .messages
+            .iter()
+            .zip(&pair[1].messages)
+            .take_while(|(old, new)| old == new)
+            .map(|(old, _)| old)
+    });
+    let all = requests.iter().flat_map(|request| &request.messages);
+    100 * unchanged.map(estimate_tokens).sum::<u64>() / all.map(estimate_tokens).sum::<u64>()
+}
+
+#[tokio::test]
+async fn most_of_a_long_chats_input_can_come_from_a_providers_cache() {
+    for tokens in [4_000, 8_000, 16_000] {
+        let trimmed = unchanged_share(Assistant::trim_to, tokens).await;
+        let summarised = unchanged_share(Assistant::summarise_over, tokens).await;
+        println!("{tokens} tokens: {trimmed}% when trimmed, {summarised}% when summarised");
+        assert!(trimmed >= if tokens < 8_000 { 75 } else { 85 });
+    }
+}
+
+#[test]
+fn one_huge_old_message_takes_no_newer_one_with_it() {
+    let messages = ["a".repeat(40_123), "b".into(), "c".into(), "d".into()].map(Message::user);
+    assert_eq!(trim(&messages, 1_000, estimate_tokens), messages[1..]);
 }

@@ -58,7 +58,7 @@ async fn at_its_limit_an_agent_answers_or_fails_with_an_error_that_says_so() {
 #[tokio::test]
 async fn a_conversation_that_overflows_is_shortened_for_the_model_and_kept_in_the_state() {
     let model = Scripted::new(|request| match request.messages.iter().map(estimate_tokens).sum() {
-        2_000_u64.. => Err(ModelError::Invalid("400: prompt is too long".into())),
+        2_000_u64.. => Err(ModelError::TooLong("400".into())),
         _ if request.messages.last().unwrap().text == "read" => {
             Ok(call("pay", json!({ "cents": 1 })))
         }

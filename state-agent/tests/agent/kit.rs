@@ -174,3 +174,21 @@ pub async fn streamed(events: state_core::Events<impl Sized>) -> Vec<Value> {
     });
     custom.collect()
 }
+
+/// What `decode` makes of the model's answer.
+pub async fn decoded<T>(model: impl Model + Clone, question: &str) -> T
+where
+    T: Serialize + serde::de::DeserializeOwned + JsonSchema + Send + 'static,
+{
+    let request = Request::new([Message::user(question)]);
+    let node = move |_, cx: NodeContext| {
+        let (model, request) = (model.clone(), request.clone());
+        async move {
+            Ok(chat::Topic(serde_json::to_string(
+                &state_agent::decode::<T>(&cx, "n", &model, request).await?,
+            )?))
+        }
+    };
+    let graph = Graph::<Chat>::builder().node("n", node).edge(START, "n").edge("n", END);
+    serde_json::from_str(&graph.build().unwrap().invoke(()).await.unwrap().topic).unwrap()
+}

@@ -158,3 +158,50 @@ async fn a_server_that_dies_in_a_call_is_an_error_and_is_started_again() {
     assert_has(&results[0], &["!", "may or may not", "closed"]);
     assert_eq!(results[1..], ["true", "Echo: back"]);
 }
+
+#[tokio::test]
+#[ignore = "needs the MCP servers; run scripts/test-services mcp"]
+async fn the_everything_server_reports_progress_runs_a_task_and_sees_few_variables() {
+    let server = Mcp::command([service("TEST_MCP") + "/mcp-server-everything"]).env("SHOP", "tea");
+    let tools =
+        server.patience(Duration::from_secs(5)).gated_when(|_, _| false).tools().await.unwrap();
+    let model = Scripted::replies([
+        call("get-env", json!({})),
+        call("trigger-long-running-operation", json!({ "duration": 7, "steps": 14 })),
+        call("simulate-research-query", json!({ "topic": "oolong" })),
+        Message::assistant("done"),
+    ]);
+    let results =
+        results(&done(on_thread(Assistant::new(model).tools(tools)).run(say("hi")).await).messages);
+    let variables: Value = serde_json::from_str(&results[0]).unwrap();
+    assert_eq!((&variables["SHOP"], variables.get("TEST_MCP")), (&json!("tea"), None));
+    assert!(results[1..].iter().all(|result| !result.starts_with('!')), "{results:?}");
+    assert_has(&results[2], &["oolong"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the MCP servers; run scripts/test-services mcp"]
+async fn the_everything_server_gets_a_persons_answer_in_a_call_that_stays_open() {
+    let program = service("TEST_MCP") + "/mcp-server-everything";
+    let connect = [
+        Mcp::command([&program]),
+        Mcp::http(&service("TEST_MCP_HTTP"), None),
+        Mcp::command([&program]),
+    ];
+    let (mut agents, threads) = (Vec::new(), Threads::in_memory());
+    for server in connect {
+        let model = then_done(call("trigger-elicitation-request", json!({})));
+        agents.push(Assistant::new(model).tools(server.tools().await.unwrap()).build().unwrap());
+    }
+    // The last answer reaches another process, which does not hold the call.
+    for (id, first, second, result) in
+        [("a", 0, 0, "Ana"), ("b", 1, 1, "Ana"), ("c", 0, 2, "may or may not")]
+    {
+        let thread = agents[first].thread(&threads, id);
+        let form = asked(approve(&thread, &asked(thread.run(say("hi")).await)).await);
+        assert_eq!(form.payload["schema"]["required"], json!(["name"]));
+        let filled = Answer::json("ana", json!({ "name": "Ana" }));
+        let chat = done(answer(&agents[second].thread(&threads, id), &form, filled).await);
+        assert_has(&results(&chat.messages)[0], &[result]);
+    }
+}

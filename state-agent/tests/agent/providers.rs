@@ -1,4 +1,4 @@
-//! The three wire formats on a scripted server, and a real model behind llama.cpp.
+//! The wire formats on a scripted server, and a real model behind llama.cpp.
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -7,7 +7,7 @@ use state_agent::{Part, Provider, decode};
 use state_core::EventKind;
 
 use crate::kit::*;
-use crate::servers::{Api, events, openai, openai_text};
+use crate::servers::*;
 
 /// Runs a turn in which `pay` is called with 5 and then with no amount.
 async fn turn(model: Provider, tokens: u64) -> Vec<Message> {
@@ -61,29 +61,6 @@ async fn openai_calls_arrive_in_pieces_and_go_back_with_their_results() {
     assert_eq!(body["messages"], expected);
 }
 
-/// The frames of a reply from Anthropic, which costs 30 tokens. Each block has its deltas.
-fn anthropic(blocks: Vec<(Value, Vec<Value>)>, stop_reason: &str) -> Vec<Value> {
-    let usage = json!({ "input_tokens": 12, "cache_read_input_tokens": 8, "output_tokens": 1 });
-    let mut frames = vec![json!({ "type": "message_start", "message": { "usage": usage } })];
-    for (index, (block, deltas)) in blocks.into_iter().enumerate() {
-        frames
-            .push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
-        frames.extend(
-            deltas.iter().map(
-                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
-            ),
-        );
-        frames.push(json!({ "type": "content_block_stop", "index": index }));
-    }
-    frames.push(json!({ "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": { "output_tokens": 10 } }));
-    frames.into_iter().chain([json!({ "type": "message_stop" })]).collect()
-}
-
-fn anthropic_text(text: &str, stop_reason: &str) -> Vec<Value> {
-    let delta = json!({ "type": "text_delta", "text": text });
-    anthropic(vec![(json!({ "type": "text", "text": "" }), vec![delta])], stop_reason)
-}
-
 #[tokio::test]
 async fn anthropic_gets_its_signed_and_redacted_thinking_back_unchanged() {
     let tool_use =
@@ -109,7 +86,7 @@ async fn anthropic_gets_its_signed_and_redacted_thinking_back_unchanged() {
     let (path, headers, body) = api.requests.lock().unwrap().remove(1);
     assert_eq!((&*path, headers["x-api-key"].to_str().unwrap()), ("/v1/messages", "k"));
     assert_eq!(
-        (&body["system"], &body["tools"][0]["input_schema"]["type"]),
+        (&body["system"][0]["text"], &body["tools"][0]["input_schema"]["type"]),
         (&json!("be brief"), &json!("object"))
     );
     let picture = json!({ "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": "cG5n" } });
@@ -128,13 +105,6 @@ async fn anthropic_gets_its_signed_and_redacted_thinking_back_unchanged() {
     let input = Vec::from_iter(messages[1..].iter().cloned().map(chat::Messages));
     done(on_thread(Assistant::new(Provider::openai_compatible(&other.url, "m"))).run(input).await);
     assert!(!other.body(0).to_string().contains("hmm"), "reasoning goes only to its own provider");
-}
-
-/// A frame from Gemini. The reply costs 30 tokens.
-fn gemini(parts: Value, finish_reason: Option<&str>) -> Value {
-    let usage =
-        json!({ "promptTokenCount": 20, "candidatesTokenCount": 4, "thoughtsTokenCount": 6 });
-    json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": finish_reason }], "usageMetadata": usage })
 }
 
 #[tokio::test]
@@ -162,8 +132,39 @@ async fn gemini_gets_each_signature_back_on_its_own_part() {
 }
 
 #[tokio::test]
+async fn the_responses_api_gets_each_of_its_items_back_in_order() {
+    let call = |id, arguments| json!({ "type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": "pay", "arguments": arguments });
+    let text = json!([{ "type": "output_text", "text": "paying", "annotations": [] }]);
+    let items = [
+        json!({ "type": "reasoning", "id": "rs", "summary": [{ "type": "summary_text", "text": "hmm" }], "encrypted_content": "c2ln" }),
+        json!({ "type": "web_search_call", "id": "ws", "status": "completed" }),
+        call("c1", "{\"cents\":5}"),
+        json!({ "type": "message", "id": "msg", "role": "assistant", "phase": "commentary", "content": text }),
+        call("c2", "{}"),
+    ];
+    let api = Api::start([responses(json!(items)), responses_text("done")]).await;
+    let messages = turn(api.model(Provider::openai), 60).await;
+    assert_eq!((&*messages[1].text, messages[1].usage.unwrap().cached_tokens), ("paying", 8));
+
+    let (path, _, body) = api.requests.lock().unwrap().remove(1);
+    assert_eq!(
+        (&*path, &body["store"], &body["tools"][0]["name"]),
+        ("/v1/responses", &json!(false), &json!("pay"))
+    );
+    let input = body["input"].as_array().unwrap();
+    assert_eq!(
+        (&input[1]["content"][1]["image_url"], &input[2..7]),
+        (&json!("data:image/png;base64,cG5n"), &items[..])
+    );
+    assert_eq!(
+        input[7],
+        json!({ "type": "function_call_output", "call_id": "c1", "output": "paid 5" })
+    );
+}
+
+#[tokio::test]
 async fn a_tool_keeps_its_gate_under_a_name_that_a_provider_has_for_its_own() {
-    let block = json!({ "type": "tool_use", "id": "t", "name": "web_search_", "input": {} });
+    let block = json!({ "type": "tool_use", "id": "t", "name": "web_search", "input": {} });
     let delta = json!({ "type": "input_json_delta", "partial_json": "{\"cents\": 1}" });
     let api = Api::start([events(anthropic(vec![(block, vec![delta])], "tool_use"))]).await;
     let search = Tool::gated("web_search", "", async |_: Ticket<Pay>, _| Ok(()));
@@ -185,10 +186,6 @@ async fn failure(provider: fn(&str) -> Provider, response: Response) -> (ModelEr
     (error, usage.map(Usage::total).max().unwrap_or(0))
 }
 
-fn compatible(model: &str) -> Provider {
-    Provider::openai_compatible("", model)
-}
-
 #[tokio::test]
 async fn a_reply_that_is_cut_off_or_refused_is_an_error_and_still_has_its_cost() {
     let half = || json!({ "content": "half" });
@@ -196,7 +193,6 @@ async fn a_reply_that_is_cut_off_or_refused_is_an_error_and_still_has_its_cost()
     let overloaded = json!({ "type": "error", "error": { "type": "overloaded_error" } });
     let begun = || anthropic_text("half", "end_turn").into_iter().take(3);
     let from_gemini = |reason| events([gemini(json!([{ "text": "half" }]), reason)]);
-    type Connect = fn(&str) -> Provider;
     let cases: [(Connect, _, _, _); 14] = [
         (compatible, openai([half()], "length"), "cut off (length)", 30),
         (compatible, openai([half()], "content_filter"), "refused", 30),
@@ -287,6 +283,22 @@ async fn a_real_model_streams_text_and_fills_a_schema() {
         reply.usage.unwrap().total()
     );
 
+    // This server has three of the APIs.
+    for connect in [Provider::openai, Provider::anthropic] {
+        let model = connect("test").base_url(&service("TEST_MODEL")).api_key("k").temperature(0.0);
+        let agent = Assistant::new(model.max_tokens(200)).instructions("Answer in one sentence.");
+        let thread = on_thread(agent);
+        for _ in 0..2 {
+            let reply = done(thread.run(say("What is the capital of France?")).await)
+                .messages
+                .pop()
+                .unwrap();
+            assert!(!reply.text.is_empty() && reply.usage.unwrap().input_tokens > 10, "{reply:?}");
+        }
+    }
+    let overflow = model.stream(Request::new([Message::user("word ".repeat(5_000))])).next().await;
+    assert!(matches!(overflow, Some(Err(ModelError::TooLong(_)))), "{overflow:?}");
+
     let judge = async |_, cx: NodeContext| {
         let request = Request::new([Message::user("Is water wet? Answer in JSON.")]);
         decode::<Fact>(&cx, "fact", cx.dependency::<Provider>()?, request).await.map(drop)
@@ -298,4 +310,24 @@ async fn a_real_model_streams_text_and_fills_a_schema() {
         &graph.provide(model.max_tokens(2)).invoke(()).await.unwrap_err().to_string(),
         &["cut off"],
     );
+}
+
+/// `TEST_OPENAI`, `TEST_ANTHROPIC` and `TEST_GEMINI` can name other models.
+#[tokio::test]
+#[ignore = "needs OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY, and costs money"]
+async fn each_paid_provider_whose_key_is_set_calls_a_tool_and_fills_a_schema() {
+    let all: [(_, Connect, _); 3] = [
+        ("OPENAI", Provider::openai, "gpt-5-mini"),
+        ("ANTHROPIC", Provider::anthropic, "claude-haiku-4-5"),
+        ("GEMINI", Provider::gemini, "gemini-flash-latest"),
+    ];
+    let has_key = |name| std::env::var_os(format!("{name}_API_KEY")).is_some();
+    assert!(all.iter().any(|(name, ..)| has_key(name)), "no key is set");
+    for (name, connect, model) in all.iter().filter(|(name, ..)| has_key(name)) {
+        let model = connect(&std::env::var(format!("TEST_{name}")).unwrap_or(model.to_string()));
+        let thread = on_thread(Assistant::new(model.clone()).tool(Bank::default().tool_over(999)));
+        assert_eq!(done(thread.run(say("Pay 240 cents, once.")).await).receipts, [240], "{name}");
+        let primes = decoded::<Vec<u32>>(model, "List the first three primes.").await;
+        assert_eq!(primes, [2, 3, 5], "{name}");
+    }
 }

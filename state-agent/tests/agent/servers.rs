@@ -7,10 +7,12 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
+use futures_util::StreamExt;
+use state_agent::{Part, Provider};
 
 use crate::kit::*;
 
-async fn serve(router: Router) -> String {
+pub async fn serve(router: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, router).into_future());
@@ -32,7 +34,26 @@ impl Api {
             log.lock().unwrap().push((uri.to_string(), headers, body));
             responses.lock().unwrap().pop_front().unwrap_or(StatusCode::GONE.into_response())
         };
-        Self { url: serve(Router::new().fallback(respond)).await + "/v1", requests }
+        Self {
+            url: serve(
+                Router::new().fallback(respond).layer(axum::extract::DefaultBodyLimit::disable()),
+            )
+            .await
+                + "/v1",
+            requests,
+        }
+    }
+
+    pub fn model(&self, connect: Connect) -> Provider {
+        connect("m").base_url(&self.url).api_key("k")
+    }
+
+    /// Makes one attempt.
+    pub async fn ask(&self, connect: Connect, request: Request) -> Result<Message, ModelError> {
+        match self.model(connect).stream(request).collect::<Vec<_>>().await.pop().unwrap()? {
+            Part::Done(reply) => Ok(*reply),
+            other => panic!("it ends with {other:?}"),
+        }
     }
 
     pub fn body(&self, request: usize) -> Value {
@@ -71,6 +92,64 @@ pub fn openai_call(tool: &str, arguments: Value) -> Response {
         ],
         "tool_calls",
     )
+}
+
+/// The frames of a reply from Anthropic, which costs 30 tokens. Each block has its deltas.
+pub fn anthropic(blocks: Vec<(Value, Vec<Value>)>, stop_reason: &str) -> Vec<Value> {
+    let usage = json!({ "input_tokens": 12, "cache_read_input_tokens": 8, "output_tokens": 1 });
+    let mut frames = vec![json!({ "type": "message_start", "message": { "usage": usage } })];
+    for (index, (block, deltas)) in blocks.into_iter().enumerate() {
+        frames
+            .push(json!({ "type": "content_block_start", "index": index, "content_block": block }));
+        frames.extend(
+            deltas.iter().map(
+                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            ),
+        );
+        frames.push(json!({ "type": "content_block_stop", "index": index }));
+    }
+    frames.push(json!({ "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": { "output_tokens": 10 } }));
+    frames.into_iter().chain([json!({ "type": "message_stop" })]).collect()
+}
+
+pub fn anthropic_text(text: &str, stop_reason: &str) -> Vec<Value> {
+    let delta = json!({ "type": "text_delta", "text": text });
+    anthropic(vec![(json!({ "type": "text", "text": "" }), vec![delta])], stop_reason)
+}
+
+/// A frame from Gemini. The reply costs 30 tokens.
+pub fn gemini(parts: Value, finish_reason: Option<&str>) -> Value {
+    let usage =
+        json!({ "promptTokenCount": 20, "candidatesTokenCount": 4, "thoughtsTokenCount": 6 });
+    json!({ "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": finish_reason }], "usageMetadata": usage })
+}
+
+pub type Connect = fn(&str) -> Provider;
+
+pub fn compatible(model: &str) -> Provider {
+    Provider::openai_compatible("", model)
+}
+
+/// The frames of a reply from the Responses API, which costs 30 tokens.
+pub fn responses(items: Value) -> Response {
+    let done = items.as_array().unwrap().iter();
+    let done = done.map(|item| json!({ "type": "response.output_item.done", "item": item }));
+    let usage = json!({ "input_tokens": 20, "output_tokens": 10, "input_tokens_details": { "cached_tokens": 8 } });
+    events(done.chain([json!({ "type": "response.completed", "response": { "error": null, "output": [], "usage": usage } })]))
+}
+
+pub fn responses_text(text: &str) -> Response {
+    responses(json!([{ "type": "message", "content": [{ "type": "output_text", "text": text }] }]))
+}
+
+/// Each API, with a reply that has this text.
+pub fn each_api(text: &str) -> [(Connect, Response); 4] {
+    [
+        (compatible, openai_text(text)),
+        (Provider::openai, responses_text(text)),
+        (Provider::anthropic, events(anthropic_text(text, "end_turn"))),
+        (Provider::gemini, events([gemini(json!([{ "text": text }]), Some("STOP"))])),
+    ]
 }
 
 /// An MCP server over streamable HTTP with one tool, `bank.pay`.

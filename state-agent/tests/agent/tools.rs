@@ -87,11 +87,12 @@ async fn the_writes_of_tools_are_declared_and_checked() {
 
 #[test]
 fn a_tool_that_no_provider_would_take_does_not_build() {
-    let agent = Assistant::new(Scripted::replies([]))
-        .tools([echo(), echo()])
-        .tool(Tool::new("two words", "", async |_: Pay, _| Ok(())))
-        .tool(Tool::new("bare", "", async |_: u8, _| Ok(())));
-    let parts = ["two tools are named `echo`", "\"two words\"", "`bare` are no JSON object"];
+    let agent = Assistant::new(Scripted::replies([])).tools([echo(), echo()]).tool(Tool::new(
+        "two words",
+        "",
+        async |_: Pay, _| Ok(()),
+    ));
+    let parts = ["two tools are named `echo`", "\"two words\""];
     assert_has(&agent.build().unwrap_err().to_string(), &parts);
 }
 
@@ -143,4 +144,29 @@ async fn a_call_runs_though_an_earlier_reply_had_its_id_and_arguments() {
     let model = Scripted::replies([again(), again(), Message::assistant("done")]);
     let chat = done(on_thread(Assistant::new(model).tool(echo())).run(say("hi")).await);
     assert_eq!(results(&chat.messages), [r#"{"cents":1,"memo":""}"#; 2]);
+}
+
+#[tokio::test]
+async fn an_argument_need_not_be_a_struct() {
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    #[serde(tag = "kind")]
+    enum Shape {
+        Dot,
+        Row { of: Vec<Shape> },
+    }
+    let sum = Tool::gated("sum", "", async |all: Ticket<Vec<u8>>, _| Ok(all.iter().sum::<u8>()));
+    let one = Tool::new("one", "", async |shape: Shape, _| Ok(shape));
+    let many = Tool::new("many", "", async |shapes: Vec<Shape>, _| Ok(shapes.len()));
+    let row = json!({ "kind": "Row", "of": [{ "kind": "Dot" }] });
+    let model = then_done(calls([
+        ("a", "sum", json!({ "argument": [1, 2] })),
+        ("b", "sum", json!({ "argument": [300] })),
+        ("c", "one", row.clone()),
+        ("d", "many", json!({ "argument": [row] })),
+    ]));
+    let thread = on_thread(Assistant::new(model).tools([sum, one, many]));
+    let results =
+        results(&done(approve(&thread, &asked(thread.run(say("hi")).await)).await).messages);
+    assert_eq!([&results[0], &results[2], &results[3]], ["3", &row.to_string(), "1"]);
+    assert_has(&results[1], &["!", "255"]);
 }
