@@ -1,8 +1,7 @@
 //! The one route of AG-UI.
 
+mod conversation;
 mod stream;
-
-use std::collections::HashMap;
 
 use axum::extract::Path;
 use axum::http::Method;
@@ -12,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{Merge, START};
 
+use self::conversation::Conversation;
 use self::stream::AgUiStream;
 use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result, if_found};
 use crate::app::Caller;
 use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
-use crate::messages::from_client;
 use crate::request::{Body, Fields, NothingElse, Object};
 use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
@@ -124,11 +123,20 @@ async fn state_at(thread: &Thread, graph: &Hosted, step: Option<u64>) -> Result<
 impl AgUiInput {
     async fn work(&self, thread: &Thread, graph: &Hosted) -> Result<Work> {
         let stored = state_at(thread, graph, None).await?;
-        let mut input = self.changed_fields(thread, graph, stored.as_ref()).await?;
+        let shown = last_shown(thread, graph).await?;
+        let mut input = self.changed_fields(graph, stored.as_ref(), shown.as_ref())?;
         match graph.filter.conversation() {
             Some(field) => {
-                let known = stored.as_ref().and_then(|state| state.get(field)?.as_array());
-                let news = self.new_messages(known.map_or(&[], Vec::as_slice))?;
+                let [stored, shown] = [&stored, &shown].map(|state| {
+                    state
+                        .as_ref()
+                        .and_then(|state| state.get(field)?.as_array())
+                        .map_or(&[][..], Vec::as_slice)
+                });
+                let may_regenerate = self.resume.as_ref().is_none_or(Vec::is_empty);
+                let news = Conversation { thread, field, stored, shown }
+                    .writes(&self.messages, may_regenerate)
+                    .await?;
                 input.0.extend((!news.is_empty()).then(|| (field.into(), json!(news))));
             }
             None if self.messages.is_empty() => {}
@@ -170,11 +178,11 @@ impl AgUiInput {
     }
 
     /// A field that the client has left as it was shown is no write, though the thread has moved on.
-    async fn changed_fields(
+    fn changed_fields(
         &self,
-        thread: &Thread,
         graph: &Hosted,
         stored: Option<&Object>,
+        shown: Option<&Object>,
     ) -> Result<Fields> {
         let has = |values: &Object, name: &str, value| {
             values.get(name).is_some_and(|known| is_same_in_javascript(known, value))
@@ -183,8 +191,7 @@ impl AgUiInput {
         let differing = Vec::from_iter(
             self.state.iter().flatten().filter(|(name, value)| !has(&now, name, value)),
         );
-        let shown = if differing.is_empty() { None } else { last_shown(thread, graph).await? };
-        let shown = shown.map_or_else(|| now.clone(), |state| graph.filter.values(&state));
+        let shown = shown.map_or_else(|| now.clone(), |state| graph.filter.values(state));
         let mut changed = Fields::default();
         for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))
         {
@@ -206,30 +213,6 @@ impl AgUiInput {
             changed.0.push((name.clone(), value.clone()));
         }
         Ok(changed)
-    }
-
-    /// Those that the thread lacks, and those whose text the client has changed.
-    fn new_messages(&self, stored: &[Value]) -> Result<Vec<&Object>> {
-        let known = HashMap::<&str, &Value>::from_iter(
-            stored.iter().filter_map(|message| Some((message["id"].as_str()?, &message["text"]))),
-        );
-        let stored_text = |message: &Object| known.get(message.get("id")?.as_str()?).copied();
-        let last_known = self.messages.iter().rposition(|message| stored_text(message).is_some());
-        let mut news = Vec::new();
-        for (at, message) in self.messages.iter().enumerate() {
-            let write = from_client(&json!(message))
-                .map_err(|why| ApiError::invalid(format!("message {at} was refused: {why}")))?;
-            match stored_text(message) {
-                Some(text) if *text == write["text"] => {}
-                None if Some(at) < last_known && write["role"] != "system" => {
-                    return Err(ApiError::conflict(format!(
-                        "the thread lacks message {at}, and cannot take it before later ones; send the messages of the last snapshot"
-                    )));
-                }
-                _ => news.push(message),
-            }
-        }
-        Ok(news)
     }
 }
 

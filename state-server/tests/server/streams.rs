@@ -252,6 +252,31 @@ async fn ag_ui_takes_only_new_messages_and_runs_an_id_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_old_page_undoes_no_edit_and_only_the_last_answer_is_regenerated() {
+    let api = demo();
+    let thread = api.thread().await;
+    let body = |run: &str, messages: &[Value]| json!({ "threadId": thread["/threads/".len()..], "runId": run, "messages": messages });
+    let run = async |run: &str, messages: &[Value]| {
+        let frames = api.stream("POST", "/ag-ui/echo", body(run, messages)).await.all().await;
+        let snapshot = frames.iter().find(|frame| frame.data["type"] == "MESSAGES_SNAPSHOT");
+        items(snapshot.unwrap().data["messages"].clone())
+    };
+    let typed = |id, text| json!({ "id": id, "role": "user", "content": text });
+    let first = run("1", &[typed("a", "PIN 4321")]).await;
+    let edit = [typed("a", "PIN ****"), json!({ "type": "remove", "id": first[1]["id"] })];
+    api.post(&format!("{thread}/state"), json!({ "values": { "messages": edit } })).await.ok();
+    let second = run("2", &[&first[..], &[typed("b", "thanks")]].concat()).await;
+    assert_eq!(each(&second, "/content"), json!(["PIN ****", "thanks", "you said: thanks"]));
+    api.post("/ag-ui/echo", body("3", &first[..1])).await.refused(409, "since replaced");
+
+    let again = run("4", &second[..2]).await;
+    assert!(
+        each(&again, "/content") == each(&second, "/content") && again[2]["id"] != second[2]["id"]
+    );
+    assert_eq!(run("5", &second[..1]).await[..3], again);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_late_reader_is_told_of_expired_events_and_can_join_a_pruned_run() {
     let api = demo();
     let (thread, body) =
