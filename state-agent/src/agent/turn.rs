@@ -284,11 +284,14 @@ fn length(messages: &[Message]) -> u64 {
 
 /// The model is not told whether a tool that it was not offered exists.
 fn refuse_unoffered(reply: &Message, turn: &Turn) -> Vec<Message> {
-    let offered =
-        || turn.tools.iter().map(|tool| &tool.name).filter(|name| turn.tool_choice.allows(name));
+    let offered = || turn.tools.iter().map(|tool| &tool.name);
+    let why = |tool: &str| match offered().any(|name| name == tool) {
+        true if turn.tool_choice.allows(tool) => None,
+        true => Some(format!("`{tool}` may not be called in this turn, so this call did not run.")),
+        false => Some(no_such_tool(tool, offered())),
+    };
     let calls = reply.tool_calls.iter().enumerate();
-    let unoffered = calls.filter(|(_, call)| offered().all(|name| *name != call.name));
-    unoffered.map(|(at, call)| refusal(reply, at, no_such_tool(&call.name, offered()))).collect()
+    calls.filter_map(|(at, call)| Some(refusal(reply, at, why(&call.name)?))).collect()
 }
 
 fn refusal(reply: &Message, call: usize, why: impl Into<String>) -> Message {

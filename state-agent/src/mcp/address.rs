@@ -1,6 +1,7 @@
 //! Where a server is, and how a session with it begins.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use rmcp::model::ProtocolVersion;
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
@@ -9,9 +10,9 @@ use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use rmcp::{ClientCacheConfig, RoleClient};
 use state_core::BoxError;
 
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Session};
 
-pub(super) type Client = RunningService<RoleClient, Inbox>;
+pub(super) type Client = RunningService<RoleClient, Session>;
 
 /// What a program needs to start. The rest of the environment may hold keys.
 const INHERITED: &[&str] = if cfg!(windows) {
@@ -59,7 +60,7 @@ impl Address {
     }
 
     /// The older handshake goes first, since an old server may exit or stay silent at the new one.
-    pub async fn connect(&self, inbox: &Inbox) -> Result<Client, BoxError> {
+    pub async fn connect(&self, inbox: &Arc<Inbox>) -> Result<Client, BoxError> {
         let client = match self.begin(inbox, ClientLifecycleMode::Initialize).await? {
             Ok(client) => client,
             Err(old) => {
@@ -77,7 +78,7 @@ impl Address {
     /// The inner error is that of the handshake.
     async fn begin(
         &self,
-        inbox: &Inbox,
+        inbox: &Arc<Inbox>,
         mode: ClientLifecycleMode,
     ) -> Result<Result<Client, ClientInitializeError>, BoxError> {
         Ok(match self {
@@ -88,13 +89,14 @@ impl Address {
                 let mut command = tokio::process::Command::new(program);
                 command.args(arguments).kill_on_drop(true);
                 command.env_clear().envs(inherited).envs(variables.iter().cloned());
-                inbox.clone().serve_with_lifecycle(TokioChildProcess::new(command)?, mode).await
+                Session::new(inbox)
+                    .serve_with_lifecycle(TokioChildProcess::new(command)?, mode)
+                    .await
             }
             Self::Http { url, token } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(&**url);
                 config.auth_header.clone_from(token);
-                inbox
-                    .clone()
+                Session::new(inbox)
                     .serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), mode)
                     .await
             }

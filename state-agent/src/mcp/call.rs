@@ -19,7 +19,7 @@ use tokio::time::sleep;
 
 use super::address::Client;
 use super::connection::Connection;
-use super::inbox::{Elicitation, Inbox};
+use super::inbox::Elicitation;
 use super::{McpError, lock};
 
 pub(super) const UNKNOWN: &str = "gave no result, so the call may or may not have taken effect";
@@ -57,6 +57,14 @@ pub(super) enum Then {
 struct OpenCall {
     response: BoxFuture<'static, Result<CallToolResponse, ServiceError>>,
     elicitations: mpsc::UnboundedReceiver<Elicitation>,
+    client: Arc<Client>,
+    has_ended: bool,
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        self.client.service().has_abandoned.fetch_or(!self.has_ended, Ordering::Relaxed);
+    }
 }
 
 pub(super) struct HeldCall {
@@ -69,8 +77,9 @@ impl Connection {
     pub async fn send(&self, key: &str, request: CallToolRequestParams) -> Result<Step, McpError> {
         lock(&self.held).retain(|_, held| !held.reply.is_closed());
         let client = self.live_client().await?;
-        let response = respond(client, self.inbox.clone(), request).boxed();
-        self.wait(key, OpenCall { response, elicitations: self.inbox.open_call() }).await
+        let (response, elicitations) =
+            (respond(client.clone(), request).boxed(), client.service().open_call());
+        self.wait(key, OpenCall { response, elicitations, client, has_ended: false }).await
     }
 
     pub async fn reply(&self, key: &str, answer: ElicitResult) -> Result<Step, McpError> {
@@ -93,6 +102,7 @@ impl Connection {
                 () = sleep(self.patience) => return Err(self.error(UNKNOWN, &self.silence())),
             }
         };
+        call.has_ended = matches!(response, Ok(_) | Err(ServiceError::McpError(_)));
         drop(call);
         if self.inbox.is_outdated.load(Ordering::Relaxed) {
             // The model's next turn should see what this call has changed. Its result counts in any case.
@@ -136,7 +146,6 @@ impl Connection {
 
 async fn respond(
     client: Arc<Client>,
-    inbox: Inbox,
     mut request: CallToolRequestParams,
 ) -> Result<CallToolResponse, ServiceError> {
     loop {
@@ -148,7 +157,7 @@ async fn respond(
                 sleep(POLL_INTERVAL).await;
             }
             response if requires_task(&response) => {
-                return run_as_task(&client, &inbox, &request).await;
+                return run_as_task(&client, &request).await;
             }
             response => return response,
         }
@@ -174,7 +183,6 @@ fn requires_task(response: &Result<CallToolResponse, ServiceError>) -> bool {
 
 async fn run_as_task(
     client: &Client,
-    inbox: &Inbox,
     request: &CallToolRequestParams,
 ) -> Result<CallToolResponse, ServiceError> {
     let ask = async |method: &str, params: Value| {
@@ -185,7 +193,7 @@ async fn run_as_task(
     params["task"] = json!({});
     let task = json!({ "taskId": ask("tools/call", params).await?["task"]["taskId"] });
     while ask("tasks/get", task.clone()).await?["status"] == "working" {
-        inbox.progress.notify_waiters();
+        client.service().inbox.progress.notify_waiters();
         sleep(POLL_INTERVAL).await;
     }
     let result = serde_json::from_value(ask("tasks/result", task).await?);

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use state_core::BoxError;
 use tokio::time::timeout;
 
-use super::McpError;
 use super::address::{Address, Client};
 use super::call::HeldCall;
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Session};
+use super::{McpError, lock};
 
 pub(super) struct Connection {
     pub address: Address,
     pub patience: Duration,
-    pub inbox: Inbox,
+    pub inbox: Arc<Inbox>,
     /// The calls that wait for a person, by their idempotency keys.
     pub held: Mutex<HashMap<String, HeldCall>>,
     client: tokio::sync::Mutex<Option<Arc<Client>>>,
@@ -27,7 +28,7 @@ impl Connection {
         Self {
             address,
             patience,
-            inbox: Inbox::default(),
+            inbox: Arc::default(),
             held: Mutex::default(),
             client: None.into(),
         }
@@ -60,7 +61,9 @@ impl Connection {
 
     async fn client(&self, lost: Option<&Arc<Client>>) -> Result<Arc<Client>, McpError> {
         let works = |client: &Arc<Client>| {
-            !client.is_transport_closed() && lost.is_none_or(|lost| !Arc::ptr_eq(lost, client))
+            !client.is_transport_closed()
+                && lost.is_none_or(|lost| !Arc::ptr_eq(lost, client))
+                && !self.would_refuse_again(client.service())
         };
         // The wait for the lock counts too, or calls behind a hung start would wait in turn.
         let connected = async {
@@ -73,6 +76,13 @@ impl Connection {
         let connected =
             timeout(self.patience, connected).await.unwrap_or_else(|_| Err(self.silence().into()));
         connected.map_err(|why| self.error("could not be reached", &why))
+    }
+
+    /// A call that was given up, or that waits for a person, would make each later request for input
+    /// unclear too. A new session costs a server its state, so none is begun until that has happened.
+    fn would_refuse_again(&self, session: &Session) -> bool {
+        session.has_refused.swap(false, Ordering::Relaxed)
+            && (session.has_abandoned.load(Ordering::Relaxed) || !lock(&self.held).is_empty())
     }
 
     pub fn silence(&self) -> String {

@@ -22,25 +22,23 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3_600);
 /// A request for a person's input, and where the answer goes.
 pub(super) type Elicitation = (Value, oneshot::Sender<ElicitResult>);
 
-/// It outlives any one session.
-#[derive(Clone, Default)]
-pub(super) struct Inbox(Arc<Received>);
-
+/// What outlives any one session.
 #[derive(Default)]
-pub(super) struct Received {
+pub(super) struct Inbox {
     pub tools: Mutex<Vec<Tool>>,
     /// The server has said that its tools have changed, and they have not been listed since.
     pub is_outdated: AtomicBool,
     pub progress: Notify,
-    open_calls: Mutex<Vec<mpsc::UnboundedSender<Elicitation>>>,
 }
 
-impl std::ops::Deref for Inbox {
-    type Target = Received;
-
-    fn deref(&self) -> &Received {
-        &self.0
-    }
+/// Receives for one session.
+pub(super) struct Session {
+    pub inbox: Arc<Inbox>,
+    open_calls: Mutex<Vec<mpsc::UnboundedSender<Elicitation>>>,
+    /// A call was given up, and the server may still be at work on it.
+    pub has_abandoned: AtomicBool,
+    /// A request for input was refused, since its call was unclear.
+    pub has_refused: AtomicBool,
 }
 
 impl Inbox {
@@ -49,6 +47,13 @@ impl Inbox {
         *lock(&self.tools) = tools;
         self.is_outdated.store(false, Ordering::Relaxed);
         Ok(())
+    }
+}
+
+impl Session {
+    pub fn new(inbox: &Arc<Inbox>) -> Self {
+        let (has_abandoned, has_refused) = (false.into(), false.into());
+        Self { inbox: inbox.clone(), open_calls: Mutex::default(), has_abandoned, has_refused }
     }
 
     /// A call counts as open until this receiver is dropped.
@@ -62,11 +67,13 @@ impl Inbox {
     fn only_open_call(&self) -> Option<mpsc::UnboundedSender<Elicitation>> {
         let mut calls = lock(&self.open_calls);
         calls.retain(|call| !call.is_closed());
-        calls.first().filter(|_| calls.len() == 1).cloned()
+        let is_clear = calls.len() == 1 && !self.has_abandoned.load(Ordering::Relaxed);
+        self.has_refused.fetch_or(!is_clear, Ordering::Relaxed);
+        calls.first().filter(|_| is_clear).cloned()
     }
 }
 
-impl ClientHandler for Inbox {
+impl ClientHandler for Session {
     fn get_info(&self) -> ClientConfig {
         let mut info = ClientConfig::default();
         info.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
@@ -76,13 +83,13 @@ impl ClientHandler for Inbox {
     }
 
     async fn on_progress(&self, _: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        self.progress.notify_waiters();
+        self.inbox.progress.notify_waiters();
     }
 
     async fn on_tool_list_changed(&self, context: NotificationContext<RoleClient>) {
-        self.is_outdated.store(true, Ordering::Relaxed);
+        self.inbox.is_outdated.store(true, Ordering::Relaxed);
         // If this fails, the next call lists them.
-        let _ = self.list(&context.peer).await;
+        let _ = self.inbox.list(&context.peer).await;
     }
 
     /// Before the revision of 2026, such a request does not name its call. A guess could put one

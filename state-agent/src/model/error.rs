@@ -54,6 +54,20 @@ impl ModelError {
         Self::unreadable("a tool call with no name")
     }
 
+    #[cfg(feature = "providers")]
+    pub(crate) fn reason_mut(&mut self) -> &mut String {
+        match self {
+            Self::Unavailable { reason, .. }
+            | Self::TooLong(reason)
+            | Self::BadKey(reason)
+            | Self::NoQuota(reason)
+            | Self::Invalid(reason)
+            | Self::CutOff(reason)
+            | Self::Refused(reason)
+            | Self::Malformed(reason) => reason,
+        }
+    }
+
     pub(crate) fn unavailable(reason: impl Into<String>) -> Self {
         Self::Unavailable { reason: reason.into(), retry_after: None }
     }

@@ -131,7 +131,7 @@ impl Request {
     }
 }
 
-/// Whether a model must call a tool, or may not.
+/// Whether a model must call a tool, or may not. Some compatible servers ignore it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolChoice {

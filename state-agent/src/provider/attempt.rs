@@ -103,7 +103,7 @@ pub(super) fn parts(
     stream::unfold(attempt, |mut attempt| async move {
         while attempt.ready.is_empty() && !attempt.is_over {
             if let Err(error) = attempt.advance().await {
-                attempt.ready.push_back(Err(error));
+                attempt.ready.push_back(Err(http::hide_key(attempt.provider, error)));
                 attempt.is_over = true;
             }
         }
@@ -218,12 +218,26 @@ impl Attempt<'_> {
 
     fn end(&mut self) {
         let mark = self.provider.api.mark(self.provider);
-        let mut reply = blocks::into_message(std::mem::take(&mut self.blocks), &mark);
+        let mut blocks = std::mem::take(&mut self.blocks);
+        if self.request.schema.is_some() {
+            drop_remarks(&mut blocks);
+        }
+        let mut reply = blocks::into_message(blocks, &mark);
         if let Some(schema) = &self.request.schema {
             reply.text = schemas::bare_value(&reply.text, schema);
         }
         reply.usage = Some(self.paid).filter(|usage| usage.total() > 0);
         self.ready.push_back(Ok(Part::Done(reply.into())));
         self.is_over = true;
+    }
+}
+
+/// A model may say what it is doing before it gives the JSON that was asked for.
+fn drop_remarks(blocks: &mut Vec<Block>) {
+    let is_text = |block: &Block| matches!(block, Block::Text(..));
+    let Some(last) = blocks.iter().rposition(is_text) else { return };
+    if matches!(&blocks[last], Block::Text(text, _) if serde_json::from_str::<Value>(text).is_ok_and(|json| json.is_object()))
+    {
+        blocks.extract_if(..last, |block| is_text(block)).for_each(drop);
     }
 }

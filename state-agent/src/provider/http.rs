@@ -17,13 +17,18 @@ use crate::model::ModelError;
 /// A server that never stops must not fill the memory.
 const MAX_RESPONSE_BYTES: usize = 128 << 20;
 const MAX_REDIRECTS: usize = 5;
+/// A shorter one is a placeholder, which could be a part of any word.
+const SHORTEST_KEY: usize = 8;
 
 pub(super) type Frames = BoxStream<'static, Result<Sse, ModelError>>;
 
 pub(super) async fn send(provider: &Provider, body: &Value) -> Result<Frames, ModelError> {
     let client = provider.client.get_or_init(client).as_ref().map_err(Clone::clone)?;
     let mut request = client.post(url(provider)).json(body);
-    for (name, value) in provider.api.headers(key(provider)?.as_deref()) {
+    let is_replaced =
+        |name: &str| provider.headers.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+    let usual = provider.api.headers(key(provider)?.as_deref());
+    for (name, value) in usual.into_iter().filter(|(name, _)| !is_replaced(name)) {
         request = request.header(name, value);
     }
     for (name, value) in &provider.headers {
@@ -74,6 +79,17 @@ fn key(provider: &Provider) -> Result<Option<String>, ModelError> {
             }
         },
     }
+}
+
+/// A server may quote the key in its error, which a thread then stores and shows.
+pub(super) fn hide_key(provider: &Provider, mut error: ModelError) -> ModelError {
+    let query = provider.base_url.split_once('?').map(|(_, query)| query.into());
+    let secrets = key(provider).ok().flatten().into_iter().chain(query);
+    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_KEY) {
+        let reason = error.reason_mut();
+        *reason = reason.replace(&secret, "[hidden]");
+    }
+    error
 }
 
 async fn patiently<T>(

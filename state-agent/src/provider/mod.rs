@@ -154,7 +154,7 @@ impl Provider {
         self
     }
 
-    /// Adds a header to each request, such as `anthropic-beta`.
+    /// Sets a header of each request, such as `anthropic-beta`.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
         self

@@ -205,3 +205,25 @@ async fn the_everything_server_gets_a_persons_answer_in_a_call_that_stays_open()
         assert_has(&results(&chat.messages)[0], &[result]);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs the MCP servers; run scripts/test-services mcp"]
+async fn no_request_for_input_is_taken_beside_another_call_that_may_be_open() {
+    let elicit = || call("trigger-elicitation-request", json!({}));
+    for other in
+        [call("trigger-long-running-operation", json!({ "duration": 60, "steps": 1 })), elicit()]
+    {
+        let server = Mcp::command([service("TEST_MCP") + "/mcp-server-everything"]);
+        let tools =
+            server.patience(Duration::from_secs(5)).gated_when(|_, _| false).tools().await.unwrap();
+        // This call times out, or waits for a person.
+        let _ = on_thread(Assistant::new(then_done(other)).tools(tools.clone()))
+            .run(say("hi"))
+            .await
+            .unwrap();
+        let thread =
+            on_thread(Assistant::new(Scripted::replies([elicit(), elicit()])).tools(tools));
+        assert!(asked(thread.run(say("hi")).await).payload["schema"].is_object());
+        assert_has(&results(&thread.state().await.unwrap().messages)[0], &["unclear which call"]);
+    }
+}

@@ -76,6 +76,10 @@ async fn no_call_is_made_of_an_empty_opening_a_repeat_or_an_empty_piece() {
         vec![head("{}"), piece(Some(1), "", "", whole)],
         vec![head("{}"), head(whole)],
         vec![head(whole), head(whole)],
+        vec![head(whole), piece(Some(1), "", "cancel", whole)],
+        vec![head(""), piece(Some(2), "", "", &whole[..4]), piece(Some(3), "", "", &whole[4..])],
+        vec![head(&whole[..4]), piece(Some(1), "b", "cancel", &whole[4..])],
+        vec![piece(Some(1), "a", "can", ""), piece(Some(1), "", "cel", whole)],
         vec![head(whole), piece(Some(1), "", "cancel", "")],
         vec![piece(Some(0), "", "", ""), head(whole)],
         vec![head(""), piece(Some(2), "a", "", whole)],
@@ -94,7 +98,7 @@ async fn a_reply_that_cannot_be_understood_is_an_error() {
         (
             compatible,
             openai(
-                [piece(Some(0), "a", "cancel", ""), piece(Some(1), "", "", "{\"order\":7}")],
+                [piece(Some(0), "a", "cancel", "{}"), piece(Some(1), "", "", "{\"order\":7}")],
                 "stop",
             ),
         ),
@@ -306,4 +310,13 @@ async fn an_error_has_its_kind_and_only_a_busy_server_is_asked_again() {
     let api = Api::start([status(429, json!({ "code": "insufficient_quota" }))]).await;
     on_thread(Assistant::new(api.model(compatible))).run(say("hi")).await.unwrap_err();
     assert_eq!(api.requests.lock().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn what_a_model_says_before_its_json_is_no_part_of_the_value() {
+    let message =
+        |text| json!({ "type": "message", "content": [{ "type": "output_text", "text": text }] });
+    let api =
+        Api::start([responses(json!([message("Checking."), message("{\"value\": 4}")]))]).await;
+    assert_eq!(decoded::<u8>(api.model(Provider::openai), "hi").await, 4);
 }

@@ -240,3 +240,15 @@ async fn attached_text_counts_as_text_and_is_cut_in_a_result() {
             && estimate_tokens(&chat.messages[2]).abs_diff(sent / 4) < 1_000
     );
 }
+
+#[tokio::test]
+async fn a_header_replaces_the_usual_one_and_no_error_quotes_the_key() {
+    let api =
+        Api::start([(StatusCode::UNAUTHORIZED, "wrong key: sk-12345678").into_response()]).await;
+    let model =
+        api.model(Provider::anthropic).api_key("sk-12345678").header("Anthropic-Version", "2");
+    let error = on_thread(Assistant::new(model)).run(say("hi")).await.unwrap_err();
+    assert_has(&error.to_string(), &["wrong key: [hidden]"]);
+    let headers = api.requests.lock().unwrap().remove(0).1;
+    assert_eq!(Vec::from_iter(headers.get_all("anthropic-version")), ["2"]);
+}

@@ -42,7 +42,15 @@ impl Calls {
         }
     }
 
-    pub fn blocks(self) -> impl Iterator<Item = Result<Block, ModelError>> {
+    pub fn blocks(mut self) -> impl Iterator<Item = Result<Block, ModelError>> {
+        // Only now is it certain that no name comes for a piece with a number of its own.
+        self.0.dedup_by(|piece, call| {
+            let goes_on = piece.id.is_empty() && piece.name.is_empty() && !call.is_whole();
+            if goes_on {
+                call.arguments += &piece.arguments;
+            }
+            goes_on
+        });
         let is_blank = |call: &Call| {
             call.id.is_empty() && call.name.is_empty() && call.arguments.trim().is_empty()
         };
@@ -81,25 +89,36 @@ impl Call {
     /// Whether the piece begins another call, though it has this call's number.
     fn is_followed_by(&self, piece: &Self) -> bool {
         let differs = |own: &str, new: &str| !own.is_empty() && !new.is_empty() && own != new;
-        let (is_named, has_own_id) =
-            (!piece.name.is_empty(), !piece.id.is_empty() && piece.id == self.id);
-        if is_named && (differs(&self.name, &piece.name) || differs(&self.id, &piece.id)) {
-            return true;
+        let is_named = !piece.name.is_empty();
+        // A server that gives ids gives each call a new one.
+        let lacks_new_id = !self.id.is_empty() && !differs(&self.id, &piece.id);
+        let is_midway =
+            !self.arguments.is_empty() && !piece.arguments.is_empty() && !piece.opens_an_object();
+        if differs(&self.name, &piece.name) {
+            return !(lacks_new_id && piece.id.is_empty() && self.arguments.is_empty());
+        }
+        if is_named && differs(&self.id, &piece.id) {
+            return !is_midway || self.is_whole();
         }
         (is_named || self.is_named_again)
-            && self.is_whole_before(piece)
-            && !(has_own_id && self.is_replaced_by(piece))
+            && piece.opens_an_object()
+            && self.is_whole()
+            && !(lacks_new_id && self.is_replaced_by(piece))
     }
 
-    fn is_whole_before(&self, piece: &Self) -> bool {
-        piece.arguments.trim_start().starts_with('{')
-            && self.arguments.trim_end().ends_with('}')
+    fn opens_an_object(&self) -> bool {
+        self.arguments.trim_start().starts_with('{')
+    }
+
+    fn is_whole(&self) -> bool {
+        self.arguments.trim_end().ends_with('}')
             && serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok()
     }
 
     /// Some servers open a call with `{}`, and some send its arguments once more at the end.
     fn is_replaced_by(&self, piece: &Self) -> bool {
-        self.is_whole_before(piece)
+        piece.opens_an_object()
+            && self.is_whole()
             && (self.arguments == "{}" || arguments(&self.arguments) == arguments(&piece.arguments))
     }
 
@@ -111,10 +130,12 @@ impl Call {
             && !piece.name.is_empty()
             && piece.id.is_empty()
             && piece.arguments.is_empty();
-        for (own, new) in [(&mut self.id, piece.id), (&mut self.name, piece.name)] {
-            if own.is_empty() {
-                *own = new;
-            }
+        if self.id.is_empty() {
+            self.id = piece.id;
+        }
+        // A name can come in pieces too.
+        if self.name != piece.name {
+            self.name += &piece.name;
         }
         self.arguments += &piece.arguments;
         self.fields.extend(piece.fields);
