@@ -186,5 +186,5 @@ fn parts_removals_and_checks_compile_with_no_prelude() {
     }
     let writes = (bare::inner::remove::Tags(1), bare::outer::remove::Map(2));
     let update = state_core::Update::<bare::Outer<u8>>::new().with(writes);
-    assert_eq!(Vec::from_iter(update.fields()), ["type.tags", "map"]);
+    assert_eq!(update.fields().collect::<Vec<_>>(), ["type.tags", "map"]);
 }

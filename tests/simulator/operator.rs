@@ -164,7 +164,10 @@ impl Operator {
         let verdict = match ended {
             Ok(_) => Err("a bad input is taken".into()),
             Err(_) if self.stored().await != before => Err("a bad input changed the store".into()),
-            Err(error) => Ok(self.world.saw(&error.kind())),
+            Err(error) => {
+                self.world.saw(&error.kind());
+                Ok(())
+            }
         };
         self.world.check(verdict);
     }

@@ -34,9 +34,11 @@ struct Final<T> {
     result: T,
 }
 
+/// Makes writes of the JSON of a [`Final`].
+type WriteResult<S> = Box<dyn Fn(&Value) -> Result<Update<S>, String> + Send + Sync>;
+
 struct TypedResult<S: State> {
-    /// Makes writes of the JSON of a [`Final`].
-    write: Box<dyn Fn(&Value) -> Result<Update<S>, String> + Send + Sync>,
+    write: WriteResult<S>,
     schema: Value,
 }
 

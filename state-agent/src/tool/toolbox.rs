@@ -20,6 +20,8 @@ use crate::model::ToolSpec;
 /// A tool with its types erased.
 pub(super) type Bound<S> = Tool<Update<S>, Snapshot<S>>;
 
+type ByName<S> = BTreeMap<String, (Bound<S>, Access<S>)>;
+
 type GateRule<S> =
     Arc<dyn Fn(&ToolCall, &Snapshot<S>, &NodeContext) -> NodeResult<bool> + Send + Sync>;
 
@@ -45,7 +47,7 @@ type GateRule<S> =
 #[derive(Clone)]
 #[must_use]
 pub struct Toolbox<S: Stored> {
-    pub(super) tools: Arc<BTreeMap<String, (Bound<S>, Access<S>)>>,
+    pub(super) tools: Arc<ByName<S>>,
     gate_rules: Vec<GateRule<S>>,
     /// What those rules read.
     pub(crate) gate_access: Access<S>,
