@@ -103,7 +103,9 @@ async fn only_replies_for_the_user_stream() {
         async move {
             decode::<u8>(&cx, "n", &Scripted::replies([Message::assistant("7")]), Request::new([]))
                 .await?;
-            Ok(drop((quiet.await?, loud.await?)))
+            quiet.await?;
+            loud.await?;
+            Ok(())
         }
     };
     let graph =

@@ -23,7 +23,10 @@ async fn each_call_sees_those_before_it_and_none_after_while_the_others_run_at_o
     let barrier = Arc::new(Barrier::new(2));
     let meet = Tool::new("meet", "", move |_: Pay, _| {
         let barrier = barrier.clone();
-        async move { Ok(drop(barrier.wait().await)) }
+        async move {
+            barrier.wait().await;
+            Ok(())
+        }
     });
     let names = ["meet", "pay", "total", "pay", "total", "meet", "pay"];
     let reply = names.iter().zip(1..).fold(Message::assistant(""), |reply, (name, n)| {
