@@ -72,7 +72,7 @@ class Sdk(Case):
     def test_assistants(self):
         [echo] = self.api.assistants.search(graph_id="echo")
         self.assertEqual(self.api.assistants.get(echo["assistant_id"]), echo)
-        self.assertEqual(self.api.assistants.count(), 5)
+        self.assertEqual(self.api.assistants.count(), 7)
         self.assertIn({"source": "tick", "target": "__end__", "conditional": True}, self.api.assistants.get_graph("slow")["edges"])
         self.assertEqual(list(self.api.assistants.get_schemas("refund")["input_schema"]["properties"]), ["amount"])
         self.refused(422, self.api.assistants.create, "echo")
