@@ -29,7 +29,9 @@ trait Api: Send + Sync {
     fn mark(&self, provider: &Provider) -> String;
     /// What follows the base URL.
     fn path(&self, model: &str) -> String;
-    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
+        Vec::from_iter(key.map(|key| ("authorization", format!("Bearer {key}"))))
+    }
     /// A key whose value is null is not sent.
     fn body(&self, provider: &Provider, prompt: Prompt) -> Value;
     /// What must follow the user's options.
@@ -197,10 +199,6 @@ fn merge(into: &mut Value, more: &Value) {
         (Value::Array(into), Value::Array(more)) => into.extend_from_slice(more),
         (into, _) => *into = more.clone(),
     }
-}
-
-fn bearer(key: Option<&str>) -> Vec<(&'static str, String)> {
-    Vec::from_iter(key.map(|key| ("authorization", format!("Bearer {key}"))))
 }
 
 /// Servers write "nothing" as a missing key, as null or as an empty string, so all three read alike.

@@ -6,7 +6,7 @@ use state_core::ToolCall;
 use super::attempt::{Progress, Reader};
 use super::blocks::{Block, arguments, fields_beside};
 use super::prompt::{Content, Prompt, Turn, result_text};
-use super::{Api, Provider, bearer, chat, items, schemas, text, unless_empty, with};
+use super::{Api, Provider, chat, items, schemas, text, unless_empty, with};
 use crate::model::{ModelError, ToolChoice, ToolSpec};
 
 pub(super) struct Responses;
@@ -18,10 +18,6 @@ impl Api for Responses {
 
     fn path(&self, _: &str) -> String {
         "responses".into()
-    }
-
-    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        bearer(key)
     }
 
     fn body(&self, provider: &Provider, Prompt { request, turns }: Prompt) -> Value {

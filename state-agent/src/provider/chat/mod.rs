@@ -9,7 +9,7 @@ use state_core::json::digest;
 use super::attempt::Reader;
 use super::blocks::{Block, Fields, fields_beside};
 use super::prompt::{Content, Prompt, Turn, result_text};
-use super::{Api, Provider, bearer, schemas, unless_empty, with};
+use super::{Api, Provider, schemas, unless_empty, with};
 use crate::model::{ToolChoice, ToolSpec};
 pub(super) use reply::usage;
 
@@ -23,10 +23,6 @@ impl Api for Chat {
 
     fn path(&self, _: &str) -> String {
         "chat/completions".into()
-    }
-
-    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        bearer(key)
     }
 
     fn body(&self, provider: &Provider, Prompt { request, turns }: Prompt) -> Value {
