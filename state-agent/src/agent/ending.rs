@@ -104,6 +104,10 @@ pub(super) fn steps_for_tools(cx: &NodeContext) -> u32 {
     cx.remaining_steps().saturating_sub(2)
 }
 
+pub(super) fn is_out_of_steps(cx: &NodeContext) -> bool {
+    cx.is_in_subgraph() && steps_for_tools(cx) == 0
+}
+
 impl<S: State> Ending<S> {
     pub fn has_result(&self) -> bool {
         self.result.is_some()
@@ -116,7 +120,7 @@ impl<S: State> Ending<S> {
         speaker: Option<&str>,
         cx: &NodeContext,
     ) -> Result<Option<TurnLimit>, TurnLimit> {
-        let is_out_of_steps = cx.is_in_subgraph() && steps_for_tools(cx) == 0;
+        let is_out_of_steps = is_out_of_steps(cx);
         if self.max_turns.is_none() && !is_out_of_steps {
             return Ok(None);
         }
@@ -138,10 +142,11 @@ impl<S: State> Ending<S> {
     pub async fn ask_for_result(
         &self,
         model: &Layered,
-        seen: &[Message],
+        seen: impl FnOnce() -> Vec<Message>,
         cx: &NodeContext,
     ) -> NodeResult<Update<S>> {
         let Some(TypedResult { write, schema }) = &self.result else { return Ok(Update::new()) };
+        let seen = seen();
         let (instructions, said): (Vec<_>, Vec<_>) =
             seen.iter().partition(|message| message.role == Role::System);
         let asked = Message::user(format!("{}\n{EXTRACT}", transcript(&said)));

@@ -146,12 +146,10 @@ impl<M: Conversation> Speaker<M> {
             }
         }
         if reply.tool_calls.is_empty() {
-            let seen = self.messages(turn, &[conversation, std::slice::from_ref(reply)].concat());
-            return next(
-                Vec::new(),
-                self.ending.ask_for_result(&turn.model, &seen, cx).await?,
-                &exits.when_done,
-            );
+            let seen =
+                || self.messages(turn, &[conversation, std::slice::from_ref(reply)].concat());
+            let writes = self.ending.ask_for_result(&turn.model, seen, cx).await?;
+            return next(Vec::new(), writes, &exits.when_done);
         }
         match team::handoff(reply, &self.handoffs).filter(|_| refusals.is_empty()) {
             Some((member, receipt)) => next(vec![receipt], Update::new(), member),
@@ -191,7 +189,7 @@ impl<M: Conversation> Speaker<M> {
         conversation: &mut Cow<'_, [Message]>,
         cx: &NodeContext,
     ) -> NodeResult<bool> {
-        let has_steps = !cx.is_in_subgraph() || super::ending::steps_for_tools(cx) > 0;
+        let has_steps = !super::ending::is_out_of_steps(cx);
         let Some(name) = self.listens_for.as_ref().filter(|_| has_steps) else { return Ok(false) };
         let before = conversation.len();
         for number in 1_u32.. {
