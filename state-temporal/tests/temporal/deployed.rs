@@ -149,7 +149,8 @@ async fn a_pause_has_no_workflow_and_no_text_passes_through_temporal() {
         let [first, second]: [String; 2] = [cx.ask("a", ()).await?, cx.ask("b", ()).await?];
         Err((first + &second).into())
     });
-    let (graph, large) = (graph.build().unwrap(), "x".repeat(3 << 20));
+    // Just over Temporal's limit for a payload. A debug build takes seconds to encrypt each copy.
+    let (graph, large) = (graph.build().unwrap(), "x".repeat((2 << 20) + 1));
     let check = async {
         let mut runs = Vec::new();
         for id in ["t", "deleted", "cancelled"] {
