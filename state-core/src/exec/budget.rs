@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::event::EventKind;
 use super::scope::NodeContext;
 use crate::error::Error;
-use crate::open_step::{Charge, Spending};
-use crate::session::traces::traceparent_of;
+use crate::open_step::{Charge, RunOptions, Spending};
+use crate::session::traces::{trace_id_in, traceparent_of};
 
 /// What a run has left, to send to another service. Give it to
 /// [`Run::envelope`](crate::Run::envelope) there.
 ///
-/// What is spent there is not seen here: have the service report it, and `charge` that.
+/// What is spent there is not seen here: have the service report it, and `charge` that. Over A2A,
+/// `state-agent` and `state-server` do all this.
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
@@ -33,17 +34,31 @@ use crate::session::traces::traceparent_of;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Envelope {
     /// The `trace_id` field of the run's span.
     pub trace_id: String,
     /// The W3C `traceparent` of the span that sends it. See [`propagate_traces`](crate::propagate_traces).
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
     /// What is left, by unit.
     pub budget: BTreeMap<String, u64>,
     /// In milliseconds since the Unix epoch.
     pub deadline: Option<u64>,
+}
+
+impl Envelope {
+    /// The key under which A2A's metadata has an envelope on the way out, and `{"spent": {UNIT: AMOUNT}}` on the way back.
+    pub const A2A_EXTENSION: &str = "urn:state-core:envelope:1";
+
+    pub(crate) fn add_to(self, run_options: &mut RunOptions) {
+        run_options.traceparent = self.traceparent.filter(|text| trace_id_in(text).is_some());
+        let of_parent = run_options.traceparent.as_deref().and_then(trace_id_in).map(String::from);
+        run_options.trace = Some(self.trace_id).filter(|id| !id.is_empty()).or(of_parent);
+        run_options.budget.extend(self.budget);
+        run_options.deadline = self.deadline.or(run_options.deadline);
+    }
 }
 
 impl NodeContext {

@@ -15,6 +15,7 @@ pub(crate) mod control;
 pub(crate) mod event;
 pub(crate) mod gate_policy;
 pub(crate) mod gates;
+mod given_up;
 mod in_flight;
 pub(crate) mod in_order;
 pub(crate) mod once;

@@ -226,6 +226,10 @@ impl Scope {
         self.open_step.store(step, Ordering::Release);
     }
 
+    pub fn is_open(&self, step: u64) -> bool {
+        self.open_step.load(Ordering::Acquire) == step
+    }
+
     #[inline]
     pub fn close(&self) {
         self.open(u64::MAX);
@@ -259,8 +263,7 @@ impl Scope {
         act: impl FnOnce(&mut Slot) -> T,
     ) -> Option<T> {
         let mut live = self.live();
-        let open = self.open_step.load(Ordering::Acquire) == step;
-        open.then(|| live.slot(task)).filter(|slot| slot.ended < attempt).map(act)
+        self.is_open(step).then(|| live.slot(task)).filter(|slot| slot.ended < attempt).map(act)
     }
 
     /// Voids the attempt's contexts, and returns what it did through them.

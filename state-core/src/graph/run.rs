@@ -22,7 +22,6 @@ use crate::schema::state::State;
 use crate::schema::stored::Codec;
 use crate::schema::writes::{Output, Writes};
 use crate::session::meter::run_left;
-use crate::session::traces::trace_id_in;
 use crate::session::writer::StepWriter;
 use crate::step::{Machine, Position};
 use crate::store::clock_and_rng::millis;
@@ -171,14 +170,7 @@ impl<S: State, On> Run<S, On> {
 
     /// Continues another service's trace, with the budget and deadline that it had left.
     pub fn envelope(mut self, envelope: Envelope) -> Self {
-        let run_options = &mut self.options().run_options;
-        run_options.traceparent = envelope.traceparent.filter(|text| trace_id_in(text).is_some());
-        run_options.trace = match run_options.traceparent.as_deref().and_then(trace_id_in) {
-            Some(trace_id) if envelope.trace_id.is_empty() => Some(trace_id.into()),
-            _ => Some(envelope.trace_id),
-        };
-        run_options.budget.extend(envelope.budget);
-        run_options.deadline = envelope.deadline.or(run_options.deadline);
+        envelope.add_to(&mut self.options().run_options);
         self
     }
 

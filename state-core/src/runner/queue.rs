@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::handle::RunHandle;
 use crate::error::Error;
+use crate::exec::budget::Envelope;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::RunOptions;
@@ -188,6 +189,11 @@ impl Submission {
     /// As [`Run::deadline`](crate::Run::deadline).
     pub fn deadline(self, at: SystemTime) -> Self {
         self.with_run_options(|run_options| run_options.deadline = Some(millis(at)))
+    }
+
+    /// As [`Run::envelope`](crate::Run::envelope).
+    pub fn envelope(self, envelope: Envelope) -> Self {
+        self.with_run_options(|run_options| envelope.add_to(run_options))
     }
 
     /// As [`Run::step_limit`](crate::Run::step_limit).
