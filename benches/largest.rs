@@ -121,11 +121,20 @@ fn main() {
         }),
     ];
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|arg| !arg.starts_with('-')));
-    println!("| Shape | `build()` | Its peak heap | `audit()` |\n|---|--:|--:|--:|");
+    println!(
+        "| Shape | `build()` | Its peak heap | `audit()` | Following a label |\n|---|--:|--:|--:|--:|"
+    );
     for (shape, graph) in shapes {
         if !wanted.is_empty() && !wanted.iter().any(|part| shape.contains(part)) {
             continue;
         }
+        let labelled = graph().untrusted(name(0)).secret(name(0)).privileged(name(NODES - 1));
+        let started = Instant::now();
+        // This resolves the wiring and checks both labels, so it bounds what they add to `build()`.
+        labelled.description().spread(state_core::Label::Untrusted, &Default::default());
+        let followed = started.elapsed();
+        drop(labelled);
+
         let graph = graph();
         let description = graph.description().clone();
         HEAP.reset_peak_usage();
@@ -137,6 +146,9 @@ fn main() {
         }
         let started = Instant::now();
         description.audit();
-        println!("| {shape} | {built:.1?} | {heap:.0} MB | {:.1?} |", started.elapsed());
+        println!(
+            "| {shape} | {built:.1?} | {heap:.0} MB | {:.1?} | {followed:.1?} |",
+            started.elapsed()
+        );
     }
 }

@@ -6,6 +6,7 @@ use state_core::prelude::*;
 #[derive(State, Clone, Debug, Default)]
 struct Triage {
     #[reducer(messages)]
+    #[state(untrusted)]
     messages: Vec<Message>,
 }
 
@@ -47,13 +48,16 @@ fn graph() -> anyhow::Result<Graph<Triage>> {
     let billing = Graph::builder()
         .node(billing::owner::Refund, refund)
         .edge(START, "refund")
-        .edge("refund", END);
+        .edge("refund", END)
+        .privileged("refund");
     let billing: Graph<Billing> = billing.build()?.provide(RefundTool(|customer, order| {
         ((customer, order) == ("ada", 1042)).then_some(2_400)
     }));
     billing.audit().assert_clean();
     Ok(Graph::builder()
         .node("triage", triage)
+        .subgraph("triage", &billing)
+        .vouches("triage", "it passes on only a number, which billing holds against the caller")
         .edge(START, "triage")
         .edge("triage", END)
         .build()?

@@ -41,6 +41,7 @@
 //! | call a model from a node of your own | [`reply`], [`decode`], [`retry`] |
 //! | reach a model | `Provider`, or your own [`Model`] |
 //! | give it tools | [`Tool`], `Mcp`, [`parts`] |
+//! | work with other agents | [`Handoff`] |
 //! | wrap a call, or run tools in a loop of your own | [`Layered`], [`NextTool`], [`Toolbox`] |
 //! | keep a conversation valid and short | [`conversation`] |
 //! | test without a model | [`testing`] |
@@ -57,13 +58,13 @@ mod schema;
 pub mod testing;
 mod tool;
 
-pub use agent::{Agent, Shared, Turn, TurnLimit};
+pub use agent::{Agent, Handoff, Shared, Turn, TurnLimit};
 pub use conversation::Conversation;
 #[cfg(feature = "mcp")]
 pub use mcp::{Mcp, McpError};
 pub use model::{
-    Delta, Layered, Model, ModelError, NextModel, Part, Request, ToolChoice, ToolSpec, decode,
-    reply, retry,
+    Delta, Layered, Model, ModelError, NextModel, Part, PrivateModel, Request, ToolChoice,
+    ToolSpec, decode, reply, retry,
 };
 #[cfg(feature = "providers")]
 pub use provider::Provider;

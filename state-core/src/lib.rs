@@ -34,6 +34,7 @@
 //! | declare fields, reducers and owners | [the derive](macro@State), [`Reports`], [`Message`] |
 //! | declare what a node reads | [`Reads`] |
 //! | wire and check a graph | [`GraphBuilder`], [`Goto`], [`Audit`], [`Description`] |
+//! | keep untrusted text from authority, and secrets inside | [`privileged`](GraphBuilder::privileged), [`Label`] |
 //! | run it, with limits and events | [`Run`], [`Events`], [`Control`] |
 //! | pause, approve, record effects, call subgraphs | [`NodeContext`] |
 //! | keep runs on durable threads | [`Thread`], [`Threads`], [`Journal`], [`Migration`] |
@@ -92,7 +93,7 @@ mod runner;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use audit::{Audit, BuildError, FieldAudit, Finding, RightChange, picture};
+pub use audit::{Audit, BuildError, Clearance, FieldAudit, Finding, RightChange, Spread, picture};
 pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
 pub use exec::budget::Envelope;
 pub use exec::control::Control;
@@ -127,6 +128,7 @@ pub use schema::effect::{Change, Effect};
 pub use schema::extend;
 pub use schema::goto::Goto;
 pub use schema::json::public as json;
+pub use schema::label::{FlowMark, Label};
 pub use schema::manifest::{Field, Manifest, Merge};
 pub use schema::message::{Identified, Message, Reasoning, Role, ToolCall, Usage};
 pub use schema::name::{END, EVERY_NODE, Name, START, printable};

@@ -34,6 +34,8 @@ const FIELD_OPTIONS: &[&str] = &[
     "writers",
     "reset_by",
     "opened_by",
+    "untrusted",
+    "secret",
 ];
 const STRUCT_OPTIONS: &[&str] = &["module", "crate", "check"];
 
@@ -185,6 +187,8 @@ fn state_attribute(input: ParseStream, _: &Attribute, field: &mut Field) -> Resu
             "required" => field.required.replace(Declared { value: (), tokens }).is_some(),
             "check" => field.check.replace(check(&key, input)?).is_some(),
             "per_run" => std::mem::replace(&mut field.per_run, true),
+            "untrusted" => std::mem::replace(&mut field.untrusted, true),
+            "secret" => std::mem::replace(&mut field.secret, true),
             "readers" => {
                 let readers =
                     listed(&key, "read", input, |input| node_name(input).map(Party::Node))?;

@@ -41,6 +41,8 @@ pub struct Field {
     pub reset_by: Option<Declared<Party>>,
     pub opened_by: Option<Declared<Party>>,
     pub per_run: bool,
+    pub untrusted: bool,
+    pub secret: bool,
     pub required: Option<Declared<()>>,
     pub check: Option<ExprPath>,
     /// Empty if any node may read it.
@@ -183,6 +185,8 @@ impl Field {
             reset_by: None,
             opened_by: None,
             per_run: false,
+            untrusted: false,
+            secret: false,
             required: None,
             check: None,
             readers: Vec::new(),
@@ -218,9 +222,15 @@ impl Field {
             || self.overwrite.is_some()
             || self.opened_by.is_some()
             || self.per_run
+            || self.labels() != 0
             || self.required.is_some()
             || self.check.is_some()
             || self.parties().next().is_some()
+    }
+
+    /// As `Row::labels` takes them.
+    pub fn labels(&self) -> u8 {
+        u8::from(self.untrusted) | u8::from(self.secret) << 1
     }
 
     pub fn rule(&self) -> Option<&Reducer> {

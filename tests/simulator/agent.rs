@@ -18,6 +18,7 @@ pub const KEY: &str = "agent";
 #[derive(State, Clone, Default)]
 struct Chat {
     #[reducer(messages)]
+    #[state(untrusted)]
     messages: Vec<Message>,
     #[reducer(sum)]
     paid: u64,
@@ -42,6 +43,12 @@ impl Reviews {
 pub fn review(world: &World, question: &Question, by: &str, approves: bool) -> Answer {
     world.log(format!("{by} reviews {}: {approves}", question.payload));
     question.payload.get("warning").inspect(|_| world.saw("unknown outcome"));
+    if question.untrusted != ["messages", "paid"] {
+        world.check(Err(format!(
+            "the reviewer is told that the call rests on {:?}",
+            question.untrusted
+        )));
+    }
     if !approves {
         return Answer::reject(by, "no");
     }
@@ -103,6 +110,7 @@ pub async fn consult(world: &World, cx: &NodeContext, invoice: &str) -> NodeResu
         .fallback(model(world.clone()))
         .tool(
             Tool::gated("pay", "", pay)
+                .privileged()
                 .preview(|payment: &Payment, ()| Ok(payment.cents.to_string())),
         )
         .tool(Tool::reading("total", "", total))

@@ -3,18 +3,31 @@
 use std::sync::Arc;
 
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use state_core::extend::Access;
 use state_core::prelude::*;
-use state_core::{Error, Role, Rule};
+use state_core::{Error, FlowMark, Role, Rule};
 
 use super::{Agent, Shared, TurnLimit};
 use crate::conversation::{Conversation, Rewrite};
 use crate::tool::{Output, Tool};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub(super) struct Assignment {
+pub(crate) struct Assignment {
     /// What to do, with all that is needed to do it.
     pub task: String,
+}
+
+/// A tool that runs `graph`.
+pub(super) struct Delegate<'a, S: State, I: State> {
+    pub name: &'a str,
+    pub description: &'a str,
+    pub graph: &'a Graph<I>,
+    pub shared: Shared<S, I>,
+    /// What it reads beside the shared fields.
+    pub reads: Access<S>,
+    pub marks: Vec<FlowMark>,
 }
 
 impl<M: Conversation> Agent<M> {
@@ -60,29 +73,67 @@ impl<M: Conversation> Agent<M> {
     /// # Ok::<(), state_core::BuildError>(())
     /// ```
     pub fn agent_tool_with<C: Conversation>(
-        mut self,
+        self,
         name: &str,
         description: &str,
         graph: &Graph<C::State>,
         shared: Shared<M::State, C::State>,
     ) -> Self {
+        let delegate = Delegate {
+            name,
+            description,
+            graph,
+            shared,
+            reads: Access::default(),
+            marks: Vec::new(),
+        };
+        self.delegate::<C, _>(delegate, |Assignment { task }, _, graph, _| Ok((task, graph)))
+    }
+
+    /// `brief` makes the inner agent's message of the tool's argument, and may give its graph a dependency.
+    pub(super) fn delegate<C: Conversation, A>(
+        mut self,
+        Delegate { name, description, graph, shared, reads, marks }: Delegate<
+            '_,
+            M::State,
+            C::State,
+        >,
+        brief: impl Fn(
+            A,
+            &M::State,
+            Graph<C::State>,
+            &NodeContext,
+        ) -> NodeResult<(String, Graph<C::State>)>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self
+    where
+        A: Serialize + DeserializeOwned + JsonSchema + 'static,
+    {
         let remembers = graph.memory().is_some() && !shared.is_empty();
         let fault = remembers.then(|| "its memory would keep the fields of earlier calls; give it a memory or shared fields, and not both".into());
         let fault = shared.fault().or(fault).map(|fault| format!("for the tool `{name}`, {fault}"));
         self.speaker.tools.faults.extend(fault);
         let (declared, warning) = (graph.clone(), dropped_writes::<M, C>(name, graph, &shared));
-        self.declarations.push(Box::new(move |builder, worker| match warning {
-            Some(message) => {
-                builder.subgraph(worker, &declared).warning(Rule::DroppedWrite, worker, message)
-            }
-            None => builder.subgraph(worker, &declared),
+        let (tool, returned) = (
+            name.to_owned(),
+            [shared.returned(), vec![C::State::MANIFEST.fields[C::FIELD].name]].concat(),
+        );
+        self.declarations.push(Box::new(move |builder, worker| {
+            let builder = builder.tool_subgraph(worker, &tool, &declared, &returned);
+            warning.into_iter().fold(builder, |builder, message| {
+                builder.warning(Rule::DroppedWrite, worker, message)
+            })
         }));
 
         let (key, inner, access, shared) =
-            (name.to_owned(), graph.clone(), shared.access(), Arc::new(shared));
-        let consult = move |Assignment { task }, outer: Snapshot<M::State>, cx: NodeContext| {
-            let (key, inner, shared) = (key.clone(), inner.clone(), shared.clone());
+            (name.to_owned(), graph.clone(), shared.access().and(&reads), Arc::new(shared));
+        let consult = move |argument: A, outer: Snapshot<M::State>, cx: NodeContext| {
+            let (key, briefed, shared) =
+                (key.clone(), brief(argument, &outer, inner.clone(), &cx), shared.clone());
             async move {
+                let (task, inner) = briefed?;
                 let input =
                     shared.input(&outer)?.with(Rewrite::<C>::new(&[], &[Message::user(task)]));
                 let ended = cx.call(&key, &inner, input).await.map_err(for_the_model)?;
@@ -94,7 +145,8 @@ impl<M: Conversation> Agent<M> {
                 })
             }
         };
-        let tool = Tool::reading(name, description, consult).running_agent(graph.memory());
+        let tool =
+            Tool::reading(name, description, consult).running_agent(graph.memory()).marked(marks);
         self.speaker.tools = self.speaker.tools.add(tool, access);
         self
     }
@@ -131,7 +183,7 @@ fn dropped_writes<M: Conversation, C: Conversation>(
 ) -> Option<String> {
     let fields = graph.audit().fields.into_iter().enumerate();
     let dropped = fields.filter(|(at, field)| {
-        *at != C::FIELD && !field.writers.is_empty() && !shared.comes_back(&field.name)
+        *at != C::FIELD && !field.writers.is_empty() && !shared.returned().contains(&&*field.name)
     });
     let dropped = Vec::from_iter(dropped.map(|(_, field)| format!("`{}`", field.name))).join(", ");
     (!dropped.is_empty() && graph.memory().is_none()).then(|| {

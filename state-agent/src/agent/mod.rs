@@ -3,6 +3,7 @@
 mod changes;
 mod delegate;
 mod ending;
+mod handoff;
 mod recover;
 mod shared;
 mod team;
@@ -19,6 +20,7 @@ use crate::conversation::{Conversation, Rewrite};
 use crate::model::{Layered, Model, NextModel, Request, retry};
 use crate::tool::{NextTool, Seen, Task, Tool, Toolbox, layers};
 pub use ending::TurnLimit;
+pub use handoff::Handoff;
 pub use shared::Shared;
 use turn::Speaker;
 pub use turn::Turn;
@@ -240,6 +242,9 @@ impl<M: Conversation> Agent<M> {
         graph = declarations.into_iter().fold(graph, |graph, declare| declare(graph, &worker));
         graph = Self::add_worker(graph, &worker, speaker.tools.clone());
 
+        if !speaker.model.is_private() {
+            graph = graph.discloses(name);
+        }
         let (tools, speaker) = (speaker.tools.clone(), Arc::new(speaker));
         let exits = turn::Exits { to_tools: calls.clone(), when_done: next.into() };
         let speak = move |state: Snapshot<M::State>, cx| {
@@ -262,7 +267,7 @@ impl<M: Conversation> Agent<M> {
         tools: Toolbox<M::State>,
     ) -> GraphBuilder<M::State> {
         let (mut own, by_tool) =
-            (tools.gate_access.clone().writing::<M, String>(), tools.access_by_tool());
+            (tools.gate_access.clone().writing::<M, String>(), tools.declarations());
         let has_order = tools.has_order();
         if has_order {
             own = own.reading::<M, String>().writing::<Goto, String>();

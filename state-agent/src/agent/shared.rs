@@ -45,12 +45,18 @@ impl<S: Stored, I: Stored> Shared<S, I> {
         self.sent.0.clone().writing_fields_of(&self.returned.0)
     }
 
-    pub(super) fn comes_back(&self, inner_field: &str) -> bool {
-        self.returned.1.reads().contains(&inner_field)
+    /// The fields that come back, by their names in `I`.
+
+    pub(super) fn returned(&self) -> Vec<&'static str> {
+        self.returned.1.reads()
+    }
+
+    pub(super) fn sends_fields(&self) -> bool {
+        !self.sent.0.reads().is_empty()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.sent.0.reads().is_empty() && self.returned.0.reads().is_empty()
+        !self.sends_fields() && self.returned.0.reads().is_empty()
     }
 
     /// Why some field cannot be shared.

@@ -14,6 +14,9 @@ impl<M: Conversation> Agent<M> {
     /// the same conversation as the node `name`, with only its own tools, and hands it back with its
     /// answer. `description` tells the supervisor what the member is for.
     ///
+    /// The member reads all that the user wrote. For one with privileged or gated tools, use
+    /// [`hands_off`](Self::hands_off).
+    ///
     /// Each agent reads the others' words under their names, and does not see their tool calls.
     /// A summary is of the whole conversation, though, and all of them read it.
     pub fn hands_off_to(mut self, name: &str, description: &str, mut member: Self) -> Self {

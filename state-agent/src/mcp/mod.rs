@@ -14,8 +14,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
+use state_core::FlowMark;
 
-use crate::tool::{MAX_NAME_BYTES, Tool, fits_a_name};
+use crate::tool::{MAX_NAME_BYTES, OUTSIDE, Tool, fits_a_name};
 use address::Address;
 use connection::Connection;
 use remote::RemoteTool;
@@ -33,6 +34,9 @@ pub struct McpError {
 /// How to reach an MCP server. Every call of its tools needs approval, unless
 /// [`gated_when`](Self::gated_when) says otherwise. What the server says of its own tools, such as
 /// that they only read, is not trusted.
+///
+/// Each tool is marked [`untrusted`](Tool::untrusted) and [`discloses`](Tool::discloses), which
+/// [`in_house`](Tool::in_house) takes back.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -59,7 +63,8 @@ pub struct Mcp {
     /// Both go by the server's own names for its tools.
     renamed: BTreeMap<String, String>,
     left_out: BTreeSet<String>,
-    needs_approval: Arc<Rule>,
+    /// With none, every call does.
+    needs_approval: Option<Arc<Rule>>,
 }
 
 impl std::fmt::Debug for Mcp {
@@ -76,7 +81,7 @@ impl Mcp {
             prefix: String::new(),
             renamed: BTreeMap::new(),
             left_out: BTreeSet::new(),
-            needs_approval: Arc::new(|_, _| true),
+            needs_approval: None,
         }
     }
 
@@ -130,7 +135,7 @@ impl Mcp {
     /// Gates only the calls that the rule holds of. It gets the server's own name for the tool, and
     /// the arguments.
     pub fn gated_when(self, rule: impl Fn(&str, &Value) -> bool + Send + Sync + 'static) -> Self {
-        Self { needs_approval: Arc::new(rule), ..self }
+        Self { needs_approval: Some(Arc::new(rule)), ..self }
     }
 
     /// Connects, and lists the tools. They share the connection, which closes with the last of them.
@@ -164,7 +169,11 @@ impl Mcp {
                 ));
             }
             let remote = RemoteTool { server: server.clone(), own_name: own_name.clone(), name };
-            let tool = remote.into_tool(listed, needs_approval.clone());
+            let tool = match needs_approval.clone() {
+                Some(rule) => remote.into_tool(listed, rule),
+                None => remote.into_tool(listed, Arc::new(|_, _| true)).marked([FlowMark::Gated]),
+            };
+            let tool = tool.marked(OUTSIDE);
             faults.extend(
                 tool.fault()
                     .map(|fault| format!("{fault}; leave it out with `without({own_name:?})`")),

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use futures_util::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::{Error, Message, NodeContext, NodeResult, Role, Usage};
+use state_core::{Error, FlowMark, Label, Message, NodeContext, NodeResult, Role, Usage};
 
 use super::{Model, ModelError, Part, Request};
 use crate::conversation::{BYTES_IN_A_TOKEN, estimate_tokens, sendable};
@@ -51,13 +51,17 @@ pub struct Delta {
 ///
 /// # Errors
 ///
-/// A [`ModelError`]. Give the node a [`retry`](crate::retry) for those that pass.
+/// A [`ModelError`]. Give the node a [`retry`](crate::retry) for those that pass. Or the node can
+/// get a secret, and the model is not [private](crate::PrivateModel).
 pub async fn reply(
     cx: &NodeContext,
     key: &str,
     model: &dyn Model,
     request: Request,
 ) -> NodeResult<Message> {
+    if !model.is_private() {
+        cx.check_flow("a model that is no `PrivateModel`", &[FlowMark::Sink(Label::Secret)])?;
+    }
     let is_streamed = request.is_for_user.unwrap_or(!cx.is_in_subgraph());
     Purchase::new(cx, is_streamed).make(key, model, request).await
 }

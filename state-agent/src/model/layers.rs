@@ -40,6 +40,7 @@ pub struct Layered {
     pub(crate) model: Arc<dyn Model>,
     /// The outermost comes first.
     layers: Vec<Arc<Layer>>,
+    falls_back_outside: bool,
 }
 
 impl fmt::Debug for Layered {
@@ -51,7 +52,11 @@ impl fmt::Debug for Layered {
 impl Layered {
     /// The model, with no layers yet.
     pub fn new(model: impl Model) -> Self {
-        Self { model: Arc::new(model), layers: Vec::new() }
+        Self { model: Arc::new(model), layers: Vec::new(), falls_back_outside: false }
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.model.is_private() && !self.falls_back_outside
     }
 
     /// Adds a layer, inside those that it has.
@@ -68,7 +73,8 @@ impl Layered {
 
     /// Adds a layer that asks `other` whenever the model gives a [`ModelError`]. If that fails too, the
     /// error is the first one that another attempt, or a shorter conversation, could mend.
-    pub fn fallback(self, other: impl Model) -> Self {
+    pub fn fallback(mut self, other: impl Model) -> Self {
+        self.falls_back_outside |= !other.is_private();
         let other: Arc<dyn Model> = Arc::new(other);
         self.layer(move |request: Request, _, next: NextModel| {
             let other = other.clone();

@@ -33,11 +33,35 @@ pub(crate) type Ask<'a> = dyn Fn(String, Request) -> BoxFuture<'a, NodeResult<Me
 pub trait Model: Send + Sync + 'static {
     /// Makes one attempt at a reply. A stream that ends without [`Part::Done`] counts as broken.
     fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>>;
+
+    /// Whether it may be sent [secrets](state_core::Label). See [`PrivateModel`].
+    fn is_private(&self) -> bool {
+        false
+    }
 }
 
 impl<M: Model + ?Sized> Model for Arc<M> {
     fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>> {
         (**self).stream(request)
+    }
+
+    fn is_private(&self) -> bool {
+        (**self).is_private()
+    }
+}
+
+/// A model that may be sent [secrets](state_core::Label), such as one on your own machines. Any other is
+/// a way out, so an agent whose model can get a secret does not build.
+#[derive(Clone, Debug)]
+pub struct PrivateModel<M>(pub M);
+
+impl<M: Model> Model for PrivateModel<M> {
+    fn stream(&self, request: Request) -> BoxStream<'_, Result<Part, ModelError>> {
+        self.0.stream(request)
+    }
+
+    fn is_private(&self) -> bool {
+        true
     }
 }
 

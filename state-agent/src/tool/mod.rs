@@ -3,6 +3,7 @@
 mod definition;
 mod gate;
 pub(crate) mod layers;
+mod marks;
 mod output;
 mod plan;
 mod seen;
@@ -19,7 +20,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use state_core::json;
-use state_core::{Approvers, NodeContext, NodeResult};
+use state_core::{Approvers, FlowMark, NodeContext, NodeResult};
 
 use crate::model::ToolSpec;
 use crate::schema;
@@ -30,6 +31,8 @@ pub(crate) use definition::MAX_NAME_BYTES;
 pub(crate) use definition::fits_a_name;
 pub(crate) use gate::recorded_result;
 pub use layers::NextTool;
+#[cfg(any(feature = "a2a", feature = "mcp"))]
+pub(crate) use marks::OUTSIDE;
 pub(crate) use output::MAX_TEXT_BYTES;
 #[cfg(feature = "providers")]
 pub(crate) use output::cut;
@@ -126,6 +129,7 @@ struct Face {
     approvers: Approvers,
     check_edit: EditCheck,
     is_idempotent: bool,
+    marks: Vec<FlowMark>,
     /// See [`Footprint`](plan::Footprint), for these two.
     is_agent: bool,
     memory: Option<String>,
@@ -174,7 +178,7 @@ impl<W: 'static> Tool<W> {
         R: IntoOutput<Writes = W> + 'static,
         F: Future<Output = NodeResult<R>> + Send + 'static,
     {
-        Self::gated_when(name, description, |_| true, run)
+        Self::gated_when(name, description, |_| true, run).marked([FlowMark::Gated])
     }
 
     /// As [`gated`](Self::gated) for the calls that `needs_approval` holds of, and as
@@ -237,7 +241,7 @@ impl<W: 'static, R: 'static> Tool<W, R> {
         O: IntoOutput<Writes = W> + 'static,
         F: Future<Output = NodeResult<O>> + Send + 'static,
     {
-        Self::typed(name, description, |_| true, run)
+        Self::typed(name, description, |_| true, run).marked([FlowMark::Gated])
     }
 
     /// Shows the reviewer of a call what it would do, such as a diff, under `preview`. An error goes
@@ -299,6 +303,7 @@ impl<W: 'static, R: 'static> Tool<W, R> {
             approvers: Approvers::any(),
             check_edit: Arc::new(|_, _| Ok(())),
             is_idempotent: false,
+            marks: Vec::new(),
             is_agent: false,
             memory: None,
         };

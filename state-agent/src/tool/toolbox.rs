@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use serde_json::Value;
 use state_core::extend::{Access, AtCommit, read};
 use state_core::prelude::*;
-use state_core::{Error, Field, Name, PartOf, ReadSet, Stored, ToolCall, Writes};
+use state_core::{Error, Field, FlowMark, Name, PartOf, ReadSet, Stored, ToolCall, Writes};
 
 use super::gate::gate_key;
 use super::layers::{Called, Layer, NextTool};
@@ -151,6 +151,10 @@ impl<S: Stored> Toolbox<S> {
     ///
     /// `state` does not show those writes until the next step. So a call whose tool or gate would miss
     /// one is refused, and the model is told to make it again.
+    ///
+    /// # Errors
+    ///
+    /// The node does not [bear the tool's marks](NodeContext::check_flow).
     pub async fn run(
         &self,
         cx: &NodeContext,
@@ -161,6 +165,9 @@ impl<S: Stored> Toolbox<S> {
     ) -> NodeResult<Message> {
         if let Some(fault) = self.faults.first() {
             return Err(Error::Invalid(fault.clone()).into());
+        }
+        if let Ok(tool) = self.find(&call.name) {
+            cx.check_flow(format_args!("the tool `{}`", call.name), &tool.marks())?;
         }
         let (task, cx) = (self.task_after(call, writes), cx.with_key_prefix(&format!("{key}: ")));
         let (result, own) = self.run_task(task, state.clone(), cx).await?;
@@ -175,8 +182,11 @@ impl<S: Stored> Toolbox<S> {
         self.faults.iter().cloned().chain(unknown).collect()
     }
 
-    pub(crate) fn access_by_tool(&self) -> Vec<(String, Access<S>)> {
-        self.tools.iter().map(|(name, (_, access))| (name.clone(), access.clone())).collect()
+    pub(crate) fn declarations(&self) -> Vec<(String, Access<S>, Vec<FlowMark>)> {
+        self.tools
+            .iter()
+            .map(|(name, (tool, access))| (name.clone(), access.clone(), tool.marks()))
+            .collect()
     }
 
     pub(super) fn footprint(&self, tool: &str) -> Footprint {

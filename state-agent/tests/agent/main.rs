@@ -10,6 +10,7 @@ mod delegates;
 mod endings;
 mod examples;
 mod files;
+mod flows;
 mod gates;
 mod layers;
 mod mcp;

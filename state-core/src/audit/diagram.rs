@@ -31,6 +31,8 @@ fn label(text: &[String], escape: fn(char) -> Option<String>, line_break: &str) 
 
 const WRITE_COLOUR: &str = "#2563eb";
 const READ_COLOUR: &str = "#9333ea";
+const UNTRUSTED_COLOUR: &str = "#d97706";
+const SECRET_COLOUR: &str = "#db2777";
 const BROKEN_COLOUR: &str = "#dc2626";
 
 /// What Mermaid's renderer takes by default: edges, and UTF-16 units of text.
@@ -83,6 +85,12 @@ impl Picture {
             let _ = match line {
                 Line::Write => writeln!(out, "  linkStyle {at} stroke:{WRITE_COLOUR}"),
                 Line::Read => writeln!(out, "  linkStyle {at} stroke:{READ_COLOUR}"),
+                Line::Untrusted => {
+                    writeln!(out, "  linkStyle {at} stroke:{UNTRUSTED_COLOUR},stroke-width:2px")
+                }
+                Line::Secret => {
+                    writeln!(out, "  linkStyle {at} stroke:{SECRET_COLOUR},stroke-width:2px")
+                }
                 Line::BrokenWrite => {
                     writeln!(out, "  linkStyle {at} stroke:{BROKEN_COLOUR},stroke-width:3px")
                 }
@@ -97,7 +105,8 @@ impl Picture {
 }
 
 impl Description {
-    /// A Mermaid flowchart of the flow, the writes and the reads, with any error in red.
+    /// A Mermaid flowchart of the flow, the writes and the reads, with any error in red. Untrusted text flows in
+    /// orange, and secrets in pink.
     ///
     /// Mermaid draws at most 500 edges and 50,000 characters. Past that this leaves out the reads
     /// and writes, and then the whole graph, and a box in the chart says so.
@@ -111,7 +120,7 @@ impl Description {
             (Shape::Terminal, vec![why.clone(), format!("{what}. The DOT format draws it all.")])
         };
         let flow_only = |picture: &mut Picture| {
-            picture.lines.retain(|(.., line, _)| !matches!(line, Line::Write | Line::Read));
+            picture.lines.retain(|(.., line, _)| !line.is_access());
             picture.boxes.push(note("Reads and writes are left out"));
             picture.mermaid()
         };
@@ -158,6 +167,10 @@ impl Description {
                 Line::Chosen => ", style=dashed".into(),
                 Line::Write => format!(", style=dotted, color=\"{WRITE_COLOUR}\""),
                 Line::Read => format!(", style=dotted, color=\"{READ_COLOUR}\""),
+                Line::Untrusted => {
+                    format!(", style=dashed, penwidth=2, color=\"{UNTRUSTED_COLOUR}\"")
+                }
+                Line::Secret => format!(", style=dashed, penwidth=2, color=\"{SECRET_COLOUR}\""),
                 Line::BrokenWrite => format!(", style=bold, color=\"{BROKEN_COLOUR}\""),
             };
             let _ = writeln!(out, "  n{from} -> n{to} [label=\"{text}\"{style}]");

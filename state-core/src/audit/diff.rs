@@ -63,17 +63,17 @@ type Rights = BTreeSet<(String, Right, String)>;
 
 /// What the names of an older version are in a newer one.
 #[derive(Default)]
-struct Renames<'a>(Vec<&'a MigrationSpec>);
+pub(super) struct Renames<'a>(Vec<&'a MigrationSpec>);
 
 impl Renames<'_> {
-    fn field(&self, name: &str) -> String {
+    pub fn field(&self, name: &str) -> String {
         self.0.iter().fold(name.into(), |name, migration| match migration {
             MigrationSpec::RenameField(old, new) if *old == name => new.clone(),
             _ => name,
         })
     }
 
-    fn node(&self, name: &str) -> String {
+    pub fn node(&self, name: &str) -> String {
         self.0.iter().fold(name.into(), |name, migration| match migration {
             MigrationSpec::RenameNode(old, new) if *old == name => new.clone(),
             _ => name,
@@ -82,8 +82,8 @@ impl Renames<'_> {
 }
 
 impl Description {
-    /// Says who has gained or lost the right to write or read what in `new`, and which checks have come
-    /// or gone. It follows the renames that `new` declares. Every right to a new field is a gain.
+    /// Says who has gained or lost the right to write or read what in `new`, which checks have come
+    /// or gone, and where labels can now get to. It follows the renames that `new` declares. Every right to a new field is a gain.
     pub fn diff(&self, new: &Self) -> Vec<RightChange> {
         let is_new = |migration: &&MigrationSpec| !self.migrations.contains(migration);
         let renames = Renames(new.migrations.iter().filter(is_new).collect());
@@ -91,6 +91,7 @@ impl Description {
         let mut changes =
             Vec::from_iter(beyond(&after, &before, true).chain(beyond(&before, &after, false)));
         changes.extend(self.changed_rules(new, &renames));
+        changes.extend(super::flow_diff::changes(self, new, &renames));
 
         let (old, new, none) = (
             self.subgraphs_by_caller(&renames),

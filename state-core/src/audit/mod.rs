@@ -3,6 +3,8 @@
 mod certain;
 mod diagram;
 mod diff;
+mod flow_diff;
+mod flows;
 mod hazards;
 mod pairs;
 mod paths;
@@ -19,8 +21,10 @@ mod warnings;
 mod worklist;
 
 pub use diff::RightChange;
+pub use flows::{Clearance, Spread};
 pub use report::{Audit, BuildError, FieldAudit, Finding};
 
+use crate::schema::label::Label;
 use crate::schema::manifest::Manifest;
 use crate::wiring::bits::Bits;
 use crate::wiring::description::{Description, Rule};
@@ -53,6 +57,14 @@ impl Description {
             warnings.extend(doubts);
         }
         let mut audit = Audit::new(self, errors, warnings);
+        if let Some(flows) = wiring.as_ref().and_then(|wiring| wiring.flows.as_ref()) {
+            for (at, field) in audit.fields.iter_mut().enumerate() {
+                field.labels = Label::ALL
+                    .into_iter()
+                    .filter(|&label| flows.own(label).fields.has(at))
+                    .collect();
+            }
+        }
         for subgraph in self.subgraphs.iter().filter(|_| wiring.is_some()) {
             audit.include(subgraph, subgraph.graph.audit());
         }
@@ -94,7 +106,8 @@ fn resolve(description: &Description) -> (Option<Wiring>, Vec<Finding>) {
         return (None, vec![Finding::wiring(Vec::new(), message)]);
     }
     let wiring = Wiring::resolve(description);
-    let faults = shape::faults(description, &wiring);
+    let mut faults = shape::faults(description, &wiring);
+    faults.extend(flows::find(description, &wiring));
     (Some(wiring), faults)
 }
 

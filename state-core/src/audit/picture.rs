@@ -13,7 +13,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::Finding;
+use super::{Finding, Spread};
+use crate::schema::label::{FlowMark, Label};
 use crate::schema::manifest::Merge;
 use crate::schema::name::{END, START};
 use crate::wiring::description::{Description, FieldSpec, Link, Mark};
@@ -56,6 +57,40 @@ pub enum Line {
     BrokenWrite,
     /// A declared read.
     Read,
+    /// A read or a write that can carry untrusted text.
+    Untrusted,
+    /// One that can carry a secret.
+    Secret,
+}
+
+impl Line {
+    /// Whether it joins a field and a node, and is no error.
+    pub(super) fn is_access(self) -> bool {
+        matches!(self, Self::Write | Self::Read | Self::Untrusted | Self::Secret)
+    }
+}
+
+/// By label, where it gets to.
+type Spreads = [(Label, Spread); 2];
+
+/// The line of a read or a write, which has the colour of a label that `carries` holds of. A secret comes first.
+fn coloured(spreads: &Spreads, plain: Line, carries: impl Fn(&Spread) -> bool) -> Line {
+    match spreads.iter().rfind(|(_, spread)| carries(spread)) {
+        Some((Label::Untrusted, _)) => Line::Untrusted,
+        Some((Label::Secret, _)) => Line::Secret,
+        None => plain,
+    }
+}
+
+fn note_of(mark: &FlowMark) -> &'static str {
+    match mark {
+        FlowMark::Source(Label::Untrusted) => "untrusted source",
+        FlowMark::Source(Label::Secret) => "secret source",
+        FlowMark::Sink(Label::Untrusted) => "privileged",
+        FlowMark::Sink(Label::Secret) => "discloses",
+        FlowMark::Clears(label, _) => label.cleared_by(),
+        FlowMark::Gated => "gated",
+    }
 }
 
 /// Boxes are known by number, so that names are only ever labels.
@@ -99,6 +134,14 @@ impl Picture {
             self.boxes[id].0 = if broken { Shape::BrokenNode } else { Shape::Node };
             self.boxes[id].1.extend(notes.map(|note| format!("({note})")));
         }
+        let spreads = Label::ALL.map(|label| (label, description.spread(label, &BTreeSet::new())));
+        // Every agent has marks, which would be noise where no label can meet them.
+        let has_labels = spreads.iter().any(|(_, spread)| *spread != Spread::default());
+        for (node, tool, mark) in description.all_flow_marks().filter(|_| has_labels) {
+            let (id, tool) =
+                (self.node(node), tool.map(|tool| format!("{tool}: ")).unwrap_or_default());
+            self.boxes[id].1.push(format!("({tool}{})", note_of(mark)));
+        }
         description.links.iter().for_each(|link| self.link(link));
         // A map's own name has a box, though it is no node.
         for name in description.targets().skip(description.nodes.len()) {
@@ -111,7 +154,7 @@ impl Picture {
             let errors = errors.iter().filter(|error| error.field.as_ref() == Some(&field.name));
             let faults: Vec<String> =
                 errors.map(|error| format!("error: {}", error.rule)).collect();
-            self.field(description, field, faults);
+            self.field(description, field, faults, &spreads);
         }
         for subgraph in &description.subgraphs {
             let callers = Vec::from_iter(subgraph.callers.iter().map(|caller| self.node(caller)));
@@ -174,8 +217,15 @@ impl Picture {
         }
     }
 
-    fn field(&mut self, description: &Description, field: &FieldSpec, faults: Vec<String>) {
-        let line = if faults.is_empty() { Line::Write } else { Line::BrokenWrite };
+    fn field(
+        &mut self,
+        description: &Description,
+        field: &FieldSpec,
+        faults: Vec<String>,
+        spreads: &Spreads,
+    ) {
+        let (is_broken, is_in) =
+            (!faults.is_empty(), |spread: &Spread| spread.fields.contains(&field.name));
         let (shape, rule) = match (&field.owner, field.merge) {
             (Some(owner), _) => (Shape::Owned, format!("owner: {owner}")),
             (None, Merge::Plain | Merge::Overwrite | Merge::LastWriteWins) => {
@@ -190,11 +240,21 @@ impl Picture {
             (!field.readers.is_empty()).then(|| format!("readers: {}", field.readers.join(", "))),
         ];
         let text = [field.name.clone(), rule].into_iter().chain(notes.into_iter().flatten());
-        let id = self.add(shape, text.chain(faults).collect());
+        let labels =
+            spreads.iter().filter(|(_, spread)| is_in(spread)).map(|(label, _)| label.to_string());
+        let id = self.add(shape, text.chain(labels).chain(faults).collect());
         let readers = description.readers().filter(|(_, reads)| reads.contains(&field.name));
-        for reader in BTreeSet::from_iter(readers.map(|(reader, _)| reader)) {
+        let read = coloured(spreads, Line::Read, is_in);
+        // A node with no read set reads every field, which is worth a line only for a label.
+        let read_all = description
+            .nodes
+            .iter()
+            .filter(|node| node.reads.is_none() && !node.worker && !matches!(read, Line::Read));
+        for reader in BTreeSet::from_iter(
+            readers.map(|(reader, _)| reader).chain(read_all.map(|node| &node.name)),
+        ) {
             let reader = self.node(reader);
-            self.lines.push((id, reader, Line::Read, ""));
+            self.lines.push((id, reader, read, ""));
         }
         let writers = description.nodes.iter().flat_map(|node| {
             let kinds = [(&node.writes, ""), (&node.resets, "reset")];
@@ -205,6 +265,11 @@ impl Picture {
         });
         let input = field.limited_to().any(|name| name == START).then_some((START, ""));
         for (writer, label) in writers.chain(input) {
+            let carries = |spread: &Spread| {
+                is_in(spread) && (writer == START || spread.writers.contains(writer))
+            };
+            let line =
+                if is_broken { Line::BrokenWrite } else { coloured(spreads, Line::Write, carries) };
             let writer = self.node(writer);
             self.lines.push((writer, id, line, label));
         }

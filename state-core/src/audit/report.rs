@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::flows::Clearance;
+use crate::schema::label::Label;
 use crate::schema::manifest::Merge;
 use crate::schema::name::{START, listed, printable};
 use crate::wiring::description::{Description, Rule, SubgraphSpec, ToolSpec};
@@ -41,6 +43,9 @@ pub struct Audit {
     pub warnings: Vec<Finding>,
     /// Errors and warnings that were waived.
     pub waived: Vec<Finding>,
+    /// Each `vouches` and `redacts`, on which the proof about labels rests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clearances: Vec<Clearance>,
 }
 
 /// One field in an [`Audit`].
@@ -66,6 +71,9 @@ pub struct FieldAudit {
     /// The same for reading.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub reading_tools: BTreeSet<String>,
+    /// The labels that it has, or that can spread to it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
 }
 
 /// One error or warning.
@@ -105,7 +113,8 @@ impl Finding {
     /// A waiver names the finding's field or, if it has none, its node.
     pub(crate) fn waiver(&self, description: &Description) -> Option<String> {
         let subject = self.field.as_ref().or(self.nodes.first())?;
-        let mut waivers = description.waivers.iter().filter(|_| self.rule != Rule::Wiring);
+        let mut waivers =
+            description.waivers.iter().filter(|_| self.rule.instead_of_a_waiver().is_none());
         let waiver =
             waivers.find(|waiver| waiver.rule == self.rule && waiver.subject == *subject)?;
         Some(waiver.reason.clone())
@@ -138,6 +147,7 @@ impl Audit {
                 writing_tools: tools(|tool| &tool.writes),
                 reading_tools: tools(|tool| &tool.reads),
                 readers: readers.into_iter().collect(),
+                labels: field.labels.clone(),
                 name: field.name.clone(),
                 merge: field.merge,
                 owner: field.owner.clone(),
@@ -151,6 +161,7 @@ impl Audit {
             errors,
             warnings,
             waived,
+            clearances: description.clearances(),
         }
     }
 
@@ -165,6 +176,10 @@ impl Audit {
         self.errors.extend(inner.errors.into_iter().map(located));
         self.warnings.extend(inner.warnings.into_iter().map(located));
         self.waived.extend(inner.waived.into_iter().map(located));
+        for mut clearance in inner.clearances {
+            clearance.within.splice(..0, subgraph.callers.first().cloned());
+            self.clearances.push(clearance);
+        }
     }
 
     /// Whether there is no error and no warning, other than those waived.
@@ -203,6 +218,24 @@ impl fmt::Display for Audit {
                 true => writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers:d$}  {readers}")?,
                 false => writeln!(f, "{name:a$}  {merge:b$}  {owner:c$}  {writers}")?,
             }
+        }
+        for label in Label::ALL {
+            let fields = Vec::from_iter(
+                self.fields
+                    .iter()
+                    .filter(|field| field.labels.contains(&label))
+                    .map(|field| &field.name),
+            );
+            if !fields.is_empty() {
+                write!(f, "\n{label}: {}\n", printable(&listed(fields)))?;
+            }
+        }
+        for Clearance { label, node, tool, within, reason } in &self.clearances {
+            let who = Vec::from_iter(
+                within.iter().chain([node]).chain(tool).map(|name| format!("`{name}`")),
+            )
+            .join(" > ");
+            write!(f, "\n{} {}: {}\n", printable(&who), label.cleared_by(), printable(reason))?;
         }
         let groups =
             [("error", &self.errors), ("warning", &self.warnings), ("waived", &self.waived)];

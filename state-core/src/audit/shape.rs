@@ -6,7 +6,7 @@ use super::Finding;
 use crate::schema::manifest::is_within;
 use crate::schema::name::{END, EVERY_NODE, START, did_you_mean};
 use crate::wiring::bits::Bits;
-use crate::wiring::description::{Description, Link, Mark, MigrationSpec, Rule};
+use crate::wiring::description::{Description, Link, Mark, MigrationSpec};
 use crate::wiring::{INPUT, Wiring};
 
 struct Faults<'a> {
@@ -224,13 +224,13 @@ impl Faults<'_> {
         let is_field = |name: &str| description.fields.iter().any(|field| field.name == name);
         for waiver in &description.waivers {
             let (rule, subject) = (waiver.rule, &waiver.subject);
-            let problem = match () {
-                () if rule == Rule::Wiring => "cannot be granted; fix the wiring",
-                () if waiver.reason.trim().is_empty() => "gives no reason; say why it is safe",
-                () if !is_field(subject) && !description.has_node(subject) => {
+            let problem = match rule.instead_of_a_waiver() {
+                Some(fix) => &format!("cannot be granted; {fix}"),
+                None if waiver.reason.trim().is_empty() => "gives no reason; say why it is safe",
+                None if !is_field(subject) && !description.has_node(subject) => {
                     "names no field and no node"
                 }
-                () => continue,
+                None => continue,
             };
             self.add(subject, format!("the waiver of `{rule}` for `{subject}` {problem}"));
         }

@@ -55,6 +55,7 @@ impl NodeContext {
 
     /// The value of this type that [`Graph::provide`](crate::Graph::provide) was given.
     pub fn dependency<T: Any + Send + Sync>(&self) -> Result<&T, Error> {
+        self.check_gate("takes a dependency")?;
         let found = self.scope.deps.as_ref().and_then(|deps| deps.get(&TypeId::of::<T>()));
         found.and_then(|value| value.downcast_ref()).ok_or_else(|| {
             let (task, wanted) = (self.task(), type_name::<T>());
@@ -227,7 +228,8 @@ impl NodeContext {
         })
     }
 
-    fn node(&self) -> &Node {
+    #[inline]
+    pub(super) fn node(&self) -> &Node {
         &self.scope.wiring.nodes[self.attempt.node]
     }
 

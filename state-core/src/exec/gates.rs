@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::flows::ApprovedCall;
 use super::gate_policy::GatePolicy;
 use super::in_order::InOrder;
 use super::scope::NodeContext;
@@ -264,6 +265,7 @@ impl NodeContext {
             // `recorded` keeps the task busy by the time that it polls this.
             drop(busy);
             let call = json::decode(&call).map_err(|why| self.not_approved(&shown_misfit(&why)))?;
+            let _running = ApprovedCall::begin(self)?;
             run(call, idempotency_key).await
         };
         let result = self.recorded(&work, &name, call, ready(Ok(()))).await;
@@ -294,9 +296,11 @@ impl NodeContext {
                  that is; start it with `.caller(name)`"
                 ))
             })?;
-        let schema = policy.schema.clone();
-        let (request, now) =
-            (Request { key, payload, wanted, valid_for, approvers, remarks, schema }, shared.now());
+        let (schema, untrusted) = (policy.schema.clone(), self.untrusted_fields());
+        let (request, now) = (
+            Request { key, payload, wanted, valid_for, approvers, remarks, schema, untrusted },
+            shared.now(),
+        );
         let posed = shared.writer().open().pose(&task, request, now);
         posed.map_err(|error| self.halt_if_fatal(error))
     }

@@ -13,6 +13,7 @@ pub(crate) mod compiled;
 mod context;
 pub(crate) mod control;
 pub(crate) mod event;
+mod flows;
 pub(crate) mod gate_policy;
 pub(crate) mod gates;
 mod given_up;

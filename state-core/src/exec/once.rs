@@ -21,6 +21,7 @@ impl NodeContext {
         work: impl Future<Output = NodeResult<T>>,
         then: impl Future<Output = Result<(), Error>>,
     ) -> NodeResult<T> {
+        self.check_gate("has an effect")?;
         let key = &self.prefixed(key);
         self.use_key(key)?;
         let id = WorkId::once(&self.task_info(), key);
@@ -72,12 +73,13 @@ impl NodeContext {
         let writer = self.scope.shared().writer();
         let issue = || {
             if is_running {
+                self.check_gate("takes an idempotency key")?;
                 self.keep_steps_so_far()?;
                 writer.open().issue_key(&task, key)?;
             }
             writer.open().idempotency_key(&task, key)
         };
-        // Only a damaged note fails. The run then stops, and an empty key is no other call's.
+        // If this fails the run stops, and an empty key is no other call's.
         issue().map_err(|error| self.halt(error)).unwrap_or_default()
     }
 

@@ -24,6 +24,8 @@ pub(crate) struct Work {
     /// How many `once`, `redeem` and subgraph calls are in flight, and how many of the last.
     pub busy: usize,
     pub calls: usize,
+    /// How many functions that were given to `redeem` are running.
+    pub approved_calls: usize,
     pub in_flight: Arc<InFlight>,
     /// Counts the polls of its unanswered questions.
     pub blocked_polls: usize,

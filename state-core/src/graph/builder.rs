@@ -27,6 +27,7 @@ use crate::schema::writes::{WriteSet, Writes};
 use crate::session::blueprint::Blueprint;
 use crate::step::{ArgType, Program, Recovery, Router};
 use crate::upkeep::survey::Version;
+use crate::wiring::Wiring;
 use crate::wiring::description::{Description, NodeSpec, Rule, SubgraphSpec, Waiver};
 
 /// Declares a graph's nodes and links, in any order. See [`Graph`] for an example.
@@ -40,7 +41,7 @@ pub struct GraphBuilder<S: State> {
     pub(super) routers: Vec<Option<Router<S>>>,
     rewrites: Vec<Option<Rewrite>>,
     pub(super) recoveries: Vec<(String, Recovery<S>)>,
-    subgraphs: Vec<Arc<dyn Version>>,
+    subgraphs: Vec<(Arc<dyn Version>, Arc<Wiring>)>,
     /// Each map's worker, with the type of its items.
     pub(super) mapped: Vec<(String, TypeId, &'static str)>,
     pub(super) policies: Vec<(String, Policy)>,
@@ -166,19 +167,27 @@ impl<S: State> GraphBuilder<S> {
         self.add(name, writes, body, Some(arg), reads)
     }
 
-    /// Declares that `node` [calls](NodeContext::call) this graph, so that the audit, the diagrams
-    /// and [`stranded`](Graph::stranded) include it.
+    /// Declares that `node` [calls](NodeContext::call) this graph, so that the audit, the diagrams,
+    /// the check of labels and [`stranded`](Graph::stranded) include it.
     pub fn subgraph<C: Stored>(mut self, node: impl Name, graph: &Graph<C>) -> Self {
-        let version: Arc<dyn Version> = graph.0.compiled.clone();
-        let known = self.subgraphs.iter().position(|known| Arc::ptr_eq(known, &version));
+        self.declared(graph).callers.push(node.name().into());
+        self
+    }
+
+    pub(super) fn declared<C: Stored>(&mut self, graph: &Graph<C>) -> &mut SubgraphSpec {
+        let wiring = &graph.0.blueprint().program.wiring;
+        let known = self.subgraphs.iter().position(|(_, known)| Arc::ptr_eq(known, wiring));
         let at = known.unwrap_or_else(|| {
-            let spec = SubgraphSpec { callers: Vec::new(), graph: graph.description().clone() };
+            let spec = SubgraphSpec {
+                callers: Vec::new(),
+                tools: Vec::new(),
+                graph: graph.description().clone(),
+            };
             self.description.subgraphs.push(spec);
-            self.subgraphs.push(version);
+            self.subgraphs.push((graph.0.compiled.clone(), wiring.clone()));
             self.subgraphs.len() - 1
         });
-        self.description.subgraphs[at].callers.push(node.name().into());
-        self
+        &mut self.description.subgraphs[at]
     }
 
     pub(super) fn add(
@@ -213,6 +222,7 @@ impl<S: State> GraphBuilder<S> {
             reads,
             may_skip: Vec::new(),
             tools: Vec::new(),
+            beside_tools: None,
             recovers: false,
             speaks_in: None,
             worker: arg.is_some(),
@@ -258,7 +268,8 @@ impl<S: State> GraphBuilder<S> {
         &self.description
     }
 
-    /// Checks the wiring, and proves that no two typed writes can be lost to each other.
+    /// Checks the wiring, and proves that no two typed writes can be lost to each other, and that no label
+    /// gets where it must not.
     ///
     /// # Errors
     ///
@@ -291,6 +302,13 @@ impl<S: State> GraphBuilder<S> {
         for (node, policy) in wiring.nodes.iter_mut().zip(&policies) {
             node.retries = policy.retry.is_some();
         }
+        for (spec, (_, called)) in description.subgraphs.iter().zip(&subgraphs) {
+            for caller in Vec::from_iter(spec.callers.iter().filter_map(|caller| wiring.id(caller)))
+            {
+                wiring.nodes[caller].subgraphs.push(called.clone());
+            }
+        }
+        let subgraphs = subgraphs.into_iter().map(|(version, _)| version).collect();
         let max_concurrency = every_node.as_mut().and_then(|policy| policy.cap.take());
         let caches =
             self.caches.into_iter().filter_map(|(node, how)| Some((wiring.id(&node)?, how)));

@@ -2,6 +2,7 @@
 
 mod builder;
 mod edit;
+mod flows;
 mod handle;
 mod keyed;
 mod library;

@@ -82,6 +82,7 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
         decide: impl FnMut(Option<&Kept>) -> Result<Option<T>, Error>,
     ) -> Result<(), Error> {
         let User::Node(cx) = &self.user else { return self.store(key, None, decide).await };
+        cx.check_gate("writes to memory")?;
         let what = item::name(&self.namespace, key);
         let name = format!("a write to {what} {}", self.distinction());
         let twice = || {

@@ -53,6 +53,7 @@ pub(crate) struct Request<'a> {
     pub approvers: Approvers,
     pub remarks: Vec<String>,
     pub schema: Option<Value>,
+    pub untrusted: Vec<String>,
 }
 
 /// The kind of answer that a node wants.
@@ -142,7 +143,8 @@ impl OpenStep {
         request: Request<'_>,
         now: u64,
     ) -> Result<Question, Error> {
-        let Request { key, payload, wanted, valid_for, approvers, remarks, schema } = request;
+        let Request { key, payload, wanted, valid_for, approvers, remarks, schema, untrusted } =
+            request;
         let round =
             self.notes.get::<Asked>(&note)?.map_or(0, |asked| asked.round.saturating_add(1));
         // A redeemed call's key comes from this id. A restored thread may come to the same round
@@ -163,6 +165,7 @@ impl OpenStep {
             payload,
             expects,
             schema,
+            untrusted,
             asked_at: now,
             expires_at: valid_for.map(|span| now.saturating_add(span)),
             reopened: None,
@@ -188,7 +191,7 @@ impl OpenStep {
         &mut self,
         task: &TaskInfo,
         earlier: Question,
-        Request { wanted, approvers, remarks, schema, .. }: Request<'_>,
+        Request { wanted, approvers, remarks, schema, untrusted, .. }: Request<'_>,
         now: u64,
     ) -> Result<Posed, Error> {
         let (answer_type, refuses_edits) = (wanted.type_path(), wanted == Wanted::Approval);
@@ -202,6 +205,7 @@ impl OpenStep {
             refuses_edits,
             remarks,
             schema,
+            untrusted,
             ..earlier.clone().reinstated()
         };
         if earlier.void || (asked != earlier && asked.is_pending()) {

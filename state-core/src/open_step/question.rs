@@ -45,6 +45,9 @@ pub struct Question {
     /// The JSON Schema of the answer or, for an approval, of the call, if the node has given one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
+    /// The [untrusted](crate::Label) fields that the question or the call rests on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untrusted: Vec<String>,
     /// When it was asked.
     pub asked_at: u64,
     /// When an approval stops being valid, or a question stops waiting.

@@ -215,7 +215,7 @@ impl OpenStep {
             }
             _ => {}
         }
-        let Question { id, key, approvers, remarks, schema, .. } = question;
+        let Question { id, key, approvers, remarks, schema, untrusted, .. } = question;
         let request = Request {
             key: &key,
             payload,
@@ -224,6 +224,7 @@ impl OpenStep {
             approvers,
             remarks,
             schema,
+            untrusted,
         };
         let renewal = self.new_question(task, note, request, now)?;
         let reopened = Some(

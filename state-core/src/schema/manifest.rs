@@ -59,6 +59,10 @@ pub struct Field {
     pub checked: bool,
     /// The only nodes that may read it, if they are listed.
     pub readers: &'static [&'static str],
+    /// Whether it holds what an outsider wrote.
+    pub untrusted: bool,
+    /// Whether it must not get out.
+    pub secret: bool,
     /// The name of its `with` function.
     #[serde(skip)]
     pub(crate) reducer: Option<&'static str>,

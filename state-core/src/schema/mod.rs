@@ -11,6 +11,7 @@ pub mod extend;
 pub(crate) mod goto;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod json;
+pub(crate) mod label;
 pub(crate) mod manifest;
 pub(crate) mod message;
 pub(crate) mod name;

@@ -174,12 +174,15 @@ impl<Local, T> PickedPart<Local, T> for Pick<false> {
 pub trait HoldsState {
     /// The state's name, if it has any rule.
     const WITH_RULES: Option<&'static str>;
+    /// Those of its fields, as [`Row::labels`](super::row::Row::labels) takes them. A field that holds it has them too.
+    const LABELS: u8;
 }
 
 macro_rules! containers {
     ($([$($params:tt)*] $container:ty),*) => {$(
         impl<T: HoldsState, $($params)*> HoldsState for $container {
             const WITH_RULES: Option<&'static str> = T::WITH_RULES;
+            const LABELS: u8 = T::LABELS;
         }
     )*};
 }
@@ -191,10 +194,12 @@ containers!(
 
 impl<T: HoldsState> Probe<(), T> {
     pub const HOLDS: Option<&'static str> = T::WITH_RULES;
+    pub const LABELS: u8 = T::LABELS;
 }
 
 pub trait HoldsNoState {
     const HOLDS: Option<&'static str> = None;
+    const LABELS: u8 = 0;
 }
 
 impl<T> HoldsNoState for Probe<(), T> {}

@@ -42,6 +42,8 @@ impl Row {
             required: false,
             checked: false,
             readers: &[],
+            untrusted: false,
+            secret: false,
             reducer: None,
             holds: None,
             has_default: false,
@@ -75,6 +77,15 @@ options! {
     json_name(name: Name) => name;
     holds(state: Option<Name>) => state;
     has_default() => true;
+}
+
+impl Row {
+    /// Adds a set of labels, in which 1 is untrusted and 2 is secret.
+    pub const fn labels(mut self, labels: u8) -> Self {
+        self.0.untrusted |= labels & 1 != 0;
+        self.0.secret |= labels & 2 != 0;
+        self
+    }
 }
 
 /// A part as its outer state declares it.

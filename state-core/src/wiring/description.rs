@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::frame::is_default;
+use crate::schema::label::{FlowMark, Label};
 use crate::schema::manifest::{Manifest, Merge};
 use crate::schema::name::{END, START};
 
@@ -35,6 +36,8 @@ pub struct Description {
     pub(crate) marks: Vec<(Mark, String)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) waivers: Vec<Waiver>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) flow_marks: Vec<(String, FlowMark)>,
     /// What libraries have the audit say, each of a node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) warnings: Vec<(Rule, String, String)>,
@@ -48,7 +51,18 @@ pub struct Description {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SubgraphSpec {
     pub callers: Vec<String>,
+    /// The calls that a tool of one of those makes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolCallSpec>,
     pub graph: Description,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ToolCallSpec {
+    pub node: String,
+    pub tool: String,
+    /// The only fields of the subgraph's final state that the tool looks at.
+    pub returned: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,6 +89,8 @@ pub(crate) struct FieldSpec {
     pub checked: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readers: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<Label>,
     /// Its name for clients, if that is another.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub json_name: Option<String>,
@@ -109,9 +125,12 @@ pub(crate) struct NodeSpec {
     /// that declares reads, so that other graphs keep their digests.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub may_skip: Vec<String>,
-    /// The tools that it runs, of those that have a part in the state. It has their rights.
+    /// The tools that it runs, of those that have a part in the state or a mark. It has their rights.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolSpec>,
+    /// What it reads and writes itself, if it has such tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub beside_tools: Option<ToolSpec>,
     /// It takes back the writes of a task that do not fit those of the tasks before.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub recovers: bool,
@@ -134,6 +153,8 @@ pub(crate) struct ToolSpec {
     pub name: String,
     pub reads: Vec<String>,
     pub writes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<FlowMark>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -260,6 +281,24 @@ pub enum Rule {
     NestedState,
     /// Warning: an agent that is another's tool writes a field that does not come back.
     DroppedWrite,
+    /// Error: something untrusted can reach a privileged node or tool. In place of a waiver, use
+    /// [`vouches`](crate::GraphBuilder::vouches).
+    UntrustedFlow,
+    /// Error: a secret can reach a node or a tool that discloses. In place of a waiver, use
+    /// [`redacts`](crate::GraphBuilder::redacts).
+    SecretFlow,
+}
+
+impl Rule {
+    /// What to do in place of waiving it, if it cannot be waived.
+    pub(crate) fn instead_of_a_waiver(self) -> Option<&'static str> {
+        match self {
+            Self::Wiring => Some("fix the wiring"),
+            Self::UntrustedFlow => Some("say which node `vouches`"),
+            Self::SecretFlow => Some("say which node `redacts`"),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -291,6 +330,13 @@ impl Description {
             json_name: (field.json_name != field.name).then(|| field.json_name.into()),
             holds: field.holds.map(Into::into),
             has_default: field.has_default,
+            labels: [
+                field.untrusted.then_some(Label::Untrusted),
+                field.secret.then_some(Label::Secret),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
             readers: field.readers.iter().map(|&name| name.into()).collect(),
         });
         Self {
@@ -321,6 +367,25 @@ impl Description {
         let maps = self.links.iter().filter(|link| matches!(link, Link::Map { .. }));
         let nodes = self.nodes.iter().map(|node| &node.name);
         nodes.chain(maps.flat_map(Link::sources)).map(String::as_str)
+    }
+
+    /// Each mark with its node, and with its tool if it is on one.
+    pub(crate) fn all_flow_marks(
+        &self,
+    ) -> impl Iterator<Item = (&String, Option<&String>, &FlowMark)> {
+        let of_tools = self.nodes.iter().flat_map(|node| {
+            node.tools
+                .iter()
+                .flat_map(|tool| tool.marks.iter().map(|mark| (&node.name, Some(&tool.name), mark)))
+        });
+        self.flow_marks.iter().map(|(node, mark)| (node, None, mark)).chain(of_tools)
+    }
+
+    /// Whether it, or a subgraph that it declares, has a label or a mark.
+    pub(crate) fn has_flows(&self) -> bool {
+        self.fields.iter().any(|field| !field.labels.is_empty())
+            || self.all_flow_marks().next().is_some()
+            || self.subgraphs.iter().any(|subgraph| subgraph.graph.has_flows())
     }
 
     pub(crate) fn has_node(&self, name: &str) -> bool {

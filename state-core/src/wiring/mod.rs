@@ -2,12 +2,16 @@
 
 pub(crate) mod bits;
 pub(crate) mod description;
+pub(crate) mod flow;
 pub(crate) mod laps;
 mod resolve;
+
+use std::sync::Arc;
 
 use crate::schema::manifest::Merge;
 use crate::schema::name::START;
 use bits::Bits;
+use flow::Flows;
 
 /// A node's index. Nodes are sorted by name, so ascending ids are task order.
 pub(crate) type NodeId = usize;
@@ -33,6 +37,8 @@ pub(crate) struct Wiring {
     pub has_breakpoints: bool,
     /// Whether any node or router has a read set.
     pub declares_reads: bool,
+    /// `None` if the graph has no label and no mark.
+    pub flows: Option<Box<Flows>>,
 }
 
 #[derive(Default)]
@@ -73,6 +79,12 @@ pub(crate) struct Node {
     pub optional: bool,
     /// Whether it has a retry of its own. Only the builder knows that.
     pub retries: bool,
+    /// The graphs that it is declared to call. Only the builder knows those too.
+    pub subgraphs: Vec<Arc<Wiring>>,
+    /// Whether it acts only through `redeem`.
+    pub is_gated: bool,
+    /// Whether it is one of an agent's nodes.
+    pub is_speaker: bool,
     pub pause_before: bool,
     pub pause_after: bool,
     pub hold: Option<Hold>,

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use super::bits::Bits;
 use super::description::{Description, Link, Mark};
+use super::flow::Flows;
 use super::laps::forward_links;
 use super::{Choice, Field, INPUT, Join, Node, NodeId, Wiring};
+use crate::schema::label::FlowMark;
 use crate::schema::name::{END, START};
 
 impl Wiring {
@@ -32,6 +34,13 @@ impl Wiring {
         wiring.add_default_fallback(description);
         wiring.order_holds();
         wiring.find_rounds();
+        for (name, _) in description.flow_marks.iter().filter(|(_, mark)| *mark == FlowMark::Gated)
+        {
+            if let Some(id) = wiring.target(name) {
+                wiring.nodes[id].is_gated = true;
+            }
+        }
+        wiring.flows = description.has_flows().then(|| Flows::new(description, &wiring).into());
         wiring
     }
 
@@ -49,6 +58,7 @@ impl Wiring {
             tools: node.tools.iter().map(|tool| tool.name.clone()).collect(),
             tools_read: node.worker && node.reads.is_some(),
             recovers: node.recovers,
+            is_speaker: node.speaks_in.is_some(),
             writes: set(&node.writes),
             resets: set(&node.resets),
             may_skip: set(&node.may_skip),
@@ -247,7 +257,7 @@ impl Wiring {
 }
 
 /// Turns the names of fields into a set of their indexes.
-fn field_sets(description: &Description) -> impl Fn(&[String]) -> Bits {
+pub(super) fn field_sets(description: &Description) -> impl Fn(&[String]) -> Bits {
     let fields: HashMap<&str, usize> =
         description.fields.iter().enumerate().map(|(at, field)| (&*field.name, at)).collect();
     move |names| names.iter().filter_map(|name| fields.get(&**name).copied()).collect()

@@ -39,12 +39,24 @@ pub(super) fn holds_state(model: &Model) -> TokenStream {
         || !model.checks.is_empty()
         || model.fields.iter().any(Field::has_rules);
     let name = if has_rules { quote!(Some(#name)) } else { quote!(None) };
+    let own = model.fields.iter().fold(0, |labels, field| labels | field.labels());
+    let of_parts = model.parts.iter().map(|part| probe(model, part, quote!(LABELS)));
     quote! {
         #[automatically_derived]
         impl #params #private::HoldsState for #this #bounds {
             const WITH_RULES: ::core::option::Option<&'static ::core::primitive::str> = ::core::option::Option::#name;
+            const LABELS: ::core::primitive::u8 = #own #(| #of_parts)*;
         }
     }
+}
+
+/// A constant that says something of the state in the field's type, if there is one.
+fn probe(model: &Model, field: &Field, constant: TokenStream) -> TokenStream {
+    let (private, ty) = (model.private(), &field.ty);
+    quote!({
+        use #private::HoldsNoState as _;
+        <#private::Probe<(), #ty>>::#constant
+    })
 }
 
 fn merge(field: &Field) -> TokenStream {
@@ -89,13 +101,13 @@ fn row(model: &Model, slot: &Slot) -> TokenStream {
     row.extend(field.required.as_ref().map(|_| quote!(.required())));
     row.extend(field.check.as_ref().map(|_| quote!(.checked())));
     row.extend(field.serde.default.then(|| quote!(.has_default())));
-    let (json_name, ty) = (&field.json_name, &field.ty);
+    let (json_name, labels) = (&field.json_name, field.labels());
+    row.extend((labels != 0).then(|| quote!(.labels(#labels))));
     row.extend((json_name != name).then(|| quote!(.json_name(#json_name))));
     if !slot.is_generic() {
-        row.extend(quote!(.holds({
-            use #private::HoldsNoState as _;
-            <#private::Probe<(), #ty>>::HOLDS
-        })));
+        let [state, labels] =
+            [quote!(HOLDS), quote!(LABELS)].map(|constant| probe(model, field, constant));
+        row.extend(quote!(.holds(#state).labels(#labels)));
     }
     row.extend(match field.rule() {
         Some(Reducer::Reports(list)) => quote!(.reporters(&[#(#list),*])),
