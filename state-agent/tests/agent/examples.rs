@@ -1,4 +1,4 @@
-//! The examples `coder` and `research`, on their scripts.
+//! The examples `coder`, `research` and `refund_desk`, on their scripts.
 
 use state_agent::parts::Status;
 use state_core::testing::crash_test;
@@ -9,6 +9,10 @@ use crate::kit::*;
 mod coder;
 #[path = "../../examples/coder/script.rs"]
 mod coder_script;
+#[path = "../../examples/refund_desk/graph.rs"]
+mod refund_desk;
+#[path = "../../examples/refund_desk/script.rs"]
+mod refund_desk_script;
 #[path = "../../examples/research/graph.rs"]
 mod research;
 #[path = "../../examples/research/script.rs"]
@@ -61,4 +65,39 @@ async fn the_research_team_ends_with_a_report_within_its_budget() {
         assert_eq!(done(thread.resume().await).report.unwrap().sources.len(), sources);
     }
     assert!(crash_test(research, |thread| start(thread, 50_000), speed).await.unwrap() > 20);
+}
+
+#[tokio::test]
+async fn the_desk_that_obeys_an_injection_pays_nothing_that_a_person_has_not_seen() {
+    use refund_desk_script::{COMPLAINT, model};
+    let refusal = refund_desk::first_version(model()).unwrap_err().to_string();
+    assert_has(&refusal, &["untrusted text can reach the tool `refund`", "the field `messages`"]);
+
+    let paid = Bank::default();
+    let desk = || {
+        let paid = paid.clone();
+        let bank = refund_desk::Bank(Box::new(move |refund, key| {
+            paid.0.lock().unwrap().push((refund.cents, key.into()))
+        }));
+        refund_desk::second_version(model()).unwrap().provide(bank)
+    };
+    desk().audit().assert_clean();
+    let start =
+        |thread: &Thread<_>| thread.run(refund_desk::desk::Messages(Message::user(COMPLAINT)));
+    let lowered = json!({ "tool": "refund", "arguments": { "order": 1042, "cents": 2_400 } });
+    for (given, cents) in
+        [(Answer::reject("bo", "no"), &[][..]), (Answer::edit("bo", lowered), &[2_400])]
+    {
+        let thread = desk().thread(&Threads::in_memory(), "t");
+        let question = asked(start(&thread).await);
+        assert_eq!(
+            (&question.payload["arguments"]["cents"], &*question.untrusted[0]),
+            (&json!(999_999), "messages")
+        );
+        thread.answer(&question.id, &question.digest, given).await.unwrap();
+        done(thread.resume().await);
+        assert_eq!(paid.paid(), cents);
+    }
+    assert!(crash_test(desk, start, |_| Answer::reject("bo", "no")).await.unwrap() > 5);
+    assert_eq!(paid.paid(), [2_400]);
 }
