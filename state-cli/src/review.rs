@@ -30,6 +30,10 @@ pub async fn pending(out: Output, threads: &Threads) -> Result<()> {
         ]);
         rows.extend(question.expires_at.map(|at| row!["expires", time(at)]));
         rows.extend(question.reopened.as_ref().map(|why| row!["reopened", why]));
+        rows.extend(
+            (!question.untrusted.is_empty())
+                .then(|| row!["rests on", format!("the untrusted {}", list(&question.untrusted))]),
+        );
         rows.extend(approvers(question).map(|who| row!["needs", who]));
         rows.extend(question.expects.as_ref().map(|wanted| row!["wants a", wanted]));
         rows.push(row![

@@ -3,11 +3,12 @@
 use serde_json::Value;
 use state_core::{Answer, Question};
 
+use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::request::Object;
 use crate::thread::Thread;
 
-const SHAPE: &str = r#"{INTERRUPT_ID: {"digest": DIGEST, "approve": true}}, with false to reject, "edit": CALL to change the call, or "value": VALUE to answer a question"#;
+pub const SHAPE: &str = r#"{INTERRUPT_ID: {"digest": DIGEST, "approve": true}}, with false to reject, "edit": CALL to change the call, or "value": VALUE to answer a question"#;
 
 /// A question's id, the digest that was shown, and the answer.
 pub type Addressed = (String, String, Answer);
@@ -27,6 +28,9 @@ impl Thread {
             [] => Err(ApiError::conflict(
                 "the thread waits for no answer; someone may have given it already",
             )),
+            [only] if !self.filter().await?.shows_question(only, &self.caller) => {
+                Err(self.caller.forbidden(Action::Answer))
+            }
             [only] if only.expects.is_some() => self.answer_to(only, given),
             _ => Err(ApiError::invalid(format!(
                 "a bare resume can answer only a thread's one open question, and never approves a call; send {SHAPE}"
@@ -38,7 +42,7 @@ impl Thread {
         if entries.is_empty() {
             return Err(ApiError::invalid(format!("the request answers nothing; send {SHAPE}")));
         }
-        let mut answers = Vec::new();
+        let (mut answers, filter) = (Vec::new(), self.filter().await?);
         for (id, given) in entries {
             let unknown = || {
                 ApiError::conflict(format!(
@@ -46,6 +50,10 @@ impl Thread {
                 ))
             };
             let question = self.journal.question(id).await?.ok_or_else(unknown)?;
+            // Nobody approves what they cannot see, and the refusal of a wrong digest would give the right one.
+            if !filter.shows_question(&question, &self.caller) {
+                return Err(self.caller.forbidden(Action::Answer));
+            }
             answers.push(self.answer_to(&question, given)?);
         }
         Ok(answers)

@@ -8,8 +8,9 @@ use state_core::{Change, Effect, Merge};
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
 use crate::request::Object;
+use crate::secrets::Secrets;
 
-/// Which of the fields with limited `readers` are shown all the same.
+/// Which of the fields that are secret or have limited `readers` are shown all the same.
 #[derive(Clone, Debug)]
 pub enum Revealed {
     Only(BTreeSet<String>),
@@ -32,19 +33,28 @@ pub struct FieldFilter {
     /// For the steps that were stored before a field was renamed.
     former_names: BTreeMap<String, String>,
     pub revealed: Revealed,
+    pub secrets: Option<Secrets>,
 }
 
 impl FieldFilter {
     pub fn new(outline: &Outline, revealed: Revealed) -> Self {
+        let secrets = match &revealed {
+            Revealed::Only(names) => Secrets::of(outline, names),
+            Revealed::All => None,
+        };
+        let is_secret =
+            |field| secrets.as_ref().is_some_and(|secrets| secrets.fields.contains(field));
         let shown = outline.fields.iter().filter(|field| match &revealed {
-            Revealed::Only(names) => field.readers.is_empty() || names.contains(&field.name),
+            Revealed::Only(names) => {
+                field.readers.is_empty() && !is_secret(&field.name) || names.contains(&field.name)
+            }
             Revealed::All => true,
         });
         let shown = shown.map(|field| (field.name.clone(), field.merge)).collect();
         let renamed = outline.fields.iter().filter(|field| field.json_name() != field.name);
         let json_names =
             renamed.map(|field| (field.name.clone(), field.json_name().into())).collect();
-        Self { shown, json_names, former_names: outline.former_names(), revealed }
+        Self { shown, json_names, former_names: outline.former_names(), revealed, secrets }
     }
 
     /// What clients call the field.

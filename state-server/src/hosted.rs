@@ -161,6 +161,8 @@ impl<S: Stored> Typed for Served<S> {
 
 pub struct Hosted {
     pub name: String,
+    /// What its A2A card says of it.
+    pub purpose: Option<String>,
     pub outline: Outline,
     pub filter: Arc<FieldFilter>,
     pub typed: Arc<dyn Typed>,
@@ -175,6 +177,7 @@ impl Hosted {
         let filter = Arc::new(FieldFilter::new(&outline, Revealed::default()));
         Self {
             name: name.into(),
+            purpose: None,
             outline,
             filter,
             typed: Arc::new(Served { graph, threads: threads.clone(), queue }),

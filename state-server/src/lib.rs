@@ -1,4 +1,4 @@
-//! Serves the graphs of `state-core` to LangGraph's clients and to AG-UI, with a console for reviewers.
+//! Serves the graphs of `state-core` to LangGraph's clients, AG-UI and A2A, with a console for reviewers.
 //!
 //! ```no_run
 //! use state_core::prelude::*;
@@ -29,9 +29,11 @@
 //! |---|---|
 //! | `/assistants`, `/threads`, `/runs`, `/store` | `langgraph-sdk`, `RemoteGraph` and `useStream` |
 //! | `/ag-ui/GRAPH` | clients of AG-UI |
+//! | `/a2a/GRAPH` | other agents, over A2A |
 //! | `/console` | reviewers |
 //! | `/openapi.json` | all of the API |
 
+mod a2a;
 mod access;
 mod ag_ui;
 mod answers;
@@ -54,6 +56,7 @@ mod resume;
 mod routes;
 mod run_request;
 mod schemas;
+mod secrets;
 mod segment;
 mod server;
 mod shutdown;

@@ -21,6 +21,8 @@ pub struct Outline {
     links: Vec<BTreeMap<String, Value>>,
     #[serde(default)]
     migrations: Vec<BTreeMap<String, Value>>,
+    #[serde(skip)]
+    pub description: Description,
 }
 
 #[derive(Deserialize)]
@@ -103,7 +105,18 @@ impl Outline {
     }
 
     pub fn of(description: &Description) -> Self {
-        serde_json::from_value(json!(description)).unwrap_or_default()
+        Self {
+            description: description.clone(),
+            ..serde_json::from_value(json!(description)).unwrap_or_default()
+        }
+    }
+
+    /// The field that a user's words go to, whether or not clients see it.
+    pub fn conversation(&self) -> Option<&str> {
+        let lists = self.fields.iter().filter(|field| {
+            field.merge == Merge::Messages && self.objection(field, START).is_none()
+        });
+        lists.map(|field| &*field.name).min_by_key(|&name| (name != "messages", name))
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::try_join;
 use serde_json::{Value, json};
 use state_core::json::digest;
-use state_core::{Error, START, Segment, Start, Status, StepKind, WhenBusy};
+use state_core::{Envelope, Error, START, Segment, Start, Status, StepKind, WhenBusy};
 
 use crate::access::identity::Action;
 use crate::answers::are_addressed;
@@ -34,6 +34,8 @@ pub struct RunRequest<'a> {
     pub when_busy: WhenBusy,
     pub delay: Option<Duration>,
     pub label: Label,
+    /// What its caller's own run has left.
+    pub envelope: Envelope,
     /// With the digest of all that must be the same when it comes again.
     pub key: Option<(String, String)>,
 }
@@ -49,8 +51,8 @@ impl<'a> RunRequest<'a> {
             (Some(input), None) => Work::Input(graph.writes(input, START)?),
             (None, None) => Work::GoOn,
         };
-        let (from, when_busy, delay, label, key) = Default::default();
-        Ok(Self { graph, work, from, when_busy, delay, label, key })
+        let (from, when_busy, delay, label, envelope, key) = Default::default();
+        Ok(Self { graph, work, from, when_busy, delay, label, envelope, key })
     }
 
     /// Makes it happen once. `request` is all that must be the same when the key comes again.
@@ -195,6 +197,7 @@ impl Thread {
         let mut submission = (run_request.graph.typed.submit(self.journal.id(), writes)?)
             .start(start)
             .label(&run_request.label)
+            .envelope(run_request.envelope.clone())
             .caller(&self.caller.identity)
             .when_busy(run_request.when_busy);
         if run_request.when_busy != WhenBusy::Reject {

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use state_core::{Error, Journal, Question, Segment, SegmentStatus};
 
 use crate::api_error::{ApiError, Result, if_found};
+use crate::app::Caller;
+use crate::field_filter::FieldFilter;
 use crate::ids;
 use crate::request::Object;
 
@@ -80,6 +82,18 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// With no more than this caller may see.
+    pub fn screened(self, filter: &FieldFilter, caller: &Caller) -> Self {
+        match self {
+            Self::Paused(questions) => Self::Paused(
+                questions.into_iter().map(|question| filter.screen(question, caller)).collect(),
+            ),
+            Self::Failed { kind, message } => {
+                Self::Failed { message: filter.failure(&kind, &message), kind }
+            }
+            other => other,
+        }
+    }
     /// `None` while it is under way.
     pub async fn of(segment: &Segment, journal: &Journal) -> Result<Option<Self>, Error> {
         Ok(Some(match segment.status() {
@@ -138,6 +152,7 @@ impl Interrupt {
             ("schema", json!(question.schema)),
             ("expires_at", json!(question.expires_at.map(ids::time))),
             ("reopened", json!(question.reopened)),
+            ("untrusted", json!(Some(&question.untrusted).filter(|fields| !fields.is_empty()))),
             ("approvers", json!(approvers)),
             ("takes_edits", json!(refuses_edits.then_some(false))),
         ];

@@ -97,16 +97,29 @@ impl Server {
         Self { worker: self.worker.graph(name, graph), ..self }
     }
 
-    /// Sends clients a field with limited `readers`, of a graph that has been added or of its subgraphs.
-    pub fn reveal(mut self, graph: &str, field: &str) -> Self {
-        let Some(hosted) = self.app.graphs.get_mut(graph) else {
+    /// Says what a graph that has been added is for, in its A2A card.
+    pub fn describe(mut self, graph: &str, purpose: &str) -> Self {
+        if let Some(hosted) = self.hosted(graph) {
+            hosted.purpose = Some(purpose.into());
+        }
+        self
+    }
+
+    fn hosted(&mut self, graph: &str) -> Option<&mut Hosted> {
+        let hosted = self.app.graphs.get_mut(graph);
+        if hosted.is_none() {
             tracing::warn!(
                 graph,
-                field,
-                "`reveal` names a graph that has not been added, and does nothing"
+                "a setting names a graph that has not been added, and does nothing"
             );
-            return self;
-        };
+        }
+        hosted
+    }
+
+    /// Sends clients a field that has limited `readers` or that a secret can reach, of a graph that has been added
+    /// or of its subgraphs. What is secret only because of that field is then sent too.
+    pub fn reveal(mut self, graph: &str, field: &str) -> Self {
+        let Some(hosted) = self.hosted(graph) else { return self };
         let mut revealed = hosted.filter.revealed.clone();
         if let Revealed::Only(fields) = &mut revealed {
             fields.insert(field.into());
@@ -259,6 +272,11 @@ impl Server {
 
     fn split(self, routes: Router<Arc<App>>) -> (Router, Background) {
         let Self { app, worker, drain_for } = self;
+        for (graph, hosted) in &app.graphs {
+            if let Some(secrets) = &hosted.filter.secrets {
+                tracing::info!(graph, fields = ?secrets.fields, "a secret can reach these, so clients do not get them");
+            }
+        }
         let worker = if app.authenticate.is_some() { worker } else { worker.for_one_person() };
         let (threads, is_draining) = (app.threads.clone(), app.is_draining.clone());
         (guarded(routes, app), Background { worker, threads, is_draining, drain_for })

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::http::header;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 use state_core::{Error, Journal, RunHandle, Segment};
 
 use crate::access::place::{self, Place};
 
-pub const HEARTBEAT: Duration = Duration::from_secs(5);
+const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The frames of one response.
 pub trait Feed: Send + 'static {
@@ -40,6 +43,20 @@ pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Response {
         Sse::new(frames).keep_alive(KeepAlive::new().interval(HEARTBEAT).text("heartbeat"));
     // The header keeps nginx from holding frames back.
     ([("x-accel-buffering", "no")], events).into_response()
+}
+
+/// Sends newlines until the JSON is there, so that no proxy takes the connection for dead.
+pub fn respond_later(
+    json: impl Future<Output = Result<Value, Error>> + Send + 'static,
+) -> Response {
+    let body = stream::unfold(Some(json.boxed()), |waiting| async move {
+        let mut waiting = waiting?;
+        Some(match tokio::time::timeout(HEARTBEAT, &mut waiting).await {
+            Ok(json) => (json.map(|json| json.to_string()), None),
+            Err(_) => (Ok("\n".into()), Some(waiting)),
+        })
+    });
+    ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response()
 }
 
 /// Gives frames their numbers. See [`follow`](crate::follow).

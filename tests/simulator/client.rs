@@ -6,7 +6,7 @@ use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use serde_json::{Map, Value, json};
 use state_core::prelude::*;
-use state_core::{Error, Journal, Question, Reply, RunStatus, StepKind, WhenBusy};
+use state_core::{Error, Journal, Question, Reply, RunInfo, RunStatus, StepKind, WhenBusy};
 use state_server::{Identity, Server};
 use tower::ServiceExt;
 
@@ -29,6 +29,7 @@ struct Post<'a> {
 
 /// A run that the client has begun, and the first step that the thread had not committed by then.
 pub struct Begun {
+    /// That of a task of A2A names no run, and so has no stream to compare.
     id: String,
     step: u64,
     /// The stamp of its input, unless it is a resume.
@@ -74,9 +75,24 @@ impl Client {
 
     /// Yields the run's id, or why it was refused. `None` if the connection was lost.
     async fn post(&self, post: &Post<'_>) -> Option<Result<String, String>> {
-        let request = Request::post(format!("/threads/{}/runs", self.journal.id()));
+        let (name, is_a2a) = (self.journal.id(), post.body.get("jsonrpc").is_some());
+        let request = Request::post(if is_a2a {
+            format!("/a2a/{name}")
+        } else {
+            format!("/threads/{name}/runs")
+        });
         let request = request.header("authorization", post.by).header("idempotency-key", post.key);
         match self.send(request, &post.body).await {
+            (200, reply) if is_a2a => {
+                let reply: Value = serde_json::from_str(&reply).unwrap();
+                assert!(reply["error"].is_null() || reply["error"]["code"] == -32004, "{reply}");
+                Some(
+                    reply["result"]["task"]["id"]
+                        .as_str()
+                        .map(String::from)
+                        .ok_or(reply.to_string()),
+                )
+            }
             (200, run) => {
                 let run: Value = serde_json::from_str(&run).unwrap();
                 Some(Ok(run["run_id"].as_str().unwrap().into()))
@@ -185,7 +201,22 @@ impl Client {
             other => panic!("nobody answers {other:?}"),
         };
         given["digest"] = question.digest.clone().into();
-        let body = json!({ "assistant_id": self.journal.id(), "command": { "resume": { &question.id: given } } });
+        let (answers, runs) =
+            (json!({ &question.id: given }), self.journal.runs(None, usize::MAX).await.unwrap());
+        let is_task = |run: &&RunInfo| {
+            run.status == RunStatus::Paused && run.is_stopped() && !run.is_direct()
+        };
+        let body = match runs.iter().find(is_task).filter(|_| question.id.as_str() < "8") {
+            Some(run) => {
+                self.world.saw("answer over A2A");
+                let task = format!("{}:{}", run.id, run.thread);
+                let message = json!({ "messageId": answer.by, "taskId": task, "parts": [{ "data": answers }] });
+                let params =
+                    json!({ "message": message, "configuration": { "returnImmediately": true } });
+                json!({ "jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params })
+            }
+            None => json!({ "assistant_id": self.journal.id(), "command": { "resume": answers } }),
+        };
         let is_stored = || async {
             let stored = self.journal.question(&question.id).await?.unwrap();
             Ok(stored.answer.iter().chain(&stored.approvals).any(|given| given.by == answer.by))
@@ -198,7 +229,6 @@ impl Client {
         };
         let (post, step) =
             (Post { by: &answer.by, key: &answer.by, body }, self.next_step().await.unwrap());
-        let runs = self.journal.runs(None, usize::MAX).await.unwrap();
         let has_joined = runs.iter().any(|run| run.status == RunStatus::Running);
         let id = self.insist(&post, is_stored, meanwhile).await.unwrap().ok()?;
         Some(Begun { id, step, input: None, has_joined })

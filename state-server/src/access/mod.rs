@@ -75,6 +75,12 @@ impl Caller {
         ApiError::new(StatusCode::FORBIDDEN, detail)
     }
 
+    /// Whether they are there to review this question, and not only whoever has its thread.
+    pub fn reviews(&self, question: &Question) -> bool {
+        let mut roles = self.app.rules.reviewers.iter().chain(&question.approvers.role);
+        self.may_do_anything() || roles.any(|role| self.identity.roles.contains(role))
+    }
+
     /// Whether the default rule lets them see and answer this question, whoever has its thread.
     pub fn is_asked(&self, question: &Question) -> bool {
         let role = question.approvers.role.as_ref();

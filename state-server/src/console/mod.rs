@@ -17,9 +17,10 @@ use state_core::Question;
 
 use self::page::CommandLine;
 use crate::access::identity::Action;
-use crate::api_error::{ApiError, Result};
+use crate::api_error::{ApiError, Result, if_readable};
 use crate::app::{App, Caller};
 use crate::console::wording::{brief, text, time};
+use crate::field_filter::FieldFilter;
 use crate::listing::Listing;
 use crate::outline::Outline;
 use crate::request::{Body, Object, Options, Page};
@@ -54,8 +55,12 @@ impl Caller {
 }
 
 impl Thread {
-    fn shown(&self, question: &Question) -> Value {
-        page::question(question, &self.id, &self.caller.command_line())
+    fn shown(&self, question: &Question, filter: &FieldFilter) -> Value {
+        page::question(
+            &filter.screen(question.clone(), &self.caller),
+            &self.id,
+            &self.caller.command_line(),
+        )
     }
 
     async fn question(&self, id: &str) -> Result<Question> {
@@ -69,7 +74,8 @@ async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
     });
     let (mut after, mut shown) =
         ((caller.identity.stored_id(&given("thread")?), given("question")?), Vec::new());
-    let mut last_read = None;
+    // The last thread that was looked at, with its filter if they may read it.
+    let mut last_read: Option<(String, Option<Arc<FieldFilter>>)> = None;
     while shown.len() <= PAGE {
         let mut page = caller.app.threads.pending_after(&after.0, &after.1, 2 * PAGE).await?;
         page.retain(|question| question.thread.starts_with(&prefix));
@@ -77,14 +83,22 @@ async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
         after = (last.thread.clone(), last.id.clone());
         for question in page.iter().filter(|question| question.is_pending()) {
             let Some(id) = caller.id_of(&question.thread) else { continue };
-            let is_shown = match &last_read {
-                _ if caller.may_do_anything() || caller.is_asked(question) => true,
-                Some((thread, may_read)) if thread == id => *may_read,
-                _ => {
-                    let may_read = caller.look_up(id).await?.may(Action::Read).await?;
-                    last_read.insert((id.to_owned(), may_read)).1
-                }
-            };
+            if last_read.as_ref().is_none_or(|(thread, _)| thread != id)
+                && !caller.may_do_anything()
+                && !caller.is_asked(question)
+            {
+                let thread = caller.look_up(id).await?;
+                let filter = if thread.may(Action::Read).await? {
+                    if_readable(thread.filter().await)?
+                } else {
+                    None
+                };
+                last_read = Some((id.to_owned(), filter));
+            }
+            let filter = last_read.as_ref().and_then(|(_, filter)| filter.as_ref());
+            let is_shown = caller.may_do_anything()
+                || caller.is_asked(question)
+                || filter.is_some_and(|filter| filter.shows_question(question, &caller));
             shown.extend(is_shown.then(|| page::question(question, id, &caller.command_line())));
         }
     }
@@ -128,7 +142,16 @@ async fn thread(caller: Caller, Path(id): Path<String>, options: Options) -> Res
         return Err(ApiError::missing("step in this thread yet"));
     }
     let (filter, from) = (thread.filter().await?, options.get("from")?.unwrap_or(0));
-    Ok(Json(page::thread(&thread.journal, &id, &filter, &caller.command_line(), from).await?))
+    Ok(Json(
+        page::thread(
+            &thread.journal,
+            &id,
+            &filter,
+            |question| thread.shown(question, &filter),
+            from,
+        )
+        .await?,
+    ))
 }
 
 /// What the asking node has read or, if it does not declare that, the whole state.
@@ -146,7 +169,7 @@ async fn evidence(
     if !may_read && !question.is_pending() {
         // The state is no longer what they were asked about.
         return Ok(Json(
-            json!({ "question": thread.shown(&question), "caller": null, "fields": [] }),
+            json!({ "question": thread.shown(&question, &filter), "caller": null, "fields": [] }),
         ));
     }
     let ((view, is_migrated), outline) =
@@ -169,7 +192,7 @@ async fn evidence(
     });
     let caller = view.caller.as_ref().map(page::caller);
     Ok(Json(
-        json!({ "question": thread.shown(&question), "caller": caller, "fields": Vec::from_iter(fields) }),
+        json!({ "question": thread.shown(&question, &filter), "caller": caller, "fields": Vec::from_iter(fields) }),
     ))
 }
 
@@ -189,5 +212,5 @@ async fn answer(
         return Err(ApiError::invalid("send one answer at a time"));
     };
     thread.journal.answer(&id, &digest, answer).await?;
-    Ok(Json(thread.shown(&thread.question(&id).await?)))
+    Ok(Json(thread.shown(&thread.question(&id).await?, &*thread.filter().await?)))
 }

@@ -163,7 +163,9 @@ impl Follower {
                 }
             }
             Stored::Logged(Logged::Event { step, event }) => {
-                if event.callers.is_empty() || self.wants_subgraphs {
+                if event.callers.is_empty()
+                    || self.wants_subgraphs && self.filter.shows_inside(&event.callers)
+                {
                     self.tell_event(step, *event).await?
                 }
             }
@@ -177,6 +179,7 @@ impl Follower {
                     state: Arc::default(),
                     filter: self.filter.clone(),
                 });
+                let ending = ending.screened(&self.filter, &self.watcher.caller);
                 self.ready.push_back((mark, SegmentEvent::Ended { ending, values }));
             }
         }
@@ -186,7 +189,9 @@ impl Follower {
     async fn tell_event(&mut self, step: u64, event: Event) -> Result<(), Error> {
         let (journal, mark) = (&self.watcher.journal, self.mark(step, TASKS));
         match event.kind {
-            EventKind::Custom { task, value, attempt_id, .. } => {
+            EventKind::Custom { task, value, attempt_id, .. }
+                if self.filter.shows_task(&event.callers, &task) =>
+            {
                 let source = Source {
                     namespace: namespace(journal, step, &event.callers),
                     task,

@@ -7,6 +7,7 @@ use state_core::{Error, Journal, RunInfo, Segment};
 use tokio::time::Instant;
 
 use crate::api_error::if_found;
+use crate::app::Caller;
 use crate::hosted::Typed;
 use crate::request::Object;
 use crate::segment::Ending;
@@ -17,6 +18,7 @@ use crate::thread::Thread;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Watcher {
+    pub caller: Caller,
     pub journal: Journal,
     pub segment: Segment,
     /// The run's graph, if it is hosted here.
@@ -30,7 +32,14 @@ impl Watcher {
     pub fn new(thread: &Thread, segment: Segment) -> Self {
         let hosted = segment.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
         let (journal, graph) = (thread.journal.clone(), hosted.map(|graph| graph.typed.clone()));
-        Self { journal, segment, graph, is_patient: false, refused_since: None }
+        Self {
+            caller: thread.caller.clone(),
+            journal,
+            segment,
+            graph,
+            is_patient: false,
+            refused_since: None,
+        }
     }
 
     /// The state at a step as the graph's migrations make it, and whether another version stored it.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 
 use crate::api_error::{ApiError, Result};
+use crate::app::Caller;
 use crate::field_filter::FieldFilter;
 use crate::follow::{replay, task_id};
 use crate::ids;
@@ -101,7 +102,7 @@ pub fn source_of(kind: StepKind) -> &'static str {
 }
 
 /// What a `once` or an approved call returned is the node's own, and is not shown.
-fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question]) -> Value {
+fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question], caller: &Caller) -> Value {
     let work = entry.uncommitted.iter().map(|work| match work {
         Uncommitted::Saved { task, writes, .. } => {
             json!({ "task": task, "writes": Vec::from_iter(writes.iter().filter(|(field, _)| filter.shows(field))) })
@@ -113,9 +114,14 @@ fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question]) -> Value {
         Uncommitted::Skipped { task, name, id, .. } => json!({ "task": task, "signal": name, "id": id }),
         _ => Value::Null,
     });
-    let stops =
-        Vec::from_iter(entry.stops.iter().map(|stop| format!("{}: {}", stop.kind, stop.message)));
+    let stops = Vec::from_iter(
+        entry
+            .stops
+            .iter()
+            .map(|stop| format!("{}: {}", stop.kind, filter.failure(&stop.kind, &stop.message))),
+    );
     let unused = asked.iter().filter(|question| question.step == entry.step && question.redeemed_by.is_none()).map(|question| {
+        let question = filter.screen(question.clone(), caller);
         let answers = question.approvals.iter().chain(question.answer.iter().flat_map(|answer| answer.earlier.iter().chain([answer])));
         let answers = answers.map(|answer| json!({ "by": answer.by, "reply": answer.reply }));
         json!({ "id": question.id, "key": question.key, "payload": question.payload, "answers": Vec::from_iter(answers) })
@@ -225,6 +231,9 @@ impl Thread {
     ) -> Snapshot {
         let (next, questions) =
             open.map_or((&entry.next, &[][..]), |(view, questions)| (&view.next, questions));
+        let questions = Vec::from_iter(
+            questions.iter().map(|question| filter.screen(question.clone(), &self.caller)),
+        );
         let has_stopped = self.info.as_ref().is_some_and(|info| info.status == Status::Stopped);
         let stop = open.and_then(|(view, _)| view.stops.last()).filter(|_| has_stopped);
         let task = |task: &Author| {
@@ -235,7 +244,7 @@ impl Thread {
                 id: task_id(&self.journal, entry.step + 1, std::slice::from_ref(task)),
                 name: task.node.clone(),
                 path: vec!["__pregel_pull".into(), task.node.clone()],
-                error: stop.map(|stop| stop.message.clone()),
+                error: stop.map(|stop| filter.failure(&stop.kind, &stop.message)),
                 interrupts: own.map(Interrupt::of).collect(),
                 checkpoint: (),
                 state: (),
@@ -249,13 +258,16 @@ impl Thread {
             ("source", json!(source_of(entry.kind))),
             ("kind", json!(entry.kind)),
             ("by", json!(entry.by)),
-            ("abandoned", json!(has_abandoned(entry).then(|| abandoned(entry, filter, asked)))),
+            (
+                "abandoned",
+                json!(has_abandoned(entry).then(|| abandoned(entry, filter, asked, &self.caller))),
+            ),
         ];
         Snapshot {
             values: filter.values(state),
             next: next.iter().map(|task| task.node.clone()).collect(),
             tasks: next.iter().map(task).collect(),
-            interrupts: Interrupt::all(questions),
+            interrupts: Interrupt::all(&questions),
             checkpoint: Checkpoint::of(&self.id, Some(entry.step)),
             parent_checkpoint: parent.map(|parent| Checkpoint::of(&self.id, Some(parent))),
             checkpoint_id: Some(ids::of_checkpoint(entry.step)),

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
-use futures_util::{FutureExt, stream};
+use axum::response::Response;
 use serde_json::{Value, json};
 use state_core::Error;
-use tokio::time::timeout;
 
 use crate::access::place::{LOST_ACCESS, Place};
 use crate::field_filter::FieldFilter;
 use crate::follow::Watcher;
 use crate::segment::{Ending, Interrupt};
-use crate::stream::{CancelOnDrop, HEARTBEAT};
+use crate::stream::{CancelOnDrop, respond_later};
 
 pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
@@ -22,6 +18,8 @@ pub fn failure(kind: &str, message: &str) -> Value {
 
 async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<Value, Error> {
     let ending = watcher.until_ended().await?;
+    let ending =
+        filter.into_iter().fold(ending, |ending, filter| ending.screened(filter, &watcher.caller));
     if let Ending::Failed { kind, message } = &ending {
         let message = if filter.is_some() { message } else { "the run failed" };
         return Ok(json!({ "__error__": failure(kind, message) }));
@@ -41,8 +39,7 @@ async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<V
     Ok(values.into())
 }
 
-/// Until then it sends newlines, so that no proxy takes the connection for dead. With no filter, it
-/// says only whether the segment failed.
+/// With no filter, it says only whether the segment failed.
 pub fn respond(
     mut watcher: Watcher,
     filter: Option<Arc<FieldFilter>>,
@@ -51,7 +48,7 @@ pub fn respond(
     thread: &str,
 ) -> Response {
     let shut_out = place.until_shut_out(filter.is_some().then(|| thread.into()));
-    let result = async move {
+    respond_later(async move {
         let result = tokio::select! {
             biased;
             () = shut_out => return Ok(json!({ "__error__": failure("forbidden", LOST_ACCESS) })),
@@ -64,13 +61,5 @@ pub fn respond(
             Err(error) => Ok(json!({ "__error__": failure(&error.kind(), &error.to_string()) })),
             values => values,
         }
-    };
-    let body = stream::unfold(Some(result.boxed()), |waiting| async move {
-        let mut waiting = waiting?;
-        Some(match timeout(HEARTBEAT, &mut waiting).await {
-            Ok(values) => (values.map(|values| values.to_string()), None),
-            Err(_) => (Ok("\n".into()), Some(waiting)),
-        })
-    });
-    ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response()
+    })
 }

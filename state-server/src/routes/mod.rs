@@ -16,8 +16,7 @@ use crate::app::App;
 use table::{Route, Table};
 
 /// The paths that LangGraph's clients have methods for, and this server has not.
-const UNSUPPORTED: [&str; 13] = [
-    "/a2a/{assistant_id}",
+const UNSUPPORTED: [&str; 12] = [
     "/assistants",
     "/assistants/{assistant_id}/latest",
     "/assistants/{assistant_id}/subgraphs",
@@ -48,6 +47,7 @@ pub fn router(app: &App) -> Router<Arc<App>> {
     );
     crate::langgraph::add(&mut table);
     crate::ag_ui::add(&mut table);
+    crate::a2a::add(&mut table);
     let (router, document) = table.finish(app.authenticate.is_some());
     let document = (
         [(header::CONTENT_TYPE, "application/json")],

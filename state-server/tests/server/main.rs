@@ -4,6 +4,7 @@
 mod demo;
 mod kit;
 
+mod a2a;
 mod access;
 mod approvals;
 mod connections;
@@ -14,6 +15,7 @@ mod input;
 mod meetings;
 mod private;
 mod runs;
+mod secrets;
 mod states;
 mod streams;
 mod upkeep;

@@ -53,7 +53,9 @@ pub fn console() -> String {
 /// One HTML file with all of the thread in it.
 pub async fn report(journal: &Journal, command: &CommandLine) -> Result<String, Error> {
     let filter = FieldFilter::new(&Outline::of(&journal.description().await?), Revealed::All);
-    let data = thread(journal, journal.id(), &filter, command, 0).await?;
+    let data =
+        thread(journal, journal.id(), &filter, |asked| question(asked, journal.id(), command), 0)
+            .await?;
     // With no `<` in it, the data cannot end its own element.
     let data = data.to_string().replace('<', "\\u003c");
     Ok(html(include_str!("script/report.js"), "'none'").replace("/* data */", &data))
@@ -64,7 +66,7 @@ pub async fn thread(
     journal: &Journal,
     id: &str,
     filter: &FieldFilter,
-    command: &CommandLine,
+    show: impl Fn(&Question) -> Value,
     from: u64,
 ) -> Result<Value, Error> {
     let (description, view) = (journal.description().await?, journal.view(None).await?);
@@ -93,7 +95,7 @@ pub async fn thread(
         if info.status == Status::Stopped { journal.saved_writes().await? } else { Vec::new() };
     let open = json!({
         "nodes": Vec::from_iter(view.next.iter().map(|task| text(&task.node))),
-        "stops": steps::stops(&Vec::from_iter(stops)),
+        "stops": steps::stops(&Vec::from_iter(stops), filter),
         "calls": graphs.calls(journal.open_calls().await?).await?,
         "uncommitted": steps::uncommitted(&saved, filter),
     });
@@ -106,7 +108,7 @@ pub async fn thread(
         "status": if is_answered { "answered, and not yet resumed".into() } else { status(&info) },
         "caller": view.caller.as_ref().map(caller),
         "spent": text(spending(&view.spent)),
-        "questions": Vec::from_iter(questions.iter().map(|asked| question(asked, id, command))),
+        "questions": Vec::from_iter(questions.iter().map(show)),
         "graphs": graphs.shown,
         "steps": rendered,
         "open": open,
@@ -133,19 +135,22 @@ fn graph(description: &Description, outline: &Outline, filter: &FieldFilter) -> 
 /// The graphs of the subgraph calls that have been met, by digest.
 struct Graphs<'a> {
     journal: &'a Journal,
-    revealed: &'a Revealed,
+    filter: &'a FieldFilter,
     known: BTreeMap<String, (Outline, FieldFilter)>,
     shown: BTreeMap<String, Value>,
 }
 
 impl<'a> Graphs<'a> {
     fn new(journal: &'a Journal, filter: &'a FieldFilter) -> Self {
-        Self { journal, revealed: &filter.revealed, known: BTreeMap::new(), shown: BTreeMap::new() }
+        Self { journal, filter, known: BTreeMap::new(), shown: BTreeMap::new() }
     }
 
     async fn calls(&mut self, calls: Vec<SubgraphRun>) -> Result<Value, Error> {
         let mut rendered = Vec::new();
         for mut call in calls {
+            if !self.filter.shows_inside(&call.callers) {
+                continue;
+            }
             let digest = if_found(self.journal.fill_in(&mut call).await)?.flatten();
             let steps = match &digest {
                 Some(digest) => self.steps_of(&call, digest).await?,
@@ -160,7 +165,7 @@ impl<'a> Graphs<'a> {
         if !self.known.contains_key(digest) {
             let description = self.journal.description_of(digest).await?;
             let outline = Outline::of(&description);
-            let filter = FieldFilter::new(&outline, self.revealed.clone());
+            let filter = FieldFilter::new(&outline, self.filter.revealed.clone());
             self.shown.insert(digest.into(), graph(&description, &outline, &filter));
             self.known.insert(digest.into(), (outline, filter));
         }

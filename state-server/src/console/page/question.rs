@@ -107,6 +107,7 @@ pub fn question(question: &Question, thread: &str, command: &CommandLine) -> Val
         "pretty": question.is_pending().then(|| pretty(&question.payload)),
         "expects": question.expects.as_ref().map(text),
         "reopened": question.reopened.as_ref().map(text),
+        "untrusted": (!question.untrusted.is_empty()).then(|| text(list(&question.untrusted))),
         "needs": approvers(question).filter(|_| question.is_pending()).map(text),
         "takesEdits": question.takes_edits(),
         "edits": Vec::from_iter(edits),

@@ -14,10 +14,10 @@ pub struct Steps<'a> {
     reports: Map<String, Value>,
 }
 
-pub fn stops(stops: &[Stop]) -> Value {
+pub fn stops(stops: &[Stop], filter: &FieldFilter) -> Value {
     stops
         .iter()
-        .map(|stop| json!({ "kind": text(&stop.kind), "message": text(&stop.message) }))
+        .map(|stop| json!({ "kind": text(&stop.kind), "message": text(filter.failure(&stop.kind, &stop.message)) }))
         .collect()
 }
 
@@ -73,7 +73,7 @@ impl<'a> Steps<'a> {
             }))
         });
         let routes = entry.routes.iter().map(|route| {
-            json!({ "from": text(&route.from), "node": text(&route.from.node), "to": Vec::from_iter(route.to.iter().map(|to| text(&to.node))), "said": text(list(&route.to)), "failure": route.failure.as_ref().map(text) })
+            json!({ "from": text(&route.from), "node": text(&route.from.node), "to": Vec::from_iter(route.to.iter().map(|to| text(&to.node))), "said": text(list(&route.to)), "failure": route.failure.as_ref().map(|why| text(filter.failure("node_failed", why))) })
         });
         Ok(json!({
             "step": entry.step,
@@ -88,7 +88,7 @@ impl<'a> Steps<'a> {
             "effects": effects,
             "routes": Vec::from_iter(routes),
             "spent": text(spending(&entry.spent)),
-            "stops": stops(&entry.stops),
+            "stops": stops(&entry.stops, filter),
             "gaps": self.gaps(entry),
             "base": base,
         }))

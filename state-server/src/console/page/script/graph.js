@@ -54,7 +54,7 @@ function drawGraph(picture) {
     });
     lines.forEach(({ from, to, line }, at) => {
       const pair = `${boxes[from].lines[0]}\n${boxes[to].lines[0]}`;
-      const taken = line === "always" ? step.kind !== "open" && ran.has(boxes[from].lines[0]) : (line === "chosen" ? went : line === "read" ? read : wrote).has(pair);
+      const taken = line === "always" ? step.kind !== "open" && ran.has(boxes[from].lines[0]) : (line === "chosen" ? went : isFieldBox(boxes[from]) ? read : wrote).has(pair);
       drawnLines[at].classList.toggle("active", taken && !boxes[to].inner);
     });
   };

@@ -32,6 +32,7 @@ const questionHead = (asked) => [
   make("h3", {}, asked.expects ? `${asked.asker} asks “${asked.key}”` : `${asked.asker} wants approval for “${asked.key}”`),
   make("p", { class: "quiet" }, make("time", { "data-at": asked.askedAt }, age(asked.askedAt)), `, in step ${asked.step}`, asked.expects && ` · wants a ${asked.expects}`, asked.facts && ` · ${asked.facts}`),
   asked.reopened && notice("warn", "Asked again:", asked.reopened),
+  asked.untrusted && notice("warn", "Rests on what an outsider wrote:", asked.untrusted),
   make("pre", { class: "call" }, asked.pretty ?? asked.payload),
   asked.needs && notice("warn", "Needs", asked.needs),
 ];

@@ -55,6 +55,7 @@ interface Question {
   pretty: string | null;
   expects: string | null;
   reopened: string | null;
+  untrusted: string | null;
   needs: string | null;
   takesEdits: boolean;
   edits: [string, string][];

@@ -1,0 +1,145 @@
+//! No route gives a client what a secret has reached.
+
+use crate::kit::*;
+
+const PIN: &str = "pin-4711";
+
+#[derive(State, Clone, Default)]
+struct Account {
+    #[state(secret)]
+    #[owner("load")]
+    pin: String,
+    #[reducer(append)]
+    copies: Vec<String>,
+    #[owner("mask")]
+    masked: String,
+}
+
+/// `leak` tries every way out, and then fails.
+fn graph() -> Graph<Account> {
+    let inner = parallel(&["inner"], async |cx| Ok(cx.emit(PIN).await.map(|()| PIN.into())?));
+    let called = inner.clone();
+    let leak = move |seen: Reads<account::Pin>, cx: NodeContext| {
+        let called = called.clone();
+        async move {
+            cx.emit(seen.pin()).await?;
+            cx.call("inner", &called, desk::Log(seen.pin().clone())).await?;
+            let _ = cx.approve("send", seen.pin().clone()).await?;
+            NodeResult::<()>::Err(format!("{} was refused", seen.pin()).into())
+        }
+    };
+    Graph::builder()
+        .node_reading(account::owner::Load, async |_: Reads<(), Account>, _| {
+            Ok(account::Pin(PIN.into()))
+        })
+        .node_reading("copy", async |seen: Reads<account::Pin>, _| {
+            Ok(account::Copies(seen.pin().clone()))
+        })
+        .node_reading(account::owner::Mask, async |seen: Reads<account::Pin>, cx: NodeContext| {
+            cx.emit("masking").await?;
+            Ok(account::Masked("*".repeat(seen.pin().len())))
+        })
+        .redacts("mask", "it gives only the length")
+        .node_reading("leak", leak)
+        .subgraph("leak", &inner)
+        .edge(START, "load")
+        .edge("load", "copy")
+        .edge("copy", "mask")
+        .edge("mask", "leak")
+        .edge("leak", END)
+        .build()
+        .unwrap()
+}
+
+fn guarded(server: Server) -> Server {
+    let people =
+        [("ana", Identity::new("ana")), ("rex", Identity::new("rex").with_roles(["support"]))];
+    server.graph("bank", graph()).bearer_tokens(people).reviewers("support")
+}
+
+async fn all_that_is_shown(client: &Client, thread: &str) -> String {
+    let (id, mut shown) =
+        (thread.trim_start_matches("/threads/"), vec![json!(client.history(thread).await)]);
+    for path in [
+        thread.into(),
+        format!("{thread}/state"),
+        format!("/console/api/threads/{id}"),
+        "/console/api/inbox".into(),
+    ] {
+        shown.push(client.get(&path).await.ok());
+    }
+    for run in client.runs(thread).await {
+        let run = format!("{thread}/runs/{}", text(&run["run_id"]));
+        shown.extend([client.get(&run).await.ok(), client.join(&run).await]);
+        let frames = client
+            .with("last-event-id", "-1")
+            .stream("GET", &format!("{run}/stream"), Value::Null)
+            .await
+            .all()
+            .await;
+        shown.extend(frames.into_iter().map(|frame| frame.data));
+    }
+    for run in client.threads.journal(id).runs(None, 10).await.unwrap() {
+        let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": { "id": format!("{}:{id}", run.id) } });
+        shown.push(client.post("/a2a/bank", request).await.ok()["result"]["status"].take());
+    }
+    json!(shown).to_string()
+}
+
+async fn start(client: &Client) -> String {
+    let thread = client.thread().await;
+    let body = json!({ "assistant_id": "bank", "input": {}, "stream_mode": ["values", "updates", "custom"], "stream_subgraphs": true });
+    client.join(&client.start(&thread, body).await).await;
+    thread
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_is_in_no_field_event_question_or_error() {
+    let server = serving(guarded);
+    let (ana, rex) = (server.by("ana"), server.by("rex"));
+    let thread = start(&ana).await;
+    let shown = all_that_is_shown(&ana, &thread).await;
+    assert!(
+        !shown.contains(PIN)
+            && shown.contains("********")
+            && shown.contains("masking")
+            && shown.contains("INPUT_REQUIRED"),
+        "{shown}"
+    );
+
+    let asked = &rex.state(&thread).await["interrupts"][0];
+    assert_eq!(asked["value"]["payload"], PIN, "a reviewer must see the call");
+    assert!(!shown.contains(&text(&asked["value"]["digest"])));
+    let approval = answering(asked, json!({ "approve": true }));
+    ana.resume(&thread, "bank", approval.clone()).await.refused(403, "Answer");
+    assert!(
+        text(&rex.resume(&thread, "bank", approval).await.ok()["__error__"]["message"])
+            .contains("withheld")
+    );
+    assert!(!all_that_is_shown(&ana, &thread).await.contains(PIN));
+
+    ana.post(
+        &format!("{thread}/runs/wait"),
+        json!({ "assistant_id": "bank", "input": {}, "multitask_strategy": "interrupt" }),
+    )
+    .await
+    .ok();
+    let shown = all_that_is_shown(&ana, &thread).await;
+    assert!(!shown.contains(PIN) && shown.contains("abandoned"), "{shown}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn revealing_a_field_shows_what_is_secret_only_through_it() {
+    for (field, shown) in
+        [("copies", json!(["copies", "masked"])), ("pin", json!(["copies", "masked", "pin"]))]
+    {
+        let ana = serving(|server| guarded(server).reveal("bank", field)).by("ana");
+        let state = ana.state(&start(&ana).await).await;
+        let fields =
+            std::collections::BTreeSet::from_iter(state["values"].as_object().unwrap().keys());
+        assert_eq!(
+            (json!(fields), state["interrupts"][0]["value"]["payload"] == PIN),
+            (shown, field == "pin")
+        );
+    }
+}
