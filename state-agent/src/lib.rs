@@ -41,11 +41,13 @@
 //! | call a model from a node of your own | [`reply`], [`decode`], [`retry`] |
 //! | reach a model | `Provider`, or your own [`Model`] |
 //! | give it tools | [`Tool`], `Mcp`, [`parts`] |
-//! | work with other agents | [`Handoff`] |
+//! | work with other agents | [`Handoff`], `A2a` |
 //! | wrap a call, or run tools in a loop of your own | [`Layered`], [`NextTool`], [`Toolbox`] |
 //! | keep a conversation valid and short | [`conversation`] |
 //! | test without a model | [`testing`] |
 
+#[cfg(feature = "a2a")]
+mod a2a;
 mod agent;
 pub mod conversation;
 #[cfg(feature = "mcp")]
@@ -58,6 +60,8 @@ mod schema;
 pub mod testing;
 mod tool;
 
+#[cfg(feature = "a2a")]
+pub use a2a::{A2a, A2aError, A2aReply};
 pub use agent::{Agent, Handoff, Shared, Turn, TurnLimit};
 pub use conversation::Conversation;
 #[cfg(feature = "mcp")]

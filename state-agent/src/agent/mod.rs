@@ -19,6 +19,8 @@ use state_core::{BuildError, GraphBuilder, Name, PartOf, ReadSet, ToolCall, Writ
 use crate::conversation::{Conversation, Rewrite};
 use crate::model::{Layered, Model, NextModel, Request, retry};
 use crate::tool::{NextTool, Seen, Task, Tool, Toolbox, layers};
+#[cfg(feature = "a2a")]
+pub(crate) use delegate::Assignment;
 pub use ending::TurnLimit;
 pub use handoff::Handoff;
 pub use shared::Shared;

@@ -1,8 +1,9 @@
 //! Agents through their public API, on scripted models and on servers that the tests start.
-#![cfg(all(feature = "mcp", feature = "providers"))]
+#![cfg(all(feature = "a2a", feature = "mcp", feature = "providers"))]
 
 mod kit;
 
+mod a2a;
 mod assistant;
 mod conversations;
 mod crashes;
