@@ -16,10 +16,15 @@ pub use state::{Board, Values};
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
+    #[cfg(feature = "live")]
+    #[doc = include_str!("../docs/a2a.md")]
+    struct A2a;
     #[doc = include_str!("../docs/agents.md")]
     struct Agents;
     #[doc = include_str!("../docs/fields.md")]
     struct Fields;
+    #[doc = include_str!("../docs/flows.md")]
+    struct Flows;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
     #[doc = include_str!("../docs/memory.md")]

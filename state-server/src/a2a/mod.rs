@@ -110,7 +110,9 @@ async fn dispatch(
         "GetTask" => named().await?.describe().await?,
         "CancelTask" => cancel(named().await?).await?,
         "ListTasks" => {
-            return Err(Code::Unsupported.error("tasks cannot be listed; search `/threads` instead"));
+            return Err(
+                Code::Unsupported.error("tasks cannot be listed; search `/threads` instead")
+            );
         }
         "GetExtendedAgentCard" => {
             return Err(Code::NoExtendedCard.error("there is only the one card"));
