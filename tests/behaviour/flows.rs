@@ -157,7 +157,10 @@ fn a_label_travels_in_sends_errors_and_reports() {
             .fallback("assess", "sorry")
     };
     failing().build().unwrap();
-    assert_refused(failing().privileged("sorry"), "the node `assess` -> the node `sorry`");
+    assert_refused(
+        failing().privileged("sorry"),
+        "the node `assess` -> its error, which no mark clears -> the node `sorry`",
+    );
 
     #[derive(State, Clone, Default)]
     struct Poll {
@@ -169,7 +172,7 @@ fn a_label_travels_in_sends_errors_and_reports() {
         .idle("pay")
         .paths("START fetch pay END");
     let graph = graph.untrusted("fetch").vouches("fetch", "it is a number").privileged("pay");
-    assert_refused(graph.optional("fetch"), "the node `fetch` -> the field `pages`");
+    assert_refused(graph.optional("fetch"), "which no mark clears -> the field `pages`");
 }
 
 #[test]
@@ -312,5 +315,53 @@ fn the_diff_and_the_diagrams_show_a_flow() {
     assert_eq!(
         new.spread(Label::Untrusted, &BTreeSet::from(["cents".into()])).fields,
         BTreeSet::from(["letter".into()])
+    );
+}
+
+#[tokio::test]
+async fn a_label_waits_in_a_subgraphs_memory() {
+    let inner = bank().build().unwrap().with_memory("m");
+    let graph = || {
+        let again = inner.clone();
+        let later = move |_: Nothing, cx: NodeContext| {
+            let call = cx.call("bank", &again, ());
+            async { Ok(claim::Log(call.await?.asked.to_string())) }
+        };
+        let graph = referring(&inner)
+            .node_reading("later", later)
+            .node_reading("pay", async |_: Reads<claim::Log>, _| Ok(()));
+        graph.privileged("pay").paths("refer later pay END").subgraph("refer", &inner)
+    };
+    assert_refused(
+        graph().subgraph("later", &inner),
+        "the node `refer` -> the memory of its subgraph -> the node `later`",
+    );
+    refused!(graph().build().unwrap().invoke(()).await; "`later` calls", "has a memory that could carry a label");
+}
+
+#[tokio::test]
+async fn a_fallback_is_not_told_the_error_of_another_node_that_has_a_label() {
+    let graph = Graph::<Claim>::builder()
+        .node_reading("a", async |seen: Reads<claim::Card>, _| {
+            NodeResult::<()>::Err(seen.card().clone().into())
+        })
+        .node_reading("b", async |_: Nothing, _| NodeResult::<()>::Err("plain".into()))
+        .node_reading("tell", async |_: Nothing, cx: NodeContext| {
+            Ok(Vec::from_iter(cx.failures().into_iter().map(|(_, why)| claim::Log(why))))
+        });
+    let graph = blind(graph, "hush")
+        .paths("START a END, START b END, hush END, tell END")
+        .fallback("a", "hush")
+        .fallback("b", "tell");
+    assert_eq!(
+        graph
+            .discloses("tell")
+            .build()
+            .unwrap()
+            .invoke(claim::Card("4711".into()))
+            .await
+            .unwrap()
+            .log,
+        ["plain"]
     );
 }

@@ -65,6 +65,17 @@ impl Fact {
                 (None, Some(who), format!("it is {now} declared that `{who}` {mark}"))
             }
         };
+        if let (Self::ReachesField(field, Label::Secret), false) = (self, is_gained) {
+            let message =
+                format!("{message}, so clients get it, also where an older thread has one there");
+            return RightChange {
+                widens: true,
+                field: Some(field.clone()),
+                who: None,
+                within: Vec::new(),
+                message,
+            };
+        }
         // A label, a sink and a gate each forbid something.
         let permits = matches!(
             self,

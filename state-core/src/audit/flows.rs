@@ -135,12 +135,16 @@ fn refusal(wiring: &Wiring, label: Label, Breach { actor, path }: Breach) -> Fin
             true => ". An agent's model is outside, unless it is wrapped in `PrivateModel`",
             false => "",
         };
-    let message = format!(
-        "{} can reach {sink}, which {fact}: {}. To cut the path, {narrow}; or mark a node or a tool on it \
-         that {claim} with `{}`; or, so that a person approves each call, {gate}{model}",
-        label.noun(),
-        path.join(" -> "),
-        label.cleared_by(),
-    );
+    let (noun, clear) = (label.noun(), label.cleared_by());
+    let message = match &path[..] {
+        [_] => format!(
+            "{noun} can reach {sink}, which {fact} and brings that in itself; split it in two, or {gate}"
+        ),
+        _ => format!(
+            "{noun} can reach {sink}, which {fact}: {}. To cut the path, {narrow}; or mark a node or a tool on it \
+             that {claim} with `{clear}`; or, so that a person approves each call, {gate}{model}",
+            path.join(" -> "),
+        ),
+    };
     Finding { rule, ..Finding::wiring(wiring.names([actor.node]), message) }
 }

@@ -31,7 +31,7 @@ async fn call_in_turn<C: Stored>(
     graph: Runnable<C>,
     input: Output<C>,
 ) -> Result<C, Error> {
-    cx.check_call(C::MANIFEST.state, &graph.blueprint().program.wiring)?;
+    cx.check_call(C::MANIFEST.state, &graph.blueprint().program.wiring, graph.memory.is_some())?;
     let key = cx.prefixed(&key);
     cx.use_key(&key)?;
     let (busy, caller) = (cx.busy()?, cx.task_info());

@@ -47,10 +47,13 @@ impl NodeContext {
         self.attempt.steps_left
     }
 
-    /// In a fallback node: the tasks that failed in the step before, with their errors.
+    /// In a fallback node: the tasks that failed in the step before, with their errors. One that can get a
+    /// [label](crate::Label) is listed only for its own fallback.
     pub fn failures(&self) -> Vec<(Author, String)> {
         self.rests_on_more();
-        self.scope.live().failures.clone()
+        let mut failures = self.scope.live().failures.clone();
+        failures.retain(|(task, _)| self.may_see_failure_of(&task.node));
+        failures
     }
 
     /// The value of this type that [`Graph::provide`](crate::Graph::provide) was given.

@@ -35,14 +35,27 @@ impl NodeContext {
     }
 
     /// `build()` has checked a subgraph that is declared.
-    pub(crate) fn check_call(&self, state: &str, called: &Arc<Wiring>) -> Result<(), Error> {
+    pub(crate) fn check_call(
+        &self,
+        state: &str,
+        called: &Arc<Wiring>,
+        remembers: bool,
+    ) -> Result<(), Error> {
         self.check_gate("calls a subgraph")?;
-        let is_declared =
-            self.node().subgraphs.iter().any(|declared| Arc::ptr_eq(declared, called));
-        let flows = called.flows.as_ref().filter(|_| !is_declared);
-        let Some((problem, _)) =
-            flows.and_then(|flows| self.flow_problem(&flows.marks(), |reach| &reach.callers))
-        else {
+        if self.node().subgraphs.iter().any(|(declared, with_memory)| {
+            Arc::ptr_eq(declared, called) && (*with_memory || !remembers)
+        }) {
+            return Ok(());
+        }
+        let of_marks = called
+            .flows
+            .as_ref()
+            .and_then(|flows| self.flow_problem(&flows.marks(), |reach| &reach.callers));
+        let of_memory = || {
+            (remembers && self.has_labels_at_stake())
+                .then_some("has a memory that could carry a label")
+        };
+        let Some(problem) = of_marks.map(|(problem, _)| problem).or_else(of_memory) else {
             return Ok(());
         };
         Err(Error::Invalid(format!(
@@ -112,6 +125,21 @@ impl NodeContext {
             }
         }
         names
+    }
+
+    /// The error of a node that can get a label is for its own fallback, since the check follows it only there.
+    pub(super) fn may_see_failure_of(&self, node: &str) -> bool {
+        let wiring = &self.scope.wiring;
+        let Some((flows, failed)) = wiring.flows.as_ref().zip(wiring.id(node)) else { return true };
+        wiring.nodes[failed].fallback == Some(self.attempt.node)
+            || Label::ALL.iter().all(|&label| !flows.own(label).readers.has(failed))
+    }
+
+    fn has_labels_at_stake(&self) -> bool {
+        self.lineage().filter_map(|(cx, _)| cx.scope.wiring.flows.as_ref()).any(|flows| {
+            let is_read = |label| !flows.own(label).readers.is_empty();
+            is_read(Label::Secret) || is_read(Label::Untrusted) && flows.has_sink(Label::Untrusted)
+        })
     }
 
     fn is_in_its_gate(&self) -> bool {

@@ -28,6 +28,12 @@ impl NodeContext {
         self.watched(pin!(self.recorded(&id, key, work, then))).await
     }
 
+    /// Whether any attempt of the task has recorded a result under this key.
+    pub fn has_recorded(&self, key: &str) -> bool {
+        let id = WorkId::once(&self.task_info(), &self.prefixed(key));
+        self.scope.shared().writer().open().replay(&id).is_ok_and(|record| record.is_some())
+    }
+
     /// A context of the same task that puts `prefix` before each of its keys. It is for a node that
     /// runs other code more than once, whose records and questions must stay apart.
     #[must_use]

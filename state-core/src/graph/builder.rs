@@ -180,6 +180,7 @@ impl<S: State> GraphBuilder<S> {
         let at = known.unwrap_or_else(|| {
             let spec = SubgraphSpec {
                 callers: Vec::new(),
+                remembers: false,
                 tools: Vec::new(),
                 graph: graph.description().clone(),
             };
@@ -187,6 +188,7 @@ impl<S: State> GraphBuilder<S> {
             self.subgraphs.push((graph.0.compiled.clone(), wiring.clone()));
             self.subgraphs.len() - 1
         });
+        self.description.subgraphs[at].remembers |= graph.memory().is_some();
         &mut self.description.subgraphs[at]
     }
 
@@ -305,7 +307,7 @@ impl<S: State> GraphBuilder<S> {
         for (spec, (_, called)) in description.subgraphs.iter().zip(&subgraphs) {
             for caller in Vec::from_iter(spec.callers.iter().filter_map(|caller| wiring.id(caller)))
             {
-                wiring.nodes[caller].subgraphs.push(called.clone());
+                wiring.nodes[caller].subgraphs.push((called.clone(), spec.remembers));
             }
         }
         let subgraphs = subgraphs.into_iter().map(|(version, _)| version).collect();

@@ -51,6 +51,9 @@ pub struct Description {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SubgraphSpec {
     pub callers: Vec<String>,
+    /// Whether any of them calls it with a memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remembers: bool,
     /// The calls that a tool of one of those makes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolCallSpec>,

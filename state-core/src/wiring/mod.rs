@@ -79,8 +79,8 @@ pub(crate) struct Node {
     pub optional: bool,
     /// Whether it has a retry of its own. Only the builder knows that.
     pub retries: bool,
-    /// The graphs that it is declared to call. Only the builder knows those too.
-    pub subgraphs: Vec<Arc<Wiring>>,
+    /// The graphs that it is declared to call, and whether with a memory. Only the builder knows those too.
+    pub subgraphs: Vec<(Arc<Wiring>, bool)>,
     /// Whether it acts only through `redeem`.
     pub is_gated: bool,
     /// Whether it is one of an agent's nodes.

@@ -43,6 +43,8 @@ pub(super) enum Place {
     Call(ActorId, usize),
     /// What comes back from it.
     Answer(ActorId, usize),
+    /// What a subgraph keeps from one call for the next.
+    Memory,
 }
 
 pub(super) struct Network {
@@ -221,7 +223,10 @@ impl Network {
 
     fn add_calls(&mut self, subgraphs: &[SubgraphSpec], wiring: &Wiring, tools: &[Range<ActorId>]) {
         let mut calls = HashMap::<ActorId, Vec<(PlaceId, PlaceId)>>::new();
-        for subgraph in subgraphs.iter().filter(|subgraph| subgraph.graph.has_flows()) {
+        for subgraph in
+            subgraphs.iter().filter(|subgraph| subgraph.remembers || subgraph.graph.has_flows())
+        {
+            let memory = subgraph.remembers.then(|| self.add(Place::Memory));
             let inner = Wiring::resolve(&subgraph.graph);
             let summary = |returned| {
                 Label::ALL
@@ -240,13 +245,13 @@ impl Network {
                     callers.remove(at);
                 }
                 self.subgraphs.push(summary(Some(&call.returned)));
-                let (_, answer) = self.add_call(tool, self.subgraphs.len() - 1);
+                let (_, answer) = self.add_call(tool, self.subgraphs.len() - 1, memory);
                 // A tool that vouches does so for what it hands over, and not for what comes back.
                 self.next[answer] = listed
                     .map_or(vec![self.result(node)], |tool| self.next[self.result(tool)].clone());
             }
             for node in callers.iter().filter_map(|caller| wiring.id(caller)) {
-                let (call, answer) = self.add_call(node, whole);
+                let (call, answer) = self.add_call(node, whole, memory);
                 for actor in tools[node].clone() {
                     self.link(self.result(actor), call);
                     self.link(answer, self.given(actor));
@@ -262,9 +267,19 @@ impl Network {
         }
     }
 
-    fn add_call(&mut self, caller: ActorId, subgraph: usize) -> (PlaceId, PlaceId) {
-        let call = self.add(Place::Call(caller, subgraph));
+    fn add_call(
+        &mut self,
+        caller: ActorId,
+        subgraph: usize,
+        memory: Option<PlaceId>,
+    ) -> (PlaceId, PlaceId) {
+        let (call, answer) =
+            (self.add(Place::Call(caller, subgraph)), self.add(Place::Answer(caller, subgraph)));
         self.link(self.given(caller), call);
-        (call, self.add(Place::Answer(caller, subgraph)))
+        if let Some(memory) = memory {
+            self.link(call, memory);
+            self.link(memory, answer);
+        }
+        (call, answer)
     }
 }

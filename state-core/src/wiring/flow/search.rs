@@ -77,7 +77,7 @@ impl Network {
                     self.subgraphs[subgraph][label as usize].to_sink.is_some().then_some(place),
                 );
             }
-            Place::WholeState | Place::Choice { .. } => {}
+            Place::WholeState | Place::Choice { .. } | Place::Memory => {}
         }
     }
 
@@ -87,7 +87,14 @@ impl Network {
         let mut places = Vec::from_iter(std::iter::successors(Some(to), before));
         places.reverse();
         let mut path = Vec::new();
-        for place in places {
+        for (at, &place) in places.iter().enumerate() {
+            let is_error = at.checked_sub(1).is_some_and(|before| {
+                match (&self.places[places[before]], &self.places[place]) {
+                    (Place::Given(_), Place::Given(next)) => self.actors[*next].tool.is_none(),
+                    (before, next) => matches!((before, next), (Place::Given(_), Place::Field(_))),
+                }
+            });
+            path.extend(is_error.then(|| "its error, which no mark clears".into()));
             let summary = |subgraph: usize| &self.subgraphs[subgraph][label as usize];
             match self.places[place] {
                 Place::Field(field) => {
@@ -95,7 +102,9 @@ impl Network {
                 }
                 Place::WholeState => path.push("the whole state".into()),
                 Place::Given(actor) => path.push(self.actors[actor].name(wiring)),
+                Place::Memory => path.push("the memory of its subgraph".into()),
                 Place::Result(_) => {}
+                Place::Call(..) if place != to => {}
                 Place::Choice { node, kind, .. } => {
                     path.push(format!("the {kind} of `{}`", wiring.name(node)))
                 }
@@ -103,7 +112,9 @@ impl Network {
                     path.extend(summary(subgraph).to_sink.iter().flatten().cloned())
                 }
                 Place::Answer(actor, subgraph) => {
-                    path.extend(summary(subgraph).from_source.iter().flatten().cloned());
+                    path.extend(
+                        summary(subgraph).from_source.iter().flatten().filter(|_| at == 0).cloned(),
+                    );
                     path.push(self.actors[actor].name(wiring));
                 }
             }
