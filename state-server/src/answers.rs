@@ -1,9 +1,9 @@
 //! Reads what a client resumes with. Nothing approves a call without quoting its digest.
 
+use axum::http::StatusCode;
 use serde_json::Value;
 use state_core::{Answer, Question};
 
-use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::request::Object;
 use crate::thread::Thread;
@@ -28,9 +28,7 @@ impl Thread {
             [] => Err(ApiError::conflict(
                 "the thread waits for no answer; someone may have given it already",
             )),
-            [only] if !self.filter().await?.shows_question(only, &self.caller) => {
-                Err(self.caller.forbidden(Action::Answer))
-            }
+            [only] if !self.filter().await?.shows_question(only, &self.caller) => Err(withheld()),
             [only] if only.expects.is_some() => self.answer_to(only, given),
             _ => Err(ApiError::invalid(format!(
                 "a bare resume can answer only a thread's one open question, and never approves a call; send {SHAPE}"
@@ -52,7 +50,7 @@ impl Thread {
             let question = self.journal.question(id).await?.ok_or_else(unknown)?;
             // Nobody approves what they cannot see, and the refusal of a wrong digest would give the right one.
             if !filter.shows_question(&question, &self.caller) {
-                return Err(self.caller.forbidden(Action::Answer));
+                return Err(withheld());
             }
             answers.push(self.answer_to(&question, given)?);
         }
@@ -76,6 +74,11 @@ impl Thread {
         })?;
         Ok((question.id.clone(), digest.clone(), answer.with_roles(&identity.roles)))
     }
+}
+
+fn withheld() -> ApiError {
+    let detail = "the question may hold a secret, so it is only for the roles that its gate or `Server::reviewers` names";
+    ApiError::new(StatusCode::FORBIDDEN, detail)
 }
 
 /// `None` unless it says exactly one thing.

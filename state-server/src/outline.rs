@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::{Description, Merge, START};
+use state_core::{Description, FlowMark, Label, Merge, START};
 
 use crate::request::Fields;
 
@@ -21,6 +21,8 @@ pub struct Outline {
     links: Vec<BTreeMap<String, Value>>,
     #[serde(default)]
     migrations: Vec<BTreeMap<String, Value>>,
+    #[serde(default)]
+    flow_marks: Vec<(String, FlowMark)>,
     #[serde(skip)]
     pub description: Description,
 }
@@ -39,12 +41,15 @@ pub struct Field {
     pub reporters: Vec<String>,
     #[serde(default)]
     pub readers: Vec<String>,
+    #[serde(default)]
+    labels: Vec<Label>,
 }
 
 #[derive(Deserialize)]
 pub struct Node {
     pub name: String,
     pub reads: Option<Vec<String>>,
+    writes: Vec<String>,
     /// Whether it chooses its own successor.
     #[serde(default)]
     pub goto: bool,
@@ -56,6 +61,9 @@ pub struct Node {
 #[derive(Deserialize)]
 struct Tool {
     name: String,
+    writes: Vec<String>,
+    #[serde(default)]
+    marks: Vec<FlowMark>,
 }
 
 impl Field {
@@ -151,9 +159,28 @@ impl Outline {
                 .is_some_and(|node| node.tools.iter().any(|tool| tool.name == *name))
     }
 
-    /// What the commit would say of this write. Said now, it reaches a client that does not wait.
+    /// Each node or tool that vouches, with the fields that it writes.
+    fn vouchers(&self) -> impl Iterator<Item = (&String, &Vec<String>)> {
+        let vouches = |mark: &FlowMark| matches!(mark, FlowMark::Clears(Label::Untrusted, _));
+        let marked = self.flow_marks.iter().filter(move |(_, mark)| vouches(mark));
+        let nodes = marked.filter_map(|(name, _)| Some((name, &self.node(name)?.writes)));
+        let tools = self
+            .nodes
+            .iter()
+            .flat_map(|node| &node.tools)
+            .filter(move |tool| tool.marks.iter().any(vouches));
+        nodes.chain(tools.map(|tool| (&tool.name, &tool.writes)))
+    }
+
+    /// What the commit would say of this write. Said now, it reaches a client that does not wait. The commit
+    /// would take a field that is trusted because a node vouches for it, but a client is an outsider.
     pub fn objection(&self, field: &Field, writer: &str) -> Option<String> {
         let is_listed = field.writers.iter().any(|name| self.acts_as(writer, name));
+        let is_open = writer != START
+            || is_listed
+            || field.merge == Merge::Messages
+            || field.labels.contains(&Label::Untrusted);
+        let voucher = self.vouchers().find(|(_, writes)| !is_open && writes.contains(&field.name));
         let why = match (&field.owner, field.merge) {
             (Some(owner), _) if !self.acts_as(writer, owner) => {
                 format!("which is owned by `{owner}`")
@@ -168,7 +195,7 @@ impl Outline {
                     if owners.is_empty() { "nodes" } else { &owners }
                 )
             }
-            _ => return None,
+            _ => format!("for which `{}` vouches", voucher?.0),
         };
         let who = if writer == START { "an input".into() } else { format!("`{writer}`") };
         Some(format!("{who} may not write `{}`, {why}; leave it out", field.name))
@@ -177,8 +204,9 @@ impl Outline {
     /// Whether an edit with these values would use a right that this node has and an input has not.
     /// Even with no values, an edit as an owner lets the run go on as if the owner had decided.
     pub fn has_rights_of_owner(&self, node: &str, values: &Fields) -> bool {
-        let mut owners =
+        let owners =
             self.fields.iter().flat_map(|field| field.owner.iter().chain(&field.reporters));
+        let mut owners = owners.chain(self.vouchers().map(|(name, _)| name));
         let mut written =
             self.flatten(values).into_iter().filter_map(|(name, value)| self.target(&name, value));
         node != START

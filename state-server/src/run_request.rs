@@ -173,7 +173,9 @@ impl Thread {
                 && run_request.delay.is_none()
                 && !(is_unfinished && run_request.when_busy == WhenBusy::RollBack);
             let known = Some(start).filter(|start| is_next || *start != Start::Latest);
-            run_request.graph.typed.check_input(self.journal.id(), &writes, known).await?;
+            let checked =
+                run_request.graph.typed.check_input(self.journal.id(), &writes, known).await;
+            checked.map_err(|error| run_request.graph.filter.refusal(error))?;
         }
         self.submit(run_request, &writes, start).await
     }

@@ -2,64 +2,78 @@
 
 use std::collections::BTreeSet;
 
+use axum::http::StatusCode;
 use serde_json::Value;
-use state_core::{Author, Label, Question};
+use state_core::{Author, Error, Label, Question, RunInfo};
 
+use crate::api_error::ApiError;
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
+use crate::hosted::Hosted;
 use crate::outline::Outline;
 
 const WITHHELD: &str = "it is withheld, since it may hold a secret";
 
 /// The kinds of stop whose message has nothing of a node's or of the state.
-const PLAIN_STOPS: [&str; 6] =
-    ["paused", "cancelled", "drained", "deadline", "out_of_budget", "step_limit"];
+const PLAIN_STOPS: [&str; 5] = ["cancelled", "drained", "deadline", "out_of_budget", "step_limit"];
 
 /// It lists the nodes that no secret reaches, so that a node stays hidden under a name that it once had.
 pub struct Secrets {
     pub fields: BTreeSet<String>,
     read_none: BTreeSet<String>,
-    pass_on_none: BTreeSet<String>,
+    has_conversation: bool,
 }
 
 impl Secrets {
     /// `None` if the graph has none but those that are `revealed`.
     pub fn of(outline: &Outline, revealed: &BTreeSet<String>) -> Option<Self> {
         let spread = outline.description.spread(Label::Secret, revealed);
-        let all_but = |some: &BTreeSet<String>| {
-            outline
-                .nodes
-                .iter()
-                .map(|node| node.name.clone())
-                .filter(|name| !some.contains(name))
-                .collect()
-        };
-        let (read_none, pass_on_none) = (all_but(&spread.readers), all_but(&spread.writers));
+        let nodes = outline.nodes.iter().map(|node| node.name.clone());
+        let read_none = nodes.filter(|name| !spread.readers.contains(name)).collect();
+        let has_conversation =
+            outline.conversation().is_some_and(|field| spread.fields.contains(field));
         (!spread.fields.is_empty() || !spread.readers.is_empty()).then_some(Self {
             fields: spread.fields,
             read_none,
-            pass_on_none,
+            has_conversation,
         })
     }
 }
 
 impl FieldFilter {
-    /// Whether clients get what this task emits or asks. A subgraph's caller may hand it what it does not pass on.
+    /// Whether clients get what this task emits or asks. A node that redacts does so only for its writes.
     pub fn shows_task(&self, callers: &[Author], task: &Author) -> bool {
-        self.shows_inside(callers)
-            && (!callers.is_empty()
-                || self
-                    .secrets
-                    .as_ref()
-                    .is_none_or(|secrets| secrets.pass_on_none.contains(&task.node)))
+        let top = callers.first().unwrap_or(task);
+        self.secrets.as_ref().is_none_or(|secrets| secrets.read_none.contains(&top.node))
+    }
+
+    pub fn withholds_conversation(&self) -> bool {
+        self.secrets.as_ref().is_some_and(|secrets| secrets.has_conversation)
+    }
+
+    /// A key or a signal's name, which a node may have made of a secret.
+    pub fn key<'a>(&self, key: &'a str) -> &'a str {
+        if self.secrets.is_some() { "withheld" } else { key }
+    }
+
+    /// Why an input or an edit was not taken. A check or a router that has refused it may have read a secret.
+    pub fn refusal(&self, error: Error) -> ApiError {
+        let is_plain = match &error {
+            Error::CheckFailed { field: Some(field), .. } | Error::StaleWrite { field, .. } => {
+                self.shows(field)
+            }
+            error => matches!(error, Error::MissingInput { .. } | Error::NotOwner { .. }),
+        };
+        let (kind, mut refusal) = (error.kind(), ApiError::from(error));
+        if !is_plain && refusal.status == StatusCode::UNPROCESSABLE_ENTITY {
+            refusal.detail = self.failure(&kind, &refusal.detail);
+        }
+        refusal
     }
 
     /// Whether they get anything of the subgraph that these tasks have called.
     pub fn shows_inside(&self, callers: &[Author]) -> bool {
-        self.secrets
-            .as_ref()
-            .zip(callers.first())
-            .is_none_or(|(secrets, caller)| secrets.read_none.contains(&caller.node))
+        callers.first().is_none_or(|caller| self.shows_task(&[], caller))
     }
 
     /// What they are told of an error of this kind.
@@ -79,8 +93,20 @@ impl FieldFilter {
     pub fn screen(&self, mut question: Question, caller: &Caller) -> Question {
         if !self.shows_question(&question, caller) {
             (question.payload, question.digest) = (Value::from(WITHHELD), String::new());
+            question.key = self.key(&question.key).into();
             (question.reopened, question.answer, question.approvals) = (None, None, Vec::new());
         }
         question
+    }
+}
+
+impl Caller {
+    /// What the run waits for, in words that can quote keys and values.
+    pub fn waiting(&self, run: &RunInfo) -> Option<String> {
+        let graph = run.graph.as_ref().and_then(|name| self.app.graphs.get(name));
+        let has_secrets = |graph: &Hosted| graph.filter.secrets.is_some();
+        let may_have = graph.map_or_else(|| self.app.graphs.values().any(has_secrets), has_secrets);
+        run.waits_for()
+            .map(|what| if may_have { format!("what it waits for: {WITHHELD}") } else { what })
     }
 }

@@ -273,7 +273,12 @@ impl Server {
     fn split(self, routes: Router<Arc<App>>) -> (Router, Background) {
         let Self { app, worker, drain_for } = self;
         for (graph, hosted) in &app.graphs {
-            if let Some(secrets) = &hosted.filter.secrets {
+            if hosted.filter.withholds_conversation() {
+                tracing::warn!(
+                    graph,
+                    "a secret can reach the conversation, so clients get none of it; `redacts` or `reveal` mends that"
+                );
+            } else if let Some(secrets) = &hosted.filter.secrets {
                 tracing::info!(graph, fields = ?secrets.fields, "a secret can reach these, so clients do not get them");
             }
         }

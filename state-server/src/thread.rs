@@ -170,6 +170,16 @@ impl Thread {
 
     pub async fn must_fit(&self, graph: &Hosted) -> Result<()> {
         self.must_be_readable().await?;
+        // Each graph withholds only what its own secrets can reach.
+        if let Some(own) =
+            self.graph().await?.filter(|own| own.name != graph.name && self.info.is_some())
+            && (own.filter.secrets.is_some() || graph.filter.secrets.is_some())
+        {
+            return Err(ApiError::conflict(format!(
+                "the thread has run {:?}, and one of the two graphs has a secret; give {:?} a thread of its own",
+                own.name, graph.name
+            )));
+        }
         let state =
             match self.run_queue.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
                 Some(own) => own.outline.state.clone(),
@@ -205,7 +215,9 @@ impl Thread {
         }
         // Clients set the metadata, so it must not choose which fields are shown.
         let state = self.stored_outline().await?.state;
-        Ok(named.into_iter().chain(graphs.values()).find(|graph| graph.outline.state == state))
+        let fitting =
+            named.into_iter().chain(graphs.values()).filter(|graph| graph.outline.state == state);
+        Ok(fitting.min_by_key(|graph| graph.filter.secrets.is_none()))
     }
 
     /// The thread at a step, in the terms of the graph that is hosted now, and whether another

@@ -39,12 +39,14 @@ pub fn add(table: &mut Table) {
     table.add(card("/a2a/{graph}/.well-known/agent-card.json"), card::of_graph);
     table.add(card("/a2a/.well-known/agent-card.json"), card::of_only_graph);
     table.add(card("/.well-known/agent-card.json"), card::of_only_graph);
-    let route = Route::new(
-        Method::POST,
-        "/a2a/{graph}",
-        "Takes a request of A2A, and streams if its method does",
-    );
-    table.add(route.takes::<RpcRequest>().gives::<Value>(), serve);
+    for path in ["/a2a/{graph}", "/a2a/{graph}/"] {
+        let route = Route::new(
+            Method::POST,
+            path,
+            "Takes a request of A2A, and streams if its method does",
+        );
+        table.add(route.takes::<RpcRequest>().gives::<Value>(), serve);
+    }
 }
 
 #[derive(Deserialize)]

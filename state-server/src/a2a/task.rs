@@ -63,11 +63,17 @@ impl Task {
         json!({ "id": self.id(), "contextId": self.thread.id, "status": { "state": state, "timestamp": ids::time(self.run.updated_at) } })
     }
 
-    /// As it stands, with its artifact and what it has spent once it has stopped.
+    /// As it stands, with what it has spent so far, and its artifact once it is done.
     pub async fn describe(&self) -> Result<Value, ApiError> {
         let (segment, filter) = (self.segment()?, self.thread.filter_for(&self.segment()?).await?);
         let (state, said) = match self.run.status {
             RunStatus::Queued => return Ok(self.in_state("TASK_STATE_SUBMITTED")),
+            RunStatus::Done if filter.withholds_conversation() => (
+                "TASK_STATE_COMPLETED",
+                vec![
+                    json!({ "text": "The answer is withheld, since it may hold a secret. The server can `reveal` its conversation." }),
+                ],
+            ),
             RunStatus::Done => ("TASK_STATE_COMPLETED", Vec::new()),
             RunStatus::Cancelled => ("TASK_STATE_CANCELED", Vec::new()),
             RunStatus::Failed | RunStatus::SetAside => {
@@ -85,7 +91,7 @@ impl Task {
                         .map(|question| filter.screen(question, &self.thread.caller));
                     ("TASK_STATE_INPUT_REQUIRED", asking(&Vec::from_iter(screened)))
                 }
-                None => return Ok(self.in_state(WORKING)),
+                None => (WORKING, Vec::new()),
             },
         };
         let mut task = self.in_state(state);
@@ -135,7 +141,7 @@ impl Task {
                 .map(|(view, _)| view))
         };
         match at(None).await? {
-            Some(latest) if latest.step == last => Ok(Some(latest)),
+            Some(latest) if latest.step == last || !self.has_ended() => Ok(Some(latest)),
             _ => at(Some(last)).await,
         }
     }

@@ -72,7 +72,7 @@ pub enum Action {
     ReadMemory,
     /// Write or delete an item of memory.
     WriteMemory,
-    /// Edit as a node that owns a field, reports to one, or waits at a gate with rules on its
+    /// Edit as a node that owns a field, reports to one, vouches, or waits at a gate with rules on its
     /// approvers. It is asked besides `Edit`, with the
     /// `graph` and the `node` and nothing of the thread, so a rule about one's own threads denies it.
     EditAsOwner,

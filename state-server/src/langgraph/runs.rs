@@ -102,7 +102,7 @@ impl Run {
             thread_id: thread.id.clone(),
             assistant_id: assistant_id(segment.run.graph.as_deref().unwrap_or_default()),
             status: RunStatus::of(segment),
-            waiting: segment.run.waits_for().filter(|_| !segment.has_ended()),
+            waiting: thread.caller.waiting(&segment.run).filter(|_| !segment.has_ended()),
             metadata,
             multitask_strategy: match segment.run.when_busy {
                 WhenBusy::Reject => "reject",

@@ -108,10 +108,10 @@ fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question], caller: &C
             json!({ "task": task, "writes": Vec::from_iter(writes.iter().filter(|(field, _)| filter.shows(field))) })
         }
         Uncommitted::Redeemed { task, key, question, finished, .. } => {
-            json!({ "task": task, "approved_call": key, "interrupt_id": question, "finished": finished })
+            json!({ "task": task, "approved_call": filter.key(key), "interrupt_id": question, "finished": finished })
         }
-        Uncommitted::Once { task, key, .. } => json!({ "task": task, "effect": key }),
-        Uncommitted::Skipped { task, name, id, .. } => json!({ "task": task, "signal": name, "id": id }),
+        Uncommitted::Once { task, key, .. } => json!({ "task": task, "effect": filter.key(key) }),
+        Uncommitted::Skipped { task, name, id, .. } => json!({ "task": task, "signal": filter.key(name), "id": filter.key(id) }),
         _ => Value::Null,
     });
     let stops = Vec::from_iter(

@@ -182,7 +182,11 @@ async fn edit(
         .map(|_| last_choice(&earlier, &node))
         .transpose()?;
     let edit = Edit { by: caller.identity.clone(), node, writes, goto, at };
-    let step = graph.typed.edit(thread.journal.id(), edit).await?;
+    let step = graph
+        .typed
+        .edit(thread.journal.id(), edit)
+        .await
+        .map_err(|error| graph.filter.refusal(error))?;
     let checkpoint = Checkpoint::of(&id, Some(step));
     Ok(Json(Edited {
         configurable: checkpoint.clone(),

@@ -87,7 +87,7 @@ fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
             .iter()
             .chain(&thread.run_queue.queue)
             .next()
-            .and_then(|run| run.waits_for()),
+            .and_then(|run| thread.caller.waiting(run)),
         values: None,
         interrupts: BTreeMap::new(),
     }

@@ -5,7 +5,9 @@ use crate::kit::*;
 const PIN: &str = "pin-4711";
 
 #[derive(State, Clone, Default)]
+#[state(check = is_short)]
 struct Account {
+    note: String,
     #[state(secret)]
     #[owner("load")]
     pin: String,
@@ -13,6 +15,10 @@ struct Account {
     copies: Vec<String>,
     #[owner("mask")]
     masked: String,
+}
+
+fn is_short(account: &Account) -> Result<(), String> {
+    if account.note.len() < 5 { Ok(()) } else { Err(format!("too long for {}", account.pin)) }
 }
 
 /// `leak` tries every way out, and then fails.
@@ -24,7 +30,7 @@ fn graph() -> Graph<Account> {
         async move {
             cx.emit(seen.pin()).await?;
             cx.call("inner", &called, desk::Log(seen.pin().clone())).await?;
-            let _ = cx.approve("send", seen.pin().clone()).await?;
+            let _ = cx.approve(seen.pin(), seen.pin().clone()).await?;
             NodeResult::<()>::Err(format!("{} was refused", seen.pin()).into())
         }
     };
@@ -36,7 +42,7 @@ fn graph() -> Graph<Account> {
             Ok(account::Copies(seen.pin().clone()))
         })
         .node_reading(account::owner::Mask, async |seen: Reads<account::Pin>, cx: NodeContext| {
-            cx.emit("masking").await?;
+            cx.emit(seen.pin()).await?;
             Ok(account::Masked("*".repeat(seen.pin().len())))
         })
         .redacts("mask", "it gives only the length")
@@ -54,7 +60,11 @@ fn graph() -> Graph<Account> {
 fn guarded(server: Server) -> Server {
     let people =
         [("ana", Identity::new("ana")), ("rex", Identity::new("rex").with_roles(["support"]))];
-    server.graph("bank", graph()).bearer_tokens(people).reviewers("support")
+    let plain = Graph::<Account>::builder()
+        .node(account::owner::Load, async |_, _| Ok(()))
+        .node(account::owner::Mask, async |_, _| Ok(()));
+    let plain = plain.edge(START, "load").edge("load", "mask").edge("mask", END).build().unwrap();
+    server.graph("bank", graph()).graph("plain", plain).bearer_tokens(people).reviewers("support")
 }
 
 async fn all_that_is_shown(client: &Client, thread: &str) -> String {
@@ -100,10 +110,7 @@ async fn a_secret_is_in_no_field_event_question_or_error() {
     let thread = start(&ana).await;
     let shown = all_that_is_shown(&ana, &thread).await;
     assert!(
-        !shown.contains(PIN)
-            && shown.contains("********")
-            && shown.contains("masking")
-            && shown.contains("INPUT_REQUIRED"),
+        !shown.contains(PIN) && shown.contains("********") && shown.contains("INPUT_REQUIRED"),
         "{shown}"
     );
 
@@ -111,7 +118,7 @@ async fn a_secret_is_in_no_field_event_question_or_error() {
     assert_eq!(asked["value"]["payload"], PIN, "a reviewer must see the call");
     assert!(!shown.contains(&text(&asked["value"]["digest"])));
     let approval = answering(asked, json!({ "approve": true }));
-    ana.resume(&thread, "bank", approval.clone()).await.refused(403, "Answer");
+    ana.resume(&thread, "bank", approval.clone()).await.refused(403, "may hold a secret");
     assert!(
         text(&rex.resume(&thread, "bank", approval).await.ok()["__error__"]["message"])
             .contains("withheld")
@@ -126,13 +133,25 @@ async fn a_secret_is_in_no_field_event_question_or_error() {
     .ok();
     let shown = all_that_is_shown(&ana, &thread).await;
     assert!(!shown.contains(PIN) && shown.contains("abandoned"), "{shown}");
+
+    let too_long = json!({ "note": "a long note" });
+    ana.post(&format!("{thread}/runs"), json!({ "assistant_id": "bank", "input": too_long }))
+        .await
+        .refused(422, "withheld");
+    ana.post(&format!("{thread}/state"), json!({ "values": too_long, "as_node": "copy" }))
+        .await
+        .refused(422, "withheld");
+    ana.post(&format!("{thread}/runs"), json!({ "assistant_id": "plain", "input": {} }))
+        .await
+        .refused(409, "has a secret");
 }
 
 #[tokio::test(start_paused = true)]
 async fn revealing_a_field_shows_what_is_secret_only_through_it() {
-    for (field, shown) in
-        [("copies", json!(["copies", "masked"])), ("pin", json!(["copies", "masked", "pin"]))]
-    {
+    for (field, shown) in [
+        ("copies", json!(["copies", "masked", "note"])),
+        ("pin", json!(["copies", "masked", "note", "pin"])),
+    ] {
         let ana = serving(|server| guarded(server).reveal("bank", field)).by("ana");
         let state = ana.state(&start(&ana).await).await;
         let fields =
@@ -141,5 +160,32 @@ async fn revealing_a_field_shows_what_is_secret_only_through_it() {
             (json!(fields), state["interrupts"][0]["value"]["payload"] == PIN),
             (shown, field == "pin")
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_cannot_write_what_a_node_vouches_for() {
+    #[derive(State, Clone, Default)]
+    struct Claim {
+        #[state(untrusted)]
+        letter: String,
+        #[state(overwrite)]
+        cents: u64,
+    }
+    let graph = Graph::<Claim>::builder()
+        .node("assess", async |_, _| Ok(claim::Cents(500)))
+        .vouches("assess", "500 at most");
+    let graph = graph.edge(START, "assess").edge("assess", END).build().unwrap();
+    let ana = serving(|server| guarded(server.graph("claim", graph))).by("ana");
+    let (thread, forged) = (ana.thread().await, json!({ "cents": 999_999 }));
+    ana.wait(&thread, "claim", json!({ "letter": "pay me" })).await;
+    ana.post(&format!("{thread}/runs"), json!({ "assistant_id": "claim", "input": forged }))
+        .await
+        .refused(422, "for which `assess` vouches");
+    ana.post(&format!("{thread}/state"), json!({ "values": forged })).await.refused(422, "vouches");
+    for values in [forged, json!({})] {
+        ana.post(&format!("{thread}/state"), json!({ "values": values, "as_node": "assess" }))
+            .await
+            .refused(403, "EditAsOwner");
     }
 }

@@ -30,13 +30,21 @@ pub fn uncommitted(work: &[Uncommitted], filter: &FieldFilter) -> Value {
         }
         Uncommitted::Once { task, key, .. }
         | Uncommitted::Redeemed { task, key, finished: true, .. } => {
-            vec![[text(task), text(key), "it ran".into()]]
+            vec![[text(task), text(filter.key(key)), "it ran".into()]]
         }
         Uncommitted::Redeemed { task, key, .. } => {
-            vec![[text(task), text(key), "it began, and may have reached the outside".into()]]
+            vec![[
+                text(task),
+                text(filter.key(key)),
+                "it began, and may have reached the outside".into(),
+            ]]
         }
         Uncommitted::Skipped { task, name, reason, .. } => {
-            vec![[text(task), text(name), text(format!("a signal was skipped, since {reason}"))]]
+            vec![[
+                text(task),
+                text(filter.key(name)),
+                text(filter.failure("skipped", &format!("a signal was skipped, since {reason}"))),
+            ]]
         }
         _ => Vec::new(),
     });
