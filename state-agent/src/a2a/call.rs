@@ -12,6 +12,7 @@ use state_core::{Envelope, NodeContext, NodeResult};
 use super::client::Client;
 use super::task::{Phase, Task, part};
 use super::{A2aError, A2aReply, questions};
+use crate::model::is_first_time;
 
 /// A unit of the budget that each call lowers by one, so that a loop ends even with no other.
 const HOPS: &str = "a2a_hops";
@@ -23,31 +24,48 @@ const LONGEST_LOOK: Duration = Duration::from_secs(2);
 /// The task that a message has begun, or will have.
 type Begun = Shared<BoxFuture<'static, Result<Task, A2aError>>>;
 
+/// What the keys of a call begin with, and that of its first record.
+const PREFIX: &str = "a2a ";
+const MESSAGE: &str = "message";
+
+pub(super) fn has_begun(cx: &NodeContext) -> bool {
+    cx.with_key_prefix(PREFIX).has_recorded(MESSAGE)
+}
+
 /// `key` becomes the id of the message.
-pub(super) async fn call(
+pub(super) async fn call_once(
     client: &Client,
     cx: &NodeContext,
     key: &str,
     request: Value,
 ) -> NodeResult<A2aReply> {
-    let cx = &cx.with_key_prefix("a2a ");
-    let mut guard = CancelIfGivenUp { client, cx, begun: None };
-    let send = async { Ok(guard.begun.insert(begin(client, cx, key, request)).clone().await?) };
-    let first: Task = cx.once("message", send).await?;
-    guard.begun = Some(ready(Ok(first.clone())).boxed().shared());
+    outcome(client, &call(client, cx, key, request).await?)
+}
 
-    let (mut task, mut charged, mut answered) = (first, BTreeMap::new(), None);
-    for round in 0.. {
-        task = next_stop(client, cx, round, task, answered, &charged).await?;
-        if task.phase() != Phase::Asking {
-            break;
+/// For a node. A remote task that has failed cannot go on, so a retry or a resume begins another.
+pub(super) async fn call_again_if_failed(
+    client: &Client,
+    cx: &NodeContext,
+    request: Value,
+) -> NodeResult<A2aReply> {
+    let mut number = 0;
+    loop {
+        number += 1;
+        let cx = cx.with_key_prefix(&format!("try {number} "));
+        let (is_earlier, key) = (has_begun(&cx), cx.idempotency_key(MESSAGE));
+        let task = call(client, &cx, &key, request.clone()).await?;
+        if task.phase() == Phase::Completed {
+            return Ok(task.result());
         }
-        charged.clone_from(&task.spent);
-        answered = questions::answer(client, cx, &format!("{key}-{round}"), round, &task).await?;
-        task.status = json!({ "state": "TASK_STATE_WORKING" });
+        // An earlier attempt's task may have been cancelled with this very run.
+        let is_ours = is_earlier && task.state() == "TASK_STATE_CANCELED";
+        if is_first_time(&cx, "failure").await? && !is_ours {
+            return outcome(client, &task);
+        }
     }
-    // A task that wants credentials is not over until it is cancelled.
-    guard.begun.take_if(|_| task.state() != "TASK_STATE_AUTH_REQUIRED");
+}
+
+fn outcome(client: &Client, task: &Task) -> NodeResult<A2aReply> {
     match task.phase() {
         Phase::Completed => Ok(task.result()),
         _ => Err(client
@@ -58,6 +76,33 @@ pub(super) async fn call(
             ))
             .into()),
     }
+}
+
+/// Yields the task as it has ended.
+async fn call(client: &Client, cx: &NodeContext, key: &str, request: Value) -> NodeResult<Task> {
+    let cx = &cx.with_key_prefix(PREFIX);
+    let mut guard = CancelIfGivenUp { client, cx, begun: None };
+    let send = async { Ok(guard.begun.insert(begin(client, cx, key, request)).clone().await?) };
+    let first: Task = cx.once(MESSAGE, send).await?;
+    guard.begun = Some(ready(Ok(first.clone())).boxed().shared());
+
+    let (mut task, mut charged, mut answered, mut stops) = (first, BTreeMap::new(), None, 0);
+    for round in 0.. {
+        task = next_change(client, cx, round, task, &answered, &charged).await?;
+        charged.clone_from(&task.spent);
+        match task.phase() {
+            Phase::Asking if answered.as_ref() != Some(&task.status) => {
+                answered =
+                    questions::answer(client, cx, &format!("{key}-{stops}"), stops, &task).await?;
+                (task.status, stops) = (json!({ "state": "TASK_STATE_WORKING" }), stops + 1);
+            }
+            Phase::Asking | Phase::Working => {}
+            Phase::Completed | Phase::Failed => break,
+        }
+    }
+    // A task that wants credentials is not over until it is cancelled.
+    guard.begun.take_if(|_| task.state() != "TASK_STATE_AUTH_REQUIRED");
+    Ok(task)
 }
 
 fn begin(client: &Client, cx: &NodeContext, key: &str, request: Value) -> Begun {
@@ -77,22 +122,31 @@ fn begin(client: &Client, cx: &NodeContext, key: &str, request: Value) -> Begun 
     send.boxed().shared()
 }
 
-/// Waits until the task has stopped, in another status than the one that was `answered`. That is recorded
-/// together with the charge for what it has spent beyond `charged`.
-async fn next_stop(
+/// Waits until the task has spent more than was `charged`, or has stopped in another status than the one
+/// that was `answered`. That is recorded together with the charge, so a call that is dropped has paid so far.
+async fn next_change(
     client: &Client,
     cx: &NodeContext,
     round: u32,
     mut task: Task,
-    answered: Option<Value>,
+    answered: &Option<Value>,
     charged: &BTreeMap<String, u64>,
 ) -> NodeResult<Task> {
     let spent = Mutex::new(BTreeMap::new());
     let wait = async {
         let mut pause = FIRST_LOOK;
-        while task.phase() == Phase::Working || answered.as_ref() == Some(&task.status) {
+        while !task.has_spent_more_than(charged)
+            && (task.phase() == Phase::Working || answered.as_ref() == Some(&task.status))
+        {
             tokio::time::sleep(pause).await;
             (task, pause) = (client.task(&task.id).await?, LONGEST_LOOK.min(pause * 3 / 2));
+        }
+        // What was reported once stays spent.
+        for (unit, &amount) in charged {
+            task.spent
+                .entry(unit.clone())
+                .and_modify(|spent| *spent = amount.max(*spent))
+                .or_insert(amount);
         }
         spent.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&task.spent);
         Ok(task)
@@ -105,7 +159,7 @@ async fn next_stop(
         }
         Ok(())
     };
-    cx.once_then(&format!("stop {round}"), wait, charge).await
+    cx.once_then(&format!("change {round}"), wait, charge).await
 }
 
 impl Client {

@@ -127,13 +127,14 @@ impl A2a {
         let graph =
             OUTSIDE.into_iter().fold(graph, |graph, mark| graph.mark_flow(name.name(), mark));
         graph.node_reading(name, move |seen, cx: NodeContext| {
-            let (client, write, request) = (client.clone(), write.clone(), serde_json::to_value(ask(seen)));
-            async move { write(call::call(&client, &cx, &cx.idempotency_key("a2a"), request?).await?) }
+            let (client, write, request) =
+                (client.clone(), write.clone(), serde_json::to_value(ask(seen)));
+            async move { write(call::call_again_if_failed(&client, &cx, request?).await?) }
         })
     }
 
     fn remote(tool: Tool) -> Tool {
-        tool.marked(OUTSIDE).running_agent(Some(ONE_AT_A_TIME))
+        tool.marked(OUTSIDE).running_agent(Some(ONE_AT_A_TIME)).going_on_if(call::has_begun)
     }
 
     fn consult(
@@ -147,9 +148,13 @@ impl A2a {
         move |ticket, cx| {
             let client = client.clone();
             Box::pin(async move {
-                let A2aReply { text, data } =
-                    call::call(&client, &cx, ticket.idempotency_key(), ticket.task.clone().into())
-                        .await?;
+                let A2aReply { text, data } = call::call_once(
+                    &client,
+                    &cx,
+                    ticket.idempotency_key(),
+                    ticket.task.clone().into(),
+                )
+                .await?;
                 let lines = Some(text)
                     .filter(|text| !text.is_empty())
                     .into_iter()

@@ -8,6 +8,7 @@ use state_core::{NodeContext, NodeResult};
 
 use super::client::Client;
 use super::task::{Task, part};
+use crate::model::is_first_time;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
@@ -19,6 +20,9 @@ struct RemoteQuestion {
     digest: String,
     key: Value,
     payload: Value,
+    /// Why it is asked again.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    reopened: Value,
 }
 
 /// Yields the status that it has answered, or `None` if it has only let time pass.
@@ -31,7 +35,16 @@ pub(super) async fn answer(
 ) -> NodeResult<Option<Value>> {
     let (said, key) = (task.said(), format!("question {round}"));
     let send = async |content| Ok(reply(client, message_id, task, content).await?);
-    let send_once = async |content| cx.once(&format!("answer {round}"), send(content)).await;
+    // The next attempt goes on with the task, now that someone has been told.
+    let send_once = async |content| -> NodeResult {
+        let is_taken: bool = cx.once(&format!("answer {round}"), send(content)).await?;
+        match is_taken || !is_first_time(cx, &format!("late answer {round}")).await? {
+            true => Ok(()),
+            false => Err(client
+                .error("had gone on before the answer from here came, and did not take that")
+                .into()),
+        }
+    };
     let Some(interrupts) = said.data.iter().find_map(|data| data["interrupts"].as_array()) else {
         let given: Value = cx
             .ask(&key, json!({ "agent": client.name(), "message": said.text, "data": said.data }))
@@ -55,6 +68,7 @@ pub(super) async fn answer(
         digest: digest.clone(),
         key: value["key"].clone(),
         payload: value["payload"].clone(),
+        reopened: value["reopened"].clone(),
     };
     if value["kind"] != "approval" {
         let given: Value = cx.ask(&key, question).await?;
@@ -63,7 +77,8 @@ pub(super) async fn answer(
         match cx.approve(&key, question).await? {
             Ok(approved) => {
                 let approve = |shown: RemoteQuestion, _| send(json!({ shown.interrupt: { "digest": shown.digest, "approve": true } }));
-                cx.redeem(approved, approve).await?
+                // If it comes late, the task has done no more than was approved.
+                cx.redeem(approved, approve).await?;
             }
             Err(rejected) => send_once(json!({ interrupt: { "digest": digest, "approve": false, "reason": rejected.to_string() } })).await?,
         }
@@ -71,19 +86,19 @@ pub(super) async fn answer(
     Ok(Some(task.status.clone()))
 }
 
-/// A refusal is no error if the task has moved on, as when someone over there has answered first.
+/// Says whether it was taken. It is not if the task has moved on, as when someone over there has answered first.
 async fn reply(
     client: &Client,
     message_id: &str,
     task: &Task,
     content: Value,
-) -> Result<(), super::A2aError> {
+) -> Result<bool, super::A2aError> {
     let message = json!({ "messageId": message_id, "role": "ROLE_USER", "taskId": task.id, "contextId": task.context, "parts": [part(content)] });
     match client
         .send(json!({ "message": message, "configuration": { "returnImmediately": true } }))
         .await
     {
         Err(error) if client.task(&task.id).await?.status == task.status => Err(error),
-        _ => Ok(()),
+        sent => Ok(sent.is_ok()),
     }
 }

@@ -79,6 +79,10 @@ impl Task {
         self.status["state"].as_str().unwrap_or_default()
     }
 
+    pub fn has_spent_more_than(&self, charged: &BTreeMap<String, u64>) -> bool {
+        self.spent.iter().any(|(unit, spent)| spent > charged.get(unit).unwrap_or(&0))
+    }
+
     pub fn phase(&self) -> Phase {
         match self.state() {
             "TASK_STATE_SUBMITTED" | "TASK_STATE_WORKING" => Phase::Working,

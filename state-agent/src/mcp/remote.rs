@@ -29,6 +29,7 @@ impl RemoteTool {
             Some(remote.clone()),
             Arc::new(move |ticket, (), cx| remote.clone().call(ticket, cx).boxed()),
         )
+        .going_on_if(questions::has_asked)
     }
 
     fn spec(&self, listed: &rmcp::model::Tool) -> ToolSpec {
@@ -54,9 +55,5 @@ impl Remote for RemoteTool {
 
     fn list_again(&self) -> BoxFuture<'_, Result<(), String>> {
         self.server.list().map_ok(drop).map_err(|error| error.to_string()).boxed()
-    }
-
-    fn has_paused(&self, cx: &NodeContext) -> bool {
-        questions::has_asked(cx)
     }
 }

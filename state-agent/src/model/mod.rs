@@ -21,7 +21,7 @@ pub use error::{ModelError, retry};
 pub use layers::{Layered, NextModel};
 pub use structured::decode;
 pub(crate) use structured::decode_with;
-#[cfg(feature = "mcp")]
+#[cfg(any(feature = "a2a", feature = "mcp"))]
 pub(crate) use structured::is_first_time;
 
 /// Gets a reply under a key, from a bare model or through layers.

@@ -58,8 +58,6 @@ pub(crate) trait Remote: Send + Sync {
     /// `None` if the server has withdrawn it.
     fn last_listed(&self) -> Option<ToolSpec>;
     fn list_again(&self) -> BoxFuture<'_, Result<(), String>>;
-    /// Whether the call has paused at a point from which it can go on without repeating anything.
-    fn has_paused(&self, cx: &NodeContext) -> bool;
 }
 
 /// An async function that a model may call. `W` is what it [writes](Output::writing) to the state,
@@ -129,6 +127,8 @@ struct Face {
     approvers: Approvers,
     check_edit: EditCheck,
     is_idempotent: bool,
+    /// Whether an attempt has recorded enough for the next to go on, and repeat nothing.
+    is_under_way: fn(&NodeContext) -> bool,
     marks: Vec<FlowMark>,
     /// See [`Footprint`](plan::Footprint), for these two.
     is_agent: bool,
@@ -303,6 +303,7 @@ impl<W: 'static, R: 'static> Tool<W, R> {
             approvers: Approvers::any(),
             check_edit: Arc::new(|_, _| Ok(())),
             is_idempotent: false,
+            is_under_way: |_| false,
             marks: Vec::new(),
             is_agent: false,
             memory: None,
@@ -326,6 +327,12 @@ impl<W: 'static, R: 'static> Tool<W, R> {
 impl<W, R> Tool<W, R> {
     pub(crate) fn running_agent(mut self, memory: Option<&str>) -> Self {
         (self.face.is_agent, self.face.memory) = (true, memory.map(String::from));
+        self
+    }
+
+    #[cfg(any(feature = "a2a", feature = "mcp"))]
+    pub(crate) fn going_on_if(mut self, is_under_way: fn(&NodeContext) -> bool) -> Self {
+        self.face.is_under_way = is_under_way;
         self
     }
 
@@ -399,7 +406,7 @@ impl Face {
 
     /// Whether an approved call that has begun may run again with no new question.
     fn can_go_on(&self, cx: &NodeContext) -> bool {
-        self.is_idempotent || self.remote.as_ref().is_some_and(|remote| remote.has_paused(cx))
+        self.is_idempotent || (self.is_under_way)(cx)
     }
 
     /// The arguments as a reviewer should see them, or why the tool cannot take them.

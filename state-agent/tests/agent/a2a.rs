@@ -218,6 +218,65 @@ async fn a_remote_approval_is_put_before_a_person_here() {
 }
 
 #[tokio::test]
+async fn a_resume_begins_another_task_after_one_that_failed_or_was_cancelled() {
+    let runs = Arc::new(AtomicU32::new(0));
+    let count = runs.clone();
+    let (_, remote) = serve(single(move |cx| {
+        let run = count.fetch_add(1, SeqCst);
+        async move {
+            cx.charge("tokens", 10).await?;
+            match run {
+                0 => std::future::pending().await,
+                1 => Err("bad luck".into()),
+                _ => Ok("at last".into()),
+            }
+        }
+    }))
+    .await;
+    let (thread, control) = (caller(&remote).thread(&Threads::in_memory(), "t"), Control::new());
+    let cancel_once_charged = async {
+        while !thread.view(None).await.is_ok_and(|view| view.spent.total("tokens") == 10) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        control.cancel();
+    };
+    tokio::join!(
+        thread.run(say("hi")).budget("tokens", 99).control(&control).into_future(),
+        cancel_once_charged
+    )
+    .0
+    .unwrap_err();
+    assert_has(&thread.resume().await.unwrap_err().to_string(), &["bad luck"]);
+    assert_eq!((done(thread.resume().await).topic, runs.load(SeqCst)), ("at last".into(), 3));
+    assert_eq!(thread.view(None).await.unwrap().spent.total("tokens"), 30);
+}
+
+#[tokio::test]
+async fn a_rejection_that_comes_too_late_is_an_error_and_a_gated_call_is_approved_once() {
+    let bank = Bank::default();
+    let (theirs, remote) =
+        serve(Assistant::new(then_done(pay(240))).tool(bank.tool()).build().unwrap()).await;
+    let thread = on_thread(
+        Assistant::new(then_done(call("partner", json!({ "task": "pay" }))))
+            .tool(remote.gated_tool("partner", "")),
+    );
+    let own = asked(thread.run(say("hi")).await);
+    let passed_on = asked(approve(&thread, &own).await);
+    let there = theirs.pending_after("", "", 1).await.unwrap().remove(0);
+    theirs
+        .journal(&there.thread)
+        .answer(&there.id, &there.digest, Answer::approve("bo"))
+        .await
+        .unwrap();
+    until_it_has(&theirs, RunStatus::Done).await;
+    let ended = done(answer(&thread, &passed_on, Answer::reject("ana", "no")).await);
+    assert_has(
+        &results(&ended.messages)[0],
+        &["!the agent at", "had gone on before the answer from here came"],
+    );
+}
+
+#[tokio::test]
 async fn a_remote_agent_is_untrusted_and_a_way_out() {
     let (listener, remote) = listen().await;
     let pay = Tool::new("pay", "", async |_: Pay, _| Ok(())).privileged();
