@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,14 +34,14 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
-        parse(&Raw::from_request(request, app).await?.0).map(Self)
+        parse(&Raw::<T>::from_request(request, app).await?.0).map(Self)
     }
 }
 
-/// A body that is yet to be parsed.
-pub struct Raw(pub Bytes);
+/// A body that is yet to be parsed as a `T`.
+pub struct Raw<T>(pub Bytes, PhantomData<fn() -> T>);
 
-impl FromRequest<Arc<App>> for Raw {
+impl<T> FromRequest<Arc<App>> for Raw<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
@@ -61,7 +62,7 @@ impl FromRequest<Arc<App>> for Raw {
         })?;
         let mark = "\u{feff}".as_bytes();
         let bytes = if bytes.starts_with(mark) { bytes.slice(mark.len()..) } else { bytes };
-        parts::check(&bytes, app.max_body_bytes).map(|()| Self(bytes))
+        parts::check(&bytes, app.max_body_bytes).map(|()| Self(bytes, PhantomData))
     }
 }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::sse::{Event, KeepAlive};
-use axum::response::{IntoResponse, Response, Sse};
+use axum::response::{IntoResponse, Sse};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use state_core::{Error, Journal, RunHandle, Segment};
 
 use crate::access::place::{self, Place};
+use crate::routes::signature::{Events, Later};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
@@ -24,7 +25,7 @@ pub trait Feed: Send + 'static {
 }
 
 /// An error breaks the connection, so that the client rejoins and does not take it for the end.
-pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Response {
+pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Events {
     let batches = stream::try_unfold(feed, |mut feed| async move {
         let frames =
             feed.more().await.inspect_err(|error| tracing::warn!(%error, "a stream broke off"))?;
@@ -42,13 +43,11 @@ pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Response {
     let events =
         Sse::new(frames).keep_alive(KeepAlive::new().interval(HEARTBEAT).text("heartbeat"));
     // The header keeps nginx from holding frames back.
-    ([("x-accel-buffering", "no")], events).into_response()
+    Events(([("x-accel-buffering", "no")], events).into_response())
 }
 
 /// Sends newlines until the JSON is there, so that no proxy takes the connection for dead.
-pub fn respond_later(
-    json: impl Future<Output = Result<Value, Error>> + Send + 'static,
-) -> Response {
+pub fn respond_later(json: impl Future<Output = Result<Value, Error>> + Send + 'static) -> Later {
     let body = stream::unfold(Some(json.boxed()), |waiting| async move {
         let mut waiting = waiting?;
         Some(match tokio::time::timeout(HEARTBEAT, &mut waiting).await {
@@ -56,7 +55,7 @@ pub fn respond_later(
             Err(_) => (Ok("\n".into()), Some(waiting)),
         })
     });
-    ([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response()
+    Later(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
 }
 
 /// Gives frames their numbers. See [`follow`](crate::follow).

@@ -27,6 +27,7 @@ use crate::app::Caller;
 use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
 use crate::request::Raw;
+use crate::routes::signature::JsonOrEvents;
 use crate::routes::table::{Route, Table};
 use crate::stream::{respond, respond_later};
 
@@ -34,8 +35,7 @@ use crate::stream::{respond, respond_later};
 const STOP_WITHIN: Duration = Duration::from_secs(10);
 
 pub fn add(table: &mut Table) {
-    let card =
-        |path| Route::new(Method::GET, path, "Gives the A2A card of a graph").gives::<Value>();
+    let card = |path| Route::new(Method::GET, path, "Gives the A2A card of a graph");
     table.add(card("/a2a/{graph}/.well-known/agent-card.json"), card::of_graph);
     table.add(card("/a2a/.well-known/agent-card.json"), card::of_only_graph);
     table.add(card("/.well-known/agent-card.json"), card::of_only_graph);
@@ -45,7 +45,7 @@ pub fn add(table: &mut Table) {
             path,
             "Takes a request of A2A, and streams if its method does",
         );
-        table.add(route.takes::<RpcRequest>().gives::<Value>(), serve);
+        table.add(route, serve);
     }
 }
 
@@ -58,15 +58,15 @@ async fn serve(
     caller: Caller,
     Path(graph): Path<String>,
     headers: HeaderMap,
-    Raw(body): Raw,
-) -> Result<Response, ApiError> {
+    body: Raw<RpcRequest>,
+) -> Result<JsonOrEvents, ApiError> {
     let graph = caller.app.graph(&graph)?;
-    Ok(match RpcRequest::parse(&body) {
+    Ok(JsonOrEvents(match RpcRequest::parse(&body.0) {
         Ok(request) => dispatch(&caller, graph, &headers, &request)
             .await
             .unwrap_or_else(|error| error.respond(&request.id)),
         Err(error) => error.respond(&Value::Null),
-    })
+    }))
 }
 
 async fn dispatch(
@@ -144,13 +144,14 @@ fn when_stopped(id: Value, mut task: Task, segment: Segment, place: Place) -> Re
         };
         Ok(reply(&id, result))
     })
+    .0
 }
 
 fn follow(id: Value, task: Task, segment: Segment, graph: &Hosted, place: Place) -> Response {
     let follower =
         Follower::new(Watcher::new(&task.thread, segment), graph.filter.clone(), false, false);
     let thread = task.thread.id.clone();
-    respond(TaskStream::new(id, task, follower), place, &thread)
+    respond(TaskStream::new(id, task, follower), place, &thread).0
 }
 
 async fn cancel(mut task: Task) -> Result<Value, RpcError> {

@@ -5,7 +5,6 @@ mod stream;
 
 use axum::extract::Path;
 use axum::http::Method;
-use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -19,6 +18,7 @@ use crate::app::Caller;
 use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
 use crate::request::{Body, Fields, NothingElse, Object};
+use crate::routes::signature::Events;
 use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
 use crate::segment::Label;
@@ -32,12 +32,8 @@ const TAG: &str = "ag-ui";
 const LOOK_BACK: usize = 16;
 
 pub fn add(table: &mut Table) {
-    table.add(
-        Route::new(Method::POST, "/ag-ui/{graph}", "Runs a graph for a client of AG-UI")
-            .takes::<AgUiInput>()
-            .streams(),
-        run,
-    );
+    table
+        .add(Route::new(Method::POST, "/ag-ui/{graph}", "Runs a graph for a client of AG-UI"), run);
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,7 +80,7 @@ async fn run(
     caller: Caller,
     Path(graph): Path<String>,
     Body(sent): Body<AgUiInput>,
-) -> Result<Response> {
+) -> Result<Events> {
     let (place, graph) = (caller.admit_stream()?, caller.app.graph(&graph)?);
     let (mut thread, mut run_request) =
         (caller.look_up(&sent.thread_id).await?, RunRequest::new(graph, None, None)?);

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::Method;
-use axum::response::IntoResponse;
+use axum::response::AppendHeaders;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,31 +18,18 @@ use crate::routes::table::{Route, Table};
 
 pub fn add(table: &mut Table) {
     let get = |path, summary| Route::new(Method::GET, path, summary);
+    table.add(Route::new(Method::POST, "/assistants/search", "Lists assistants"), search);
+    table.add(Route::new(Method::POST, "/assistants/count", "Counts assistants"), count);
     table.add(
-        Route::new(Method::POST, "/assistants/search", "Lists assistants")
-            .takes::<AssistantSearch>()
-            .gives::<Vec<Assistant>>(),
-        search,
-    );
-    table.add(
-        Route::new(Method::POST, "/assistants/count", "Counts assistants")
-            .takes::<AssistantSearch>()
-            .gives::<usize>(),
-        count,
-    );
-    table.add(
-        get("/assistants/{assistant_id}", "Reads an assistant, by its id or its graph's name")
-            .gives::<Assistant>(),
+        get("/assistants/{assistant_id}", "Reads an assistant, by its id or its graph's name"),
         read,
     );
     table.add(
-        get("/assistants/{assistant_id}/schemas", "Gives the JSON Schemas of a graph")
-            .gives::<Object>(),
+        get("/assistants/{assistant_id}/schemas", "Gives the JSON Schemas of a graph"),
         schemas,
     );
     table.add(
-        get("/assistants/{assistant_id}/graph", "Lists the nodes and edges of a graph")
-            .gives::<Object>(),
+        get("/assistants/{assistant_id}/graph", "Lists the nodes and edges of a graph"),
         graph,
     );
 }
@@ -108,10 +95,14 @@ impl AssistantSearch {
     }
 }
 
-async fn search(caller: Caller, Body(search): Body<AssistantSearch>) -> Result<impl IntoResponse> {
+async fn search(
+    caller: Caller,
+    Body(search): Body<AssistantSearch>,
+) -> Result<(AppendHeaders<Vec<(&'static str, usize)>>, Json<Vec<Assistant>>)> {
     let (found, page) = (search.matches(&caller), Page::new(search.offset, search.limit)?);
-    let next = (found.len() > page.end()).then(|| [("x-pagination-next", page.end().to_string())]);
-    Ok(([("x-pagination-total", found.len().to_string())], next, Json(page.of(found))))
+    let next = (found.len() > page.end()).then(|| ("x-pagination-next", page.end()));
+    let headers = [("x-pagination-total", found.len())].into_iter().chain(next).collect();
+    Ok((AppendHeaders(headers), Json(page.of(found))))
 }
 
 async fn count(caller: Caller, Body(search): Body<AssistantSearch>) -> Json<usize> {

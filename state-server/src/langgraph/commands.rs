@@ -3,7 +3,6 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::{HeaderMap, Method, StatusCode};
-use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -19,6 +18,7 @@ use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::ids;
 use crate::request::{Body, Fields, NothingElse, Object, Raw, idempotency_key, parse};
+use crate::routes::signature::Events;
 use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
 use crate::stream;
@@ -34,14 +34,13 @@ pub fn add(table: &mut Table) {
         "/threads/{thread_id}/commands",
         "Starts a run, or answers interrupts",
     );
-    table
-        .add(route.header("Idempotency-Key").takes::<Envelope<Value>>().gives::<Object>(), command);
+    table.add(route.header("Idempotency-Key"), command);
     let route = Route::new(
         Method::POST,
         "/threads/{thread_id}/stream/events",
         "Streams all of a thread's runs",
     );
-    table.add(route.takes::<Subscription>().streams(), events);
+    table.add(route, events);
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,7 +87,7 @@ struct Sent {
     caller: Caller,
     thread: String,
     key: Option<String>,
-    bytes: Raw,
+    bytes: Raw<Envelope<Value>>,
     /// The digest of who sent it, and of all that it says.
     fingerprint: String,
 }
@@ -97,7 +96,7 @@ async fn command(
     caller: Caller,
     Path(thread): Path<String>,
     headers: HeaderMap,
-    bytes: Raw,
+    bytes: Raw<Envelope<Value>>,
 ) -> Result<Json<Value>> {
     let Envelope::<Value> { id, method, params, .. } = parse(&bytes.0)?;
     let fingerprint = digest(&json!([caller.identity.name, id, method, params]));
@@ -213,7 +212,7 @@ async fn events(
     caller: Caller,
     Path(id): Path<String>,
     Body(subscription): Body<Subscription>,
-) -> Result<Response> {
+) -> Result<Events> {
     subscription.check()?;
     let (place, thread) = (caller.admit_stream()?, caller.look_up(&id).await?);
     match thread.exists() {

@@ -32,28 +32,15 @@ const PAGE: usize = 16;
 pub fn add(table: &mut Table) {
     let (post, one) =
         (|path, summary| Route::new(Method::POST, path, summary), "/runs/crons/{cron_id}");
-    let make = |path, summary| {
-        post(path, summary).header("Idempotency-Key").takes::<CronBody>().gives::<ShownCron>()
-    };
+    let make = |path, summary| post(path, summary).header("Idempotency-Key");
     table.add(
         make("/runs/crons", "Makes a cron whose runs each begin from the default state"),
         create,
     );
     table.add(make("/threads/{thread_id}/runs/crons", "Makes a cron on a thread"), create);
-    table.add(
-        post("/runs/crons/search", "Lists crons, the newest first")
-            .takes::<CronSearch>()
-            .gives::<Vec<ShownCron>>(),
-        search,
-    );
-    table.add(
-        post("/runs/crons/count", "Counts crons").takes::<CronSearch>().gives::<usize>(),
-        count,
-    );
-    table.add(
-        Route::new(Method::PATCH, one, "Changes a cron").takes::<CronBody>().gives::<ShownCron>(),
-        patch,
-    );
+    table.add(post("/runs/crons/search", "Lists crons, the newest first"), search);
+    table.add(post("/runs/crons/count", "Counts crons"), count);
+    table.add(Route::new(Method::PATCH, one, "Changes a cron"), patch);
     table.add(Route::new(Method::DELETE, one, "Deletes a cron"), delete);
 }
 
@@ -354,7 +341,11 @@ impl CronSearch {
     }
 
     /// Counts the crons up to the end of `shown`, and lists those within it.
-    async fn run(&self, caller: &Caller, shown: Range<usize>) -> Result<(usize, JsonList)> {
+    async fn run(
+        &self,
+        caller: &Caller,
+        shown: Range<usize>,
+    ) -> Result<(usize, JsonList<ShownCron>)> {
         let (mut count, mut list, mut after) = (0, JsonList::default(), (0, String::new()));
         loop {
             let (threads, name) = (&caller.app.threads, caller.list("crons"));
@@ -389,7 +380,7 @@ impl CronSearch {
     }
 }
 
-async fn search(caller: Caller, Body(search): Body<CronSearch>) -> Result<JsonList> {
+async fn search(caller: Caller, Body(search): Body<CronSearch>) -> Result<JsonList<ShownCron>> {
     let page = Page::new(search.offset, search.limit)?;
     Ok(search.run(&caller, page.offset..page.end()).await?.1)
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::http::{Method, StatusCode};
-use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +15,7 @@ use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::ids;
-use crate::json_list::JsonList;
+use crate::json_list::{Items, JsonList};
 use crate::request::{Body, NothingElse, Object, Options, Page};
 use crate::routes::table::{Route, Table};
 
@@ -25,29 +24,14 @@ const AT_ONCE: usize = 2;
 
 pub fn add(table: &mut Table) {
     let items = |method, summary| Route::new(method, "/store/items", summary);
+    table.add(items(Method::PUT, "Stores an item, in place of any with its key"), put);
+    table.add(items(Method::DELETE, "Deletes an item"), delete);
     table.add(
-        items(Method::PUT, "Stores an item, in place of any with its key").takes::<NewItem>(),
-        put,
-    );
-    table.add(items(Method::DELETE, "Deletes an item").takes::<WhichItem>(), delete);
-    table.add(
-        items(Method::GET, "Reads an item")
-            .query(&[("namespace", "string"), ("key", "string")])
-            .gives::<Option<ShownItem>>(),
+        items(Method::GET, "Reads an item").query(&[("namespace", "string"), ("key", "string")]),
         get,
     );
-    table.add(
-        Route::new(Method::POST, "/store/items/search", "Lists items")
-            .takes::<ItemSearch>()
-            .gives::<Items>(),
-        search,
-    );
-    table.add(
-        Route::new(Method::POST, "/store/namespaces", "Lists namespaces")
-            .takes::<NamespaceSearch>()
-            .gives::<Namespaces>(),
-        namespaces,
-    );
+    table.add(Route::new(Method::POST, "/store/items/search", "Lists items"), search);
+    table.add(Route::new(Method::POST, "/store/namespaces", "Lists namespaces"), namespaces);
 }
 
 impl Caller {
@@ -173,11 +157,6 @@ struct ItemSearch {
     _rest: NothingElse,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Items {
-    items: Vec<ShownItem>,
-}
-
 /// It goes through the whole filter whatever the value, so that an unknown operator is always met.
 fn passes(value: &Value, filter: &Value) -> Result<bool> {
     let Some(conditions) = filter.as_object() else {
@@ -212,7 +191,7 @@ fn compare(one: &Value, other: &Value) -> Option<Ordering> {
     }
 }
 
-async fn search(caller: Caller, Body(search): Body<ItemSearch>) -> Result<Response> {
+async fn search(caller: Caller, Body(search): Body<ItemSearch>) -> Result<Items<ShownItem>> {
     let (page, filter) =
         (Page::new(search.offset, search.limit)?, Value::from(search.filter.unwrap_or_default()));
     passes(&Value::Null, &filter)?;
@@ -236,7 +215,7 @@ async fn search(caller: Caller, Body(search): Body<ItemSearch>) -> Result<Respon
             }
         }
     }
-    Ok(items.under("items"))
+    Ok(Items { items })
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::{HeaderMap, Method, StatusCode};
-use axum::response::{IntoResponse, Response};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +21,7 @@ use crate::app::{App, Caller, assistant_id};
 use crate::follow::{Follower, Watcher};
 use crate::ids;
 use crate::request::{Body, Object, Options, Page, idempotency_key};
+use crate::routes::signature::{Content, Events, Later, Takes};
 use crate::routes::table::{Route, Table};
 use crate::run_request::tags_of;
 use crate::segment::{self, Label, Mode, RunStatus};
@@ -31,45 +31,39 @@ use crate::thread::Thread;
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub fn add(table: &mut Table) {
-    let start = |path, summary| {
-        Route::new(Method::POST, path, summary).header("Idempotency-Key").takes::<RunBody>()
-    };
-    table.add(start("/threads/{thread_id}/runs", "Starts a run").gives::<Run>(), create);
+    let start = |path, summary| Route::new(Method::POST, path, summary).header("Idempotency-Key");
+    table.add(start("/threads/{thread_id}/runs", "Starts a run"), create);
     table.add(
-        start("/threads/{thread_id}/runs/wait", "Starts a run, and waits for its values")
-            .gives::<Object>(),
+        start("/threads/{thread_id}/runs/wait", "Starts a run, and waits for its values"),
         create_and_wait,
     );
     table.add(
-        start("/threads/{thread_id}/runs/stream", "Starts a run, and streams it").streams(),
+        start("/threads/{thread_id}/runs/stream", "Starts a run, and streams it"),
         create_and_stream,
     );
-    table.add(start("/runs", "Starts a run on a temporary thread").gives::<Run>(), create);
+    table.add(start("/runs", "Starts a run on a temporary thread"), create);
     table.add(
-        start("/runs/wait", "Starts a run on a temporary thread, and waits for its values")
-            .gives::<Object>(),
+        start("/runs/wait", "Starts a run on a temporary thread, and waits for its values"),
         create_and_wait,
     );
     table.add(
-        start("/runs/stream", "Starts a run on a temporary thread, and streams it").streams(),
+        start("/runs/stream", "Starts a run on a temporary thread, and streams it"),
         create_and_stream,
     );
 
     let get = |path, summary| Route::new(Method::GET, path, summary);
     let paged = &[("limit", "integer"), ("offset", "integer"), ("status", "string")];
     table.add(
-        get("/threads/{thread_id}/runs", "Lists a thread's runs, the newest first")
-            .query(paged)
-            .gives::<Vec<Run>>(),
+        get("/threads/{thread_id}/runs", "Lists a thread's runs, the newest first").query(paged),
         list,
     );
-    table.add(get("/threads/{thread_id}/runs/{run_id}", "Reads a run").gives::<Run>(), read);
+    table.add(get("/threads/{thread_id}/runs/{run_id}", "Reads a run"), read);
     let route = get("/threads/{thread_id}/runs/{run_id}/join", "Waits for a run's values");
-    table.add(route.query(&[("cancel_on_disconnect", "boolean")]).gives::<Object>(), join);
+    table.add(route.query(&[("cancel_on_disconnect", "boolean")]), join);
     let route = get("/threads/{thread_id}/runs/{run_id}/stream", "Joins a run's stream")
         .header("Last-Event-ID");
     table.add(
-        route.query(&[("cancel_on_disconnect", "boolean"), ("stream_mode", "string")]).streams(),
+        route.query(&[("cancel_on_disconnect", "boolean"), ("stream_mode", "string")]),
         join_stream,
     );
     let route =
@@ -129,6 +123,10 @@ struct NewRun {
     body: RunBody,
 }
 
+impl Takes for NewRun {
+    const BODY: Option<Content> = Body::<RunBody>::BODY;
+}
+
 impl FromRequest<Arc<App>> for NewRun {
     type Rejection = ApiError;
 
@@ -174,6 +172,9 @@ impl NewRun {
     }
 }
 
+/// A reply, after headers that say where its run is.
+type Located<T, const N: usize = 2> = ([(&'static str, String); N], T);
+
 /// A segment that a client is about to follow.
 struct Joined {
     thread: Thread,
@@ -214,7 +215,7 @@ impl Joined {
         [("location", format!("{run}/{rejoin}")), ("content-location", run)]
     }
 
-    async fn wait(self, place: Place) -> Result<Response> {
+    async fn wait(self, place: Place) -> Result<Located<Later>> {
         let (locations, Self { thread, segment, cancels, may_read }) =
             (self.locations("join"), self);
         let filter = may_read.then_some(thread.filter_for(&segment).await?);
@@ -228,12 +229,16 @@ impl Joined {
                 place,
                 &thread.id,
             ),
-        )
-            .into_response())
+        ))
     }
 
     /// If `modes` is empty, streams in the segment's own modes.
-    async fn stream(self, modes: Vec<Mode>, entrance: Entrance, place: Place) -> Result<Response> {
+    async fn stream(
+        self,
+        modes: Vec<Mode>,
+        entrance: Entrance,
+        place: Place,
+    ) -> Result<Located<Events>> {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
         let (label, filter, cancel_on_drop) = (
             Label::of(segment.label()),
@@ -254,12 +259,11 @@ impl Joined {
                 place,
                 &thread.id,
             ),
-        )
-            .into_response())
+        ))
     }
 }
 
-async fn create(new: NewRun) -> Result<Response> {
+async fn create(new: NewRun) -> Result<Located<Json<Run>, 1>> {
     let joined = new.start(false).await?;
     let [_, location] = joined.locations("");
     let mut run = Run::of(&joined.thread, &joined.segment);
@@ -267,15 +271,15 @@ async fn create(new: NewRun) -> Result<Response> {
         // Someone else's answer may have begun the segment, and labelled it.
         (run.metadata, run.kwargs, run.waiting) = (Object::default(), json!({}), None);
     }
-    Ok(([location], Json(run)).into_response())
+    Ok(([location], Json(run)))
 }
 
-async fn create_and_wait(new: NewRun) -> Result<Response> {
+async fn create_and_wait(new: NewRun) -> Result<Located<Later>> {
     let place = new.caller.admit_stream()?;
     new.start(false).await?.wait(place).await
 }
 
-async fn create_and_stream(new: NewRun) -> Result<Response> {
+async fn create_and_stream(new: NewRun) -> Result<Located<Events>> {
     let place = new.caller.admit_stream()?;
     new.start(true).await?.stream(new.body.modes()?, Entrance::Start, place).await
 }
@@ -316,7 +320,7 @@ async fn join(
     caller: Caller,
     Path(ids): Path<(String, String)>,
     options: Options,
-) -> Result<Response> {
+) -> Result<Located<Later>> {
     let place = caller.admit_stream()?;
     Joined::find(&caller, &ids, &options).await?.wait(place).await
 }
@@ -326,7 +330,7 @@ async fn join_stream(
     Path(ids): Path<(String, String)>,
     options: Options,
     headers: HeaderMap,
-) -> Result<Response> {
+) -> Result<Located<Events>> {
     let entrance = match headers.get("last-event-id").map(|id| id.to_str().unwrap_or("?").trim()) {
         None | Some("") => Entrance::Now,
         Some("-1" | "-") => Entrance::Start,
@@ -346,7 +350,7 @@ async fn cancel(
     caller: Caller,
     Path((id, run)): Path<(String, String)>,
     options: Options,
-) -> Result<Response> {
+) -> Result<(StatusCode, Json<Object>)> {
     let (thread, waits) = (caller.open(&id, Action::Cancel).await?, options.flag("wait")?);
     let segment = segment::find(&thread.journal, &run).await?;
     let (handle, place) = (
@@ -361,7 +365,7 @@ async fn cancel(
     if !was_unfinished {
         return Err(ApiError::missing(format_args!("unfinished run {run}")));
     }
-    let Some(_place) = place else { return Ok(StatusCode::ACCEPTED.into_response()) };
+    let Some(_place) = place else { return Ok((StatusCode::ACCEPTED, Json::default())) };
     Watcher::new(&thread, segment).until_ended().await?;
-    Ok(Json(json!({})).into_response())
+    Ok((StatusCode::OK, Json::default()))
 }

@@ -194,7 +194,7 @@ impl Thread {
     }
 
     /// The newest first.
-    pub async fn snapshots(&self, steps: Range<u64>) -> Result<JsonList> {
+    pub async fn snapshots(&self, steps: Range<u64>) -> Result<JsonList<Snapshot>> {
         let mut found = JsonList::default();
         let Some(newest) = steps.clone().next_back() else { return Ok(found) };
         let filter = self.filter().await?;

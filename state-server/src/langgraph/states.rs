@@ -27,31 +27,21 @@ pub fn add(table: &mut Table) {
         |path, summary| Route::new(Method::GET, path, summary),
         |path, summary| Route::new(Method::POST, path, summary),
     );
+    table.add(get("/threads/{thread_id}/state", "Reads a thread's state"), latest);
     table.add(
-        get("/threads/{thread_id}/state", "Reads a thread's state").gives::<Snapshot>(),
-        latest,
-    );
-    table.add(
-        get("/threads/{thread_id}/state/{checkpoint_id}", "Reads a thread's state at a checkpoint")
-            .gives::<Snapshot>(),
+        get("/threads/{thread_id}/state/{checkpoint_id}", "Reads a thread's state at a checkpoint"),
         by_id,
     );
     table.add(
-        post("/threads/{thread_id}/state/checkpoint", "Reads a thread's state at a checkpoint")
-            .takes::<WhichState>()
-            .gives::<Snapshot>(),
+        post("/threads/{thread_id}/state/checkpoint", "Reads a thread's state at a checkpoint"),
         by_checkpoint,
     );
     table.add(
-        post("/threads/{thread_id}/state", "Writes to a thread's state as one of its nodes")
-            .takes::<StateEdit>()
-            .gives::<Edited>(),
+        post("/threads/{thread_id}/state", "Writes to a thread's state as one of its nodes"),
         edit,
     );
     table.add(
-        post("/threads/{thread_id}/history", "Lists a thread's states, the newest first")
-            .takes::<WhichHistory>()
-            .gives::<Vec<Snapshot>>(),
+        post("/threads/{thread_id}/history", "Lists a thread's states, the newest first"),
         history,
     );
 }
@@ -100,7 +90,7 @@ async fn history(
     caller: Caller,
     Path(id): Path<String>,
     Body(which): Body<WhichHistory>,
-) -> Result<JsonList> {
+) -> Result<JsonList<Snapshot>> {
     let (thread, page) =
         (caller.open(&id, Action::Read).await?, Page::new(None, which.limit.or(Some(1)))?);
     let before = match &which.before {

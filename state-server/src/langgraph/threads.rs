@@ -25,30 +25,11 @@ use crate::thread::{Thread, ThreadStatus};
 pub fn add(table: &mut Table) {
     let (post, one) =
         (|path, summary| Route::new(Method::POST, path, summary), "/threads/{thread_id}");
-    table.add(
-        post("/threads", "Makes a thread")
-            .header("Idempotency-Key")
-            .takes::<NewThread>()
-            .gives::<ShownThread>(),
-        create,
-    );
-    table.add(
-        post("/threads/search", "Lists threads, the newest first")
-            .takes::<ThreadSearch>()
-            .gives::<Vec<ShownThread>>(),
-        search,
-    );
-    table.add(
-        post("/threads/count", "Counts threads").takes::<ThreadSearch>().gives::<usize>(),
-        count,
-    );
-    table.add(Route::new(Method::GET, one, "Reads a thread").gives::<ShownThread>(), read);
-    table.add(
-        Route::new(Method::PATCH, one, "Merges keys into a thread's metadata")
-            .takes::<ThreadPatch>()
-            .gives::<ShownThread>(),
-        patch,
-    );
+    table.add(post("/threads", "Makes a thread").header("Idempotency-Key"), create);
+    table.add(post("/threads/search", "Lists threads, the newest first"), search);
+    table.add(post("/threads/count", "Counts threads"), count);
+    table.add(Route::new(Method::GET, one, "Reads a thread"), read);
+    table.add(Route::new(Method::PATCH, one, "Merges keys into a thread's metadata"), patch);
     table.add(Route::new(Method::DELETE, one, "Deletes a thread"), delete);
 }
 
@@ -221,7 +202,10 @@ impl ThreadSearch {
     }
 }
 
-async fn search(caller: Caller, Body(mut search): Body<ThreadSearch>) -> Result<JsonList> {
+async fn search(
+    caller: Caller,
+    Body(mut search): Body<ThreadSearch>,
+) -> Result<JsonList<ShownThread>> {
     let (page, mut shown) = (Page::new(search.offset, search.limit)?, JsonList::default());
     for thread in search.listing(&caller).await?.page(page).await? {
         match show(&thread).await {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::response::Response;
 use serde_json::{Value, json};
 use state_core::Error;
 
 use crate::access::place::{LOST_ACCESS, Place};
 use crate::field_filter::FieldFilter;
 use crate::follow::Watcher;
+use crate::routes::signature::Later;
 use crate::segment::{Ending, Interrupt};
 use crate::stream::{CancelOnDrop, respond_later};
 
@@ -46,7 +46,7 @@ pub fn respond(
     mut cancel_on_drop: CancelOnDrop,
     place: Place,
     thread: &str,
-) -> Response {
+) -> Later {
     let shut_out = place.until_shut_out(filter.is_some().then(|| thread.into()));
     respond_later(async move {
         let result = tokio::select! {

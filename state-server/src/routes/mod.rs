@@ -1,5 +1,6 @@
 //! The routes of the API.
 
+pub mod signature;
 pub mod table;
 
 use std::sync::Arc;
@@ -41,8 +42,7 @@ async fn is_up(State(app): State<Arc<App>>) -> Result<Json<Value>, ApiError> {
 pub fn router(app: &App) -> Router<Arc<App>> {
     let mut table = Table::new();
     table.add(
-        Route::new(Method::GET, "/ok", "Says that the server is up, and not shutting down")
-            .gives::<Value>(),
+        Route::new(Method::GET, "/ok", "Says that the server is up, and not shutting down"),
         is_up,
     );
     crate::langgraph::add(&mut table);

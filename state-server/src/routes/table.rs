@@ -8,21 +8,14 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::middleware::{Next, from_fn};
 use axum::routing::{MethodFilter, on};
+use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
+use super::signature::{Content, Signature};
 use crate::api_error::ApiError;
 use crate::app::App;
 use crate::request::{Options, as_flag};
-
-type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
-
-enum Reply {
-    Json(SchemaOf),
-    Events,
-    Nothing,
-}
 
 pub struct Route {
     method: Method,
@@ -31,21 +24,11 @@ pub struct Route {
     /// Each with its type in JSON Schema.
     query: &'static [(&'static str, &'static str)],
     headers: Vec<&'static str>,
-    body: Option<SchemaOf>,
-    reply: Reply,
 }
 
 impl Route {
     pub fn new(method: Method, path: &'static str, summary: &'static str) -> Self {
-        Self {
-            method,
-            path,
-            summary,
-            query: &[],
-            headers: Vec::new(),
-            body: None,
-            reply: Reply::Nothing,
-        }
+        Self { method, path, summary, query: &[], headers: Vec::new() }
     }
 
     pub fn query(self, query: &'static [(&'static str, &'static str)]) -> Self {
@@ -57,40 +40,30 @@ impl Route {
         self
     }
 
-    pub fn takes<T: JsonSchema>(self) -> Self {
-        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
-    }
-
-    pub fn gives<T: JsonSchema>(self) -> Self {
-        Self { reply: Reply::Json(SchemaGenerator::subschema_for::<T>), ..self }
-    }
-
-    pub fn streams(self) -> Self {
-        Self { reply: Reply::Events, ..self }
-    }
-
-    fn describe(&self, schemas: &mut SchemaGenerator) -> Value {
-        let content = |schema: Schema| json!({ "application/json": { "schema": schema } });
+    fn describe(
+        &self,
+        body: Option<Content>,
+        reply: &[Content],
+        schemas: &mut SchemaGenerator,
+    ) -> Value {
+        let mut content = |forms: &[Content]| {
+            Value::from_iter(forms.iter().map(|form| match form {
+                Content::Json(schema) => ("application/json", json!({ "schema": schema(schemas) })),
+                Content::Other(media_type) => (*media_type, json!({})),
+            }))
+        };
         let parameter = |place: &str, name: &str, kind: &str| json!({ "in": place, "name": name, "required": place == "path", "schema": { "type": kind } });
         let in_path =
             self.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let parameters = (in_path.map(|name| parameter("path", name, "string")))
             .chain(self.query.iter().map(|(name, kind)| parameter("query", name, kind)))
             .chain(self.headers.iter().map(|name| parameter("header", name, "string")));
-        let api_error = json!({ "description": "It was refused, or the store failed", "content": content(schemas.subschema_for::<ApiError>()) });
+        let api_error = json!({ "description": "It was refused, or the store failed", "content": content(&[Content::json::<ApiError>()]) });
         let mut operation = json!({ "summary": self.summary, "parameters": Vec::from_iter(parameters), "responses": { "default": api_error } });
-        operation["responses"]["2XX"] = match self.reply {
-            Reply::Json(schema) => {
-                json!({ "description": "Done", "content": content(schema(schemas)) })
-            }
-            Reply::Events => {
-                json!({ "description": "Server-sent events", "content": { "text/event-stream": {} } })
-            }
-            Reply::Nothing => json!({ "description": "Done" }),
-        };
-        self.body.into_iter().for_each(|schema| {
-            operation["requestBody"] = json!({ "content": content(schema(schemas)) })
-        });
+        operation["responses"]["2XX"] = json!({ "description": "Done", "content": content(reply) });
+        if let Some(body) = body {
+            operation["requestBody"] = json!({ "content": content(&[body]) });
+        }
         operation
     }
 }
@@ -108,9 +81,13 @@ impl Table {
         Self { router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
     }
 
-    pub fn add<T: 'static>(&mut self, route: Route, handler: impl Handler<T, Arc<App>>) {
+    pub fn add<T: 'static, A, H: Handler<T, Arc<App>> + Signature<A>>(
+        &mut self,
+        route: Route,
+        handler: H,
+    ) {
         self.paths[route.path][route.method.as_str().to_lowercase()] =
-            route.describe(&mut self.schemas);
+            route.describe(H::BODY, H::CONTENT, &mut self.schemas);
         let Route { method, path, query, .. } = route;
         let refuse_others = move |Options(given): Options, request: Request, next: Next| async move {
             let is_unknown = |(name, value): &&(String, String)| {
