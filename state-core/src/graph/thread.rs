@@ -126,7 +126,7 @@ impl<S: Stored> Thread<S> {
         let image = match start.filter(|_| rests_on_state) {
             Some(Start::Latest) => Some(self.image(None).await),
             Some(Start::After(step)) => Some(self.image(Some(step)).await),
-            Some(Start::Afresh) => None,
+            Some(Start::Afresh | Start::Root) => None,
             _ => return require_fields(&input.writes, 0),
         };
         let (step, state) = match image {

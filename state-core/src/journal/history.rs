@@ -26,6 +26,9 @@ pub struct Entry {
     pub by: Option<String>,
     /// The earlier step that it follows, if it starts a fork.
     pub from: Option<u64>,
+    /// Whether it begins a [branch that follows no step](crate::Start::Root).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_root: bool,
     /// The pauses and errors between the step before and this one; the latest 20.
     pub stops: Vec<Stop>,
     /// The tasks that committed.
@@ -63,7 +66,7 @@ impl Entry {
 
     /// The step whose state it goes on from. A rollback of the thread's first run has none.
     pub fn parent(&self) -> Option<u64> {
-        self.from.or(self.step.checked_sub(1).filter(|_| !self.is_rollback()))
+        self.from.or(self.step.checked_sub(1).filter(|_| !self.is_rollback() && !self.from_root))
     }
 
     pub(crate) fn new(step: u64, record: Record) -> Self {
@@ -84,6 +87,7 @@ impl Entry {
             at,
             by,
             from,
+            from_root: record.from_root,
             stops,
             tasks,
             reads,

@@ -22,6 +22,9 @@ pub(crate) struct Record {
     /// The step that this one follows, if not the one before.
     #[serde(default, skip_serializing_if = "is_default")]
     pub from: Option<u64>,
+    /// Whether it begins a branch that follows no step.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_root: bool,
     /// The thread before this record's effects. It comes with `graph` and `run_options`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub base: Option<Base>,

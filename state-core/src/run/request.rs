@@ -46,6 +46,9 @@ pub enum Start {
     After(u64),
     /// The same, and the tasks that were planned there run. The request must have no writes.
     Fork(u64),
+    /// The default state, as a branch from before the first step. As with `After`, the approved
+    /// calls of the steps that it leaves out no longer count as committed.
+    Root,
 }
 
 /// The row of a request key.

@@ -83,7 +83,7 @@ impl Submit {
     fn goes_back_to(&self) -> Option<u64> {
         match self.request.start {
             Start::After(step) | Start::Fork(step) => Some(step),
-            Start::Latest | Start::Afresh => None,
+            Start::Latest | Start::Afresh | Start::Root => None,
         }
     }
 

@@ -106,6 +106,10 @@ impl<'a, S: Stored> Session<'a, S> {
                 match start {
                     Start::Latest => self.restore(head).await?,
                     Start::Afresh => Checkpoint { step, ..Checkpoint::default() },
+                    Start::Root => {
+                        self.take_back_calls_after(0).await?;
+                        Checkpoint { step, ..Checkpoint::default() }
+                    }
                     Start::After(from) | Start::Fork(from) => {
                         self.take_back_calls_after(from).await?;
                         let image =
@@ -123,8 +127,10 @@ impl<'a, S: Stored> Session<'a, S> {
         run_options.trace.get_or_insert_with(random_id);
         run_options.began = checkpoint.step;
         let mut prepared = self.prepare(checkpoint, Saved::default(), Some(run_options));
-        if let (Start::After(from), Some(recorder)) = (start, &mut prepared.recorder) {
-            recorder.from = Some(from);
+        match (start, &mut prepared.recorder) {
+            (Start::After(from), Some(recorder)) => recorder.from = Some(from),
+            (Start::Root, Some(recorder)) => recorder.from_root = true,
+            _ => {}
         }
         prepared.writer.open().forget_spending();
         Ok(prepared)

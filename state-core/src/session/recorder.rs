@@ -26,6 +26,8 @@ pub(crate) struct Recorder<S: State> {
     run_options_changed: bool,
     /// The earlier step that the next record follows.
     pub(super) from: Option<u64>,
+    /// Whether the next record follows none.
+    pub(super) from_root: bool,
     /// The digest of the record that ended the run, once there is one.
     pub last_record: Option<String>,
 }
@@ -42,6 +44,7 @@ impl<S: State> Recorder<S> {
             run_options,
             run_options_changed: false,
             from: None,
+            from_root: false,
             last_record: None,
         }
     }
@@ -98,8 +101,12 @@ impl<S: State> Recorder<S> {
         position: &Position,
         writer: &StepWriter,
     ) -> Result<Record, Error> {
-        let mut record =
-            Record { at: writer.clock_and_rng.now(), from: self.from, ..Record::default() };
+        let mut record = Record {
+            at: writer.clock_and_rng.now(),
+            from: self.from,
+            from_root: self.from_root,
+            ..Record::default()
+        };
         let whole = if self.stored_as == StoredAs::OtherState {
             Some(self.codec.encode_state(state).map_err(|(field, why)| {
                 Error::unstorable(format_args!("the value of `{field}`"), why)
@@ -226,5 +233,6 @@ impl<S: State> Recorder<S> {
 
     fn caught_up(&mut self) {
         (self.stored_as, self.run_options_changed, self.from) = (StoredAs::ThisGraph, false, None);
+        self.from_root = false;
     }
 }
