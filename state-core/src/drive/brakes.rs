@@ -3,8 +3,8 @@
 use crate::error::Error;
 use crate::exec::scope::Scope;
 use crate::step::Position;
+use crate::wiring::NodeId;
 use crate::wiring::bits::Bits;
-use crate::wiring::{NodeId, Wiring};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
@@ -22,13 +22,41 @@ pub(crate) struct Brakes {
     recent: Bits,
     /// From how many committed steps on it matters which nodes ran.
     watch_from: u32,
+    has_breakpoints: bool,
+}
+
+/// Whether the run has a breakpoint of its own at this node. It has none inside a subgraph.
+fn is_among(breakpoints: &[String], scope: &Scope, node: NodeId) -> bool {
+    breakpoints.iter().any(|name| name == scope.wiring.name(node)) && scope.nest().is_none()
+}
+
+/// A run must not pass a breakpoint because its node was misspelt, or has since been renamed.
+fn check_breakpoints(scope: &Scope) -> Result<(), Error> {
+    let run_options = scope.shared().run_options();
+    let mut named = run_options.pause_before.iter().chain(&run_options.pause_after);
+    match named.find(|name| scope.nest().is_none() && scope.wiring.id(name).is_none()) {
+        Some(name) => Err(Error::Invalid(format!(
+            "the run is to pause at `{name}`, which is no node of its graph; cancel it, and submit it again"
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl Brakes {
     #[inline]
     pub fn new(scope: &Scope) -> Self {
-        let watch_from = if scope.wiring.has_breakpoints { 0 } else { last_steps(scope) };
-        Self { announced: Vec::new(), committed: 0, recent: Bits::default(), watch_from }
+        let run_options = scope.shared().run_options();
+        let has_breakpoints = scope.wiring.has_breakpoints
+            || !run_options.pause_before.is_empty()
+            || !run_options.pause_after.is_empty();
+        let watch_from = if has_breakpoints { 0 } else { last_steps(scope) };
+        Self {
+            announced: Vec::new(),
+            committed: 0,
+            recent: Bits::default(),
+            watch_from,
+            has_breakpoints,
+        }
     }
 
     /// Counts the pending tasks as committed, and says whether one has a breakpoint after it.
@@ -44,7 +72,8 @@ impl Brakes {
         if self.committed >= last_steps(scope) {
             self.recent.add_all(&ran);
         }
-        ran.iter().any(|node| scope.wiring.nodes[node].pause_after)
+        let own = &scope.shared().run_options().pause_after;
+        ran.iter().any(|node| scope.wiring.nodes[node].pause_after || is_among(own, scope, node))
     }
 
     /// What follows a commit or a load, where `step` is the next to be committed.
@@ -62,17 +91,22 @@ impl Brakes {
         if !pause_after && self.committed >= scope.shared().step_limit() {
             return Err(self.step_limit(scope, position, step));
         }
-        if scope.wiring.has_breakpoints && self.announce(&scope.wiring, position, pause_after) {
-            return Ok(Next::Paused);
+        if self.has_breakpoints {
+            check_breakpoints(scope)?;
+            if self.announce(scope, position, pause_after) {
+                return Ok(Next::Paused);
+            }
         }
         scope.shared().check(step).map(|()| Next::Step)
     }
 
     /// Whether to pause here. A pause shows the breakpoints of all the pending nodes.
-    pub fn announce(&mut self, wiring: &Wiring, position: &Position, pause_after: bool) -> bool {
-        let marked = Vec::from_iter(
-            pending(position).iter().filter(|&node| wiring.nodes[node].pause_before),
-        );
+    pub fn announce(&mut self, scope: &Scope, position: &Position, pause_after: bool) -> bool {
+        let own = &scope.shared().run_options().pause_before;
+        let marked =
+            Vec::from_iter(pending(position).iter().filter(|&node| {
+                scope.wiring.nodes[node].pause_before || is_among(own, scope, node)
+            }));
         let pause = pause_after || marked.iter().any(|node| !self.announced.contains(node));
         if pause {
             self.announced = marked;

@@ -144,7 +144,7 @@ impl<C: Stored> Driver<C> {
         let writer = self.scope.shared().writer();
         let shown = writer.open().breakpoint_shown(self.scope.run(), self.planned())?;
         if shown == Some(true) {
-            self.brakes.announce(&self.scope.wiring, &self.machine.position, true);
+            self.brakes.announce(&self.scope, &self.machine.position, true);
         }
         let next = if shown == Some(false) { Next::Paused } else { self.decide(false)? };
         if next == Next::Paused {

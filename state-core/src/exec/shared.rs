@@ -48,6 +48,8 @@ pub(crate) struct Shared {
 static NO_RUN_OPTIONS: RunOptions = RunOptions {
     caller: None,
     settings: None,
+    pause_before: Vec::new(),
+    pause_after: Vec::new(),
     others: Vec::new(),
     budget: BTreeMap::new(),
     deadline: None,

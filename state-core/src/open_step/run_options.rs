@@ -34,6 +34,11 @@ pub(crate) struct RunOptions {
     pub deadline: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub step_limit: Option<u32>,
+    /// The nodes of the run's own breakpoints.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pause_before: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pause_after: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub trace: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -60,6 +65,14 @@ impl RunOptions {
     pub fn without_names(self) -> Self {
         let names = self.caller_name().into_iter().chain(self.others.iter().map(String::as_str));
         Self { others: names.map(masked).collect(), caller: None, settings: None, ..self }
+    }
+
+    /// A fork is a run of its own, so it has its own breakpoints, and the settings that it was given.
+    pub fn forked(mut self, given: Self) -> Self {
+        (self.pause_before, self.pause_after) =
+            (given.pause_before.clone(), given.pause_after.clone());
+        self.settings = given.settings.clone().or(self.settings);
+        self.amended(given)
     }
 
     /// With the limits that a resume or a fork was given, and the caller that a server has named.

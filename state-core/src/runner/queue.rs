@@ -201,6 +201,16 @@ impl Submission {
         self.with_run_options(|run_options| run_options.step_limit = Some(steps))
     }
 
+    /// As [`GraphBuilder::pause_before`](crate::GraphBuilder::pause_before), for this run alone.
+    pub fn pause_before(self, node: impl Into<String>) -> Self {
+        self.with_run_options(|run_options| run_options.pause_before.push(node.into()))
+    }
+
+    /// As [`GraphBuilder::pause_after`](crate::GraphBuilder::pause_after), for this run alone.
+    pub fn pause_after(self, node: impl Into<String>) -> Self {
+        self.with_run_options(|run_options| run_options.pause_after.push(node.into()))
+    }
+
     /// Has the run begin from another state than the latest.
     pub fn start(self, start: Start) -> Self {
         let has_writes =

@@ -47,7 +47,7 @@ impl<S: Stored> Session<'_, S> {
             )?);
         }
         self.leave_head_for(from, discard).await?;
-        let mut run_options = checkpoint.run_options.clone().amended(given);
+        let mut run_options = checkpoint.run_options.clone().forked(given);
         // The fork may keep an edit of a subgraph, which came after the checkpoint and its options.
         let inner_steps =
             located.iter().flat_map(|located| &located.calls).flat_map(|call| &call.records);

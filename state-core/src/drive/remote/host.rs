@@ -166,7 +166,7 @@ impl<S: Stored> Remote for Host<S> {
             let lease = adopt_at(&self.threads, at, journal.info().await?.steps.end);
             let (_, mut driver) = self.rejoin(&journal, lease, at, None).await?;
             // The pause shows the breakpoints of the pending nodes.
-            driver.brakes.announce(&driver.scope.wiring, &driver.machine.position, true);
+            driver.brakes.announce(&driver.scope, &driver.machine.position, true);
             already_left(driver.leave_paused().await.map(drop))
         })
     }
