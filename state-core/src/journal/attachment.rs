@@ -69,17 +69,15 @@ impl Journal {
             );
             return Err(Error::unstorable("the attachment", reason));
         }
-        let (sha256, mut changes) = (sha256(bytes), RowChanges::default());
-        let (key, thread) = (keys::attachment(&sha256), self.store()?.thread(&self.id).await);
+        let (attachment, mut changes) = (Attachment::of(media_type, bytes), RowChanges::default());
+        let sha256 = attachment.sha256();
+        let (key, thread) = (keys::attachment(sha256), self.store()?.thread(&self.id).await);
         let open_step = thread.map_err(Error::store)?.map_or(0, |thread| thread.steps.end);
         let known = self.row(&key).await?;
         changes.expect(&key, known.as_ref());
         changes.set(&key, &open_step, None)?;
-        changes.put.extend(known.is_none().then(|| Row::of_attachment(&sha256, bytes)));
-        Ok((
-            Attachment { sha256, media_type: media_type.into(), size: bytes.len() as u64 },
-            changes,
-        ))
+        changes.put.extend(known.is_none().then(|| Row::of_attachment(sha256, bytes)));
+        Ok((attachment, changes))
     }
 
     /// Reads an attachment's bytes, and checks them against its hash.

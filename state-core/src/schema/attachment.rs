@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::json::sha256;
+
 /// Names bytes that a thread keeps, such as an image or a document. It is small, so it can go into
 /// the state, a question or a call to be approved, whose digest then covers the bytes.
 ///
@@ -23,9 +25,31 @@ pub struct Attachment {
     pub(crate) sha256: String,
     pub(crate) media_type: String,
     pub(crate) size: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
 }
 
 impl Attachment {
+    /// What [`attach`](crate::Journal::attach) yields for these bytes. It stores nothing.
+    pub fn of(media_type: &str, bytes: &[u8]) -> Self {
+        Self {
+            sha256: sha256(bytes),
+            media_type: media_type.into(),
+            size: bytes.len() as u64,
+            name: None,
+        }
+    }
+
+    /// The same, with the name of its file.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// The name of its file, if it was given one.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
     /// The SHA-256 of its bytes, in hex.
     pub fn sha256(&self) -> &str {
         &self.sha256
