@@ -126,6 +126,7 @@ pub use schema::attachment::Attachment;
 pub use schema::author::Author;
 pub use schema::effect::{Change, Effect};
 pub use schema::extend;
+pub use schema::front_end::{FrontEnd, FrontEndTool};
 pub use schema::goto::Goto;
 pub use schema::json::public as json;
 pub use schema::label::{FlowMark, Label};

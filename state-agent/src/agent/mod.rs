@@ -3,6 +3,7 @@
 mod changes;
 mod delegate;
 mod ending;
+mod front_end;
 mod handoff;
 mod recover;
 mod shared;

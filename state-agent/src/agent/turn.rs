@@ -20,6 +20,8 @@ const HALVINGS: u32 = 5;
 
 const LAST_TURN: &str = "You have no turns left, so call no more tools. Give your best answer now, and say what is unfinished.";
 
+const NOT_ALONE: &str = "This tool runs on the user's page, and this call did not run. Make it again in a reply that calls no other kind of tool.";
+
 /// What an agent's model is given for one turn, for [`prepare`](crate::Agent::prepare) to change.
 #[non_exhaustive]
 pub struct Turn {
@@ -30,6 +32,8 @@ pub struct Turn {
     /// Whether it must call one, or may not. A call that this does not allow is refused too.
     pub tool_choice: ToolChoice,
     pub(super) model: Layered,
+    /// The names of the tools on offer that the user's page runs.
+    pub(super) front_end_tools: Vec<String>,
 }
 
 impl fmt::Debug for Turn {
@@ -105,7 +109,18 @@ impl<M: Conversation> Speaker<M> {
             tools: self.tools.specs(),
             tool_choice: ToolChoice::Auto,
             model: self.model.clone(),
+            front_end_tools: Vec::new(),
         };
+        let own_field = M::State::MANIFEST.fields[M::FIELD].name;
+        if let Some(front_end) =
+            cx.front_end().filter(|front_end| front_end.conversation == own_field)
+        {
+            turn.add_context(&front_end);
+            // A call of a page's tool ends the run, which must not skip a later node or a result.
+            if exits.when_done == END && !self.ending.has_result() {
+                turn.add_tools(front_end);
+            }
+        }
         self.prepare.iter().try_for_each(|prepare| prepare(&mut turn, state, cx))?;
         let limit = self.ending.reached_limit(&conversation, self.name.as_deref(), cx)?;
         let conversation = self.shortened(conversation, &turn, cx).await?;
@@ -133,7 +148,7 @@ impl<M: Conversation> Speaker<M> {
         cx: &NodeContext,
     ) -> NodeResult<Next<'a, M::State>> {
         let next = |results, writes, node| Ok(Next { results, writes, node });
-        let refusals = refuse_unoffered(reply, turn);
+        let refusals = refuse_calls(reply, turn);
         if refusals.is_empty()
             && let Some((receipt, writes)) = self.ending.result_in(reply)
         {
@@ -150,6 +165,9 @@ impl<M: Conversation> Speaker<M> {
                 || self.messages(turn, &[conversation, std::slice::from_ref(reply)].concat());
             let writes = self.ending.ask_for_result(&turn.model, seen, cx).await?;
             return next(Vec::new(), writes, &exits.when_done);
+        }
+        if refusals.is_empty() && turn.front_end_tools.contains(&reply.tool_calls[0].name) {
+            return next(Vec::new(), Update::new(), END);
         }
         match team::handoff(reply, &self.handoffs).filter(|_| refusals.is_empty()) {
             Some((member, receipt)) => next(vec![receipt], Update::new(), member),
@@ -281,10 +299,14 @@ fn length(messages: &[Message]) -> u64 {
 }
 
 /// The model is not told whether a tool that it was not offered exists.
-fn refuse_unoffered(reply: &Message, turn: &Turn) -> Vec<Message> {
+fn refuse_calls(reply: &Message, turn: &Turn) -> Vec<Message> {
     let offered = || turn.tools.iter().map(|tool| &tool.name);
+    let is_of_page = |tool: &str| turn.front_end_tools.iter().any(|name| name == tool);
+    let may_call = |tool: &str| offered().any(|name| name == tool) && turn.tool_choice.allows(tool);
+    let is_for_page =
+        reply.tool_calls.iter().all(|call| is_of_page(&call.name) && may_call(&call.name));
     let why = |tool: &str| match offered().any(|name| name == tool) {
-        true if turn.tool_choice.allows(tool) => None,
+        true if may_call(tool) => (is_of_page(tool) && !is_for_page).then(|| NOT_ALONE.into()),
         true => Some(format!("`{tool}` may not be called in this turn, so this call did not run.")),
         false => Some(no_such_tool(tool, offered())),
     };

@@ -14,6 +14,7 @@ use super::work::Work;
 use crate::error::Error;
 use crate::open_step::{Awaited, TaskId, TaskInfo};
 use crate::schema::author::Author;
+use crate::schema::front_end::FrontEnd;
 use crate::schema::json;
 use crate::wiring::Node;
 
@@ -97,6 +98,18 @@ impl NodeContext {
                 type_name::<T>()
             ))
         })
+    }
+
+    /// What the user's page has sent with the run. A subgraph has none, since its conversation is not the user's.
+    pub fn front_end(&self) -> Option<FrontEnd> {
+        self.rests_on_more();
+        self.scope
+            .shared()
+            .run_options()
+            .front_end
+            .as_deref()
+            .filter(|_| !self.is_in_subgraph())
+            .cloned()
     }
 
     /// Whether a node of another graph has called this task's graph.

@@ -48,6 +48,7 @@ pub(crate) struct Shared {
 static NO_RUN_OPTIONS: RunOptions = RunOptions {
     caller: None,
     settings: None,
+    front_end: None,
     pause_before: Vec::new(),
     pause_after: Vec::new(),
     others: Vec::new(),

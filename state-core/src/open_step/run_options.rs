@@ -12,6 +12,7 @@ use super::question::Question;
 use super::{OpenStep, Writers};
 use crate::error::Error;
 use crate::frame::{self, is_default};
+use crate::schema::front_end::FrontEnd;
 
 /// How many stops of one step are kept, and how much of each one's message.
 const STOPS_KEPT: usize = 20;
@@ -25,6 +26,8 @@ pub(crate) struct RunOptions {
     pub caller: Option<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub settings: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub front_end: Option<Box<FrontEnd>>,
     /// The names of the others who have had a hand in the run: earlier callers, and who edited it.
     #[serde(skip_serializing_if = "is_default")]
     pub others: Vec<String>,
@@ -64,14 +67,21 @@ impl RunOptions {
     /// For a run that has ended. If an edit has it go on, a gate still bars the same people.
     pub fn without_names(self) -> Self {
         let names = self.caller_name().into_iter().chain(self.others.iter().map(String::as_str));
-        Self { others: names.map(masked).collect(), caller: None, settings: None, ..self }
+        Self {
+            others: names.map(masked).collect(),
+            caller: None,
+            settings: None,
+            front_end: None,
+            ..self
+        }
     }
 
-    /// A fork is a run of its own, so it has its own breakpoints, and the settings that it was given.
+    /// A fork is a run of its own, so it has its own breakpoints and front end, and the settings that it was given.
     pub fn forked(mut self, given: Self) -> Self {
         (self.pause_before, self.pause_after) =
             (given.pause_before.clone(), given.pause_after.clone());
         self.settings = given.settings.clone().or(self.settings);
+        self.front_end.clone_from(&given.front_end);
         self.amended(given)
     }
 

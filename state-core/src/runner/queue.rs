@@ -13,6 +13,7 @@ use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::RunOptions;
 use crate::run::{Adopter, Request, Run, Segment, Start, Submit, Submitted, WhenBusy};
+use crate::schema::front_end::FrontEnd;
 use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::schema::writes::{Output, Writes};
@@ -178,6 +179,16 @@ impl Submission {
                 self.with_run_options(|run_options| run_options.settings = Some(settings))
             }
             Err(reason) => Self { submit: Err(Error::unstorable("the settings", reason)), ..self },
+        }
+    }
+
+    /// Gives the run what its user's page offers.
+    pub fn front_end(self, front_end: FrontEnd) -> Self {
+        match json::send(&front_end) {
+            Ok(_) => {
+                self.with_run_options(|run_options| run_options.front_end = Some(front_end.into()))
+            }
+            Err(reason) => Self { submit: Err(Error::unstorable("the front end", reason)), ..self },
         }
     }
 

@@ -8,6 +8,7 @@ pub(crate) mod checks;
 pub(crate) mod effect;
 pub(crate) mod entry;
 pub mod extend;
+pub(crate) mod front_end;
 pub(crate) mod goto;
 #[allow(missing_docs, reason = "public only for generated code")]
 pub(crate) mod json;
