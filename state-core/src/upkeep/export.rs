@@ -15,6 +15,7 @@ use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::{Part, Question, is_subgraph_record, outlives_restore, unseal_note};
 use crate::schema::json::{digest, sha256};
+use crate::store::clock_and_rng::random_id;
 use crate::store::contract::{Acquire, Batch, QuestionQuery, QuestionRow, Status};
 use crate::store::rows::Row;
 use crate::wiring::description::Description;
@@ -202,6 +203,26 @@ impl Journal {
     }
 }
 
+impl Journal {
+    /// Gives a thread that has no step yet this one's history and attachments. The copy has idempotency
+    /// keys of its own, and none of the runs, schedules, signals or metadata.
+    ///
+    /// # Errors
+    ///
+    /// If this thread has an unfinished run, whose approvals two threads could otherwise redeem.
+    pub async fn copy_to(&self, id: &str) -> Result<Journal, Error> {
+        let mut thread = self.export().await?.thread;
+        if thread.status != Status::Done {
+            return Err(Error::RunInProgress { thread: self.id.clone() });
+        }
+        (thread.id, thread.uid) = (id.into(), random_id());
+        thread.rows.retain(|key, _| {
+            key.starts_with(row_keys::ATTACHMENTS) || key.starts_with(row_keys::EARLIER_CALLS)
+        });
+        self.threads.add_thread(thread, true).await
+    }
+}
+
 impl Threads {
     /// Adds an exported thread under its own id, whole or not at all.
     ///
@@ -218,6 +239,11 @@ impl Threads {
         } else if digest != thread.digest() {
             return Err(Error::damaged("the export", "it does not match its digest"));
         }
+        self.add_thread(thread, false).await
+    }
+
+    /// With `may_have_rows`, the id may have rows that the thread lacks, as a server has given it.
+    async fn add_thread(&self, thread: Contents, may_have_rows: bool) -> Result<Journal, Error> {
         let (base, needed) = thread.verify()?;
         let mut batch = Batch {
             base: Some(base),
@@ -263,7 +289,7 @@ impl Threads {
         }
 
         let journal = self.journal(thread.id);
-        let has_rows = !journal.rows(row_keys::under(""), 1).await?.is_empty();
+        let has_rows = !may_have_rows && !journal.rows(row_keys::under(""), 1).await?.is_empty();
         let (holding, info) = journal
             .hold(Acquire { create: Some(thread.uid.clone()), ..Acquire::default() })
             .await?;
