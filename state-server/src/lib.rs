@@ -53,6 +53,7 @@ mod outline;
 mod parts;
 mod request;
 mod resume;
+mod review;
 mod routes;
 mod run_request;
 mod schemas;

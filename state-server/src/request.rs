@@ -243,3 +243,21 @@ pub fn quoted(key: &str) -> String {
 pub fn contains(whole: &Object, part: &Object) -> bool {
     part.iter().all(|(key, value)| whole.get(key) == Some(value))
 }
+
+/// A client sends back `1.0` as `1`, and rounds a large integer. Neither is a write.
+pub fn is_same_in_javascript(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(a, b)| is_same_in_javascript(a, b))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            one.len() == other.len()
+                && one
+                    .iter()
+                    .all(|(key, a)| other.get(key).is_some_and(|b| is_same_in_javascript(a, b)))
+        }
+        _ => one == other,
+    }
+}

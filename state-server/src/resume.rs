@@ -18,7 +18,9 @@ impl Thread {
         }
         let answers = match &run_request.work {
             Work::Answers(answers) => self.answers_in(answers).await?,
-            Work::BareAnswer(answer) => vec![self.bare_answer(answer).await?],
+            Work::BareAnswer(answer) => {
+                vec![self.bare_answer(answer, run_request.from.is_some()).await?]
+            }
             _ => Vec::new(),
         };
         let mut resumption = self.journal.resume_run().label(&run_request.label);

@@ -8,7 +8,7 @@ use state_core::json::digest;
 use state_core::{Envelope, Error, START, Segment, Start, Status, StepKind, WhenBusy};
 
 use crate::access::identity::Action;
-use crate::answers::are_addressed;
+use crate::answers::addressed;
 use crate::api_error::{ApiError, Result};
 use crate::app::assistant_id;
 use crate::hosted::{Hosted, Writes};
@@ -46,8 +46,7 @@ impl<'a> RunRequest<'a> {
             (Some(input), Some(_)) if !input.0.is_empty() => {
                 return Err(ApiError::invalid("a run takes an input or a resume, and not both"));
             }
-            (_, Some(Value::Object(answers))) if are_addressed(&answers) => Work::Answers(answers),
-            (_, Some(answer)) => Work::BareAnswer(answer),
+            (_, Some(resume)) => addressed(&resume).map_or(Work::BareAnswer(resume), Work::Answers),
             (Some(input), None) => Work::Input(graph.writes(input, START)?),
             (None, None) => Work::GoOn,
         };

@@ -13,6 +13,7 @@ use crate::app::Caller;
 use crate::field_filter::FieldFilter;
 use crate::ids;
 use crate::request::Object;
+use crate::review::ShownCall;
 
 /// A stream of the older protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -130,7 +131,7 @@ pub async fn find(journal: &Journal, id: &str) -> Result<Segment> {
 }
 
 /// A question as LangGraph's clients know it. Its `value` has all that an answer needs.
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Interrupt {
     pub id: String,
     pub value: Value,
@@ -158,6 +159,7 @@ impl Interrupt {
         ];
         more.into_iter()
             .filter(|(_, fact)| !fact.is_null())
+            .chain(ShownCall::for_review_pages(question).into_iter().flatten())
             .for_each(|(name, fact)| value[name] = fact);
         Self { id: question.id.clone(), value }
     }

@@ -17,7 +17,7 @@ use crate::api_error::{ApiError, Result, if_found};
 use crate::app::Caller;
 use crate::follow::{Follower, Watcher};
 use crate::hosted::Hosted;
-use crate::request::{Body, Fields, NothingElse, Object};
+use crate::request::{Body, Fields, NothingElse, Object, is_same_in_javascript};
 use crate::routes::signature::Events;
 use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
@@ -209,23 +209,5 @@ impl AgUiInput {
             changed.0.push((name.clone(), value.clone()));
         }
         Ok(changed)
-    }
-}
-
-/// A client sends back `1.0` as `1`, and rounds a large integer. Neither is a write.
-fn is_same_in_javascript(one: &Value, other: &Value) -> bool {
-    match (one, other) {
-        (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
-        (Value::Array(one), Value::Array(other)) => {
-            one.len() == other.len()
-                && one.iter().zip(other).all(|(a, b)| is_same_in_javascript(a, b))
-        }
-        (Value::Object(one), Value::Object(other)) => {
-            one.len() == other.len()
-                && one
-                    .iter()
-                    .all(|(key, a)| other.get(key).is_some_and(|b| is_same_in_javascript(a, b)))
-        }
-        _ => one == other,
     }
 }
