@@ -14,7 +14,7 @@ use crate::api_error::{ApiError, Result};
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
-use crate::request::{Fields, Object};
+use crate::request::{Fields, Object, is_same_in_javascript};
 
 /// How many writes one input or edit may have. Each is an effect in the step's record.
 const MAX_WRITES: usize = 100_000;
@@ -241,6 +241,25 @@ impl Hosted {
         let json = format!("[{}]", writes.join(","));
         self.typed.check(&json)?;
         Ok(Writes { json, has_entries })
+    }
+
+    /// The first field whose value is more than an echo of what clients are shown of this state. A page
+    /// may echo a part of a conversation, and add results of its own for the calls that it has answered.
+    pub fn first_change<'a>(&self, values: &'a Fields, state: &Object) -> Option<&'a str> {
+        let shown = self.filter.values(state);
+        let is_echo = |name: &str, value: &Value| match (self.outline.field(name), value) {
+            (Some(field), Value::Array(sent)) if self.filter.is_conversation(&field.name) => {
+                let stored = messages::texts_by_id(messages::in_field(Some(state), &field.name));
+                sent.iter().all(|item| {
+                    messages::from_client(item).is_ok_and(|message| {
+                        let known = message["id"].as_str().and_then(|id| stored.get(id));
+                        known.map_or(message["role"] == "tool", |text| **text == message["text"])
+                    })
+                })
+            }
+            _ => shown.get(name).is_some_and(|known| is_same_in_javascript(known, value)),
+        };
+        values.0.iter().find(|(name, value)| !is_echo(name, value)).map(|(name, _)| &**name)
     }
 
     /// A field of the user's own message type takes that type's own JSON.

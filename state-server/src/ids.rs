@@ -2,15 +2,61 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use serde::Serialize;
 use serde_json::{Value, json};
-use state_core::Segment;
 use state_core::json::digest;
+use state_core::{Entry, Segment};
 use uuid::{Builder, Uuid};
 
 use crate::api_error::{ApiError, Result};
 
 /// What the id of every checkpoint begins with. The step follows, so ids sort as steps do.
 const CHECKPOINT: &str = "00000000-0000-6000-8000-";
+
+/// The id of the empty state before the first step. It sorts first.
+const ROOT: &str = "00000000-0000-5000-8000-000000000000";
+
+/// The state that a checkpoint's id names.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Point {
+    #[serde(serialize_with = "minus_one")]
+    Root,
+    Step(u64),
+}
+
+fn minus_one<S: serde::Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_i64(-1)
+}
+
+impl Point {
+    pub fn parse(checkpoint: &str) -> Result<Self> {
+        let id = parse("a checkpoint", checkpoint)?.to_string();
+        let step = id.strip_prefix(CHECKPOINT).and_then(|step| u64::from_str_radix(step, 16).ok());
+        let point = step.map(Self::Step).or((id == ROOT).then_some(Self::Root));
+        point.ok_or_else(|| ApiError::missing(format_args!("checkpoint {id}")))
+    }
+
+    /// The state that this step follows.
+    pub fn before(entry: &Entry) -> Option<Self> {
+        if entry.step == 0 || entry.from_root {
+            Some(Self::Root)
+        } else {
+            entry.parent().map(Self::Step)
+        }
+    }
+
+    pub fn step(self) -> Option<u64> {
+        match self {
+            Self::Root => None,
+            Self::Step(step) => Some(step),
+        }
+    }
+
+    pub fn id(self) -> String {
+        self.step().map_or(ROOT.into(), |step| format!("{CHECKPOINT}{step:012x}"))
+    }
+}
 
 pub fn random() -> String {
     Uuid::new_v4().to_string()
@@ -29,16 +75,6 @@ pub fn parse(what: &str, id: &str) -> Result<Uuid> {
     Uuid::try_parse(id).map_err(|_| {
         ApiError::invalid(format!("the id of {what} must be a UUID, and {id:.80} is none"))
     })
-}
-
-pub fn of_checkpoint(step: u64) -> String {
-    format!("{CHECKPOINT}{step:012x}")
-}
-
-pub fn step_of(checkpoint: &str) -> Result<u64> {
-    let id = parse("a checkpoint", checkpoint)?.to_string();
-    let step = id.strip_prefix(CHECKPOINT).and_then(|step| u64::from_str_radix(step, 16).ok());
-    step.ok_or_else(|| ApiError::missing(format_args!("checkpoint {id}")))
 }
 
 pub fn of_segment(segment: &Segment) -> String {

@@ -1,13 +1,13 @@
 //! Messages in the shapes that LangChain, OpenAI and AG-UI give them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::json::is_json_of;
 use state_core::{Attachment, Message, Reasoning, Role, ToolCall, Usage};
 
-use crate::request::NothingElse;
+use crate::request::{NothingElse, Object};
 
 #[derive(Deserialize)]
 struct Sent {
@@ -116,6 +116,18 @@ fn tool_call(mut call: Value) -> Option<ToolCall> {
     };
     let name = &call.get("function").unwrap_or(&call)["name"];
     Some(ToolCall::new(call["id"].as_str()?, name.as_str()?, arguments))
+}
+
+/// The conversation in this field of a stored state.
+pub fn in_field<'a>(state: Option<&'a Object>, field: &str) -> &'a [Value] {
+    state.and_then(|state| state.get(field)?.as_array()).map_or(&[], Vec::as_slice)
+}
+
+pub fn texts_by_id(messages: &[Value]) -> HashMap<&str, &Value> {
+    messages
+        .iter()
+        .filter_map(|message| Some((message["id"].as_str()?, &message["text"])))
+        .collect()
 }
 
 /// `None` for an item of the user's own message type, even one that has a message's fields.

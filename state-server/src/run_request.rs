@@ -12,6 +12,7 @@ use crate::answers::addressed;
 use crate::api_error::{ApiError, Result};
 use crate::app::assistant_id;
 use crate::hosted::{Hosted, Writes};
+use crate::ids::Point;
 use crate::request::{Fields, Object, quoted};
 use crate::segment::Label;
 use crate::thread::Thread;
@@ -29,8 +30,8 @@ pub enum Work {
 pub struct RunRequest<'a> {
     pub graph: &'a Hosted,
     pub work: Work,
-    /// The step to go on from, if not the latest.
-    pub from: Option<u64>,
+    /// The checkpoint to go on from, if the request names one.
+    pub from: Option<Point>,
     pub when_busy: WhenBusy,
     pub delay: Option<Duration>,
     pub label: Label,
@@ -126,15 +127,13 @@ impl Thread {
 
     async fn start_anew(&self, run_request: &RunRequest<'_>) -> Result<Segment> {
         let (steps, last) = (self.info.as_ref().map(|info| &info.steps), self.last_step());
-        if let Some(step) =
-            run_request.from.filter(|step| !steps.is_some_and(|steps| steps.contains(step)))
-        {
-            return Err(ApiError::missing(format_args!(
-                "checkpoint {}",
-                crate::ids::of_checkpoint(step)
-            )));
+        let is_known = |point: &Point| {
+            point.step().is_none_or(|step| steps.is_some_and(|steps| steps.contains(&step)))
+        };
+        if let Some(point) = run_request.from.filter(|point| !is_known(point)) {
+            return Err(ApiError::missing(format_args!("checkpoint {}", point.id())));
         }
-        let is_at_head = run_request.from.is_none() || run_request.from == last;
+        let is_at_head = run_request.from.is_none_or(|point| point.step() == last);
         let is_unfinished = self.info.as_ref().is_some_and(|info| info.status != Status::Done);
         let is_stopped =
             self.run_queue.current.as_ref().is_none_or(|run| run.is_direct() || run.is_stopped());
@@ -145,9 +144,11 @@ impl Thread {
                 ));
             }
             (Work::Answers(_) | Work::BareAnswer(_), _) => return self.carry_on(run_request).await,
-            (Work::Input(writes), _) => {
-                (writes.clone(), run_request.from.map_or(Start::Latest, Start::After))
-            }
+            (Work::Input(writes), _) => match run_request.from {
+                None => (writes.clone(), Start::Latest),
+                Some(Point::Root) => (writes.clone(), Start::Root),
+                Some(Point::Step(step)) => (writes.clone(), Start::After(step)),
+            },
             (Work::GoOn, _) if is_at_head && is_unfinished && is_stopped => {
                 return self.carry_on(run_request).await;
             }
@@ -160,10 +161,11 @@ impl Thread {
                 ));
             }
             (Work::GoOn, None) => (Writes::none(), Start::Latest),
-            (Work::GoOn, Some(last)) => (
-                Writes::none(),
-                Start::Fork(self.left_off(run_request.from.unwrap_or(last)).await?),
-            ),
+            (Work::GoOn, Some(last)) => {
+                // What was pending at the root is the first input.
+                let step = run_request.from.map_or(last, |point| point.step().unwrap_or(0));
+                (Writes::none(), Start::Fork(self.left_off(step).await?))
+            }
         };
         if !matches!(start, Start::Fork(_)) {
             // Behind another run, or after a delay or a rollback, the latest state is yet to be seen.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use state_core::{Change, Status, StepKind};
 
 use crate::api_error::{ApiError, Result};
-use crate::messages::from_client;
+use crate::messages::{from_client, texts_by_id};
 use crate::request::Object;
 use crate::thread::Thread;
 
@@ -19,13 +19,6 @@ pub(super) struct Conversation<'a> {
     pub stored: &'a [Value],
     /// As the last run of AG-UI left it.
     pub shown: &'a [Value],
-}
-
-fn texts_by_id(messages: &[Value]) -> HashMap<&str, &Value> {
-    messages
-        .iter()
-        .filter_map(|message| Some((message["id"].as_str()?, &message["text"])))
-        .collect()
 }
 
 fn id_of(message: &Object) -> &str {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use state_core::{Author, Message, StepKind};
 
 use crate::field_filter::FieldFilter;
+use crate::ids::Point;
 use crate::request::Object;
 use crate::segment::Ending;
 
@@ -58,7 +59,7 @@ pub enum SegmentEvent {
     /// The thread has a new step. Its values follow.
     Checkpoint {
         step: u64,
-        parent: Option<u64>,
+        parent: Option<Point>,
         kind: StepKind,
     },
     Values {

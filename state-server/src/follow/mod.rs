@@ -16,6 +16,7 @@ use state_core::{
 };
 
 use crate::field_filter::FieldFilter;
+use crate::ids::Point;
 use crate::messages;
 use crate::request::Object;
 use crate::segment::Ending;
@@ -232,8 +233,10 @@ impl Follower {
         }
         let mark = self.mark(step, COMMIT);
         self.tell_writes(mark, &[], entry, &self.filter.clone());
-        self.ready
-            .push_back((mark, SegmentEvent::Checkpoint { step, parent: entry.parent(), kind }));
+        self.ready.push_back((
+            mark,
+            SegmentEvent::Checkpoint { step, parent: Point::before(entry), kind },
+        ));
         let values = self.values_after(step).await?;
         self.ready.extend(
             values.map(|values| (mark, SegmentEvent::Values { namespace: Vec::new(), values })),

@@ -7,7 +7,7 @@ use state_core::{Message, Role};
 
 use super::snapshot::source_of;
 use crate::follow::{SegmentEvent, Source, Values};
-use crate::ids;
+use crate::ids::Point;
 use crate::messages;
 use crate::segment::{Ending, Interrupt};
 
@@ -102,10 +102,8 @@ impl Narrator {
                 );
             }
             SegmentEvent::Checkpoint { step, parent, kind } => {
-                let mut data = json!({ "id": ids::of_checkpoint(step), "step": step, "source": source_of(kind) });
-                parent
-                    .into_iter()
-                    .for_each(|parent| data["parent_id"] = ids::of_checkpoint(parent).into());
+                let mut data = json!({ "id": Point::Step(step).id(), "step": step, "source": source_of(kind) });
+                parent.into_iter().for_each(|parent| data["parent_id"] = parent.id().into());
                 self.of_thread("checkpoints", Data::Ready(data));
             }
             SegmentEvent::Values { namespace, values } => {

@@ -182,7 +182,7 @@ impl Sent {
         metadata: &Option<Object>,
     ) -> Result<()> {
         let config = config.unwrap_or_default();
-        run_request.from = Checkpoint::step_among(&self.thread, &config.configurable, None)?;
+        run_request.from = Checkpoint::point_among(&self.thread, &config.configurable, None)?;
         run_request.label = config.label(metadata);
         Ok(())
     }

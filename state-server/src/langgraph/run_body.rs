@@ -179,7 +179,7 @@ impl RunBody {
         let checkpoints =
             self.checkpoint.iter().chain(config.and_then(|config| config.configurable.as_ref()));
         run_request.from =
-            Checkpoint::step_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
+            Checkpoint::point_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
         run_request.when_busy = self.multitask_strategy.map(Into::into).unwrap_or_default();
 
         run_request.delay = match self.after_seconds {

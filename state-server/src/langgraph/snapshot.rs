@@ -11,7 +11,7 @@ use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
 use crate::follow::{replay, task_id};
-use crate::ids;
+use crate::ids::{self, Point};
 use crate::json_list::JsonList;
 use crate::request::{NothingElse, Object};
 use crate::segment::Interrupt;
@@ -29,8 +29,8 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn of(thread: &str, step: Option<u64>) -> Self {
-        let checkpoint_id = step.map(ids::of_checkpoint);
+    pub fn of(thread: &str, point: Option<Point>) -> Self {
+        let checkpoint_id = point.map(Point::id);
         Self {
             thread_id: Some(thread.into()),
             checkpoint_ns: Some(String::new()),
@@ -39,12 +39,12 @@ impl Checkpoint {
         }
     }
 
-    /// The one step that these checkpoints and this id name, if they name any.
-    pub fn step_among<'a>(
+    /// The one state that these checkpoints and this id name, if they name any.
+    pub fn point_among<'a>(
         thread: &str,
         given: impl IntoIterator<Item = &'a Self>,
         id: Option<&'a String>,
-    ) -> Result<Option<u64>> {
+    ) -> Result<Option<Point>> {
         let mut ids = Vec::from_iter(id);
         for Self { thread_id, checkpoint_ns, checkpoint_id, .. } in given {
             if checkpoint_ns.as_ref().is_some_and(|namespace| !namespace.is_empty()) {
@@ -59,7 +59,7 @@ impl Checkpoint {
         ids.dedup();
         match ids[..] {
             [] => Ok(None),
-            [id] => ids::step_of(id).map(Some),
+            [id] => Point::parse(id).map(Some),
             _ => Err(ApiError::invalid("the request names two checkpoints")),
         }
     }
@@ -77,7 +77,7 @@ pub struct Task {
     result: (),
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Snapshot {
     pub values: Object,
     next: Vec<String>,
@@ -136,34 +136,38 @@ fn has_abandoned(entry: &Entry) -> bool {
 }
 
 impl Thread {
-    /// At this step or, with `None`, as it is now.
-    pub async fn snapshot(&self, step: Option<u64>) -> Result<Snapshot> {
-        if self.info.is_none() && step.is_none() {
-            let (
-                values,
-                next,
-                tasks,
-                interrupts,
-                parent_checkpoint,
-                checkpoint_id,
-                parent_checkpoint_id,
-                metadata,
-                created_at,
-            ) = Default::default();
-            let checkpoint = Checkpoint::of(&self.id, None);
-            return Ok(Snapshot {
-                values,
-                next,
-                tasks,
-                interrupts,
-                checkpoint,
-                parent_checkpoint,
-                checkpoint_id,
-                parent_checkpoint_id,
-                metadata,
-                created_at,
-            });
-        }
+    /// The default state, from which clients fork to edit the first message.
+    async fn root(&self) -> Result<Snapshot> {
+        let graph = self.graph().await?;
+        let first = self.journal.history(0, 1).await?.pop();
+        Ok(Snapshot {
+            values: graph
+                .map(|graph| graph.filter.values(&graph.typed.defaults()))
+                .unwrap_or_default(),
+            next: vec!["__start__".into()],
+            checkpoint: Checkpoint::of(&self.id, Some(Point::Root)),
+            checkpoint_id: Some(Point::Root.id()),
+            metadata: Object::from_iter([
+                ("step".into(), json!(Point::Root)),
+                ("source".into(), "input".into()),
+            ]),
+            created_at: first.map(|entry| ids::time(entry.at)),
+            ..Snapshot::default()
+        })
+    }
+
+    /// At this checkpoint or, with `None`, as it is now.
+    pub async fn snapshot(&self, point: Option<Point>) -> Result<Snapshot> {
+        let step = match point {
+            Some(Point::Root) => return self.root().await,
+            None if self.info.is_none() => {
+                return Ok(Snapshot {
+                    checkpoint: Checkpoint::of(&self.id, None),
+                    ..Snapshot::default()
+                });
+            }
+            _ => point.and_then(Point::step),
+        };
         let (mut view, _) = self.view(step.filter(|_| step != self.last_step())).await?;
         if step.is_some_and(|step| step != view.step) {
             view = self.view(step).await?.0;
@@ -171,7 +175,7 @@ impl Thread {
         let entry =
             self.journal.history(view.step, 1).await?.pop().filter(|entry| entry.step == view.step);
         let entry = entry.ok_or_else(|| {
-            ApiError::missing(format_args!("checkpoint {}", ids::of_checkpoint(view.step)))
+            ApiError::missing(format_args!("checkpoint {}", Point::Step(view.step).id()))
         })?;
         let questions =
             if Some(view.step) >= self.last_step() { self.pending().await? } else { Vec::new() };
@@ -194,8 +198,15 @@ impl Thread {
     }
 
     /// The newest first.
-    pub async fn snapshots(&self, steps: Range<u64>) -> Result<JsonList<Snapshot>> {
+    pub async fn snapshots(
+        &self,
+        steps: Range<u64>,
+        with_root: bool,
+    ) -> Result<JsonList<Snapshot>> {
         let mut found = JsonList::default();
+        if with_root {
+            found.push(&self.root().await?)?;
+        }
         let Some(newest) = steps.clone().next_back() else { return Ok(found) };
         let filter = self.filter().await?;
         let mut before = None;
@@ -216,7 +227,7 @@ impl Thread {
             before = (!is_migrated).then_some(state);
         }
         drop(before);
-        found.push(&self.snapshot(Some(newest)).await?)?;
+        found.push(&self.snapshot(Some(Point::Step(newest))).await?)?;
         Ok(found.reversed())
     }
 
@@ -252,7 +263,7 @@ impl Thread {
             }
         };
         let first = self.info.as_ref().map_or(0, |info| info.steps.start);
-        let parent = entry.parent().filter(|parent| *parent >= first);
+        let parent = Point::before(entry).filter(|parent| parent.step().unwrap_or(0) >= first);
         let facts = [
             ("step", json!(entry.step)),
             ("source", json!(source_of(entry.kind))),
@@ -268,10 +279,10 @@ impl Thread {
             next: next.iter().map(|task| task.node.clone()).collect(),
             tasks: next.iter().map(task).collect(),
             interrupts: Interrupt::all(&questions),
-            checkpoint: Checkpoint::of(&self.id, Some(entry.step)),
+            checkpoint: Checkpoint::of(&self.id, Some(Point::Step(entry.step))),
             parent_checkpoint: parent.map(|parent| Checkpoint::of(&self.id, Some(parent))),
-            checkpoint_id: Some(ids::of_checkpoint(entry.step)),
-            parent_checkpoint_id: parent.map(ids::of_checkpoint),
+            checkpoint_id: Some(Point::Step(entry.step).id()),
+            parent_checkpoint_id: parent.map(Point::id),
             metadata: facts
                 .into_iter()
                 .filter(|(_, fact)| !fact.is_null())

@@ -13,7 +13,7 @@ use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::hosted::Edit;
-use crate::ids;
+use crate::ids::Point;
 use crate::json_list::JsonList;
 use crate::request::{Body, Fields, NothingElse, Page};
 use crate::routes::table::{Route, Table};
@@ -55,7 +55,7 @@ async fn by_id(
     Path((id, checkpoint)): Path<(String, String)>,
 ) -> Result<Json<Snapshot>> {
     let thread = caller.open(&id, Action::Read).await?;
-    thread.snapshot(Some(ids::step_of(&checkpoint)?)).await.map(Json)
+    thread.snapshot(Some(Point::parse(&checkpoint)?)).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,7 +71,7 @@ async fn by_checkpoint(
     Body(which): Body<WhichState>,
 ) -> Result<Json<Snapshot>> {
     let thread = caller.open(&id, Action::Read).await?;
-    thread.snapshot(Checkpoint::step_among(&id, &which.checkpoint, None)?).await.map(Json)
+    thread.snapshot(Checkpoint::point_among(&id, &which.checkpoint, None)?).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -95,10 +95,10 @@ async fn history(
         (caller.open(&id, Action::Read).await?, Page::new(None, which.limit.or(Some(1)))?);
     let before = match &which.before {
         None => None,
-        Some(Value::String(before)) => Some(ids::step_of(before)?),
+        Some(Value::String(before)) => Some(Point::parse(before)?),
         Some(before) => {
             let before = Checkpoint::deserialize(before.get("configurable").unwrap_or(before));
-            Checkpoint::step_among(
+            Checkpoint::point_among(
                 &id,
                 [&before.map_err(|why| {
                     ApiError::invalid(format!("`before` is no checkpoint: {why}"))
@@ -109,10 +109,15 @@ async fn history(
     };
     let (steps, last) = (
         thread.info.as_ref().map_or(0..0, |info| info.steps.clone()),
-        Checkpoint::step_among(&id, &which.checkpoint, None)?,
+        Checkpoint::point_among(&id, &which.checkpoint, None)?,
     );
-    let end = before.into_iter().chain(last.map(|last| last + 1)).fold(steps.end, u64::min);
-    thread.snapshots(end.saturating_sub(page.limit as u64).max(steps.start)..end).await
+    let (before_end, last_end) = (
+        before.map(|point| point.step().unwrap_or(0)),
+        last.map(|point| point.step().map_or(0, |step| step + 1)),
+    );
+    let end = before_end.into_iter().chain(last_end).fold(steps.end, u64::min);
+    let with_root = steps.contains(&0) && before != Some(Point::Root) && end < page.limit as u64;
+    thread.snapshots(end.saturating_sub(page.limit as u64).max(steps.start)..end, with_root).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,6 +138,13 @@ struct Edited {
     checkpoint_id: String,
 }
 
+impl Edited {
+    fn at(thread: &str, point: Point) -> Json<Self> {
+        let checkpoint = Checkpoint::of(thread, Some(point));
+        Json(Self { configurable: checkpoint.clone(), checkpoint, checkpoint_id: point.id() })
+    }
+}
+
 async fn edit(
     caller: Caller,
     Path(id): Path<String>,
@@ -150,10 +162,19 @@ async fn edit(
         )
     };
     let graph = thread.graph().await?.ok_or_else(unknown)?;
-    let at = Checkpoint::step_among(&id, &edit.checkpoint, edit.checkpoint_id.as_ref())?;
+    let at = Checkpoint::point_among(&id, &edit.checkpoint, edit.checkpoint_id.as_ref())?;
+    let values = edit.values.unwrap_or_default();
+    if at == Some(Point::Root) {
+        return match graph.first_change(&values, &graph.typed.defaults()) {
+            None => Ok(Edited::at(&id, Point::Root)),
+            Some(field) => Err(ApiError::invalid(format!(
+                "the first checkpoint has no step to edit; send `{field}` as the input of a run from it"
+            ))),
+        };
+    }
+    let at = at.and_then(Point::step);
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
-    let values = edit.values.unwrap_or_default();
     if let Some(node) = &named
         && (graph.outline.has_rights_of_owner(node, &values)
             || waits_for_others(&thread, node).await?)
@@ -177,12 +198,7 @@ async fn edit(
         .edit(thread.journal.id(), edit)
         .await
         .map_err(|error| graph.filter.refusal(error))?;
-    let checkpoint = Checkpoint::of(&id, Some(step));
-    Ok(Json(Edited {
-        configurable: checkpoint.clone(),
-        checkpoint,
-        checkpoint_id: ids::of_checkpoint(step),
-    }))
+    Ok(Edited::at(&id, Point::Step(step)))
 }
 
 /// Whether the node waits at a gate that not just anybody may approve. An edit as it would pass that.
