@@ -1,12 +1,19 @@
-//! Has a paused or failed run go on, as a new segment.
+//! Has a paused or failed run go on, as a new segment, or end.
+
+use std::time::Duration;
 
 use state_core::{Error, RunInfo, Segment, Status};
+
+use crate::access::identity::Action;
 
 use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
 use crate::run_request::{RunRequest, Work};
 use crate::segment::Label;
-use crate::thread::Thread;
+use crate::thread::{Thread, ThreadStatus};
+
+/// How long a request waits for a worker that has the run which it ends.
+const END_WITHIN: Duration = Duration::from_secs(10);
 
 impl Thread {
     /// Has the unfinished run go on, with the request's answers if it has any.
@@ -15,6 +22,17 @@ impl Thread {
             return Err(ApiError::unsupported(
                 "`after_seconds` for a run that goes on from a pause",
             ));
+        }
+        if !run_request.echo.0.is_empty() && self.info.is_some() {
+            // Whether the resume is taken would otherwise confirm a guess at the state.
+            self.permit(Action::Read).await?;
+            if let Some(field) =
+                run_request.graph.first_change(&run_request.echo, &self.view(None).await?.0.state)
+            {
+                return Err(ApiError::invalid(format!(
+                    "a run takes an input or a resume, and not both; send the change to `{field}` in a run of its own"
+                )));
+            }
         }
         let answers = match &run_request.work {
             Work::Answers(answers) => self.answers_in(answers).await?,
@@ -51,6 +69,29 @@ impl Thread {
         }
     }
 
+    /// Drops the pending tasks with their questions, and yields the step that the thread then rests at.
+    pub async fn end_pause(&self, graph: &Hosted) -> Result<u64> {
+        self.permit(Action::Cancel).await?;
+        let busy =
+            || ApiError::conflict("the thread has a run under way; wait for it, or cancel it");
+        if self.status() == ThreadStatus::Busy {
+            return Err(busy());
+        }
+        let mut watch = self.journal.watch();
+        if let Some(run) = self.unfinished_run(graph).await? {
+            self.journal.run_handle(run.id).cancel().await?;
+        }
+        let ended = async {
+            loop {
+                match self.journal.info().await? {
+                    info if info.status == Status::Done => return Ok(info.steps.end - 1),
+                    _ => watch.changed().await,
+                }
+            }
+        };
+        tokio::time::timeout(END_WITHIN, ended).await.map_err(|_| busy())?
+    }
+
     /// A run that a direct call or an edit has left paused is handed to the workers of `graph`
     /// first.
     async fn unfinished_run(&self, graph: &Hosted) -> Result<Option<RunInfo>> {
@@ -74,6 +115,15 @@ fn check_same_settings(run: &RunInfo, run_request: &RunRequest<'_>) -> Result<()
     let first = Label::of(run.label());
     if run_request.label.step_limit.is_some_and(|limit| Some(limit) != first.step_limit) {
         return Err(ApiError::unsupported("another `recursion_limit` for a run that goes on"));
+    }
+    let own = &run_request.label;
+    let has_breakpoints = !own.pause_before.is_empty() || !own.pause_after.is_empty();
+    if has_breakpoints
+        && (&own.pause_before, &own.pause_after) != (&first.pause_before, &first.pause_after)
+    {
+        return Err(ApiError::unsupported(
+            "another `interrupt_before` or `interrupt_after` for a run that goes on",
+        ));
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::future::try_join;
 use serde_json::{Value, json};
 use state_core::json::digest;
-use state_core::{Envelope, Error, START, Segment, Start, Status, StepKind, WhenBusy};
+use state_core::{Envelope, Error, START, Segment, Start, Status, StepKind, Submission, WhenBusy};
 
 use crate::access::identity::Action;
 use crate::answers::addressed;
@@ -25,11 +25,15 @@ pub enum Work {
     Answers(Object),
     /// The same, with an answer that names no question.
     BareAnswer(Value),
+    /// Nothing: the pending tasks are dropped.
+    End,
 }
 
 pub struct RunRequest<'a> {
     pub graph: &'a Hosted,
     pub work: Work,
+    /// The input that came beside a resume. It must change nothing.
+    pub echo: Fields,
     /// The checkpoint to go on from, if the request names one.
     pub from: Option<Point>,
     pub when_busy: WhenBusy,
@@ -43,16 +47,14 @@ pub struct RunRequest<'a> {
 
 impl<'a> RunRequest<'a> {
     pub fn new(graph: &'a Hosted, input: Option<&Fields>, resume: Option<Value>) -> Result<Self> {
+        let echo = input.filter(|_| resume.is_some()).cloned().unwrap_or_default();
         let work = match (input, resume) {
-            (Some(input), Some(_)) if !input.0.is_empty() => {
-                return Err(ApiError::invalid("a run takes an input or a resume, and not both"));
-            }
             (_, Some(resume)) => addressed(&resume).map_or(Work::BareAnswer(resume), Work::Answers),
             (Some(input), None) => Work::Input(graph.writes(input, START)?),
             (None, None) => Work::GoOn,
         };
         let (from, when_busy, delay, label, envelope, key) = Default::default();
-        Ok(Self { graph, work, from, when_busy, delay, label, envelope, key })
+        Ok(Self { graph, work, echo, from, when_busy, delay, label, envelope, key })
     }
 
     /// Makes it happen once. `request` is all that must be the same when the key comes again.
@@ -79,7 +81,9 @@ impl Thread {
             Work::Answers(_) | Work::BareAnswer(_) => {
                 self.permit_with(Action::Answer, run_request.graph).await?
             }
-            Work::Input(_) | Work::GoOn => self.permit_with(Action::Run, run_request.graph).await?,
+            Work::Input(_) | Work::GoOn | Work::End => {
+                self.permit_with(Action::Run, run_request.graph).await?
+            }
         }
         if matches!(run_request.when_busy, WhenBusy::Interrupt | WhenBusy::RollBack) {
             self.permit(Action::Cancel).await?;
@@ -138,12 +142,16 @@ impl Thread {
         let is_stopped =
             self.run_queue.current.as_ref().is_none_or(|run| run.is_direct() || run.is_stopped());
         let (writes, start) = match (&run_request.work, last) {
-            (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
+            (Work::Answers(_) | Work::BareAnswer(_) | Work::End, _) if !is_at_head => {
                 return Err(ApiError::invalid(
                     "a resume answers the thread's latest checkpoint; to be asked again, run from the earlier one with no input",
                 ));
             }
             (Work::Answers(_) | Work::BareAnswer(_), _) => return self.carry_on(run_request).await,
+            // The fork has no tasks, and gives the client a run to follow.
+            (Work::End, _) => {
+                (Writes::none(), Start::Fork(self.end_pause(run_request.graph).await?))
+            }
             (Work::Input(writes), _) => match run_request.from {
                 None => (writes.clone(), Start::Latest),
                 Some(Point::Root) => (writes.clone(), Start::Root),
@@ -212,6 +220,9 @@ impl Thread {
         if let Some(limit) = run_request.label.step_limit {
             submission = submission.step_limit(limit);
         }
+        submission =
+            run_request.label.pause_before.iter().fold(submission, Submission::pause_before);
+        submission = run_request.label.pause_after.iter().fold(submission, Submission::pause_after);
         if let Some(delay) = run_request.delay {
             submission = submission
                 .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);

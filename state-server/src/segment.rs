@@ -3,6 +3,8 @@
 //! In the library a run lasts through pauses and failures. For a client it ends there, and what
 //! follows is a new one. So a client's run is one *segment* of the library's.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -40,6 +42,10 @@ pub struct Label {
     pub subgraphs: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step_limit: Option<u32>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub pause_before: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub pause_after: BTreeSet<String>,
 }
 
 impl Label {

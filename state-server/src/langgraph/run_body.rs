@@ -1,5 +1,6 @@
 //! The options with which clients start a run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -10,8 +11,9 @@ use state_core::WhenBusy;
 use super::snapshot::Checkpoint;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
-use crate::request::{Fields, NothingElse, Object};
-use crate::run_request::RunRequest;
+use crate::hosted::Hosted;
+use crate::request::{Fields, NothingElse, Object, is_blank};
+use crate::run_request::{RunRequest, Work};
 use crate::segment::{Label, Mode};
 
 /// Ten years.
@@ -66,9 +68,42 @@ impl Config {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected the name of a node, or a list of those")]
+enum Nodes {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Nodes {
+    fn names(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Several(names) => names,
+        }
+    }
+}
+
+/// The nodes with these names, where `*` stands for all.
+fn breakpoints(given: &Option<Nodes>, graph: &Hosted) -> Result<BTreeSet<String>> {
+    let names = given.as_ref().map_or(&[][..], Nodes::names);
+    let all = graph.outline.nodes.iter().map(|node| node.name.clone());
+    match names.iter().find(|name| graph.outline.node(name).is_none()) {
+        None => Ok(names.iter().cloned().collect()),
+        Some(_) if names == ["*"] => Ok(all.collect()),
+        Some(name) => Err(ApiError::invalid(format!(
+            "{:?} has no node {name:.80?} to interrupt at; it has {:.2000}",
+            graph.name,
+            Vec::from_iter(all).join(", ")
+        ))),
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
 struct Command {
     /// `{INTERRUPT_ID: {"digest": D, "approve": true}}`, or with `false`, an `edit` or a `value`.
     resume: Option<Value>,
+    /// Only `__end__`, which drops what is pending.
+    goto: Option<Nodes>,
     #[serde(flatten)]
     _rest: NothingElse,
 }
@@ -136,6 +171,8 @@ pub struct RunBody {
     metadata: Option<Object>,
     multitask_strategy: Option<Strategy>,
     after_seconds: Option<f64>,
+    interrupt_before: Option<Nodes>,
+    interrupt_after: Option<Nodes>,
     pub if_not_exists: Option<IfNotExists>,
     pub on_disconnect: Option<OnDisconnect>,
     /// Only for a run with no thread.
@@ -175,6 +212,22 @@ impl RunBody {
             self.input.as_ref(),
             resume.clone(),
         )?;
+        let goto = self
+            .command
+            .as_ref()
+            .and_then(|command| command.goto.as_ref())
+            .map_or(&[][..], Nodes::names);
+        if !goto.is_empty() {
+            if goto != ["__end__"]
+                || resume.is_some()
+                || self.input.as_ref().is_some_and(|input| !input.0.is_empty())
+            {
+                return Err(ApiError::unsupported(
+                    "a `goto` other than to `__end__`, or beside an input or a resume,",
+                ));
+            }
+            run_request.work = Work::End;
+        }
         let config = self.config.as_ref();
         let checkpoints =
             self.checkpoint.iter().chain(config.and_then(|config| config.configurable.as_ref()));
@@ -192,18 +245,31 @@ impl RunBody {
             }
         };
         let label = config.unwrap_or(&Config::default()).label(&self.metadata);
-        run_request.label =
-            Label { modes: self.modes()?, subgraphs: self.stream_subgraphs == Some(true), ..label };
+        run_request.label = Label {
+            modes: self.modes()?,
+            subgraphs: self.stream_subgraphs == Some(true),
+            pause_before: breakpoints(&self.interrupt_before, run_request.graph)?,
+            pause_after: breakpoints(&self.interrupt_after, run_request.graph)?,
+            ..label
+        };
         let from = run_request.from;
+        let Label { pause_before, pause_after, .. } = &run_request.label;
+        let newer = json!([goto, pause_before, pause_after]);
         run_request.keyed(key, || {
-            json!([
+            let older = json!([
                 caller.identity.name,
                 self.input.as_ref().map(Fields::sorted),
                 resume,
                 from,
                 self.after_seconds,
                 self.metadata
-            ])
+            ]);
+            // A key that format 2 has stored must still fit its request.
+            if newer.as_array().is_some_and(|options| options.iter().all(is_blank)) {
+                older
+            } else {
+                json!([older, newer])
+            }
         });
         Ok(run_request)
     }

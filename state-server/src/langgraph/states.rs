@@ -173,6 +173,14 @@ async fn edit(
         };
     }
     let at = at.and_then(Point::step);
+    if edit.as_node.as_deref() == Some("__end__") {
+        if !values.0.is_empty() || at.is_some_and(|step| Some(step) != thread.last_step()) {
+            return Err(ApiError::invalid(
+                "an edit as `__end__` takes no values, and only the latest checkpoint",
+            ));
+        }
+        return Ok(Edited::at(&id, Point::Step(thread.end_pause(graph).await?)));
+    }
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
     if let Some(node) = &named
