@@ -12,6 +12,7 @@ use state_core::{
 use crate::access::identity::Identity;
 use crate::api_error::{ApiError, Result};
 use crate::field_filter::{FieldFilter, Revealed};
+use crate::files::Upload;
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
 use crate::request::{Fields, Object, is_same_in_javascript};
@@ -23,16 +24,18 @@ const MAX_WRITES: usize = 100_000;
 const PER_MESSAGE: usize = 20;
 
 /// The JSON of an [`Update`], which is known to decode. As text it takes the least memory.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Writes {
     json: String,
     /// Whether it has an `$entry`, which may rest on a version.
     has_entries: bool,
+    /// The files that its messages name. They must be stored first.
+    pub uploads: Vec<Upload>,
 }
 
 impl Writes {
     pub fn none() -> Self {
-        Self { json: "[]".into(), has_entries: false }
+        Self { json: "[]".into(), ..Self::default() }
     }
 }
 
@@ -188,7 +191,10 @@ impl Hosted {
     /// write for each item, and an object for a map one for each key.
     pub fn writes(&self, values: &Fields, writer: &str) -> Result<Writes> {
         let (mut writes, mut count) = (Vec::new(), 0);
-        let has_entries = values.0.iter().any(|(name, _)| name == ENTRY);
+        let mut all = Writes {
+            has_entries: values.0.iter().any(|(name, _)| name == ENTRY),
+            ..Writes::none()
+        };
         for (ref name, value) in self.outline.flatten(values) {
             let Some(field) = self.outline.target(name, value) else {
                 // This has the hint at a field with a similar name.
@@ -224,10 +230,10 @@ impl Hosted {
                 _ if name == ENTRY => writes.push(entry(name, value)),
                 (Merge::Messages, Value::Array(items)) => {
                     for item in items {
-                        writes.push(self.message(name, item)?);
+                        writes.push(self.message(name, item, &mut all)?);
                     }
                 }
-                (Merge::Messages, item) => writes.push(self.message(name, item)?),
+                (Merge::Messages, item) => writes.push(self.message(name, item, &mut all)?),
                 (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => {
                     writes.extend(items.iter().map(|item| entry(name, item)));
                 }
@@ -240,7 +246,7 @@ impl Hosted {
         }
         let json = format!("[{}]", writes.join(","));
         self.typed.check(&json)?;
-        Ok(Writes { json, has_entries })
+        Ok(Writes { json, ..all })
     }
 
     /// The first field whose value is more than an echo of what clients are shown of this state. A page
@@ -251,7 +257,7 @@ impl Hosted {
             (Some(field), Value::Array(sent)) if self.filter.is_conversation(&field.name) => {
                 let stored = messages::texts_by_id(messages::in_field(Some(state), &field.name));
                 sent.iter().all(|item| {
-                    messages::from_client(item).is_ok_and(|message| {
+                    messages::from_client(item).is_ok_and(|(message, _)| {
                         let known = message["id"].as_str().and_then(|id| stored.get(id));
                         known.map_or(message["role"] == "tool", |text| **text == message["text"])
                     })
@@ -263,10 +269,13 @@ impl Hosted {
     }
 
     /// A field of the user's own message type takes that type's own JSON.
-    fn message(&self, field: &str, item: &Value) -> Result<String> {
+    fn message(&self, field: &str, item: &Value, all: &mut Writes) -> Result<String> {
         let fits = |write: &str| self.typed.check(write).is_ok();
-        match messages::from_client(item).map(|write| entry(field, write)) {
-            Ok(write) if fits(&write) => Ok(write),
+        match messages::from_client(item).map(|(write, uploads)| (entry(field, write), uploads)) {
+            Ok((write, uploads)) if fits(&write) => {
+                all.uploads.extend(uploads);
+                Ok(write)
+            }
             Err(why) if !fits(&entry(field, item)) => {
                 Err(ApiError::invalid(format!("a message for `{field}` was refused: {why}")))
             }

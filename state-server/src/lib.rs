@@ -41,6 +41,7 @@ mod api_error;
 mod app;
 mod console;
 mod field_filter;
+mod files;
 mod follow;
 mod hosted;
 mod ids;

@@ -7,7 +7,12 @@ use serde_json::{Value, json};
 use state_core::json::is_json_of;
 use state_core::{Attachment, Message, Reasoning, Role, ToolCall, Usage};
 
+use crate::files::Upload;
 use crate::request::{NothingElse, Object};
+
+/// The types of the blocks that hold a file.
+const FILE_BLOCKS: [&str; 7] =
+    ["image", "image_url", "file", "document", "audio", "video", "binary"];
 
 #[derive(Deserialize)]
 struct Sent {
@@ -24,6 +29,11 @@ struct Sent {
     #[serde(alias = "toolCallId")]
     tool_call_id: Option<String>,
     status: Option<String>,
+    /// AG-UI's mark of a tool that has failed.
+    error: Option<String>,
+    /// AG-UI's, of which only the `attachments` are kept.
+    #[serde(default)]
+    metadata: Value,
     usage_metadata: Option<Usage>,
     additional_kwargs: Option<Extras>,
     /// What LangChain notes of the model that replied. A message has no place for it.
@@ -41,12 +51,15 @@ struct Extras {
     reasoning_blocks: Vec<Reasoning>,
     /// By the id of the tool call.
     signatures: BTreeMap<String, String>,
+    /// What `@ag-ui/langgraph` notes of its blocks.
+    #[serde(rename = "ag-ui")]
+    _noted: Value,
     #[serde(flatten)]
     _rest: NothingElse,
 }
 
-/// The write that a client's message stands for.
-pub fn from_client(sent: &Value) -> Result<Value, String> {
+/// The write that a client's message stands for, and the files that it brings.
+pub fn from_client(sent: &Value) -> Result<(Value, Vec<Upload>), String> {
     let sent = match sent {
         Value::String(text) => &json!({ "role": "user", "content": text }),
         Value::Array(pair) if pair.len() == 2 => &json!({ "role": pair[0], "content": pair[1] }),
@@ -54,19 +67,28 @@ pub fn from_client(sent: &Value) -> Result<Value, String> {
     };
     let sent = unwrapped(sent).map_or_else(|| Sent::deserialize(sent), Sent::deserialize);
     let sent = sent.map_err(|why| why.to_string())?;
-    let text = text_of(&sent.content)?;
+    let mut uploads = Vec::new();
+    let text = Some(text_of(&sent.content, &mut uploads)?).filter(|text| !text.is_empty());
+    let text = text.or(sent.error.clone()).unwrap_or_default();
     let mut message = match &*sent.role.or(sent.kind).unwrap_or_default().to_lowercase() {
         "user" | "human" => Message::user(text),
         "assistant" | "ai" | "aimessagechunk" => Message::assistant(text),
         "system" | "developer" => Message::system(text),
         "tool" => Message::tool(text),
-        "remove" => return Ok(json!({ "$remove": sent.id.ok_or("a removal needs an `id`")? })),
+        "remove" => {
+            return Ok((
+                json!({ "$remove": sent.id.ok_or("a removal needs an `id`")? }),
+                Vec::new(),
+            ));
+        }
         other => {
             return Err(format!("its role must be user, assistant, system or tool, not {other:?}"));
         }
     };
-    let Extras { attachments, reasoning_blocks, mut signatures, .. } =
+    let Extras { mut attachments, reasoning_blocks, mut signatures, .. } =
         sent.additional_kwargs.unwrap_or_default();
+    attachments.extend(Vec::deserialize(&sent.metadata["attachments"]).unwrap_or_default());
+    attachments.extend(uploads.iter().map(|upload| upload.attachment.clone()));
     for call in sent.tool_calls.into_iter().chain(sent.invalid_tool_calls).flatten() {
         let mut call = tool_call(call).ok_or("a tool call needs an `id`, a `name` and `args`")?;
         call.signature = signatures.remove(&call.id);
@@ -74,10 +96,10 @@ pub fn from_client(sent: &Value) -> Result<Value, String> {
     }
     (message.id, message.name) = (sent.id.filter(|id| !id.is_empty()), sent.name);
     (message.tool_call_id, message.is_error) =
-        (sent.tool_call_id, sent.status.as_deref() == Some("error"));
+        (sent.tool_call_id, sent.status.as_deref() == Some("error") || sent.error.is_some());
     (message.attachments, message.reasoning, message.usage) =
         (attachments, reasoning_blocks, sent.usage_metadata);
-    Ok(json!(message))
+    Ok((json!(message), uploads))
 }
 
 /// The fields of a message that LangChain has serialized as a call of its class.
@@ -88,14 +110,18 @@ fn unwrapped(sent: &Value) -> Option<Value> {
     Some(fields.into())
 }
 
-fn text_of(content: &Value) -> Result<String, String> {
+fn text_of(content: &Value, uploads: &mut Vec<Upload>) -> Result<String, String> {
     match content {
         Value::Null => Ok(String::new()),
         Value::String(text) => Ok(text.clone()),
-        Value::Array(blocks) => blocks.iter().map(text_of).collect(),
+        Value::Array(blocks) => blocks.iter().map(|block| text_of(block, uploads)).collect(),
         Value::Object(block) => {
             match (block.get("type").and_then(Value::as_str), block.get("text")) {
                 (Some("text"), Some(Value::String(text))) => Ok(text.clone()),
+                (Some(kind), _) if FILE_BLOCKS.contains(&kind) => {
+                    uploads.push(Upload::of(content)?);
+                    Ok(String::new())
+                }
                 (kind, _) => Err(format!(
                     "a content block of type `{}` is not supported by this server",
                     kind.unwrap_or("none")
@@ -188,6 +214,12 @@ pub fn langchain(message: Message) -> Value {
 
 pub fn ag_ui(message: &Message) -> Value {
     let mut shown = json!({ "id": message.id, "role": message.role, "content": message.text });
+    if !message.attachments.is_empty() {
+        shown["metadata"] = json!({ "attachments": message.attachments });
+    }
+    if message.is_error {
+        shown["error"] = message.text.clone().into();
+    }
     if message.role == Role::Tool {
         shown["toolCallId"] = message.tool_call_id.clone().unwrap_or_default().into();
     } else if !message.tool_calls.is_empty() {

@@ -11,6 +11,7 @@ use crate::access::identity::Action;
 use crate::answers::addressed;
 use crate::api_error::{ApiError, Result};
 use crate::app::assistant_id;
+use crate::files::Upload;
 use crate::hosted::{Hosted, Writes};
 use crate::ids::Point;
 use crate::request::{Fields, Object, quoted};
@@ -205,6 +206,7 @@ impl Thread {
         writes: &Writes,
         start: Start,
     ) -> Result<Segment> {
+        Upload::store_all(&writes.uploads, &self.journal).await?;
         let mut submission = (run_request.graph.typed.submit(self.journal.id(), writes)?)
             .start(start)
             .label(&run_request.label)

@@ -61,7 +61,7 @@ fn sent_message() -> Value {
         "type": "object",
         "properties": {
             "role": { "enum": ["user", "assistant", "system", "tool"] },
-            "content": { "type": "string" },
+            "content": { "type": ["string", "array"] },
             "id": { "type": "string" },
             "name": { "type": "string" },
         },
@@ -85,7 +85,7 @@ fn shown_message() -> Value {
         "properties": {
             "type": { "enum": ["human", "ai", "system", "tool"] },
             "id": { "type": ["string", "null"] },
-            "content": { "type": "string" },
+            "content": { "type": ["string", "array"] },
             "name": { "type": ["string", "null"] },
             "tool_calls": calls,
             "invalid_tool_calls": calls,

@@ -34,7 +34,7 @@ impl Conversation<'_> {
         for (at, message) in sent.iter().enumerate() {
             let refuse =
                 |why| ApiError::conflict(format!("{why}; send the messages of the last snapshot"));
-            let write = from_client(&json!(message))
+            let (write, _) = from_client(&json!(message))
                 .map_err(|why| ApiError::invalid(format!("message {at} was refused: {why}")))?;
             let (id, text) = (id_of(message), &write["text"]);
             match (stored.get(id), shown.get(id)) {

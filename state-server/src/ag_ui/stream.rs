@@ -6,6 +6,7 @@ use axum::response::sse::Event;
 use serde_json::{Value, json};
 use state_core::{Error, Message, Question, Role};
 
+use crate::files::Shape;
 use crate::follow::{Follower, SegmentEvent, Values};
 use crate::ids;
 use crate::messages;
@@ -33,6 +34,10 @@ impl Feed for AgUiStream {
         if std::mem::replace(&mut self.has_started, true) {
             let Some((_, event)) = self.follower.next().await? else { return Ok(None) };
             self.tell(event);
+            let messages = Vec::from_iter(
+                self.events.iter_mut().filter_map(|event| event.get_mut("messages")),
+            );
+            self.follower.files.inline(Shape::AgUi, messages).await?;
         } else {
             self.events
                 .push(json!({ "type": "RUN_STARTED", "threadId": self.thread, "runId": self.run }));

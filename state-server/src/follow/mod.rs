@@ -16,6 +16,7 @@ use state_core::{
 };
 
 use crate::field_filter::FieldFilter;
+use crate::files::Files;
 use crate::ids::Point;
 use crate::messages;
 use crate::request::Object;
@@ -47,6 +48,7 @@ enum Stored {
 
 pub struct Follower {
     watcher: Watcher,
+    pub files: Files,
     filter: Arc<FieldFilter>,
     wants_values: bool,
     wants_subgraphs: bool,
@@ -81,6 +83,7 @@ impl Follower {
             reader: journal.run_handle(segment.run.id).reader(None).of_segment(segment.number),
             watch: journal.watch(),
             place: place as u64,
+            files: Files::new(&watcher.caller.app, journal),
             watcher,
             filter,
             wants_values,

@@ -16,6 +16,7 @@ use super::run_body::{Config, Durability, Modes, Strategy, modes};
 use crate::access::identity::{Action, Identity};
 use crate::api_error::{ApiError, Result, if_readable};
 use crate::app::{Caller, assistant_id};
+use crate::files::Upload;
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempotency_key};
@@ -175,9 +176,9 @@ impl Cron {
         let mut label = self.label.clone();
         label.metadata.insert("cron_id".into(), json!(self.id));
         let start = if self.thread.is_some() { Start::Latest } else { Start::Afresh };
-        let submission = graph
-            .typed
-            .submit(thread.journal.id(), &graph.writes(&Fields(self.input.clone()), START)?)?;
+        let writes = graph.writes(&Fields(self.input.clone()), START)?;
+        Upload::store_all(&writes.uploads, &thread.journal).await?;
+        let submission = graph.typed.submit(thread.journal.id(), &writes)?;
         let mut submission = submission.start(start).label(&label).caller(&self.caller);
         if let Some(limit) = self.label.step_limit {
             submission = submission.step_limit(limit);

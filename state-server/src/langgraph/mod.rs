@@ -1,6 +1,7 @@
 //! The API of LangGraph's clients: its routes, and its words for states and events.
 
 mod assistants;
+mod attachments;
 mod channels;
 mod commands;
 mod crons;
@@ -21,6 +22,7 @@ pub fn add(table: &mut Table) {
     assistants::add(table);
     threads::add(table);
     states::add(table);
+    attachments::add(table);
     runs::add(table);
     crons::add(table);
     memory::add(table);

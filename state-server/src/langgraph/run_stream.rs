@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use state_core::{Error, Message, Role};
 
 use super::wait::failure;
+use crate::files::Shape;
 use crate::follow::{Follower, SegmentEvent, Source, step_of};
 use crate::segment::{Ending, Interrupt, Mode};
 use crate::stream::{CancelOnDrop, Counter, Feed};
@@ -44,7 +45,8 @@ pub struct RunStream {
     counter: Counter,
     /// By id, the text so far of each message that is being streamed.
     partial: HashMap<String, String>,
-    frames: Vec<Event>,
+    /// Each with its data.
+    frames: Vec<(Event, Value)>,
 }
 
 impl Feed for RunStream {
@@ -77,7 +79,10 @@ impl Feed for RunStream {
         };
         self.counter.reach(mark);
         self.tell(event);
-        Ok(Some(std::mem::take(&mut self.frames)))
+        for (_, data) in &mut self.frames {
+            self.follower.files.inline(Shape::LangChain, [data]).await?;
+        }
+        Ok(Some(self.frames.drain(..).map(|(frame, data)| frame.data(data.to_string())).collect()))
     }
 }
 
@@ -132,9 +137,7 @@ impl RunStream {
         };
         if is_new && mode.is_none_or(|mode| self.modes.contains(&mode)) {
             let name = namespace.iter().fold(name.to_owned(), |name, level| name + "|" + level);
-            self.frames.push(
-                Event::default().event(name).data(data(self).to_string()).id(number.to_string()),
-            );
+            self.frames.push((Event::default().event(name).id(number.to_string()), data(self)));
         }
     }
 
@@ -213,7 +216,7 @@ impl RunStream {
                 let is_wanted = self.entrance.is_before(step)
                     && self.modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
                 if is_wanted && !std::mem::replace(&mut self.has_missed, true) {
-                    self.frames.push(Event::default().event("missed").data("{}"));
+                    self.frames.push((Event::default().event("missed"), json!({})));
                 }
             }
             SegmentEvent::CaughtUp if self.entrance == Entrance::Now => {

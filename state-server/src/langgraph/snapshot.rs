@@ -10,12 +10,16 @@ use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
+use crate::files::{Files, Shape};
 use crate::follow::{replay, task_id};
 use crate::ids::{self, Point};
 use crate::json_list::JsonList;
 use crate::request::{NothingElse, Object};
 use crate::segment::Interrupt;
 use crate::thread::Thread;
+
+/// How many bytes of files the older states on a page of history share.
+const FILES_IN_HISTORY: u64 = 30 << 20;
 
 /// Names one step of a thread.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -189,6 +193,14 @@ impl Thread {
         ))
     }
 
+    pub async fn snapshot_with_files(&self, point: Option<Point>) -> Result<Snapshot> {
+        let mut snapshot = self.snapshot(point).await?;
+        Files::new(&self.caller.app, &self.journal)
+            .inline(Shape::LangChain, snapshot.values.values_mut())
+            .await?;
+        Ok(snapshot)
+    }
+
     async fn asked_before(&self, entries: &[Entry]) -> Result<Vec<Question>> {
         Ok(if entries.iter().any(has_abandoned) {
             self.journal.questions().await?
@@ -209,7 +221,8 @@ impl Thread {
         }
         let Some(newest) = steps.clone().next_back() else { return Ok(found) };
         let filter = self.filter().await?;
-        let mut before = None;
+        let (mut before, mut files) = (None, Files::new(&self.caller.app, &self.journal));
+        files.room = files.room.min(FILES_IN_HISTORY / (steps.end - steps.start));
         let entries = self.journal.history(steps.start, (newest - steps.start) as usize).await?;
         let asked = self.asked_before(&entries).await?;
         for entry in entries {
@@ -221,13 +234,15 @@ impl Thread {
                     .map(|(view, is_migrated)| (view.state, is_migrated))?,
             };
             if entry.step < newest {
-                found.push(&self.compose(&entry, &state, &filter, &asked, None))?;
+                let mut snapshot = self.compose(&entry, &state, &filter, &asked, None);
+                files.inline(Shape::LangChain, snapshot.values.values_mut()).await?;
+                found.push(&snapshot)?;
             }
             // The writes of the next step would be in the old code's terms.
             before = (!is_migrated).then_some(state);
         }
         drop(before);
-        found.push(&self.snapshot(Some(Point::Step(newest))).await?)?;
+        found.push(&self.snapshot_with_files(Some(Point::Step(newest))).await?)?;
         Ok(found.reversed())
     }
 

@@ -12,6 +12,7 @@ use super::snapshot::{Checkpoint, Snapshot};
 use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
+use crate::files::Upload;
 use crate::hosted::Edit;
 use crate::ids::Point;
 use crate::json_list::JsonList;
@@ -47,7 +48,7 @@ pub fn add(table: &mut Table) {
 }
 
 async fn latest(caller: Caller, Path(id): Path<String>) -> Result<Json<Snapshot>> {
-    caller.open(&id, Action::Read).await?.snapshot(None).await.map(Json)
+    caller.open(&id, Action::Read).await?.snapshot_with_files(None).await.map(Json)
 }
 
 async fn by_id(
@@ -55,7 +56,7 @@ async fn by_id(
     Path((id, checkpoint)): Path<(String, String)>,
 ) -> Result<Json<Snapshot>> {
     let thread = caller.open(&id, Action::Read).await?;
-    thread.snapshot(Some(Point::parse(&checkpoint)?)).await.map(Json)
+    thread.snapshot_with_files(Some(Point::parse(&checkpoint)?)).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,7 +72,10 @@ async fn by_checkpoint(
     Body(which): Body<WhichState>,
 ) -> Result<Json<Snapshot>> {
     let thread = caller.open(&id, Action::Read).await?;
-    thread.snapshot(Checkpoint::point_among(&id, &which.checkpoint, None)?).await.map(Json)
+    thread
+        .snapshot_with_files(Checkpoint::point_among(&id, &which.checkpoint, None)?)
+        .await
+        .map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -200,6 +204,7 @@ async fn edit(
         .filter(|node| node.goto)
         .map(|_| last_choice(&earlier, &node))
         .transpose()?;
+    Upload::store_all(&writes.uploads, &thread.journal).await?;
     let edit = Edit { by: caller.identity.clone(), node, writes, goto, at };
     let step = graph
         .typed

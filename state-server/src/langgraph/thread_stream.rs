@@ -12,6 +12,7 @@ use state_core::{Error, RunInfo, Watch};
 use super::channels::{Frame, Narrator};
 use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
+use crate::files::Shape;
 use crate::follow::{Follower, Watcher};
 use crate::ids;
 use crate::request::NothingElse;
@@ -102,7 +103,7 @@ impl Feed for ThreadStream {
             return Ok(Some(Vec::new()));
         };
         counter.reach(mark);
-        let (mut events, segment) = (Vec::new(), follower.segment());
+        let (mut events, segment) = (Vec::new(), follower.segment().clone());
         for frame in narrator.tell(event) {
             // A run that never began has no step to take its numbers from.
             let number = counter.next();
@@ -111,8 +112,10 @@ impl Feed for ThreadStream {
             if self.subscription.wants(&frame)
                 && self.subscription.since.is_none_or(|since| seq > since)
             {
-                let (method, id) = (frame.method, format!("{}-{number}", ids::of_segment(segment)));
-                let Some(params) = frame.into_params(segment.created_at()) else { continue };
+                let (method, id) =
+                    (frame.method, format!("{}-{number}", ids::of_segment(&segment)));
+                let Some(mut params) = frame.into_params(segment.created_at()) else { continue };
+                follower.files.inline(Shape::LangChain, [&mut params]).await?;
                 let mut event =
                     json!({ "type": "event", "event_id": id, "seq": seq, "method": method });
                 event["params"] = params;

@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
+use crate::files::{Files, Shape};
 use crate::ids;
 use crate::json_list::JsonList;
 use crate::listing::Listing;
@@ -139,7 +140,11 @@ async fn create(
 }
 
 async fn read(caller: Caller, Path(id): Path<String>) -> Result<Json<ShownThread>> {
-    show(&caller.open(&id, Action::Read).await?).await.map(Json)
+    let thread = caller.open(&id, Action::Read).await?;
+    let mut shown = show(&thread).await?;
+    let values = Vec::from_iter(shown.values.iter_mut().flat_map(Object::values_mut));
+    Files::new(&caller.app, &thread.journal).inline(Shape::LangChain, values).await?;
+    Ok(Json(shown))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ use state_core::Error;
 
 use crate::access::place::{LOST_ACCESS, Place};
 use crate::field_filter::FieldFilter;
+use crate::files::{Files, Shape};
 use crate::follow::Watcher;
 use crate::routes::signature::Later;
 use crate::segment::{Ending, Interrupt};
@@ -31,6 +32,9 @@ async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<V
         None => watcher.state_at(None).await?,
     };
     let mut values = state.map(|(state, _)| filter.values(&state)).unwrap_or_default();
+    Files::new(&watcher.caller.app, &watcher.journal)
+        .inline(Shape::LangChain, values.values_mut())
+        .await?;
     if let Ending::Paused(questions) = ending
         && !questions.is_empty()
     {

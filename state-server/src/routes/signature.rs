@@ -93,6 +93,8 @@ responses! {
     Events: [Content::EVENTS];
     /// JSON that follows once it is there.
     Later: [Content::json::<Value>()];
+    /// Bytes of any media type.
+    File: [Content::Other("*/*")];
     /// A reply of JSON-RPC, whose method decides whether it streams.
     JsonOrEvents: [Content::json::<Value>(), Content::EVENTS];
 }
