@@ -16,6 +16,7 @@ use crate::files::Upload;
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
 use crate::request::{Fields, Object, is_same_in_javascript};
+use crate::tool_results::{ToolResults, is_made_up};
 
 /// How many writes one input or edit may have. Each is an effect in the step's record.
 const MAX_WRITES: usize = 100_000;
@@ -31,6 +32,7 @@ pub struct Writes {
     has_entries: bool,
     /// The files that its messages name. They must be stored first.
     pub uploads: Vec<Upload>,
+    pub results: ToolResults,
 }
 
 impl Writes {
@@ -227,13 +229,20 @@ impl Hosted {
                 )));
             }
             match (field.merge, value) {
-                _ if name == ENTRY => writes.push(entry(name, value)),
+                _ if name == ENTRY => {
+                    if field.merge == Merge::Messages {
+                        all.results.add(&field.name, &value["write"]);
+                    }
+                    writes.push(entry(name, value))
+                }
                 (Merge::Messages, Value::Array(items)) => {
-                    for item in items {
-                        writes.push(self.message(name, item, &mut all)?);
+                    for item in items.iter().filter(|item| !is_made_up(item)) {
+                        writes.push(self.message(&field.name, item, &mut all)?);
                     }
                 }
-                (Merge::Messages, item) => writes.push(self.message(name, item, &mut all)?),
+                (Merge::Messages, item) => {
+                    writes.push(self.message(&field.name, item, &mut all)?)
+                }
                 (Merge::Append | Merge::Union | Merge::ById, Value::Array(items)) => {
                     writes.extend(items.iter().map(|item| entry(name, item)));
                 }
@@ -270,17 +279,21 @@ impl Hosted {
 
     /// A field of the user's own message type takes that type's own JSON.
     fn message(&self, field: &str, item: &Value, all: &mut Writes) -> Result<String> {
-        let fits = |write: &str| self.typed.check(write).is_ok();
-        match messages::from_client(item).map(|(write, uploads)| (entry(field, write), uploads)) {
+        let fits = |write: &Value| self.typed.check(&entry(field, write)).is_ok();
+        let write = match messages::from_client(item) {
             Ok((write, uploads)) if fits(&write) => {
                 all.uploads.extend(uploads);
-                Ok(write)
+                write
             }
-            Err(why) if !fits(&entry(field, item)) => {
-                Err(ApiError::invalid(format!("a message for `{field}` was refused: {why}")))
+            Err(why) if !fits(item) => {
+                return Err(ApiError::invalid(format!(
+                    "a message for `{field}` was refused: {why}"
+                )));
             }
-            _ => Ok(entry(field, item)),
-        }
+            _ => item.clone(),
+        };
+        all.results.add(field, &write);
+        Ok(entry(field, write))
     }
 }
 

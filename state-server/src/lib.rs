@@ -64,6 +64,7 @@ mod server;
 mod shutdown;
 mod stream;
 mod thread;
+mod tool_results;
 
 pub use access::identity::{Action, Attempt, Identity};
 pub use server::Server;

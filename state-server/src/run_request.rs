@@ -177,6 +177,7 @@ impl Thread {
             }
         };
         if !matches!(start, Start::Fork(_)) {
+            self.check_results(&writes.results, start).await?;
             // Behind another run, or after a delay or a rollback, the latest state is yet to be seen.
             let is_next = is_stopped
                 && self.run_queue.queue.is_empty()

@@ -73,7 +73,7 @@ pub enum Action {
     /// Write or delete an item of memory.
     WriteMemory,
     /// Edit as a node that owns a field, reports to one, vouches, or waits at a gate with rules on its
-    /// approvers. It is asked besides `Edit`, with the
+    /// approvers, or write a tool's result. It is asked besides `Edit`, with the
     /// `graph` and the `node` and nothing of the thread, so a rule about one's own threads denies it.
     EditAsOwner,
 }

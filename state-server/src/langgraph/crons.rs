@@ -177,6 +177,7 @@ impl Cron {
         label.metadata.insert("cron_id".into(), json!(self.id));
         let start = if self.thread.is_some() { Start::Latest } else { Start::Afresh };
         let writes = graph.writes(&Fields(self.input.clone()), START)?;
+        thread.check_results(&writes.results, start).await?;
         Upload::store_all(&writes.uploads, &thread.journal).await?;
         let submission = graph.typed.submit(thread.journal.id(), &writes)?;
         let mut submission = submission.start(start).label(&label).caller(&self.caller);

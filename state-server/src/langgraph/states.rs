@@ -6,7 +6,7 @@ use axum::http::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use state_core::{Approvers, END, Entry, START};
+use state_core::{Approvers, END, Entry, START, Start};
 
 use super::snapshot::{Checkpoint, Snapshot};
 use crate::access::identity::{Action, Attempt};
@@ -187,16 +187,19 @@ async fn edit(
     }
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });
+    let attempt = Attempt::new(&caller.identity, Action::EditAsOwner);
+    let as_owner = Attempt { graph: Some(graph.name.clone()), node: named.clone(), ..attempt };
     if let Some(node) = &named
         && (graph.outline.has_rights_of_owner(node, &values)
             || waits_for_others(&thread, node).await?)
     {
-        let attempt = Attempt::new(&caller.identity, Action::EditAsOwner);
-        caller
-            .permit(Attempt { graph: Some(graph.name.clone()), node: named.clone(), ..attempt })
-            .await?;
+        caller.permit(as_owner.clone()).await?;
     }
     let writes = graph.writes(&values, named.as_deref().unwrap_or(START))?;
+    // A result is its tool's, so only one who names a node and may stand for it writes one.
+    if named.is_none() || !caller.may(as_owner).await {
+        thread.check_results(&writes.results, at.map_or(Start::Latest, Start::After)).await?;
+    }
     let node = named.map_or_else(|| last_node(&earlier), Ok)?;
     let goto = graph
         .outline
