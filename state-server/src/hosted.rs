@@ -16,6 +16,7 @@ use crate::files::Upload;
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
 use crate::request::{Fields, Object, is_same_in_javascript};
+use crate::settings::SettingsType;
 use crate::tool_results::{ToolResults, is_made_up};
 
 /// How many writes one input or edit may have. Each is an effect in the step's record.
@@ -168,6 +169,7 @@ pub struct Hosted {
     pub name: String,
     /// What its A2A card says of it.
     pub purpose: Option<String>,
+    pub settings_type: Option<SettingsType>,
     pub outline: Outline,
     pub filter: Arc<FieldFilter>,
     pub typed: Arc<dyn Typed>,
@@ -183,6 +185,7 @@ impl Hosted {
         Self {
             name: name.into(),
             purpose: None,
+            settings_type: None,
             outline,
             filter,
             typed: Arc::new(Served { graph, threads: threads.clone(), queue }),

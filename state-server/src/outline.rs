@@ -23,6 +23,8 @@ pub struct Outline {
     migrations: Vec<BTreeMap<String, Value>>,
     #[serde(default)]
     flow_marks: Vec<(String, FlowMark)>,
+    #[serde(default)]
+    subgraphs: Vec<Subgraph>,
     #[serde(skip)]
     pub description: Description,
 }
@@ -56,6 +58,12 @@ pub struct Node {
     /// The tools whose rights it has.
     #[serde(default)]
     tools: Vec<Tool>,
+}
+
+#[derive(Deserialize)]
+struct Subgraph {
+    callers: Vec<String>,
+    graph: Outline,
 }
 
 #[derive(Deserialize)]
@@ -99,14 +107,21 @@ impl Outline {
         self.field(if name == ENTRY { value["field"].as_str()? } else { name })
     }
 
+    fn has_part(&self, path: &str) -> bool {
+        let is_inside =
+            |name: &str| name.strip_prefix(path).is_some_and(|rest| rest.starts_with('.'));
+        self.fields.iter().flat_map(Field::names).any(is_inside)
+    }
+
+    pub fn has_field_or_part(&self, name: &str) -> bool {
+        self.field(name).is_some() || self.has_part(name)
+    }
+
     fn by_path<'a>(&self, path: String, value: &'a Value) -> Vec<(String, &'a Value)> {
-        let prefix = format!("{path}.");
-        let is_part =
-            self.fields.iter().flat_map(Field::names).any(|name| name.starts_with(&prefix));
-        match value.as_object().filter(|_| is_part) {
+        match value.as_object().filter(|_| self.has_part(&path)) {
             Some(part) => part
                 .iter()
-                .flat_map(|(name, value)| self.by_path(format!("{prefix}{name}"), value))
+                .flat_map(|(name, value)| self.by_path(format!("{path}.{name}"), value))
                 .collect(),
             None => vec![(path, value)],
         }
@@ -129,6 +144,14 @@ impl Outline {
 
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// The graphs that this node has declared that it calls.
+    pub fn called_by(&self, node: &str) -> impl Iterator<Item = &Self> {
+        self.subgraphs
+            .iter()
+            .filter(move |subgraph| subgraph.callers.iter().any(|caller| caller == node))
+            .map(|subgraph| &subgraph.graph)
     }
 
     /// Each name that a field has had, with the name that it has now. A name that two fields have had is left out.

@@ -12,6 +12,7 @@ use crate::answers::addressed;
 use crate::api_error::{ApiError, Result};
 use crate::app::assistant_id;
 use crate::files::Upload;
+use crate::front_end::Offer;
 use crate::hosted::{Hosted, Writes};
 use crate::ids::Point;
 use crate::request::{Fields, Object, quoted};
@@ -40,6 +41,9 @@ pub struct RunRequest<'a> {
     pub when_busy: WhenBusy,
     pub delay: Option<Duration>,
     pub label: Label,
+    /// A run that goes on keeps the settings that it began with. So it does the next.
+    pub settings: Object,
+    pub offer: Offer,
     /// What its caller's own run has left.
     pub envelope: Envelope,
     /// With the digest of all that must be the same when it comes again.
@@ -48,14 +52,31 @@ pub struct RunRequest<'a> {
 
 impl<'a> RunRequest<'a> {
     pub fn new(graph: &'a Hosted, input: Option<&Fields>, resume: Option<Value>) -> Result<Self> {
-        let echo = input.filter(|_| resume.is_some()).cloned().unwrap_or_default();
-        let work = match (input, resume) {
+        let mut input = input.cloned();
+        let offer = input
+            .as_mut()
+            .map(|input| Offer::take_from(input, graph))
+            .transpose()?
+            .unwrap_or_default();
+        let echo = input.take_if(|_| resume.is_some()).unwrap_or_default();
+        let work = match (&input, resume) {
             (_, Some(resume)) => addressed(&resume).map_or(Work::BareAnswer(resume), Work::Answers),
             (Some(input), None) => Work::Input(graph.writes(input, START)?),
             (None, None) => Work::GoOn,
         };
-        let (from, when_busy, delay, label, envelope, key) = Default::default();
-        Ok(Self { graph, work, echo, from, when_busy, delay, label, envelope, key })
+        Ok(Self {
+            graph,
+            work,
+            echo,
+            from: None,
+            when_busy: WhenBusy::default(),
+            delay: None,
+            label: Label::default(),
+            settings: Object::new(),
+            offer,
+            envelope: Envelope::default(),
+            key: None,
+        })
     }
 
     /// Makes it happen once. `request` is all that must be the same when the key comes again.
@@ -207,6 +228,7 @@ impl Thread {
         writes: &Writes,
         start: Start,
     ) -> Result<Segment> {
+        let settings = run_request.graph.settings(&run_request.settings)?;
         Upload::store_all(&writes.uploads, &self.journal).await?;
         let mut submission = (run_request.graph.typed.submit(self.journal.id(), writes)?)
             .start(start)
@@ -226,12 +248,23 @@ impl Thread {
         submission =
             run_request.label.pause_before.iter().fold(submission, Submission::pause_before);
         submission = run_request.label.pause_after.iter().fold(submission, Submission::pause_after);
+        submission = settings.into_iter().fold(submission, Submission::settings);
+        submission = run_request
+            .offer
+            .to(run_request.graph)
+            .into_iter()
+            .fold(submission, Submission::front_end);
         if let Some(delay) = run_request.delay {
             submission = submission
                 .not_before(UNIX_EPOCH + Duration::from_millis(self.caller.app.now()) + delay);
         }
-        if self.run_queue.graph.as_ref() != Some(&run_request.graph.name) && !self.is_new {
-            self.journal.set_metadata(tags_of(run_request.graph)).await?;
+        let is_other_graph = self.run_queue.graph.as_ref() != Some(&run_request.graph.name);
+        if is_other_graph && !self.is_new || run_request.label.assistant.is_some() {
+            let mut tags = tags_of(run_request.graph);
+            tags.extend(
+                run_request.label.assistant.clone().map(|id| ("assistant_id".into(), id.into())),
+            );
+            self.journal.set_metadata(tags).await?;
         }
         let run = match submission.await {
             Err(Error::PendingWork { .. }) => {

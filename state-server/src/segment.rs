@@ -32,6 +32,9 @@ pub enum Mode {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Label {
+    /// The id of its assistant, if a client has made that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assistant: Option<String>,
     #[serde(skip_serializing_if = "Object::is_empty")]
     pub metadata: Object,
     #[serde(skip_serializing_if = "Vec::is_empty")]

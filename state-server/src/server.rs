@@ -13,6 +13,9 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::from_fn_with_state;
 use futures_util::{FutureExt, StreamExt};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use state_core::json::digest;
 use state_core::{Graph, Stored, Threads, Worker};
@@ -28,6 +31,7 @@ use crate::console::page::CommandLine;
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::hosted::Hosted;
 use crate::listen::listen;
+use crate::settings::SettingsType;
 use crate::shutdown::{Background, signals};
 use crate::{console, routes};
 
@@ -101,6 +105,28 @@ impl Server {
     pub fn describe(mut self, graph: &str, purpose: &str) -> Self {
         if let Some(hosted) = self.hosted(graph) {
             hosted.purpose = Some(purpose.into());
+        }
+        self
+    }
+
+    /// Gives a type to the [settings](state_core::NodeContext::settings) that clients send to a graph
+    /// that has been added. Settings with another key or a wrong value are then refused at once.
+    ///
+    /// ```
+    /// #[derive(Default, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+    /// struct Choices {
+    ///     language: String,
+    /// }
+    ///
+    /// # let server = state_server::Server::new(&state_core::Threads::in_memory());
+    /// let server = server.settings::<Choices>("chat");
+    /// ```
+    pub fn settings<T: Serialize + DeserializeOwned + Default + JsonSchema>(
+        mut self,
+        graph: &str,
+    ) -> Self {
+        if let Some(hosted) = self.hosted(graph) {
+            hosted.settings_type = Some(SettingsType::of::<T>());
         }
         self
     }

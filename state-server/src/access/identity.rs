@@ -76,6 +76,10 @@ pub enum Action {
     /// approvers, or write a tool's result. It is asked besides `Edit`, with the
     /// `graph` and the `node` and nothing of the thread, so a rule about one's own threads denies it.
     EditAsOwner,
+    /// See an assistant that a client has made, or run with it.
+    ReadAssistant,
+    /// Make, change or delete an assistant.
+    WriteAssistant,
 }
 
 /// What [`Server::allow`](crate::Server::allow) and [`Server::authorize`](crate::Server::authorize)
@@ -89,10 +93,10 @@ pub struct Attempt {
     pub action: Action,
     /// The thread's id as they know it. Memory has none.
     pub thread: Option<String>,
-    /// The name of whoever made the thread, if that was through a server. Once the thread has been
+    /// The name of whoever made the thread or the assistant, if that was through a server. Once the thread has been
     /// erased, it is `None` unless it is their own.
     pub creator: Option<String>,
-    /// The thread's metadata, which clients can set.
+    /// The thread's or the assistant's metadata, which clients can set.
     pub metadata: Map<String, Value>,
     /// The name of the graph that is to run, or else that the thread last ran.
     pub graph: Option<String>,

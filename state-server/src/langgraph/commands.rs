@@ -14,15 +14,18 @@ use super::run_body::{Config, Strategy};
 use super::snapshot::Checkpoint;
 use super::thread_stream::{Subscription, ThreadStream};
 use crate::access::identity::Action;
+use crate::answers::addressed;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
+use crate::hosted::Hosted;
 use crate::ids;
+use crate::outline::ENTRY;
 use crate::request::{Body, Fields, NothingElse, Object, Raw, idempotency_key, parse};
 use crate::routes::signature::Events;
 use crate::routes::table::{Route, Table};
 use crate::run_request::{RunRequest, Work, tags_of};
 use crate::stream;
-use crate::thread::Thread;
+use crate::thread::{Thread, ThreadStatus};
 
 /// How long the same command counts as a repeat, in milliseconds. The client's last try comes
 /// after half a minute.
@@ -56,10 +59,11 @@ struct Envelope<T> {
 }
 
 #[derive(Deserialize)]
-struct RunStart {
+struct RunStart<Input> {
     assistant_id: String,
-    input: Option<Fields>,
+    input: Option<Input>,
     config: Option<Config>,
+    context: Option<Object>,
     metadata: Option<Object>,
     #[serde(alias = "multitaskStrategy")]
     multitask_strategy: Option<Strategy>,
@@ -125,6 +129,14 @@ async fn command(
     }))
 }
 
+/// `RemoteGraph` resumes by starting a run with the answer as its input.
+fn is_answer(input: &Value, graph: &Hosted, thread: &Thread) -> bool {
+    let Some(entries) = input.as_object() else { return thread.exists() };
+    let is_of_state = entries.is_empty()
+        || entries.keys().any(|key| key == ENTRY || graph.outline.has_field_or_part(key));
+    !is_of_state && (addressed(input).is_some() || thread.status() == ThreadStatus::Interrupted)
+}
+
 impl Sent {
     fn params<T: DeserializeOwned>(&self) -> Result<T> {
         parse::<Envelope<T>>(&self.bytes.0)?
@@ -133,13 +145,27 @@ impl Sent {
     }
 
     async fn start(&self) -> Result<Value> {
-        let RunStart { assistant_id, input, config, metadata, multitask_strategy, .. } =
-            self.params()?;
-        let mut run_request =
-            RunRequest::new(self.caller.app.graph(&assistant_id)?, input.as_ref(), None)?;
+        let RunStart::<Value> {
+            assistant_id,
+            input,
+            config,
+            context,
+            metadata,
+            multitask_strategy,
+            ..
+        } = self.params()?;
+        let (assistant, graph) = self.caller.assistant(&assistant_id).await?;
+        let mut thread = self.caller.look_up(&self.thread).await?;
+        let mut run_request = match input {
+            Some(input) if is_answer(&input, graph, &thread) => {
+                RunRequest::new(graph, None, Some(input))?
+            }
+            _ => RunRequest::new(graph, self.params::<RunStart<Fields>>()?.input.as_ref(), None)?,
+        };
         run_request.when_busy = multitask_strategy.map(Into::into).unwrap_or_default();
         self.configure(&mut run_request, config, &metadata)?;
-        let mut thread = self.caller.look_up(&self.thread).await?;
+        run_request.settings.extend(context.unwrap_or_default());
+        assistant.apply_to(&mut run_request);
         if !thread.exists() {
             ids::parse("a thread", &self.thread)?;
             thread.create(&tags_of(run_request.graph), false).await?;
@@ -182,7 +208,8 @@ impl Sent {
         metadata: &Option<Object>,
     ) -> Result<()> {
         let config = config.unwrap_or_default();
-        run_request.from = Checkpoint::point_among(&self.thread, &config.configurable, None)?;
+        run_request.from = Checkpoint::point_among(&self.thread, [&config.checkpoint()?], None)?;
+        run_request.settings = config.settings(None);
         run_request.label = config.label(metadata);
         Ok(())
     }

@@ -55,6 +55,8 @@ struct Cron {
     zone: String,
     input: Vec<(String, Value)>,
     label: Label,
+    #[serde(default)]
+    settings: Object,
     /// Whoever last chose its graph or its input.
     caller: Option<Identity>,
     enabled: bool,
@@ -73,6 +75,7 @@ struct CronBody {
     input: Option<Fields>,
     metadata: Option<Object>,
     config: Option<Config>,
+    context: Option<Object>,
     enabled: Option<bool>,
     /// Only `enqueue`.
     multitask_strategy: Option<Strategy>,
@@ -89,21 +92,27 @@ struct CronBody {
 }
 
 impl CronBody {
-    fn apply_to(self, cron: &mut Cron, caller: &Caller) -> Result<()> {
+    async fn apply_to(self, cron: &mut Cron, caller: &Caller) -> Result<()> {
         let config = self.config.unwrap_or_default();
         if !matches!(self.multitask_strategy, None | Some(Strategy::Enqueue)) {
             return Err(ApiError::unsupported(
                 "a `multitask_strategy` other than `enqueue` for a cron",
             ));
-        } else if config.configurable.as_ref().is_some_and(|at| at.checkpoint_id.is_some()) {
+        } else if config.checkpoint()?.checkpoint_id.is_some() {
             return Err(ApiError::unsupported("a `checkpoint_id` for a cron"));
         }
-        if self.assistant_id.is_some() || self.input.is_some() {
+        if self.assistant_id.is_some()
+            || self.input.is_some()
+            || !config.settings(self.context.as_ref()).is_empty()
+        {
             cron.caller = Some(caller.identity.clone());
         }
         if let Some(name) = self.assistant_id {
-            cron.graph.clone_from(&caller.app.graph(&name)?.name);
+            let (assistant, graph) = caller.assistant(&name).await?;
+            (cron.graph, cron.settings) = (graph.name.clone(), assistant.settings());
+            cron.label.assistant = assistant.saved_id().map(String::from);
         }
+        cron.settings.extend(config.settings(self.context.as_ref()));
         let (label, modes) = (config.label(&self.metadata), modes(&self.stream_mode)?);
         cron.label.metadata.extend(label.metadata);
         cron.label.tags = config.tags.unwrap_or(std::mem::take(&mut cron.label.tags));
@@ -181,6 +190,9 @@ impl Cron {
         Upload::store_all(&writes.uploads, &thread.journal).await?;
         let submission = graph.typed.submit(thread.journal.id(), &writes)?;
         let mut submission = submission.start(start).label(&label).caller(&self.caller);
+        if let Some(settings) = graph.settings(&self.settings)? {
+            submission = submission.settings(settings);
+        }
         if let Some(limit) = self.label.step_limit {
             submission = submission.step_limit(limit);
         }
@@ -198,11 +210,12 @@ impl Cron {
                 .into_iter()
                 .filter(|(field, _)| graph.is_some_and(|graph| graph.filter.shows(field))),
         );
+        let assistant = self.label.assistant.unwrap_or_else(|| assistant_id(&self.graph));
         ShownCron {
             cron_id: self.id,
-            assistant_id: assistant_id(&self.graph),
+            assistant_id: assistant.clone(),
             thread_id: self.thread,
-            payload: json!({ "assistant_id": assistant_id(&self.graph), "input": input, "schedule": self.pattern }),
+            payload: json!({ "assistant_id": assistant, "input": input, "schedule": self.pattern }),
             schedule: self.pattern,
             timezone: self.zone,
             next_run_date: next_at.map(ids::time),
@@ -234,7 +247,7 @@ async fn create(
         created_at: caller.app.now(),
         ..Cron::default()
     };
-    body.apply_to(&mut cron, &caller)?;
+    body.apply_to(&mut cron, &caller).await?;
     let (graph, mut thread) = (caller.app.graph(&cron.graph)?, cron.thread(&caller).await?);
     graph.writes(&Fields(cron.input.clone()), START)?;
     if cron.thread.is_none() {
@@ -303,7 +316,7 @@ async fn patch(
 ) -> Result<Json<ShownCron>> {
     let (entry, _, thread) = find(&caller, &id).await?;
     let Current { mut cron, note, .. } = entry.current(&thread).await?;
-    body.apply_to(&mut cron, &caller)?;
+    body.apply_to(&mut cron, &caller).await?;
     thread.permit_with(Action::Schedule, caller.app.graph(&cron.graph)?).await?;
     let Current { cron, next_at, .. } = cron.schedule(&thread, note).await?;
     Ok(Json(cron.show(next_at, &caller)))
@@ -331,10 +344,11 @@ struct CronSearch {
 
 impl CronSearch {
     fn matches(&self, cron: &Cron) -> bool {
-        self.assistant_id
-            .as_ref()
-            .is_none_or(|id| *id == cron.graph || *id == assistant_id(&cron.graph))
-            && (self.thread_id.is_none() || self.thread_id == cron.thread)
+        self.assistant_id.as_ref().is_none_or(|id| {
+            *id == cron.graph
+                || *id == assistant_id(&cron.graph)
+                || cron.label.assistant.as_ref() == Some(id)
+        }) && (self.thread_id.is_none() || self.thread_id == cron.thread)
             && self.enabled.is_none_or(|enabled| enabled == cron.enabled)
             && self
                 .metadata

@@ -1,10 +1,12 @@
 //! The API of LangGraph's clients: its routes, and its words for states and events.
 
+mod assistant;
 mod assistants;
 mod attachments;
 mod channels;
 mod commands;
 mod crons;
+mod drawing;
 mod memory;
 mod run_body;
 mod run_stream;

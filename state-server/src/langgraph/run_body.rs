@@ -45,12 +45,31 @@ pub struct Config {
     pub recursion_limit: Option<u32>,
     pub tags: Option<Vec<String>>,
     pub metadata: Option<Object>,
-    pub configurable: Option<Checkpoint>,
+    /// A checkpoint to go on from, and settings.
+    configurable: Option<Object>,
     #[serde(flatten)]
     _rest: NothingElse,
 }
 
+/// The keys of `configurable` that are no settings.
+const OF_CHECKPOINT: [&str; 3] = ["thread_id", "checkpoint_ns", "checkpoint_id"];
+
 impl Config {
+    fn entries(&self, of_checkpoint: bool) -> Object {
+        let mut entries = self.configurable.clone().unwrap_or_default();
+        entries.retain(|key, _| OF_CHECKPOINT.contains(&&**key) == of_checkpoint);
+        entries
+    }
+
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        Checkpoint::deserialize(Value::from(self.entries(true)))
+            .map_err(|why| ApiError::invalid(format!("`configurable` was refused: {why}")))
+    }
+
+    /// Its own, with those of the `context` over them.
+    pub fn settings(&self, context: Option<&Object>) -> Object {
+        self.entries(false).into_iter().chain(context.cloned().unwrap_or_default()).collect()
+    }
     pub fn label(&self, metadata: &Option<Object>) -> Label {
         let metadata = self
             .metadata
@@ -168,6 +187,8 @@ pub struct RunBody {
     checkpoint: Option<Checkpoint>,
     checkpoint_id: Option<String>,
     config: Option<Config>,
+    /// The run's settings.
+    context: Option<Object>,
     metadata: Option<Object>,
     multitask_strategy: Option<Strategy>,
     after_seconds: Option<f64>,
@@ -200,18 +221,15 @@ impl RunBody {
         modes(&self.stream_mode)
     }
 
-    pub fn run_request<'a>(
+    pub async fn run_request<'a>(
         &self,
         caller: &'a Caller,
         thread: &str,
         key: Option<String>,
     ) -> Result<RunRequest<'a>> {
         let resume = self.command.as_ref().and_then(|command| command.resume.clone());
-        let mut run_request = RunRequest::new(
-            caller.app.graph(&self.assistant_id)?,
-            self.input.as_ref(),
-            resume.clone(),
-        )?;
+        let (assistant, graph) = caller.assistant(&self.assistant_id).await?;
+        let mut run_request = RunRequest::new(graph, self.input.as_ref(), resume.clone())?;
         let goto = self
             .command
             .as_ref()
@@ -228,11 +246,15 @@ impl RunBody {
             }
             run_request.work = Work::End;
         }
-        let config = self.config.as_ref();
-        let checkpoints =
-            self.checkpoint.iter().chain(config.and_then(|config| config.configurable.as_ref()));
-        run_request.from =
-            Checkpoint::point_among(thread, checkpoints, self.checkpoint_id.as_ref())?;
+        let no_config = Config::default();
+        let config = self.config.as_ref().unwrap_or(&no_config);
+        let configured = config.checkpoint()?;
+        run_request.from = Checkpoint::point_among(
+            thread,
+            self.checkpoint.iter().chain([&configured]),
+            self.checkpoint_id.as_ref(),
+        )?;
+        run_request.settings = config.settings(self.context.as_ref());
         run_request.when_busy = self.multitask_strategy.map(Into::into).unwrap_or_default();
 
         run_request.delay = match self.after_seconds {
@@ -244,7 +266,7 @@ impl RunBody {
                 )));
             }
         };
-        let label = config.unwrap_or(&Config::default()).label(&self.metadata);
+        let label = config.label(&self.metadata);
         run_request.label = Label {
             modes: self.modes()?,
             subgraphs: self.stream_subgraphs == Some(true),
@@ -254,7 +276,9 @@ impl RunBody {
         };
         let from = run_request.from;
         let Label { pause_before, pause_after, .. } = &run_request.label;
-        let newer = json!([goto, pause_before, pause_after]);
+        let newer =
+            json!([goto, pause_before, pause_after, run_request.settings, assistant.saved_id()]);
+        assistant.apply_to(&mut run_request);
         run_request.keyed(key, || {
             let older = json!([
                 caller.identity.name,

@@ -90,11 +90,12 @@ struct Run {
 
 impl Run {
     fn of(thread: &Thread, segment: &Segment) -> Self {
-        let Label { metadata, tags, modes, subgraphs, .. } = Label::of(segment.label());
+        let Label { assistant, metadata, tags, modes, subgraphs, .. } = Label::of(segment.label());
         Self {
             run_id: ids::of_segment(segment),
             thread_id: thread.id.clone(),
-            assistant_id: assistant_id(segment.run.graph.as_deref().unwrap_or_default()),
+            assistant_id: assistant
+                .unwrap_or_else(|| assistant_id(segment.run.graph.as_deref().unwrap_or_default())),
             status: RunStatus::of(segment),
             waiting: thread.caller.waiting(&segment.run).filter(|_| !segment.has_ended()),
             metadata,
@@ -154,7 +155,7 @@ impl NewRun {
             None => caller.new_id("run", key.as_deref()).await?,
         };
         let (run_request, mut thread) =
-            (body.run_request(caller, &id, key.clone())?, caller.look_up(&id).await?);
+            (body.run_request(caller, &id, key.clone()).await?, caller.look_up(&id).await?);
         if !thread.exists() && (is_stateless || body.if_not_exists == Some(IfNotExists::Create)) {
             ids::parse("a thread", &id)?;
             thread.create(&tags_of(run_request.graph), is_stateless && !keeps).await?;

@@ -13,6 +13,7 @@ use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::files::Upload;
+use crate::front_end::Offer;
 use crate::hosted::Edit;
 use crate::ids::Point;
 use crate::json_list::JsonList;
@@ -167,7 +168,8 @@ async fn edit(
     };
     let graph = thread.graph().await?.ok_or_else(unknown)?;
     let at = Checkpoint::point_among(&id, &edit.checkpoint, edit.checkpoint_id.as_ref())?;
-    let values = edit.values.unwrap_or_default();
+    let mut values = edit.values.unwrap_or_default();
+    Offer::take_from(&mut values, graph)?;
     if at == Some(Point::Root) {
         return match graph.first_change(&values, &graph.typed.defaults()) {
             None => Ok(Edited::at(&id, Point::Root)),

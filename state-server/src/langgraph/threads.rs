@@ -89,7 +89,7 @@ async fn show(thread: &Thread) -> Result<ShownThread> {
 
 #[derive(PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum IfExists {
+pub enum IfExists {
     Raise,
     DoNothing,
 }

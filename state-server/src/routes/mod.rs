@@ -13,12 +13,11 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::api_error::ApiError;
-use crate::app::App;
+use crate::app::{App, Caller};
 use table::{Route, Table};
 
 /// The paths that LangGraph's clients have methods for, and this server has not.
-const UNSUPPORTED: [&str; 12] = [
-    "/assistants",
+const UNSUPPORTED: [&str; 10] = [
     "/assistants/{assistant_id}/latest",
     "/assistants/{assistant_id}/subgraphs",
     "/assistants/{assistant_id}/subgraphs/{namespace}",
@@ -28,7 +27,6 @@ const UNSUPPORTED: [&str; 12] = [
     "/runs/cancel",
     "/runs/{run_id}/stream",
     "/threads/prune",
-    "/threads/{thread_id}/copy",
     "/threads/{thread_id}/stream",
 ];
 
@@ -39,12 +37,17 @@ async fn is_up(State(app): State<Arc<App>>) -> Result<Json<Value>, ApiError> {
     }
 }
 
+async fn info(_: Caller) -> Json<Value> {
+    Json(json!({ "version": env!("CARGO_PKG_VERSION") }))
+}
+
 pub fn router(app: &App) -> Router<Arc<App>> {
     let mut table = Table::new();
     table.add(
         Route::new(Method::GET, "/ok", "Says that the server is up, and not shutting down"),
         is_up,
     );
+    table.add(Route::new(Method::GET, "/info", "Gives the server's version"), info);
     crate::langgraph::add(&mut table);
     crate::ag_ui::add(&mut table);
     crate::a2a::add(&mut table);
