@@ -23,8 +23,8 @@ use crate::request::Object;
 use crate::segment::Ending;
 use drafts::{Delta, Drafts};
 pub use event::{SegmentEvent, Source, Values};
-use subgraphs::{Subgraphs, namespace};
-pub use subgraphs::{replay, task_id};
+use subgraphs::Subgraphs;
+pub use subgraphs::{namespace, replay, task_id};
 pub use watcher::Watcher;
 
 /// The parts of a step, as the low 22 bits of a mark.

@@ -13,6 +13,7 @@ mod run_stream;
 mod runs;
 mod snapshot;
 mod states;
+mod subgraph_states;
 mod thread_stream;
 mod threads;
 pub mod upkeep;

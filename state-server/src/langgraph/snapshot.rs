@@ -5,8 +5,9 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::{Author, Entry, Question, Status, StepKind, Uncommitted, View};
+use state_core::{Author, Entry, Journal, Question, Status, StepKind, Uncommitted, View};
 
+use super::subgraph_states::asked_within;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
@@ -25,7 +26,7 @@ const FILES_IN_HISTORY: u64 = 30 << 20;
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Checkpoint {
     pub thread_id: Option<String>,
-    /// Always empty: a subgraph's steps are not addressed through this API.
+    /// Names a subgraph that is under way. Its state can be read, and no more.
     pub checkpoint_ns: Option<String>,
     pub checkpoint_id: Option<String>,
     #[serde(flatten, skip_serializing)]
@@ -76,18 +77,36 @@ pub struct Task {
     path: Vec<String>,
     error: Option<String>,
     pub interrupts: Vec<Interrupt>,
-    checkpoint: (),
-    state: (),
+    /// With `subgraphs`, that of the subgraph that it has called. So is the next.
+    pub checkpoint: Option<Checkpoint>,
+    pub state: Option<Box<Snapshot>>,
     result: (),
+}
+
+impl Task {
+    /// The task at the end of this path, which is pending in this step of the thread.
+    pub fn new(journal: &Journal, step: u64, path: &[Author], questions: &[Question]) -> Self {
+        let name = path.last().map(|task| task.node.clone()).unwrap_or_default();
+        Self {
+            id: task_id(journal, step, path),
+            path: vec!["__pregel_pull".into(), name.clone()],
+            name,
+            error: None,
+            interrupts: asked_within(path, questions),
+            checkpoint: None,
+            state: None,
+            result: (),
+        }
+    }
 }
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Snapshot {
     pub values: Object,
-    next: Vec<String>,
+    pub next: Vec<String>,
     pub tasks: Vec<Task>,
-    interrupts: Vec<Interrupt>,
-    checkpoint: Checkpoint,
+    pub interrupts: Vec<Interrupt>,
+    pub checkpoint: Checkpoint,
     parent_checkpoint: Option<Checkpoint>,
     checkpoint_id: Option<String>,
     parent_checkpoint_id: Option<String>,
@@ -262,20 +281,9 @@ impl Thread {
         );
         let has_stopped = self.info.as_ref().is_some_and(|info| info.status == Status::Stopped);
         let stop = open.and_then(|(view, _)| view.stops.last()).filter(|_| has_stopped);
-        let task = |task: &Author| {
-            let own = questions
-                .iter()
-                .filter(|question| question.callers.first().unwrap_or(&question.task) == task);
-            Task {
-                id: task_id(&self.journal, entry.step + 1, std::slice::from_ref(task)),
-                name: task.node.clone(),
-                path: vec!["__pregel_pull".into(), task.node.clone()],
-                error: stop.map(|stop| filter.failure(&stop.kind, &stop.message)),
-                interrupts: own.map(Interrupt::of).collect(),
-                checkpoint: (),
-                state: (),
-                result: (),
-            }
+        let task = |task: &Author| Task {
+            error: stop.map(|stop| filter.failure(&stop.kind, &stop.message)),
+            ..Task::new(&self.journal, entry.step + 1, std::slice::from_ref(task), &questions)
         };
         let first = self.info.as_ref().map_or(0, |info| info.steps.start);
         let parent = Point::before(entry).filter(|parent| parent.step().unwrap_or(0) >= first);

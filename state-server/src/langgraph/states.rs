@@ -17,7 +17,7 @@ use crate::front_end::Offer;
 use crate::hosted::Edit;
 use crate::ids::Point;
 use crate::json_list::JsonList;
-use crate::request::{Body, Fields, NothingElse, Page};
+use crate::request::{Body, Fields, NothingElse, Options, Page};
 use crate::routes::table::{Route, Table};
 use crate::thread::{Thread, ThreadStatus};
 
@@ -29,9 +29,14 @@ pub fn add(table: &mut Table) {
         |path, summary| Route::new(Method::GET, path, summary),
         |path, summary| Route::new(Method::POST, path, summary),
     );
-    table.add(get("/threads/{thread_id}/state", "Reads a thread's state"), latest);
     table.add(
-        get("/threads/{thread_id}/state/{checkpoint_id}", "Reads a thread's state at a checkpoint"),
+        get("/threads/{thread_id}/state", "Reads a thread's state")
+            .query(&[("subgraphs", "boolean")]),
+        latest,
+    );
+    table.add(
+        get("/threads/{thread_id}/state/{checkpoint_id}", "Reads a thread's state at a checkpoint")
+            .query(&[("subgraphs", "boolean")]),
         by_id,
     );
     table.add(
@@ -48,20 +53,35 @@ pub fn add(table: &mut Table) {
     );
 }
 
-async fn latest(caller: Caller, Path(id): Path<String>) -> Result<Json<Snapshot>> {
-    caller.open(&id, Action::Read).await?.snapshot_with_files(None).await.map(Json)
+/// Only the latest checkpoint has tasks whose subgraphs are under way.
+async fn read(thread: &Thread, point: Option<Point>, with_subgraphs: bool) -> Result<Snapshot> {
+    let mut snapshot = thread.snapshot_with_files(point).await?;
+    if with_subgraphs && point.is_none_or(|point| point.step() == thread.last_step()) {
+        thread.add_subgraphs(&mut snapshot).await?;
+    }
+    Ok(snapshot)
+}
+
+async fn latest(
+    caller: Caller,
+    Path(id): Path<String>,
+    options: Options,
+) -> Result<Json<Snapshot>> {
+    read(&caller.open(&id, Action::Read).await?, None, options.flag("subgraphs")?).await.map(Json)
 }
 
 async fn by_id(
     caller: Caller,
     Path((id, checkpoint)): Path<(String, String)>,
+    options: Options,
 ) -> Result<Json<Snapshot>> {
     let thread = caller.open(&id, Action::Read).await?;
-    thread.snapshot_with_files(Some(Point::parse(&checkpoint)?)).await.map(Json)
+    read(&thread, Some(Point::parse(&checkpoint)?), options.flag("subgraphs")?).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct WhichState {
+    subgraphs: Option<bool>,
     checkpoint: Option<Checkpoint>,
     #[serde(flatten)]
     _rest: NothingElse,
@@ -70,13 +90,22 @@ struct WhichState {
 async fn by_checkpoint(
     caller: Caller,
     Path(id): Path<String>,
-    Body(which): Body<WhichState>,
+    Body(mut which): Body<WhichState>,
 ) -> Result<Json<Snapshot>> {
     let thread = caller.open(&id, Action::Read).await?;
-    thread
-        .snapshot_with_files(Checkpoint::point_among(&id, &which.checkpoint, None)?)
-        .await
+    let namespace = which
+        .checkpoint
+        .as_mut()
+        .and_then(|at| at.checkpoint_ns.take())
+        .filter(|namespace| !namespace.is_empty());
+    let point = Checkpoint::point_among(&id, &which.checkpoint, None)?;
+    let snapshot =
+        read(&thread, point, namespace.is_some() || which.subgraphs == Some(true)).await?;
+    let Some(namespace) = namespace else { return Ok(Json(snapshot)) };
+    snapshot
+        .into_inner(&namespace)
         .map(Json)
+        .ok_or_else(|| ApiError::missing("such subgraph under way"))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -27,10 +27,12 @@ pub fn add(table: &mut Table) {
     let (post, one) =
         (|path, summary| Route::new(Method::POST, path, summary), "/threads/{thread_id}");
     table.add(post("/threads", "Makes a thread").header("Idempotency-Key"), create);
-    table.add(post("/threads/search", "Lists threads, the newest first"), search);
+    table.add(post("/threads/search", "Lists threads, by default the newest first"), search);
     table.add(post("/threads/count", "Counts threads"), count);
     table.add(Route::new(Method::GET, one, "Reads a thread"), read);
     table.add(Route::new(Method::PATCH, one, "Merges keys into a thread's metadata"), patch);
+    table
+        .add(post("/threads/{thread_id}/copy", "Copies a thread that has no unfinished run"), copy);
     table.add(Route::new(Method::DELETE, one, "Deletes a thread"), delete);
 }
 
@@ -166,9 +168,46 @@ async fn patch(
     show(&thread).await.map(Json)
 }
 
+/// Whoever has the copy can run on it, so it is only for one who can run on the original.
+async fn copy(caller: Caller, Path(id): Path<String>) -> Result<Json<ShownThread>> {
+    let original = caller.open(&id, Action::Read).await?;
+    original.permit(Action::Run).await?;
+    let mut copy = caller.look_up(&ids::random()).await?;
+    let mut metadata = original.journal.metadata().await?;
+    // The graph that a thread has run decides what it shows, whatever clients have set.
+    metadata.extend(
+        original.graph().await?.map(|graph| ("graph_id".into(), graph.name.clone().into())),
+    );
+    copy.create(&metadata, false).await?;
+    if original.info.is_some()
+        && let Err(error) = original.journal.copy_to(copy.journal.id()).await
+    {
+        copy.journal.delete().await?;
+        return Err(error.into());
+    }
+    show(&caller.look_up(&copy.id).await?).await.map(Json)
+}
+
 async fn delete(caller: Caller, Path(id): Path<String>) -> Result<StatusCode> {
     caller.open(&id, Action::Delete).await?.journal.delete().await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum SortBy {
+    CreatedAt,
+    UpdatedAt,
+    StateUpdatedAt,
+    ThreadId,
+    Status,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum SortOrder {
+    Asc,
+    Desc,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -179,23 +218,14 @@ struct ThreadSearch {
     status: Option<ThreadStatus>,
     offset: Option<u32>,
     limit: Option<u32>,
-    /// Only `created_at`.
-    sort_by: Option<String>,
-    /// Only `desc`.
-    sort_order: Option<String>,
+    sort_by: Option<SortBy>,
+    sort_order: Option<SortOrder>,
     #[serde(flatten)]
     _rest: NothingElse,
 }
 
 impl ThreadSearch {
     async fn listing<'a>(&mut self, caller: &'a Caller) -> Result<Listing<'a>> {
-        for (name, given, only) in
-            [("sort_by", &self.sort_by, "created_at"), ("sort_order", &self.sort_order, "desc")]
-        {
-            if given.as_ref().is_some_and(|given| given != only) {
-                return Err(ApiError::unsupported(format_args!("a `{name}` other than `{only}`")));
-            }
-        }
         if self.ids.as_ref().is_some_and(|ids| ids.len() > MAX_PAGE) {
             return Err(ApiError::invalid(format!("a search may have {MAX_PAGE} `ids`")));
         }
@@ -205,6 +235,34 @@ impl ThreadSearch {
         listing.status = self.status;
         Ok(listing)
     }
+
+    /// The store lists the newest first. Any other order needs all the threads that match.
+    async fn page(&mut self, caller: &Caller, page: Page) -> Result<Vec<Thread>> {
+        let (mut listing, mut sorted) = (self.listing(caller).await?, Vec::new());
+        let (by, order) =
+            (self.sort_by.unwrap_or(SortBy::CreatedAt), self.sort_order.unwrap_or(SortOrder::Desc));
+        if (by, order) == (SortBy::CreatedAt, SortOrder::Desc) {
+            return listing.page(page).await;
+        }
+        while let Some(thread) = listing.next().await? {
+            let shown = outline(&thread, thread.status());
+            let key = match by {
+                SortBy::CreatedAt => shown.created_at,
+                SortBy::UpdatedAt | SortBy::StateUpdatedAt => shown.updated_at,
+                SortBy::ThreadId => String::new(),
+                SortBy::Status => json!(shown.status).to_string(),
+            };
+            sorted.push((key, thread.id));
+        }
+        sorted.sort_by(
+            |one, other| if order == SortOrder::Asc { one.cmp(other) } else { other.cmp(one) },
+        );
+        let mut threads = Vec::new();
+        for (_, id) in page.of(sorted) {
+            threads.push(caller.look_up(&id).await?);
+        }
+        Ok(threads)
+    }
 }
 
 async fn search(
@@ -212,7 +270,7 @@ async fn search(
     Body(mut search): Body<ThreadSearch>,
 ) -> Result<JsonList<ShownThread>> {
     let (page, mut shown) = (Page::new(search.offset, search.limit)?, JsonList::default());
-    for thread in search.listing(&caller).await?.page(page).await? {
+    for thread in search.page(&caller, page).await? {
         match show(&thread).await {
             // It has been deleted since it was listed.
             Err(api_error) if api_error.status == StatusCode::NOT_FOUND => {}
