@@ -26,6 +26,10 @@ pub enum Mode {
     Messages,
     MessagesTuple,
     Custom,
+    Tasks,
+    Tools,
+    /// Only the start and the end of each node.
+    Events,
 }
 
 /// What the client said of a segment.

@@ -52,8 +52,15 @@ pub enum SegmentEvent {
         source: Source,
         value: Value,
     },
+    /// The task with this id is next.
+    Planned {
+        source: Source,
+        id: String,
+    },
+    /// Its writes are committed.
     Update {
         source: Source,
+        id: String,
         writes: Value,
     },
     /// The thread has a new step. Its values follow.

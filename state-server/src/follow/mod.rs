@@ -12,7 +12,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use state_core::{
-    Change, Effect, Entry, Error, Event, EventKind, EventReader, Logged, Segment, StepKind, Watch,
+    Author, Change, Effect, Entry, Error, Event, EventKind, EventReader, Logged, Segment, StepKind,
+    Watch,
 };
 
 use crate::field_filter::FieldFilter;
@@ -164,6 +165,9 @@ impl Follower {
                 {
                     self.ready
                         .push_back((0, SegmentEvent::Values { namespace: Vec::new(), values }));
+                    for entry in self.watcher.journal.history(steps.start - 1, 1).await? {
+                        self.tell_planned(0, steps.start, &[], &entry);
+                    }
                 }
             }
             Stored::Logged(Logged::Event { step, event }) => {
@@ -213,8 +217,9 @@ impl Follower {
                 if let Some((entry, values)) =
                     self.subgraphs.committed(journal, step, &event, &self.filter.revealed).await?
                 {
-                    self.tell_writes(mark, &namespace, &entry, &values.filter);
+                    self.tell_writes(mark, step, &event.callers, &entry, &values.filter);
                     self.ready.push_back((mark, SegmentEvent::Values { namespace, values }));
+                    self.tell_planned(mark, step, &event.callers, &entry);
                 }
             }
             _ => {}
@@ -235,7 +240,7 @@ impl Follower {
             return Ok(());
         }
         let mark = self.mark(step, COMMIT);
-        self.tell_writes(mark, &[], entry, &self.filter.clone());
+        self.tell_writes(mark, step, &[], entry, &self.filter.clone());
         self.ready.push_back((
             mark,
             SegmentEvent::Checkpoint { step, parent: Point::before(entry), kind },
@@ -244,21 +249,49 @@ impl Follower {
         self.ready.extend(
             values.map(|values| (mark, SegmentEvent::Values { namespace: Vec::new(), values })),
         );
+        self.tell_planned(mark, step + 1, &[], entry);
         Ok(())
+    }
+
+    /// A task's source and id. It runs in this step of the thread, and in `own_step` of its own graph.
+    fn identify(
+        &self,
+        step: u64,
+        callers: &[Author],
+        task: &Author,
+        own_step: u64,
+    ) -> (Source, String) {
+        let (journal, path) =
+            (&self.watcher.journal, [callers, std::slice::from_ref(task)].concat());
+        (
+            Source {
+                namespace: namespace(journal, step, callers),
+                task: task.clone(),
+                step: own_step,
+            },
+            task_id(journal, step, &path),
+        )
+    }
+
+    fn tell_planned(&mut self, mark: u64, step: u64, callers: &[Author], entry: &Entry) {
+        for task in &entry.next {
+            let (source, id) = self.identify(step, callers, task, entry.step + 1);
+            self.ready.push_back((mark, SegmentEvent::Planned { source, id }));
+        }
     }
 
     fn tell_writes(
         &mut self,
         mark: u64,
-        namespace: &[String],
+        step: u64,
+        callers: &[Author],
         entry: &Entry,
         filter: &FieldFilter,
     ) {
         let mut by_task = std::collections::HashMap::<_, Vec<&Effect>>::new();
         entry.effects.iter().for_each(|effect| by_task.entry(&effect.by).or_default().push(effect));
         for task in entry.tasks.iter().filter(|_| entry.kind == StepKind::Step) {
-            let source =
-                Source { namespace: namespace.into(), task: task.clone(), step: entry.step };
+            let (source, id) = self.identify(step, callers, task, entry.step);
             let effects = by_task.remove(task).unwrap_or_default();
             for effect in effects.iter().filter(|effect| filter.is_conversation(&effect.field)) {
                 if let Change::Append(item) | Change::Replace(_, item) = &effect.change
@@ -272,8 +305,10 @@ impl Follower {
                     self.ready.extend(told.map(|event| (mark, event)));
                 }
             }
-            self.ready
-                .push_back((mark, SegmentEvent::Update { source, writes: filter.update(effects) }));
+            self.ready.push_back((
+                mark,
+                SegmentEvent::Update { source, id, writes: filter.update(effects) },
+            ));
         }
     }
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use state_core::{Message, Role};
 
 use super::snapshot::source_of;
+use super::tasks::{self, Tasks};
 use crate::follow::{SegmentEvent, Source, Values};
 use crate::ids::Point;
 use crate::messages;
@@ -55,6 +56,7 @@ pub struct Narrator {
     open: BTreeMap<(Vec<String>, String), (Source, String)>,
     /// By id, the text so far.
     texts: HashMap<String, String>,
+    tasks: Tasks,
     frames: Vec<Frame>,
 }
 
@@ -64,8 +66,13 @@ fn text_block(text: &str) -> Value {
 
 impl Narrator {
     pub fn new(graph: String) -> Self {
-        let (open, texts, frames) = Default::default();
-        Self { graph, open, texts, frames }
+        Self {
+            graph,
+            open: BTreeMap::new(),
+            texts: HashMap::new(),
+            tasks: Tasks::default(),
+            frames: Vec::new(),
+        }
     }
 
     fn of_thread(&mut self, method: &'static str, data: Data) {
@@ -88,12 +95,18 @@ impl Narrator {
                 self.commit(&source, &message, &unsent)
             }
             SegmentEvent::Custom { source, value } => {
-                let mut data = json!({});
-                value["name"].as_str().into_iter().for_each(|name| data["name"] = name.into());
+                // The protocol has the value under `payload`, and Python's client looks for its keys beside that.
+                let mut data = if value.is_object() { value.clone() } else { json!({}) };
                 data["payload"] = value;
                 self.of_task("custom", &source, data);
             }
-            SegmentEvent::Update { source, writes } => {
+            SegmentEvent::Planned { source, id } => {
+                self.tasks.start(&source, &id);
+                self.of_task("tasks", &source, tasks::started(&source, &id));
+            }
+            SegmentEvent::Update { source, id, writes } => {
+                self.tasks.finish(&id);
+                self.of_task("tasks", &source, tasks::finished(&source, &id, &writes));
                 let writes = if writes.is_null() { json!({}) } else { writes };
                 self.of_task(
                     "updates",
@@ -160,7 +173,7 @@ impl Narrator {
         if let Some(call) = message.tool_call_id.as_ref().filter(|_| message.role == Role::Tool) {
             self.of_task("tools", source, match message.is_error {
                 true => json!({ "event": "tool-error", "tool_call_id": call, "message": message.text }),
-                false => json!({ "event": "tool-finished", "tool_call_id": call, "output": message.text }),
+                false => json!({ "event": "tool-finished", "tool_call_id": call, "output": messages::langchain(message.clone()) }),
             });
         }
         let Some(id) = message.id.as_ref().filter(|_| message.role == Role::Assistant) else {
@@ -192,6 +205,9 @@ impl Narrator {
         std::mem::take(&mut self.open)
             .into_values()
             .for_each(|(source, id)| self.cut_short(&source, &id));
+        for (source, data) in self.tasks.end(&ending) {
+            self.of_task("tasks", &source, data);
+        }
         let mut data = json!({ "graph_name": self.graph });
         data["event"] = match ending {
             Ending::Done => "completed",

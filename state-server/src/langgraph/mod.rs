@@ -14,6 +14,7 @@ mod runs;
 mod snapshot;
 mod states;
 mod subgraph_states;
+mod tasks;
 mod thread_stream;
 mod threads;
 pub mod upkeep;

@@ -6,6 +6,7 @@ use axum::response::sse::Event;
 use serde_json::{Value, json};
 use state_core::{Error, Message, Role};
 
+use super::tasks::{self, Tasks};
 use super::wait::failure;
 use crate::files::Shape;
 use crate::follow::{Follower, SegmentEvent, Source, step_of};
@@ -45,6 +46,9 @@ pub struct RunStream {
     counter: Counter,
     /// By id, the text so far of each message that is being streamed.
     partial: HashMap<String, String>,
+    /// By id, the tool of each call that has no result yet.
+    calls: HashMap<String, String>,
+    tasks: Tasks,
     /// Each with its data.
     frames: Vec<(Event, Value)>,
 }
@@ -90,15 +94,35 @@ fn chunk(id: &str, text: &str) -> Value {
     json!({ "type": "AIMessageChunk", "id": id, "content": text, "tool_call_chunks": [], "tool_calls": [], "additional_kwargs": {}, "response_metadata": {} })
 }
 
-/// All of a model's message that no piece has had.
-fn last_chunk(message: &Message, unsent: &str) -> Value {
-    let mut chunk = messages::langchain(message.clone());
-    let calls = message.tool_calls.iter().enumerate().map(|(index, call)| {
-        json!({ "index": index, "id": call.id, "name": call.name, "args": messages::arguments(call), "type": "tool_call_chunk" })
-    });
-    (chunk["type"], chunk["content"], chunk["tool_call_chunks"]) =
-        ("AIMessageChunk".into(), unsent.into(), calls.collect());
-    chunk
+/// All of a model's message that no piece has had. `@ag-ui/langgraph` reads one thing from each chunk, and
+/// ends a text or a call only at a `finish_reason`.
+fn last_chunks(message: &Message, unsent: &str) -> Vec<Value> {
+    let (id, whole) =
+        (message.id.as_deref().unwrap_or_default(), messages::langchain(message.clone()));
+    let with = |key: &str, value: Value| {
+        let mut chunk = chunk(id, "");
+        chunk[key] = value;
+        chunk
+    };
+    let finish = |reason: &str| with("response_metadata", json!({ "finish_reason": reason }));
+    let mut chunks = Vec::from_iter((!unsent.is_empty()).then(|| chunk(id, unsent)));
+    for (index, call) in message.tool_calls.iter().enumerate() {
+        let of_call = |id: Value, name: Value, args: String| {
+            with(
+                "tool_call_chunks",
+                json!([{ "index": index, "id": id, "name": name, "args": args, "type": "tool_call_chunk" }]),
+            )
+        };
+        chunks.extend((index > 0).then(|| finish("tool_calls")));
+        chunks.push(of_call(json!(call.id), json!(call.name), String::new()));
+        chunks.push(of_call(Value::Null, Value::Null, messages::arguments(call)));
+    }
+    let mut last = finish(if message.tool_calls.is_empty() { "stop" } else { "tool_calls" });
+    for key in ["name", "additional_kwargs", "usage_metadata"] {
+        last[key] = whole[key].clone();
+    }
+    chunks.push(last);
+    chunks
 }
 
 impl RunStream {
@@ -117,6 +141,8 @@ impl RunStream {
             has_missed: false,
             counter: Counter::default(),
             partial: HashMap::new(),
+            calls: HashMap::new(),
+            tasks: Tasks::default(),
             frames: Vec::new(),
         }
     }
@@ -158,6 +184,38 @@ impl RunStream {
         }
     }
 
+    fn tell_tools(&mut self, source: &Source, message: &Message) {
+        for call in &message.tool_calls {
+            self.calls.insert(call.id.clone(), call.name.clone());
+            self.send(Some(Mode::Tools), "tools", &source.namespace, |_| {
+                json!({ "event": "on_tool_start", "toolCallId": call.id, "name": call.name, "input": call.arguments })
+            });
+        }
+        if let Some(call) = &message.tool_call_id {
+            let name = message.name.clone().or(self.calls.remove(call)).unwrap_or_default();
+            self.send(Some(Mode::Tools), "tools", &source.namespace, |_| match message.is_error {
+                true => json!({ "event": "on_tool_error", "toolCallId": call, "name": name, "error": message.text }),
+                false => json!({ "event": "on_tool_end", "toolCallId": call, "name": name, "output": messages::langchain(message.clone()) }),
+            });
+        }
+    }
+
+    /// `writes` is `None` at the task's start.
+    fn tell_task(&mut self, source: &Source, id: &str, writes: Option<&Value>) {
+        self.send(Some(Mode::Tasks), "tasks", &source.namespace, |_| {
+            writes.map_or_else(
+                || tasks::started(source, id),
+                |writes| tasks::finished(source, id, writes),
+            )
+        });
+        if source.namespace.is_empty() {
+            self.send(Some(Mode::Events), "events", &[], |own| {
+                let (event, data) = writes.map_or(("on_chain_start", json!({})), |writes| ("on_chain_end", json!({ "output": writes })));
+                json!({ "event": event, "name": source.task.node, "run_id": id, "data": data, "metadata": own.metadata(source), "tags": [], "parent_ids": [] })
+            });
+        }
+    }
+
     fn tell(&mut self, event: SegmentEvent) {
         match event {
             SegmentEvent::Piece { source, id, text, reasoning } => {
@@ -178,19 +236,16 @@ impl RunStream {
                 let id = message.id.clone().unwrap_or_default();
                 self.introduce(&source, &id);
                 let sent = self.partial.remove(&id).unwrap_or_default();
-                if !was_streamed || !unsent.is_empty() || !message.tool_calls.is_empty() {
+                let chunks = match message.role {
+                    Role::Assistant => last_chunks(&message, &unsent),
+                    _ => vec![messages::langchain(Message::clone(&message))],
+                };
+                for chunk in chunks {
                     self.send(Some(Mode::MessagesTuple), "messages", &source.namespace, |own| {
-                        match message.role {
-                            Role::Assistant => {
-                                json!([last_chunk(&message, &unsent), own.metadata(&source)])
-                            }
-                            _ => json!([
-                                messages::langchain(Message::clone(&message)),
-                                own.metadata(&source)
-                            ]),
-                        }
+                        json!([chunk, own.metadata(&source)])
                     });
                 }
+                self.tell_tools(&source, &message);
                 if !was_streamed || sent != message.text || !message.tool_calls.is_empty() {
                     let name = if was_streamed { "messages/partial" } else { "messages/complete" };
                     self.send(Some(Mode::Messages), name, &source.namespace, |_| {
@@ -201,7 +256,13 @@ impl RunStream {
             SegmentEvent::Custom { source, value } => {
                 self.send(Some(Mode::Custom), "custom", &source.namespace, |_| value)
             }
-            SegmentEvent::Update { source, writes } => {
+            SegmentEvent::Planned { source, id } => {
+                self.tasks.start(&source, &id);
+                self.tell_task(&source, &id, None);
+            }
+            SegmentEvent::Update { source, id, writes } => {
+                self.tasks.finish(&id);
+                self.tell_task(&source, &id, Some(&writes));
                 self.send(
                     Some(Mode::Updates),
                     "updates",
@@ -214,7 +275,9 @@ impl RunStream {
             }
             SegmentEvent::Missed { step } => {
                 let is_wanted = self.entrance.is_before(step)
-                    && self.modes.iter().any(|mode| !matches!(mode, Mode::Values | Mode::Updates));
+                    && self.modes.iter().any(|mode| {
+                        matches!(mode, Mode::Messages | Mode::MessagesTuple | Mode::Custom)
+                    });
                 if is_wanted && !std::mem::replace(&mut self.has_missed, true) {
                     self.frames.push((Event::default().event("missed"), json!({})));
                 }
@@ -224,6 +287,9 @@ impl RunStream {
             }
             SegmentEvent::Ended { ending, values } => {
                 self.cancel_on_drop.release();
+                for (source, data) in self.tasks.end(&ending) {
+                    self.send(Some(Mode::Tasks), "tasks", &source.namespace, |_| data);
+                }
                 match ending {
                     Ending::Paused(questions) => {
                         let interrupts = json!(Interrupt::all(&questions));

@@ -25,8 +25,17 @@ const REPLAYED: usize = 16;
 /// How often an idle stream looks for a run that the store did not announce.
 const LOOK: Duration = Duration::from_secs(1);
 
-const CHANNELS: [&str; 8] =
-    ["values", "updates", "messages", "tools", "lifecycle", "input", "checkpoints", "custom"];
+const CHANNELS: [&str; 9] = [
+    "values",
+    "updates",
+    "tasks",
+    "messages",
+    "tools",
+    "lifecycle",
+    "input",
+    "checkpoints",
+    "custom",
+];
 
 /// Which events a client wants.
 #[derive(Deserialize, JsonSchema)]
