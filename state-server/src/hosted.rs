@@ -267,11 +267,13 @@ impl Hosted {
         let shown = self.filter.values(state);
         let is_echo = |name: &str, value: &Value| match (self.outline.field(name), value) {
             (Some(field), Value::Array(sent)) if self.filter.is_conversation(&field.name) => {
-                let stored = messages::texts_by_id(messages::in_field(Some(state), &field.name));
+                let stored = messages::by_id(messages::in_field(Some(state), &field.name));
                 sent.iter().all(|item| {
                     messages::from_client(item).is_ok_and(|(message, _)| {
                         let known = message["id"].as_str().and_then(|id| stored.get(id));
-                        known.map_or(message["role"] == "tool", |text| **text == message["text"])
+                        known.map_or(message["role"] == "tool", |known| {
+                            messages::is_copy(&message, known)
+                        })
                     })
                 })
             }

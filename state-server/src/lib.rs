@@ -53,6 +53,7 @@ mod listing;
 mod messages;
 mod outline;
 mod parts;
+mod replaced;
 mod request;
 mod resume;
 mod review;

@@ -1,6 +1,6 @@
 //! Messages in the shapes that LangChain, OpenAI and AG-UI give them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -149,11 +149,18 @@ pub fn in_field<'a>(state: Option<&'a Object>, field: &str) -> &'a [Value] {
     state.and_then(|state| state.get(field)?.as_array()).map_or(&[], Vec::as_slice)
 }
 
-pub fn texts_by_id(messages: &[Value]) -> HashMap<&str, &Value> {
-    messages
-        .iter()
-        .filter_map(|message| Some((message["id"].as_str()?, &message["text"])))
-        .collect()
+pub fn by_id(messages: &[Value]) -> HashMap<&str, &Value> {
+    messages.iter().filter_map(|message| Some((message["id"].as_str()?, message))).collect()
+}
+
+/// Whether a client's message says what this one does. No protocol has room for all else that a message has,
+/// nor for the files of any but a user's.
+pub fn is_copy(sent: &Value, known: &Value) -> bool {
+    let files = |message: &Value| {
+        let named = message["attachments"].as_array().into_iter().flatten();
+        BTreeSet::from_iter(named.map(|file| file["$attachment"].to_string()))
+    };
+    sent["text"] == known["text"] && (sent["role"] != "user" || files(sent) == files(known))
 }
 
 /// `None` for an item of the user's own message type, even one that has a message's fields.

@@ -46,6 +46,13 @@ pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Events {
     Events(([("x-accel-buffering", "no")], events).into_response())
 }
 
+/// A stream that has only these events.
+pub fn respond_with(events: Vec<Value>) -> Events {
+    let frames =
+        events.into_iter().map(|event| Ok::<_, Error>(Event::default().data(event.to_string())));
+    Events(Sse::new(stream::iter(frames)).into_response())
+}
+
 /// Sends newlines until the JSON is there, so that no proxy takes the connection for dead.
 pub fn respond_later(json: impl Future<Output = Result<Value, Error>> + Send + 'static) -> Later {
     let body = stream::unfold(Some(json.boxed()), |waiting| async move {

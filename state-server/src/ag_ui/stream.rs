@@ -1,20 +1,30 @@
 //! A segment's events, as the events of AG-UI.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use axum::response::sse::Event;
 use serde_json::{Value, json};
 use state_core::{Error, Message, Question, Role};
 
+use super::SEEN;
+use super::conversation::id_of;
+use super::input::AgUiInput;
 use crate::files::Shape;
 use crate::follow::{Follower, SegmentEvent, Values};
 use crate::ids;
 use crate::messages;
+use crate::review::{ShownCall, call_id, notes_on};
 use crate::segment::{Ending, Interrupt};
-use crate::stream::Feed;
+use crate::stream::{CancelOnDrop, Feed};
 
 pub struct AgUiStream {
     follower: Follower,
+    cancel_on_drop: CancelOnDrop,
+    /// The thread's latest step, and the last of which the client has every message.
+    step: Option<u64>,
+    seen: Option<u64>,
+    /// The ids of the messages that the client has.
+    known: HashSet<String>,
     /// The ids that the client gave to the thread and the run.
     thread: String,
     run: String,
@@ -32,7 +42,8 @@ impl Feed for AgUiStream {
 
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         if std::mem::replace(&mut self.has_started, true) {
-            let Some((_, event)) = self.follower.next().await? else { return Ok(None) };
+            let next = self.follower.next().await.inspect_err(|_| self.cancel_on_drop.release());
+            let Some((_, event)) = next? else { return Ok(None) };
             self.tell(event);
             let messages = Vec::from_iter(
                 self.events.iter_mut().filter_map(|event| event.get_mut("messages")),
@@ -48,31 +59,83 @@ impl Feed for AgUiStream {
     }
 }
 
-/// The state without its conversation, which AG-UI keeps apart.
-fn snapshot(values: &Values) -> Value {
-    let mut state = values.shown();
-    values.filter.conversation().and_then(|field| state.remove(values.filter.json_name(field)));
-    json!({ "type": "STATE_SNAPSHOT", "snapshot": state })
+fn conversation(values: &Values) -> &[Value] {
+    values.filter.conversation().map_or(&[], |field| messages::in_field(Some(&values.state), field))
 }
 
-fn interrupt(question: &Question) -> Value {
-    let reason = if question.expects.is_some() { "input_required" } else { "confirmation" };
-    let message = question.payload.as_str().unwrap_or(&question.key);
-    let mut shown = json!({ "id": question.id, "reason": reason, "message": message, "metadata": Interrupt::of(question).value });
-    question.expires_at.into_iter().for_each(|at| shown["expiresAt"] = ids::time(at).into());
-    shown
+fn interrupts(questions: &[Question], conversation: &[Value]) -> Value {
+    let interrupt = |question: &Question| {
+        let message = question
+            .payload
+            .as_str()
+            .map(String::from)
+            .or(notes_on(question))
+            .unwrap_or(question.key.clone());
+        let mut shown = json!({ "id": question.id, "reason": "input_required", "message": message, "metadata": Interrupt::of(question).value });
+        let mut schema = question.schema.clone();
+        if ShownCall::of(question).is_some() {
+            shown["reason"] = "confirmation".into();
+            let mut properties =
+                json!({ "approved": { "type": "boolean" }, "reason": { "type": "string" } });
+            if question.takes_edits() {
+                properties["editedArgs"] = json!({ "type": "object", "description": "All the arguments, in place of those of the call." });
+            }
+            schema = Some(
+                json!({ "type": "object", "properties": properties, "required": ["approved"] }),
+            );
+        }
+        if let Some(call) = call_id(question, questions, conversation) {
+            (shown["reason"], shown["toolCallId"]) = ("tool_call".into(), call.into());
+        }
+        if let Some(schema) = schema.filter(Value::is_object) {
+            shown["responseSchema"] = schema;
+        }
+        if let Some(at) = question.expires_at {
+            shown["expiresAt"] = ids::time(at).into();
+        }
+        shown
+    };
+    questions.iter().map(interrupt).collect()
+}
+
+/// All the events of a run that leaves these questions unanswered. A page that was loaded again learns of them here.
+pub fn unanswered(sent: &AgUiInput, pending: &[Question]) -> Vec<Value> {
+    let message =
+        "the thread waits for an answer; send a `resume` that answers or cancels its interrupts";
+    vec![
+        json!({ "type": "RUN_STARTED", "threadId": sent.thread_id, "runId": sent.run_id }),
+        json!({ "type": "RUN_ERROR", "code": "interrupted", "message": message, "rawEvent": { "interrupts": interrupts(pending, &[]) } }),
+    ]
 }
 
 impl AgUiStream {
-    pub fn new(follower: Follower, thread: String, run: String) -> Self {
+    pub fn new(follower: Follower, cancel_on_drop: CancelOnDrop, sent: AgUiInput) -> Self {
         Self {
+            step: follower.segment().steps().start.checked_sub(1),
             follower,
-            thread,
-            run,
+            cancel_on_drop,
+            seen: sent.seen().flatten(),
+            known: sent
+                .messages
+                .iter()
+                .filter_map(|message| Some(message.get("id")?.as_str()?.into()))
+                .collect(),
+            thread: sent.thread_id,
+            run: sent.run_id,
             has_started: false,
             open: BTreeSet::new(),
             events: Vec::new(),
         }
+    }
+
+    /// The state without its conversation, which AG-UI keeps apart.
+    fn add_state(&mut self, values: &Values) {
+        let mut state = values.shown();
+        if let Some(field) = values.filter.conversation() {
+            state.remove(values.filter.json_name(field));
+            state.insert(SEEN.into(), json!([self.thread, self.seen]));
+        }
+        self.events.push(json!({ "type": "STATE_SNAPSHOT", "snapshot": state }));
     }
 
     fn tell(&mut self, event: SegmentEvent) {
@@ -82,7 +145,13 @@ impl AgUiStream {
             SegmentEvent::Custom { source, value } => self
                 .events
                 .push(json!({ "type": "CUSTOM", "name": source.task.node, "value": value })),
-            SegmentEvent::Values { values, .. } => self.events.push(snapshot(&values)),
+            SegmentEvent::Checkpoint { step, .. } => self.step = Some(step),
+            SegmentEvent::Values { values, .. } => {
+                if conversation(&values).iter().all(|message| self.known.contains(id_of(message))) {
+                    self.seen = self.step;
+                }
+                self.add_state(&values);
+            }
             SegmentEvent::Ended { ending, values } => self.end(ending, &values),
             _ => {}
         }
@@ -102,6 +171,11 @@ impl AgUiStream {
 
     fn commit(&mut self, message: &Message, unsent: &str) {
         let id = message.id.as_deref().unwrap_or_default();
+        // A reply that says nothing makes no event.
+        let is_told = message.role == Role::Tool
+            || message.role == Role::Assistant
+                && !(message.text.is_empty() && message.tool_calls.is_empty());
+        self.known.extend(is_told.then(|| id.into()));
         match (message.role, &message.tool_call_id) {
             (Role::Assistant, _) => self.add_text(id, unsent),
             (Role::Tool, Some(call)) => self.events.push(json!({ "type": "TOOL_CALL_RESULT", "messageId": id, "toolCallId": call, "content": message.text })),
@@ -120,6 +194,7 @@ impl AgUiStream {
     }
 
     fn end(&mut self, ending: Ending, values: &Values) {
+        self.cancel_on_drop.release();
         let unfinished = std::mem::take(&mut self.open).into_iter();
         self.events
             .extend(unfinished.map(|id| json!({ "type": "TEXT_MESSAGE_END", "messageId": id })));
@@ -131,12 +206,16 @@ impl AgUiStream {
                 items.iter().filter_map(messages::stored).map(|message| messages::ag_ui(&message)),
             );
             self.events.push(json!({ "type": "MESSAGES_SNAPSHOT", "messages": said }));
+            let last = self.follower.segment().steps().end.checked_sub(1);
+            if std::mem::replace(&mut self.seen, last) != last {
+                self.add_state(values);
+            }
         }
         let mut finished =
             json!({ "type": "RUN_FINISHED", "threadId": self.thread, "runId": self.run });
         self.events.push(match ending {
             Ending::Paused(questions) if !questions.is_empty() => {
-                finished["outcome"] = json!({ "type": "interrupt", "interrupts": Vec::from_iter(questions.iter().map(interrupt)) });
+                finished["outcome"] = json!({ "type": "interrupt", "interrupts": interrupts(&questions, conversation(values)) });
                 finished
             }
             Ending::Done | Ending::Paused(_) => finished,

@@ -1,6 +1,6 @@
 //! The API of LangGraph's clients: its routes, and its words for states and events.
 
-mod assistant;
+pub mod assistant;
 mod assistants;
 mod attachments;
 mod channels;
