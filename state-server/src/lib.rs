@@ -29,6 +29,7 @@
 //! |---|---|
 //! | `/assistants`, `/threads`, `/runs`, `/store` | `langgraph-sdk`, `RemoteGraph` and `useStream` |
 //! | `/ag-ui/GRAPH` | clients of AG-UI |
+//! | `/ai-sdk/GRAPH` | `useChat`, of the AI SDK |
 //! | `/a2a/GRAPH` | other agents, over A2A |
 //! | `/console` | reviewers |
 //! | `/openapi.json` | all of the API |
@@ -36,6 +37,7 @@
 mod a2a;
 mod access;
 mod ag_ui;
+mod ai_sdk;
 mod answers;
 mod api_error;
 mod app;

@@ -59,10 +59,6 @@ impl Feed for AgUiStream {
     }
 }
 
-fn conversation(values: &Values) -> &[Value] {
-    values.filter.conversation().map_or(&[], |field| messages::in_field(Some(&values.state), field))
-}
-
 fn interrupts(questions: &[Question], conversation: &[Value]) -> Value {
     let interrupt = |question: &Question| {
         let message = question
@@ -147,7 +143,7 @@ impl AgUiStream {
                 .push(json!({ "type": "CUSTOM", "name": source.task.node, "value": value })),
             SegmentEvent::Checkpoint { step, .. } => self.step = Some(step),
             SegmentEvent::Values { values, .. } => {
-                if conversation(&values).iter().all(|message| self.known.contains(id_of(message))) {
+                if values.conversation().iter().all(|message| self.known.contains(id_of(message))) {
                     self.seen = self.step;
                 }
                 self.add_state(&values);
@@ -215,7 +211,7 @@ impl AgUiStream {
             json!({ "type": "RUN_FINISHED", "threadId": self.thread, "runId": self.run });
         self.events.push(match ending {
             Ending::Paused(questions) if !questions.is_empty() => {
-                finished["outcome"] = json!({ "type": "interrupt", "interrupts": interrupts(&questions, conversation(values)) });
+                finished["outcome"] = json!({ "type": "interrupt", "interrupts": interrupts(&questions, values.conversation()) });
                 finished
             }
             Ending::Done | Ending::Paused(_) => finished,

@@ -7,6 +7,7 @@ use state_core::{Author, Message, StepKind};
 
 use crate::field_filter::FieldFilter;
 use crate::ids::Point;
+use crate::messages;
 use crate::request::Object;
 use crate::segment::Ending;
 
@@ -29,6 +30,11 @@ pub struct Values {
 impl Values {
     pub fn shown(&self) -> Object {
         self.filter.values(&self.state)
+    }
+
+    /// As it is stored.
+    pub fn conversation(&self) -> &[Value] {
+        self.filter.conversation().map_or(&[], |field| messages::in_field(Some(&self.state), field))
     }
 }
 

@@ -50,6 +50,7 @@ pub fn router(app: &App) -> Router<Arc<App>> {
     table.add(Route::new(Method::GET, "/info", "Gives the server's version"), info);
     crate::langgraph::add(&mut table);
     crate::ag_ui::add(&mut table);
+    crate::ai_sdk::add(&mut table);
     crate::a2a::add(&mut table);
     let (router, document) = table.finish(app.authenticate.is_some());
     let document = (
