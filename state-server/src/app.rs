@@ -31,6 +31,8 @@ pub struct App {
     pub local: Identity,
     pub rules: Rules,
     pub origins: Vec<String>,
+    #[cfg(feature = "webhooks")]
+    pub webhooks: Option<crate::Webhooks>,
     pub max_body_bytes: usize,
     pub places: Mutex<Places>,
     pub is_draining: Arc<AtomicBool>,
@@ -55,6 +57,16 @@ impl App {
                 ApiError::invalid(format!("there is no graph {name:.80?}; this server has {known}"))
             }
         })
+    }
+
+    pub fn check_webhook(&self, url: &str) -> Result<()> {
+        #[cfg(feature = "webhooks")]
+        if self.webhooks.as_ref().is_some_and(|webhooks| webhooks.admit(url).is_some()) {
+            return Ok(());
+        }
+        Err(ApiError::invalid(format!(
+            "the `webhook` {url:.200?} is not among the addresses that this server allows; `Server::webhooks` adds them"
+        )))
     }
 
     /// For a thread whose graph is not hosted here.
@@ -95,6 +107,16 @@ impl FromRequestParts<Arc<App>> for Caller {
 }
 
 impl Caller {
+    /// For work that is done on their behalf, after their request has ended.
+    #[cfg(feature = "webhooks")]
+    pub fn without_request(app: &Arc<App>, identity: Identity) -> Self {
+        Self {
+            app: app.clone(),
+            identity,
+            request: axum::http::Request::new(()).into_parts().0.into(),
+        }
+    }
+
     /// With the roles that they have now, if the request's credentials are still theirs.
     pub async fn authenticated_again(&self) -> Option<Self> {
         let (identity, before) = (self.app.identify(&self.request).await?, &self.identity);

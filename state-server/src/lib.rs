@@ -70,10 +70,14 @@ mod shutdown;
 mod stream;
 mod thread;
 mod tool_results;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 pub use access::identity::{Action, Attempt, Identity};
 pub use server::Server;
 pub use shutdown::Background;
+#[cfg(feature = "webhooks")]
+pub use webhooks::Webhooks;
 
 /// For `state-cli`, which pins this crate exactly. Not an API.
 #[doc(hidden)]

@@ -87,6 +87,8 @@ impl Server {
             local: Identity::new("local"),
             rules: Rules::default(),
             origins: Vec::new(),
+            #[cfg(feature = "webhooks")]
+            webhooks: None,
             max_body_bytes: 4 << 20,
             places: Places::new(10_000),
             is_draining: Arc::default(),
@@ -253,6 +255,13 @@ impl Server {
         self
     }
 
+    /// Lets a run name a `webhook`, to which its end is posted.
+    #[cfg(feature = "webhooks")]
+    pub fn webhooks(mut self, webhooks: crate::Webhooks) -> Self {
+        self.app.webhooks = Some(webhooks);
+        self
+    }
+
     /// The size of the largest body that it takes: 4 MiB by default.
     pub fn max_body_bytes(mut self, bytes: usize) -> Self {
         self.app.max_body_bytes = bytes;
@@ -309,8 +318,8 @@ impl Server {
             }
         }
         let worker = if app.authenticate.is_some() { worker } else { worker.for_one_person() };
-        let (threads, is_draining) = (app.threads.clone(), app.is_draining.clone());
-        (guarded(routes, app), Background { worker, threads, is_draining, drain_for })
+        let app = Arc::new(app);
+        (guarded(routes, app.clone()), Background { worker, app, drain_for })
     }
 
     /// Listens on the address until the process is interrupted or terminated, and then
@@ -378,12 +387,11 @@ pub async fn serve_console(
     let app = App { local: who, operator: Some(command), ..Server::new(threads).app };
     let routes = console::router()
         .route("/", axum::routing::get(axum::response::Redirect::temporary("console")));
-    listen(listener, guarded(routes, app)).await;
+    listen(listener, guarded(routes, app.into())).await;
     Ok(())
 }
 
-fn guarded(routes: Router<Arc<App>>, app: App) -> Router {
-    let app = Arc::new(app);
+fn guarded(routes: Router<Arc<App>>, app: Arc<App>) -> Router {
     let routes = routes.layer(DefaultBodyLimit::max(app.max_body_bytes)).with_state(app.clone());
     routes.layer(from_fn_with_state(app.clone(), guard)).layer(cors(app))
 }

@@ -3,24 +3,30 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use state_core::{Error, Threads, Worker};
+use state_core::{Error, Worker};
 use tokio::sync::Notify;
 
+use crate::app::App;
 use crate::langgraph::upkeep;
 
 /// What a [mounted](crate::Server::mount) server does besides answering requests. Unless some process
 /// runs this, requests are stored and no graph runs.
-#[derive(Debug)]
+
 #[must_use = "no graph runs until this does"]
 pub struct Background {
     pub(crate) worker: Worker,
-    pub(crate) threads: Threads,
-    pub(crate) is_draining: Arc<AtomicBool>,
+    pub(crate) app: Arc<App>,
     pub(crate) drain_for: Duration,
+}
+
+impl std::fmt::Debug for Background {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Background").field("worker", &self.worker).finish_non_exhaustive()
+    }
 }
 
 impl Background {
@@ -30,7 +36,7 @@ impl Background {
         let began = Notify::new();
         let drain = async {
             shutdown.await;
-            self.is_draining.store(true, SeqCst);
+            self.app.is_draining.store(true, SeqCst);
             began.notify_one();
         };
         let deadline = pin!(async {
@@ -38,11 +44,15 @@ impl Background {
             tokio::time::sleep(self.drain_for).await;
             tracing::warn!("some steps did not finish in time, and are left to other servers");
         });
+        let upkeep = upkeep::keep_up(&self.app.threads);
+        #[cfg(feature = "webhooks")]
+        let upkeep =
+            async { _ = tokio::join!(upkeep, crate::langgraph::webhook::deliver_all(&self.app)) };
         tokio::select! {
             biased;
             ended = self.worker.run(drain) => ended,
             () = deadline => Ok(()),
-            () = upkeep::keep_up(&self.threads) => Ok(()),
+            () = upkeep => Ok(()),
         }
     }
 }

@@ -19,6 +19,8 @@ mod thread_stream;
 mod threads;
 pub mod upkeep;
 mod wait;
+#[cfg(feature = "webhooks")]
+pub mod webhook;
 
 use crate::routes::table::Table;
 

@@ -12,6 +12,7 @@ use super::snapshot::Checkpoint;
 use crate::api_error::{ApiError, Result};
 use crate::app::Caller;
 use crate::hosted::Hosted;
+use crate::ids;
 use crate::request::{Fields, NothingElse, Object, is_blank};
 use crate::run_request::{RunRequest, Work};
 use crate::segment::{Label, Mode};
@@ -192,6 +193,8 @@ pub struct RunBody {
     metadata: Option<Object>,
     multitask_strategy: Option<Strategy>,
     after_seconds: Option<f64>,
+    /// A URL that the server allows, to which the run's end is posted.
+    webhook: Option<String>,
     interrupt_before: Option<Nodes>,
     interrupt_after: Option<Nodes>,
     pub if_not_exists: Option<IfNotExists>,
@@ -219,6 +222,10 @@ pub struct RunBody {
 impl RunBody {
     pub fn modes(&self) -> Result<Vec<Mode>> {
         modes(&self.stream_mode)
+    }
+
+    pub fn webhook(&self) -> Option<&str> {
+        self.webhook.as_deref().filter(|url| !url.is_empty())
     }
 
     pub async fn run_request<'a>(
@@ -276,8 +283,17 @@ impl RunBody {
         };
         let from = run_request.from;
         let Label { pause_before, pause_after, .. } = &run_request.label;
-        let newer =
-            json!([goto, pause_before, pause_after, run_request.settings, assistant.saved_id()]);
+        let newer = json!([
+            goto,
+            pause_before,
+            pause_after,
+            run_request.settings,
+            assistant.saved_id(),
+            self.webhook
+        ]);
+        self.webhook().map_or(Ok(()), |url| caller.app.check_webhook(url))?;
+        // A webhook finds its run by the request's key.
+        let key = key.or(self.webhook().map(|_| ids::random()));
         assistant.apply_to(&mut run_request);
         run_request.keyed(key, || {
             let older = json!([

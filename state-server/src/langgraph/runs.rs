@@ -72,7 +72,7 @@ pub fn add(table: &mut Table) {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Run {
+pub struct Run {
     run_id: String,
     thread_id: String,
     assistant_id: String,
@@ -89,7 +89,7 @@ struct Run {
 }
 
 impl Run {
-    fn of(thread: &Thread, segment: &Segment) -> Self {
+    pub fn of(thread: &Thread, segment: &Segment) -> Self {
         let Label { assistant, metadata, tags, modes, subgraphs, .. } = Label::of(segment.label());
         Self {
             run_id: ids::of_segment(segment),
@@ -166,8 +166,18 @@ impl NewRun {
             thread.permit(Action::Cancel).await?;
         }
         let may_read = thread.may(Action::Read).await?;
-        if !may_read && (streams || !thread.is_answered_by_role(&run_request).await?) {
+        if !may_read
+            && (streams
+                || body.webhook().is_some()
+                || !thread.is_answered_by_role(&run_request).await?)
+        {
             return Err(caller.forbidden(Action::Read));
+        }
+        #[cfg(feature = "webhooks")]
+        if let Some((url, key)) = body.webhook().zip(run_request.key.clone())
+            && thread.repeated(&run_request).await?.is_none()
+        {
+            thread.expect_delivery(url, key).await?;
         }
         Ok(Joined { segment: thread.start(&run_request).await?, thread, cancels, may_read })
     }

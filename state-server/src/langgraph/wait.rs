@@ -17,7 +17,7 @@ pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
 }
 
-async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<Value, Error> {
+pub async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<Value, Error> {
     let ending = watcher.until_ended().await?;
     let ending =
         filter.into_iter().fold(ending, |ending, filter| ending.screened(filter, &watcher.caller));
