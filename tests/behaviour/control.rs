@@ -393,7 +393,7 @@ async fn settings_reach_subgraphs_outlast_a_pause_and_end_with_their_run() {
     paused(thread.run(()).settings(7).key("k").await);
     reply(&thread, yes()).await;
     refused!(thread.run(()).settings(8).key("k").await, KeyReused;);
-    refused!(thread.resume().settings(8).await, Invalid; "give `settings` to `run` only");
+    refused!(thread.resume().settings(8).await, Invalid; "give `settings` to `run` or `fork` only");
     assert_eq!(done(thread.resume().await).log, ["7"]);
     paused(thread.run(()).await);
     reply(&thread, yes()).await;

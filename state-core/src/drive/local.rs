@@ -157,9 +157,11 @@ impl<S: Stored> PreparedCall<S> {
                 "a run keeps the caller that it started with; give `caller` to `run` only".into(),
             ));
         }
-        if !matches!(action, Action::Run(_)) && self.run_options.settings.is_some() {
+        if !matches!(action, Action::Run(_) | Action::Fork { .. })
+            && self.run_options.settings.is_some()
+        {
             return Err(Error::Invalid(
-                "a run keeps the settings that it started with; give `settings` to `run` only"
+                "a run keeps the settings that it started with; give `settings` to `run` or `fork` only"
                     .into(),
             ));
         }

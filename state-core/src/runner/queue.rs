@@ -270,13 +270,6 @@ impl Submission {
     async fn store(self) -> Result<RunHandle, Error> {
         let Self { journal, submit } = self.with_run_options(begin_trace);
         let submit = submit?;
-        if matches!(submit.request.start, Start::Fork(_))
-            && submit.request.run_options.settings.is_some()
-        {
-            return Err(Error::Invalid(
-                "a fork keeps the settings of the run that it goes back to".into(),
-            ));
-        }
         submit.run.key.as_deref().map_or(Ok(()), Request::check_key)?;
         Ok(journal.run_handle(match journal.apply(&submit).await? {
             Submitted::Run(id) => id,
