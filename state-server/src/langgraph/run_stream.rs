@@ -1,6 +1,6 @@
 //! The stream of one run, in the modes that its client chose.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use axum::response::sse::Event;
 use serde_json::{Value, json};
@@ -45,7 +45,7 @@ pub struct RunStream {
     has_missed: bool,
     counter: Counter,
     /// By id, the text so far of each message that is being streamed.
-    partial: HashMap<String, String>,
+    partial: BTreeMap<String, (Source, String)>,
     /// By id, the tool of each call that has no result yet.
     calls: HashMap<String, String>,
     tasks: Tasks,
@@ -94,30 +94,37 @@ fn chunk(id: &str, text: &str) -> Value {
     json!({ "type": "AIMessageChunk", "id": id, "content": text, "tool_call_chunks": [], "tool_calls": [], "additional_kwargs": {}, "response_metadata": {} })
 }
 
+fn finish(id: &str, reason: &str) -> Value {
+    let mut last = chunk(id, "");
+    last["response_metadata"]["finish_reason"] = reason.into();
+    last
+}
+
 /// All of a model's message that no piece has had. `@ag-ui/langgraph` reads one thing from each chunk, and
 /// ends a text or a call only at a `finish_reason`.
 fn last_chunks(message: &Message, unsent: &str) -> Vec<Value> {
     let (id, whole) =
         (message.id.as_deref().unwrap_or_default(), messages::langchain(message.clone()));
-    let with = |key: &str, value: Value| {
-        let mut chunk = chunk(id, "");
-        chunk[key] = value;
-        chunk
-    };
-    let finish = |reason: &str| with("response_metadata", json!({ "finish_reason": reason }));
     let mut chunks = Vec::from_iter((!unsent.is_empty()).then(|| chunk(id, unsent)));
     for (index, call) in message.tool_calls.iter().enumerate() {
-        let of_call = |id: Value, name: Value, args: String| {
-            with(
-                "tool_call_chunks",
-                json!([{ "index": index, "id": id, "name": name, "args": args, "type": "tool_call_chunk" }]),
-            )
+        let of_call = |call: Value, name: Value, args: String| {
+            let mut chunk = chunk(id, "");
+            chunk["tool_call_chunks"] = json!([{ "index": index, "id": call, "name": name, "args": args, "type": "tool_call_chunk" }]);
+            chunk
         };
-        chunks.extend((index > 0).then(|| finish("tool_calls")));
+        chunks.extend((index > 0).then(|| finish(id, "tool_calls")));
         chunks.push(of_call(json!(call.id), json!(call.name), String::new()));
-        chunks.push(of_call(Value::Null, Value::Null, messages::arguments(call)));
+        let mut arguments = of_call(Value::Null, Value::Null, messages::arguments(call));
+        arguments["tool_calls"] = whole["tool_calls"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|shown| shown["id"] == call.id)
+            .cloned()
+            .collect();
+        chunks.push(arguments);
     }
-    let mut last = finish(if message.tool_calls.is_empty() { "stop" } else { "tool_calls" });
+    let mut last = finish(id, if message.tool_calls.is_empty() { "stop" } else { "tool_calls" });
     for key in ["name", "additional_kwargs", "usage_metadata"] {
         last[key] = whole[key].clone();
     }
@@ -140,7 +147,7 @@ impl RunStream {
             has_greeted: false,
             has_missed: false,
             counter: Counter::default(),
-            partial: HashMap::new(),
+            partial: BTreeMap::new(),
             calls: HashMap::new(),
             tasks: Tasks::default(),
             frames: Vec::new(),
@@ -174,7 +181,7 @@ impl RunStream {
 
     fn introduce(&mut self, source: &Source, id: &str) {
         if !self.partial.contains_key(id) {
-            self.partial.insert(id.into(), String::new());
+            self.partial.insert(id.into(), (source.clone(), String::new()));
             self.send(
                 Some(Mode::Messages),
                 "messages/metadata",
@@ -220,7 +227,7 @@ impl RunStream {
         match event {
             SegmentEvent::Piece { source, id, text, reasoning } => {
                 self.introduce(&source, &id);
-                self.partial.entry(id.clone()).or_default().push_str(&text);
+                self.partial.entry(id.clone()).and_modify(|(_, so_far)| so_far.push_str(&text));
                 self.send(Some(Mode::MessagesTuple), "messages", &source.namespace, |own| {
                     let mut chunk = chunk(&id, &text);
                     if !reasoning.is_empty() {
@@ -229,13 +236,15 @@ impl RunStream {
                     json!([chunk, own.metadata(&source)])
                 });
                 self.send(Some(Mode::Messages), "messages/partial", &source.namespace, |own| {
-                    json!([messages::langchain(Message::assistant(&own.partial[&id]).with_id(&id))])
+                    json!([messages::langchain(
+                        Message::assistant(&own.partial[&id].1).with_id(&id)
+                    )])
                 });
             }
             SegmentEvent::Message { source, message, unsent, was_streamed } => {
                 let id = message.id.clone().unwrap_or_default();
                 self.introduce(&source, &id);
-                let sent = self.partial.remove(&id).unwrap_or_default();
+                let sent = self.partial.remove(&id).map(|(_, sent)| sent).unwrap_or_default();
                 let chunks = match message.role {
                     Role::Assistant => last_chunks(&message, &unsent),
                     _ => vec![messages::langchain(Message::clone(&message))],
@@ -287,6 +296,11 @@ impl RunStream {
             }
             SegmentEvent::Ended { ending, values } => {
                 self.cancel_on_drop.release();
+                for (id, (source, _)) in std::mem::take(&mut self.partial) {
+                    self.send(Some(Mode::MessagesTuple), "messages", &source.namespace, |own| {
+                        json!([finish(&id, "cancelled"), own.metadata(&source)])
+                    });
+                }
                 for (source, data) in self.tasks.end(&ending) {
                     self.send(Some(Mode::Tasks), "tasks", &source.namespace, |_| data);
                 }
