@@ -34,13 +34,14 @@ pub fn host(server: Server) -> Result<Server, BuildError> {
 #[derive(State, Clone, Default)]
 pub struct Chat {
     #[reducer(messages)]
-    messages: Vec<Message>,
+    pub messages: Vec<Message>,
 }
 
 fn last_words(messages: &[Message]) -> &str {
     messages.iter().rfind(|message| message.role == Role::User).map_or("", |message| &message.text)
 }
 
+/// It takes its time over a message with the word "slowly", so that there is a run to stop.
 fn echo() -> Result<Graph<Chat>, BuildError> {
     let reply = async |state: Snapshot<Chat>, cx: NodeContext| {
         let (text, id) =
@@ -49,6 +50,9 @@ fn echo() -> Result<Graph<Chat>, BuildError> {
             let mut delta = Delta::default();
             (delta.message_id, delta.text) = (id.clone(), word.into());
             cx.emit(delta).await?;
+            if text.contains("slowly") {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
         }
         Ok(chat::Messages(Message::assistant(text).with_id(id)))
     };
@@ -162,18 +166,26 @@ struct Payment {
     amount: u64,
 }
 
-/// It proposes to refund the first number that it is told, and says what came of that.
+/// It proposes to refund the first number that it is told, and says what came of that. It calls a tool of the
+/// page if it is told that tool's name.
 fn agent() -> Result<Graph<Chat>, BuildError> {
     let model = Scripted::new(|request| {
         let amount = last_words(&request.messages)
             .split(|c: char| !c.is_ascii_digit())
             .find_map(|word| word.parse::<u64>().ok());
+        let of_page = request
+            .tools
+            .iter()
+            .find(|tool| tool.name != "refund" && tool.name == last_words(&request.messages));
         Ok(match (request.messages.last().filter(|last| last.role == Role::Tool), amount) {
             (Some(result), _) => {
                 Message::assistant(format!("Here is what happened: {}", result.text))
             }
             (None, Some(amount)) => call("refund", json!({ "amount": amount })),
-            (None, None) => Message::assistant("Tell me how much to refund."),
+            (None, None) => of_page
+                .map_or(Message::assistant("Tell me how much to refund."), |tool| {
+                    call(&tool.name, json!({}))
+                }),
         })
     });
     let pay = async |ticket: Ticket<Payment>, _| Ok(format!("paid {}", ticket.amount));

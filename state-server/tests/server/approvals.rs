@@ -53,7 +53,7 @@ async fn nothing_approves_a_call_without_its_digest() {
         json!("yes"),
         json!({}),
         json!({ "approve": true }),
-        json!({ "digest": digest, "approve": true }),
+        json!({ "approved": true }),
         json!({ &id: true }),
         json!({ &id: { "approve": true } }),
     ];

@@ -58,8 +58,8 @@ async fn bad_input_is_refused_before_anything_is_stored() {
         ("echo", json!({ "messages": [{ "role": "boss", "content": "hi" }] }), "its role must be"),
         (
             "echo",
-            json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] }),
-            "`image_url` is not supported",
+            json!({ "messages": [{ "role": "user", "content": [{ "type": "search_result" }] }] }),
+            "`search_result` is not supported",
         ),
         (
             "echo",
@@ -117,10 +117,7 @@ async fn what_is_not_supported_is_refused_by_name() {
     let thread = api.thread().await;
     let options = [
         ("webhook", json!("http://localhost/hook"), "webhook"),
-        ("interrupt_before", json!(["reply"]), "interrupt_before"),
-        ("context", json!({ "model": "m" }), "context"),
-        ("config", json!({ "configurable": { "user": "ana" } }), "user"),
-        ("config", json!({ "configurable": { "may_pay": false } }), "may_pay"),
+        ("config", json!({ "max_concurrency": 2 }), "max_concurrency"),
         ("command", json!({ "goto": "reply" }), "goto"),
         ("command", json!({ "update": { "n": 0 } }), "update"),
         ("command", json!({ "update": { "done": false } }), "update"),
@@ -134,15 +131,15 @@ async fn what_is_not_supported_is_refused_by_name() {
             .await
             .refused(422, name);
     }
-    api.get(&format!("{thread}/state?subgraphs=true")).await.refused(422, "subgraphs");
+    api.get(&format!("{thread}/state?history=true")).await.refused(422, "history");
     api.post("/store/items/search", json!({ "query": "food" })).await.refused(422, "query");
     api.post("/store/items/search", json!({ "filter": { "a": { "$in": [1] } } }))
         .await
         .refused(422, "$in");
     api.post("/runs/batch", json!([])).await.refused(422, "POST /runs/batch is not supported");
-    api.send("PATCH", "/assistants/echo", "{}")
+    api.send("PUT", "/assistants/echo", "{}")
         .await
-        .refused(405, "PATCH /assistants/echo is not supported");
+        .refused(405, "PUT /assistants/echo is not supported");
     assert!(api.runs(&thread).await.is_empty());
 }
 

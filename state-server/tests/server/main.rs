@@ -6,16 +6,23 @@ mod kit;
 
 mod a2a;
 mod access;
+mod ag_ui;
 mod approvals;
+mod assistants;
 mod connections;
 mod contract;
 mod cut_off;
 mod damage;
+mod files;
 mod input;
 mod meetings;
 mod private;
+mod review_apps;
+mod run_options;
 mod runs;
 mod secrets;
 mod states;
 mod streams;
 mod upkeep;
+#[cfg(feature = "webhooks")]
+mod webhooks;

@@ -182,7 +182,7 @@ async fn ag_ui_takes_each_change_or_refuses_it() {
     run("echo", "3", json!({ "messages": [user("b", "x"), { "id": "c", "role": "assistant", "content": "y" }, user("d", "z")] })).await.ok();
     assert_eq!(
         contents(&api.state("/threads/echo").await["values"]),
-        json!(["99", "you said: 10", "you said: 99", "x", "y", "z", "you said: z"])
+        json!(["99", "you said: 99", "x", "y", "z", "you said: z"])
     );
     run("echo", "4", json!({ "messages": [user("e", "early"), user("d", "z")] }))
         .await

@@ -33,8 +33,8 @@ async fn a_run_from_a_checkpoint_is_a_branch_and_the_old_one_stays_readable() {
     api.wait(&thread, "echo", says("one")).await;
     api.wait(&thread, "echo", says("two")).await;
     let history = api.history(&thread).await;
-    assert_eq!(each(&history, "/next"), json!([[], ["reply"], [], ["reply"]]));
-    assert_eq!(each(&history[..3], "/parent_checkpoint"), each(&history[1..], "/checkpoint"));
+    assert_eq!(each(&history, "/next"), json!([[], ["reply"], [], ["reply"], ["__start__"]]));
+    assert_eq!(each(&history[..4], "/parent_checkpoint"), each(&history[1..], "/checkpoint"));
     for before in [
         json!({ "configurable": history[1]["checkpoint"] }),
         history[1]["checkpoint"].clone(),
@@ -158,7 +158,7 @@ async fn a_thread_from_before_a_deploy_is_read_through_the_migrations() {
         after().migrate(state_core::Migration::rename_field("dollars", "cents")).migrate(in_cents);
     let api = Client::of(threads, |server| server.graph("bill", wired(after)));
     assert_eq!(api.get(&thread).await.ok()["values"], json!({ "cents": 300 }));
-    assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 200]));
+    assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 200, 0]));
     let asked = &paused["__interrupt__"][0];
     let evidence = format!("/console/api{thread}/questions/{}", text(&asked["id"]));
     assert_eq!(api.get(&evidence).await.ok()["fields"][0][0], "cents");
@@ -166,7 +166,7 @@ async fn a_thread_from_before_a_deploy_is_read_through_the_migrations() {
     let answer =
         json!({ text(&asked["id"]): { "digest": asked["value"]["digest"], "approve": true } });
     api.resume(&thread, "bill", answer).await.ok();
-    assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 300, 300, 200]));
+    assert_eq!(each(&api.history(&thread).await, "/values/cents"), json!([300, 300, 300, 200, 0]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -31,15 +31,19 @@ async fn a_reply_comes_word_by_word_under_the_id_that_it_is_stored_with() {
     .await;
     assert_eq!(
         events(&frames),
-        "metadata values messages messages messages messages updates values"
+        "metadata values messages messages messages messages messages updates values"
     );
-    assert_eq!(each(data(&frames, "messages"), "/0/content"), json!(["you ", "said: ", "a ", "b"]));
-    let stored = &frames[7].data["messages"][1];
+    assert_eq!(
+        each(data(&frames, "messages"), "/0/content"),
+        json!(["you ", "said: ", "a ", "b", ""])
+    );
+    assert_eq!(frames[6].data[0]["response_metadata"]["finish_reason"], "stop");
+    let stored = &frames[8].data["messages"][1];
     assert!(
         data(&frames, "messages")
             .all(|tuple| tuple[0]["id"] == stored["id"] && tuple[1]["langgraph_node"] == "reply")
     );
-    assert_eq!(frames[6].data, json!({ "reply": { "messages": [stored] } }));
+    assert_eq!(frames[7].data, json!({ "reply": { "messages": [stored] } }));
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,7 +63,10 @@ async fn a_client_that_rejoins_gets_exactly_what_followed() {
         );
         runs.push((location, frames));
     }
-    assert_eq!(events(&runs[0].1), "metadata values messages updates values updates values");
+    assert_eq!(
+        events(&runs[0].1),
+        "metadata values messages messages messages updates values updates values"
+    );
     assert_eq!(contents(&runs[1].1.last().unwrap().data)[3], "Here is what happened: paid 240");
     for (location, frames) in runs {
         let ids = ["-1".to_owned()].into_iter().chain(frames.iter().map(|frame| frame.id.clone()));
@@ -141,7 +148,7 @@ async fn a_retry_does_not_send_its_words_twice() {
             .await;
     assert_eq!(
         each(data(&frames, "messages"), "/0/content"),
-        json!(["é o", "ne ", "t", "wo", "!"])
+        json!(["é o", "ne ", "t", "wo", "!", ""])
     );
 }
 
@@ -221,59 +228,6 @@ async fn a_threads_stream_is_the_same_on_every_connection_and_asks_only_what_is_
     command(4, "run.start", json!({ "assistant_id": "agent", "input": { "messages": [{ "type": "remove", "id": "none" }] } })).await;
     assert_eq!(events(&rest.until(has("failed")).await), "lifecycle lifecycle");
     assert_eq!(command(5, "state.fork", json!({})).await["error"], "unknown_command");
-}
-
-#[tokio::test(start_paused = true)]
-async fn ag_ui_takes_only_new_messages_and_runs_an_id_once() {
-    let api = demo();
-    let run = async |id: &str, messages: &Value| {
-        let frames = api
-            .stream(
-                "POST",
-                "/ag-ui/echo",
-                json!({ "threadId": "chat 1", "runId": id, "messages": messages }),
-            )
-            .await
-            .all()
-            .await;
-        frames.iter().find(|frame| frame.data["type"] == "MESSAGES_SNAPSHOT").unwrap().data["messages"].clone()
-    };
-    let mut messages = run("r1", &json!([{ "id": "u1", "role": "user", "content": "one" }])).await;
-    messages.as_array_mut().unwrap().push(json!({ "id": "u2", "role": "user", "content": "two" }));
-    let after = run("r2", &messages).await;
-    assert_eq!(
-        each(after.as_array().unwrap(), "/content"),
-        json!(["one", "you said: one", "two", "you said: two"])
-    );
-    assert_eq!(run("r2", &messages).await, after);
-    api.post("/ag-ui/echo", json!({ "threadId": "t", "runId": "r", "tools": [{ "name": "f" }] }))
-        .await
-        .refused(422, "tools");
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_old_page_undoes_no_edit_and_only_the_last_answer_is_regenerated() {
-    let api = demo();
-    let thread = api.thread().await;
-    let body = |run: &str, messages: &[Value]| json!({ "threadId": thread["/threads/".len()..], "runId": run, "messages": messages });
-    let run = async |run: &str, messages: &[Value]| {
-        let frames = api.stream("POST", "/ag-ui/echo", body(run, messages)).await.all().await;
-        let snapshot = frames.iter().find(|frame| frame.data["type"] == "MESSAGES_SNAPSHOT");
-        items(snapshot.unwrap().data["messages"].clone())
-    };
-    let typed = |id, text| json!({ "id": id, "role": "user", "content": text });
-    let first = run("1", &[typed("a", "PIN 4321")]).await;
-    let edit = [typed("a", "PIN ****"), json!({ "type": "remove", "id": first[1]["id"] })];
-    api.post(&format!("{thread}/state"), json!({ "values": { "messages": edit } })).await.ok();
-    let second = run("2", &[&first[..], &[typed("b", "thanks")]].concat()).await;
-    assert_eq!(each(&second, "/content"), json!(["PIN ****", "thanks", "you said: thanks"]));
-    api.post("/ag-ui/echo", body("3", &first[..1])).await.refused(409, "since replaced");
-
-    let again = run("4", &second[..2]).await;
-    assert!(
-        each(&again, "/content") == each(&second, "/content") && again[2]["id"] != second[2]["id"]
-    );
-    assert_eq!(run("5", &second[..1]).await[..3], again);
 }
 
 #[tokio::test(start_paused = true)]
