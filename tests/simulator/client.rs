@@ -186,6 +186,38 @@ impl Client {
         }
     }
 
+    /// A page that still shows a call which no longer waits must approve nothing, however it words that.
+    async fn approve_from_stale_pages(&self) {
+        let (name, questions) = (self.journal.id(), self.journal.questions().await.unwrap());
+        let closed =
+            questions.iter().rev().filter(|old| !old.is_pending() && old.payload.is_object());
+        for Question { key, payload, digest, .. } in closed.take(2) {
+            let call = match payload.get("tool") {
+                Some(tool) => json!({ "action": tool, "args": payload["arguments"] }),
+                None => json!({ "action": key, "args": payload }),
+            };
+            let [accept, edit] =
+                ["accept", "edit"].map(|kind| json!([{ "type": kind, "args": call }]));
+            for resume in [
+                accept,
+                edit,
+                json!({ "decisions": [{ "type": "approve" }] }),
+                json!({ "digest": digest, "approve": true }),
+            ] {
+                let request =
+                    Request::post(format!("/threads/{name}/runs")).header("authorization", "stale");
+                let (status, reply) = self
+                    .send(
+                        request,
+                        &json!({ "assistant_id": name, "command": { "resume": resume } }),
+                    )
+                    .await;
+                assert_ne!(status, 200, "{resume} was taken: {reply}");
+                self.world.saw("stale page");
+            }
+        }
+    }
+
     /// Answers and resumes. While a request is lost, a rival may answer first. `None` if it was refused.
     pub async fn resume(
         &self,
@@ -201,6 +233,11 @@ impl Client {
             other => panic!("nobody answers {other:?}"),
         };
         given["digest"] = question.digest.clone().into();
+        // AG-UI's pages know only the question's id.
+        if answer.reply == Reply::Approved && question.digest.as_str() < "4" {
+            given = json!({ "approved": true });
+        }
+        self.approve_from_stale_pages().await;
         let (answers, runs) =
             (json!({ &question.id: given }), self.journal.runs(None, usize::MAX).await.unwrap());
         let is_task = |run: &&RunInfo| {
