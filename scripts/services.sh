@@ -189,6 +189,16 @@ install_a2a() {
     export TEST_A2A_SDK=$tools/a2a/node_modules
 }
 
+# The clients that the ready-made front ends are built on. agent-chat-ui and agent-inbox each have an older SDK.
+install_apps() {
+    [[ -d $tools/apps/node_modules/@assistant-ui/tap ]] || npm install --silent --legacy-peer-deps --prefix "$tools/apps" \
+        chat-ui-sdk@npm:@langchain/langgraph-sdk@1.8.10 inbox-sdk@npm:@langchain/langgraph-sdk@1.9.28 \
+        @langchain/langgraph-sdk@1.17.0 @langchain/core@1 @assistant-ui/react-langgraph@0.14.24 @assistant-ui/tap@0.9 \
+        @copilotkit/core@1.85.0 @ag-ui/client@1.0.5 @ag-ui/core@1.0.5 @ag-ui/langgraph@0.0.44 ai@6.0.347 zod@4 \
+        react@19.2.5 react-dom@19.2.5 react-test-renderer@19.2.5
+    export TEST_APPS=$tools/apps
+}
+
 install_browser() {
     command -v chromium >/dev/null || debian chromium
     debian graphviz

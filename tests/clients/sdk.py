@@ -75,27 +75,34 @@ class Sdk(Case):
         self.assertEqual(self.api.assistants.count(), 7)
         self.assertIn({"source": "tick", "target": "__end__", "conditional": True}, self.api.assistants.get_graph("slow")["edges"])
         self.assertEqual(list(self.api.assistants.get_schemas("refund")["input_schema"]["properties"]), ["amount"])
-        self.refused(422, self.api.assistants.create, "echo")
+        saved = self.api.assistants.create("echo", context={"tone": "dry"}, name="dry")["assistant_id"]
+        self.assertEqual(self.api.assistants.update(saved, context={"tone": "warm"})["version"], 2)
+        self.assertEqual(self.api.runs.wait(self.thread, saved, input=says("hi"))["messages"][-1]["content"], "you said: hi")
+        self.api.assistants.delete(saved)
+        self.refused(404, self.api.assistants.get, saved)
+        self.assertGreater(len(self.api.assistants.get_graph("research", xray=True)["nodes"]), len(self.api.assistants.get_graph("research")["nodes"]))
 
     def test_threads_state_and_history(self):
         self.api.threads.update(self.thread, metadata={"user": "ana"})
         self.api.runs.wait(self.thread, "echo", input=says("one"))
         [found] = self.api.threads.search(metadata={"user": "ana"}, status="idle")
         self.assertEqual(found["values"]["messages"][1]["content"], "you said: one")
-        latest, first = self.api.threads.get_history(self.thread)
-        self.assertEqual(self.api.threads.get_history(self.thread, before=latest["checkpoint"]), [first])
+        latest, first, root = self.api.threads.get_history(self.thread)
+        self.assertEqual(self.api.threads.get_history(self.thread, before=latest["checkpoint"]), [first, root])
         self.assertEqual(self.api.threads.get_state(self.thread, checkpoint=first["checkpoint"]), first)
 
         edit = {"messages": [{**first["values"]["messages"][0], "content": "two"}]}
         fork = self.api.threads.update_state(self.thread, edit, checkpoint=first["checkpoint"])["checkpoint"]
         values = self.api.runs.wait(self.thread, "echo", checkpoint=fork)
         self.assertEqual([message["content"] for message in values["messages"]], ["two", "you said: two"])
+        self.api.threads.copy(self.thread)
+        self.assertEqual([found["values"] for found in self.api.threads.search(sort_by="updated_at", sort_order="asc")], [values, values])
         self.api.threads.delete(self.thread)
         self.refused(404, self.api.threads.get, self.thread)
 
     def test_streams(self):
         parts = list(self.api.runs.stream(None, "echo", input=says("a b"), stream_mode=["messages-tuple", "messages"]))
-        self.assertEqual([part.data[0]["content"] for part in parts if part.event == "messages"], ["you ", "said: ", "a ", "b"])
+        self.assertEqual([part.data[0]["content"] for part in parts if part.event == "messages"], ["you ", "said: ", "a ", "b", ""])
         self.assertEqual([part.data[0]["content"] for part in parts if part.event == "messages/partial"][-1], "you said: a b")
 
     def test_background_runs(self):
@@ -150,7 +157,7 @@ class Remote(Case):
         self.assertEqual("".join(chunks), "you said: two")
         echo.update_state(config, says("three"))
         self.assertEqual(len(echo.get_state(config).values["messages"]), 3)
-        self.assertEqual([state.next for state in echo.get_state_history(config, limit=5)], [(), (), ("reply",)])
+        self.assertEqual([state.next for state in echo.get_state_history(config, limit=5)], [(), (), ("reply",), ("__start__",)])
         self.assertIn("reply", echo.get_graph().draw_mermaid())
 
     def test_approval(self):
