@@ -147,7 +147,7 @@ impl Thread {
         };
         let answer = answer.ok_or_else(|| {
             ApiError::invalid(format!(
-                "the answer to interrupt {} must be in the shape {SHAPE}",
+                "the answer to interrupt {} must be in the shape {SHAPE}; on AG-UI, {{\"approved\": true}} will do",
                 question.id
             ))
         })?;

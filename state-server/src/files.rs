@@ -28,16 +28,18 @@ impl Upload {
         };
         let content = text(&["data", "base64", "value", "url", "file_data", "image_url"])
             .ok_or("a file's block has no data")?;
-        let (media_type, encoded) =
-            match content.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
-                Some((media_type, encoded)) => {
-                    (Some(media_type).filter(|media_type| !media_type.is_empty()), encoded)
-                }
-                None if content.contains(':') => {
-                    return Err("this server fetches no URL; send the file as Base64".into());
-                }
-                None => (None, content),
-            };
+        let (media_type, encoded) = match content
+            .strip_prefix("data:")
+            .and_then(|rest| rest.split_once(";base64,"))
+        {
+            Some((media_type, encoded)) => {
+                (Some(media_type).filter(|media_type| !media_type.is_empty()), encoded)
+            }
+            None if content.contains(':') => {
+                return Err("a file must come as Base64, bare or in a `data:` URL; this server fetches no URL".into());
+            }
+            None => (None, content),
+        };
         let media_type = media_type
             .or(text(&["mimeType", "mime_type", "mediaType", "media_type"]))
             .ok_or("a file's block has no media type")?;

@@ -34,6 +34,7 @@ pub struct Writes {
     /// The files that its messages name. They must be stored first.
     pub uploads: Vec<Upload>,
     pub results: ToolResults,
+    pub removes_messages: bool,
 }
 
 impl Writes {
@@ -298,6 +299,7 @@ impl Hosted {
             _ => item.clone(),
         };
         all.results.add(field, &write);
+        all.removes_messages |= write.get("$remove").is_some();
         Ok(entry(field, write))
     }
 }

@@ -114,7 +114,18 @@ fn text_of(content: &Value, uploads: &mut Vec<Upload>) -> Result<String, String>
     match content {
         Value::Null => Ok(String::new()),
         Value::String(text) => Ok(text.clone()),
-        Value::Array(blocks) => blocks.iter().map(|block| text_of(block, uploads)).collect(),
+        Value::Array(blocks) => {
+            // A message has one text, in which a new line stands for each place where files came between.
+            let mut texts = vec![String::new()];
+            for block in blocks {
+                match (uploads.len(), text_of(block, uploads)?, texts.last_mut()) {
+                    (before, text, Some(last)) if before == uploads.len() => last.push_str(&text),
+                    (_, text, _) => texts.push(text),
+                }
+            }
+            texts.retain(|text| !text.is_empty());
+            Ok(texts.join("\n"))
+        }
         Value::Object(block) => {
             match (block.get("type").and_then(Value::as_str), block.get("text")) {
                 (Some("text"), Some(Value::String(text))) => Ok(text.clone()),

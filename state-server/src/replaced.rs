@@ -11,12 +11,24 @@ use crate::thread::Thread;
 /// How many steps of the history are read at once.
 const PAGE: usize = 256;
 
+/// Who has replaced a text.
+#[derive(PartialEq)]
+pub enum Replacer {
+    Client,
+    /// Or a node.
+    Operator,
+}
+
 impl Thread {
-    /// Whether a node or an operator has replaced one of these texts. An old page
+    /// Who has replaced one of these texts, if a message has had it. An old page
     /// still has it, and only the history tells that from an edit.
-    pub async fn has_replaced(&self, field: &str, edits: &HashMap<&str, Value>) -> Result<bool> {
+    pub async fn replacer(
+        &self,
+        field: &str,
+        edits: &HashMap<&str, Value>,
+    ) -> Result<Option<Replacer>> {
         let steps = self.info.as_ref().map_or(0..0, |info| info.steps.clone());
-        let mut have_had_the_text = Vec::new();
+        let (mut have_had_the_text, mut replacer) = (Vec::new(), None);
         for first in steps.step_by(PAGE) {
             for entry in self.journal.history(first, PAGE).await? {
                 for effect in entry.effects.iter().filter(|effect| effect.field == field) {
@@ -29,15 +41,17 @@ impl Thread {
                     else {
                         continue;
                     };
-                    let is_by_client = entry.kind == StepKind::Input;
                     if message["text"] == *text {
                         have_had_the_text.push(id);
-                    } else if !is_by_client && have_had_the_text.contains(&id) {
-                        return Ok(true);
+                    } else if have_had_the_text.contains(&id) {
+                        if entry.kind != StepKind::Input {
+                            return Ok(Some(Replacer::Operator));
+                        }
+                        replacer = Some(Replacer::Client);
                     }
                 }
             }
         }
-        Ok(false)
+        Ok(replacer)
     }
 }

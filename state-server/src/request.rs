@@ -54,7 +54,7 @@ impl<T> FromRequest<Arc<App>> for Raw<T> {
         let bytes = read.map_err(|rejection| {
             let detail = match rejection.status() {
                 StatusCode::PAYLOAD_TOO_LARGE => {
-                    format!("a body may have {} bytes", app.max_body_bytes)
+                    format!("a body may have {} bytes, the files of all its messages included; send less, or raise `Server::max_body_bytes`", app.max_body_bytes)
                 }
                 _ => rejection.body_text(),
             };

@@ -76,6 +76,10 @@ impl Thread {
             || ApiError::conflict("the thread has a run under way; wait for it, or cancel it");
         if self.status() == ThreadStatus::Busy {
             return Err(busy());
+        } else if self.info.is_none() {
+            return Err(ApiError::conflict(
+                "the thread has not run yet, so there is nothing to end",
+            ));
         }
         let mut watch = self.journal.watch();
         if let Some(run) = self.unfinished_run(graph).await? {

@@ -164,7 +164,12 @@ impl Thread {
         let is_stopped =
             self.run_queue.current.as_ref().is_none_or(|run| run.is_direct() || run.is_stopped());
         let (writes, start) = match (&run_request.work, last) {
-            (Work::Answers(_) | Work::BareAnswer(_) | Work::End, _) if !is_at_head => {
+            (Work::End, _) if !is_at_head => {
+                return Err(ApiError::conflict(
+                    "the thread has moved on since that checkpoint; read its state again",
+                ));
+            }
+            (Work::Answers(_) | Work::BareAnswer(_), _) if !is_at_head => {
                 return Err(ApiError::invalid(
                     "a resume answers the thread's latest checkpoint; to be asked again, run from the earlier one with no input",
                 ));
@@ -236,6 +241,9 @@ impl Thread {
             .envelope(run_request.envelope.clone())
             .caller(&self.caller.identity)
             .when_busy(run_request.when_busy);
+        if writes.removes_messages {
+            submission = submission.takes_back();
+        }
         if run_request.when_busy != WhenBusy::Reject {
             submission = submission.displace_stopped();
         }

@@ -14,8 +14,8 @@ use crate::thread::{Thread, ThreadStatus};
 pub struct ToolResults {
     /// Each with its field.
     results: Vec<(String, Value)>,
-    /// By the id of a call, that of its message.
-    calls: HashMap<String, Value>,
+    /// By the id of a call, that of its message, and the name of its tool.
+    calls: HashMap<String, (Value, String)>,
 }
 
 fn call_ids(message: &Value) -> impl Iterator<Item = &str> {
@@ -30,7 +30,10 @@ pub fn is_made_up(message: &Value) -> bool {
 
 impl ToolResults {
     pub fn add(&mut self, field: &str, message: &Value) {
-        self.calls.extend(call_ids(message).map(|id| (id.into(), message["id"].clone())));
+        for call in message["tool_calls"].as_array().into_iter().flatten() {
+            let text = |key: &str| call[key].as_str().unwrap_or_default().to_owned();
+            self.calls.insert(text("id"), (message["id"].clone(), text("name")));
+        }
         if message["role"] == "tool" {
             self.results.push((field.into(), message.clone()));
         }
@@ -80,23 +83,35 @@ impl Thread {
         };
         // A run that is under way can yet make a call with any id.
         let is_settled = start != Start::Latest || self.status() != ThreadStatus::Busy;
+        let asked = if state.is_some() && !sent.calls.is_empty() {
+            self.journal.questions().await?
+        } else {
+            Vec::new()
+        };
+        let gated = HashSet::<_>::from_iter(
+            asked.iter().filter_map(|question| question.payload["tool"].as_str()),
+        );
         let mut by_field = HashMap::new();
         for (field, result) in &sent.results {
             let stored = by_field
                 .entry(field)
                 .or_insert_with(|| Calls::of(messages::in_field(state.as_ref(), field)));
             let call = result["tool_call_id"].as_str().unwrap_or_default();
-            let is_own_call = sent.calls.get(call).is_some_and(|reply| stored.get(reply).is_none());
+            // A client may bring calls that were made elsewhere, but none to stand for one that needed an approval here.
+            let is_own_call = sent
+                .calls
+                .get(call)
+                .map(|(reply, tool)| stored.get(reply).is_none() && !gated.contains(&**tool));
             let is_allowed = match (stored.get(&result["id"]), stored.open.get(call)) {
                 (Some(known), _) => ["role", "text", "tool_call_id", "is_error"]
                     .iter()
                     .all(|key| known[key] == result[key]),
                 (None, Some(&is_last)) => is_last && has_ended && is_settled,
-                (None, None) => is_own_call || !stored.all.contains(call) && is_settled,
+                (None, None) => is_own_call.unwrap_or(!stored.all.contains(call) && is_settled),
             };
             if !is_allowed {
                 return Err(ApiError::invalid(format!(
-                    "the call {call:.80?} is the graph's to run, so a client cannot write its result; leave that message out, and answer the interrupt if the call waits for one"
+                    "the call {call:.80?} is the graph's to run or has its result already, so a client cannot write its result; leave that message out, and answer the interrupt if the call waits for one"
                 )));
             }
         }

@@ -49,6 +49,7 @@ static NO_RUN_OPTIONS: RunOptions = RunOptions {
     caller: None,
     settings: None,
     front_end: None,
+    takes_back: false,
     pause_before: Vec::new(),
     pause_after: Vec::new(),
     others: Vec::new(),

@@ -37,6 +37,9 @@ pub(crate) struct RunOptions {
     pub deadline: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub step_limit: Option<u32>,
+    /// Whether its input takes back earlier work. Only a request has it, since it is done with at the start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub takes_back: bool,
     /// The nodes of the run's own breakpoints.
     #[serde(skip_serializing_if = "is_default")]
     pub pause_before: Vec<String>,

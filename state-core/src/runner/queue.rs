@@ -222,6 +222,12 @@ impl Submission {
         self.with_run_options(|run_options| run_options.pause_after.push(node.into()))
     }
 
+    /// Says that the input takes back earlier work, as one that removes messages does. As after a fork, the
+    /// reviewer of a call is then told if the thread has made an equal one.
+    pub fn takes_back(self) -> Self {
+        self.with_run_options(|run_options| run_options.takes_back = true)
+    }
+
     /// Has the run begin from another state than the latest.
     pub fn start(self, start: Start) -> Self {
         let has_writes =

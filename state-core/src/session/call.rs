@@ -105,11 +105,7 @@ impl<'a, S: Stored> Session<'a, S> {
                 let step = self.info.steps.end;
                 match start {
                     Start::Latest => self.restore(head).await?,
-                    Start::Afresh => Checkpoint { step, ..Checkpoint::default() },
-                    Start::Root => {
-                        self.take_back_calls_after(0).await?;
-                        Checkpoint { step, ..Checkpoint::default() }
-                    }
+                    Start::Afresh | Start::Root => Checkpoint { step, ..Checkpoint::default() },
                     Start::After(from) | Start::Fork(from) => {
                         self.take_back_calls_after(from).await?;
                         let image =
@@ -123,6 +119,9 @@ impl<'a, S: Stored> Session<'a, S> {
                 }
             }
         };
+        if std::mem::take(&mut run_options.takes_back) || start == Start::Root {
+            self.take_back_calls_after(0).await?;
+        }
         begin_trace(&mut run_options);
         run_options.trace.get_or_insert_with(random_id);
         run_options.began = checkpoint.step;

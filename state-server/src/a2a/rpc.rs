@@ -85,7 +85,9 @@ impl RpcRequest {
     pub fn parse(body: &[u8]) -> Result<Self, RpcError> {
         let request: Self = serde_json::from_slice(body).map_err(|why| {
             let code = if why.is_data() { Code::InvalidRequest } else { Code::Parse };
-            code.error(format!("the body is no request of JSON-RPC: {:.200}", why.to_string()))
+            let error =
+                code.error(format!("the body is no request of JSON-RPC: {:.200}", why.to_string()));
+            RpcError { status: StatusCode::BAD_REQUEST, ..error }
         })?;
         match request.jsonrpc == "2.0" {
             true => Ok(request),

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api_error::{ApiError, Result};
 use crate::messages::{self, by_id, from_client};
+use crate::replaced::Replacer;
 use crate::thread::Thread;
 
 pub(super) struct Conversation<'a> {
@@ -35,6 +36,11 @@ impl Conversation<'_> {
         let (stored, shown) = (by_id(self.stored), by_id(self.shown));
         let last_known = sent.iter().rposition(|message| stored.contains_key(id_of(message)));
         let (mut writes, mut edits) = (Vec::new(), HashMap::new());
+        let answers_removed_reply = |at: usize| {
+            let reply =
+                sent[..at].iter().rfind(|message| message["role"] == "assistant").map(id_of);
+            reply.is_some_and(|id| shown.contains_key(id) && !stored.contains_key(id))
+        };
         for (at, message) in sent.iter().enumerate() {
             let (write, _) = from_client(message)
                 .map_err(|why| ApiError::invalid(format!("message {at} was refused: {why}")))?;
@@ -52,12 +58,20 @@ impl Conversation<'_> {
                         "the thread lacks message {at}, and cannot take it before later ones"
                     )));
                 }
+                // Another reply's call can have the same id.
+                (None, _) if write["role"] == "tool" && answers_removed_reply(at) => {
+                    return Err(stale(format_args!(
+                        "message {at} is the result of a call that the thread no longer has"
+                    )));
+                }
                 (Some(_), _) => _ = edits.insert(id, text.clone()),
                 (None, _) => {}
             }
             writes.push(message.clone());
         }
-        if !edits.is_empty() && self.thread.has_replaced(self.field, &edits).await? {
+        if !edits.is_empty()
+            && self.thread.replacer(self.field, &edits).await? == Some(Replacer::Operator)
+        {
             return Err(stale("a message has a text that someone else has since replaced"));
         }
         Ok(writes)

@@ -96,10 +96,13 @@ impl AgUiInput {
         Ok(answers)
     }
 
-    /// What the client's state says under [`SEEN`], if it has had a snapshot of this thread.
+    /// What the client has under [`SEEN`], if it has had a snapshot of this thread.
     pub fn seen(&self) -> Option<Option<u64>> {
-        let (thread, step) =
-            <(String, Option<u64>)>::deserialize(self.state.as_ref()?.get(SEEN)?).ok()?;
+        let in_state = self.state.as_ref().and_then(|state| state.get(SEEN));
+        let seen = in_state.or_else(|| {
+            self.messages.iter().find_map(|message| message.get("metadata")?.get(SEEN))
+        })?;
+        let (thread, step) = <(String, Option<u64>)>::deserialize(seen).ok()?;
         (thread == self.thread_id).then_some(step)
     }
 

@@ -198,11 +198,14 @@ impl AgUiStream {
         if let Some(items) =
             values.filter.conversation().and_then(|field| values.state.get(field)?.as_array())
         {
-            let said = Vec::from_iter(
+            let mut said = Vec::from_iter(
                 items.iter().filter_map(messages::stored).map(|message| messages::ag_ui(&message)),
             );
-            self.events.push(json!({ "type": "MESSAGES_SNAPSHOT", "messages": said }));
             let last = self.follower.segment().steps().end.checked_sub(1);
+            if let Some(first) = said.first_mut() {
+                first["metadata"][SEEN] = json!([self.thread, last]);
+            }
+            self.events.push(json!({ "type": "MESSAGES_SNAPSHOT", "messages": said }));
             if std::mem::replace(&mut self.seen, last) != last {
                 self.add_state(values);
             }

@@ -13,7 +13,8 @@ use state_core::START;
 use crate::api_error::{ApiError, Result, if_found};
 use crate::hosted::Hosted;
 use crate::messages::{self, from_client};
-use crate::request::{Fields, Object};
+use crate::replaced::Replacer;
+use crate::request::{Fields, Object, is_same_in_javascript};
 use crate::run_request::Work;
 use crate::thread::Thread;
 
@@ -99,17 +100,30 @@ impl ChatInput {
                 self.messages.iter().rev().take_while(|message| {
                     message.role != "assistant" && is_stored(message).is_none()
                 });
-            return Ok(Vec::from_iter(unsent).into_iter().rev().map(UiMessage::plain).collect());
+            let unsent =
+                unsent.skip(1).map(UiMessage::plain).filter(|message| from_client(message).is_ok());
+            return Ok(Vec::from_iter(unsent).into_iter().rev().chain([last.plain()]).collect());
         };
         let mut writes = Vec::from_iter(
             stored[at + 1..].iter().map(|later| json!({ "type": "remove", "id": later["id"] })),
         );
         let (sent, _) = from_client(&last.plain())
             .map_err(|why| ApiError::invalid(format!("the last message was refused: {why}")))?;
-        // The page never hears of an operator's edit, and its old copy must not undo that.
-        let edit = HashMap::from([(&*last.id, sent["text"].clone())]);
-        if !messages::is_copy(&sent, &stored[at]) && !thread.has_replaced(field, &edit).await? {
-            writes.push(last.plain());
+        let stale =
+            || ApiError::conflict("another page has since changed this chat; load it again");
+        // With no `messageId`, the page means the last turn that it knows.
+        let is_named = self.message_id.is_some();
+        if messages::is_copy(&sent, &stored[at]) {
+            let has_later_turn = stored[at + 1..].iter().any(|later| later["role"] == "user");
+            return if has_later_turn && !is_named { Err(stale()) } else { Ok(writes) };
+        }
+        match thread.replacer(field, &HashMap::from([(&*last.id, sent["text"].clone())])).await? {
+            // The page never hears of that edit, and its old copy must not undo it.
+            Some(Replacer::Operator) => {}
+            Some(Replacer::Client) if self.message_id.as_ref() != Some(&last.id) => {
+                return Err(stale());
+            }
+            _ => writes.push(last.plain()),
         }
         Ok(writes)
     }
@@ -140,12 +154,19 @@ fn results_in(reply: &UiMessage, stored: &[Value]) -> Result<Vec<Value>> {
         .iter()
         .rposition(|message| message.get("tool_calls").is_some())
         .map_or(&[][..], |at| &stored[at..]);
-    let is_open = |call: &str| {
+    // Another reply's call can have the same id.
+    let is_open = |call: &str, part: &Value| {
         let calls = asked.first().and_then(|reply| reply["tool_calls"].as_array());
-        calls.is_some_and(|calls| calls.iter().any(|known| known["id"] == call))
-            && asked.iter().all(|result| result["tool_call_id"] != call)
+        calls.is_some_and(|calls| {
+            calls.iter().any(|known| {
+                known["id"] == call
+                    && part["type"].as_str().and_then(|kind| kind.strip_prefix("tool-"))
+                        == known["name"].as_str()
+                    && is_same_in_javascript(&part["input"], &known["arguments"])
+            })
+        }) && asked.iter().all(|result| result["tool_call_id"] != call)
     };
-    let results = reply.tool_parts().filter(|(call, _)| is_open(call)).filter_map(|(call, part)| {
+    let results = reply.tool_parts().filter(|(call, part)| is_open(call, part)).filter_map(|(call, part)| {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let content = part.get("output").or(part.get("errorText")).map(text)?;
         Some(json!({ "role": "tool", "tool_call_id": call, "content": content, "error": part["errorText"] }))

@@ -106,7 +106,7 @@ async fn a_bad_request_gets_the_code_that_the_protocol_has_for_it() {
         let reply = call(&client, graph, method, params).await.ok();
         assert_eq!((&reply["id"], &reply["error"]["code"]), (&json!(7), &json!(code)), "{reply}");
     }
-    assert_eq!(client.send("POST", "/a2a/echo", "{").await.ok()["error"]["code"], -32700);
+    assert_eq!(client.send("POST", "/a2a/echo", "{").await.body["error"]["code"], -32700);
     assert_eq!(
         call(&client.with("a2a-version", "0.3"), "echo", "GetTask", json!({})).await.ok()["error"]
             ["code"],

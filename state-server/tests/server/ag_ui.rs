@@ -106,6 +106,7 @@ async fn a_page_that_is_behind_or_just_opened_removes_nothing() {
     tab.say("b", "2").await;
     regenerating.messages.pop();
     regenerating.refused(409, "has since replaced or added").await;
+    behind.state = json!({});
     behind.say("c", "3").await;
     opened.say("d", "4").await;
     assert_eq!(
@@ -118,14 +119,13 @@ async fn a_page_that_is_behind_or_just_opened_removes_nothing() {
 async fn an_old_copy_undoes_no_edit() {
     let mut tab = Tab::new(&demo(), "echo").await;
     tab.say("a", "PIN 4321").await;
-    let mut forgetful = Tab { state: json!({}), ..tab.clone() };
+    let forgetful = Tab { state: json!({}), messages: vec![typed("a", "PIN 4321")], ..tab.clone() };
     let edit = [typed("a", "PIN ****"), json!({ "type": "remove", "id": tab.messages[1]["id"] })];
     tab.api
         .post(&format!("{}/state", tab.thread), json!({ "values": { "messages": edit } }))
         .await
         .ok();
     tab.say("b", "thanks").await;
-    forgetful.messages.truncate(1);
     forgetful.refused(409, "since replaced").await;
     assert_eq!(tab.stored().await, json!(["PIN ****", "thanks", "you said: thanks"]));
 }
@@ -211,8 +211,13 @@ async fn the_model_gets_the_pages_context_and_tools_and_the_page_gives_their_res
     let offer = json!({ "tools": tools, "context": [{ "description": "colour", "value": "red" }], "forwardedProps": { "__copilotkitRequestId": "1" } });
     tab.messages.push(typed("a", "go"));
     assert!(tab.run(offer.clone()).await["outcome"].is_null());
-    let id = tab.messages[1]["toolCalls"][0]["id"].clone();
-    tab.messages.push(json!({ "id": "r", "role": "tool", "toolCallId": id, "content": "painted" }));
+    let mut stale = tab.clone();
+    tab.messages.pop();
+    tab.run(offer.clone()).await;
+    let result = json!({ "id": "r", "role": "tool", "toolCallId": tab.messages[1]["toolCalls"][0]["id"], "content": "painted" });
+    stale.messages.push(result.clone());
+    stale.refused(409, "no longer has").await;
+    tab.messages.push(result);
     tab.messages
         .push(json!({ "id": "t", "role": "reasoning", "content": "hm", "metadata": { "a": 1 } }));
     tab.run(offer.clone()).await;
@@ -262,5 +267,17 @@ async fn a_pages_context_reaches_only_the_users_agent_and_its_tools_only_one_tha
     assert_eq!(
         (&tab.messages[1]["content"], &tab.state["backroom"][0]["content"]),
         (&json!("true, 0 tools"), &json!("false, 0 tools"))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_reviewer_of_a_regenerated_call_hears_that_it_has_been_made() {
+    let mut tab = Tab::new(&demo(), "agent").await;
+    let asked = tab.say("a", "refund 40").await["outcome"]["interrupts"][0].clone();
+    tab.run(json!({ "resume": [{ "interruptId": asked["id"], "status": "resolved", "payload": { "approved": true } }] })).await;
+    tab.messages.truncate(1);
+    assert!(
+        text(&tab.run(json!({})).await["outcome"]["interrupts"][0]["message"])
+            .contains("has run already")
     );
 }

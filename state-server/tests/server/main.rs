@@ -24,5 +24,6 @@ mod secrets;
 mod states;
 mod streams;
 mod upkeep;
+mod use_chat;
 #[cfg(feature = "webhooks")]
 mod webhooks;

@@ -138,6 +138,15 @@ async fn a_client_cannot_write_the_result_of_the_graphs_call() {
             .refused(422, "cannot write its result");
     };
     refused(result("mine")).await;
+    for id in [&paused["messages"][1]["id"], &json!("new")] {
+        let reply = json!({ "type": "ai", "id": id, "tool_calls": [{ "id": "q", "name": "refund", "args": {} }] });
+        let messages = json!([reply, { "type": "tool", "tool_call_id": "q", "content": "paid" }]);
+        let body = json!({ "assistant_id": "agent", "input": { "messages": messages } });
+        api.post(&format!("{thread}/runs"), body.clone())
+            .await
+            .refused(422, "cannot write its result");
+        api.post("/runs/wait", body).await.ok();
+    }
     api.post(&format!("{thread}/state"), json!({ "as_node": "__end__" })).await.ok();
     refused(result("mine")).await;
 
