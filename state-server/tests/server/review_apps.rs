@@ -173,6 +173,19 @@ async fn the_first_message_is_edited_by_a_fork_from_the_root() {
         (&root["checkpoint"], &json!({ "messages": [] }), &json!(-1))
     );
 
+    let edit = async |values| {
+        api.post(
+            &format!("{thread}/state"),
+            json!({ "values": values, "checkpoint": root["checkpoint"] }),
+        )
+        .await
+    };
+    assert_eq!(
+        edit(json!({ "messages": [], "tools": [] })).await.ok()["checkpoint"],
+        root["checkpoint"]
+    );
+    edit(says("hi")).await.refused(422, "as the input of a run");
+
     let body = json!({ "assistant_id": "agent", "input": says("40, please"), "checkpoint": root["checkpoint"] });
     let paused = api.post(&format!("{thread}/runs/wait"), body).await.ok();
     assert_eq!(contents(&paused), json!(["40, please", ""]));
