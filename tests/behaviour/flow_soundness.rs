@@ -40,7 +40,9 @@ fn tracked(values: &BTreeSet<Tracked>) -> Tracked {
 
 /// What each node and router has seen, and the trusted luck that they decide with.
 #[derive(Clone, Default)]
-struct Notes(Arc<Mutex<(u32, BTreeMap<String, Vec<Tracked>>)>>);
+struct Notes(Arc<Mutex<(u32, SeenBy)>>);
+
+type SeenBy = BTreeMap<String, Vec<Tracked>>;
 
 impl Notes {
     fn see(&self, who: &str, seen: Tracked) -> Tracked {

@@ -31,7 +31,9 @@ pub struct Refund {
 }
 
 /// Pays a refund under an idempotency key.
-pub struct Bank(pub Box<dyn Fn(&Refund, &str) + Send + Sync>);
+pub struct Bank(pub Box<Pay>);
+
+type Pay = dyn Fn(&Refund, &str) + Send + Sync;
 
 const BILLING: &str = "Refunds orders.";
 const REFUND: &str = "Pays a customer back.";

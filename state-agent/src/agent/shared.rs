@@ -46,7 +46,6 @@ impl<S: Stored, I: Stored> Shared<S, I> {
     }
 
     /// The fields that come back, by their names in `I`.
-
     pub(super) fn returned(&self) -> Vec<&'static str> {
         self.returned.1.reads()
     }
