@@ -183,7 +183,7 @@ JS
     export TEST_MCP_HTTP=http://127.0.0.1:$port/mcp
 }
 
-# The official SDK of A2A, in a folder of its own that `NODE_PATH` can name.
+# The official SDK of A2A.
 install_a2a() {
     [[ -d $tools/a2a/node_modules/express ]] || npm install --silent --prefix "$tools/a2a" @a2a-js/sdk@1.3.0 express@5
     export TEST_A2A_SDK=$tools/a2a/node_modules

@@ -1,9 +1,12 @@
 // The official SDK of A2A as a client of the demo.
 const assert = require("node:assert/strict");
 const { randomUUID } = require("node:crypto");
+const { createRequire } = require("node:module");
 const { test } = require("node:test");
-const { SendMessageRequest, StreamResponse, Task } = require("@a2a-js/sdk");
-const { ClientFactory } = require("@a2a-js/sdk/client");
+
+const load = createRequire(`${process.env.TEST_A2A_SDK}/`);
+const { SendMessageRequest, StreamResponse, Task } = load("@a2a-js/sdk");
+const { ClientFactory } = load("@a2a-js/sdk/client");
 const { demo } = require("./kit.cjs");
 
 const message = (part, ids = {}, configuration = {}) =>
