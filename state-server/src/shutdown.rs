@@ -15,7 +15,6 @@ use crate::langgraph::upkeep;
 
 /// What a [mounted](crate::Server::mount) server does besides answering requests. Unless some process
 /// runs this, requests are stored and no graph runs.
-
 #[must_use = "no graph runs until this does"]
 pub struct Background {
     pub(crate) worker: Worker,
