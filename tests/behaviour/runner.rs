@@ -50,6 +50,7 @@ checks! {
     a_signal_is_kept_and_delivered_once
     a_cancelled_turn_is_seen_by_the_next
     a_failed_run_can_be_resumed_until_the_next_input
+    a_runs_own_breakpoints_hold_for_it_alone
     events_can_be_rejoined_from_every_position
     caps_hold_across_workers_and_no_thread_starves
     a_shutdown_hands_runs_over_between_steps
@@ -401,6 +402,24 @@ pub async fn a_failed_run_can_be_resumed_until_the_next_input(desk: &Desk<'_, im
         let limited = desk.submit("t", "c").step_limit(1).await.unwrap();
         refused!(twice.result::<Doc>().await, Conflict; "`count`");
         refused!(limited.result::<Doc>().await, StepLimit;);
+    })
+    .await;
+}
+
+pub async fn a_runs_own_breakpoints_hold_for_it_alone(desk: &Desk<'_, impl Engine>) {
+    desk.served(async {
+        let before = desk.submit("t", "a").pause_before("act").await.unwrap();
+        let after = desk.submit("u", "b").pause_after("hear").await.unwrap();
+        for (run, title) in [(before, "a"), (after, "b")] {
+            pause_of(&run).await;
+            assert_eq!(desk.tally.count(&format!("act {title}")), 0);
+            run.resume().await.unwrap();
+            assert_eq!(logged(&run).await, title);
+        }
+        assert_eq!(logged(&desk.send("t", "c").await).await, "a c");
+        let misspelt = desk.submit("t", "d").pause_before("akt").await.unwrap();
+        refused!(misspelt.result::<Doc>().await, Invalid; "`akt`");
+        assert_eq!(desk.tally.count("act d"), 0);
     })
     .await;
 }

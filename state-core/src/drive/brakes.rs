@@ -36,7 +36,7 @@ fn check_breakpoints(scope: &Scope) -> Result<(), Error> {
     let mut named = run_options.pause_before.iter().chain(&run_options.pause_after);
     match named.find(|name| scope.nest().is_none() && scope.wiring.id(name).is_none()) {
         Some(name) => Err(Error::Invalid(format!(
-            "the run is to pause at `{name}`, which is no node of its graph; cancel it, and submit it again"
+            "the run is to pause at `{name}`, which is no node of its graph; submit it again with the name of one"
         ))),
         None => Ok(()),
     }
