@@ -68,7 +68,13 @@ impl From<state_core::Error> for RpcError {
 
 impl RpcError {
     pub fn respond(self, id: &Value) -> Response {
-        (self.status, Json(reply(id, Err(self)))).into_response()
+        let (status, detail) = (self.status, self.message.clone());
+        let mut body = reply(id, Err(self));
+        // Every refusal by HTTP's status has this, whatever its route.
+        if !status.is_success() {
+            body["detail"] = detail.into();
+        }
+        (status, Json(body)).into_response()
     }
 }
 
