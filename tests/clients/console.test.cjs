@@ -29,8 +29,7 @@ test("the console", async (t) => {
     await click(cardOf(first, thread), "Approve");
     await shows(first, ".question", "Done: approved by local");
     await shows(second, ".question", "No longer waiting: approved by local");
-    await click(cardOf(second, thread), "Reject");
-    await shows(second, ".question", /Not stored.*has answered it already/);
+    assert.equal(await cardOf(second, thread).getByRole("button", { name: /Approve|Reject/ }).count(), 0);
     await outcome(thread, "paid 240");
 
     await cardOf(first, agent).getByLabel("Reason").fill("no receipt");
@@ -45,9 +44,12 @@ test("the console", async (t) => {
     const thread = await begin("refund", { amount: 240 });
     const page = await open(`${url}/console`);
     await cardOf(page, thread).waitFor();
+    await page.route("**/inbox?*", (route) => route.abort());
+    await shows(page, "#trouble", "Trouble");
     await api.runs.wait(thread, "refund", { input: { amount: 720 } });
     await click(cardOf(page, thread).first(), "Approve");
     await shows(page, ".question", /Not stored.*closed/);
+    await page.unrouteAll();
     const card = cardOf(page, thread).nth(1);
     await click(card, "Edit");
     await card.getByLabel("The call").fill("{");
@@ -56,6 +58,30 @@ test("the console", async (t) => {
     await card.getByLabel("The call").fill("9007199254740993");
     await click(card, "Approve with this edit");
     await outcome(thread, "paid 9007199254740993");
+  });
+
+  await t.test("ignores a tap at a button that has just moved, and keeps Approve out of Reject's column", async () => {
+    const thread = await begin("refund", { amount: 900 });
+    const page = await open(`${url}/console`, { viewport: { width: 390, height: 1600 }, hasTouch: true });
+    const [approve, reject] = ["Approve", "Reject"].map((name) => cardOf(page, thread).getByRole("button", { name, exact: true }));
+    await shows(page, ".question", /amount\s*900/);
+    await approve.click({ trial: true });
+    const [left, right] = [await approve.boundingBox(), await reject.boundingBox()];
+    assert.ok(left.y === right.y && left.x + left.width < right.x && left.height >= 44);
+
+    await page.route("**/inbox?*", (route) => route.abort());
+    await shows(page, "#trouble", "Trouble");
+    assert.deepEqual(await approve.boundingBox(), left);
+
+    const answers = [];
+    page.on("request", (request) => request.method() === "POST" && answers.push(request.postData()));
+    // The notice comes between the finger's touch and its click, however slow the machine is.
+    await cardOf(page, thread).evaluate((card) => card.addEventListener("click", () => card.prepend(Object.assign(document.createElement("p"), { textContent: "A notice" })), { capture: true, once: true }));
+    await page.touchscreen.tap(left.x + 5, left.y + 40);
+    await shows(page, ".question", "A notice");
+    await reject.tap();
+    await outcome(thread, "rejected");
+    assert.equal(answers.length, 1);
   });
 
   await t.test("finds a thread, and follows it live", async () => {

@@ -43,8 +43,8 @@ async function browser(t) {
     await launched.close();
     if (faults.length) throw new Error(faults.join("\n"));
   });
-  return async (url) => {
-    const page = await launched.newPage({ viewport: { width: 1180, height: 860 } });
+  return async (url, options) => {
+    const page = await launched.newPage({ viewport: { width: 1180, height: 860 }, ...options });
     page.on("pageerror", (error) => faults.push(error.stack));
     await page.goto(url);
     return page;

@@ -46,8 +46,15 @@ fn html(script: &str, connects_to: &str) -> String {
 }
 
 pub fn console() -> String {
-    html(concat!(include_str!("script/review.js"), include_str!("script/console.js")), "'self'")
-        .replace("/* data */", "")
+    html(
+        concat!(
+            include_str!("script/steady.js"),
+            include_str!("script/review.js"),
+            include_str!("script/console.js")
+        ),
+        "'self'",
+    )
+    .replace("/* data */", "")
 }
 
 /// One HTML file with all of the thread in it.

@@ -55,11 +55,12 @@ function reviewCard(asked, isInInbox) {
     if (shown === JSON.stringify(now)) return;
     shown = JSON.stringify(now);
     head.replaceChildren(...nodesOf(questionHead({ ...now, pretty: asked.pretty })));
-    const edits = now.edits.map(([by, call]) => [make("p", {}, bold(by), " has approved this edit:"), make("pre", {}, call), button("Approve this edit", () => sendJson("edit", call))]);
+    const edits = now.edits.map(([by, call]) => [make("p", {}, bold(by), " has approved this edit:"), make("pre", {}, call), steadyButton("Approve this edit", () => sendJson("edit", call))]);
     others.replaceChildren(...nodesOf(edits));
     if (!now.pending) news.replaceChildren(notice(now.tone, hasAnswered ? "Done:" : "No longer waiting:", now.verdict));
     else if (hasAnswered) news.replaceChildren(notice("warn", "Still waiting:", now.reopened ?? `it needs ${now.needs}`));
-    controls.toggleAttribute("hidden", hasAnswered && !now.pending);
+    // The buttons leave their room behind, or the next card's would come up under the pointer.
+    controls.classList.toggle("spent", !now.pending);
   };
 
   /** @param {string} decision the JSON of what follows the digest */
@@ -97,9 +98,11 @@ function reviewCard(asked, isInInbox) {
     draft.value = asked.pretty ?? "";
     draft.focus();
   };
-  const choices = make("div", { class: "actions" }, button("Approve", () => send('"approve":true'), "approve"), asked.takesEdits && button("Edit", toggleEdit), reason, button("Reject", reject));
-  const confirm = asked.expects ? button("Answer", () => sendJson("value", draft.value), "approve") : [button("Approve with this edit", () => sendJson("edit", draft.value), "approve"), button("Cancel", toggleEdit)];
-  const editor = make("div", asked.expects ? {} : { hidden: "" }, draft, make("div", { class: "actions" }, confirm));
+  // They are on one line, so that nothing which moves the card up or down puts one in the place of another.
+  const buttons = [steadyButton("Approve", () => send('"approve":true'), "approve"), asked.takesEdits && steadyButton("Edit", toggleEdit), steadyButton("Reject", reject, "reject")];
+  const choices = make("div", {}, make("div", { class: "choices" }, buttons), reason);
+  const confirm = asked.expects ? steadyButton("Answer", () => sendJson("value", draft.value), "approve") : [steadyButton("Approve with this edit", () => sendJson("edit", draft.value), "approve"), steadyButton("Cancel", toggleEdit)];
+  const editor = make("div", asked.expects ? {} : { hidden: "" }, draft, make("div", { class: "choices" }, confirm));
   // The edits of others come last, so that one which arrives cannot move a button under the pointer.
   const controls = make("fieldset", {}, !asked.expects && choices, editor, others);
 
