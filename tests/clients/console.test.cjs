@@ -84,6 +84,22 @@ test("the console", async (t) => {
     assert.equal(answers.length, 1);
   });
 
+  await t.test("takes no answer without its evidence, all of which can be seen", async () => {
+    const thread = await begin("agent", { messages: [...Array.from({ length: 30 }, (_, at) => `note ${"abc"[at] ?? "z"}`), "refund 7"] });
+    const page = await open("about:blank");
+    await page.route("**/questions/*", (route) => route.fulfill({ status: 502, body: "<h1>Bad gateway</h1>" }));
+    await page.goto(`${url}/console`);
+    const card = cardOf(page, thread);
+    await shows(page, ".question", /No evidence.*502/);
+    assert.ok(await card.getByRole("button", { name: "Approve", exact: true }).isDisabled());
+    await page.unrouteAll();
+    await click(card, "Try again");
+    await card.getByRole("button", { name: /before these/ }).click();
+    await shows(page, ".question", "note a");
+    await click(card, "Approve");
+    await outcome(thread, "paid 7");
+  });
+
   await t.test("finds a thread, and follows it live", async () => {
     const thread = await begin("slow", { n: 9 }, { user: "ana" });
     const page = await open(`${url}/console`);

@@ -29,9 +29,6 @@ use crate::thread::{Thread, ThreadStatus};
 /// How many questions, and how many threads, one page has.
 const PAGE: usize = 50;
 
-/// How many of a list's last items stand as evidence.
-const LAST_ITEMS: usize = 5;
-
 pub fn router() -> Router<Arc<App>> {
     // No other site may lay its own page over the button that approves.
     let page = (
@@ -182,13 +179,7 @@ async fn evidence(
         filter.shows(field) && reads.is_none_or(|reads| reads.contains(field))
     });
     let fields = read.map(|(field, value)| {
-        let left_out = value.as_array().map_or(0, |items| items.len().saturating_sub(LAST_ITEMS));
-        let last = value.as_array().map(|items| Value::from(&items[left_out..]));
-        json!([
-            text(field),
-            page::cells(last.as_ref().unwrap_or(value), filter.is_conversation(field)),
-            left_out
-        ])
+        json!([text(field), page::cells(value, filter.is_conversation(field))])
     });
     let caller = view.caller.as_ref().map(page::caller);
     Ok(Json(

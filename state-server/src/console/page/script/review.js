@@ -1,5 +1,8 @@
 // Talks to the server, and lets a reviewer answer a question.
 
+/** How long the server has to answer, in milliseconds. */
+const ANSWER_WITHIN = 20_000;
+
 class Refused extends Error {
   /**
    * @param {number} status
@@ -19,10 +22,13 @@ class Refused extends Error {
 async function ask(path, body) {
   const token = sessionStorage.getItem("token");
   const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
-  const response = await fetch(`console/api/${path}`, { method: body ? "POST" : "GET", headers, body, cache: "no-store" });
-  const reply = await response.json();
-  if (!response.ok) throw new Refused(response.status, reply.detail);
-  return reply;
+  const sent = fetch(`console/api/${path}`, { method: body ? "POST" : "GET", headers, body, cache: "no-store", signal: AbortSignal.timeout(ANSWER_WITHIN) });
+  const response = await sent.catch(() => Promise.reject(new Error("The server does not answer.")));
+  const reply = await response.json().catch(() => undefined);
+  if (response.ok && reply) return reply;
+  // A proxy's own page says nothing of what the server has done.
+  if (response.status !== 401 && !reply?.detail) throw new Error(`No reply of the server's came through, only the status ${response.status}.`);
+  throw new Refused(response.status, reply?.detail ?? "The token was refused.");
 }
 
 /** @param {string} thread */
@@ -33,7 +39,7 @@ const messageOf = (error) => (error instanceof Error ? error.message : String(er
 
 /** @param {Evidence} evidence */
 function evidenceView({ caller, fields }) {
-  const rows = fields.map(([name, value, leftOut]) => row(name, [leftOut && quiet(`after ${leftOut} more`), valueView(value, !!value.items)]));
+  const rows = fields.map(([name, value]) => row(name, valueView(value, !!value.items)));
   return [caller && make("p", {}, "The run was started by ", bold(caller), "."), rows.length && [make("h2", {}, "Evidence"), make("table", {}, rows)]];
 }
 
@@ -106,12 +112,19 @@ function reviewCard(asked, isInInbox) {
   // The edits of others come last, so that one which arrives cannot move a button under the pointer.
   const controls = make("fieldset", {}, !asked.expects && choices, editor, others);
 
+  /** Nothing can be answered before its evidence is on show. */
+  const loadEvidence = async () => {
+    controls.toggleAttribute("disabled", true);
+    try {
+      evidence.replaceChildren(...nodesOf(evidenceView(await ask(`${threadPath(asked.thread)}/questions/${asked.id}`))));
+      controls.toggleAttribute("disabled", false);
+    } catch (error) {
+      evidence.replaceChildren(notice("bad", "No evidence:", messageOf(error), " ", link("Try again", loadEvidence)));
+    }
+  };
+
   update(asked);
-  if (isInInbox) {
-    const path = `${threadPath(asked.thread)}/questions/${asked.id}`;
-    const show = (/** @type {Child} */ view) => evidence.replaceChildren(...nodesOf(view));
-    ask(path).then((found) => show(evidenceView(found)), (error) => show(notice("bad", "No evidence:", messageOf(error))));
-  }
+  if (isInInbox) loadEvidence();
   const where = isInInbox && make("p", {}, "Thread ", make("a", { href: hashWith({ thread: asked.thread }, new URLSearchParams()) }, asked.threadName));
   const commands = make("details", isInInbox ? {} : { open: "" }, make("summary", { class: "quiet" }, "From a terminal"), questionCommands(asked));
   const element = make("section", { class: "question" }, where, head, evidence, controls, news, commands);

@@ -79,6 +79,6 @@ interface Thread {
 }
 
 interface Card { element: Element; update(asked: Question): void }
-interface Evidence { question: Question; caller: string | null; fields: [string, Cells, number][] }
+interface Evidence { question: Question; caller: string | null; fields: [string, Cells][] }
 interface Inbox { me: string; questions: Question[]; hasMore: boolean }
 interface Row { id: string; name: string; graph: string | null; status: string; step: number | null; updated: string | null; metadata: string | null }
