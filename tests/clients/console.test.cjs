@@ -115,13 +115,21 @@ test("the console", async (t) => {
     assert.equal(await page.locator("#timeline option").count(), 13);
   });
 
-  await t.test("asks for a token", async () => {
+  await t.test("asks for a token, leaves nothing to read without one, and signs out", async () => {
+    const thread = await begin("refund", { amount: 3 });
     const page = await open(`${url}/console`);
+    await cardOf(page, thread).waitFor();
     await page.route("**/console/api/**", (route) => (route.request().headers().authorization === "Bearer t" ? route.continue() : route.fulfill({ status: 401, json: {} })));
-    await page.getByLabel("Token").fill("t");
-    await page.keyboard.press("Enter");
-    await shows(page, "#listing", "you answer as");
-    assert.equal(await page.getByLabel("Token").count(), 0);
+    await page.getByLabel("Token").waitFor();
+    assert.ok(!(await page.content()).includes(thread));
+    for (const typed of ["t€", " “t” "]) {
+      await page.getByLabel("Token").fill(typed);
+      await page.keyboard.press("Enter");
+    }
+    await shows(page, "#me", "local");
+    await click(cardOf(page, thread), "Reject");
+    await click(page, "Sign out");
+    await shows(page, "#trouble", "This server needs a token.");
   });
 
   await t.test("is served by the command line, whose commands run as they are shown", async () => {

@@ -38,6 +38,7 @@ pub fn router() -> Router<Arc<App>> {
     Router::new()
         .route("/console", get(move || async { page }))
         .route("/console/", get(Redirect::temporary("../console")))
+        .route("/console/api/me", get(me))
         .route("/console/api/inbox", get(inbox))
         .route("/console/api/threads", get(threads))
         .route("/console/api/threads/{thread}", get(thread))
@@ -63,6 +64,10 @@ impl Thread {
     async fn question(&self, id: &str) -> Result<Question> {
         self.journal.question(id).await?.ok_or_else(|| ApiError::missing("such question"))
     }
+}
+
+async fn me(Caller { identity, .. }: Caller) -> Json<Value> {
+    Json(json!({ "name": text(&identity.name), "tenant": identity.tenant.as_ref().map(text) }))
 }
 
 async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {

@@ -89,14 +89,21 @@ function threadPage(id) {
 /** @param {unknown} error */
 function showTrouble(error) {
   if (!(error instanceof Refused && error.status === 401)) return fill("trouble", notice("bad", "Trouble:", messageOf(error)));
-  const token = /** @type {HTMLInputElement} */ (make("input", { type: "password", placeholder: "Token", "aria-label": "Token", autocomplete: "off" }));
+  const token = /** @type {HTMLInputElement} */ (make("input", { type: "password", placeholder: "Token", "aria-label": "Token", autocomplete: "off", oninput: () => token.setCustomValidity("") }));
   /** @param {Event} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    sessionStorage.setItem("token", token.value.trim());
+    // A document that it was copied from may have put it in quotes. A header takes only ASCII.
+    const typed = token.value.replace(/^[\s"'“”‘’]+|[\s"'“”‘’]+$/g, "");
+    token.setCustomValidity(/^[ -~]+$/.test(typed) ? "" : "A token has only the letters, digits and signs of ASCII.");
+    if (!token.reportValidity()) return;
+    sessionStorage.setItem("token", typed);
     location.reload();
   };
   const why = sessionStorage.getItem("token") ? "That token was refused." : "This server needs a token.";
+  // Whoever comes to this screen next must read nothing of what the token could.
+  ["listing", "viewer", "blame", "me"].forEach((id) => fill(id));
+  [byId("places").hidden, byId("stepper").hidden, document.title, window.onhashchange] = [true, true, "Sign in", null];
   fill("trouble", make("form", { onsubmit }, notice("warn", why), make("div", { class: "actions" }, token, make("button", {}, "Sign in"))));
   token.focus();
 }
@@ -124,6 +131,18 @@ async function navigate() {
   }
 }
 
+async function showIdentity() {
+  /** @type {{ name: string, tenant: string | null }} */
+  const { name, tenant } = await ask("me");
+  const signOut = () => {
+    sessionStorage.removeItem("token");
+    location.replace("console");
+  };
+  fill("me", quiet(name, tenant && ` · ${tenant}`), sessionStorage.getItem("token") && link("Sign out", signOut));
+}
+
 byId("places").hidden = false;
+// The page's own requests say what the trouble is.
+showIdentity().catch(() => {});
 window.onhashchange = navigate;
 navigate();
