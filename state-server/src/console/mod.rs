@@ -15,7 +15,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::Question;
 
-use self::page::CommandLine;
 use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result, if_readable};
 use crate::app::{App, Caller};
@@ -46,18 +45,12 @@ pub fn router() -> Router<Arc<App>> {
         .route("/console/api/threads/{thread}/answers", post(answer))
 }
 
-impl Caller {
-    fn command_line(&self) -> CommandLine {
-        self.app.operator.clone().unwrap_or_default()
-    }
-}
-
 impl Thread {
     fn shown(&self, question: &Question, filter: &FieldFilter) -> Value {
         page::question(
             &filter.screen(question.clone(), &self.caller),
             &self.id,
-            &self.caller.command_line(),
+            self.caller.app.operator.as_ref(),
         )
     }
 
@@ -101,7 +94,9 @@ async fn inbox(caller: Caller, options: Options) -> Result<Json<Value>> {
             let is_shown = caller.may_do_anything()
                 || caller.is_asked(question)
                 || filter.is_some_and(|filter| filter.shows_question(question, &caller));
-            shown.extend(is_shown.then(|| page::question(question, id, &caller.command_line())));
+            shown.extend(
+                is_shown.then(|| page::question(question, id, caller.app.operator.as_ref())),
+            );
         }
     }
     let has_more = shown.len() > PAGE;

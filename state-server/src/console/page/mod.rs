@@ -60,9 +60,14 @@ pub fn console() -> String {
 /// One HTML file with all of the thread in it.
 pub async fn report(journal: &Journal, command: &CommandLine) -> Result<String, Error> {
     let filter = FieldFilter::new(&Outline::of(&journal.description().await?), Revealed::All);
-    let data =
-        thread(journal, journal.id(), &filter, |asked| question(asked, journal.id(), command), 0)
-            .await?;
+    let data = thread(
+        journal,
+        journal.id(),
+        &filter,
+        |asked| question(asked, journal.id(), Some(command)),
+        0,
+    )
+    .await?;
     // With no `<` in it, the data cannot end its own element.
     let data = data.to_string().replace('<', "\\u003c");
     Ok(html(include_str!("script/report.js"), "'none'").replace("/* data */", &data))

@@ -75,8 +75,9 @@ fn verdict(question: &Question) -> (&'static str, String) {
     }
 }
 
-/// `thread` is the id by which the reader knows it.
-pub fn question(question: &Question, thread: &str, command: &CommandLine) -> Value {
+/// `thread` is the id by which the reader knows it. Only a reader who has the store gets commands, since those
+/// take any name and role on trust.
+pub fn question(question: &Question, thread: &str, command: Option<&CommandLine>) -> Value {
     let (tone, verdict) = verdict(question);
     let facts = [
         question.answer.as_ref().map(|answer| format!("at {}", time(answer.at))),
@@ -115,6 +116,6 @@ pub fn question(question: &Question, thread: &str, command: &CommandLine) -> Val
         "tone": tone,
         "verdict": text(verdict),
         "facts": text(list(facts.into_iter().flatten())),
-        "commands": if question.is_pending() { command.all_for(question) } else { Vec::new() },
+        "commands": command.filter(|_| question.is_pending()).map_or(Vec::new(), |command| command.all_for(question)),
     })
 }

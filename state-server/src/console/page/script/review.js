@@ -126,7 +126,7 @@ function reviewCard(asked, isInInbox) {
   update(asked);
   if (isInInbox) loadEvidence();
   const where = isInInbox && make("p", {}, "Thread ", make("a", { href: hashWith({ thread: asked.thread }, new URLSearchParams()) }, asked.threadName));
-  const commands = make("details", isInInbox ? {} : { open: "" }, make("summary", { class: "quiet" }, "From a terminal"), questionCommands(asked));
+  const commands = asked.commands.length && make("details", isInInbox ? {} : { open: "" }, make("summary", { class: "quiet" }, "From a terminal"), questionCommands(asked));
   const element = make("section", { class: "question" }, where, head, evidence, controls, news, commands);
   return { element, update };
 }
