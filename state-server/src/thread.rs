@@ -23,6 +23,11 @@ pub const NEWEST: &str = "threads";
 /// The list of all the threads of stateless runs, the oldest first.
 pub const TEMPORARY: &str = "temporary";
 
+/// The rank that puts what was made at this time before all that is older.
+pub fn newest_first(created_at: u64) -> u64 {
+    (1 << 62) - created_at
+}
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ThreadStatus {
@@ -146,7 +151,7 @@ impl Thread {
         let newest = self.caller.list(NEWEST);
         let filed = match is_temporary {
             true => Filed::On(TEMPORARY, origin.created_at),
-            false => Filed::On(&newest, (1 << 62) - origin.created_at),
+            false => Filed::On(&newest, newest_first(origin.created_at)),
         };
         let Some(extra_row) = &mut self.origin else { return Ok(false) };
         let is_made = extra_row.replace_and_tag(&origin, filed, metadata).await?;

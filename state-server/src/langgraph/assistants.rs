@@ -21,6 +21,7 @@ use crate::request::{
     Body, NothingElse, Object, Options, Page, as_flag, contains, idempotency_key,
 };
 use crate::routes::table::{Route, Table};
+use crate::thread::newest_first;
 
 const LIST: &str = "assistants";
 
@@ -129,7 +130,7 @@ async fn create(
     if row.value.is_none() && caller.app.graph(&id).is_err() {
         return store(
             &caller,
-            Saved { assistant, creator: caller.identity.name.clone(), rank: (1 << 62) - now },
+            Saved { assistant, creator: caller.identity.name.clone(), rank: newest_first(now) },
             &row,
         )
         .await;

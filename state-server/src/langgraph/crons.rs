@@ -23,7 +23,7 @@ use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempote
 use crate::routes::table::{Route, Table};
 use crate::run_request::tags_of;
 use crate::segment::Label;
-use crate::thread::Thread;
+use crate::thread::{Thread, newest_first};
 
 const CRON: &str = "cron";
 
@@ -158,7 +158,7 @@ impl Cron {
 
     async fn save(&self, caller: &Caller, extra_row: &ExtraRow<Self>) -> Result<bool> {
         Ok(extra_row
-            .replace(self, Filed::On(&caller.list("crons"), (1 << 62) - self.created_at))
+            .replace(self, Filed::On(&caller.list("crons"), newest_first(self.created_at)))
             .await?)
     }
 

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use crate::thread::TEMPORARY;
-use state_core::extra_row::{self, Origin};
-use state_core::{Error, Threads};
+use state_core::extra_row::{self, ExtraRow, Filed, Origin};
+use state_core::tenant::prefix_in;
+use state_core::{Error, Journal, Threads};
+
+use crate::api_error::if_found;
+use crate::thread::{NEWEST, TEMPORARY, newest_first};
 
 /// How long such a thread outlasts its run, in milliseconds. Until then the run can be rejoined, and
 /// its key is known.
@@ -21,6 +24,19 @@ pub async fn keep_up(threads: &Threads) {
     }
 }
 
+/// A thread that has asked for an approval is the record of who gave it, so it becomes an ordinary one.
+async fn delete_or_keep(journal: &Journal, until: u64) -> Result<(), Error> {
+    let questions = if_found(journal.questions().await)?.unwrap_or_default();
+    if questions.iter().all(|question| question.expects.is_some()) {
+        return journal.delete_if_done_by(until).await;
+    }
+    let row = ExtraRow::<Origin>::read(journal, Origin::NAME).await?;
+    let Some(mut origin) = row.value.clone() else { return Ok(()) };
+    origin.is_temporary = false;
+    let list = format!("{}{NEWEST}", prefix_in(journal.id()).unwrap_or_default());
+    row.replace(&origin, Filed::On(&list, newest_first(origin.created_at))).await.map(drop)
+}
+
 /// One that has paused or failed stays, since a person has yet to decide about it.
 async fn sweep(threads: &Threads) -> Result<(), Error> {
     let (until, mut after) = (threads.now().saturating_sub(KEPT_FOR), (0, String::new()));
@@ -32,7 +48,7 @@ async fn sweep(threads: &Threads) -> Result<(), Error> {
             if created_at > until {
                 return Ok(());
             }
-            match threads.journal(&id).delete_if_done_by(until).await {
+            match delete_or_keep(&threads.journal(&id), until).await {
                 Err(Error::Busy { .. } | Error::LeaseLost { .. }) => {}
                 Err(error) if error.is_unreadable() => {
                     tracing::warn!(%error, "a temporary thread stays")

@@ -46,16 +46,20 @@ async fn a_cron_on_a_thread_goes_on_from_its_state_and_one_on_none_begins_afresh
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_temporary_thread_is_deleted_after_a_day_unless_it_waits_for_someone() {
+async fn a_temporary_thread_is_deleted_after_a_day_unless_it_waits_or_has_had_an_approval() {
     let api = demo();
+    let paused = api.post("/runs/wait", json!({ "assistant_id": "refund" })).await.ok();
+    let paid = format!("/threads/{}", api.threads.list(None, None, 1).await.unwrap()[0].id);
+    api.resume(&paid, "refund", approving(&paused)).await.ok();
     for graph in ["echo", "refund"] {
         api.post("/runs/wait", json!({ "assistant_id": graph })).await.ok();
     }
-    for (hours, left) in [(23, 2), (25, 1)] {
+    for (hours, left) in [(23, 3), (25, 2)] {
         let later = std::time::SystemTime::now() + std::time::Duration::from_secs(hours * 3_600);
         let _server = Client::of(api.threads.clone().clock(move || later), |server| server);
         sleep(1_000).await;
         assert_eq!(api.threads.list(None, None, 9).await.unwrap().len(), left);
     }
     assert_eq!(api.post("/threads/count", json!({ "status": "interrupted" })).await.ok(), 1);
+    assert_eq!(api.post("/threads/count", json!({ "status": "idle" })).await.ok(), 1);
 }
