@@ -1,5 +1,7 @@
 //! The name of an image or a document.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::json::sha256;
@@ -18,7 +20,7 @@ use super::json::sha256;
 /// let message = Message::user("Here is the receipt.").with_attachment(scan);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Attachment {
     #[serde(rename = "$attachment")]
@@ -27,6 +29,21 @@ pub struct Attachment {
     pub(crate) size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     name: Option<String>,
+}
+
+/// Most have no name, and then show none.
+impl fmt::Debug for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut shown = f.debug_struct("Attachment");
+        shown
+            .field("sha256", &self.sha256)
+            .field("media_type", &self.media_type)
+            .field("size", &self.size);
+        if let Some(name) = &self.name {
+            shown.field("name", name);
+        }
+        shown.finish()
+    }
 }
 
 impl Attachment {
