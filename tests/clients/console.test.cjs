@@ -26,6 +26,7 @@ test("the console", async (t) => {
     await shows(second, ".question", /gate wants approval for “refund”.*seconds? ago.*240.*started by local.*amount\s*240/s);
     await shows(first, ".question", /agent.tools\[0\].*"amount": 85.*The lamp came broken/s);
     assert.equal(await first.locator(".command").count(), 0);
+    await first.waitForFunction(() => !document.querySelector("[aria-disabled], fieldset:disabled"));
     await shoot(first, "inbox");
     await click(cardOf(first, thread), "Approve");
     await shows(first, ".question", "Done: approved by local");
