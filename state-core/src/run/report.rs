@@ -48,6 +48,8 @@ pub(crate) enum Progress {
     Paused {
         pause: Option<Pause>,
         deadline: Option<u64>,
+        /// Whether the commit before a breakpoint has reported this pause already.
+        is_known: bool,
     },
     Stopped(Error),
     Done,
@@ -144,7 +146,13 @@ impl Report {
         let is_taken_up = !run.is_direct() || run.key.is_some();
         match &self.progress {
             Progress::Running => RunState::RUNNING,
-            Progress::Paused { pause, deadline } => {
+            // Someone has resumed the run since that commit, and must not have to do so again.
+            Progress::Paused { is_known: true, .. }
+                if matches!(run.state, RunState::Running { .. }) =>
+            {
+                RunState::RUNNING
+            }
+            Progress::Paused { pause, deadline, .. } => {
                 RunState::Paused { pause: pause.clone(), deadline: *deadline, refusal: None }
             }
             Progress::Done => RunState::Done,

@@ -34,6 +34,8 @@ pub(crate) struct Tracker {
     pub hands_to: Option<Execution>,
     /// Why the call is about to leave the thread.
     pause: Option<Pause>,
+    /// Set if the commit before a breakpoint, in another process, has stored that the run is paused.
+    pub is_at_breakpoint: bool,
     pub deadline: Option<u64>,
     error: Option<Error>,
     /// The events that are not yet stored, and about how many bytes they take.
@@ -152,7 +154,9 @@ impl Tracker {
             (Some(error), _) => Progress::Stopped(error),
             (None, Status::Done) => Progress::Done,
             (None, Status::Paused) => {
-                Progress::Paused { pause: self.pause.take(), deadline: self.deadline }
+                let (pause, deadline) = (self.pause.take(), self.deadline);
+                let is_known = self.is_at_breakpoint && pause.is_some();
+                Progress::Paused { pause, deadline, is_known }
             }
             (None, _) => Progress::Running,
         }

@@ -164,7 +164,9 @@ impl<S: Stored> Remote for Host<S> {
         self.piece(at, async {
             let journal = self.threads.journal(&at.thread);
             let lease = adopt_at(&self.threads, at, journal.info().await?.steps.end);
-            let (_, mut driver) = self.rejoin(&journal, lease, at, None).await?;
+            let (info, mut driver) = self.rejoin(&journal, lease, at, None).await?;
+            lock(&driver.scope.shared().writer().tracker).is_at_breakpoint =
+                info.status == Status::Paused;
             // The pause shows the breakpoints of the pending nodes.
             driver.brakes.announce(&driver.scope, &driver.machine.position, true);
             already_left(driver.leave_paused().await.map(drop))
