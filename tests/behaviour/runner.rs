@@ -411,7 +411,7 @@ pub async fn a_runs_own_breakpoints_hold_for_it_alone(desk: &Desk<'_, impl Engin
         let before = desk.submit("t", "a").pause_before("act").await.unwrap();
         let after = desk.submit("u", "b").pause_after("hear").await.unwrap();
         for (run, title) in [(before, "a"), (after, "b")] {
-            pause_of(&run).await;
+            until(&run, |info| info.pause.is_some()).await;
             assert_eq!(desk.tally.count(&format!("act {title}")), 0);
             run.resume().await.unwrap();
             assert_eq!(logged(&run).await, title);

@@ -161,7 +161,7 @@ impl<S: Stored> Remote for Host<S> {
     }
 
     fn pause<'a>(&'a self, at: &'a Cursor) -> BoxFuture<'a, Result<(), Error>> {
-        self.piece(at, async {
+        let pause = move || async move {
             let journal = self.threads.journal(&at.thread);
             let lease = adopt_at(&self.threads, at, journal.info().await?.steps.end);
             let (info, mut driver) = self.rejoin(&journal, lease, at, None).await?;
@@ -169,7 +169,14 @@ impl<S: Stored> Remote for Host<S> {
                 info.status == Status::Paused;
             // The pause shows the breakpoints of the pending nodes.
             driver.brakes.announce(&driver.scope, &driver.machine.position, true);
-            already_left(driver.leave_paused().await.map(drop))
+            Ok::<_, Error>(driver.leave_paused().await.map(drop))
+        };
+        self.piece(at, async move {
+            match pause().await? {
+                // A resume that lands meanwhile refuses the write as a lost lease would, and the lease is still held.
+                Err(Error::LeaseLost { .. }) => already_left(pause().await.and_then(|left| left)),
+                left => already_left(left),
+            }
         })
     }
 }
