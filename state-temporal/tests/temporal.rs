@@ -504,6 +504,10 @@ async fn the_promise_holds_before_the_commit() {
 struct OnTemporal(std::cell::RefCell<String>);
 
 impl runner::Engine for OnTemporal {
+    fn pauses_apart(&self) -> bool {
+        true
+    }
+
     async fn threads(&self) -> Threads {
         let site = Site::new().await;
         self.0.replace(site.name);

@@ -16,6 +16,11 @@ pub trait Engine {
     /// A store that no other check uses.
     async fn threads(&self) -> Threads;
 
+    /// Whether a step's commit and the pause after it are two pieces of work.
+    fn pauses_apart(&self) -> bool {
+        false
+    }
+
     async fn work(&self, _: &Threads, worker: Worker, shutdown: impl Future<Output = ()>) {
         worker.run(shutdown).await.unwrap();
     }
@@ -415,6 +420,14 @@ pub async fn a_runs_own_breakpoints_hold_for_it_alone(desk: &Desk<'_, impl Engin
             assert_eq!(desk.tally.count(&format!("act {title}")), 0);
             run.resume().await.unwrap();
             assert_eq!(logged(&run).await, title);
+        }
+        // An engine stores the pause after the commit, and these resumes come between the two.
+        for lag in [0, 10, 20, 40].into_iter().filter(|_| desk.engine.pauses_apart()) {
+            let run = desk.submit(&format!("lag {lag}"), "e").pause_before("act").await.unwrap();
+            until(&run, |info| info.status == RunStatus::Paused).await;
+            sleep(lag).await;
+            run.resume().await.unwrap();
+            assert_eq!(logged(&run).await, "e");
         }
         assert_eq!(logged(&desk.send("t", "c").await).await, "a c");
         let misspelt = desk.submit("t", "d").pause_before("akt").await.unwrap();
