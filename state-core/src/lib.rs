@@ -109,7 +109,7 @@ pub use journal::record::{CallStatus, StepKind};
 pub use journal::thread::Journal;
 pub use journal::threads::Threads;
 pub use journal::watch::Watch;
-pub use journal::{extra_row, tenant};
+pub use journal::{extra_row, index, tenant};
 pub use memory::{Item, Memory};
 pub use open_step::{
     Answer, Approvers, Breakpoint, Pause, Question, QuestionState, Rejected, Reply, Spending, Stop,

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures_util::future::BoxFuture;
 use serde_json::json;
+use state_core::index::{Index, IndexReader};
 use state_core::tenant::prefix_in;
 use state_core::{Journal, Threads};
 
@@ -138,6 +139,15 @@ impl Caller {
             Some(_) => Ok(self.app.threads.journal(stored)),
             None => Err(ApiError::invalid("a thread's id cannot begin with `$` or `tenant:`")),
         }
+    }
+
+    /// Reads these lists of their tenant or, for an operator, of all tenants.
+    pub async fn index(&self, lists: &[Index<'_>]) -> Result<IndexReader> {
+        let tenants = match self.app.operator {
+            Some(_) => self.app.threads.tenants().await?,
+            None => vec![self.identity.stored_id("")],
+        };
+        Ok(IndexReader::new(&self.app.threads, &tenants, lists).await?)
     }
 
     /// The name of their tenant's own list of something.

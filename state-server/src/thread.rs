@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use state_core::extra_row::{ExtraRow, Filed, Origin};
+use state_core::extra_row::{ExtraRow, Origin};
 use state_core::{Journal, Question, RunQueue, RunStatus, Segment, Status, ThreadInfo, View};
 
 use crate::access::identity::{Action, Attempt};
@@ -16,17 +16,6 @@ use crate::hosted::Hosted;
 use crate::ids;
 use crate::outline::Outline;
 use crate::request::Object;
-
-/// The list of each tenant's threads, the newest first.
-pub const NEWEST: &str = "threads";
-
-/// The list of all the threads of stateless runs, the oldest first.
-pub const TEMPORARY: &str = "temporary";
-
-/// The rank that puts what was made at this time before all that is older.
-pub fn newest_first(created_at: u64) -> u64 {
-    (1 << 62) - created_at
-}
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -148,13 +137,8 @@ impl Thread {
             .await?;
 
         let origin = Origin::new(app.now(), &identity.name, is_temporary);
-        let newest = self.caller.list(NEWEST);
-        let filed = match is_temporary {
-            true => Filed::On(TEMPORARY, origin.created_at),
-            false => Filed::On(&newest, newest_first(origin.created_at)),
-        };
         let Some(extra_row) = &mut self.origin else { return Ok(false) };
-        let is_made = extra_row.replace_and_tag(&origin, filed, metadata).await?;
+        let is_made = extra_row.set_origin(&origin, metadata).await?;
         match is_made {
             true => (extra_row.value, self.is_new) = (Some(origin), true),
             false => *self = self.caller.look_up(&self.id).await?,

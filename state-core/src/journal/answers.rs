@@ -30,7 +30,10 @@ impl Journal {
         Ok(open)
     }
 
-    async fn shown_questions(&self, query: QuestionQuery<'_>) -> Result<Vec<Question>, Error> {
+    pub(super) async fn shown_questions(
+        &self,
+        query: QuestionQuery<'_>,
+    ) -> Result<Vec<Question>, Error> {
         let mut shown = Vec::new();
         for row in questions::rows(self.store()?, query).await? {
             shown.push(self.shown(Question::from_row(&row)?).await?);

@@ -18,12 +18,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::metadata::merged;
+use super::index::{Filing, Index, name_digest};
 use super::row_keys::{self as keys, List};
 use super::thread::Journal;
 use super::threads::Threads;
 use crate::error::Error;
-use crate::schema::json::derive_id;
+
 use crate::store::rows::{Row, RowChanges};
 
 /// How a server made a thread. An [erasure](Journal::erase) takes the creator's name out of it.
@@ -47,6 +47,9 @@ impl Origin {
     /// The name of the row that holds it.
     pub const NAME: &str = "thread";
 
+    /// The list of the temporary threads of all tenants, the oldest first.
+    pub const TEMPORARY: &str = "temporary";
+
     /// For a thread that the person with this name has made.
     pub fn new(created_at: u64, creator: &str, is_temporary: bool) -> Self {
         Self { created_at, creator: Creator::Named(creator.into()), is_temporary }
@@ -56,14 +59,19 @@ impl Origin {
     pub fn creator_as_known_to<'a>(&'a self, asker: &'a str) -> Option<&'a str> {
         match &self.creator {
             Creator::Named(name) => Some(name),
-            Creator::Erased { digest } => (*digest == derive_id(&[asker])).then_some(asker),
+            Creator::Erased { digest } => (*digest == name_digest(asker)).then_some(asker),
+        }
+    }
+
+    pub(super) fn creator_digest(&self) -> String {
+        match &self.creator {
+            Creator::Named(name) => name_digest(name),
+            Creator::Erased { digest } => digest.clone(),
         }
     }
 
     pub(crate) fn erase_name(&mut self) {
-        if let Creator::Named(name) = &self.creator {
-            self.creator = Creator::Erased { digest: derive_id(&[name]) };
-        }
+        self.creator = Creator::Erased { digest: self.creator_digest() };
     }
 }
 
@@ -97,25 +105,27 @@ impl<T: Serialize + DeserializeOwned> ExtraRow<T> {
 
     /// Stores the value unless another writer has come first, and says whether it did.
     pub async fn replace(&self, value: &T, filed: Filed<'_>) -> Result<bool, Error> {
-        self.replace_and_tag(value, filed, &Map::new()).await
-    }
-
-    /// As [`replace`](Self::replace), and gives a new thread this metadata in the same transaction.
-    pub async fn replace_and_tag(
-        &self,
-        value: &T,
-        filed: Filed<'_>,
-        metadata: &Map<String, Value>,
-    ) -> Result<bool, Error> {
-        let mut changes = merged(metadata, Map::new())?;
         let list = match filed {
             Filed::On(list, rank) => (List::ExtraRow(list), rank),
             Filed::Until(time) => (List::Expiring, time),
         };
-        changes.expect(&self.key, self.row.as_ref());
+        self.replace_with(value, list, RowChanges::default()).await
+    }
+
+    async fn replace_with(
+        &self,
+        value: &T,
+        list: (List<'_>, u64),
+        mut changes: RowChanges,
+    ) -> Result<bool, Error> {
+        self.expect_unchanged(&mut changes);
         changes.set(&self.key, value, Some(list))?;
         self.journal.check_key().await?;
         self.journal.change(changes).await
+    }
+
+    pub(super) fn expect_unchanged(&self, changes: &mut RowChanges) {
+        changes.expect(&self.key, self.row.as_ref());
     }
 
     /// Removes it, whatever its value is by now.
@@ -123,6 +133,32 @@ impl<T: Serialize + DeserializeOwned> ExtraRow<T> {
         let mut changes = RowChanges::default();
         changes.unset(&self.key);
         self.journal.change(changes).await.map(drop)
+    }
+}
+
+impl ExtraRow<Origin> {
+    /// As [`replace`](Self::replace). In the same transaction the thread gets this metadata, and its
+    /// places on the [lists](super::index).
+    pub async fn set_origin(
+        &self,
+        origin: &Origin,
+        metadata: &Map<String, Value>,
+    ) -> Result<bool, Error> {
+        let (journal, filing) = (&self.journal, Filing::of(origin));
+        let earlier = journal.metadata().await?;
+        let is_listed_already = self.row.is_some() || !earlier.is_empty();
+        let mut changes = journal.merged(metadata, earlier, &filing)?;
+        filing.add_creator(&mut changes, &journal.id)?;
+        let (made, rank) = filing.place(&journal.id, Index::Made);
+        let list = match origin.is_temporary {
+            true => (List::ExtraRow(Origin::TEMPORARY), origin.created_at),
+            false => (List::Named(&made), rank),
+        };
+        let is_stored = self.replace_with(origin, list, changes).await?;
+        if is_stored && is_listed_already {
+            journal.index().await?;
+        }
+        Ok(is_stored)
     }
 }
 

@@ -1,8 +1,10 @@
 //! What users say of their threads, and finding threads by that.
 
+use futures_util::future::try_join;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::index::Filing;
 use super::row_keys::{self as keys, List};
 use super::thread::Journal;
 use super::threads::Threads;
@@ -50,29 +52,33 @@ impl Journal {
     /// Sets the keys of this object in its metadata, and removes those that are `null`. It needs no
     /// lease, and the thread need not exist yet.
     pub async fn set_metadata(&self, pairs: impl Serialize) -> Result<(), Error> {
-        let changes = merged(&pairs, self.metadata().await?)?;
+        let (metadata, filing) =
+            try_join(self.metadata(), Filing::read(self.store()?, &self.id)).await?;
+        let changes = self.merged(&pairs, metadata, &filing)?;
         self.check_key().await?;
         self.change(changes).await.map(drop)
     }
-}
-
-/// The changes that merge `pairs` into this metadata.
-pub(super) fn merged(
-    pairs: &impl Serialize,
-    mut metadata: Map<String, Value>,
-) -> Result<RowChanges, Error> {
-    let mut changes = RowChanges::default();
-    for (key, value) in object(pairs)? {
-        let (row, digest) = (keys::named(keys::METADATA, &[&key]), json::digest(&value));
-        if value.is_null() {
-            changes.unset(&row);
-            metadata.remove(&key);
-        } else {
-            changes.set(&row, &(&key, &value), Some((List::Tagged(&key, &digest), 0)))?;
-            metadata.insert(key, value);
+    /// The changes that merge `pairs` into this metadata.
+    pub(super) fn merged(
+        &self,
+        pairs: &impl Serialize,
+        mut metadata: Map<String, Value>,
+        filing: &Filing,
+    ) -> Result<RowChanges, Error> {
+        let mut changes = RowChanges::default();
+        for (key, value) in object(pairs)? {
+            let (row, digest) = (keys::named(keys::METADATA, &[&key]), json::digest(&value));
+            filing.add_tag(&mut changes, &self.id, (&key, &value))?;
+            if value.is_null() {
+                changes.unset(&row);
+                metadata.remove(&key);
+            } else {
+                changes.set(&row, &(&key, &value), Some((List::Tagged(&key, &digest), 0)))?;
+                metadata.insert(key, value);
+            }
         }
+        within_limits(metadata).map(|_| changes)
     }
-    within_limits(metadata).map(|_| changes)
 }
 
 impl Threads {

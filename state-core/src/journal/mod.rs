@@ -11,6 +11,7 @@ mod expiry;
 pub mod extra_row;
 pub(crate) mod history;
 pub(crate) mod image;
+pub mod index;
 pub(crate) mod inside;
 pub(crate) mod lease;
 mod metadata;

@@ -1,5 +1,6 @@
 //! Questions as the rows of a store.
 
+use super::index::Filing;
 use crate::error::Error;
 use crate::frame;
 use crate::open_step::{Answer, OpenStep, Question};
@@ -55,8 +56,9 @@ impl Question {
 
     /// Stores the answer if the question is still pending.
     pub(crate) async fn settle(&self, store: &dyn Store, answer: &Answer) -> Result<bool, Error> {
-        let answers = vec![self.clone().answered(answer.clone()).to_row()?];
-        let changes = RowChanges { answers, ..RowChanges::default() };
+        let answered = self.clone().answered(answer.clone());
+        let mut changes = RowChanges { answers: vec![answered.to_row()?], ..RowChanges::default() };
+        Filing::default().add_asked(&mut changes, &answered)?;
         store.change(self.thread.clone(), changes).await.map_err(Error::store)
     }
 }

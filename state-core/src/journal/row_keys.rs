@@ -9,7 +9,10 @@ use crate::store::rows::Row;
 /// The rows that say what a thread has to do next. One read gets them all.
 pub const RUN_QUEUE: &str = "now/";
 pub const CURRENT: &str = "now/current";
+/// Stands on the lists for an unfinished run that an earlier format gave no row.
+pub const CURRENT_WITHOUT_ROW: &str = "now/current/unrecorded";
 pub const DUE: &str = "now/due";
+pub const FILING: &str = "now/filing";
 pub const CLAIM: &str = "now/claim";
 pub const LAST: &str = "now/last";
 pub const QUEUED: &str = "now/queue/";
@@ -28,9 +31,15 @@ pub const EXTRA_ROW: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
 pub const EARLIER_CALLS: &str = "call/";
 
-/// The id of the rows about the store as a whole, and the row that says that it is encrypted.
+/// Rows that are there only to be on a list of the [index](super::index).
+pub const TAGS: &str = "tag/";
+pub const ASKED: &str = "asked/";
+pub const ANSWERED: &str = "answered/";
+
+/// The id of the rows about the store as a whole, and the rows that say that it is encrypted and indexed.
 pub const STORE: &str = "$store";
 pub const ENCRYPTED: &str = "encrypted";
+pub const INDEXED: &str = "indexed";
 
 /// The id of the rows that say when each version of each graph was first served.
 pub const DEPLOYS: &str = "$deploys";
@@ -69,6 +78,15 @@ pub fn schedule_rank(name: &str) -> u64 {
 
 pub fn approvals(question: &str) -> String {
     format!("{APPROVALS}{question}")
+}
+
+/// What the keys of a question's rows under [`ASKED`] or [`ANSWERED`] begin with.
+pub fn listed_question(kind: &str, question: &str) -> String {
+    format!("{kind}{question}/")
+}
+
+pub fn question_in(key: &str) -> Option<&str> {
+    key.strip_prefix(ASKED).or(key.strip_prefix(ANSWERED))?.split('/').next()
 }
 
 /// What the keys of the rows of an uncommitted call begin with.
@@ -145,6 +163,8 @@ pub enum List<'a> {
     Tagged(&'a str, &'a str),
     /// A list that a server keeps.
     ExtraRow(&'a str),
+    /// A list of the [index](super::index), by its whole name.
+    Named(&'a str),
 }
 
 impl List<'_> {
@@ -160,6 +180,7 @@ impl List<'_> {
             Self::Expiring => "expiring".into(),
             Self::Runs(status) => format!("runs/{status}"),
             Self::ExtraRow(list) => named("annex/", &[list]),
+            Self::Named(name) => name.into(),
             Self::Tagged(key, value) => named("tagged/", &[key, value]),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use futures_util::future::{try_join, try_join3};
 
+use super::index::Filing;
 use super::row_keys::{self as keys, List};
 use super::run_writes::key_of;
 use super::thread::Journal;
@@ -18,6 +19,7 @@ use crate::store::rows::{Row, RowChanges};
 pub(crate) struct RunRows {
     pub runs: ThreadRuns,
     rows: Vec<Row>,
+    filing: Filing,
 }
 
 impl From<&ThreadInfo> for Standing {
@@ -36,7 +38,7 @@ impl RunRows {
     fn empty(thread: &str) -> Self {
         Self {
             runs: ThreadRuns { thread: thread.into(), ..ThreadRuns::default() },
-            rows: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -61,6 +63,7 @@ impl RunRows {
         for row in &self.rows {
             match &*row.key {
                 keys::CURRENT => runs.current = Some(row.value()?),
+                keys::FILING => self.filing = Filing::in_row(Some(row)),
                 keys::LAST => runs.last = Some(row.value()?),
                 keys::CLAIM => runs.claim = Some((row.value()?, row.rank())),
                 keys::DUE => runs.due = keys::is_due(row).then(|| row.rank()),
@@ -201,7 +204,8 @@ impl RunRows {
             if let Write::Last(new) = &write {
                 last = Some(new.clone());
             }
-            rows.add(write, last.as_ref().and_then(|last| last.caller.as_deref()))?;
+            let caller = last.as_ref().and_then(|last| last.caller.as_deref());
+            rows.add(write, &self.runs.thread, caller, &self.filing)?;
         }
         Ok((reply, Some(rows)))
     }

@@ -1,5 +1,6 @@
 //! Spells what a command changes as rows.
 
+use super::index::{Filing, Index};
 use super::row_keys::{self as keys, List};
 use crate::error::Error;
 use crate::run::{CancelRequest, Entry, RunInfo, Write};
@@ -40,10 +41,23 @@ impl Row {
 
 impl RowChanges {
     /// `caller` is that of the thread's latest request.
-    pub(super) fn add(&mut self, write: Write<'_>, caller: Option<&str>) -> Result<(), Error> {
+    pub(super) fn add(
+        &mut self,
+        write: Write<'_>,
+        thread: &str,
+        caller: Option<&str>,
+        filing: &Filing,
+    ) -> Result<(), Error> {
         match write {
-            Write::Run(run) => self.set_run(&(*run).into())?,
-            Write::Input(id, input) => self.set(&keys::numbered(keys::INPUTS, id), input, None)?,
+            Write::Run(run) => self.set_run(&(*run).into(), filing)?,
+            Write::Input(id, input) => {
+                let (list, rank) = filing.place(thread, Index::Busy);
+                self.set(
+                    &keys::numbered(keys::INPUTS, id),
+                    input,
+                    Some((List::Named(&list), rank)),
+                )?;
+            }
             Write::Dequeue(id) => {
                 for prefix in [keys::INPUTS, keys::QUEUED, keys::CANCEL_REQUESTS] {
                     self.unset(&keys::numbered(prefix, id));
@@ -64,7 +78,11 @@ impl RowChanges {
                 self.set(&key_of(Entry::Schedule(&schedule.name)), &schedule, Some(list))?;
             }
             Write::Unschedule(name) => self.unset(&key_of(Entry::Schedule(name))),
-            Write::Answer(question) => self.answers.push(question.to_row()?),
+            Write::Answer(question) => {
+                filing.add_asked(self, &question)?;
+                self.answers.push(question.to_row()?);
+            }
+            Write::Answered(question, at) => filing.add_answered(self, question, at)?,
             Write::Approvals(id, given) if given.is_empty() => self.unset(&keys::approvals(id)),
             Write::Approvals(id, given) => self.set(&keys::approvals(id), &given, None)?,
             Write::Signal(signal) => {
@@ -93,7 +111,7 @@ impl RowChanges {
     }
 
     /// Stores a run, and its copy in the run queue for as long as it is not over.
-    fn set_run(&mut self, run: &RunInfo) -> Result<(), Error> {
+    fn set_run(&mut self, run: &RunInfo, filing: &Filing) -> Result<(), Error> {
         self.topics.push(keys::thread_topic(&run.thread));
         self.set(&key_of(Entry::Run(run.id)), run, Some((List::Runs(run.status), run.id)))?;
         let queued = key_of(Entry::Queued(run.id));
@@ -103,8 +121,14 @@ impl RowChanges {
                 self.set(&queued, run, list)?;
             }
             (false, true) => self.unset(&queued),
-            (true, false) => self.set(keys::CURRENT, run, None)?,
-            (true, true) => self.unset(keys::CURRENT),
+            (true, false) => {
+                let (list, rank) = filing.place(&run.thread, Filing::index_for(run));
+                self.set(keys::CURRENT, run, Some((List::Named(&list), rank)))?;
+            }
+            (true, true) => {
+                self.put.retain(|row| row.key != keys::CURRENT);
+                self.remove.push(keys::under(keys::CURRENT));
+            }
         }
         if run.is_over && run.graph.is_some() {
             self.remove.push(keys::under(&keys::numbered(keys::CANCEL_REQUESTS, run.id)));

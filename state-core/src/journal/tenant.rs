@@ -9,7 +9,7 @@
 //! assert_eq!(prefix_in(&id), Some("tenant:acme/"));
 //! ```
 
-const MARK: &str = "tenant:";
+pub(super) const MARK: &str = "tenant:";
 
 /// What the ids of this tenant's threads begin with. No other tenant's prefix begins with it.
 pub fn prefix_of(tenant: &str) -> String {

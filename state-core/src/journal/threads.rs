@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::questions;
 use super::recent::Recent;
+use super::tenant;
 use super::thread::Journal;
 use crate::error::Error;
 use crate::open_step::Question;
@@ -48,6 +49,7 @@ pub struct Threads {
     pub(crate) lease: Duration,
     pub(crate) clock_and_rng: ClockAndRng,
     pub(crate) recent: Arc<Recent>,
+    pub(super) is_indexed: Arc<tokio::sync::OnceCell<()>>,
     progress: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
@@ -65,6 +67,7 @@ impl From<Arc<dyn Store>> for Threads {
             lease: Duration::from_secs(30),
             clock_and_rng: ClockAndRng::default(),
             recent: Arc::default(),
+            is_indexed: Arc::default(),
             progress: None,
         }
     }
@@ -127,6 +130,22 @@ impl Threads {
     ) -> Result<Vec<ThreadInfo>, Error> {
         let after = cursor(after.unwrap_or_default())?;
         self.store.threads(after, status, limit).await.map_err(Error::store)
+    }
+
+    /// The [prefix](crate::tenant) of each tenant that has anything stored, after the empty one of no tenant.
+    pub async fn tenants(&self) -> Result<Vec<String>, Error> {
+        let (mut prefixes, mut after) = (vec![String::new()], tenant::MARK.to_owned());
+        while let Some(id) = self.store.owners(after, 1).await.map_err(Error::store)?.pop()
+            && id.starts_with(tenant::MARK)
+        {
+            let prefix = tenant::prefix_in(&id);
+            after = prefix
+                .map_or(id.clone(), |prefix| format!("{prefix}{}", char::MAX))
+                .max(id.clone());
+            prefixes.extend(prefix.map(String::from));
+        }
+        prefixes.dedup();
+        Ok(prefixes)
     }
 
     /// The time by their [clock](Self::clock), in milliseconds since the Unix epoch.

@@ -107,6 +107,11 @@ impl OpenStep {
         self.outbox.questions.keys().filter_map(|id| self.questions.get(id))
     }
 
+    /// Whether a question that waits is yet to be stored.
+    pub fn asks(&self) -> bool {
+        self.unsent_questions().any(Question::is_pending)
+    }
+
     /// Whether the store may still have an answer that this step has thrown out.
     pub(super) fn has_unsent(&self, question: &str) -> bool {
         self.outbox.questions.contains_key(question)

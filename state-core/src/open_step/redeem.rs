@@ -51,6 +51,8 @@ pub(crate) enum Lookup {
     Open,
     All,
     EarlierCalls,
+    /// Whose lists the thread's questions go on. The host keeps that.
+    Filing,
 }
 
 pub(crate) struct Grant {
@@ -73,6 +75,7 @@ impl OpenStep {
             Lookup::Open => self.precedents.has_read_open || self.precedents.has_read_all,
             Lookup::All => self.precedents.has_read_all,
             Lookup::EarlierCalls => self.earlier_calls.is_some(),
+            Lookup::Filing => false,
         }
     }
 

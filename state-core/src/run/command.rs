@@ -92,6 +92,8 @@ pub(crate) enum Write<'a> {
     Unschedule(&'a str),
     /// A question with its answer.
     Answer(Box<Question>),
+    /// Somebody has answered it at this time, whether or not that was enough.
+    Answered(&'a Question, u64),
     /// Those of a question that needs more, or none once it has enough.
     Approvals(&'a str, Vec<Answer>),
     Signal(&'a Signal),

@@ -25,13 +25,15 @@ fn refusal(question: &str, reason: String) -> Error {
 /// The store itself refuses an answer to a question that has been answered or closed meanwhile.
 fn add_answer<'a>(
     (id, digest, answer): &'a GivenAnswer,
-    runs: &ThreadRuns,
+    runs: &'a ThreadRuns,
     changes: &mut Changes<'a>,
     now: u64,
 ) -> Result<(), Error> {
     let refuse = |reason| refusal(id, reason);
     let unknown = || refuse(format!("thread {:?} has no such question", runs.thread));
-    let mut question = runs.questions.get(id).ok_or_else(unknown)?.clone();
+    let asked = runs.questions.get(id).ok_or_else(unknown)?;
+    changes.write(Write::Answered(asked, now));
+    let mut question = asked.clone();
     let answer = question.accept(digest, Answer { at: now, ..answer.clone() }).map_err(refuse)?;
     let (given, needs_several) =
         (std::mem::take(&mut question.approvals), question.approvers.count > 1);

@@ -1,12 +1,13 @@
 //! Shares a step's [`OpenStep`] among its tasks, and stores what that has to store.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use futures_util::future::{BoxFuture, Either};
 
 use super::tracker::Tracker;
 use crate::error::Error;
+use crate::journal::index::Filing;
 use crate::journal::lease::Lease;
 use crate::journal::record::{CallRecord, Memories};
 use crate::journal::{calls, image, questions, row_keys as keys, signals};
@@ -37,6 +38,8 @@ pub(crate) struct StepWriter {
     pub memories: Mutex<Arc<Memories>>,
     pub tracker: Mutex<Tracker>,
     pub(super) statuses: Mutex<Statuses>,
+    /// It is read before the first question is stored.
+    filing: OnceLock<Filing>,
     in_flight: tokio::sync::Mutex<InFlight>,
     /// A flush is waiting for its turn, and will take whatever is unsent by then.
     flush_queued: AtomicBool,
@@ -156,7 +159,9 @@ impl StepWriter {
             // One lock for all, or progress could slip in between and overtake its migration.
             let first = {
                 let mut open = self.open();
-                let lookup = open.needs_to_store().map(Either::Left);
+                let filing =
+                    || (self.filing.get().is_none() && open.asks()).then_some(Lookup::Filing);
+                let lookup = open.needs_to_store().or_else(filing).map(Either::Left);
                 match lookup.or_else(|| open.next_apart().map(Either::Right)) {
                     Some(first) => first,
                     None => break take(&mut open, &mut batch),
@@ -170,7 +175,10 @@ impl StepWriter {
         if let Some(status) = batch.status {
             lock(&self.statuses).given = Some(status);
         }
-        let batch = changes.and_then(|changes| self.tracked(merged(batch, changes)?));
+        let batch = changes.and_then(|changes| {
+            self.list_questions(&mut batch, &changes)?;
+            self.tracked(merged(batch, changes)?)
+        });
         let batch = batch.map_err(|error| lease.fail(error))?;
         let is_idle =
             batch.records.is_empty() && batch.notes.is_empty() && batch.questions.is_empty();
@@ -178,6 +186,17 @@ impl StepWriter {
             return lease.check();
         }
         send(&mut turn, lease, batch, false).await.map(drop)
+    }
+
+    fn list_questions(&self, batch: &mut Batch, changes: &Changes) -> Result<(), Error> {
+        if batch.close_step {
+            batch.rows.remove.push(keys::under(keys::ASKED));
+            return Ok(());
+        }
+        let filing = self.filing.get().cloned().unwrap_or_default();
+        let mut unclaimed =
+            changes.questions.iter().filter(|(question, _)| question.redeemed_by.is_none());
+        unclaimed.try_for_each(|(question, _)| filing.add_asked(&mut batch.rows, question))
     }
 
     /// A question that is damaged must not keep its step from being discarded.
@@ -205,6 +224,11 @@ impl StepWriter {
                 let rows = rows.await.map_err(Error::store)?;
                 self.open()
                     .load_earlier_calls(rows.iter().map(Row::value).collect::<Result<_, _>>()?);
+                return Ok(true);
+            }
+            Lookup::Filing => {
+                let filing = Filing::read(store, thread).await?;
+                self.filing.get_or_init(|| filing);
                 return Ok(true);
             }
             Lookup::Open => QuestionQuery::Open(thread),

@@ -239,7 +239,11 @@ impl Threads {
         } else if digest != thread.digest() {
             return Err(Error::damaged("the export", "it does not match its digest"));
         }
-        self.add_thread(thread, false).await
+        let journal = self.add_thread(thread, false).await?;
+        if format < FORMAT {
+            journal.index_if_readable().await?;
+        }
+        Ok(journal)
     }
 
     /// With `may_have_rows`, the id may have rows that the thread lacks, as a server has given it.

@@ -25,6 +25,13 @@ pub struct Rules {
     pub reviewers: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    All,
+    Own,
+    Unknown,
+}
+
 impl Rules {
     /// Whether a function of the user's sees attempts, and so may want a thread's metadata.
     pub fn has_functions(&self) -> bool {
@@ -38,10 +45,24 @@ impl Caller {
         self.app.authenticate.is_none() && self.app.rules.authorize.is_none()
     }
 
+    fn is_reviewer(&self) -> bool {
+        self.app.rules.reviewers.iter().any(|role| self.identity.roles.contains(role))
+    }
+
+    /// Which of their tenant's threads they may read, as far as that is known without asking a function.
+    pub fn reach(&self) -> Reach {
+        if self.may_do_anything() || self.is_reviewer() {
+            Reach::All
+        } else if self.app.rules.has_functions() {
+            Reach::Unknown
+        } else {
+            Reach::Own
+        }
+    }
+
     pub async fn may(&self, attempt: Attempt) -> bool {
         let (rules, identity) = (&self.app.rules, &self.identity);
-        let reviews = matches!(attempt.action, Action::Read | Action::Answer)
-            && rules.reviewers.iter().any(|role| identity.roles.contains(role));
+        let reviews = matches!(attempt.action, Action::Read | Action::Answer) && self.is_reviewer();
         if reviews || self.may_do_anything() {
             return true;
         }

@@ -20,7 +20,7 @@ use crate::api_error::{ApiError, Result, if_readable};
 use crate::app::{App, Caller};
 use crate::console::wording::{brief, text, time};
 use crate::field_filter::FieldFilter;
-use crate::listing::Listing;
+use crate::listing::{Listing, Wanted};
 use crate::outline::Outline;
 use crate::request::{Body, Object, Options, Page};
 use crate::thread::{Thread, ThreadStatus};
@@ -110,11 +110,15 @@ async fn threads(caller: Caller, options: Options) -> Result<Json<Value>> {
     let pair = search.split_once('=').map(|(key, value)| {
         (key.trim().into(), serde_json::from_str(value).unwrap_or_else(|_| value.trim().into()))
     });
-    let mut listing = Listing::new(&caller, &Object::from_iter(pair.clone()), None).await?;
-    listing.text = if pair.is_some() { String::new() } else { search.trim().into() };
-    listing.status = options
+    let status = options
         .get::<String>("status")?
         .and_then(|status| ThreadStatus::deserialize(json!(status)).ok());
+    let wanted = Wanted {
+        metadata: vec![Object::from_iter(pair)],
+        ids: None,
+        statuses: Vec::from_iter(status),
+    };
+    let listing = Listing::new(&caller, wanted).await?;
     let found = listing.page(Page::new(options.get("offset")?, Some(PAGE as u32 + 1))?).await?;
     let mut rows = Vec::new();
     for thread in found.iter().take(PAGE) {

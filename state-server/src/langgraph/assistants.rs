@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use state_core::extra_row::{self, ExtraRow, Filed};
+use state_core::index::newest_first;
 
 use super::assistant::{Assistant, Saved};
 use super::drawing::Drawing;
@@ -21,7 +22,6 @@ use crate::request::{
     Body, NothingElse, Object, Options, Page, as_flag, contains, idempotency_key,
 };
 use crate::routes::table::{Route, Table};
-use crate::thread::newest_first;
 
 const LIST: &str = "assistants";
 

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::extra_row::{self, ExtraRow, Filed};
+use state_core::index::newest_first;
 use state_core::{START, ScheduleOptions, Start};
 
 use super::run_body::{Config, Durability, Modes, Strategy, modes};
@@ -23,7 +24,7 @@ use crate::request::{Body, Fields, NothingElse, Object, Page, contains, idempote
 use crate::routes::table::{Route, Table};
 use crate::run_request::tags_of;
 use crate::segment::Label;
-use crate::thread::{Thread, newest_first};
+use crate::thread::Thread;
 
 const CRON: &str = "cron";
 

@@ -15,7 +15,7 @@ use crate::app::Caller;
 use crate::files::{Files, Shape};
 use crate::ids;
 use crate::json_list::JsonList;
-use crate::listing::Listing;
+use crate::listing::{Listing, Wanted};
 use crate::request::{
     Body, MAX_PAGE, NothingElse, Object, Page, contains, idempotency_key, quoted,
 };
@@ -230,10 +230,8 @@ impl ThreadSearch {
             return Err(ApiError::invalid(format!("a search may have {MAX_PAGE} `ids`")));
         }
         let ids = self.ids.take().filter(|ids| !ids.is_empty());
-        let mut listing =
-            Listing::new(caller, &self.metadata.take().unwrap_or_default(), ids).await?;
-        listing.status = self.status;
-        Ok(listing)
+        let metadata = vec![self.metadata.take().unwrap_or_default()];
+        Listing::new(caller, Wanted { metadata, ids, statuses: Vec::from_iter(self.status) }).await
     }
 
     /// The store lists the newest first. Any other order needs all the threads that match.

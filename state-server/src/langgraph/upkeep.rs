@@ -1,13 +1,11 @@
-//! Deletes the threads of stateless runs, once no client can still want them.
+//! Lists the threads of earlier releases, and deletes those of stateless runs once no client can still want them.
 
 use std::time::Duration;
 
-use state_core::extra_row::{self, ExtraRow, Filed, Origin};
-use state_core::tenant::prefix_in;
+use state_core::extra_row::{self, ExtraRow, Origin};
 use state_core::{Error, Journal, Threads};
 
 use crate::api_error::if_found;
-use crate::thread::{NEWEST, TEMPORARY, newest_first};
 
 /// How long such a thread outlasts its run, in milliseconds. Until then the run can be rejoined, and
 /// its key is known.
@@ -17,6 +15,9 @@ const PAGE: usize = 128;
 
 pub async fn keep_up(threads: &Threads) {
     loop {
+        if let Err(error) = threads.build_index().await {
+            tracing::warn!(%error, "the threads of an earlier release were not listed");
+        }
         let _ = sweep(threads)
             .await
             .inspect_err(|error| tracing::warn!(%error, "temporary threads were not cleared"));
@@ -33,16 +34,20 @@ async fn delete_or_keep(journal: &Journal, until: u64) -> Result<(), Error> {
     let row = ExtraRow::<Origin>::read(journal, Origin::NAME).await?;
     let Some(mut origin) = row.value.clone() else { return Ok(()) };
     origin.is_temporary = false;
-    let list = format!("{}{NEWEST}", prefix_in(journal.id()).unwrap_or_default());
-    row.replace(&origin, Filed::On(&list, newest_first(origin.created_at))).await.map(drop)
+    row.set_origin(&origin, &Default::default()).await.map(drop)
 }
 
 /// One that has paused or failed stays, since a person has yet to decide about it.
 async fn sweep(threads: &Threads) -> Result<(), Error> {
     let (until, mut after) = (threads.now().saturating_sub(KEPT_FOR), (0, String::new()));
     loop {
-        let page = extra_row::listed::<Origin>(threads, TEMPORARY, Some((after.0, &after.1)), PAGE)
-            .await?;
+        let page = extra_row::listed::<Origin>(
+            threads,
+            Origin::TEMPORARY,
+            Some((after.0, &after.1)),
+            PAGE,
+        )
+        .await?;
         let is_last = page.len() < PAGE;
         for (created_at, id, _) in page {
             if created_at > until {

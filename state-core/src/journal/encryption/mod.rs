@@ -77,7 +77,7 @@ impl Journal {
 
     /// Whether the store is encrypted and this process has no key. It may then go on only with
     /// what was stored plain, and is yet to be converted.
-    pub(super) async fn lacks_key(&self) -> Result<bool, Error> {
+    pub(in crate::journal) async fn lacks_key(&self) -> Result<bool, Error> {
         let store = self.threads.journal(row_keys::STORE);
         Ok(!store.all_rows(row_keys::only(row_keys::ENCRYPTED)).await?.is_empty())
     }
