@@ -96,6 +96,7 @@ pub mod testing;
 pub use audit::{Audit, BuildError, Clearance, FieldAudit, Finding, RightChange, Spread, picture};
 pub use error::{BoxError, Cause, Error, NodeError, NodeResult};
 pub use exec::budget::Envelope;
+pub use exec::call_log::CallLog;
 pub use exec::control::Control;
 pub use exec::event::{Event, EventKind};
 pub use exec::gate_policy::GatePolicy;
@@ -112,8 +113,8 @@ pub use journal::watch::Watch;
 pub use journal::{extra_row, index, tenant};
 pub use memory::{Item, Memory};
 pub use open_step::{
-    Answer, Approvers, Breakpoint, Pause, Question, QuestionState, Rejected, Reply, Spending, Stop,
-    Uncommitted,
+    Answer, Approvers, Breakpoint, CallOutcome, Pause, Question, QuestionState, Rejected, Reply,
+    Sent, Spending, Stop, Uncommitted,
 };
 pub use run::{
     RunInfo, RunStatus, Schedule, ScheduleOptions, Segment, SegmentStatus, Start, WhenBusy,

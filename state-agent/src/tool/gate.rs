@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::{
-    GatePolicy, Message, NodeContext, NodeResult, Rejected, Snapshot, Stored, ToolCall,
+    CallLog, GatePolicy, Message, NodeContext, NodeResult, Rejected, Snapshot, Stored, ToolCall,
     Uncommitted, Update,
 };
 
@@ -140,9 +140,10 @@ impl<S: Stored> Toolbox<S> {
             let by = approved.by().to_owned();
             proposal.preview.take_if(|_| approved.is_edited());
             proposal.arguments = approved.call().arguments.clone();
-            let attempt =
-                |approved: Proposal, key| self.attempt(&round, approved.arguments, by, key, cx);
-            let changed = match cx.redeem(approved, attempt).await? {
+            let attempt = |approved: Proposal, key, log| {
+                self.attempt(&round, approved.arguments, by, key, log, cx)
+            };
+            let changed = match cx.redeem_with_log(approved, attempt).await? {
                 Outcome::Returned { result, writes } => return Ok((*result, writes)),
                 Outcome::Changed { definition } => {
                     round.definition = definition;
@@ -223,6 +224,7 @@ if edit.preview.is_some() && edit.preview != preview {
         arguments: Value,
         by: String,
         key: String,
+        log: CallLog,
         cx: &NodeContext,
     ) -> NodeResult<Outcome<S>> {
         // An edit that only leaves out a default is the same call.
@@ -255,8 +257,13 @@ if edit.preview.is_some() && edit.preview != preview {
             }
             _ => return Ok(Outcome::Unknown { arguments, idempotency_key }),
         };
+        // Any other tool only goes on from a question of its own, and sends nothing twice.
+        if is_first || tool.face.is_idempotent {
+            log.begin(&idempotency_key).await?;
+        }
         let ticket = Ticket::new(arguments.clone(), Some(by), idempotency_key);
         let (result, writes) = self.invoke(tool, &round.task.call, ticket, round.state, cx).await?;
+        log.end(result.is_error.then_some(&result.text))?;
         Ok(Outcome::Returned { result: round.explain(result, Some(&arguments)).into(), writes })
     }
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::call_log::CallLog;
 use super::flows::ApprovedCall;
 use super::gate_policy::GatePolicy;
 use super::in_order::InOrder;
@@ -225,13 +226,48 @@ impl NodeContext {
         R: Serialize + DeserializeOwned,
         F: Future<Output = NodeResult<R>>,
     {
+        let logged = |call, key: String, log: CallLog| async move {
+            log.begin(&key).await?;
+            let result = run(call, key).await;
+            log.end(result.as_ref().err())?;
+            result
+        };
+        self.redeem_with_log(approved, logged).await
+    }
+
+    /// [`redeem`](Self::redeem), for a library whose `run` may decide not to send the call, or turn
+    /// its failure into a value. It tells the log what it sends, and reviewers see that.
+    ///
+    /// ```
+    /// # use state_core::{CallLog, prelude::*};
+    /// # async fn pay(_: u64, _: &str) -> Result<(), String> { Ok(()) }
+    /// # async fn node(approved: Approved<u64>, cx: NodeContext) -> NodeResult {
+    /// let run = |cents, key: String, log: CallLog| async move {
+    ///     log.begin(&key).await?;
+    ///     let paid = pay(cents, &key).await;
+    ///     log.end(paid.as_ref().err())?;
+    ///     Ok(paid.is_ok())
+    /// };
+    /// let is_paid = cx.redeem_with_log(approved, run).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn redeem_with_log<T, R, F>(
+        &self,
+        approved: Approved<T>,
+        run: impl FnOnce(T, String, CallLog) -> F,
+    ) -> NodeResult<R>
+    where
+        T: Serialize + DeserializeOwned,
+        R: Serialize + DeserializeOwned,
+        F: Future<Output = NodeResult<R>>,
+    {
         self.watched(pin!(self.run_approved(approved, run))).await
     }
 
     async fn run_approved<T, R, F>(
         &self,
         Approved { call, question, by, .. }: Approved<T>,
-        run: impl FnOnce(T, String) -> F,
+        run: impl FnOnce(T, String, CallLog) -> F,
     ) -> NodeResult<R>
     where
         T: Serialize + DeserializeOwned,
@@ -266,7 +302,8 @@ impl NodeContext {
             drop(busy);
             let call = json::decode(&call).map_err(|why| self.not_approved(&shown_misfit(&why)))?;
             let _running = ApprovedCall::begin(self)?;
-            run(call, idempotency_key).await
+            run(call, idempotency_key, CallLog { cx: self.clone(), question: ticket.question })
+                .await
         };
         let result = self.recorded(&work, &name, call, ready(Ok(()))).await;
         if result.as_ref().is_err_and(NodeError::is_certain) {

@@ -9,6 +9,7 @@ mod attend;
 pub(crate) mod body;
 pub(crate) mod budget;
 pub(crate) mod cache;
+pub(crate) mod call_log;
 pub(crate) mod compiled;
 mod context;
 pub(crate) mod control;

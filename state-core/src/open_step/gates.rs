@@ -176,6 +176,7 @@ impl OpenStep {
             approvals: Vec::new(),
             answer: None,
             redeemed_by: None,
+            sent: None,
             refuses_edits: wanted == Wanted::Approval,
             remarks,
             repeats: None,

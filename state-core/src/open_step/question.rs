@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::approvers::Approvers;
 use super::question_state::QuestionState;
+use super::sent::Sent;
 use crate::frame::is_default;
 use crate::schema::author::Author;
 use crate::schema::json::{self, Coded};
@@ -70,6 +71,9 @@ pub struct Question {
     pub answer: Option<Answer>,
     /// The task that redeemed the approval.
     pub redeemed_by: Option<Author>,
+    /// What came of the call, once an attempt has begun. Earlier formats do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<Sent>,
     /// Whether an [erasure](crate::Journal::erase) has blanked the payload, and an answer's value or reason.
     #[serde(default, skip_serializing_if = "is_default")]
     pub erased: bool,

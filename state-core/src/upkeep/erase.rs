@@ -13,7 +13,7 @@ use crate::journal::record::{Record, StepKind};
 use crate::journal::row_keys as keys;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
-use crate::open_step::{Part, Question, Reply, Uncommitted};
+use crate::open_step::{CallOutcome, Part, Question, Reply, Sent, Uncommitted};
 use crate::run::RunInfo;
 use crate::store::contract::{Acquire, Batch, QuestionQuery, QuestionRow, ThreadInfo};
 use crate::store::rows::RowChanges;
@@ -118,6 +118,9 @@ impl Journal {
         for row in rows.iter().filter(|row| unused.contains(&row.id)) {
             let mut question = Question::from_row(row)?;
             question.approvers = question.approvers.without_names();
+            if let Some(Sent { outcome: CallOutcome::Failed(why), .. }) = &mut question.sent {
+                why.clear();
+            }
             match question.answer.as_mut().map(|answer| &mut answer.reply) {
                 Some(reply) if reply.approves() && !without_ticket.contains(&row.id) => {
                     bare.push(question.to_row()?);
