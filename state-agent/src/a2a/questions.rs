@@ -71,8 +71,13 @@ pub(super) async fn answer(
         reopened: value["reopened"].clone(),
     };
     if value["kind"] != "approval" {
-        let given: Value = cx.ask(&key, question).await?;
-        send_once(json!({ interrupt: { "digest": digest, "value": given } })).await?;
+        let answer = match cx.ask::<Value>(&key, question).await {
+            Err(state_core::Error::Declined { reason, .. }) => {
+                json!({ "digest": digest, "approve": false, "reason": reason })
+            }
+            given => json!({ "digest": digest, "value": given? }),
+        };
+        send_once(json!({ interrupt: answer })).await?;
     } else {
         match cx.approve(&key, question).await? {
             Ok(approved) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rmcp::model::{CallToolRequestParams, CallToolResult, ElicitResult, ElicitationAction};
 use serde_json::{Value, json};
-use state_core::{NodeContext, NodeResult};
+use state_core::{Error, NodeContext, NodeResult};
 
 use super::call::{Step, Then, UNKNOWN, Wanted};
 use super::connection::Connection;
@@ -93,7 +93,11 @@ async fn ask(cx: &NodeContext, key: &str, mut question: Value) -> NodeResult<Eli
     loop {
         tries += 1;
         let key = if tries == 1 { key.into() } else { format!("{key}, try {tries}") };
-        question["error"] = match (cx.ask(&key, &question).await?, &form) {
+        let answer = match cx.ask(&key, &question).await {
+            Err(Error::Declined { .. }) => Value::Null,
+            answer => answer?,
+        };
+        question["error"] = match (answer, &form) {
             (Value::Null | Value::Bool(false), _) => {
                 return Ok(ElicitResult::new(ElicitationAction::Decline));
             }

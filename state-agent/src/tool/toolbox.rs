@@ -296,7 +296,9 @@ impl<S: Stored> Toolbox<S> {
         match (tool.run)(ticket, state.clone(), cx.clone()).await {
             Ok(output) => Ok(output.answering(call, max_bytes)),
             Err(error) => match error.downcast_ref() {
-                None | Some(Error::ItemChanged { .. }) => Ok(failure(call, &error.to_string())),
+                None | Some(Error::ItemChanged { .. } | Error::Declined { .. }) => {
+                    Ok(failure(call, &error.to_string()))
+                }
                 // The model cannot mend these, and a resume goes on with what the tool had recorded.
                 Some(_) => Err(error),
             },

@@ -156,6 +156,9 @@ impl fmt::Display for Error {
             Self::AnswerRefused { question, reason } => {
                 write!(f, "the answer to question {question:?} was refused: {reason}")
             }
+            Self::Declined { task, key, by, reason } => {
+                write!(f, "{by:?} declined to answer {key:?} for `{task}`: {reason}")
+            }
             Self::NotApproved { task, reason } => {
                 write!(f, "`{task}` cannot redeem this approval: {reason}")
             }

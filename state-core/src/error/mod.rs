@@ -171,6 +171,10 @@ pub enum Error {
     #[non_exhaustive]
     AnswerRefused { question: String, reason: String },
 
+    /// Somebody has declined to answer what a task [asked](crate::NodeContext::ask).
+    #[non_exhaustive]
+    Declined { task: Author, key: String, by: String, reason: String },
+
     /// An [`Approved`](crate::Approved) does not authorize this call, which did not run.
     #[non_exhaustive]
     NotApproved { task: Author, reason: String },

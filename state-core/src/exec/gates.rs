@@ -64,7 +64,8 @@ impl NodeContext {
     /// resolves, and whatever the node returns is discarded. The node then runs again from the
     /// top; if it asks with another payload, the old answer is void and it pauses again.
     ///
-    /// A question that loses a `select!` to a signal, a sleep or another question is closed.
+    /// A question that loses a `select!` to a signal, a sleep or another question is closed. One
+    /// that is [declined](crate::Answer::reject) yields [`Error::Declined`].
     ///
     /// ```
     /// # use state_core::prelude::*;
@@ -106,14 +107,18 @@ impl NodeContext {
         A: Serialize + DeserializeOwned + Send + 'static,
     {
         let posed = self.pose(key, question, Wanted::Value(type_name::<A>()), policy);
-        self.gate(key, posed, |posed| match posed {
-            Posed::Value { value, .. } => json::decode(&value),
+        let answered = self.gate(key, posed, |posed| match posed {
+            Posed::Value { value, .. } => json::decode(&value).map(Ok),
+            Posed::Rejected(Rejected::By { by, reason }) => {
+                Ok(Err(Error::Declined { task: self.task(), key: key.into(), by, reason }))
+            }
             _ => Err("it is not a value".into()),
-        })
+        });
+        Box::pin(async { answered.await? })
     }
 
-    /// [`ask`](Self::ask), but it yields `None` if nobody has answered within `span` of the question
-    /// first being asked.
+    /// [`ask`](Self::ask), but it yields `None` if the question is declined, or if nobody has answered
+    /// within `span` of it first being asked.
     pub fn ask_within<A>(
         &self,
         key: &str,

@@ -248,7 +248,7 @@ impl OpenStep {
             (Reply::Edited(call), None, _) => {
                 return Ok(Posed::Edited { question, by, call, is_claimed: asked.is_claimed() });
             }
-            (Reply::Rejected(reason), None, _) => {
+            (Reply::Rejected(reason), ..) => {
                 return Ok(Posed::Rejected(Rejected::By { by, reason }));
             }
             _ => "it is another kind of answer".into(),

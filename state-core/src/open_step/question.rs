@@ -152,7 +152,7 @@ pub struct Answer {
 pub enum Reply {
     /// The call may run.
     Approved,
-    /// The call may not run, for this reason.
+    /// The call may not run, or the question is declined, for this reason.
     Rejected(String),
     /// Nobody answered in time.
     Expired,
@@ -193,7 +193,7 @@ impl Answer {
         Self { typed, ..Self::new(by, Reply::Edited(json.unwrap_or_default())) }
     }
 
-    /// Rejects the call.
+    /// Rejects the call, or declines to answer an `ask`.
     pub fn reject(by: impl Into<String>, reason: impl Into<String>) -> Self {
         Self::new(by, Reply::Rejected(reason.into()))
     }
@@ -245,6 +245,12 @@ impl Question {
     /// Whether a reviewer may answer it with an [edit](Answer::edit).
     pub fn takes_edits(&self) -> bool {
         self.expects.is_none() && self.renews.is_none() && !self.refuses_edits
+    }
+
+    /// Why this answer would be refused, as the question stood when it was read.
+    pub fn objection_to(&self, answer: Answer) -> Option<String> {
+        let accepted = self.accept(&self.digest, answer);
+        accepted.and_then(|answer| self.approvers.tally(self.approvals.clone(), answer)).err()
     }
 
     /// The call that a reviewer has approved in place of the payload.
@@ -321,7 +327,7 @@ impl Question {
                     short_name(given)
                 )
             }
-            (Reply::Value(_), ..) => return None,
+            (Reply::Value(_), ..) | (Reply::Rejected(_), Some(_), _) => return None,
             (_, Some(wanted), _) => format!("it asks for a `{wanted}`, not for an approval"),
             _ => return self.approvers.objection(answer),
         })
