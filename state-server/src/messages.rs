@@ -31,14 +31,11 @@ struct Sent {
     status: Option<String>,
     /// AG-UI's mark of a tool that has failed.
     error: Option<String>,
-    /// AG-UI's, of which only the `attachments` are kept.
-    #[serde(default)]
-    metadata: Value,
+    /// AG-UI's, which also has the `attachments`.
+    metadata: Option<Object>,
     usage_metadata: Option<Usage>,
     additional_kwargs: Option<Extras>,
-    /// What LangChain notes of the model that replied. A message has no place for it.
-    #[serde(default, rename = "response_metadata")]
-    _noted: Value,
+    response_metadata: Option<Object>,
     #[serde(flatten)]
     _rest: NothingElse,
 }
@@ -87,7 +84,13 @@ pub fn from_client(sent: &Value) -> Result<(Value, Vec<Upload>), String> {
     };
     let Extras { mut attachments, reasoning_blocks, mut signatures, .. } =
         sent.additional_kwargs.unwrap_or_default();
-    attachments.extend(Vec::deserialize(&sent.metadata["attachments"]).unwrap_or_default());
+    let mut metadata = sent.metadata.unwrap_or_default();
+    if let Some(Ok(files)) = metadata.get("attachments").map(Vec::<Attachment>::deserialize) {
+        attachments.extend(files);
+        metadata.remove("attachments");
+    }
+    message.metadata =
+        metadata.into_iter().chain(sent.response_metadata.unwrap_or_default()).collect();
     attachments.extend(uploads.iter().map(|upload| upload.attachment.clone()));
     for call in sent.tool_calls.into_iter().chain(sent.invalid_tool_calls).flatten() {
         let mut call = tool_call(call).ok_or("a tool call needs an `id`, a `name` and `args`")?;
@@ -201,7 +204,7 @@ pub fn langchain(message: Message) -> Value {
         .as_object_mut()
         .into_iter()
         .for_each(|extras| extras.retain(|_, value| !crate::request::is_blank(value)));
-    let mut shown = json!({ "id": message.id, "content": message.text, "name": message.name, "additional_kwargs": extras, "response_metadata": {} });
+    let mut shown = json!({ "id": message.id, "content": message.text, "name": message.name, "additional_kwargs": extras, "response_metadata": message.metadata });
     shown["type"] = match message.role {
         Role::Assistant => {
             let list = |kind: &str, calls: Vec<ToolCall>| {
@@ -232,8 +235,11 @@ pub fn langchain(message: Message) -> Value {
 
 pub fn ag_ui(message: &Message) -> Value {
     let mut shown = json!({ "id": message.id, "role": message.role, "content": message.text });
+    if !message.metadata.is_empty() {
+        shown["metadata"] = message.metadata.clone().into();
+    }
     if !message.attachments.is_empty() {
-        shown["metadata"] = json!({ "attachments": message.attachments });
+        shown["metadata"]["attachments"] = json!(message.attachments);
     }
     if message.is_error {
         shown["error"] = message.text.clone().into();

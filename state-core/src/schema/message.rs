@@ -1,7 +1,7 @@
 //! Items of a `#[reducer(messages)]` field.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::attachment::Attachment;
 
@@ -60,6 +60,9 @@ pub struct Message {
     /// What the reply cost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// What a client or your own code has noted of it. No model is sent this.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
 }
 
 /// A model's request to run a tool.
@@ -196,6 +199,7 @@ impl Message {
             is_error: false,
             reasoning: Vec::new(),
             usage: None,
+            metadata: Map::new(),
         }
     }
 
