@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use state_core::{
-    Error, Goto, Graph, Merge, Queue, RunHandle, Start, Stored, Submission, Threads, Update, View,
+    Error, Field, Goto, Graph, Merge, Queue, RunHandle, Start, Stored, Submission, Threads, Update,
+    View,
 };
 
 use crate::access::identity::Identity;
@@ -59,8 +60,8 @@ pub trait Typed: Send + Sync {
     /// The default of each field.
     fn defaults(&self) -> Object;
 
-    /// Of the fields whose names `keep` holds of. So is the next.
-    fn input_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value;
+    /// Of the fields that `keep` holds of. So is the next.
+    fn writes_schema(&self, keep: &dyn Fn(&Field) -> bool) -> Value;
 
     fn state_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value;
 
@@ -108,8 +109,8 @@ impl<S: Stored> Typed for Served<S> {
         state_core::json::defaults::<S>()
     }
 
-    fn input_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value {
-        state_core::json::input_schema::<S>(|field| keep(field.name))
+    fn writes_schema(&self, keep: &dyn Fn(&Field) -> bool) -> Value {
+        state_core::json::writes_schema::<S>(keep)
     }
 
     fn state_schema(&self, keep: &dyn Fn(&str) -> bool) -> Value {

@@ -7,7 +7,7 @@ use state_core::index::{Index, IndexReader};
 
 use crate::access::Reach;
 use crate::access::identity::Action;
-use crate::api_error::Result;
+use crate::api_error::{Result, if_readable};
 use crate::app::Caller;
 use crate::request::{Object, Page, contains};
 use crate::thread::{Thread, ThreadStatus};
@@ -128,8 +128,9 @@ impl<'a> Listing<'a> {
             return Ok(None);
         }
         if metadata.iter().any(|pairs| !pairs.is_empty()) {
-            let own = thread.metadata_if_readable().await?;
-            if !metadata.iter().any(|pairs| contains(&own, pairs)) {
+            // One whose metadata cannot be read may be the very one that is looked for.
+            let own = if_readable(thread.journal.metadata().await)?;
+            if own.is_some_and(|own| !metadata.iter().any(|pairs| contains(&own, pairs))) {
                 return Ok(None);
             }
         }

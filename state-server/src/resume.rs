@@ -98,7 +98,7 @@ impl Thread {
 
     /// A run that a direct call or an edit has left paused is handed to the workers of `graph`
     /// first.
-    async fn unfinished_run(&self, graph: &Hosted) -> Result<Option<RunInfo>> {
+    pub async fn unfinished_run(&self, graph: &Hosted) -> Result<Option<RunInfo>> {
         match &self.run_queue.current {
             Some(run) if !run.is_direct() => Ok(Some(run.clone())),
             _ if self.info.as_ref().is_none_or(|info| info.status == Status::Done) => Ok(None),

@@ -18,7 +18,7 @@ pub struct ShownCall {
 }
 
 /// The payload of a gated tool has these two keys.
-fn is_of_tool(payload: &Value) -> bool {
+pub fn is_of_tool(payload: &Value) -> bool {
     payload["tool"].is_string() && payload["arguments"].is_object()
 }
 

@@ -4,7 +4,7 @@
 //! gather, and it words messages as LangChain does.
 
 use serde_json::{Value, json};
-use state_core::{Merge, START};
+use state_core::{Field, Merge, START};
 
 use crate::hosted::Hosted;
 
@@ -12,12 +12,17 @@ const MESSAGE: &str = "#/$defs/Message";
 
 impl Hosted {
     pub fn input_schema(&self) -> Value {
-        let may_write = |name: &str| {
-            self.outline
-                .field(name)
-                .is_some_and(|field| self.outline.objection(field, START).is_none())
+        self.writes_schema(START)
+    }
+
+    /// What a client may send as an input, or in an edit as this node.
+    pub fn writes_schema(&self, writer: &str) -> Value {
+        let may_write = |field: &Field| {
+            let own = self.outline.field(field.name);
+            own.is_some_and(|own| self.outline.objection(own, writer).is_none())
+                && (writer != START || field.may_be_written_by(START))
         };
-        let mut schema = self.typed.input_schema(&may_write);
+        let mut schema = self.typed.writes_schema(&may_write);
         for field in &self.outline.fields {
             let Some(property) = schema["properties"].get_mut(field.json_name()) else { continue };
             if matches!(field.merge, Merge::Append | Merge::Union | Merge::Messages | Merge::ById) {

@@ -95,6 +95,7 @@ impl FieldFilter {
             (question.payload, question.digest) = (Value::from(WITHHELD), String::new());
             question.key = self.key(&question.key).into();
             (question.reopened, question.answer, question.approvals) = (None, None, Vec::new());
+            question.sent = None;
         }
         question
     }

@@ -229,6 +229,11 @@ impl Thread {
         })
     }
 
+    /// One that serves only for errors and questions. An operator sees all of those, so no graph is read.
+    pub async fn filter_for_messages(&self) -> Result<Arc<FieldFilter>> {
+        if self.caller.app.operator.is_some() { Ok(Arc::default()) } else { self.filter().await }
+    }
+
     /// A new run's graph may not be the thread's yet.
     pub async fn filter_for(&self, segment: &Segment) -> Result<Arc<FieldFilter>> {
         match segment.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {

@@ -1,4 +1,4 @@
-// The console in Chromium, as a reviewer uses it. The tests of `state-cli` have what it shares with the report.
+// The console in Chromium, when something goes wrong around a reviewer. The tests of `state-cli` have what it shares with the report.
 const assert = require("node:assert/strict");
 const { execSync } = require("node:child_process");
 const path = require("node:path");
@@ -9,27 +9,24 @@ const { browser, demo, says, serve, shows } = require("./kit.cjs");
 test("the console", async (t) => {
   const [{ url, db }, open] = [await demo(t), await browser(t)];
   const api = new Client({ apiUrl: url, apiKey: null });
-  const begin = async (graph, input, metadata) => {
-    const { thread_id } = await api.threads.create({ metadata });
+  const begin = async (graph, input) => {
+    const { thread_id } = await api.threads.create();
     await api.runs.wait(thread_id, graph, { input });
     return thread_id;
   };
   const cardOf = (page, thread) => page.locator(".question", { hasText: thread });
   const click = (card, name) => card.getByRole("button", { name, exact: true }).click();
   const outcome = async (thread, text) => shows(await open(`${url}/console#thread=${thread}`), "#decided", text);
-  const shoot = (page, name) => process.env.PAGES && page.screenshot({ path: `${process.env.PAGES}/${name}.png`, fullPage: true });
 
   await t.test("shows a call with its evidence, and tells whoever comes second", async () => {
     const thread = await begin("refund", { amount: 240 });
     const agent = await begin("agent", says("The lamp came broken. Please refund 85."));
     const [first, second] = [await open(`${url}/console`), await open(`${url}/console`)];
-    await shows(second, ".question", /gate wants approval for “refund”.*seconds? ago.*240.*started by local.*amount\s*240/s);
-    await shows(first, ".question", /agent.tools\[0\].*"amount": 85.*The lamp came broken/s);
+    await shows(second, ".question", /gate wants approval for “refund”.*just now.*240.*amount\s*240.*started by local/s);
+    await shows(first, ".question", /agent.tools\[0\].*amount\s*85.*The lamp came broken/s);
     assert.equal(await first.locator(".command").count(), 0);
-    await first.waitForFunction(() => !document.querySelector("[aria-disabled], fieldset:disabled"));
-    await shoot(first, "inbox");
     await click(cardOf(first, thread), "Approve");
-    await shows(first, ".question", "Done: approved by local");
+    await shows(first, ".question", "Your answer: approved by local");
     await shows(second, ".question", "No longer waiting: approved by local");
     assert.equal(await cardOf(second, thread).getByRole("button", { name: /Approve|Reject/ }).count(), 0);
     await outcome(thread, "paid 240");
@@ -39,7 +36,6 @@ test("the console", async (t) => {
     await outcome(agent, /Here is what happened.*no receipt/s);
     await first.goto(`${url}/console#thread=${agent}`);
     await shows(first, "#state .said.user", "The lamp came broken");
-    await shoot(first, "conversation");
   });
 
   await t.test("refuses a call that has changed, and takes an edit with every digit", async () => {
@@ -54,10 +50,7 @@ test("the console", async (t) => {
     await page.unrouteAll();
     const card = cardOf(page, thread).nth(1);
     await click(card, "Edit");
-    await card.getByLabel("The call").fill("{");
-    await click(card, "Approve with this edit");
-    await shows(page, ".question", "That is not JSON");
-    await card.getByLabel("The call").fill("9007199254740993");
+    await card.getByLabel("refund").fill("9007199254740993");
     await click(card, "Approve with this edit");
     await outcome(thread, "paid 9007199254740993");
   });
@@ -100,21 +93,6 @@ test("the console", async (t) => {
     await shows(page, ".question", "note a");
     await click(card, "Approve");
     await outcome(thread, "paid 7");
-  });
-
-  await t.test("finds a thread, and follows it live", async () => {
-    const thread = await begin("slow", { n: 9 }, { user: "ana" });
-    const page = await open(`${url}/console`);
-    await page.getByRole("link", { name: "Threads" }).click();
-    await page.getByLabel("Search threads").fill("user=ana");
-    await page.waitForFunction(() => document.querySelectorAll("#listing tr").length === 1);
-    await page.getByRole("link", { name: thread }).click();
-    await shows(page, "#state", "tick 10");
-    await api.runs.create(thread, "slow", { input: {} });
-    await shows(page, "#facts", "running");
-    await shows(page, "#state", "tick 20");
-    await shows(page, "#facts", "done");
-    assert.equal(await page.locator("#timeline option").count(), 13);
   });
 
   await t.test("asks for a token, leaves nothing to read without one, and signs out", async () => {

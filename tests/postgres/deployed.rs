@@ -318,8 +318,8 @@ async fn a_nul_in_a_query_is_the_clients_mistake() {
     let threads = open(&fresh("TEST_POSTGRES")).await;
     let (routes, _) = state_server::Server::new(&threads).graph("g", counting(1, drop)).mount();
     for (path, status) in [
-        ("/console/api/inbox?thread=a%00", 422),
-        ("/console/api/inbox?question=a%00", 422),
+        ("/console/api/inbox?after=a%00", 422),
+        ("/console/api/inbox?search=a%00&graph=%00", 200),
         ("/console/api/threads?search=a%00", 200),
         ("/console/api/threads?search=a%00=%00", 200),
         ("/threads/a%00/state", 422),

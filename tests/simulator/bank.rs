@@ -61,6 +61,8 @@ pub struct Bank {
     /// By payment, the keys that it was tried under. Under those in `returned`, a node saw it succeed.
     attempts: HashMap<Payment, HashSet<String>>,
     pub returned: HashSet<String>,
+    /// How often each key has come.
+    pub received: HashMap<String, u32>,
     /// By person, what they approved of a call that still needed another.
     pub first_approvals: HashMap<String, Payment>,
     /// Those that the thread knows of, oldest first. A restore takes this back too.
@@ -121,6 +123,7 @@ impl Bank {
 
     /// A payment whose outcome nobody saw must be tried again under its key, whichever run asks.
     pub fn retry(&mut self, key: &str, payment: &Payment) -> Result<(), String> {
+        *self.received.entry(key.into()).or_default() += 1;
         let keys = self.attempts.entry(payment.clone()).or_default();
         let is_unsure = keys.iter().any(|key| !self.returned.contains(key));
         let is_new = keys.insert(key.into());

@@ -218,7 +218,13 @@ impl Task<'_> {
     /// What it does next depends on the answer, which after a restore can be another. Its key is
     /// then another too, unless a crash has fixed the step's keys.
     async fn ask(self, key: &str, call: &str) -> NodeResult {
-        let answer: u64 = self.cx.ask(key, call).await?;
+        let answer: u64 = match self.cx.ask(key, call).await {
+            Err(state_core::Error::Declined { .. }) => {
+                self.world.saw("declined question");
+                0
+            }
+            answer => answer?,
+        };
         let is_covered = !self.world.facts().crashed_since_restore;
         self.call_out(&format!("{key} after"), call, is_covered.then_some(answer)).await
     }

@@ -1,6 +1,7 @@
 //! The people around a thread, who do all that can be done to it, in any order.
 
 mod answers;
+mod index;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -83,11 +84,14 @@ impl Operator {
     }
 
     pub async fn live(mut self) {
+        // The lists are then kept by each change, and never made afresh.
+        threads(&self.world, self.store.clone()).build_index().await.unwrap();
         if self.world.one_in(4) {
             self.change_key().await;
         }
         for _ in 0..2 + self.world.below(6 * self.world.size()) {
             self.meddle().await;
+            self.compare_index().await;
             if self.world.facts().broken.is_some() {
                 return;
             }
@@ -95,6 +99,7 @@ impl Operator {
         self.calm_down().await;
         self.compare_state().await;
         self.compare_memory().await;
+        self.compare_index().await;
         self.verify().await;
         // Each later seed on this store would verify and re-encrypt these again.
         self.journal.delete().await.unwrap();

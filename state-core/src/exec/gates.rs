@@ -231,13 +231,16 @@ impl NodeContext {
         R: Serialize + DeserializeOwned,
         F: Future<Output = NodeResult<R>>,
     {
-        let logged = |call, key: String, log: CallLog| async move {
-            log.begin(&key).await?;
-            let result = run(call, key).await;
-            log.end(result.as_ref().err())?;
-            result
+        // It is boxed, since each layer around it would otherwise hold a copy of the user's future.
+        let logged = |call, key: String, log: CallLog| {
+            Box::pin(async move {
+                log.begin(&key).await?;
+                let result = run(call, key).await;
+                log.end(result.as_ref().err())?;
+                result
+            })
         };
-        self.redeem_with_log(approved, logged).await
+        self.watched(pin!(self.run_approved(approved, logged))).await
     }
 
     /// [`redeem`](Self::redeem), for a library whose `run` may decide not to send the call, or turn

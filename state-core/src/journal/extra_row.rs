@@ -156,7 +156,7 @@ impl ExtraRow<Origin> {
         };
         let is_stored = self.replace_with(origin, list, changes).await?;
         if is_stored && is_listed_already {
-            journal.index().await?;
+            Box::pin(journal.index()).await?;
         }
         Ok(is_stored)
     }

@@ -139,6 +139,11 @@ impl RunInfo {
         self.is_over
     }
 
+    /// While it is paused, when its deadline ends it.
+    pub fn deadline(&self) -> Option<u64> {
+        self.deadline
+    }
+
     /// Whether its caller began it, and no [queue](crate::Queue::adopt) has adopted it.
     pub fn is_direct(&self) -> bool {
         self.graph.is_none() || self.execution.is_some()

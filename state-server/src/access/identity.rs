@@ -76,6 +76,9 @@ pub enum Action {
     /// approvers, or write a tool's result. It is asked besides `Edit`, with the
     /// `graph` and the `node` and nothing of the thread, so a rule about one's own threads denies it.
     EditAsOwner,
+    /// Send a signal from the console. It is asked besides `Read`, with the `graph` and nothing of the
+    /// thread, so a rule about one's own threads denies it.
+    Signal,
     /// See an assistant that a client has made, or run with it.
     ReadAssistant,
     /// Make, change or delete an assistant.

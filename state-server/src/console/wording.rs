@@ -20,6 +20,13 @@ pub fn text(text: impl Display) -> String {
     printable(&text.to_string())
 }
 
+/// As [`text`], where a line's end and a tab stay what they are.
+pub fn lines(said: &str) -> String {
+    let line =
+        |line: &str| Vec::from_iter(line.trim_end_matches('\r').split('\t').map(text)).join("\t");
+    Vec::from_iter(said.split('\n').map(line)).join("\n")
+}
+
 /// Compact JSON that also escapes what serde leaves: DEL, C1 controls and direction marks.
 pub fn json(value: &impl Serialize) -> String {
     escaped(&serde_json::to_string(value).unwrap_or_default())

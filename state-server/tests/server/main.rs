@@ -3,6 +3,8 @@
 #[path = "../../examples/demo/graphs.rs"]
 mod demo;
 mod kit;
+#[path = "../office/graphs.rs"]
+mod office;
 
 mod a2a;
 mod access;
@@ -10,6 +12,7 @@ mod ag_ui;
 mod approvals;
 mod assistants;
 mod connections;
+mod console;
 mod contract;
 mod cut_off;
 mod damage;

@@ -68,6 +68,7 @@ impl Operator {
             self.world.saw("refused edit");
         }
         let answer = match (&question.expects, &edit) {
+            (Some(_), _) if !approves && self.people.is_multiple_of(2) => Answer::reject(&by, "no"),
             (Some(_), _) => Answer::value(&by, u64::from(self.people)),
             _ if !approves => Answer::reject(&by, "no"),
             (_, Some(edit)) => Answer::edit(&by, edit),

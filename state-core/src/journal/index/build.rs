@@ -20,7 +20,7 @@ const AT_ONCE: usize = 64;
 impl Threads {
     /// Puts the threads that an earlier release stored on the [lists](crate::index), unless that has been done.
     pub async fn build_index(&self) -> Result<(), Error> {
-        self.is_indexed.get_or_try_init(|| self.index_all()).await.map(drop)
+        self.is_indexed.get_or_try_init(|| Box::pin(self.index_all())).await.map(drop)
     }
 
     async fn index_all(&self) -> Result<(), Error> {

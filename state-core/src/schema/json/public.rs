@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 #[cfg(feature = "schemars")]
-pub use super::schemas::{input_schema, state_schema};
+pub use super::schemas::{input_schema, state_schema, writes_schema};
 use super::{Serde, ValueCodec};
 pub use super::{decode, digest, encode};
 use crate::schema::stored::Stored;

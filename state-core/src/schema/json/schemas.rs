@@ -56,7 +56,12 @@ pub fn state_schema<S: Stored>(keep: impl Fn(&Field) -> bool) -> Value {
 
 /// As [`state_schema`], for an [`Update`](crate::Update) with one write to each field that the input may write.
 pub fn input_schema<S: Stored>(keep: impl Fn(&Field) -> bool) -> Value {
-    schema::<S>(true, &|field| field.may_be_written_by(START) && keep(field))
+    writes_schema::<S>(|field| field.may_be_written_by(START) && keep(field))
+}
+
+/// As [`input_schema`], and with the fields that only nodes may write.
+pub fn writes_schema<S: Stored>(keep: impl Fn(&Field) -> bool) -> Value {
+    schema::<S>(true, &keep)
 }
 
 /// The schema of a `T` that comes from outside, such as an answer.

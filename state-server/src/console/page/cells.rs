@@ -26,8 +26,8 @@ fn said(message: &Message) -> Value {
         Role::Tool if message.is_error => json!("failed tool"),
         role => json!(role),
     };
-    let lines = Vec::from_iter(message.text.lines().map(|line| text(line.replace('\t', "    "))));
-    json!({ "role": role, "name": message.name.as_ref().map(text), "text": lines.join("\n"), "notes": Vec::from_iter(calls.chain(files)) })
+
+    json!({ "role": role, "name": message.name.as_ref().map(text), "text": wording::lines(&message.text), "notes": Vec::from_iter(calls.chain(files)) })
 }
 
 /// A field's value: its items, or its entries, or the whole of it.

@@ -5,69 +5,76 @@
 
 mod cells;
 mod layout;
+mod outcome;
 mod question;
+mod standing;
 mod steps;
+mod subject;
 
 use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
-use state_core::{Description, Error, Journal, Question, Status, SubgraphRun, ThreadInfo};
+use state_core::{CallStatus, Error, Journal, Question, RunInfo, Status, SubgraphRun, ThreadInfo};
 
 use crate::api_error::if_found;
-use crate::console::wording::{self, call_title, spending, status, text};
+use crate::console::wording::{self, call_title, text};
 use crate::field_filter::{FieldFilter, Revealed};
 use crate::outline::Outline;
 pub use cells::cells;
-pub use question::{CommandLine, question};
+pub use question::{CommandLine, Reader};
+pub use standing::{Standing, State};
 use steps::Steps;
 
 /// How many steps are read at once.
 const PAGE: usize = 512;
 
+/// How many of a thread's latest runs are shown.
+pub const RUNS: usize = 50;
+
 /// The key of the thread's own graph, beside the digests of its subgraphs.
 const OWN_GRAPH: &str = "";
 
-const SHARED_SCRIPTS: [&str; 7] = [
-    include_str!("script/dom.js"),
-    include_str!("script/history.js"),
-    include_str!("script/question.js"),
-    include_str!("script/graph.js"),
-    include_str!("script/summary.js"),
-    include_str!("script/step.js"),
-    include_str!("script/viewer.js"),
-];
+macro_rules! scripts {
+    ($($name:literal),*) => { concat!($(include_str!(concat!("script/", $name, ".js"))),*) };
+}
+
+const SHARED_SCRIPTS: &str = scripts!(
+    "dom", "words", "history", "question", "graph", "summary", "step", "runs", "branches",
+    "search", "viewer"
+);
+
+const CONSOLE_SCRIPTS: &str = scripts!(
+    "server", "steady", "schema", "form", "review", "inbox", "threads", "actions", "rerun", "live",
+    "thread", "graphs", "console"
+);
 
 /// The HTML that both share. It may connect only to `connects_to`.
 fn html(script: &str, connects_to: &str) -> String {
     include_str!("page.html")
         .replace("/* connects to */", connects_to)
         .replace("/* style */", include_str!("page.css"))
-        .replace("/* script */", &(SHARED_SCRIPTS.concat() + script))
+        .replace("/* script */", &[SHARED_SCRIPTS, script].concat())
 }
 
 pub fn console() -> String {
-    html(
-        concat!(
-            include_str!("script/steady.js"),
-            include_str!("script/review.js"),
-            include_str!("script/console.js")
-        ),
-        "'self'",
-    )
-    .replace("/* data */", "")
+    html(CONSOLE_SCRIPTS, "'self'").replace("/* data */", "")
 }
 
 /// One HTML file with all of the thread in it.
 pub async fn report(journal: &Journal, command: &CommandLine) -> Result<String, Error> {
     let filter = FieldFilter::new(&Outline::of(&journal.description().await?), Revealed::All);
-    let data = thread(
-        journal,
-        journal.id(),
-        &filter,
-        |asked| question(asked, journal.id(), Some(command)),
-        0,
-    )
-    .await?;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let reader = Reader {
+        thread: journal.id(),
+        filter: &filter,
+        sees_errors: true,
+        command: Some(command),
+        now,
+    };
+    let data =
+        thread(journal, journal.id(), &filter, |asked, runs| reader.question(asked, runs), 0)
+            .await?;
     // With no `<` in it, the data cannot end its own element.
     let data = data.to_string().replace('<', "\\u003c");
     Ok(html(include_str!("script/report.js"), "'none'").replace("/* data */", &data))
@@ -78,11 +85,50 @@ pub async fn thread(
     journal: &Journal,
     id: &str,
     filter: &FieldFilter,
-    show: impl Fn(&Question) -> Value,
+    show: impl Fn(&Question, &[RunInfo]) -> Value,
+    from: u64,
+) -> Result<Value, Error> {
+    // The runs come first, so that one which is over has all its steps on the page.
+    let (runs, queue) = (journal.latest_runs(RUNS).await?, journal.run_queue().await?);
+    let info = if_found(journal.info().await)?;
+    let questions = if info.is_some() { journal.questions().await? } else { Vec::new() };
+    let mut shown = match &info {
+        Some(info) => history(journal, info, &questions, filter, from).await?,
+        None => json!({ "steps": [], "graphs": {} }),
+    };
+    // A long queue must not push the run that it waits for off the page.
+    let current = queue.current.filter(|current| runs.iter().all(|run| run.id != current.id));
+    let runs = Vec::from_iter(runs.into_iter().chain(current));
+    let unfinished =
+        runs.iter().rev().filter(|run| !run.is_over()).min_by_key(|run| run.steps.is_empty());
+    let mut standing = Standing::of_thread(info.as_ref(), unfinished.or(runs.first()), filter);
+    let is_answered = info.as_ref().is_some_and(|info| is_answered(info, &questions));
+    let answered = || Some("it has been answered, and not yet resumed".into());
+    if is_answered && standing.state == State::Waiting {
+        standing.reason = answered();
+    }
+    let has_questions = questions.iter().any(Question::is_pending);
+    let show_run = |run| {
+        let mut standing = Standing::of_run(run, info.as_ref(), filter);
+        if is_answered && standing.state == State::Waiting {
+            standing.reason = answered();
+        }
+        standing::run(run, &standing, has_questions, filter)
+    };
+    shown["runs"] = runs.iter().map(show_run).collect();
+    shown["questions"] = questions.iter().map(|question| show(question, &runs)).collect();
+    (shown["thread"], shown["standing"]) = (text(id).into(), json!(standing));
+    Ok(shown)
+}
+
+async fn history(
+    journal: &Journal,
+    info: &ThreadInfo,
+    questions: &[Question],
+    filter: &FieldFilter,
     from: u64,
 ) -> Result<Value, Error> {
     let (description, view) = (journal.description().await?, journal.view(None).await?);
-    let (info, questions) = (journal.info().await?, journal.questions().await?);
     let before =
         match from.checked_sub(1).filter(|step| (info.steps.start..view.step).contains(step)) {
             Some(step) => journal.view(Some(step)).await?.state,
@@ -100,27 +146,33 @@ pub async fn thread(
             rendered.push(step);
         }
     }
-    let is_answered = is_answered(&info, &questions);
+    let is_answered = is_answered(info, questions);
     let stops = view.stops.iter().filter(|stop| !(is_answered && stop.kind == "paused")).cloned();
     // What a task has saved is at risk only once the step has failed, as in a conflict.
     let saved =
         if info.status == Status::Stopped { journal.saved_writes().await? } else { Vec::new() };
+    let committed = match info.status != Status::Done && view.spent.iter().next().is_some() {
+        true => journal.view(Some(view.step)).await?.spent,
+        false => view.spent.clone(),
+    };
+    let mut uncommitted = steps::totals(&view.spent);
+    uncommitted
+        .iter_mut()
+        .for_each(|(unit, amount)| *amount = amount.saturating_sub(committed.total(unit)));
     let open = json!({
+        "totals": uncommitted,
         "nodes": Vec::from_iter(view.next.iter().map(|task| text(&task.node))),
         "stops": steps::stops(&Vec::from_iter(stops), filter),
         "calls": graphs.calls(journal.open_calls().await?).await?,
         "uncommitted": steps::uncommitted(&saved, filter),
     });
     if !rendered.is_empty() {
-        graphs.shown.insert(OWN_GRAPH.into(), graph(&description, &outline, filter));
+        graphs.shown.insert(OWN_GRAPH.into(), graph(&outline, filter));
     }
     Ok(json!({
-        "thread": text(id),
         "edition": format!("{} {}", info.uid, info.steps.start),
-        "status": if is_answered { "answered, and not yet resumed".into() } else { status(&info) },
         "caller": view.caller.as_ref().map(caller),
-        "spent": text(spending(&view.spent)),
-        "questions": Vec::from_iter(questions.iter().map(show)),
+        "runTotals": steps::totals(&view.spent),
         "graphs": graphs.shown,
         "steps": rendered,
         "open": open,
@@ -137,11 +189,11 @@ fn is_answered(info: &ThreadInfo, questions: &[Question]) -> bool {
         && !questions.iter().any(Question::is_pending)
 }
 
-fn graph(description: &Description, outline: &Outline, filter: &FieldFilter) -> Value {
+pub fn graph(outline: &Outline, filter: &FieldFilter) -> Value {
     let fields = outline.fields.iter().map(|field| {
         json!({ "name": text(&field.name), "merge": field.merge, "owner": field.owner.as_ref().map(text), "hidden": !filter.shows(&field.name) })
     });
-    json!({ "name": text(&outline.state), "fields": Vec::from_iter(fields), "picture": layout::lay_out(description) })
+    json!({ "name": text(&outline.state), "fields": Vec::from_iter(fields), "picture": layout::lay_out(&outline.description) })
 }
 
 /// The graphs of the subgraph calls that have been met, by digest.
@@ -168,7 +220,20 @@ impl<'a> Graphs<'a> {
                 Some(digest) => self.steps_of(&call, digest).await?,
                 None => Vec::new(),
             };
-            rendered.push(json!({ "path": text(&call.path), "title": text(call_title(&call)), "graph": digest, "steps": steps }));
+            let next = call
+                .steps
+                .last()
+                .into_iter()
+                .flat_map(|last| &last.next)
+                .map(|task| text(&task.node));
+            rendered.push(json!({
+                "path": text(&call.path),
+                "title": text(call_title(&call)),
+                "site": question::site(&call.callers, &call.calls),
+                "unfinished": Vec::from_iter(next.filter(|_| call.status != CallStatus::Committed)),
+                "graph": digest,
+                "steps": steps,
+            }));
         }
         Ok(rendered.into())
     }
@@ -178,7 +243,7 @@ impl<'a> Graphs<'a> {
             let description = self.journal.description_of(digest).await?;
             let outline = Outline::of(&description);
             let filter = FieldFilter::new(&outline, self.filter.revealed.clone());
-            self.shown.insert(digest.into(), graph(&description, &outline, &filter));
+            self.shown.insert(digest.into(), graph(&outline, &filter));
             self.known.insert(digest.into(), (outline, filter));
         }
         let (outline, filter) = &self.known[digest];

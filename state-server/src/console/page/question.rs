@@ -1,9 +1,12 @@
 //! A question as the page shows it, with the commands that answer it.
 
 use serde_json::{Value, json};
-use state_core::{Question, Reply};
+use state_core::{Author, Question, Reply, RunInfo};
 
-use crate::console::wording::{self, approvers, list, pretty, text, time};
+use super::outcome::verdict;
+use super::subject::{form, subject};
+use crate::console::wording::{self, approvers, list, text};
+use crate::field_filter::FieldFilter;
 
 /// The options with which `state-cli` finds the store. With none, it reads its environment.
 #[derive(Clone, Debug, Default)]
@@ -45,77 +48,67 @@ impl CommandLine {
     }
 }
 
-fn verdict(question: &Question) -> (&'static str, String) {
-    let by = || {
-        list(
-            question
-                .answer
-                .iter()
-                .flat_map(|answer| answer.earlier.iter().chain([answer]))
-                .map(|answer| &answer.by),
-        )
-    };
-    let (tone, said) = match question.answer.as_ref().map(|answer| &answer.reply) {
-        Some(Reply::Approved) => ("good", format!("approved by {}", by())),
-        Some(Reply::Edited(call)) => {
-            ("good", format!("edited to {} and approved by {}", wording::json(call), by()))
-        }
-        Some(Reply::Rejected(why)) => ("bad", format!("rejected by {}: {why}", by())),
-        Some(Reply::Value(value)) => {
-            ("good", format!("answered {} by {}", wording::json(value), by()))
-        }
-        Some(_) => ("bad", "expired".into()),
-        None if question.open => ("warn", "waiting for an answer".into()),
-        None => ("warn", "closed with no answer".into()),
-    };
-    match (question.void, &question.answer) {
-        (true, None) => ("warn", "void: the call changed, or its work was given up".into()),
-        (true, Some(_)) => ("warn", format!("void, though it was {said}")),
-        (false, _) => (tone, said),
-    }
+/// Whoever a question is shown to.
+pub struct Reader<'a> {
+    /// The id by which they know the thread.
+    pub thread: &'a str,
+    pub filter: &'a FieldFilter,
+    /// Whether they are told why a run has failed. One who may only answer this question is not.
+    pub sees_errors: bool,
+    /// Only a reader who has the store gets commands, since those take any name and role on trust.
+    pub command: Option<&'a CommandLine>,
+    pub now: u64,
 }
 
-/// `thread` is the id by which the reader knows it. Only a reader who has the store gets commands, since those
-/// take any name and role on trust.
-pub fn question(question: &Question, thread: &str, command: Option<&CommandLine>) -> Value {
-    let (tone, verdict) = verdict(question);
-    let facts = [
-        question.answer.as_ref().map(|answer| format!("at {}", time(answer.at))),
-        question.redeemed_by.as_ref().map(|task| format!("redeemed by {task}")),
-        approvers(question)
-            .filter(|_| !question.open && !question.approvals.is_empty())
-            .map(|who| format!("it needed {who}")),
-        question
-            .expires_at
-            .filter(|_| question.is_pending())
-            .map(|at| format!("expires at {}", time(at))),
-    ];
-    let edits = question.approvals.iter().filter_map(|approval| match &approval.reply {
-        Reply::Edited(call) => Some([text(&approval.by), pretty(call)]),
-        _ => None,
-    });
-    let asker = Vec::from_iter(question.callers.iter().chain([&question.task]).map(text));
-    json!({
-        "thread": thread,
-        "threadName": text(thread),
-        "id": question.id,
-        "digest": question.digest,
-        "step": question.step,
-        "asker": asker.join(" > "),
-        "askedAt": question.asked_at,
-        "key": text(&question.key),
-        "payload": wording::json(&question.payload),
-        "pretty": question.is_pending().then(|| pretty(&question.payload)),
-        "expects": question.expects.as_ref().map(text),
-        "reopened": question.reopened.as_ref().map(text),
-        "untrusted": (!question.untrusted.is_empty()).then(|| text(list(&question.untrusted))),
-        "needs": approvers(question).filter(|_| question.is_pending()).map(text),
-        "takesEdits": question.takes_edits(),
-        "edits": Vec::from_iter(edits),
-        "pending": question.is_pending(),
-        "tone": tone,
-        "verdict": text(verdict),
-        "facts": text(list(facts.into_iter().flatten())),
-        "commands": command.filter(|_| question.is_pending()).map_or(Vec::new(), |command| command.all_for(question)),
-    })
+/// The same for a question and for each attempt of the subgraph call that it was asked in.
+pub fn site(callers: &[Author], calls: &[String]) -> String {
+    json!([callers, calls]).to_string()
+}
+
+impl Reader<'_> {
+    /// `runs` are the thread's latest, the newest first.
+    pub fn question(&self, question: &Question, runs: &[RunInfo]) -> Value {
+        let edits = question.approvals.iter().filter_map(|approval| match &approval.reply {
+            Reply::Edited(call) => Some(json!({ "by": text(&approval.by), "json": wording::json(call), "subject": subject(question, call) })),
+            _ => None,
+        });
+        let edited = question.answer.as_ref().and_then(|answer| match &answer.reply {
+            Reply::Edited(call) => Some(subject(question, call)),
+            _ => None,
+        });
+        let asker = Vec::from_iter(question.callers.iter().chain([&question.task]).map(text));
+        let sent = question
+            .sent
+            .as_ref()
+            .map(|sent| json!({ "count": sent.count, "key": text(&sent.idempotency_key) }));
+        let command = self.command.filter(|_| question.is_pending());
+        json!({
+            "thread": self.thread,
+            "threadName": text(self.thread),
+            "id": question.id,
+            "digest": question.digest,
+            "step": question.step,
+            "asker": asker.join(" > "),
+            "node": text(&question.task.node),
+            "site": site(&question.callers, &question.calls),
+            "askedAt": question.asked_at,
+            "expiresAt": question.expires_at,
+            "answeredAt": question.answer.as_ref().or(question.approvals.last()).map(|answer| answer.at),
+            "key": text(&question.key),
+            "payload": wording::json(&question.payload),
+            "subject": subject(question, &question.payload),
+            "form": form(question).filter(|_| question.is_pending()),
+            "expects": question.expects.as_ref().map(text),
+            "reopened": question.reopened.as_ref().map(text),
+            "untrusted": (!question.untrusted.is_empty()).then(|| text(list(&question.untrusted))),
+            "needs": approvers(question).filter(|_| question.is_pending()).map(text),
+            "edits": Vec::from_iter(edits),
+            "edited": edited,
+            "pending": question.is_pending(),
+            "verdict": verdict(question),
+            "outcome": self.outcome(question, runs),
+            "sent": sent,
+            "commands": command.map_or(Vec::new(), |command| command.all_for(question)),
+        })
+    }
 }

@@ -1,17 +1,25 @@
 //! A thread's history, as the page's script wants it.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
-use state_core::{Change, Effect, Entry, Error, Merge, Reports, Stop, Uncommitted};
+use state_core::{Change, Effect, Entry, Error, Merge, Reports, Spending, Stop, Uncommitted};
 
 use super::cells::{cells, item};
-use crate::console::wording::{self as output, describe, list, spending, text, time, title};
+use crate::console::wording::{self as output, describe, list, spending, text, title};
 use crate::field_filter::FieldFilter;
+use crate::ids::Point;
 use crate::outline::Outline;
 
 pub struct Steps<'a> {
     filter: &'a FieldFilter,
     /// The fields that hold `Reports`, replayed so far.
     reports: Map<String, Value>,
+}
+
+/// By unit.
+pub fn totals(spent: &Spending) -> BTreeMap<String, u64> {
+    spent.iter().map(|(_, unit, _)| (text(unit), spent.total(unit))).collect()
 }
 
 pub fn stops(stops: &[Stop], filter: &FieldFilter) -> Value {
@@ -86,9 +94,10 @@ impl<'a> Steps<'a> {
         Ok(json!({
             "step": entry.step,
             "kind": entry.kind,
-            "from": entry.from,
+            "parent": entry.parent(),
+            "checkpoint": Point::Step(entry.step).id(),
             "title": text(title(entry)),
-            "at": time(entry.at),
+            "at": entry.at,
             "nodes": Vec::from_iter(entry.tasks.iter().map(|task| text(&task.node))),
             "reads": Vec::from_iter(entry.reads.iter().map(|(node, fields)| (text(node), Vec::from_iter(fields.iter().map(text))))),
             "calls": [],
@@ -96,6 +105,7 @@ impl<'a> Steps<'a> {
             "effects": effects,
             "routes": Vec::from_iter(routes),
             "spent": text(spending(&entry.spent)),
+            "totals": totals(&entry.spent),
             "stops": stops(&entry.stops, filter),
             "gaps": self.gaps(entry),
             "base": base,

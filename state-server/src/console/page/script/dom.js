@@ -29,8 +29,47 @@ function make(tag, attributes, ...children) {
   return element;
 }
 
-/** @type {(id: string, ...children: Child[]) => void} */
-const fill = (id, ...children) => byId(id).replaceChildren(...nodesOf(children));
+/** The starts of the long texts that the reader has asked to see whole. */
+const unclipped = new Set();
+
+/** @type {WeakMap<Element, { unfolded(): number | undefined, unfold(to: number): void }>} */
+const folds = new WeakMap();
+
+/**
+ * Names each element that matches, so that its like can be found in a later drawing.
+ * @param {ParentNode} root
+ * @param {string} selector
+ */
+function byLikeness(root, selector) {
+  const [named, counts] = [/** @type {Map<string, HTMLElement>} */ (new Map()), new Map()];
+  for (const element of /** @type {NodeListOf<HTMLElement>} */ (root.querySelectorAll(selector))) {
+    const words = element.matches("a, button:not(.more)") && element.textContent;
+    const name = JSON.stringify([element.closest("tr")?.firstChild?.textContent, element.tagName, element.className, words]);
+    counts.set(name, (counts.get(name) ?? 0) + 1);
+    named.set(name + counts.get(name), element);
+  }
+  return named;
+}
+
+/**
+ * Draws an element's children again. The focus, and what was unfolded, stay.
+ * @param {string | Element} target
+ * @param {Child[]} children
+ */
+function fill(target, ...children) {
+  const [old, fresh] = [typeof target === "string" ? byId(target) : target, make("div", {}, children)];
+  const lists = byLikeness(fresh, ".some");
+  for (const [name, list] of byLikeness(old, ".some")) {
+    const [to, like] = [folds.get(list)?.unfolded(), lists.get(name)];
+    if (to !== undefined && like) folds.get(like)?.unfold(to);
+  }
+  // What is folded away may differ though all that shows is the same.
+  if (old.innerHTML === fresh.innerHTML && !old.querySelector(".more, input, textarea")) return;
+  const focusable = "a, button, select, [tabindex]";
+  const focused = old.contains(document.activeElement) && [...byLikeness(old, focusable)].find(([, element]) => element === document.activeElement);
+  old.replaceChildren(...fresh.childNodes);
+  if (focused) byLikeness(old, focusable).get(focused[0])?.focus({ preventScroll: true });
+}
 
 /** @type {(...text: Child[]) => Element} */
 const quiet = (...text) => make("span", { class: "quiet" }, text);
@@ -47,6 +86,20 @@ const link = (text, onclick) => button(text, onclick, "link");
 /** @type {(...cells: Child[]) => Element} */
 const row = (...cells) => make("tr", {}, cells.map((cell) => make("td", {}, cell)));
 
+/**
+ * A narrow screen has no room for the heads, so there each cell of a labelled table shows its own.
+ * @param {string[]} heads
+ * @param {Child[][]} rows
+ */
+function records(heads, rows, isLabelled = false, style = "") {
+  /** @type {(cell: Child, at: number) => Element} */
+  const cell = (cell, at) => make("td", isLabelled && at ? { "data-label": heads[at] } : {}, cell);
+  return make("table", { class: `records ${style}` }, make("tr", {}, heads.map((head) => make("th", {}, head))), rows.map((cells) => make("tr", {}, cells.map(cell))));
+}
+
+/** @type {(tone: string, word: string) => Element} */
+const badge = (tone, word) => make("span", { class: `badge ${tone}` }, word);
+
 /** @type {(tone: string, head: string, ...rest: Child[]) => Element} */
 const notice = (tone, head, ...rest) => make("div", { class: `notice ${tone}` }, bold(head), " ", rest);
 
@@ -55,8 +108,11 @@ const notice = (tone, head, ...rest) => make("div", { class: `notice ${tone}` },
  * @param {string} text
  */
 function clipped(text, tag = "code", style = "", most = 400) {
+  const start = text.slice(0, most);
+  if (unclipped.has(start)) most = Infinity;
   const shown = make(tag, { class: style, tabindex: -1 }, text.slice(0, most));
   const showAll = () => {
+    unclipped.add(start);
     shown.replaceChildren(text);
     shown.focus();
   };
@@ -77,7 +133,7 @@ const code = (text, style) => clipped(text, "code", style);
  */
 function some(items, few, render, tag = "table", which = "last") {
   const body = make(tag, { tabindex: -1 });
-  const more = link("", () => reveal(MORE, true));
+  const more = button("", () => reveal(MORE, true), "link more");
   let shown = 0;
   /** @type {(count: number, wasAsked: boolean) => void} */
   const reveal = (count, wasAsked) => {
@@ -91,8 +147,11 @@ function some(items, few, render, tag = "table", which = "last") {
     if (!rest) more.remove();
     if (!rest && wasAsked) body.focus({ preventScroll: true });
   };
-  const whole = make("div", {}, which === "last" ? [more, body] : [body, more]);
+  const whole = make("div", { class: "some" }, which === "last" ? [more, body] : [body, more]);
   reveal(few, false);
+  // Items come at the end, so the place is counted from the start.
+  const mirrored = (/** @type {number} */ count) => (which === "last" ? items.length - count : count);
+  folds.set(whole, { unfolded: () => (shown > few ? mirrored(shown) : undefined), unfold: (to) => reveal(Math.max(0, mirrored(to) - shown), false) });
   return whole;
 }
 
@@ -101,6 +160,15 @@ function itemView(item) {
   if (typeof item === "string") return make("div", {}, code(item));
   const notes = item.notes.map((note) => make("div", {}, code(note)));
   return make("div", { class: `said ${item.role}` }, quiet(item.role, item.name && ` · ${item.name}`), item.text && clipped(item.text, "p", "", 2000), notes);
+}
+
+const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
+
+/** @type {(title: string, ...children: Child[]) => void} */
+function showDialog(title, ...children) {
+  byId("dialog-title").textContent = title;
+  byId("dialog-body").replaceChildren(...nodesOf(children));
+  dialog.showModal();
 }
 
 /** What the part of the URL after `#` says. */
@@ -114,3 +182,6 @@ function hashWith(changes, from = place()) {
   }
   return `#${from}`;
 }
+
+/** @type {(place: Record<string, string | number | null>) => string} */
+const hashOf = (place) => hashWith(place, new URLSearchParams());

@@ -6,10 +6,13 @@ const SMALLEST_SCALE = 0.87;
 /** @param {Box} box */
 const isFieldBox = (box) => ["plain", "owned", "gather", "broken_field"].includes(box.shape);
 
-/** @param {Box} box */
-function drawBox(box) {
+/**
+ * @param {Box} box
+ * @param {(field: string) => void} [onField]
+ */
+function drawBox(box, onField) {
   const { x, y, width, height, shape } = box;
-  const onclick = () => blame(box.lines[0]);
+  const onclick = () => onField?.(box.lines[0]);
   /** @param {KeyboardEvent} event */
   const onkeydown = (event) => {
     if (event.key !== "Enter" && event.key !== " ") return;
@@ -19,29 +22,33 @@ function drawBox(box) {
   const rx = isFieldBox(box) ? 2 : shape === "node" ? 8 : height / 2;
   const labels = box.lines.map((line, at) => make("text", { x, y: y + 16 * (at - (box.lines.length - 1) / 2) }, line));
   const frame = make("rect", { x: x - width / 2, y: y - height / 2, width, height, rx });
-  if (isFieldBox(box) && !box.inner) return make("g", { class: shape, role: "button", tabindex: 0, onclick, onkeydown }, frame, labels);
+  if (onField && isFieldBox(box) && !box.inner) return make("g", { class: shape, role: "button", tabindex: 0, onclick, onkeydown }, frame, labels);
   return make("g", { class: box.inner ? `${shape} inner` : shape }, frame, labels);
 }
 
 /**
  * Draws the graph, and returns a function that lights up a step in it.
+ * @param {Element} parent It must be on show, since the drawing is measured.
  * @param {Picture | null} picture
+ * @param {(field: string) => void} [onField]
  * @returns {(step: Step) => void}
  */
-function drawGraph(picture) {
+function drawGraph(parent, picture, onField) {
   if (!picture) {
-    fill("graph", quiet("The graph is too large to draw here; use state-cli diagram."));
+    fill(parent, quiet("The graph is too large to draw here; use state-cli diagram."));
     return () => {};
   }
   const { boxes, lines } = picture;
-  const drawnBoxes = boxes.map(drawBox);
+  const drawnBoxes = boxes.map((box) => drawBox(box, onField));
   const drawnLines = lines.map(({ line, label, points }) => make("path", { class: line, d: `M${points.join("L")}` }, label && make("title", {}, label)));
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 9, markerHeight: 9, markerUnits: "userSpaceOnUse", orient: "auto" };
   const svg = make("svg", { role: "group", "aria-label": "The graph" }, make("marker", arrow, make("path", { d: "M0,0L8,4L0,8z" })), drawnLines, drawnBoxes);
-  fill("graph", svg);
+  parent.replaceChildren(svg);
   const { x, y, width, height } = /** @type {SVGSVGElement} */ (svg).getBBox();
   svg.setAttribute("viewBox", `${x - 4} ${y - 4} ${width + 8} ${height + 8}`);
   Object.assign(svg.style, { width: "100%", maxWidth: `${width + 8}px`, minWidth: `${(width + 8) * SMALLEST_SCALE}px` });
+
+  parent.scrollLeft = (parent.scrollWidth - parent.clientWidth) / 2;
 
   return (step) => {
     const ran = new Set(step.nodes);

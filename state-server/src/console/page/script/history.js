@@ -54,7 +54,7 @@ class Story {
    */
   lineage(index, isStart) {
     const path = [];
-    for (let step = this.steps[index]; step; step = this.steps[this.indexOf(step.from ?? step.step - 1)]) {
+    for (let step = this.steps[index]; step; step = this.steps[this.indexOf(step.parent ?? -1)]) {
       path.push(step);
       if (isStart(step)) break;
     }
@@ -97,20 +97,9 @@ class Story {
     return steps.flatMap((step) => step.effects.map((effect) => ({ step: step.step, effect })));
   }
 
-  /**
-   * Each line of each step that has this text, in any case.
-   * @param {string} text
-   */
-  search(text) {
-    const wanted = text.toLowerCase();
-    /** @type {(effect: Effect) => string} */
-    const written = (effect) => `${effect.author} ${effect.field} ${itemText(saidIn(effect) ?? effect.what)}`;
-    const asked = Map.groupBy(this.questions, (question) => question.step);
-    return this.steps.flatMap((step) => {
-      const questions = (asked.get(step.step) ?? []).map((question) => `${question.key} ${question.payload} ${question.verdict}`);
-      const inside = step.calls.flatMap((call) => call.steps.flatMap((inner) => inner.effects.map((effect) => `in ${call.path}: ${written(effect)}`)));
-      const lines = [step.title, ...step.effects.map(written), ...questions, ...step.stops.map((stop) => stop.message), ...inside];
-      return lines.filter((line) => line.toLowerCase().includes(wanted)).map((line) => ({ step: step.step, line }));
-    });
+  /** The last step of each branch, oldest first. */
+  heads() {
+    const parents = new Set(this.steps.map((step) => step.parent));
+    return this.steps.filter((step) => !parents.has(step.step));
   }
 }

@@ -1,16 +1,34 @@
 // A question: in a line as part of the history, and as a card while it waits.
 
-/** @param {Question} asked */
-const questionLine = (asked) =>
-  notice(asked.tone, asked.verdict, make("div", {}, `${asked.asker} asked “${asked.key}”: `, code(asked.payload)), quiet([asked.facts, asked.reopened].filter(Boolean).join(", ")));
+/** @param {Plain} value */
+const plainView = ({ text, json }) => (text === undefined ? make("code", {}, json) : make("span", { class: "words" }, text));
 
-/** @param {number} time */
-function age(time) {
-  const seconds = Math.max(0, (Date.now() - time) / 1000);
-  /** @type {[Intl.RelativeTimeFormatUnit, number][]} */
-  const units = [["day", 86400], ["hour", 3600], ["minute", 60]];
-  const [unit, size] = units.find(([, size]) => seconds >= size) ?? ["second", 1];
-  return new Intl.RelativeTimeFormat("en").format(-Math.floor(seconds / size), unit);
+/**
+ * A call as a tool with named arguments. It is never cut, since an approval covers all of it.
+ * @param {Subject} subject
+ */
+function subjectView({ tool, values, notes }) {
+  const rows = values.map(([name, value]) => (name ? row(name, plainView(value)) : row(plainView(value))));
+  const noted = notes?.map(([name, note]) => notice(name === "preview" ? "info" : "warn", `${name[0]?.toUpperCase() ?? ""}${name.slice(1)}:`, plainView(note)));
+  return make("div", { class: "call" }, tool && make("div", {}, quiet("Call "), bold(tool)), make("table", { class: "pairs" }, rows), noted);
+}
+
+/** @param {Subject} subject */
+const subjectLine = ({ values }) => values.map(([name, { text, json }]) => `${name && `${name}: `}${text ?? json}`).join(", ");
+
+/** @param {Question} asked */
+const sentLine = ({ sent }) => sent && `sent ${sent.count === 1 ? "once" : `${sent.count} times`} under the key ${sent.key}`;
+
+/** @param {Question} asked */
+const editLine = ({ edited }) => edited && make("div", {}, "Edited to ", clipped(subjectLine(edited), "b"));
+
+/** @type {(asked: Question) => Child} */
+const outcomeView = (asked) => [badge(asked.outcome.tone, asked.outcome.word), " ", clipped(asked.outcome.detail || (asked.reopened ?? ""), "span"), asked.sent && make("div", { class: "quiet" }, sentLine(asked))];
+
+/** @param {Question} asked */
+function questionLine(asked) {
+  const what = make("div", {}, `${asked.asker} asked “${asked.key}”: `, code(asked.payload));
+  return notice(asked.outcome.tone, asked.verdict, quiet(asked.answeredAt && localTime(asked.answeredAt)), what, editLine(asked), outcomeView(asked));
 }
 
 /** @param {[string, string]} command */
@@ -24,18 +42,17 @@ function commandView([label, line]) {
   return make("div", {}, quiet(`${label} `), link("copy", copy), shown);
 }
 
-/**
- * What is asked. The call is never cut, since an approval covers all of it.
- * @param {Question} asked
- */
-const questionHead = (asked) => [
-  make("h3", {}, asked.expects ? `${asked.asker} asks “${asked.key}”` : `${asked.asker} wants approval for “${asked.key}”`),
-  make("p", { class: "quiet" }, make("time", { "data-at": asked.askedAt }, age(asked.askedAt)), `, in step ${asked.step}`, asked.expects && ` · wants a ${asked.expects}`, asked.facts && ` · ${asked.facts}`),
-  asked.reopened && notice("warn", "Asked again:", asked.reopened),
-  asked.untrusted && notice("warn", "Rests on what an outsider wrote:", asked.untrusted),
-  make("pre", { class: "call" }, asked.pretty ?? asked.payload),
-  asked.needs && notice("warn", "Needs", asked.needs),
-];
+/** @type {(asked: Question, where?: Child) => Child} */
+function questionHead(asked, where) {
+  const when = [make("span", { "data-since": asked.askedAt }, age(asked.askedAt)), ", ", localTime(asked.askedAt)];
+  return [
+    make("h3", {}, asked.expects ? `${asked.asker} asks “${asked.key}”` : `${asked.asker} wants approval for “${asked.key}”`),
+    make("p", { class: "quiet" }, dotted([when, asked.graph, where, asked.expiresAt && ["expires ", localTime(asked.expiresAt)]])),
+    asked.reopened && notice("warn", "Asked again:", asked.reopened),
+    asked.untrusted && notice("warn", "Rests on what an outsider wrote:", asked.untrusted),
+    asked.needs && notice("info", "Needs", asked.needs),
+  ];
+}
 
 /** @param {Question} asked */
 const questionCommands = (asked) => [make("p", { class: "quiet" }, `Question ${asked.id}, digest ${asked.digest}`), asked.commands.map(commandView)];

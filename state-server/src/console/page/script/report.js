@@ -4,6 +4,6 @@
 const reported = JSON.parse(byId("data").textContent ?? "");
 
 const pendingQuestions = reported.questions.filter((asked) => asked.pending);
-fill("waiting", pendingQuestions.length && some(pendingQuestions, 10, (asked) => make("section", {}, questionHead(asked), questionCommands(asked)), "div", "first"));
+fill("waiting", pendingQuestions.length && some(pendingQuestions, 10, (asked) => make("section", {}, questionHead(asked), subjectView(asked.subject), questionCommands(asked)), "div", "first"));
 showThread(reported);
 window.onhashchange = () => showThread(reported);

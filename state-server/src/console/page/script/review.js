@@ -1,46 +1,66 @@
-// Talks to the server, and lets a reviewer answer a question.
-
-/** How long the server has to answer, in milliseconds. */
-const ANSWER_WITHIN = 20_000;
-
-class Refused extends Error {
-  /**
-   * @param {number} status
-   * @param {string} detail
-   */
-  constructor(status, detail) {
-    super(detail);
-    this.status = status;
-  }
-}
+// Lets a reviewer answer a question.
 
 /**
- * A GET or, with a body, a POST. The path is relative, since the server may be mounted anywhere.
- * @param {string} path
- * @param {string} [body]
+ * What has been typed as a reason, by the question's id. It is the same in the inbox and on the thread's page.
+ * @type {Map<string, string>}
  */
-async function ask(path, body) {
-  const token = sessionStorage.getItem("token");
-  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
-  const sent = fetch(`console/api/${path}`, { method: body ? "POST" : "GET", headers, body, cache: "no-store", signal: AbortSignal.timeout(ANSWER_WITHIN) });
-  const response = await sent.catch(() => Promise.reject(new Error("The server does not answer.")));
-  const reply = await response.json().catch(() => undefined);
-  if (response.ok && reply) return reply;
-  // A proxy's own page says nothing of what the server has done.
-  if (response.status !== 401 && !reply?.detail) throw new Error(`No reply of the server's came through, only the status ${response.status}.`);
-  throw new Refused(response.status, reply?.detail ?? "The token was refused.");
-}
+const reasons = new Map();
 
-/** @param {string} thread */
-const threadPath = (thread) => `threads/${encodeURIComponent(thread)}`;
+/** @param {Question} asked */
+const questionPath = (asked) => `${threadPath(asked.thread)}/questions/${asked.id}`;
 
-/** @param {unknown} error */
-const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/** @param {Question} asked */
+const threadLink = (asked) => make("a", { class: "id", href: hashOf({ thread: asked.thread }) }, asked.threadName);
 
 /** @param {Evidence} evidence */
 function evidenceView({ caller, fields }) {
   const rows = fields.map(([name, value]) => row(name, valueView(value, !!value.items)));
-  return [caller && make("p", {}, "The run was started by ", bold(caller), "."), rows.length && [make("h2", {}, "Evidence"), make("table", {}, rows)]];
+  return [make("h2", {}, "Evidence"), rows.length ? make("table", { class: fields.every(([, value]) => value.text) ? "pairs" : "" }, rows) : make("p", {}, quiet("It read nothing that you may see.")), caller && make("p", { class: "quiet" }, `The run was started by ${caller}.`)];
+}
+
+/**
+ * The buttons and fields that answer a question.
+ * @param {Question} asked
+ * @param {(decision: () => object) => void} send
+ */
+function answerControls(asked, send) {
+  const reason = /** @type {HTMLInputElement} */ (make("input", { class: "reason", placeholder: `Reason, to ${asked.expects ? "decline" : "reject"}`, "aria-label": "Reason", oninput: () => reasons.set(asked.id, reason.value) }));
+  const { schema, start, tool } = asked.form ?? {};
+  const newForm = () => formFor(schema, asked.expects ? "Your answer" : (asked.subject.tool ?? ""), start && parseExactly(start));
+  let form = newForm();
+  const [fields, edits] = [make("div", {}, form.element), make("div", {})];
+  // Approve is taken away during an edit, so that it cannot be mistaken for approving that.
+  const toggleEdit = () => {
+    form = newForm();
+    fields.replaceChildren(form.element);
+    [choices, editor].forEach((part) => part.toggleAttribute("hidden"));
+    /** @type {HTMLElement | null} */ (element.querySelector(editor.hasAttribute("hidden") ? ".edit" : ".field input, .field select, .field textarea, .switch input"))?.focus();
+  };
+  const edited = () => ({ edit: tool === undefined ? form.read() : { tool, arguments: form.read() } });
+  const yes = asked.expects
+    ? [steadyButton("Answer", () => send(() => ({ value: form.read() })), "approve")]
+    : [steadyButton("Approve", () => send(() => ({ approve: true })), "approve"), ...(asked.form ? [steadyButton("Edit", toggleEdit, "edit")] : [])];
+  const no = steadyButton(asked.expects ? "Decline" : "Reject", () => send(() => ({ approve: false, reason: reason.value.trim() || null })), "reject");
+  // They are on one line, so that nothing which moves the card up or down puts one in the place of another.
+  const choices = make("div", {}, asked.expects && fields, make("div", { class: "choices" }, yes, no), reason);
+  const editor = make("div", { hidden: "" }, !asked.expects && [fields, make("div", { class: "choices" }, steadyButton("Approve with this edit", () => send(edited), "approve"), steadyButton("Cancel", toggleEdit))]);
+  // The edits of others come last, so that one which arrives cannot move a button under the pointer.
+  const element = make("fieldset", {}, choices, editor, edits);
+
+  /** @param {Question} now */
+  const update = (now) => {
+    const [cannotApprove, cannotReject] = now.objections ?? [];
+    yes.forEach((button) => button.classList.toggle("spent", !!cannotApprove));
+    [no, reason].forEach((part) => part.classList.toggle("spent", !!cannotReject));
+    element.classList.toggle("spent", !now.pending || !!cannotReject);
+    /** @type {(edit: Question["edits"][0]) => Child} */
+    const editView = ({ by, json, subject }) => [make("p", {}, bold(by), " has approved this edit:"), subjectView(subject), make("div", { class: "choices" }, steadyButton("Approve this edit", () => send(() => ({ edit: parseExactly(json) }))))];
+    edits.replaceChildren(...nodesOf(now.edits.map(editView)));
+  };
+  const recall = () => {
+    if (reason.value !== (reasons.get(asked.id) ?? "")) reason.value = reasons.get(asked.id) ?? "";
+  };
+  return { element, update, recall };
 }
 
 /**
@@ -50,85 +70,48 @@ function evidenceView({ caller, fields }) {
  * @returns {Card}
  */
 function reviewCard(asked, isInInbox) {
-  const [head, others, evidence, news] = [make("div", {}), make("div", {}), make("div", {}), make("div", { role: "status", tabindex: -1 })];
-  const reason = /** @type {HTMLInputElement} */ (make("input", { placeholder: "Reason, to reject", "aria-label": "Reason" }));
-  const label = asked.expects ? "Your answer, as JSON" : "The call, as JSON";
-  const draft = /** @type {HTMLTextAreaElement} */ (make("textarea", { rows: asked.expects ? 2 : 8, "aria-label": label, placeholder: label, spellcheck: "false" }));
+  const [head, evidence, news] = [make("div", {}), make("div", {}), /** @type {HTMLElement} */ (make("div", { role: "status", tabindex: -1 }))];
   let [shown, hasAnswered] = ["", false];
 
   /** @param {Question} now */
   const update = (now) => {
+    controls.recall();
     if (shown === JSON.stringify(now)) return;
     shown = JSON.stringify(now);
-    head.replaceChildren(...nodesOf(questionHead({ ...now, pretty: asked.pretty })));
-    const edits = now.edits.map(([by, call]) => [make("p", {}, bold(by), " has approved this edit:"), make("pre", {}, call), steadyButton("Approve this edit", () => sendJson("edit", call))]);
-    others.replaceChildren(...nodesOf(edits));
-    if (!now.pending) news.replaceChildren(notice(now.tone, hasAnswered ? "Done:" : "No longer waiting:", now.verdict));
-    else if (hasAnswered) news.replaceChildren(notice("warn", "Still waiting:", now.reopened ?? `it needs ${now.needs}`));
-    // The buttons leave their room behind, or the next card's would come up under the pointer.
-    controls.classList.toggle("spent", !now.pending);
+    if (now.pending) fill(head, questionHead(now, isInInbox && threadLink(asked)));
+    controls.update(now);
+    const objection = now.objections?.[0];
+    if (!now.pending) fill(news, notice(now.outcome.tone, hasAnswered ? "Your answer:" : "No longer waiting:", now.verdict, editLine(now), make("div", {}, outcomeView(now))));
+    else if (hasAnswered && now.reopened !== asked.reopened) fill(news, notice("bad", "Not accepted:", now.reopened));
+    else if (hasAnswered) fill(news, notice("info", "Stored, and still waiting:", `it needs ${now.needs}`));
+    else fill(news, objection && notice("plain", now.objections?.[1] ? "Not yours to answer:" : "Not yours to approve:", objection));
   };
 
-  /** @param {string} decision the JSON of what follows the digest */
-  const send = async (decision) => {
-    controls.toggleAttribute("disabled", true);
-    try {
-      const now = await ask(`${threadPath(asked.thread)}/answers`, `{"${asked.id}":{"digest":"${asked.digest}",${decision}}}`);
+  const controls = answerControls(asked, (decision) =>
+    attempt(controls.element, news, async () => {
+      const now = await ask(`${threadPath(asked.thread)}/answers`, { [asked.id]: { digest: asked.digest, ...decision() } });
       [shown, hasAnswered] = ["", true];
       update(now);
-    } catch (error) {
-      news.replaceChildren(notice("bad", error instanceof Refused ? "Not stored:" : "It may not have been stored:", messageOf(error)));
-    }
-    controls.toggleAttribute("disabled", false);
-    news.focus({ preventScroll: true });
-  };
-
-  /**
-   * The text goes as it was typed, since parsing it here would round a large integer.
-   * @type {(key: string, text: string) => unknown}
-   */
-  const sendJson = (key, text) => {
-    try {
-      JSON.parse(text);
-    } catch (error) {
-      return news.replaceChildren(notice("bad", "That is not JSON:", `${messageOf(error)}. Text needs its quotes.`));
-    }
-    return send(`"${key}":${text}`);
-  };
-
-  const reject = () => send(`"approve":false,"reason":${JSON.stringify(reason.value.trim() || null)}`);
-  // Approve is taken away during an edit, so that it cannot be mistaken for approving that.
-  const toggleEdit = () => {
-    choices.toggleAttribute("hidden");
-    editor.toggleAttribute("hidden");
-    draft.value = asked.pretty ?? "";
-    draft.focus();
-  };
-  // They are on one line, so that nothing which moves the card up or down puts one in the place of another.
-  const buttons = [steadyButton("Approve", () => send('"approve":true'), "approve"), asked.takesEdits && steadyButton("Edit", toggleEdit), steadyButton("Reject", reject, "reject")];
-  const choices = make("div", {}, make("div", { class: "choices" }, buttons), reason);
-  const confirm = asked.expects ? steadyButton("Answer", () => sendJson("value", draft.value), "approve") : [steadyButton("Approve with this edit", () => sendJson("edit", draft.value), "approve"), steadyButton("Cancel", toggleEdit)];
-  const editor = make("div", asked.expects ? {} : { hidden: "" }, draft, make("div", { class: "choices" }, confirm));
-  // The edits of others come last, so that one which arrives cannot move a button under the pointer.
-  const controls = make("fieldset", {}, !asked.expects && choices, editor, others);
+      news.focus({ preventScroll: true });
+    }),
+  );
 
   /** Nothing can be answered before its evidence is on show. */
   const loadEvidence = async () => {
-    controls.toggleAttribute("disabled", true);
+    controls.element.toggleAttribute("disabled", true);
     try {
-      evidence.replaceChildren(...nodesOf(evidenceView(await ask(`${threadPath(asked.thread)}/questions/${asked.id}`))));
-      controls.toggleAttribute("disabled", false);
+      fill(evidence, evidenceView(await ask(questionPath(asked))));
+      controls.element.toggleAttribute("disabled", false);
     } catch (error) {
-      evidence.replaceChildren(notice("bad", "No evidence:", messageOf(error), " ", link("Try again", loadEvidence)));
+      fill(evidence, notice("bad", "No evidence:", messageOf(error), " ", link("Try again", loadEvidence)));
     }
   };
 
   update(asked);
-  if (isInInbox) loadEvidence();
-  const where = isInInbox && make("p", {}, "Thread ", make("a", { href: hashWith({ thread: asked.thread }, new URLSearchParams()) }, asked.threadName));
+  loadEvidence();
   const commands = asked.commands.length && make("details", isInInbox ? {} : { open: "" }, make("summary", { class: "quiet" }, "From a terminal"), questionCommands(asked));
-  const element = make("section", { class: "question" }, where, head, evidence, controls, news, commands);
-  return { element, update };
+  const body = make("div", { class: "halves" }, make("div", {}, subjectView(asked.subject)), evidence);
+  return { element: make("section", { class: "question" }, head, body, make("div", { class: "answer" }, controls.element, news), commands), update };
 }
 
 /** Cards that stay where they are, so that a click never lands on another question. */

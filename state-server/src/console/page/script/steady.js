@@ -6,12 +6,12 @@ const SETTLES_IN = 700;
 /** @type {WeakMap<Element, { at: string, timer?: number }>} */
 const spots = new WeakMap();
 
-/** A button that was not on the page before has taken no other's place. One that was hidden may have. */
+/** A button that was hidden, or is new in a table that is drawn again, may have taken another's place. */
 function noteMoves() {
   for (const element of document.querySelectorAll("button[data-steady]")) {
     const { left, top, width } = element.getBoundingClientRect();
     const at = width ? [left + scrollX, top + scrollY].map(Math.round).join() : "hidden";
-    const before = spots.get(element);
+    const before = spots.get(element) ?? (element.closest("table") ? { at: "new", timer: undefined } : undefined);
     if (!before) spots.set(element, { at });
     if (!before || before.at === at) continue;
     clearTimeout(before.timer);

@@ -7,9 +7,10 @@ const fieldLink = (name) => link(name, () => blame(name));
 const gapView = ({ field, message }) => notice("bad", `${field} is incomplete:`, message);
 
 /** @type {(stop: Stop, step: Step) => Element} */
-function stopView({ kind, message }, step) {
+function stopView(stop, step) {
+  const { kind, message } = stop;
   if (kind !== "paused") return notice("bad", kind.replaceAll("_", " "), message);
-  return step.kind === "open" ? notice("warn", "paused", message) : make("p", { class: "quiet" }, `It waited ${message}.`);
+  return step.kind === "open" && stop === step.stops.at(-1) ? notice("warn", "paused", message) : make("p", { class: "quiet" }, `It waited ${message}.`);
 }
 
 /**
@@ -51,7 +52,8 @@ function showStep(story, step, replaced) {
   const route = ({ from, said, failure }) => (failure ? notice("bad", `${from} failed:`, failure) : make("p", {}, bold(from), ` went on to ${said || "END"}`));
   fill(
     "step",
-    make("h3", { id: "step-title", tabindex: -1 }, `Step ${step.step}: ${step.title} `, quiet(step.at)),
+    make("h3", { id: "step-title", tabindex: -1 }, `Step ${step.step}: ${step.title} `, quiet(step.at && localTime(step.at))),
+    step.parent !== step.step - 1 && typeof step.parent === "number" && make("p", {}, "It goes on from ", stepLink(step.parent), "."),
     step.stops.map((stop) => stopView(stop, step)),
     some(story.questions.filter((asked) => asked.step === step.step), 20, questionLine, "div"),
     step.reads.map(([node, read]) => make("p", {}, bold(node), " read ", read.length ? read.map((name) => [fieldLink(name), " "]) : "nothing")),
@@ -61,6 +63,7 @@ function showStep(story, step, replaced) {
     some(step.routes, 50, route, "div"),
     step.gaps.map(gapView),
     step.spent && make("p", {}, `Spent ${step.spent}`),
+    tools.forStep(step),
   );
 }
 
@@ -88,7 +91,7 @@ function showState(story, step, state) {
  */
 function showBlame(story, name) {
   const writes = story.writesOf().filter(({ effect }) => effect.field === name);
-  byId("blame-title").textContent = `Every write to ${name}`;
+  
   const rows = some(writes, 100, ({ step, effect }) => row(stepLink(step), bold(effect.author), written(effect)));
-  fill("blame-rows", writes.length ? rows : quiet("There is none to show in the steps kept."));
+  showDialog(`Every write to ${name}`, writes.length ? rows : quiet("There is none to show in the steps kept."));
 }

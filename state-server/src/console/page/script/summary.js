@@ -23,7 +23,7 @@ const evidenceRow = ({ effect }) => row(bold(effect.author === "START" ? "input"
  * @param {Write[]} writes
  */
 function decisionsAmong(story, writes, hasEnded = false) {
-  const byNodes = writes.filter(({ effect }) => effect.author !== "START" && !effect.dropped && !effect.clears);
+  const byNodes = writes.filter(({ effect }) => effect.node !== "START" && !effect.dropped && !effect.clears);
   const last = new Map(byNodes.filter(({ effect }) => story.isWhole(effect.field)).map((write) => [write.effect.field, write]));
   const decisions = [...last.values()].filter(({ effect }) => effect.what !== "null").sort((a, b) => b.step - a.step);
   const reply = byNodes.findLast(({ effect }) => saidIn(effect)?.role === "assistant");
@@ -38,20 +38,22 @@ function decisionsAmong(story, writes, hasEnded = false) {
 function showSummary(story, index) {
   const [step, run] = [story.steps[index], story.lineage(index, (step) => step.kind === "input")];
   const isLast = index === story.steps.length - 1;
-  const hasEnded = step.kind !== "open" && (isLast || story.steps[index + 1].kind === "input");
+  const hasEnded = !["open", "abandon"].includes(step.kind) && (isLast || story.steps[index + 1].kind === "input");
   const writes = story.writesOf(run);
   const decisions = decisionsAmong(story, writes, hasEnded);
   /** @type {(write: Write, rank: number) => Child} */
   const decision = ({ step, effect }, rank) => {
     const owner = story.fields.get(effect.field)?.owner === effect.author ? ", its only writer," : "";
-    const value = make("div", {}, glance(effect, rank === 0 && effect.what.length < 26 ? "short" : ""));
+    const value = make("div", {}, glance(effect, rank === 0 && !isCutShort && effect.what.length < 26 ? "short" : ""));
     return make("div", { class: "decision" }, fieldLink(effect.field), " by ", bold(effect.author), `${owner} in step ${step}`, value);
   };
   /** @type {(write: Write) => Child} */
   const drop = ({ step, effect }) => notice("bad", "Dropped", `in step ${step}: what ${effect.author} wrote to ${effect.field}, `, code(effect.what));
-  byId("decided-title").textContent = isLast ? "Decided" : `Decided by step ${step.step}`;
+  const isCutShort = step.kind === "abandon";
+  byId("decided-title").textContent = isCutShort ? "Written before it ended" : isLast ? "Result" : `Result by step ${step.step}`;
   fill(
     "decided",
+    isCutShort && notice("warn", "Not finished:", "this run was ended early, so nothing here is its decision."),
     step.kind === "open" && [step.stops.slice(-1).map((stop) => stopView(stop, step)), uncommittedView(step)],
     decisions.length ? some(decisions, 4, decision, "div", "first") : quiet(hasEnded ? "This run wrote nothing." : "Nothing yet."),
     some(writes.filter(({ effect }) => effect.dropped), 3, drop, "div"),
@@ -60,8 +62,8 @@ function showSummary(story, index) {
   const cleared = new Map(writes.flatMap(({ effect }, at) => (effect.clears ? [[effect.field, at]] : [])));
   /** @type {(write: Write, at: number) => boolean} */
   const isGiven = (write, at) => {
-    const { field, author, clears } = write.effect;
-    return story.isWhole(field) ? author === "START" && !clears : at > (cleared.get(field) ?? -1) && !decisions.includes(write);
+    const { field, node, clears } = write.effect;
+    return story.isWhole(field) ? node === "START" && !clears : at > (cleared.get(field) ?? -1) && !decisions.includes(write);
   };
   const inRun = new Set(run.map((step) => step.step));
   // A prune takes steps and leaves questions, so those from before it may be this run's too.
