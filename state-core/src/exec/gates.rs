@@ -231,16 +231,13 @@ impl NodeContext {
         R: Serialize + DeserializeOwned,
         F: Future<Output = NodeResult<R>>,
     {
-        // It is boxed, since each layer around it would otherwise hold a copy of the user's future.
-        let logged = |call, key: String, log: CallLog| {
-            Box::pin(async move {
-                log.begin(&key).await?;
-                let result = run(call, key).await;
-                log.end(result.as_ref().err())?;
-                result
-            })
+        let logged = |call, key: String, log: CallLog| async move {
+            log.begin(&key).await?;
+            let result = run(call, key).await;
+            log.end(result.as_ref().err())?;
+            result
         };
-        self.watched(pin!(self.run_approved(approved, logged))).await
+        self.redeem_with_log(approved, logged).await
     }
 
     /// [`redeem`](Self::redeem), for a library whose `run` may decide not to send the call, or turn
@@ -269,7 +266,8 @@ impl NodeContext {
         R: Serialize + DeserializeOwned,
         F: Future<Output = NodeResult<R>>,
     {
-        self.watched(pin!(self.run_approved(approved, run))).await
+        // Unboxed, it would take tens of kilobytes of stack in a debug build, in each caller around it.
+        self.watched(Box::pin(self.run_approved(approved, run))).await
     }
 
     async fn run_approved<T, R, F>(
