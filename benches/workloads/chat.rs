@@ -7,6 +7,7 @@ use state_core::prelude::*;
 use state_store::Sqlite;
 
 use crate::samples::Samples;
+use crate::stores::Scratch;
 
 /// Each sample lengthens the chat, so there are few.
 const TIMED_TURNS: usize = 15;
@@ -62,6 +63,41 @@ pub async fn turn(turns: usize, handle: Handle, copies: bool) -> Result<Value> {
             Handle::OnNewStore => graph.thread(&open()?, "chat"),
         };
         ensure!(samples.take(say(&thread, copies)).await? == 2 * (turn + 1), "wrong result");
+    }
+    Ok(samples.figures())
+}
+
+/// A turn that pauses for an approval, its answer, and its resume, each on a new handle as in a service.
+pub async fn approve(turns: usize) -> Result<Value> {
+    let reply = async |state: Snapshot<Chat>, cx: NodeContext| {
+        if state.messages.last().is_some_and(|last| last.text == "pay") {
+            cx.redeem(cx.approve("pay", 240).await??, async |_, _| Ok(())).await?;
+        }
+        Ok(chat::Messages(Message::assistant("reply ".repeat(100))))
+    };
+    let graph = Graph::<Chat>::builder()
+        .node("reply", reply)
+        .edge(START, "reply")
+        .edge("reply", END)
+        .build()?;
+    let store = Scratch::open("sqlite").await?;
+    let (thread, mut samples) = (|| graph.thread(&store.threads, "chat"), Samples::new()?);
+    talk(&thread(), turns).await?;
+    for turn in turns..turns + TIMED_TURNS {
+        let paid = samples.take(async {
+            let pause =
+                thread().run(chat::Messages(Message::user("pay"))).snapshot().await?.paused();
+            let asked = &pause.context("it did not pause")?.questions[0];
+            thread().answer(&asked.id, &asked.digest, Answer::approve("ana")).await?;
+            thread()
+                .resume()
+                .snapshot()
+                .await?
+                .done()
+                .map(|chat| chat.messages.len())
+                .context("it paused")
+        });
+        ensure!(paid.await? == 2 * (turn + 1), "wrong result");
     }
     Ok(samples.figures())
 }

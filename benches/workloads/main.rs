@@ -4,9 +4,12 @@
 
 mod chat;
 mod graphs;
+mod http;
+mod pages;
 mod queued;
 mod samples;
 mod stores;
+mod streams;
 
 use std::time::Duration;
 
@@ -25,7 +28,8 @@ const ALL: &str = "crowd large chain loop gate chain_yield loop_yield gate_yield
     guarded_emitted emitting fanout_1k fanout_10k history_200 history_2k durable_200 durable_2k \
     turn_50 turn_500 turn_5000 served_50 served_500 served_5000 copied_50 copied_500 \
     copied_5000 cold_50 cold_500 cold_5000 \
-    parse_50 parse_500 parse_5000 queued_sqlite waited_sqlite http_sqlite";
+    parse_50 parse_500 parse_5000 approve_50 approve_5000 queued_sqlite waited_sqlite http_sqlite \
+    tokens_1 tokens_50 tokens_1000 burst_50 waiting_200 tabs_2000 pages_1000 pages_10000";
 const ON_POSTGRES: &str = "durable_postgres queued_postgres waited_postgres http_postgres";
 const STEP_LIMIT: u32 = 1_000_000;
 
@@ -151,6 +155,12 @@ async fn measure(name: String) -> Result<()> {
             Some(("served", turns)) => chat::turn(turns.parse()?, Handle::New, false).await,
             Some(("copied", turns)) => chat::turn(turns.parse()?, Handle::Kept, true).await,
             Some(("cold", turns)) => chat::turn(turns.parse()?, Handle::OnNewStore, false).await,
+            Some(("approve", turns)) => chat::approve(turns.parse()?).await,
+            Some(("tokens", replies)) => streams::tokens(replies.parse()?, true).await,
+            Some(("burst", replies)) => streams::tokens(replies.parse()?, false).await,
+            Some(("waiting", count)) => streams::idle(count.parse()?, false).await,
+            Some(("tabs", count)) => streams::idle(count.parse()?, true).await,
+            Some(("pages", threads)) => pages::pages(threads.parse()?).await,
             Some(("parse", turns)) => chat::parse(turns.parse()?).await,
             Some(("durable", store)) => durable_on(Scratch::open(store).await?).await,
             Some(("queued", store)) => queued::queued(Scratch::open(store).await?).await,
