@@ -37,6 +37,8 @@ inEachSetting("a developer", async (t, { signIn, press, look, hands }) => {
     // The owner's field is not for whoever has the thread.
     await press(page, "Edit and run again");
     await hands.choose(page.getByLabel("decision"), "ship");
+    await hands.choose(page.getByLabel("Write as"), "metrics");
+    await page.keyboard.press("Escape");
     await press(page, "Run");
     await shows(page, "#dialog", /Not stored:.*EditAsOwner/);
   });

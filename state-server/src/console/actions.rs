@@ -27,7 +27,7 @@ impl Thread {
         }
     }
 
-    /// A second click, or one on an old page, must not pass a breakpoint that nobody has seen.
+    /// A second click, or one on an old page, must not pass a breakpoint or end a wait that nobody has seen.
     async fn run_as_seen(&self, id: u64, seen: &Seen) -> Result<RunInfo> {
         let run = self.journal.run_handle(id).info().await?;
         match run.updated_at == seen.updated {
@@ -68,25 +68,32 @@ pub async fn resume(
 }
 
 pub async fn cancel(caller: Caller, Path((id, run)): Path<(String, u64)>) -> Result<Json<Object>> {
-    caller.open(&id, Action::Cancel).await?.journal.run_handle(run).cancel().await?;
+    let run = caller.open(&id, Action::Cancel).await?.journal.run_handle(run);
+    if run.info().await?.is_over() {
+        return Err(ApiError::conflict("that run is over already; look at the thread again"));
+    }
+    run.cancel().await?;
     Ok(Json::default())
 }
 
 #[derive(Deserialize)]
 pub struct Signal {
     name: String,
-    /// The page keeps it until the signal is stored, so a second click sends no second signal.
-    id: String,
+    #[serde(flatten)]
+    seen: Seen,
     value: Value,
 }
 
 pub async fn signal(
     caller: Caller,
-    Path(id): Path<String>,
+    Path((id, run)): Path<(String, u64)>,
     Body(signal): Body<Signal>,
 ) -> Result<Json<Object>> {
     let thread = caller.open(&id, Action::Read).await?;
     caller.permit(thread.attempt_to_signal()).await?;
-    thread.journal.signal(&signal.name, &signal.id, signal.value).await?;
+    let run = thread.run_as_seen(run, &signal.seen).await?;
+    // One wait gets one signal, whoever else has its page open. A second would be kept for a later wait.
+    let wait = format!("from the console, for run {} as of {}", run.id, run.updated_at);
+    thread.journal.signal(&signal.name, &wait, signal.value).await?;
     Ok(Json::default())
 }

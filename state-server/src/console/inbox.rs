@@ -67,7 +67,11 @@ impl Wanted {
         if !review.shows(&question) || self.is_mine && !self.is_for_caller(&review, &question) {
             return Ok(None);
         }
-        Ok(Some(review.show(&question).await?).filter(|shown| self.is_found_in(shown)))
+        let mut shown = review.show(&question).await?;
+        if !self.is_waiting && question.answer.is_none() && question.approvals.is_empty() {
+            shown["verdict"] = "an answer was given, and not accepted".into();
+        }
+        Ok(Some(shown).filter(|shown| self.is_found_in(shown)))
     }
 
     /// It looks only at what the page shows, so a search cannot test what is withheld.

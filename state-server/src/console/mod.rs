@@ -48,7 +48,7 @@ pub fn router() -> Router<Arc<App>> {
         .route("/threads/{thread}/answers", post(questions::answer))
         .route("/threads/{thread}/runs/{run}/resume", post(actions::resume))
         .route("/threads/{thread}/runs/{run}/cancel", post(actions::cancel))
-        .route("/threads/{thread}/signals", post(actions::signal))
+        .route("/threads/{thread}/runs/{run}/signal", post(actions::signal))
         .route("/graphs", get(graphs::list))
         .route("/graphs/{graph}", get(graphs::one))
         .route("/graphs/{graph}/writes", get(graphs::writes));

@@ -17,6 +17,9 @@ use crate::outline::Outline;
 use crate::request::{Body, Object};
 use crate::thread::Thread;
 
+/// How many of a thread's approved calls a card shows.
+const EARLIER_CALLS: usize = 3;
+
 /// A thread, with what its caller may do about its questions.
 pub struct Review<'a> {
     pub thread: &'a Thread,
@@ -112,7 +115,7 @@ pub async fn evidence(
     let (question, filter) = (thread.question(&question).await?, thread.filter().await?);
     if !question.is_pending() {
         // The state is no longer what they were asked about.
-        return Ok(Json(json!({ "caller": null, "fields": [] })));
+        return Ok(Json(json!({ "caller": null, "fields": [], "earlier": [] })));
     }
     let ((view, is_migrated), outline) =
         (thread.view(None).await?, Outline::of(&thread.journal.description().await?));
@@ -126,8 +129,15 @@ pub async fn evidence(
     let fields = read.map(|(field, value)| {
         json!([text(field), page::cells(value, filter.is_conversation(field))])
     });
+    // A call that corrects an earlier one is not equal to it, and so comes with no warning.
+    let (review, asked) =
+        (Review::of(&thread).await?, if_readable(thread.journal.questions().await)?);
+    let made =
+        asked.iter().flatten().filter(|other| other.redeemed_by.is_some() && review.shows(other));
+    let earlier =
+        Vec::from_iter(made.rev().take(EARLIER_CALLS).map(|other| review.show_among(other, &[])));
     Ok(Json(
-        json!({ "caller": view.caller.as_ref().map(page::caller), "fields": Vec::from_iter(fields) }),
+        json!({ "caller": view.caller.as_ref().map(page::caller), "fields": Vec::from_iter(fields), "earlier": earlier }),
     ))
 }
 

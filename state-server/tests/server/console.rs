@@ -71,13 +71,27 @@ async fn a_run_is_retried_only_as_it_was_seen_and_only_by_those_who_may() {
     bo.post(&resume, seen(&before)).await.refused(409, "moved on");
     cy.post(&resume, seen(&failed)).await.refused(403, "Run");
     cy.post(&format!("{run}/cancel"), json!({})).await.refused(403, "Cancel");
-    let signal = json!({ "name": "paid", "id": "1", "value": true });
-    bo.post(&format!("{thread}/signals"), signal).await.refused(403, "Signal");
+    let signal = json!({ "name": "paid", "updated": 0, "value": true });
+    bo.post(&format!("{run}/signal"), signal).await.refused(403, "Signal");
     bo.post(&resume, seen(&failed)).await.ok();
     tokio::time::sleep(Duration::from_secs(1)).await;
     let asked = &bo.get(&thread).await.ok()["questions"][0];
     assert_eq!((&asked["outcome"]["word"], &asked["sent"]["count"]), (&json!("run"), &json!(2)));
     assert_eq!(asked["sent"]["key"], failed["questions"][0]["sent"]["key"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_page_sends_no_signal_to_a_later_wait() {
+    let api = serving(|server| office::host(server).unwrap().allow(async |_| true)).by("ops");
+    let thread = api.thread().await;
+    api.start(&thread, json!({ "assistant_id": "shipment", "input": {} })).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let run = api.get(&format!("/console/api{thread}")).await.ok()["runs"][0].take();
+    let path = format!("/console/api{thread}/runs/{}/signal", text(&run["id"]));
+    let signal = |by: &str| json!({ "name": "delivered", "updated": run["updated"], "value": by });
+    api.post(&path, signal("Ada")).await.ok();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    api.post(&path, signal("Bo")).await.refused(409, "moved on");
 }
 
 #[derive(State, Clone, Default)]

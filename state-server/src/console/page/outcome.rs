@@ -7,6 +7,10 @@ use super::question::Reader;
 use super::standing::failure;
 use crate::console::wording::{self, list, text};
 
+fn approves(reply: &Reply) -> bool {
+    matches!(reply, Reply::Approved | Reply::Edited(_))
+}
+
 pub fn verdict(question: &Question) -> String {
     let answers = question.answer.iter().flat_map(|answer| answer.earlier.iter().chain([answer]));
     let by = list(answers.map(|answer| &answer.by));
@@ -17,6 +21,7 @@ pub fn verdict(question: &Question) -> String {
             format!("declined by {by}: {why}")
         }
         Some(Reply::Rejected(why)) => format!("rejected by {by}: {why}"),
+        Some(Reply::Value(_)) if question.erased => format!("answered by {by}"),
         Some(Reply::Value(value)) => format!("answered {} by {by}", wording::json(value)),
         Some(_) => "nobody answered in time".into(),
         None if !question.approvals.is_empty() => {
@@ -45,13 +50,15 @@ impl Reader<'_> {
     /// `runs` are the thread's latest, the newest first.
     pub(super) fn outcome(&self, question: &Question, runs: &[RunInfo]) -> Outcome {
         let run = runs.iter().find(|run| !run.steps.is_empty() && run.steps.start < question.step);
-        let is_running = run.is_some_and(|run| run.status == RunStatus::Running);
-        let (mut word, mut tone, mut detail) = self.of_answer(question, is_running);
+
+        let (mut word, mut tone, mut detail) = self.of_answer(question, run);
+        let is_approved = question.answer.as_ref().is_some_and(|answer| approves(&answer.reply));
         let is_hopeful = matches!(word, "stored" | "accepted" | "run");
         match run.map(|run| (run.status, &run.error)).filter(|_| is_hopeful) {
             Some((RunStatus::Failed | RunStatus::SetAside, error)) => {
                 // A call that has run must not read as failed, or somebody would pay it again.
-                (word, tone) = if word == "run" { (word, "warn") } else { ("failed", "bad") };
+                (word, tone) =
+                    if word == "run" || !is_approved { (word, "warn") } else { ("failed", "bad") };
                 let why = error.as_ref().filter(|_| self.sees_errors);
                 let why = why.map(|why| format!(": {}", failure(why, self.filter)));
                 detail = format!(
@@ -72,9 +79,14 @@ impl Reader<'_> {
     fn of_answer(
         &self,
         question: &Question,
-        is_running: bool,
+        run: Option<&RunInfo>,
     ) -> (&'static str, &'static str, String) {
-        let approves = |reply: &Reply| matches!(reply, Reply::Approved | Reply::Edited(_));
+        let is_running = run.is_some_and(|run| run.status == RunStatus::Running);
+        // A step stays open over all its questions, so a later pause shows that the run has gone on.
+        let is_passed = |at: u64| {
+            let pause = run.filter(|run| run.updated_at >= at).and_then(|run| run.pause.as_ref());
+            pause.is_some_and(|pause| pause.questions.iter().all(|asked| asked.id != question.id))
+        };
         let (word, tone, detail) =
             match (question.state(), question.sent.as_ref().map(|sent| &sent.outcome)) {
                 (_, Some(CallOutcome::Failed(why))) => {
@@ -103,7 +115,7 @@ impl Reader<'_> {
                     ("accepted", "info", "a task has taken the approval")
                 }
                 (QuestionState::Answered(answer), _) => {
-                    match (question.open, approves(&answer.reply)) {
+                    match (question.open && !is_passed(answer.at), approves(&answer.reply)) {
                         (true, true) if question.expires_at.is_some_and(|at| at <= self.now) => {
                             ("expired", "warn", "its time ran out before the call began")
                         }

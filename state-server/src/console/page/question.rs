@@ -95,7 +95,7 @@ impl Reader<'_> {
             "expiresAt": question.expires_at,
             "answeredAt": question.answer.as_ref().or(question.approvals.last()).map(|answer| answer.at),
             "key": text(&question.key),
-            "payload": wording::json(&question.payload),
+            "payload": if question.erased { "(erased)".into() } else { wording::json(&question.payload) },
             "subject": subject(question, &question.payload),
             "form": form(question).filter(|_| question.is_pending()),
             "expects": question.expects.as_ref().map(text),

@@ -26,6 +26,9 @@ fn named<'a>(entries: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Valu
 
 /// All of a call or a question. Nothing is cut, since an approval covers all of it.
 pub fn subject(question: &Question, payload: &Value) -> Value {
+    if question.erased {
+        return json!({ "values": [["", { "text": "(erased)" }]] });
+    }
     let mut asked = question.clone();
     asked.payload = payload.clone();
     match (ShownCall::of(&asked), payload.as_object()) {

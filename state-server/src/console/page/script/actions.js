@@ -12,7 +12,10 @@ function confirmThen(title, verb, body, act, style) {
     follow();
     lookNow();
   };
-  showDialog(title, actionForm(verb, body, done, style));
+  const form = actionForm(verb, body, done, style);
+  // Escape must not throw away what has been typed. The button that closes still does.
+  form.oninput = () => dialog.setAttribute("closedby", "none");
+  showDialog(title, form);
 }
 
 /**
@@ -27,7 +30,7 @@ function runButtons(id, { may, hosted }, run) {
   /** @param {string} name */
   const signal = (name) => {
     const value = formFor({}, "Value");
-    confirmThen(`Send the signal “${name}”`, "Send the signal", value.element, async (key) => ask(`${threadPath(id)}/signals`, { name, id: key, value: value.read() }));
+    confirmThen(`Send the signal “${name}”`, "Send the signal", value.element, async () => ask(`${path}/signal`, { name, updated: run.updated, value: value.read() }));
   };
   const buttons = [
     may?.run && run.resume && (hosted || !run.isDirect) && steadyButton(run.resume, resume),

@@ -9,8 +9,8 @@ const identity = ask("me").catch(() => undefined);
 /** @type {Visit | undefined} What is on show. */
 let visit;
 
-/** @type {Visit | undefined} The list that was last left for a thread. It comes back as it was. */
-let lastList;
+/** @type {Map<string | undefined, Visit>} By title, the views that have been left. Each comes back as it was. */
+const left = new Map();
 
 let wake = () => {};
 
@@ -44,7 +44,8 @@ function signIn() {
   visit?.page.leave?.();
   dialog.close();
   ["listing", "viewer", "dialog", "me", "places"].forEach((id) => byId(id).replaceChildren());
-  [visit, lastList, document.title, window.onhashchange] = [undefined, undefined, "Sign in", null];
+  [left, reasons, unsent].forEach((kept) => kept.clear());
+  [visit, document.title, window.onhashchange] = [undefined, "Sign in", null];
   fill("trouble", make("section", {}, make("h1", {}, "Sign in"), make("form", { onsubmit }, make("p", {}, why), make("div", { class: "actions" }, token, make("button", { class: "primary" }, "Sign in")))));
   token.focus();
 }
@@ -91,9 +92,9 @@ function navigate() {
   const thread = place().get("thread");
   const name = thread === null ? `#${place()}` : `thread ${thread}`;
   if (name === visit?.name) return viewed && showThread(viewed.thread);
-  if (visit?.nodes) lastList = Object.assign(visit, { scroll: scrollY });
+  if (visit?.nodes) left.set(visit.page.title, Object.assign(visit, { scroll: scrollY }));
   visit?.page.leave?.();
-  const own = (visit = lastList?.name === name ? lastList : newVisit(name));
+  const own = (visit = [...left.values()].find((earlier) => earlier.name === name) ?? newVisit(name));
   byId("listing").replaceChildren(...(own.nodes ?? []));
   byId("listing").hidden = !own.nodes;
   document.title = own.page.title ?? "Thread";

@@ -168,6 +168,7 @@ const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
 function showDialog(title, ...children) {
   byId("dialog-title").textContent = title;
   byId("dialog-body").replaceChildren(...nodesOf(children));
+  dialog.removeAttribute("closedby");
   dialog.showModal();
 }
 

@@ -3,7 +3,7 @@
 /** What has been entered does not fit. */
 class Misfit extends Error {
   /**
-   * @param {Spot} spot
+   * @param {{ label: string }} spot
    * @param {HTMLElement} control
    * @param {string} fault
    */
@@ -43,7 +43,7 @@ function typedField(spot, start, read, isLong = false) {
   return { element: labelled(spot, control), isEmpty, read: () => (isEmpty() && !start ? raise(spot, control, "fill this in") : read(control.value, control)) };
 }
 
-/** @type {(spot: Spot, control: HTMLElement, fault: string) => never} */
+/** @type {(spot: { label: string }, control: HTMLElement, fault: string) => never} */
 function raise(spot, control, fault) {
   throw new Misfit(spot, control, fault);
 }

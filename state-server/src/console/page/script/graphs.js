@@ -47,7 +47,7 @@ function startForm(id, { input, conversation }) {
   };
   if (!conversation) return actionForm("Start", fields.element, async (key) => start(fields.read(), key));
   const others = Object.keys(properties).length && make("details", input.required?.some((name) => name !== conversation) ? { open: "" } : {}, make("summary", {}, "Other input"), fields.element);
-  return chatBox("Start", async (text, key) => start({ ...fields.read(), [conversation]: [text] }, key), others);
+  return chatBox(`graph ${id}`, "Start", async (text, key) => start({ ...fields.read(), [conversation]: [text] }, key), others);
 }
 
 /**

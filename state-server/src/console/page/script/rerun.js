@@ -33,7 +33,8 @@ async function rerunDialog(id, graph, story, step) {
   let fields = [];
   /** @param {Writes} writes */
   const show = (writes) => {
-    fields = editFields(writes, story, state);
+    // What has been typed stays, and the server says so if the other node may not write it.
+    fields = [...new Map([...editFields(writes, story, state), ...fields.filter(([, own]) => own.isTouched())])];
     slot.replaceChildren(...fields.map(([, own]) => own.element));
   };
   show(writes);
@@ -46,7 +47,9 @@ async function rerunDialog(id, graph, story, step) {
     const values = Object.fromEntries(fields.filter(([, own]) => own.isTouched()).map(([name, own]) => [name, own.read()]).filter(([, value]) => value !== undefined));
     const edit = { values, as_node: writer.value, checkpoint_id: step.checkpoint };
     const name = JSON.stringify(edit);
-    if (Object.keys(values).length && !edits.has(name)) edits.set(name, (await request(`${threadPath(id)}/state`, edit)).checkpoint_id);
+    const isEdit = Object.keys(values).length > 0 || writer.value !== first;
+    if (!isEdit && step.step === viewed?.thread.steps.at(-1)?.step) raise({ label: "Nothing is changed" }, writer, "the thread is at this step already");
+    if (isEdit && !edits.has(name)) edits.set(name, (await request(`${threadPath(id)}/state`, edit)).checkpoint_id);
     await request(`${threadPath(id)}/runs`, { assistant_id: graph, checkpoint_id: edits.get(name) ?? step.checkpoint }, key);
   };
   const says = make("p", {}, "This makes a new branch, and the steps so far stay in the history. A question that waits is closed. Change nothing to run the same tasks again.");
@@ -54,9 +57,13 @@ async function rerunDialog(id, graph, story, step) {
   confirmThen(`Run again from step ${step.step}`, "Run", [says, as, slot], run);
 }
 
-/** @type {(id: string, thread: Thread, step: Step) => Child} */
-function stepButtons(id, { hosted, may, standing }, step) {
+/**
+ * A step that is not committed is run again from the one before it.
+ * @type {(id: string, thread: Thread, shown: Step) => Child}
+ */
+function stepButtons(id, { hosted, may, standing, steps }, shown) {
+  const step = shown.kind === "open" ? steps[steps.length - 1] : shown;
   const story = !viewed?.isInside && viewed?.story;
   if (!story || !hosted || !may?.edit || !step.checkpoint || ["queued", "running"].includes(standing.state)) return null;
-  return make("div", { class: "actions" }, button("Edit and run again", () => rerunDialog(id, hosted, viewed?.story ?? story, step).catch(showTrouble)));
+  return make("div", { class: "actions", "data-step": step.step }, button("Edit and run again", () => rerunDialog(id, hosted, viewed?.story ?? story, step).catch(showTrouble)));
 }

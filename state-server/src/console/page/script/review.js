@@ -13,9 +13,10 @@ const questionPath = (asked) => `${threadPath(asked.thread)}/questions/${asked.i
 const threadLink = (asked) => make("a", { class: "id", href: hashOf({ thread: asked.thread }) }, asked.threadName);
 
 /** @param {Evidence} evidence */
-function evidenceView({ caller, fields }) {
+function evidenceView({ caller, fields, earlier }) {
+  const made = earlier.map((asked) => notice("warn", "Earlier on this thread:", clipped(`${asked.subject.tool ?? asked.key} ${subjectLine(asked.edited ?? asked.subject)}`, "span"), " ", badge(asked.outcome.tone, asked.outcome.word)));
   const rows = fields.map(([name, value]) => row(name, valueView(value, !!value.items)));
-  return [make("h2", {}, "Evidence"), rows.length ? make("table", { class: fields.every(([, value]) => value.text) ? "pairs" : "" }, rows) : make("p", {}, quiet("It read nothing that you may see.")), caller && make("p", { class: "quiet" }, `The run was started by ${caller}.`)];
+  return [make("h2", {}, "Evidence"), rows.length ? make("table", { class: fields.every(([, value]) => value.text) ? "pairs" : "" }, rows) : make("p", {}, quiet("It read nothing that you may see.")), made, caller && make("p", { class: "quiet" }, `The run was started by ${caller}.`)];
 }
 
 /**

@@ -55,14 +55,17 @@ function showSummary(story, index) {
     "decided",
     isCutShort && notice("warn", "Not finished:", "this run was ended early, so nothing here is its decision."),
     step.kind === "open" && [step.stops.slice(-1).map((stop) => stopView(stop, step)), uncommittedView(step)],
-    decisions.length ? some(decisions, 4, decision, "div", "first") : quiet(hasEnded ? "This run wrote nothing." : "Nothing yet."),
+    decisions.length ? some(decisions, 4, decision, "div", "first") : quiet(!hasEnded ? "Nothing yet." : run[0] === story.steps[0] && run[0].step ? "What this run wrote was pruned or erased. The state is below." : "This run wrote nothing."),
     some(writes.filter(({ effect }) => effect.dropped), 3, drop, "div"),
   );
 
   const cleared = new Map(writes.flatMap(({ effect }, at) => (effect.clears ? [[effect.field, at]] : [])));
+  // An edit takes the place of what was given before it.
+  const edits = new Map(story.writesOf(run.filter(({ kind }) => kind === "edit")).map(({ effect }) => [effect.field, effect]));
   /** @type {(write: Write, at: number) => boolean} */
   const isGiven = (write, at) => {
     const { field, node, clears } = write.effect;
+    if (story.isWhole(field) && edits.has(field)) return edits.get(field) === write.effect;
     return story.isWhole(field) ? node === "START" && !clears : at > (cleared.get(field) ?? -1) && !decisions.includes(write);
   };
   const inRun = new Set(run.map((step) => step.step));

@@ -1,21 +1,29 @@
 // A thread in the console, which is followed as it runs.
 
 /**
+ * What has been typed and not sent, by the thread or the graph that it is for.
+ * @type {Map<string, string>}
+ */
+const unsent = new Map();
+
+/**
+ * @param {string} to
  * @param {string} verb
  * @param {(text: string, key: string) => Promise<unknown>} send
  * @param {Child} [more]
  */
-function chatBox(verb, send, more) {
+function chatBox(to, verb, send, more) {
   /** @param {KeyboardEvent} event */
   const onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     form.requestSubmit();
   };
-  const text = /** @type {HTMLTextAreaElement} */ (make("textarea", { rows: 2, required: "", onkeydown }));
+  const text = /** @type {HTMLTextAreaElement} */ (make("textarea", { rows: 2, required: "", onkeydown, oninput: () => unsent.set(to, text.value) }, unsent.get(to)));
   const form = actionForm(verb, [make("label", { class: "field" }, make("span", { class: "name" }, "Message"), text), more], async (key) => {
     await send(text.value, key);
     text.value = "";
+    unsent.delete(to);
   });
   return form;
 }
@@ -37,7 +45,7 @@ function threadPage(id) {
   const [cards, live] = [new Cards(byId("waiting"), false), new Live(id)];
   let [thread, shown] = [/** @type {Thread | undefined} */ (undefined), ""];
   // A message must not close a question that its sender has not seen.
-  const chat = chatBox("Send", async (text, key) => {
+  const chat = chatBox(`thread ${id}`, "Send", async (text, key) => {
     await request(`${threadPath(id)}/runs`, { assistant_id: thread?.hosted, input: { [thread?.conversation ?? ""]: [text] }, multitask_strategy: "reject" }, key);
     follow();
     lookNow();

@@ -100,7 +100,7 @@ interface Thread {
 
 interface Me { name: string; tenant: string | null; graphs: string[] }
 interface Count { count: number; orMore: boolean }
-interface Evidence { caller: string | null; fields: [string, Cells][] }
+interface Evidence { caller: string | null; fields: [string, Cells][]; earlier: Question[] }
 interface Questions { questions: Question[]; total: Count | null; next: string | null }
 interface Row { id: string; name: string; graph: string | null; standing: Standing; updated: number | null; metadata: string | null }
 interface GraphSummary { id: string; name: string; purpose: string | null; state: string; nodes: string[] }
