@@ -1,5 +1,9 @@
 //! What an earlier release stored goes on with the keys and records that it had.
 
+use std::collections::BTreeSet;
+
+use state_core::index::{Audience, Index, IndexReader};
+
 use crate::kit::*;
 use crate::stores::{FORMATS, finish_as_released, fixture};
 
@@ -11,6 +15,52 @@ async fn the_paused_threads_of_each_format_finish_as_they_did_in_its_release() {
         std::fs::copy(fixture(format, "db"), &path).unwrap();
         let threads = Threads::new(state_store::Sqlite::open(path).unwrap());
         finish_as_released(format, "sqlite", &threads).await;
+    }
+}
+
+#[tokio::test]
+async fn the_threads_and_questions_of_each_format_are_found_on_the_lists() {
+    for format in FORMATS {
+        let copy = tempfile::tempdir().unwrap();
+        let path = copy.path().join("threads.db");
+        std::fs::copy(fixture(format, "db"), &path).unwrap();
+        let keys = state_store::Keys::new([7; 32]).accept_plain();
+        let threads = Threads::new(state_store::Sqlite::open(path).unwrap()).encrypted(keys);
+        let listed = async |lists: &[Index<'_>]| {
+            let (mut reader, mut all) = (
+                IndexReader::new(&threads, &[String::new()], lists).await.unwrap(),
+                BTreeSet::new(),
+            );
+            while let Some(listed) = reader.next().await.unwrap() {
+                all.insert((listed.thread, listed.question));
+            }
+            all
+        };
+        let open = threads.pending(None, 99).await.unwrap();
+        let those = |keep: fn(&&state_core::Question) -> bool| {
+            BTreeSet::from_iter(
+                open.iter().filter(keep).map(|asked| (asked.thread.clone(), asked.id.clone())),
+            )
+        };
+        assert!(!open.is_empty());
+        assert_eq!(
+            listed(&[Index::Asked(Audience::All)]).await,
+            those(|asked| asked.is_pending()),
+            "{format}"
+        );
+        assert!(
+            listed(&[Index::Answered(Audience::All)])
+                .await
+                .is_superset(&those(|asked| asked.answer.is_some()))
+        );
+        let unfinished = listed(&[Index::Busy, Index::Paused, Index::Failed]).await;
+        for info in threads.list(None, None, 99).await.unwrap() {
+            assert!(
+                info.status == state_core::Status::Done
+                    || unfinished.contains(&(info.id, String::new()))
+            );
+        }
+        assert!(threads.verify().await.unwrap().is_empty());
     }
 }
 

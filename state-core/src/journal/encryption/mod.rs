@@ -30,6 +30,7 @@ impl Threads {
     #[must_use]
     pub fn encrypted(mut self, keys: impl Cipher) -> Self {
         let inner = self.unencrypted.get_or_insert(self.store).clone();
+        self.is_indexed = Default::default();
         let keys = Box::new(keys);
         self.store = Arc::new(Encrypted { inner, keys, has_marked_store: false.into() });
         self
@@ -77,7 +78,7 @@ impl Journal {
 
     /// Whether the store is encrypted and this process has no key. It may then go on only with
     /// what was stored plain, and is yet to be converted.
-    pub(in crate::journal) async fn lacks_key(&self) -> Result<bool, Error> {
+    pub(super) async fn lacks_key(&self) -> Result<bool, Error> {
         let store = self.threads.journal(row_keys::STORE);
         Ok(!store.all_rows(row_keys::only(row_keys::ENCRYPTED)).await?.is_empty())
     }

@@ -25,7 +25,7 @@ impl Threads {
 
     async fn index_all(&self) -> Result<(), Error> {
         let store = self.journal(keys::STORE);
-        if store.lacks_key().await? || store.row(keys::INDEXED).await?.is_some() {
+        if store.row(keys::INDEXED).await?.is_some() {
             return Ok(());
         }
         let (mut ids, mut is_whole) = (self.all_ids(), true);
@@ -66,6 +66,8 @@ impl Journal {
 
     /// Works out the thread's place on each list from what it holds.
     pub(in crate::journal) async fn index(&self) -> Result<(), Error> {
+        // With no key, it would add plain rows to a thread that is encrypted.
+        self.check_key().await?;
         loop {
             let (mut changes, origin) =
                 (RowChanges::default(), ExtraRow::<Origin>::read(self, Origin::NAME).await?);
