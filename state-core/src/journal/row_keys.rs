@@ -51,7 +51,11 @@ pub const RECEIPTS: &str = "wrote/";
 /// The id that a namespace's rows are kept under. Those of the namespaces inside it begin with that.
 pub fn namespace(tenant: Option<&str>, path: &[String]) -> String {
     let root = tenant.map_or("$memory".into(), |tenant| named("$memory:", &[tenant])) + "/";
-    path.iter().fold(root, |id, name| named(&id, &[name]) + "/")
+    namespace_within(root, path)
+}
+
+pub fn namespace_within(outer: String, path: &[String]) -> String {
+    path.iter().fold(outer, |id, name| named(&id, &[name]) + "/")
 }
 
 /// These sort after all other keys, so that one range leaves them out.

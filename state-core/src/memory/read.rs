@@ -45,16 +45,34 @@ impl<T: Serialize + DeserializeOwned> Memory<T> {
 impl<T> Memory<T> {
     /// The namespaces that have items, among this one and those inside it, sorted.
     pub async fn namespaces(&self) -> Result<Vec<Vec<String>>, Error> {
+        let mut found = self.namespaces_after(None, usize::MAX).await?;
+        found.sort();
+        Ok(found)
+    }
+
+    /// Up to `limit` of the [`namespaces`](Self::namespaces), from after one of them. Their order is
+    /// arbitrary and stays the same.
+    pub async fn namespaces_after(
+        &self,
+        after: Option<&[String]>,
+        limit: usize,
+    ) -> Result<Vec<Vec<String>>, Error> {
         self.with_rows(async |rows| {
+            let below = after.map(|after| after.get(self.namespace.len()..).unwrap_or_default());
+            let mut after = below.map(|below| keys::namespace_within(rows.id.clone(), below));
             let mut found = Vec::new();
-            for rows in rows.and_nested().await? {
-                let first = |kept: Kept| {
-                    found.push(kept.namespace);
-                    Ok(false)
-                };
-                rows.visit_items(None, first).await?;
+            while found.len() < limit {
+                let page = rows.nested_after(after.take(), PAGE.min(limit - found.len())).await?;
+                let Some(last) = page.last() else { break };
+                after = Some(last.id.clone());
+                for nested in page {
+                    let first = |kept: Kept| {
+                        found.push(kept.namespace);
+                        Ok(false)
+                    };
+                    nested.visit_items(None, first).await?;
+                }
             }
-            found.sort();
             Ok(found)
         })
         .await
@@ -88,14 +106,21 @@ impl Journal {
 
     /// The rows of this namespace, and of each one inside it.
     pub(super) async fn and_nested(&self) -> Result<Vec<Self>, Error> {
-        let mut ids = vec![self.id.clone()];
+        let mut all = vec![self.clone()];
         loop {
-            let (known, after) = (ids.len(), ids.last().cloned().unwrap_or_default());
-            let page = self.threads.store.owners(after, PAGE).await.map_err(Error::store)?;
-            ids.extend(page.into_iter().take_while(|id| id.starts_with(&self.id)));
-            if ids.len() < known + PAGE {
-                return Ok(ids.into_iter().map(|id| self.threads.journal(id)).collect());
+            let page = self.nested_after(all.last().map(|last| last.id.clone()), PAGE).await?;
+            if page.is_empty() {
+                return Ok(all);
             }
+            all.extend(page);
         }
+    }
+
+    /// Up to `limit` of those, from after this id. With none, it is only the namespace itself, which comes first.
+    async fn nested_after(&self, after: Option<String>, limit: usize) -> Result<Vec<Self>, Error> {
+        let Some(after) = after else { return Ok(vec![self.clone()]) };
+        let ids = self.threads.store.owners(after, limit).await.map_err(Error::store)?;
+        let inside = ids.into_iter().take_while(|id| id.starts_with(&self.id));
+        Ok(inside.map(|id| self.threads.journal(id)).collect())
     }
 }

@@ -196,9 +196,15 @@ async fn search(caller: Caller, Body(search): Body<ItemSearch>) -> Result<Items<
         (Page::new(search.offset, search.limit)?, Value::from(search.filter.unwrap_or_default()));
     passes(&Value::Null, &filter)?;
     let (mut items, mut passed) = (JsonList::default(), 0);
-    for namespace in
-        caller.readable_namespaces(&search.namespace_prefix.unwrap_or_default()).await?
+    let within = caller.memory(&search.namespace_prefix.unwrap_or_default())?;
+    let mut last: Option<Vec<String>> = None;
+    while passed < page.end()
+        && let Some(namespace) = within.namespaces_after(last.as_deref(), 1).await?.pop()
     {
+        last = Some(namespace.clone());
+        if !caller.may(caller.on_memory(Action::ReadMemory, &namespace)).await {
+            continue;
+        }
         let (filter, mut after) = (filter.clone(), None::<String>);
         let memory = caller
             .any_memory(&namespace)
