@@ -88,7 +88,11 @@ impl Dispatch<'_> {
 
     /// Takes the lease, plans again while holding it, and acts.
     async fn act(&self, creates: bool, subject: &mut Option<u64>) -> Result<ClaimAfter, Error> {
-        let request = Acquire { create: creates.then(random_id), ..Acquire::default() };
+        let request = Acquire {
+            create: creates.then(random_id),
+            wants_last_record: true,
+            ..Acquire::default()
+        };
         let (holding, info) = self.journal.hold_known(request).await?;
         match self.plan_again(&holding.lease, &info, creates, subject).await {
             Ok(Some(job)) => self.call((holding, info), job).await,

@@ -1,5 +1,6 @@
 //! Loads a thread whose lease is held, and prepares it for a run, a resume or a fork.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::blueprint::Blueprint;
@@ -14,6 +15,7 @@ use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::lease::Lease;
 use crate::journal::questions;
+use crate::journal::record::{Plan, Record};
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, OpenStep, Part, Question, RunId, RunOptions};
 use crate::run::Start;
@@ -33,6 +35,8 @@ pub(crate) struct Session<'a, S> {
     pub info: ThreadInfo,
     pub open: OpenStep,
     pub tracker: Tracker,
+    /// What the call that paused the thread has left, for a resume.
+    pub cached: Option<Box<Cached<S>>>,
 }
 
 /// What the store has of the thread's unfinished run, beyond its records.
@@ -79,7 +83,7 @@ impl<'a, S: Stored> Session<'a, S> {
         info: ThreadInfo,
     ) -> Result<Self, Error> {
         let (open, tracker) = load_open_step(journal, &info).await?;
-        Ok(Self { graph, journal, lease, info, open, tracker })
+        Ok(Self { graph, journal, lease, info, open, tracker, cached: None })
     }
 
     /// Prepares for a new run's input.
@@ -90,6 +94,10 @@ impl<'a, S: Stored> Session<'a, S> {
         discard: bool,
         cached: Option<Cached<S>>,
     ) -> Result<Prepared<S>, Error> {
+        // Chat pages name the latest step with each turn, and that makes no branch.
+        let is_at_end = self.info.status == Status::Done
+            && self.info.steps.end.checked_sub(1).is_some_and(|last| start == Start::After(last));
+        let start = if is_at_end { Start::Latest } else { start };
         let checkpoint = match cached {
             _ if self.info.steps.is_empty() => Checkpoint::default(),
             Some(cached) if start == Start::Latest && self.is_head(&cached).await? => {
@@ -136,34 +144,72 @@ impl<'a, S: Stored> Session<'a, S> {
     }
 
     async fn is_head(&self, cached: &Cached<S>) -> Result<bool, Error> {
+        Ok(self.info.status == Status::Done && self.last_record_of(cached).await?.is_some())
+    }
+
+    /// The thread's last record, if the cached checkpoint is the one after that.
+    async fn last_record_of(&self, cached: &Cached<S>) -> Result<Option<Cow<'_, [u8]>>, Error> {
         let end = self.info.steps.end;
-        let is_same_graph = Arc::ptr_eq(&cached.wiring, &self.graph.program.wiring);
-        if !is_same_graph || cached.checkpoint.step != end || self.info.status != Status::Done {
-            return Ok(false);
+        if !Arc::ptr_eq(&cached.wiring, &self.graph.program.wiring) || cached.checkpoint.step != end
+        {
+            return Ok(None);
         }
-        if let Some(last) = &self.info.last_record {
-            return Ok(sha256(last) == cached.last_record);
-        }
-        let last = self.journal.store()?.records(&self.info.id, end - 1..end).await;
-        Ok(last.map_err(Error::store)?.iter().any(|(_, bytes)| sha256(bytes) == cached.last_record))
+        let last = match &self.info.last_record {
+            Some(last) => Some(Cow::from(last)),
+            None => {
+                let last = self.journal.store()?.records(&self.info.id, end - 1..end).await;
+                last.map_err(Error::store)?.pop().map(|(_, bytes)| bytes.into())
+            }
+        };
+        Ok(last.filter(|last| sha256(last) == cached.last_record))
     }
 
     /// Prepares to go on with the open step. Nothing is stored but the expiry of approvals.
     pub async fn resume(mut self, given: RunOptions, discard: bool) -> Result<Prepared<S>, Error> {
-        let head = self.image(None).await?;
+        let prepared = if let Some(cached) = self.cached.take()
+            && let Some(last) = self.last_record_of(&cached).await?
+        {
+            let plan = Record::unseal(&self.info.id, self.info.steps.end - 1, &last)?.next;
+            self.amend(&cached.checkpoint.run_options, &plan.tasks, given, discard)?;
+            self.rejoin_cached(*cached, plan)?
+        } else {
+            let head = self.image(None).await?;
+            self.amend(&head.run_options, &head.plan.tasks, given, discard)?;
+            self.rejoin(head).await?
+        };
+        prepared.writer.expire_questions().await?;
+        Ok(prepared)
+    }
+
+    /// Takes in what a resume says. `stored` and `tasks` are those of the thread's latest step.
+    fn amend(
+        &mut self,
+        stored: &RunOptions,
+        tasks: &[Author],
+        given: RunOptions,
+        discard: bool,
+    ) -> Result<(), Error> {
         if let Some(run) = &mut self.tracker.if_none {
-            run.steps = head.run_options.began..self.info.steps.end;
+            run.steps = stored.began..self.info.steps.end;
         }
         if discard && self.info.status != Status::Done {
-            self.open.discard_results(&head.plan.tasks)?;
+            self.open.discard_results(tasks)?;
         }
-        let before = self.open.changed_run_options()?.unwrap_or_else(|| head.run_options.clone());
+        let before = self.open.changed_run_options()?.unwrap_or_else(|| stored.clone());
         let run_options = before.clone().amended(given);
-        if run_options != before {
-            self.open.change_run_options(&run_options)?;
+        if run_options == before { Ok(()) } else { self.open.change_run_options(&run_options) }
+    }
+
+    fn rejoin_cached(self, cached: Cached<S>, plan: Plan) -> Result<Prepared<S>, Error> {
+        self.open.check_questions()?;
+        let carried = self.open.carried(RunId::TOP, cached.checkpoint.names.planned, None)?;
+        let restored = cached.checkpoint.with_plan(self.graph, plan, &carried);
+        let (checkpoint, saved) =
+            restored.map_err(|changes| Error::misfit(&self.info.id, changes))?;
+        let mut prepared = self.continue_from(checkpoint, saved)?;
+        if let Some(recorder) = &mut prepared.recorder {
+            recorder.last_record = Some(cached.last_record);
         }
-        let prepared = self.rejoin(head).await?;
-        prepared.writer.expire_questions().await?;
         Ok(prepared)
     }
 

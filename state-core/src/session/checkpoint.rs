@@ -12,7 +12,7 @@ use super::results::Saved;
 use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::migrate::{Code, fit};
-use crate::journal::record::Memories;
+use crate::journal::record::{Memories, Plan};
 use crate::journal::thread::Journal;
 use crate::open_step::{Carried, RunOptions, Spending, TaskNames};
 use crate::schema::author::Author;
@@ -126,6 +126,22 @@ impl<S: Stored> Checkpoint<S> {
         let old = graph.other_version(journal.store()?, &image.graph).await?;
         Self::restore(graph, image, carried, old.as_ref())
             .map_err(|changes| Error::misfit(&journal.id, changes))
+    }
+
+    /// For one that a paused call has left in memory. That call's tasks have used up parts of their
+    /// plan, so the plan is taken from the store again.
+    pub fn with_plan(
+        self,
+        graph: &Blueprint<S>,
+        plan: Plan,
+        carried: &Carried,
+    ) -> Result<(Self, Saved<S>), Vec<String>> {
+        let (program, wiring) = (&graph.program, &*graph.program.wiring);
+        let mut position = plan::position(program, &plan).map_err(|change| vec![change])?;
+        self.position.writers().for_each(|(field, node)| position.set_writer(wiring, field, node));
+        let saved = Saved::decode(program, &position, &carried.results)?;
+        let announced = plan.announced.iter().filter_map(|node| wiring.id(node)).collect();
+        Ok((Self { position, announced, failures: plan.failures, ..self }, saved))
     }
 
     /// About how much memory it holds if all its fields are `Value`s, which is the most.

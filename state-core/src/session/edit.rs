@@ -93,7 +93,7 @@ impl<S: Stored> Session<'_, S> {
         let (task, call) = self.open.reenter(&made, at)?.ok_or_else(is_over)?;
         self.open.check_questions()?;
         self.open.format_1 = head.plan.nonce.is_none();
-        let Self { graph, journal, lease, info, open, tracker } = self;
+        let Self { graph, journal, lease, info, open, tracker, .. } = self;
         let clock_and_rng = journal.threads.clock_and_rng.clone();
         let writer =
             Arc::new(StepWriter::new(lease, clock_and_rng, open, None, Default::default()));

@@ -28,7 +28,7 @@ pub(crate) struct Recorder<S: State> {
     pub(super) from: Option<u64>,
     /// Whether the next record follows none.
     pub(super) from_root: bool,
-    /// The digest of the record that ended the run, once there is one.
+    /// The digest of the thread's last record, if this call has stored or checked that.
     pub last_record: Option<String>,
 }
 
@@ -163,7 +163,7 @@ impl<S: State> Recorder<S> {
             if named_in(&bytes).next().is_some() {
                 Box::pin(writer.check_attachments(record)).await?;
             }
-            self.last_record = release.then(|| sha256(&bytes));
+            self.last_record = Some(sha256(&bytes));
             let (records, base) = (vec![(step, bytes)], record.base.as_ref().map(|_| step));
             writer.close_step(Batch { records, base, status, release, ..Batch::default() }).await?;
         } else {

@@ -299,7 +299,8 @@ impl<S: Stored> Host<S> {
             open.check_questions()?;
         }
         let (graph, tracker) = (self.graph.blueprint(), Tracker::load(journal).await?);
-        let session = Session { graph, journal, lease: Arc::new(lease), info, open, tracker };
+        let session =
+            Session { cached: None, graph, journal, lease: Arc::new(lease), info, open, tracker };
         Ok(self.driver(session.continue_from(checkpoint, Saved::default())?, at))
     }
 
@@ -321,6 +322,7 @@ impl<S: Stored> Host<S> {
         let saved = Saved::decode(&graph.program, &checkpoint.position, &results);
         let saved = saved.map_err(|changes| Error::misfit(&at.thread, changes))?;
         let session = Session {
+            cached: None,
             graph,
             journal,
             lease: Arc::new(adopt(&self.threads, at)),
