@@ -242,7 +242,7 @@ async fn on_a_slow_store_the_events_of_quick_steps_still_go_with_their_commits()
         noted.note(format_args!(
             "{} records, events: {}",
             batch.records.len(),
-            batch.rows.append.is_some()
+            batch.rows.put.iter().any(|row| row.key.starts_with("event/"))
         ));
         async { Ok(sleep(40).await) }
     });

@@ -36,6 +36,7 @@ mod hazards;
 mod in_order;
 mod inside;
 mod layout;
+mod live_events;
 mod memories;
 mod nested;
 mod open_step;

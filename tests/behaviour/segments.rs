@@ -71,7 +71,7 @@ async fn a_reader_of_one_segment_gets_only_its_events_of_a_shared_step() {
     run.thread().resume_run().answer(&asked.id, &asked.digest, yes()).await.unwrap();
     run.result::<Doc>().await.unwrap();
     for (number, expected) in [(0, ["step 0", "ran 1"]), (1, ["ran 2", "step 1"])] {
-        let page = run.reader(None).of_segment(number).read().await.unwrap();
+        let page = run.reader(None).of_segment(number).next().await.unwrap();
         let told = page.items.into_iter().filter_map(|(_, logged)| match logged {
             Logged::Commit(entry) => Some(format!("step {}", entry.step)),
             Logged::Event { event, .. } => match event.kind {
@@ -122,7 +122,7 @@ async fn a_request_for_another_start_is_refused_before_it_costs_anything() {
     refused!(queue.submit("t", log("lost")).start(Start::Fork(0)).await; "a fork takes no input");
     refused!(queue.submit("t", ()).start(Start::After(9)).displace_stopped().await; "step 9");
     assert_eq!(statuses(run.thread()).await, [RunStatus::Paused]);
-    assert!(run.reader(None).of_segment(1).read().await.unwrap().items.is_empty());
+    assert!(run.reader(None).of_segment(1).next().await.unwrap().items.is_empty());
 }
 
 #[tokio::test]

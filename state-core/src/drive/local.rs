@@ -107,7 +107,7 @@ impl<S: Stored> PreparedCall<S> {
         let request = Acquire {
             create: creates.then(random_id),
             take_over: self.take_over,
-            wants_last_record: matches!(action, Action::Run(_)),
+            wants_last_record: matches!(action, Action::Run(_) | Action::Resume),
             ..Acquire::default()
         };
         self.journal.hold(request).await
@@ -135,7 +135,11 @@ impl<S: Stored> PreparedCall<S> {
                 Err(error) => Err(error),
             };
             match answered {
-                Ok(false) => return driver.leave_paused().await.map(Outcome::Paused),
+                Ok(false) => {
+                    let pause = driver.leave_paused().await?;
+                    self.keep_cached(&mut driver);
+                    return Ok(Outcome::Paused(pause));
+                }
                 // Its resume would have been refused as busy, so the answer is this call's to act on.
                 Ok(true) => (driver, next) = self.reload(holding, driver).await?,
                 Err(error) => return Err(driver.leave_stopped(error).await),
@@ -176,6 +180,7 @@ impl<S: Stored> PreparedCall<S> {
             return Err(Error::PendingWork { thread: self.journal.id.clone(), work });
         }
         session.tracker.is_claimed = self.is_claimed;
+        session.tracker.unsent.sole_writer_of = Some(self.journal.clone());
         session.tracker.hands_to = self.hands_to.as_deref().cloned();
         let (tracker, now) = (&mut session.tracker, self.journal.threads.clock_and_rng.now());
         let run = Run::new(self.journal.id(), real_micros(), now);
@@ -217,8 +222,13 @@ impl<S: Stored> PreparedCall<S> {
                 (boxed(|| session.fork(inside.as_deref(), step, run_options, discard)).await?, None)
             }
             Action::Resume => {
-                if session.info.status == Status::Running {
+                let has_crashed = session.info.status == Status::Running;
+                if has_crashed {
                     session.open.crashed()?;
+                }
+                session.tracker.resume_events(session.info.steps.end, has_crashed).await?;
+                if session.info.status == Status::Paused {
+                    session.cached = self.take_cached().map(Box::new);
                 }
                 let mut settings = self.settings.clone();
                 if let Some(run) = session
@@ -271,7 +281,9 @@ impl<S: Stored> PreparedCall<S> {
         writer.open().accept();
         writer.flush().await?;
         let (lease, info) = (holding.lease.clone(), self.journal.info().await?);
-        let session = Session::load(self.graph.blueprint(), &self.journal, lease, info).await?;
+        let mut session = Session::load(self.graph.blueprint(), &self.journal, lease, info).await?;
+        session.tracker.unsent.sole_writer_of = Some(self.journal.clone());
+        session.tracker.resume_events(session.info.steps.end, false).await?;
         let cancel = paused.scope.shared().settings.cancel.clone();
         let settings = Settings { cancel, ..self.settings.clone() };
         let (mut driver, next) =
@@ -291,6 +303,11 @@ impl<S: Stored> PreparedCall<S> {
 
     async fn finish(self, mut driver: Driver<S>) -> Result<Outcome<Arc<S>>, Error> {
         driver.scope.shared().writer().leave_done().await?;
+        self.keep_cached(&mut driver);
+        Ok(Outcome::Done(driver.machine.state))
+    }
+
+    fn keep_cached(self, driver: &mut Driver<S>) {
         let last_record = driver.recorder().and_then(|recorder| recorder.last_record.clone());
         if let Some((last_record, mut checkpoint)) = last_record.zip(driver.checkpoint()) {
             checkpoint.memos = std::mem::take(&mut driver.machine.memos);
@@ -298,7 +315,6 @@ impl<S: Stored> PreparedCall<S> {
             *lock(&self.cache) = Some(Cached { checkpoint, last_record, wiring });
             self.journal.threads.recent.keep(&self.journal.id, self.cache, bytes);
         }
-        Ok(Outcome::Done(driver.machine.state))
     }
 }
 

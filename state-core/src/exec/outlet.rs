@@ -58,6 +58,7 @@ impl Outlet {
     }
 
     /// Adds the event, whether or not there is room.
+    #[inline]
     pub fn push(&self, event: Event) {
         add(lock(&self.queue), event);
     }
@@ -81,6 +82,7 @@ impl Outlet {
     }
 }
 
+#[inline]
 fn add(mut queue: MutexGuard<'_, Queue>, event: Event) {
     if !queue.is_closed {
         queue.events.push_back(event);

@@ -287,6 +287,7 @@ impl Scope {
         Some(work)
     }
 
+    #[inline]
     pub fn event(&self, step: u64, kind: EventKind) -> Event {
         Event { callers: self.callers().to_vec(), calls: self.calls().to_vec(), step, kind }
     }

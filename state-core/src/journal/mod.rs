@@ -24,6 +24,7 @@ pub(crate) mod row_keys;
 pub(crate) mod run_rows;
 mod run_writes;
 pub(crate) mod signals;
+pub(crate) mod tail;
 pub mod tenant;
 pub(crate) mod thread;
 pub(crate) mod threads;

@@ -114,9 +114,20 @@ pub fn named(prefix: &str, name: &[&str]) -> String {
     format!("{prefix}{}", derive_id(name))
 }
 
-/// Rows are appended to this and the next.
+/// Rows are appended to this, and to [`signals_named`].
 pub fn events_of(step: u64) -> String {
     numbered(EVENTS, step) + "/"
+}
+
+pub fn chunk(step: u64, number: u32) -> String {
+    format!("{}{number:010}", events_of(step))
+}
+
+/// The step and the number in a chunk's key.
+pub fn chunk_in(key: &str) -> (u64, u32) {
+    let mut parts = key.split('/').skip(1);
+    let step = parts.next().and_then(|step| step.parse().ok());
+    (step.unwrap_or(0), parts.next().and_then(|number| number.parse().ok()).unwrap_or(0))
 }
 
 pub fn signals_named(name: &str) -> String {

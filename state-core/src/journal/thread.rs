@@ -112,7 +112,8 @@ impl Journal {
     /// Deletes the thread. A run that still holds it has its next write refused.
     pub async fn delete(&self) -> Result<(), Error> {
         self.threads.recent.take(&self.id);
-        let found = self.change(RowChanges::deletion()).await?;
+        let topics = vec![super::row_keys::thread_topic(&self.id)];
+        let found = self.change(RowChanges { topics, ..RowChanges::deletion() }).await?;
         found.then_some(()).ok_or_else(|| Error::no_thread(&self.id))
     }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::questions;
 use super::recent::Recent;
+use super::tail::Tails;
 use super::tenant;
 use super::thread::Journal;
 use crate::error::Error;
@@ -49,6 +50,7 @@ pub struct Threads {
     pub(crate) lease: Duration,
     pub(crate) clock_and_rng: ClockAndRng,
     pub(crate) recent: Arc<Recent>,
+    pub(super) tails: Arc<Tails>,
     pub(super) is_indexed: Arc<tokio::sync::OnceCell<()>>,
     progress: Option<Arc<dyn Fn() + Send + Sync>>,
 }
@@ -67,6 +69,7 @@ impl From<Arc<dyn Store>> for Threads {
             lease: Duration::from_secs(30),
             clock_and_rng: ClockAndRng::default(),
             recent: Arc::default(),
+            tails: Arc::default(),
             is_indexed: Arc::default(),
             progress: None,
         }

@@ -1,18 +1,24 @@
 //! Waiting for a thread's runs or events to change.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tokio::time::timeout;
+use futures_util::future::{BoxFuture, Either, select};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::row_keys as keys;
 use super::thread::Journal;
 use crate::error::Error;
+use crate::run::RunInfo;
 
 /// How long a waiter that hears no bell goes without looking, at first and by default at most.
 const FIRST_LOOK: Duration = Duration::from_millis(10);
 const LONGEST_LOOK: Duration = Duration::from_millis(250);
+
+/// The same where the store hears of every change. A ring can still be lost, with its process or its connection.
+const LONGEST_QUIET: Duration = Duration::from_secs(30);
 
 /// Says when to look at a thread's runs again. See [`Journal::watch`].
 ///
@@ -32,6 +38,8 @@ pub struct Watch {
     journal: Journal,
     /// The mutex is never locked. It only lets a reference to the watch cross threads.
     ring: std::sync::Mutex<BoxFuture<'static, ()>>,
+    topic: String,
+    hearing: watch::Receiver<bool>,
     pause: Duration,
     longest: Duration,
 }
@@ -52,24 +60,53 @@ impl Watch {
 
     /// Resolves once something may have changed since it last did, or since the watch was made.
     pub async fn changed(&mut self) {
+        self.wait(false).await
+    }
+
+    /// As [`changed`](Self::changed), for one who waits only for a change to the thread's runs or
+    /// events, and not for a time. It does not poll a store that [hears](crate::store::Bell::set_hears_all) of those.
+    pub async fn announced(&mut self) {
+        self.wait(true).await
+    }
+
+    /// The one of those two that suits a reader of this run.
+    pub async fn news_of(&mut self, run: &RunInfo) {
+        // A direct run's steps ring nothing, and a reader may give up on a run that workers refuse.
+        self.wait(!run.is_direct() && run.error.is_none()).await
+    }
+
+    async fn wait(&mut self, trusts_bell: bool) {
         let ring = self.ring.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner);
-        self.pause = match timeout(self.pause, &mut *ring).await {
-            Ok(()) => FIRST_LOOK,
-            Err(_) => self.longest.min(self.pause * 2),
+        let (hearing, not_before) = (&mut self.hearing, Instant::now() + self.pause);
+        let poll = async {
+            // The clone leaves the news unread, in case this future is dropped before it ends.
+            if trusts_bell && *hearing.borrow() {
+                let _ = timeout(LONGEST_QUIET, hearing.clone().changed()).await;
+            }
+            sleep_until(not_before).await
         };
-        *ring = self.journal.next_ring();
+        self.pause = match select(&mut *ring, pin!(poll)).await {
+            Either::Left(_) => FIRST_LOOK,
+            Either::Right(_) => self.longest.min(self.pause * 2),
+        };
+        self.hearing.mark_unchanged();
+        *ring = self.journal.threads.store.bell().next_ring(&self.topic).boxed();
     }
 }
 
 impl Journal {
     /// Watches its runs and their events. Make the watch first and look then, so that no change is missed.
     pub fn watch(&self) -> Watch {
-        let (journal, ring) = (self.clone(), self.next_ring().into());
-        Watch { journal, ring, pause: FIRST_LOOK, longest: LONGEST_LOOK }
-    }
-
-    fn next_ring(&self) -> BoxFuture<'static, ()> {
-        self.threads.store.bell().next_ring(&keys::thread_topic(&self.id)).boxed()
+        let (bell, topic) = (self.threads.store.bell(), keys::thread_topic(&self.id));
+        let (ring, hearing) = (bell.next_ring(&topic).boxed().into(), bell.hearing.subscribe());
+        Watch {
+            journal: self.clone(),
+            ring,
+            topic,
+            hearing,
+            pause: FIRST_LOOK,
+            longest: LONGEST_LOOK,
+        }
     }
 
     /// Looks again whenever the thread's runs may have changed, until there is something to see.

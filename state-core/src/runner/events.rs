@@ -33,20 +33,15 @@ impl fmt::Debug for RunEvents {
 
 impl RunEvents {
     pub(super) fn new(reader: EventReader) -> Self {
-        let watch = reader.journal.watch();
-        let pages = stream::try_unfold(Some((reader, watch, false)), |reading| async move {
-            let Some((mut reader, mut watch, was_caught_up)) = reading else { return Ok(None) };
-            if was_caught_up {
-                watch.changed().await;
-            }
+        let pages = stream::try_unfold(Some(reader), |reader| async move {
+            let Some(mut reader) = reader else { return Ok(None) };
             let from = reader.at;
-            let page = reader.read().await?;
-            let (is_caught_up, last) = (page.is_caught_up, last_event(&page));
+            let page = reader.next().await?;
+            let last = last_event(&page);
             let (mut events, is_last) = (events_of(page, from), last.is_some());
             let end = Position { index: LAST, ..reader.at };
             events.extend(last.filter(|_| reader.at != end).map(|last| (end, last)));
-            let reading = (!is_last).then_some((reader, watch, is_caught_up));
-            Ok(Some((stream::iter(events.into_iter().map(Ok)), reading)))
+            Ok(Some((stream::iter(events.into_iter().map(Ok)), (!is_last).then_some(reader))))
         });
         Self(pages.try_flatten().fuse().boxed())
     }

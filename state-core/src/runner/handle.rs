@@ -167,14 +167,15 @@ impl RunHandle {
     /// As [`outcome`](Self::outcome), but it waits through pauses, and yields the state that this
     /// run left.
     pub async fn result<S: Stored>(&self) -> Result<S, Error> {
-        let look = || async {
+        let mut watch = self.journal.watch();
+        loop {
             let run = self.info().await?;
-            run.failure().map_or(
-                Ok((run.status == RunStatus::Done).then(|| run.steps.end.saturating_sub(1))),
-                Err,
-            )
-        };
-        self.state_at(self.journal.until(look).await?).await
+            run.failure().map_or(Ok(()), Err)?;
+            if run.status == RunStatus::Done {
+                return self.state_at(run.steps.end.saturating_sub(1)).await;
+            }
+            watch.announced().await;
+        }
     }
 
     /// Its events after this position, or all from its start.
@@ -184,8 +185,7 @@ impl RunHandle {
 
     /// Reads the same a page at a time, with whole commits.
     pub fn reader(&self, after: Option<Position>) -> EventReader {
-        let (journal, at) = (self.journal.clone(), after.unwrap_or_default());
-        EventReader { journal, run: self.id, segment: None, at }
+        EventReader::new(&self.journal, self.id, after.unwrap_or_default())
     }
 
     /// Asks it to stop, unless it is over. Its running nodes are dropped, and it is then

@@ -5,7 +5,10 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::pin::pin;
 use std::str::FromStr;
+
+use futures_util::future::{Either, select};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,6 +19,7 @@ use crate::journal::history::Entry;
 use crate::journal::record::StepKind;
 use crate::journal::row_keys as keys;
 use crate::journal::thread::Journal;
+use crate::journal::watch::Watch;
 use crate::run::RunInfo;
 use crate::store::rows::Row;
 
@@ -60,7 +64,7 @@ impl FromStr for Position {
     }
 }
 
-/// Reads what a run has stored, a page at a time, and never waits. It is for a server, which needs
+/// Reads a run's events a page at a time. It is for a server, which needs
 /// whole commits and wants to know when it has caught up. Others use [`RunEvents`](crate::RunEvents).
 ///
 /// ```
@@ -71,10 +75,10 @@ impl FromStr for Position {
 /// # let threads = Threads::in_memory();
 /// # tokio::spawn(Worker::new(&threads).graph("refunds", refunds()).run(std::future::pending()));
 /// let run = Queue::<Refund>::new(&threads, "refunds").submit("order-7", refund::Cents(5)).await?;
-/// let (mut reader, mut watch) = (run.reader(None).of_segment(0), run.thread().watch());
+/// let mut reader = run.reader(None).of_segment(0);
 /// let mut steps = Vec::new();
 /// loop {
-///     let page = reader.read().await?;
+///     let page = reader.next().await?;
 ///     for (_, logged) in page.items {
 ///         if let Logged::Commit(entry) = logged {
 ///             steps.push(entry.step);
@@ -82,19 +86,21 @@ impl FromStr for Position {
 ///     }
 ///     if page.is_caught_up && page.run.is_over() {
 ///         break;
-///     } else if page.is_caught_up {
-///         watch.changed().await;
+
 ///     }
 /// }
 /// assert_eq!(steps, [0, 1, 2]);
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct EventReader {
-    pub(super) journal: Journal,
-    pub(super) run: u64,
-    pub(super) segment: Option<u32>,
+    journal: Journal,
+    run: u64,
+    segment: Option<u32>,
     pub(super) at: Position,
+    watch: Watch,
+    /// The run, if the last page had all that was stored.
+    caught_up_with: Option<RunInfo>,
 }
 
 /// What an [`EventReader`] has read in one go.
@@ -113,7 +119,7 @@ pub struct EventPage {
 #[derive(Debug)]
 pub enum Logged {
     /// An event from before a commit. It is [`Missed`](EventKind::Missed) in the place of any that
-    /// have expired, and of steps that were pruned.
+    /// have expired or that a crash may have taken, and of steps that were pruned.
     Event {
         /// The thread's step that was open. In a subgraph, the event has another.
         step: u64,
@@ -124,22 +130,67 @@ pub enum Logged {
     Commit(Box<Entry>),
 }
 
-/// The step and the number in a chunk's key.
 fn place_of(chunk: &Row) -> (u64, u32) {
-    let mut parts = chunk.key.split('/').skip(1);
-    let step = parts.next().and_then(|step| step.parse().ok());
-    (step.unwrap_or(0), parts.next().and_then(|number| number.parse().ok()).unwrap_or(0))
+    keys::chunk_in(&chunk.key)
 }
 
 impl EventReader {
+    pub(super) fn new(journal: &Journal, run: u64, at: Position) -> Self {
+        Self {
+            journal: journal.clone(),
+            run,
+            segment: None,
+            at,
+            watch: journal.watch(),
+            caught_up_with: None,
+        }
+    }
     /// Reads only the [segment](crate::Segment) with this number. Until the run has that, pages are empty.
     #[must_use]
     pub fn of_segment(self, number: u32) -> Self {
         Self { segment: Some(number), ..self }
     }
 
-    /// The next page, which may be empty. After an error, the next call reads the same again.
-    pub async fn read(&mut self) -> Result<EventPage, Error> {
+    /// The next page, which may be empty. Once it has caught up, it waits for news first. Of a run
+    /// in this process, it gets what nodes emit before that is stored.
+    ///
+    /// After an error, the next call reads the same again.
+    pub async fn next(&mut self) -> Result<EventPage, Error> {
+        if let Some(run) = self.caught_up_with.clone() {
+            loop {
+                let emitted =
+                    self.journal.threads.store.bell().next_ring(&self.journal.tail_topic());
+                let items = self.read_tail()?;
+                if !items.is_empty() {
+                    return Ok(EventPage { run, items, is_caught_up: true });
+                }
+                let stored = self.watch.news_of(&run);
+                if let Either::Left(_) = select(pin!(stored), pin!(emitted)).await {
+                    break;
+                }
+            }
+        }
+        self.caught_up_with = None;
+        let page = self.read_store().await?;
+        self.caught_up_with = page.is_caught_up.then(|| page.run.clone());
+        Ok(page)
+    }
+
+    fn read_tail(&mut self) -> Result<Vec<(Position, Logged)>, Error> {
+        let (Position { step, chunk, index }, mut events) = (self.at, Vec::new());
+        let Some(tail) = self.journal.tail_of(self.run) else { return Ok(Vec::new()) };
+        tail.read((step, chunk), index, |chunk, index, event| {
+            events.push((Position { step, chunk, index }, event.clone()));
+        });
+        let mut page = Page { at: self.at, segment: self.segment, items: Vec::new() };
+        for (position, event) in events {
+            page.add_event(self.journal.id(), step, position, event)?;
+        }
+        self.at = page.at;
+        Ok(page.items)
+    }
+
+    async fn read_store(&mut self) -> Result<EventPage, Error> {
         // In this order: steps that were there before the run was over are the run's own, and
         // their chunks are complete.
         let thread = self.journal.store()?.thread(self.journal.id()).await.map_err(Error::store)?;
@@ -181,7 +232,7 @@ impl Page {
         if self.at.step < start {
             self.at = Position { step: start, ..Position::default() };
         }
-        let first = format!("{}{:010}", keys::events_of(self.at.step), self.at.chunk);
+        let first = keys::chunk(self.at.step, self.at.chunk);
         let beyond = keys::events_of(end.saturating_add(has_open_step.into()));
         let mut chunks = journal.rows(first..keys::under(keys::EVENTS).end, PAGE).await?;
         // A chunk that has expired stands for all before it.
@@ -234,16 +285,31 @@ impl Page {
             self.add_missed(next);
             return Ok(());
         };
-        for (position, event) in self.at.through(chunk, events, next) {
-            let segment = u32::deserialize(&event["leg"]).unwrap_or(0);
-            if self.segment.is_none_or(|wanted| wanted == segment) {
-                let what = format_args!("an event of thread {:?}", row.thread);
-                let event =
-                    serde_json::from_value(event).map_err(|why| Error::damaged(what, why))?;
-                self.items.push((position, Logged::Event { step, event }));
-            }
+        // An event has the position that it had before it was stored, when nobody knew which would be
+        // the chunk's last. A pause is known to be, and a reader who stops there needs the chunk no more.
+        let ends_in_pause = events.last().is_some_and(|last| last["type"] == "paused");
+        let last = if ends_in_pause { next } else { Position { step, chunk, index: events.len() as u32 } };
+        for (position, event) in self.at.through(chunk, events, last) {
+            self.add_event(&row.thread, step, position, event)?;
         }
         self.at = next;
+        Ok(())
+    }
+
+    fn add_event(
+        &mut self,
+        thread: &str,
+        step: u64,
+        position: Position,
+        event: Value,
+    ) -> Result<(), Error> {
+        let segment = u32::deserialize(&event["leg"]).unwrap_or(0);
+        if self.segment.is_none_or(|wanted| wanted == segment) {
+            let what = format_args!("an event of thread {thread:?}");
+            let event = serde_json::from_value(event).map_err(|why| Error::damaged(what, why))?;
+            self.items.push((position, Logged::Event { step, event }));
+        }
+        self.at = position;
         Ok(())
     }
 }

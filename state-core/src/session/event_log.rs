@@ -12,6 +12,9 @@ use crate::store::contract::Batch;
 /// How long an event waits for others to share its write, or for a commit to take it along.
 const LINGER: Duration = Duration::from_millis(15);
 
+/// How long they wait while a reader in this process has them already. Readers elsewhere get them in bursts then.
+const LINGER_WHEN_READ: Duration = Duration::from_millis(500);
+
 /// Past this many unsent bytes a node waits for the store. It never waits for a reader.
 const MAX_UNSENT: usize = 1 << 20;
 
@@ -20,7 +23,7 @@ impl StepWriter {
     pub async fn log(self: &Arc<Self>, event: Value) {
         let (is_first, is_full, chunk) = {
             let mut tracker = lock(&self.tracker);
-            (tracker.log(event), tracker.unsent_bytes > MAX_UNSENT, tracker.chunks_sent)
+            (tracker.log(event), tracker.unsent.bytes > MAX_UNSENT, tracker.unsent.chunks_sent)
         };
         if let Some(lease) = self.lease.as_ref().filter(|_| is_full) {
             let _ = detached(lease, self.clone().write_events(chunk)).await;
@@ -28,20 +31,29 @@ impl StepWriter {
             let writer = Arc::downgrade(self);
             tokio::spawn(async move {
                 tokio::time::sleep(LINGER).await;
+                if writer.upgrade()?.has_had_a_reader() {
+                    tokio::time::sleep(LINGER_WHEN_READ - LINGER).await;
+                }
                 writer.upgrade()?.write_events(chunk).await.ok()
             });
         }
     }
 
     /// Writes nothing else, since a result must not be stored before its time.
+    fn has_had_a_reader(&self) -> bool {
+        lock(&self.tracker).unsent.tail.as_ref().is_some_and(|tail| tail.has_had_a_reader())
+    }
+
     async fn write_events(self: Arc<Self>, chunk: u64) -> Result<(), Error> {
         let Some(lease) = self.lease.as_ref() else { return Ok(()) };
         let mut turn = self.turn().await;
         // A commit has taken that chunk along. The events since have their own time to wait.
-        if lock(&self.tracker).chunks_sent != chunk {
+        if lock(&self.tracker).unsent.chunks_sent != chunk {
             return Ok(());
         }
-        let batch = self.tracked(Batch::default()).map_err(|error| lease.fail(error))?;
+        let batch = self
+            .tracked(Batch { needs_no_sync: true, ..Batch::default() })
+            .map_err(|error| lease.fail(error))?;
         if batch.rows.is_empty() || lease.is_released() {
             return Ok(());
         }

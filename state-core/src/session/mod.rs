@@ -25,4 +25,5 @@ mod signals;
 pub(crate) mod subgraph;
 pub(crate) mod traces;
 pub(crate) mod tracker;
+mod unsent;
 pub(crate) mod writer;

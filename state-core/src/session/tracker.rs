@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
+use super::unsent::Unsent;
 use crate::error::Error;
-use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::Pause;
 use crate::run::{
     Beginning, CloseQuestions, Ending, Execution, Needs, Progress, Report, Run, RunState,
 };
-use crate::schema::json::weight;
+
 use crate::store::contract::{Batch, Status};
-use crate::store::rows::{Row, RowChanges};
+use crate::store::rows::RowChanges;
 
 /// The default is that of a run with no thread, and adds nothing.
 #[derive(Clone, Default)]
@@ -38,11 +38,7 @@ pub(crate) struct Tracker {
     pub is_at_breakpoint: bool,
     pub deadline: Option<u64>,
     error: Option<Error>,
-    /// The events that are not yet stored, and about how many bytes they take.
-    events: Vec<Value>,
-    pub unsent_bytes: usize,
-    /// How many batches have taken events along.
-    pub chunks_sent: u64,
+    pub unsent: Unsent,
     /// The step of those events, for a task in its own process. Otherwise it is the open one.
     pub step: Option<u64>,
 }
@@ -91,9 +87,19 @@ impl Tracker {
         if let Some(segment @ 1..) = self.run().map(|run| run.segments.segment()) {
             event["leg"] = segment.into();
         }
-        self.unsent_bytes += weight(&event);
-        self.events.push(event);
-        self.events.len() == 1
+        self.unsent.add(event, self.run().map(|run| run.id))
+    }
+
+    /// Goes on with the events of this step. Readers are told if a crash may have taken some.
+    pub async fn resume_events(&mut self, step: u64, has_crashed: bool) -> Result<(), Error> {
+        if !self.keeps_events() {
+            return Ok(());
+        }
+        self.unsent.find_place(step, has_crashed).await?;
+        if has_crashed {
+            self.log(json!({ "type": "missed", "step": step }));
+        }
+        Ok(())
     }
 
     pub fn paused(&mut self, pause: &Pause, step: u64) {
@@ -111,8 +117,8 @@ impl Tracker {
 
     /// `end` is that of the thread's steps before the batch.
     pub fn add_to(&mut self, batch: &mut Batch, end: u64, now: u64) -> Result<(), Error> {
+        let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
         if let Some(status) = batch.status {
-            let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
             let progress = self.progress(status);
             let is_refused = matches!(&progress, Progress::Stopped(error) if error.is_refusal());
             if self.run().is_none() && status != Status::Done && !is_refused {
@@ -122,7 +128,7 @@ impl Tracker {
                 ends: self.ends.take(),
                 begins: self.begins.take(),
                 hands_to: self.hands_to.take(),
-                steps,
+                steps: steps.clone(),
                 progress,
                 leaves: batch.release,
                 is_claimed: self.is_claimed,
@@ -137,15 +143,14 @@ impl Tracker {
             let closing = CloseQuestions(std::mem::take(&mut self.closed));
             batch.rows.extend(self.rows.apply(&closing, now)?.1.unwrap_or_default());
         }
-        if let Some(Run { thread, graph: Some(graph), .. }) = self.run()
-            && !self.events.is_empty()
-        {
-            let (key, list) = (keys::events_of(self.step.unwrap_or(end)), List::Events(graph));
-            batch.rows.append = Some(Row::sealed(&key, &self.events, Some((list, now)))?);
-            batch.rows.topics.push(keys::thread_topic(thread));
-            self.events = Vec::new();
-            (self.unsent_bytes, self.chunks_sent) = (0, self.chunks_sent + 1);
+        let mut unsent = std::mem::take(&mut self.unsent);
+        if let Some(run) = self.run() {
+            unsent.send(&mut batch.rows, run, self.step.unwrap_or(end), now)?;
         }
+        if !steps.is_empty() {
+            unsent.begin_step(steps.end);
+        }
+        self.unsent = unsent;
         Ok(())
     }
 

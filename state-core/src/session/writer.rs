@@ -258,7 +258,10 @@ impl StepWriter {
             .claims
             .clone()
             .map(|id| (id, changes.notes.iter().map(|(key, _)| key.clone()).collect()));
-        let batch = merged(Batch::default(), changes).map_err(|error| lease.fail(error))?;
+        // A migration ends its step, so the events that readers have seen in that step go with it.
+        let batch = merged(Batch::default(), changes);
+        let batch = if has_rivals { batch } else { batch.and_then(|batch| self.tracked(batch)) };
+        let batch = batch.map_err(|error| lease.fail(error))?;
         if let (false, Some((id, notes))) = (send(turn, lease, batch, has_rivals).await?, claim) {
             let stored = Question::find(&*lease.store, &lease.thread, &id).await;
             let stored = stored.map_err(|error| lease.fail(error))?;

@@ -271,6 +271,8 @@ pub struct Batch {
     pub release: bool,
     /// Changes to the thread's rows. Their conditions are among the batch's.
     pub rows: RowChanges,
+    /// It has only events, which a loss of power may take. A store need not wait for a sync.
+    pub needs_no_sync: bool,
 }
 
 /// The reply to a [`Batch`].

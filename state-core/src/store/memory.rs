@@ -13,8 +13,16 @@ use super::memory_rows::MemoryRows;
 use super::rows::{Bell, ListQuery, Row, RowChanges};
 
 /// A [`Store`] in memory. Its clones share their threads.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct MemoryStore(Arc<Mutex<Tables>>, Arc<Bell>);
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        let bell = Bell::default();
+        bell.set_hears_all(true);
+        Self(Arc::default(), bell.into())
+    }
+}
 
 #[derive(Default)]
 struct Tables {

@@ -77,17 +77,31 @@ pub struct ListQuery {
 
 /// Wakes those in this process who wait for rows to change.
 #[derive(Debug, Default)]
-pub struct Bell(Mutex<HashMap<String, watch::Sender<()>>>);
+pub struct Bell {
+    topics: Mutex<HashMap<String, watch::Sender<()>>>,
+    /// Its value is whether the store hears of all changes. Each send tells of one that had no ring.
+    pub(crate) hearing: watch::Sender<bool>,
+}
 
 impl Bell {
+    /// Says whether the store hears of every other process's change, and rings or
+    /// [`rings_unknown`](Self::ring_unknown) for it. Open streams then stop polling.
+    pub fn set_hears_all(&self, hears_all: bool) {
+        self.hearing.send_if_modified(|before| std::mem::replace(before, hears_all) != hears_all);
+    }
+
+    /// Tells of a change whose topics are not known.
+    pub fn ring_unknown(&self) {
+        self.hearing.send_modify(|_| ());
+    }
     /// Wakes all who wait for this topic.
     pub fn ring(&self, topic: &str) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(topic);
+        self.topics.lock().unwrap_or_else(PoisonError::into_inner).remove(topic);
     }
 
     /// Resolves at the first ring after this call, even one that comes before it is polled.
     pub(crate) fn next_ring(&self, topic: &str) -> impl Future<Output = ()> + use<> {
-        let mut topics = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut topics = self.topics.lock().unwrap_or_else(PoisonError::into_inner);
         if topics.len() == topics.capacity() {
             topics.retain(|_, waiters| waiters.receiver_count() > 0);
             let still_wanted = topics.len();

@@ -25,9 +25,18 @@ pub struct Source {
 pub struct Values {
     pub state: Arc<Object>,
     pub filter: Arc<FieldFilter>,
+    /// Otherwise the state is empty, and the event is there only to keep the numbers of those after it.
+    pub is_read: bool,
 }
 
 impl Values {
+    pub fn new(state: Arc<Object>, filter: Arc<FieldFilter>) -> Self {
+        Self { state, filter, is_read: true }
+    }
+
+    pub fn unread(filter: Arc<FieldFilter>) -> Self {
+        Self { state: Arc::default(), filter, is_read: false }
+    }
     pub fn shown(&self) -> Object {
         self.filter.values(&self.state)
     }
@@ -79,7 +88,7 @@ pub enum SegmentEvent {
         namespace: Vec<String>,
         values: Values,
     },
-    /// Tokens or custom events of this step have expired.
+    /// Tokens or custom events of this step have expired, or a crash may have taken some.
     Missed {
         step: u64,
     },

@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use state_core::{
     Author, Change, Effect, Entry, Error, Event, EventKind, EventReader, Logged, Segment, StepKind,
-    Watch,
 };
 
 use crate::field_filter::FieldFilter;
@@ -51,10 +50,10 @@ pub struct Follower {
     watcher: Watcher,
     pub files: Files,
     filter: Arc<FieldFilter>,
-    wants_values: bool,
+    /// The first step whose state is read.
+    pub values_from: u64,
     wants_subgraphs: bool,
     reader: EventReader,
-    watch: Watch,
     /// How many earlier segments stopped in the step that this one began with.
     place: u64,
     has_started: bool,
@@ -82,12 +81,12 @@ impl Follower {
             earlier.filter(|other| other.stopped_in() == Some(segment.steps().start)).count();
         Self {
             reader: journal.run_handle(segment.run.id).reader(None).of_segment(segment.number),
-            watch: journal.watch(),
+
             place: place as u64,
             files: Files::new(&watcher.caller.app, journal),
             watcher,
             filter,
-            wants_values,
+            values_from: if wants_values { 0 } else { u64::MAX },
             wants_subgraphs,
             has_started: false,
             state: None,
@@ -126,7 +125,7 @@ impl Follower {
 
     /// Reads a page, or waits if there is nothing new.
     async fn read(&mut self) -> Result<(), Error> {
-        let page = self.reader.read().await?;
+        let page = self.reader.next().await?;
         let ending = self.watcher.look_at(page.run).await?;
         if !self.has_started && (!self.segment().run.steps.is_empty() || ending.is_some()) {
             self.has_started = true;
@@ -141,9 +140,7 @@ impl Follower {
         }
         self.has_ended = ending.is_some();
         self.unread.extend(ending.map(Stored::End));
-        if self.unread.is_empty() {
-            self.watch.changed().await;
-        }
+
         Ok(())
     }
 
@@ -183,10 +180,7 @@ impl Follower {
                 let last = steps.end.saturating_sub(1);
                 let mark = self.mark(self.segment().stopped_in().unwrap_or(last), END);
                 let values = if steps.end > 0 { self.values_after(last).await? } else { None };
-                let values = values.unwrap_or_else(|| Values {
-                    state: Arc::default(),
-                    filter: self.filter.clone(),
-                });
+                let values = values.unwrap_or_else(|| Values::unread(self.filter.clone()));
                 let ending = ending.screened(&self.filter, &self.watcher.caller);
                 self.ready.push_back((mark, SegmentEvent::Ended { ending, values }));
             }
@@ -315,8 +309,8 @@ impl Follower {
     /// `None` if the step was pruned.
     async fn values_after(&mut self, step: u64) -> Result<Option<Values>, Error> {
         let filter = self.filter.clone();
-        if !self.wants_values {
-            return Ok(Some(Values { state: Arc::default(), filter }));
+        if step < self.values_from {
+            return Ok(Some(Values::unread(filter)));
         }
         if self.state.as_ref().is_none_or(|(at, _)| *at != step) {
             let Some((state, is_migrated)) = self.watcher.state_at(Some(step)).await? else {
@@ -325,10 +319,10 @@ impl Follower {
             // The next step's writes may be in the old code's terms, and cannot be replayed on this.
             if is_migrated {
                 self.state = None;
-                return Ok(Some(Values { state: state.into(), filter }));
+                return Ok(Some(Values::new(state.into(), filter)));
             }
             self.state = Some((step, state.into()));
         }
-        Ok(self.state.as_ref().map(|(_, state)| Values { state: state.clone(), filter }))
+        Ok(self.state.as_ref().map(|(_, state)| Values::new(state.clone(), filter)))
     }
 }

@@ -88,6 +88,6 @@ impl Subgraphs {
         Ok(steps
             .last()
             .cloned()
-            .zip(Some(Values { state: state.into(), filter: self.filters[&digest].clone() })))
+            .zip(Some(Values::new(state.into(), self.filters[&digest].clone()))))
     }
 }

@@ -73,7 +73,7 @@ impl Watcher {
         loop {
             match self.look_at(run.info().await?).await? {
                 Some(ending) => return Ok(ending),
-                None => watch.changed().await,
+                None => watch.news_of(&self.segment.run).await,
             }
         }
     }

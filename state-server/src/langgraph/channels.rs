@@ -124,7 +124,7 @@ impl Narrator {
                     method: "values",
                     namespace,
                     node: None,
-                    data: Data::Values(values),
+                    data: if values.is_read { Data::Values(values) } else { Data::Stale },
                 });
             }
             SegmentEvent::CaughtUp | SegmentEvent::Missed { .. } => {}

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ impl Listener {
             loop {
                 // Whoever waits also polls, so a lost connection costs only time.
                 let _ = self.listen(&bell).await;
+                bell.upgrade().inspect(|bell| bell.set_hears_all(false));
                 tokio::time::sleep(PAUSE).await;
             }
         };
@@ -43,14 +45,22 @@ impl Listener {
             return Ok(());
         };
         let (client, mut connection) = connected?;
+        let is_listening = AtomicBool::new(false);
         let hear = async {
             while let Some(message) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(news), Some(bell)) = (message?, bell.upgrade()) {
                     bell.ring(news.payload());
+                    // A pooler accepts `LISTEN` and then passes nothing on, so only news proves that it works.
+                    bell.set_hears_all(is_listening.load(Relaxed));
                 }
             }
             Ok(())
         };
-        try_join(hear, client.batch_execute(&format!("LISTEN {CHANNEL}"))).await.map(drop)
+        let begin = async {
+            client.batch_execute(&format!("LISTEN {CHANNEL}")).await?;
+            is_listening.store(true, Relaxed);
+            Ok(())
+        };
+        try_join(hear, begin).await.map(drop)
     }
 }

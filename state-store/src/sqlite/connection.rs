@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 /// How long to wait for another process's transaction.
@@ -12,6 +13,8 @@ pub fn configured(connection: Connection) -> rusqlite::Result<Connection> {
     // rusqlite's own `busy_timeout` does not link with a SQLite before 3.44, such as Debian 12's.
     connection.pragma_update(None, "busy_timeout", PATIENCE.as_millis() as i64)?;
     connection.set_prepared_statement_cache_capacity(64);
+    // SQLite would otherwise parse and plan a statement again each time that a `LIMIT` is bound.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     Ok(connection)
 }
 

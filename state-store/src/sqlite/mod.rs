@@ -2,6 +2,7 @@
 
 mod connection;
 mod reader;
+mod reading_thread;
 mod rows;
 mod sql;
 mod statement;
@@ -9,7 +10,7 @@ mod writer;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
@@ -22,6 +23,7 @@ use state_core::{BoxError, Status, ThreadInfo};
 use crate::{Access, OpenError, Setup};
 use connection::{explain, scrub, use_wal, writable};
 use reader::Reader;
+use reading_thread::ReadingThread;
 use writer::{Durability, Writer};
 
 const UPGRADES: &[&str] = &[include_str!("upgrade_2.sql"), include_str!("upgrade_3.sql")];
@@ -44,11 +46,11 @@ const UPGRADES: &[&str] = &[include_str!("upgrade_2.sql"), include_str!("upgrade
 pub struct Sqlite {
     path: PathBuf,
     /// Closed first, so that the writer's close folds the log into the file.
-    reader: Arc<Mutex<Reader>>,
+    reader: ReadingThread,
     writer: Option<Writer>,
     /// A file of format 1 that is only read has none.
     has_rows: bool,
-    bell: Bell,
+    bell: Arc<Bell>,
 }
 
 impl std::fmt::Debug for Sqlite {
@@ -87,7 +89,7 @@ impl Sqlite {
             let version = reader.read(sql::version).map_err(explain)?;
             Setup::needed(version, access)?;
             let has_rows = version != Some(1);
-            let (reader, bell) = (Arc::new(reader.into()), Bell::default());
+            let (reader, bell) = (ReadingThread::start(reader)?, Arc::default());
             return Ok(Self { path, reader, writer: None, has_rows, bell });
         }
         let mut first = writable(&path, access == Access::Create)?;
@@ -109,13 +111,14 @@ impl Sqlite {
             }
             transaction.commit().map_err(explain)?;
         }
-        let reader = Arc::new(Reader::from(writable(&path, false)?).into());
+        let (reader, bell) =
+            (ReadingThread::start(writable(&path, false)?.into())?, Arc::<Bell>::default());
         Ok(Self {
             path,
             reader,
-            writer: Some(Writer::start(first)?),
+            writer: Some(Writer::start(first, bell.clone())?),
             has_rows: true,
-            bell: Bell::default(),
+            bell,
         })
     }
 
@@ -127,12 +130,7 @@ impl Sqlite {
         &self,
         query: impl Fn(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> StoreFuture<'_, T> {
-        let reader = self.reader.clone();
-        Box::pin(async move {
-            let read = move || reader.lock().unwrap_or_else(PoisonError::into_inner).read(query);
-            let rows = tokio::runtime::Handle::try_current()?.spawn_blocking(read).await?;
-            rows.map_err(|error| self.failure(explain(error)))
-        })
+        Box::pin(async move { self.reader.run(query).await.map_err(|error| self.failure(error)) })
     }
 
     fn read_rows<T: Default + Send + 'static>(
@@ -175,7 +173,8 @@ impl Store for Sqlite {
 
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
         let topics = std::mem::take(&mut batch.rows.topics);
-        self.ring_after(topics, self.transact(Durability::Now, move |db| sql::write(db, &batch)))
+        let durability = if batch.needs_no_sync { Durability::Later } else { Durability::Now };
+        self.ring_after(topics, self.transact(durability, move |db| sql::write(db, &batch)))
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {

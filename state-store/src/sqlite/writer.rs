@@ -1,11 +1,13 @@
 //! The one thread that writes. Whatever is waiting when it is free goes into one transaction.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 use state_core::BoxError;
+use state_core::store::Bell;
 use tokio::sync::oneshot;
 
 use super::connection::explain;
@@ -14,6 +16,9 @@ use super::connection::explain;
 const MAX_GROUP: usize = 256;
 
 const LINGER: Duration = Duration::from_micros(100);
+
+/// How often it looks whether another process has written.
+const LOOK_FOR_OTHERS: Duration = Duration::from_millis(50);
 
 pub(super) struct Writer {
     jobs: Option<mpsc::Sender<Box<dyn Job>>>,
@@ -62,10 +67,11 @@ impl<T: Send, F: Fn(&Connection) -> rusqlite::Result<T> + Send> Job for Change<F
 }
 
 impl Writer {
-    pub fn start(db: Connection) -> std::io::Result<Self> {
+    pub fn start(db: Connection, bell: Arc<Bell>) -> std::io::Result<Self> {
+        bell.set_hears_all(true);
         let ((jobs, queue), db) = (mpsc::channel(), Arc::new(Mutex::new(db)));
         let (thread, shared) = (std::thread::Builder::new().name("state-store".into()), db.clone());
-        let thread = thread.spawn(move || serve(&shared, &queue))?;
+        let thread = thread.spawn(move || serve(&shared, &queue, &bell))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread), db })
     }
 
@@ -102,20 +108,43 @@ impl Drop for Writer {
 }
 
 /// A run of quick steps sends its next commit sooner than a sleeping thread would wake for it.
-fn next_job(queue: &mpsc::Receiver<Box<dyn Job>>) -> Option<Box<dyn Job>> {
+fn next_job(
+    queue: &mpsc::Receiver<Box<dyn Job>>,
+    linger: Duration,
+) -> Result<Box<dyn Job>, RecvTimeoutError> {
     let idle_since = Instant::now();
-    while idle_since.elapsed() < LINGER {
+    while idle_since.elapsed() < linger {
         match queue.try_recv() {
-            Ok(job) => return Some(job),
+            Ok(job) => return Ok(job),
             Err(_) => std::thread::yield_now(),
         }
     }
-    queue.recv().ok()
+    queue.recv_timeout(LOOK_FOR_OTHERS)
 }
 
-fn serve(db: &Mutex<Connection>, queue: &mpsc::Receiver<Box<dyn Job>>) {
-    while let Some(first) = next_job(queue) {
+/// It differs after each commit of another connection.
+fn version(db: &Connection) -> Option<i64> {
+    db.pragma_query_value(None, "data_version", |row| row.get(0)).ok()
+}
+
+fn serve(db: &Mutex<Connection>, queue: &mpsc::Receiver<Box<dyn Job>>, bell: &Bell) {
+    let (mut seen, mut looked_at, mut linger) = (None, Instant::now(), Duration::ZERO);
+    loop {
+        let first = next_job(queue, std::mem::take(&mut linger));
         let db = &db.lock().unwrap_or_else(PoisonError::into_inner);
+        if looked_at.elapsed() >= LOOK_FOR_OTHERS {
+            let now = version(db);
+            if now.is_none() || now != seen {
+                bell.ring_unknown();
+            }
+            (seen, looked_at) = (now, Instant::now());
+        }
+        let first = match first {
+            Ok(job) => job,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        linger = LINGER;
         let mut group: Vec<_> =
             std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP).collect();
         let failure = transact(db, &mut group).err();
