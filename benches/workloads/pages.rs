@@ -54,7 +54,9 @@ pub async fn pages(count: usize) -> Result<Value> {
         .await?;
 
     // A rule of one's own makes the server ask about each thread, so memory gets a server of its own.
-    let with_memory = Server::new(&store.threads).bearer_tokens([("ana", Identity::new("ana"))]);
+    let with_memory = Server::new(&store.threads)
+        .graph("unused", graph()?)
+        .bearer_tokens([("ana", Identity::new("ana"))]);
     let with_memory =
         Served::start(with_memory.allow(async |attempt| attempt.action == Action::ReadMemory))?;
     let (search, runs) = ("/threads/search", format!("/threads/{first}/runs"));

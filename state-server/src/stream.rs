@@ -17,6 +17,8 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// The frames of one response.
 pub trait Feed: Send + 'static {
+    /// How long it may be silent, before a comment tells proxies that it lives.
+    const HEARTBEAT: Duration = HEARTBEAT;
     /// Some more, or none for now, or `None` at the end.
     fn more(&mut self) -> impl Future<Output = Result<Option<Vec<Event>>, Error>> + Send;
 
@@ -41,7 +43,7 @@ pub fn respond<F: Feed>(feed: F, place: Place, thread: &str) -> Events {
         Some((frame, frames))
     });
     let events =
-        Sse::new(frames).keep_alive(KeepAlive::new().interval(HEARTBEAT).text("heartbeat"));
+        Sse::new(frames).keep_alive(KeepAlive::new().interval(F::HEARTBEAT).text("heartbeat"));
     // The header keeps nginx from holding frames back.
     Events(([("x-accel-buffering", "no")], events).into_response())
 }

@@ -65,7 +65,9 @@ impl Caller {
 
     async fn has_access(&self, thread: Option<&str>) -> Result<bool> {
         let Some(caller) = self.authenticated_again().await else { return Ok(false) };
-        let Some(thread) = thread else { return Ok(true) };
+        // Under the default rule, only a change to their roles can take a thread from them.
+        let is_as_before = !self.app.rules.has_functions() && caller.identity == self.identity;
+        let Some(thread) = thread.filter(|_| !is_as_before) else { return Ok(true) };
         let thread = caller.look_up(thread).await?;
         Ok(!thread.exists() || thread.may(Action::Read).await?)
     }

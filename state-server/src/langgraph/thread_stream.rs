@@ -13,7 +13,7 @@ use super::channels::{Frame, Narrator};
 use crate::access::identity::Action;
 use crate::api_error::{ApiError, Result};
 use crate::files::Shape;
-use crate::follow::{Follower, Watcher};
+use crate::follow::{Follower, Watcher, step_of};
 use crate::ids;
 use crate::request::NothingElse;
 use crate::stream::{Counter, Feed};
@@ -86,11 +86,15 @@ pub struct ThreadStream {
     after: Option<u64>,
     told: HashSet<(u64, u32)>,
     current: Option<(Follower, Narrator, Counter)>,
+    /// Each state replaces the one before, so a replay has only the last two.
+    values_from: u64,
     seq: Counter,
     watch: Watch,
 }
 
 impl Feed for ThreadStream {
+    /// Each open tab has such a stream, and its heartbeats are most of what an idle one costs.
+    const HEARTBEAT: Duration = Duration::from_secs(20);
     fn shut_out(_: &str) -> Option<Event> {
         None
     }
@@ -98,7 +102,7 @@ impl Feed for ThreadStream {
     async fn more(&mut self) -> Result<Option<Vec<Event>>, Error> {
         let Some((follower, narrator, counter)) = &mut self.current else {
             match self.next_segment().await {
-                Ok(None) => self.watch.changed().await,
+                Ok(None) => self.watch.announced().await,
                 Ok(next) => self.current = next,
                 Err(api_error) if api_error.status.is_server_error() => {
                     return Err(Error::Invalid(api_error.detail));
@@ -142,7 +146,9 @@ impl ThreadStream {
     pub fn new(thread: Thread, subscription: Subscription) -> Self {
         let (told, seq, watch) =
             (HashSet::new(), Counter::default(), thread.journal.watch().poll_every(LOOK));
-        Self { thread, subscription, after: None, told, current: None, seq, watch }
+        let values_from =
+            subscription.since.map(step_of).or(thread.last_step()).unwrap_or(0).saturating_sub(1);
+        Self { values_from, thread, subscription, after: None, told, current: None, seq, watch }
     }
 
     async fn next_segment(&mut self) -> Result<Option<(Follower, Narrator, Counter)>> {
@@ -162,18 +168,24 @@ impl ThreadStream {
             return Ok(None);
         };
         // It may have been made since, or deleted and made again by someone else.
-        self.thread = self.thread.caller.open(&self.thread.id, Action::Read).await?;
+        let thread = self.thread.caller.open(&self.thread.id, Action::Read).await?;
+        let uid = |thread: &Thread| thread.info.as_ref().map(|info| info.uid.clone());
+        if uid(&thread) != uid(&self.thread) {
+            self.values_from = 0;
+        }
+        self.thread = thread;
         self.told.insert((segment.run.id, segment.number));
         let narrator = Narrator::new(segment.run.graph.clone().unwrap_or_default());
         // The stream stays open, so it can tell what becomes of a run that no worker fits yet.
         let mut watcher = Watcher::new(&self.thread, segment);
         watcher.is_patient = true;
-        let follower = Follower::new(
+        let mut follower = Follower::new(
             watcher,
             self.thread.filter().await?,
             self.subscription.has("values"),
             true,
         );
+        follower.values_from = follower.values_from.max(self.values_from);
         Ok(Some((follower, narrator, Counter::default())))
     }
 

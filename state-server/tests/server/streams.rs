@@ -216,7 +216,13 @@ async fn a_threads_stream_is_the_same_on_every_connection_and_asks_only_what_is_
     );
     assert!(seen.is_sorted_by(|a, b| a.data["seq"].as_u64() < b.data["seq"].as_u64()));
 
-    seen.retain(|frame| frame.event != "input.requested");
+    // A page that is opened later needs only the latest states.
+    let mut older_states = data(&seen, "values").count() - 2;
+    seen.retain(|frame| {
+        let is_older_state = frame.event == "values" && older_states > 0;
+        older_states -= usize::from(is_older_state);
+        frame.event != "input.requested" && !is_older_state
+    });
     assert_eq!(listen(json!({ "channels": channels })).await.until(has("completed")).await, seen);
     let mut rest = listen(json!({ "channels": ["lifecycle"], "since": seen[0].data["seq"] })).await;
     assert_eq!(
