@@ -338,6 +338,8 @@ async fn an_approval_can_edit_its_call() {
     assert_eq!(desk.done().unwrap().paid, Some(json!({ "cents": 120 })));
     shell.run("report pay --out page.html", 0, &[]);
     assert!(
-        std::fs::read_to_string(shell.0.path().join("page.html")).unwrap().contains("edited and approved by")
+        std::fs::read_to_string(shell.0.path().join("page.html"))
+            .unwrap()
+            .contains("edited and approved by")
     );
 }

@@ -288,7 +288,8 @@ impl Page {
         // An event has the position that it had before it was stored, when nobody knew which would be
         // the chunk's last. A pause is known to be, and a reader who stops there needs the chunk no more.
         let ends_in_pause = events.last().is_some_and(|last| last["type"] == "paused");
-        let last = if ends_in_pause { next } else { Position { step, chunk, index: events.len() as u32 } };
+        let last =
+            if ends_in_pause { next } else { Position { step, chunk, index: events.len() as u32 } };
         for (position, event) in self.at.through(chunk, events, last) {
             self.add_event(&row.thread, step, position, event)?;
         }
