@@ -160,8 +160,8 @@ impl Thread {
     pub async fn must_fit(&self, graph: &Hosted) -> Result<()> {
         self.must_be_readable().await?;
         // Each graph withholds only what its own secrets can reach.
-        if let Some(own) =
-            self.graph().await?.filter(|own| own.name != graph.name && self.info.is_some())
+        if self.info.is_some()
+            && let Some(own) = self.graph().await?.filter(|own| own.name != graph.name)
             && (own.filter.secrets.is_some() || graph.filter.secrets.is_some())
         {
             return Err(ApiError::conflict(format!(
