@@ -12,6 +12,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::from_fn_with_state;
+use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,7 +21,7 @@ use serde_json::json;
 use state_core::json::digest;
 use state_core::{Graph, Stored, Threads, Worker};
 use tokio::net::{TcpListener, ToSocketAddrs};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use crate::access::Rules;
 use crate::access::guard::{cors, guard};
@@ -329,19 +330,27 @@ impl Server {
     ///
     /// As [`serve_on`](Self::serve_on), or if the address cannot be bound.
     pub async fn serve(self, address: impl ToSocketAddrs) -> io::Result<()> {
-        let addresses = Vec::from_iter(tokio::net::lookup_host(address).await?);
-        addresses.iter().try_for_each(|address| self.may_listen_on(address))?;
-        let (mut signals, first) = (pin!(signals()?), Notify::new());
-        let second = async {
-            signals.next().await;
-            first.notify_one();
-            signals.next().await;
-        };
-        let listener = TcpListener::bind(&addresses[..]).await?;
-        tokio::select! {
-            served = self.serve_on(listener, first.notified()) => served,
-            () = second => Ok(()),
-        }
+        let addresses = tokio::net::lookup_host(address).await?.collect();
+        self.serve_at(addresses).await
+    }
+
+    /// This and [`serve_until`](Self::serve_until) are boxed, so that they are compiled here and not
+    /// again in each build of the user's crate.
+    fn serve_at(self, addresses: Vec<SocketAddr>) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(async move {
+            addresses.iter().try_for_each(|address| self.may_listen_on(address))?;
+            let (mut signals, first) = (pin!(signals()?), Notify::new());
+            let second = async {
+                signals.next().await;
+                first.notify_one();
+                signals.next().await;
+            };
+            let listener = TcpListener::bind(&addresses[..]).await?;
+            tokio::select! {
+                served = self.serve_on(listener, first.notified()) => served,
+                () = second => Ok(()),
+            }
+        })
     }
 
     /// Serves until `shutdown` resolves. Each run then has [some time](Self::drain_for) to finish its
@@ -355,14 +364,34 @@ impl Server {
         listener: TcpListener,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        self.may_listen_on(&listener.local_addr()?)?;
-        let routes =
-            routes::router(&self.app).merge(console::router()).fallback(StatusCode::NOT_FOUND);
-        let (routes, background) = self.split(routes);
+        let (stop, stopped) = oneshot::channel();
+        let pass_on = async {
+            shutdown.await;
+            drop(stop);
+            std::future::pending().await
+        };
         tokio::select! {
-            () = listen(listener, routes) => Ok(()),
-            worked = background.run(shutdown) => worked.map_err(io::Error::other),
+            biased;
+            never = pass_on => never,
+            served = self.serve_until(listener, stopped) => served,
         }
+    }
+
+    fn serve_until(
+        self,
+        listener: TcpListener,
+        stopped: oneshot::Receiver<()>,
+    ) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(async move {
+            self.may_listen_on(&listener.local_addr()?)?;
+            let routes =
+                routes::router(&self.app).merge(console::router()).fallback(StatusCode::NOT_FOUND);
+            let (routes, background) = self.split(routes);
+            tokio::select! {
+                () = listen(listener, routes) => Ok(()),
+                worked = background.run(stopped.map(drop)) => worked.map_err(io::Error::other),
+            }
+        })
     }
 
     fn may_listen_on(&self, address: &SocketAddr) -> io::Result<()> {
