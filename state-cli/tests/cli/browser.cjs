@@ -34,7 +34,7 @@ const NAMES = ["end", 'say "hi" <b>&amp; #1; a\\N', "`*x*` [é] {y} | %% -->", "
   await shows("#decided", /Nothing yet/);
   assert.equal(await page.locator("svg g.node.active").count(), 3);
   await page.locator("#state").getByRole("button", { name: "folder" }).press("Enter");
-  await shows("#blame", /Every write to folder.*step 0\s+START/s);
+  await shows("#dialog", /Every write to folder.*step 0\s+START/s);
   await page.keyboard.press("Escape");
   await page.locator("svg g.owned", { hasText: "decision" }).press("Enter");
   await page.getByRole("button", { name: "step 2" }).click();
@@ -105,7 +105,7 @@ const NAMES = ["end", 'say "hi" <b>&amp; #1; a\\N', "`*x*` [é] {y} | %% -->", "
   await shows("#state", /laps\s+overwrite\s+1234.*"lap 1234"\s+status/s);
   await shows("#step", /lap went on to lap/);
   await page.locator("#state").getByRole("button", { name: "laps" }).click();
-  await shows("#blame", /show 200 of the 1900 before these.*step 2000/s);
+  await shows("#dialog", /show 200 of the 1900 before these.*step 2000/s);
 
   await open("nested");
   await shows("#step", /Subgraph 3\/pay\/diary \(2 steps, open/);
