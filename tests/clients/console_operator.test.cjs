@@ -58,6 +58,7 @@ inEachSetting("an operator", async (t, { url, begin, post, signIn, press, look, 
     await shows(page, "#state", /signed by Ada.*billed/s);
 
     await post(`/threads/${thread}/runs`, { assistant_id: "shipment", input: {} });
+    await shows(page, "#runs", /waiting\s*step 3/);
     await confirm(page, "Cancel", "Cancel the run");
     await shows(page, "#facts", "cancelled");
     await shows(page, "#decided", "Not finished");
