@@ -145,6 +145,7 @@ impl EventReader {
             caught_up_with: None,
         }
     }
+
     /// Reads only the [segment](crate::Segment) with this number. Until the run has that, pages are empty.
     #[must_use]
     pub fn of_segment(self, number: u32) -> Self {

@@ -39,11 +39,11 @@ impl StepWriter {
         }
     }
 
-    /// Writes nothing else, since a result must not be stored before its time.
     fn has_had_a_reader(&self) -> bool {
         lock(&self.tracker).unsent.tail.as_ref().is_some_and(|tail| tail.has_had_a_reader())
     }
 
+    /// Writes nothing else, since a result must not be stored before its time.
     async fn write_events(self: Arc<Self>, chunk: u64) -> Result<(), Error> {
         let Some(lease) = self.lease.as_ref() else { return Ok(()) };
         let mut turn = self.turn().await;
