@@ -86,7 +86,6 @@ impl FromStr for Position {
 ///     }
 ///     if page.is_caught_up && page.run.is_over() {
 ///         break;
-
 ///     }
 /// }
 /// assert_eq!(steps, [0, 1, 2]);
