@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use state_core::{RunStatus, Worker};
+use state_core::{Queue, RunStatus, Worker};
 use state_store::Sqlite;
 use tokio::sync::Semaphore;
 
@@ -212,5 +212,46 @@ async fn a_worker_with_one_place_takes_tenants_and_callers_in_turn() {
         permits.add_permits(2);
         desk.with(held_by(&desk, &permits).max_runs(1), logged(&run)).await;
         assert!(desk.tally.count("greedy") <= 3, "{:?}", desk.tally.all());
+    }
+}
+
+fn slow_graph() -> Graph<Doc> {
+    let node = async |_, _| {
+        sleep(1_000).await;
+        Ok(log("ran"))
+    };
+    single::<Doc, _, _>(node).build().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_step_of_a_lone_request_leaves_its_thread_idle() {
+    let lists = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let seen = lists.clone();
+    let threads = Threads::new(Hooked::new(move |batch| {
+        let due = batch.rows.put.iter().filter(|row| row.key == "now/due");
+        seen.lock().unwrap().extend(due.map(|row| row.list.clone().unwrap().0));
+        async { Ok(()) }
+    }));
+    tokio::spawn(Worker::new(&threads).graph("g", slow_graph()).run(std::future::pending()));
+    let run = Queue::<Doc>::new(&threads, "g").submit("t", ()).await.unwrap();
+    run.result::<Doc>().await.unwrap();
+    let lists = lists.lock().unwrap();
+    assert!(matches!(&lists[..], [list] if list.starts_with("idle/")), "{lists:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_comes_during_a_lone_run_follows_it_whoever_hears_of_it() {
+    for workers in [1, 2] {
+        let threads = Threads::in_memory();
+        for _ in 0..workers {
+            let worker = Worker::new(&threads).graph("g", slow_graph());
+            tokio::spawn(worker.run(std::future::pending()));
+        }
+        let queue = Queue::<Doc>::new(&threads, "g");
+        queue.submit("t", ()).await.unwrap();
+        sleep(500).await;
+        let second = queue.submit("t", ()).await.unwrap();
+        let ended = tokio::time::timeout(Duration::from_secs(2), second.result::<Doc>()).await;
+        assert_eq!(ended.expect("it was never begun").unwrap().log, ["ran", "ran"]);
     }
 }

@@ -188,7 +188,7 @@ impl<S: Stored> PreparedCall<S> {
             tracker.end_run();
             tracker.begins = Some(Beginning { run, keyed: None });
             if let Some((beginning, rows)) = self.begins.as_deref().cloned() {
-                (tracker.begins, tracker.rows) = (Some(beginning), rows);
+                tracker.begin_request(beginning, rows);
             }
         } else {
             tracker.if_none = Some(run);

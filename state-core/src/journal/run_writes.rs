@@ -104,6 +104,13 @@ impl RowChanges {
         Ok(())
     }
 
+    /// Takes a [`Write::Wake`] out again.
+    pub(crate) fn drop_wake(&mut self) {
+        for due in self.put.extract_if(.., |row| row.key == keys::DUE) {
+            self.topics.retain(|topic| due.list.as_ref().is_none_or(|(list, _)| list != topic));
+        }
+    }
+
     /// The random value makes stale whatever a worker has decided without seeing this change.
     fn set_due(&mut self, list: List<'_>, at: u64, caller: Option<&str>) -> Result<(), Error> {
         let value = caller.map_or_else(random_id, |caller| format!("{} {caller}", random_id()));

@@ -2,7 +2,7 @@
 //!
 //! The lease is the only lock. A *claim* says when to check on whoever has the thread, and how many
 //! have died on it. The call that leaves the thread removes the claim and makes the thread due
-//! again, behind all that are waiting.
+//! again, behind all that are waiting, unless it can tell that the thread has no more work.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,13 +20,16 @@ const SOON: u64 = 250;
 /// After this many unfinished tries at one step, a run is suspected of crashing its workers.
 const SUSPECT_AFTER: u32 = 2;
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Claim {
     /// Empty if no worker has the thread.
     id: String,
     /// How many workers in a row have tried the step with the number `step`.
     tries: u32,
     step: u64,
+    /// How often the thread was found due meanwhile. Each time changes the claim, which stops a [`Settle`].
+    #[serde(default)]
+    wakes: u32,
 }
 
 /// Has a worker look at the thread, if it is one that workers run.
@@ -98,12 +101,15 @@ impl Command for Take<'_> {
         }
         changes.rests_on.extend([Entry::Due, Entry::Claim]);
         changes.writes.extend(runs.due.map(|_| Write::NotDue));
-        let (claim, check_at) = runs.claim.clone().unwrap_or_default();
+        let (mut claim, check_at) = runs.claim.clone().unwrap_or_default();
+        claim.wakes = claim.wakes.wrapping_add(runs.due.is_some().into());
         // Whoever holds the thread makes it due again when it leaves, or else its claim runs out.
         let is_claimed = check_at > now && !claim.id.is_empty();
         if is_claimed || runs.standing.is_held || self.engine_has_it {
             if !is_claimed {
                 self.check_again(claim, changes, now);
+            } else if runs.due.is_some() {
+                changes.write(Write::Claim { graph: self.graph, claim, check_at });
             }
             return Ok(match &runs.current {
                 Some(run) if runs.is_cancelled(run.id, now) => Taken::ToBeCancelled,
@@ -160,7 +166,8 @@ impl Take<'_> {
         // To commit an input is no progress on the step that follows it.
         let begins = matches!(next, NextAction::Begin(_));
         let step = runs.standing.next_step + u64::from(begins);
-        let claim = Claim { id: self.claim_id.clone(), tries: tries.saturating_add(1), step };
+        let claim =
+            Claim { id: self.claim_id.clone(), tries: tries.saturating_add(1), step, wakes: 0 };
         self.check_again(claim.clone(), changes, now);
         let waited_since = runs.due.filter(|_| runs.claim.is_none());
         let execution = match next {
@@ -178,6 +185,39 @@ impl Take<'_> {
     fn check_again<'a>(&'a self, claim: Claim, changes: &mut Changes<'a>, now: u64) {
         let wait = if claim.id.is_empty() { self.check_every.min(SOON) } else { self.check_every };
         changes.write(Write::Claim { graph: self.graph, claim, check_at: now + wait });
+    }
+}
+
+/// Leaves a thread idle once its only request has run, which spares it another look by a worker.
+///
+/// It is applied to the rows from before that run, and so is refused if any work has come since.
+pub(crate) struct Settle;
+
+impl Settle {
+    pub fn suits(runs: &ThreadRuns) -> bool {
+        runs.claim.is_some()
+            && runs.queue.len() == 1
+            && runs.current.is_none()
+            && runs.due.is_none()
+            && runs.schedules.is_empty()
+            && runs.cancels.is_empty()
+    }
+}
+
+impl Command for Settle {
+    type Reply = ();
+
+    fn apply<'a>(
+        &'a self,
+        runs: &'a ThreadRuns,
+        changes: &mut Changes<'a>,
+        now: u64,
+    ) -> Result<(), Error> {
+        changes.rests_on.extend([Entry::Due, Entry::Claim]);
+        let idle =
+            runs.last.as_ref().map(|last| Write::Idle { graph: last.graph.clone(), since: now });
+        changes.writes.extend(idle);
+        Ok(())
     }
 }
 
@@ -210,7 +250,7 @@ impl Command for Release<'_> {
         changes: &mut Changes<'a>,
         now: u64,
     ) -> Result<(), Error> {
-        if runs.claim.as_ref().is_none_or(|(claim, _)| *claim != self.claim) {
+        if runs.claim.as_ref().is_none_or(|(claim, _)| claim.id != self.claim.id) {
             return Ok(());
         }
         changes.rest_on(Entry::Claim);

@@ -8,7 +8,7 @@ use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::open_step::Pause;
 use crate::run::{
-    Beginning, CloseQuestions, Ending, Execution, Needs, Progress, Report, Run, RunState,
+    Beginning, CloseQuestions, Ending, Execution, Needs, Progress, Report, Run, RunState, Settle,
 };
 
 use crate::store::contract::{Batch, Status};
@@ -31,6 +31,8 @@ pub(crate) struct Tracker {
     closed: Vec<String>,
     /// Whether a worker has claimed the thread.
     pub is_claimed: bool,
+    /// The rows from before the run, if they had no other work.
+    only_request: Option<Box<RunRows>>,
     pub hands_to: Option<Execution>,
     /// Why the call is about to leave the thread.
     pause: Option<Pause>,
@@ -52,6 +54,12 @@ impl Tracker {
     /// The next record leaves the unfinished run behind.
     pub fn end_run(&mut self) {
         self.ends.get_or_insert_default();
+    }
+
+    /// The next record is the first of a request that is queued in these rows.
+    pub fn begin_request(&mut self, beginning: Beginning, rows: RunRows) {
+        self.only_request = Settle::suits(&rows.runs).then(|| rows.clone().into());
+        (self.begins, self.rows) = (Some(beginning), rows);
     }
 
     /// For an edit of a subgraph, which closes these questions.
@@ -152,6 +160,19 @@ impl Tracker {
         }
         self.unsent = unsent;
         Ok(())
+    }
+
+    /// If the batch ends the thread's only request, a form of it to try first. That leaves the
+    /// thread idle, where the batch makes it due.
+    pub fn settled(&self, batch: &Batch, now: u64) -> Result<Option<Batch>, Error> {
+        let is_last = batch.release && batch.status == Some(Status::Done);
+        let Some(rows) = self.only_request.as_ref().filter(|_| is_last) else { return Ok(None) };
+        Ok(rows.apply(&Settle, now)?.1.map(|changes| {
+            let mut batch = batch.clone();
+            batch.rows.drop_wake();
+            batch.rows.extend(changes);
+            batch
+        }))
     }
 
     fn progress(&mut self, status: Status) -> Progress {

@@ -185,7 +185,17 @@ impl StepWriter {
         if is_idle && batch.graphs.is_empty() && batch.status.is_none() && batch.rows.is_empty() {
             return lease.check();
         }
-        send(&mut turn, lease, batch, false).await.map(drop)
+        let settled = lock(&self.tracker).settled(&batch, self.clock_and_rng.now());
+        let (settled, lease) = (settled.map_err(|error| lease.fail(error))?, lease.clone());
+        let write = async move {
+            if let Some(settled) = settled
+                && lease.try_write(settled).await?
+            {
+                return Ok(true);
+            }
+            lease.write(batch).await.map(|()| true)
+        };
+        in_turn(&mut turn, Box::pin(write)).await.map(drop)
     }
 
     fn list_questions(&self, batch: &mut Batch, changes: &Changes) -> Result<(), Error> {
@@ -300,7 +310,14 @@ pub(super) async fn send(
             lease.write(batch).await.map(|()| true)
         }
     };
-    let written = turn.insert(Box::pin(write)).await;
+    in_turn(turn, Box::pin(write)).await
+}
+
+async fn in_turn(
+    turn: &mut Turn<'_>,
+    write: BoxFuture<'static, Result<bool, Error>>,
+) -> Result<bool, Error> {
+    let written = turn.insert(write).await;
     **turn = None;
     written
 }
