@@ -83,8 +83,8 @@ async fn tokens_wait_for_no_write_and_any_process_can_rejoin_after_any_of_them()
     assert!(synced.load(SeqCst) <= 3 && unsynced.load(SeqCst) <= 6, "{synced:?} and {unsynced:?}");
 }
 
-#[tokio::test]
-async fn a_reader_is_told_of_a_crash_and_misses_nothing_of_the_next_attempt() {
+/// Another process's handle of a run whose worker has died, and the position of a token that was never stored.
+async fn after_a_crash() -> (Threads, RunHandle, Position) {
     let (is_down, lease) = (Arc::new(AtomicBool::new(false)), Duration::from_millis(300));
     let flag = is_down.clone();
     let dying = Hooked::new(move |_| {
@@ -100,9 +100,33 @@ async fn a_reader_is_told_of_a_crash_and_misses_nothing_of_the_next_attempt() {
     let (position, _) = next_token(&mut events).await;
 
     let survivor = Threads::new(store).lease_duration(lease);
+    let run = survivor.journal("t").run_handle(run.id());
+    (survivor, run, position)
+}
+
+#[tokio::test]
+async fn a_reader_is_told_of_a_crash_and_misses_nothing_of_the_next_attempt() {
+    let (survivor, run, position) = after_a_crash().await;
     tokio::spawn(Worker::new(&survivor).graph("g", talking()).run(forever()));
-    let seen = rest(survivor.journal("t").run_handle(run.id()).events(Some(position))).await;
+    let seen = rest(run.events(Some(position))).await;
     assert_eq!(seen, Vec::from_iter([None].into_iter().chain((0..TOKENS).map(Some))));
+}
+
+#[tokio::test]
+async fn a_reader_is_told_of_a_crash_though_the_run_is_then_given_up() {
+    for is_discarded in [false, true] {
+        let (survivor, run, position) = after_a_crash().await;
+        while run.thread().info().await.unwrap().held {
+            sleep(20).await;
+        }
+        if is_discarded {
+            let other = single::<Doc, _, _>(async |_, _| Ok(log("new"))).build().unwrap();
+            done(other.thread(&survivor, "t").run(()).discard().await);
+        } else {
+            run.thread().abandon().await.unwrap();
+        }
+        assert_eq!(rest(run.events(Some(position))).await, [None], "discarded: {is_discarded}");
+    }
 }
 
 #[tokio::test]

@@ -182,6 +182,10 @@ impl<S: Stored> PreparedCall<S> {
         session.tracker.is_claimed = self.is_claimed;
         session.tracker.unsent.sole_writer_of = Some(self.journal.clone());
         session.tracker.hands_to = self.hands_to.as_deref().cloned();
+        let has_crashed = session.info.status == Status::Running;
+        if has_crashed || matches!(action, Action::Resume) {
+            session.tracker.resume_events(session.info.steps.end, has_crashed).await?;
+        }
         let (tracker, now) = (&mut session.tracker, self.journal.threads.clock_and_rng.now());
         let run = Run::new(self.journal.id(), real_micros(), now);
         if matches!(action, Action::Run(_) | Action::Fork { .. }) {
@@ -222,11 +226,9 @@ impl<S: Stored> PreparedCall<S> {
                 (boxed(|| session.fork(inside.as_deref(), step, run_options, discard)).await?, None)
             }
             Action::Resume => {
-                let has_crashed = session.info.status == Status::Running;
                 if has_crashed {
                     session.open.crashed()?;
                 }
-                session.tracker.resume_events(session.info.steps.end, has_crashed).await?;
                 if session.info.status == Status::Paused {
                     session.cached = self.take_cached().map(Box::new);
                 }

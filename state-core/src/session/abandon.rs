@@ -45,6 +45,10 @@ impl Journal {
         self.load_questions(&mut open, QuestionQuery::All(&self.id)).await?;
         open.discard(&head.plan.tasks, head.run_options.began);
         let back_to = back_to.or(tracker.rows.runs.ordered_rollback());
+        if info.status == Status::Running {
+            tracker.unsent.sole_writer_of = Some(self.clone());
+            tracker.resume_events(info.steps.end, true).await?;
+        }
         tracker.ends = Some(Ending { is_rolled_back: back_to.is_some(), is_overdue });
         tracker.conditions = conditions;
         let (clock_and_rng, summary) = (self.threads.clock_and_rng.clone(), open.summary()?);

@@ -126,6 +126,9 @@ impl Tracker {
     /// `end` is that of the thread's steps before the batch.
     pub fn add_to(&mut self, batch: &mut Batch, end: u64, now: u64) -> Result<(), Error> {
         let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
+        if let Some(left_behind) = self.rows.runs.current.as_ref().filter(|_| self.ends.is_some()) {
+            self.unsent.send(&mut batch.rows, left_behind, end, now)?;
+        }
         if let Some(status) = batch.status {
             let progress = self.progress(status);
             let is_refused = matches!(&progress, Progress::Stopped(error) if error.is_refusal());
