@@ -67,7 +67,7 @@ const NAMES = ["end", 'say "hi" <b>&amp; #1; a\\N', "`*x*` [é] {y} | %% -->", "
   await shows("#evidence", /findings is incomplete:.*cannot read metrics.json/s);
   await page.emulateMedia({ colorScheme: "light" });
   await open("pay");
-  await shows("#evidence", /approved by ana.*18446744073709551615.*<\/script><img.*redeemed by pay/s);
+  await shows("#evidence", /approved by ana.*18446744073709551615.*<\/script><img.*the call returned.*sent once/s);
   await open("ask");
   await shows("#step", /waiting for an answer.*How many/s);
   run((await page.innerText("#waiting .command")).replace("JSON", "3"));
