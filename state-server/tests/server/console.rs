@@ -116,7 +116,11 @@ async fn a_thread_that_no_worker_fits_or_whose_process_has_died_is_stuck() {
         }
         Ok(())
     };
-    other(work).thread(&api.threads, "stranded").run(other::Amount("text".into())).await.unwrap();
+    let _ = other(work)
+        .thread(&api.threads, "stranded")
+        .run(other::Amount("text".into()))
+        .await
+        .unwrap();
     Queue::<Other>::new(&api.threads, "refund").submit("stranded", ()).await.unwrap();
     let dropped = other(work).thread(&api.threads, "dropped").run(other::Amount("slow".into()));
     assert!(tokio::time::timeout(Duration::from_secs(1), dropped).await.is_err());
