@@ -118,7 +118,7 @@ impl Approvers {
 
     /// Why a stored approval is not enough, as after a deploy that asks for more.
     pub(super) fn shortfall(&self, approval: &Answer) -> Option<String> {
-        let all = || approval.earlier.iter().chain([approval]);
+        let all = || approval.with_earlier();
         let valid = all().filter(|answer| self.objection(answer).is_none()).count();
         let too_few = || format!("it needs {} approvers, and has {valid}", self.count);
         (valid < self.count as usize)

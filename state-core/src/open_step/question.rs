@@ -163,7 +163,8 @@ pub enum Reply {
 }
 
 impl Reply {
-    pub(crate) fn approves(&self) -> bool {
+    /// Whether it lets a call run, as it was shown or as edited.
+    pub fn approves(&self) -> bool {
         matches!(self, Self::Approved | Self::Edited(_))
     }
 }
@@ -191,6 +192,11 @@ impl Answer {
         let json = json::show(&call);
         let typed = json.as_ref().err().cloned().map(Err);
         Self { typed, ..Self::new(by, Reply::Edited(json.unwrap_or_default())) }
+    }
+
+    /// The [`earlier`](Self::earlier) approvals that it completes, and then itself.
+    pub fn with_earlier(&self) -> impl Iterator<Item = &Self> + Clone {
+        self.earlier.iter().chain([self])
     }
 
     /// Rejects the call, or declines to answer an `ask`.

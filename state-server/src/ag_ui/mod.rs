@@ -93,8 +93,7 @@ async fn resumed_with(thread: &Thread, answers: &Object) -> Result<Option<Segmen
             return Ok(None);
         };
         let (_, digest, again) = thread.answer_to(&question, given)?;
-        let mut known =
-            question.answer.iter().flat_map(|answer| answer.earlier.iter().chain([answer]));
+        let mut known = question.answer.iter().flat_map(|answer| answer.with_earlier());
         if digest != question.digest
             || !known.any(|known| (&known.by, &known.reply) == (&again.by, &again.reply))
         {

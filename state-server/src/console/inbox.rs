@@ -45,7 +45,7 @@ impl Wanted {
         if self.is_waiting {
             return review.objections(question)[0].is_none();
         }
-        let answers = question.answer.iter().flat_map(|last| last.earlier.iter().chain([last]));
+        let answers = question.answer.iter().flat_map(|last| last.with_earlier());
         answers
             .chain(&question.approvals)
             .any(|answer| answer.by == review.thread.caller.identity.name)

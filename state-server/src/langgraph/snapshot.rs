@@ -145,7 +145,7 @@ fn abandoned(entry: &Entry, filter: &FieldFilter, asked: &[Question], caller: &C
     );
     let unused = asked.iter().filter(|question| question.step == entry.step && question.redeemed_by.is_none()).map(|question| {
         let question = filter.screen(question.clone(), caller);
-        let answers = question.approvals.iter().chain(question.answer.iter().flat_map(|answer| answer.earlier.iter().chain([answer])));
+        let answers = question.approvals.iter().chain(question.answer.iter().flat_map(|answer| answer.with_earlier()));
         let answers = answers.map(|answer| json!({ "by": answer.by, "reply": answer.reply }));
         json!({ "id": question.id, "key": question.key, "payload": question.payload, "answers": Vec::from_iter(answers) })
     });

@@ -7,12 +7,8 @@ use super::question::Reader;
 use super::standing::failure;
 use crate::console::wording::{self, list, text};
 
-fn approves(reply: &Reply) -> bool {
-    matches!(reply, Reply::Approved | Reply::Edited(_))
-}
-
 pub fn verdict(question: &Question) -> String {
-    let answers = question.answer.iter().flat_map(|answer| answer.earlier.iter().chain([answer]));
+    let answers = question.answer.iter().flat_map(|answer| answer.with_earlier());
     let by = list(answers.map(|answer| &answer.by));
     let said = match question.answer.as_ref().map(|answer| &answer.reply) {
         Some(Reply::Approved) => format!("approved by {by}"),
@@ -50,9 +46,8 @@ impl Reader<'_> {
     /// `runs` are the thread's latest, the newest first.
     pub(super) fn outcome(&self, question: &Question, runs: &[RunInfo]) -> Outcome {
         let run = runs.iter().find(|run| !run.steps.is_empty() && run.steps.start < question.step);
-
         let (mut word, mut tone, mut detail) = self.of_answer(question, run);
-        let is_approved = question.answer.as_ref().is_some_and(|answer| approves(&answer.reply));
+        let is_approved = question.answer.as_ref().is_some_and(|answer| answer.reply.approves());
         let is_hopeful = matches!(word, "stored" | "accepted" | "run");
         match run.map(|run| (run.status, &run.error)).filter(|_| is_hopeful) {
             Some((RunStatus::Failed | RunStatus::SetAside, error)) => {
@@ -115,7 +110,7 @@ impl Reader<'_> {
                     ("accepted", "info", "a task has taken the approval")
                 }
                 (QuestionState::Answered(answer), _) => {
-                    match (question.open && !is_passed(answer.at), approves(&answer.reply)) {
+                    match (question.open && !is_passed(answer.at), answer.reply.approves()) {
                         (true, true) if question.expires_at.is_some_and(|at| at <= self.now) => {
                             ("expired", "warn", "its time ran out before the call began")
                         }
