@@ -35,8 +35,7 @@ impl Feed for Live {
 
 pub async fn follow(caller: Caller, Path(id): Path<String>) -> Result<Events> {
     let (thread, place) = (caller.open(&id, Action::Read).await?, caller.admit_stream()?);
-    let run = thread.run_queue.current.iter().chain(&thread.run_queue.queue).next();
-    let segment = run.and_then(|run| run.segments().next_back());
+    let segment = thread.first_unfinished_run().and_then(|run| run.segments().next_back());
     let segment = segment.ok_or_else(|| ApiError::missing("unfinished run"))?;
     let filter = thread.filter_for(&segment).await?;
     let follower = Follower::new(Watcher::new(&thread, segment), filter, false, true);

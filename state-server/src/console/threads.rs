@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use state_core::RunInfo;
 
 use super::page::{self, Standing, State};
 use super::questions::Review;
@@ -61,11 +62,14 @@ impl<'a> Search<'a> {
 }
 
 impl Thread {
+    pub(super) fn first_unfinished_run(&self) -> Option<&RunInfo> {
+        self.run_queue.current.as_ref().or(self.run_queue.queue.first())
+    }
+
     async fn standing(&self) -> Result<Standing> {
         let read = async {
             self.must_be_readable().await?;
-            let unfinished = self.run_queue.current.iter().chain(&self.run_queue.queue).next();
-            let run = match unfinished {
+            let run = match self.first_unfinished_run() {
                 Some(run) => Some(run.clone()),
                 None => self.journal.latest_runs(1).await?.pop(),
             };

@@ -101,18 +101,18 @@ pub async fn thread(
     let runs = Vec::from_iter(runs.into_iter().chain(current));
     let unfinished =
         runs.iter().rev().filter(|run| !run.is_over()).min_by_key(|run| run.steps.is_empty());
-    let mut standing = Standing::of_thread(info.as_ref(), unfinished.or(runs.first()), filter);
     let is_answered = info.as_ref().is_some_and(|info| is_answered(info, &questions));
-    let answered = || Some("it has been answered, and not yet resumed".into());
-    if is_answered && standing.state == State::Waiting {
-        standing.reason = answered();
-    }
+    let noting_answer = |mut standing: Standing| {
+        if is_answered && standing.state == State::Waiting {
+            standing.reason = Some("it has been answered, and not yet resumed".into());
+        }
+        standing
+    };
+    let standing =
+        noting_answer(Standing::of_thread(info.as_ref(), unfinished.or(runs.first()), filter));
     let has_questions = questions.iter().any(Question::is_pending);
     let show_run = |run| {
-        let mut standing = Standing::of_run(run, info.as_ref(), filter);
-        if is_answered && standing.state == State::Waiting {
-            standing.reason = answered();
-        }
+        let standing = noting_answer(Standing::of_run(run, info.as_ref(), filter));
         standing::run(run, &standing, has_questions, filter)
     };
     shown["runs"] = runs.iter().map(show_run).collect();
