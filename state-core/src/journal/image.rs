@@ -8,7 +8,7 @@ use crate::open_step::{RunOptions, TaskNames};
 use crate::schema::effect::Change;
 use crate::schema::json::sha256;
 use crate::schema::name::START;
-use crate::store::contract::{Store, ThreadInfo};
+use crate::store::contract::{Records, Store, ThreadInfo};
 use crate::wiring::description::Description;
 
 /// How many records to read at once.
@@ -130,9 +130,10 @@ impl Image {
         let mut next = base_of(store, info, step).await?;
         while next <= step {
             let (end, mut largest) = (next.saturating_add(page).min(step + 1), 1);
-            for (at, record, bytes) in read(store, &info.id, next..end).await? {
-                largest = largest.max(bytes as u64);
-                image.apply(&info.id, at, record, bytes)?;
+            // One at a time, so that each record reuses the memory of the one before.
+            for (at, bytes) in read_sealed(store, &info.id, next..end).await? {
+                largest = largest.max(bytes.len() as u64);
+                image.apply(&info.id, at, Record::unseal(&info.id, at, &bytes)?, bytes.len())?;
             }
             (next, page) = (end, (PAGE_BYTES / largest).clamp(1, PAGE));
         }
@@ -179,16 +180,18 @@ pub(crate) async fn base_of(store: &dyn Store, info: &ThreadInfo, step: u64) -> 
     Ok(info.steps.start)
 }
 
+async fn read_sealed(store: &dyn Store, thread: &str, steps: Range<u64>) -> Result<Records, Error> {
+    let rows = store.records(thread, steps.clone()).await.map_err(Error::store)?;
+    first_missing(steps, &rows).map_or(Ok(rows), |step| Err(missing(thread, step)))
+}
+
 /// Every record of these steps, with its size.
 pub(crate) async fn read(
     store: &dyn Store,
     thread: &str,
     steps: Range<u64>,
 ) -> Result<Vec<(u64, Record, usize)>, Error> {
-    let rows = store.records(thread, steps.clone()).await.map_err(Error::store)?;
-    if let Some(step) = first_missing(steps, &rows) {
-        return Err(missing(thread, step));
-    }
+    let rows = read_sealed(store, thread, steps).await?;
     let unseal = |(step, bytes): (u64, Vec<u8>)| {
         Ok((step, Record::unseal(thread, step, &bytes)?, bytes.len()))
     };
