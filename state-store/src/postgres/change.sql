@@ -17,6 +17,7 @@ DECLARE
     held record;
     refused text;
     setting text;
+    last int := cardinality(kinds);
 BEGIN
     -- Each statement must see what the transaction that it waited for has committed.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -27,15 +28,27 @@ BEGIN
     -- This keeps a process that stalls before its commit from holding the locks for ever.
     setting := set_config('idle_in_transaction_session_timeout', '20s', true);
 
-    -- Most changes add the next step and do nothing else. The thread's row holds their receipt,
-    -- until a later holder adds a step. A repeat then hears only that its lease is lost.
-    IF kinds = '{expect_end,put_record}' AND numbers[1] = numbers[2] AND numbers[1] > 0 THEN
+    -- Always before the thread's own row, so that no two changes wait for each other.
+    IF locks_rows THEN
+        -- A row that is absent cannot be locked, so the lock is on the thread's id.
+        setting := pg_advisory_xact_lock(hashtext(quoted_schema), hashtext(thread_id));
+    END IF;
+
+    -- Most changes only add the next step, perhaps with a row of its events. The thread's row holds
+    -- their receipt, until a later holder adds a step. A repeat then hears only that its lease is lost.
+    IF kinds IN ('{expect_end,put_record}', '{expect_end,put_row,put_record}')
+        AND numbers[1] = numbers[last] AND numbers[1] > 0
+    THEN
         UPDATE state_threads SET end_step = end_step + 1, step_receipt = receipt
         WHERE id = thread_id AND token = lease AND end_step = numbers[1]
             AND NOT EXISTS (SELECT FROM state_receipts WHERE id = receipt);
         IF FOUND THEN
-            INSERT INTO state_records VALUES (thread_id, numbers[2], bodies[2])
+            INSERT INTO state_records VALUES (thread_id, numbers[last], bodies[last])
             ON CONFLICT (thread, step) DO UPDATE SET body = excluded.body;
+            IF last = 3 THEN
+                INSERT INTO state_rows VALUES (thread_id, keys[2], labels[2], numbers[2], bodies[2])
+                ON CONFLICT (thread, key) DO UPDATE SET (list, rank, body, embedding) = (labels[2], numbers[2], bodies[2], NULL);
+            END IF;
             RETURN 'done';
         ELSIF EXISTS (SELECT FROM state_threads WHERE id = thread_id AND step_receipt = receipt) THEN
             RETURN 'done';
@@ -53,11 +66,6 @@ BEGIN
             WHERE at < now() - interval '10 minutes' LIMIT 4096 FOR UPDATE SKIP LOCKED));
     END IF;
 
-    -- Always in this order, so that no two changes wait for each other.
-    IF locks_rows THEN
-        -- A row that is absent cannot be locked, so the lock is on the thread's id.
-        PERFORM pg_advisory_xact_lock(hashtext(quoted_schema), hashtext(thread_id));
-    END IF;
     IF lease IS NOT NULL THEN
         SELECT * INTO stored FROM state_threads WHERE id = thread_id AND token = lease FOR NO KEY UPDATE;
         refused := CASE WHEN NOT FOUND THEN 'lease_lost' END;
