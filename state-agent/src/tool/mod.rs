@@ -43,11 +43,10 @@ pub use ticket::Ticket;
 pub use toolbox::Toolbox;
 pub(crate) use toolbox::no_such_tool;
 
-type Run<W, R> = Arc<
-    dyn Fn(Ticket<Value>, R, NodeContext) -> BoxFuture<'static, NodeResult<Output<W>>>
-        + Send
-        + Sync,
->;
+type Run<W, R> = Arc<RunFn<W, R>>;
+type RunFn<W, R> = dyn Fn(Ticket<Value>, R, NodeContext) -> BoxFuture<'static, NodeResult<Output<W>>>
+    + Send
+    + Sync;
 type Preview<R> = Arc<dyn Fn(&Value, R) -> Result<String, String> + Send + Sync>;
 pub(crate) type Rule = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
 /// Takes the arguments that were shown, and their edit.
@@ -275,11 +274,17 @@ impl<W: 'static, R: 'static> Tool<W, R> {
         let spec = ToolSpec { name: name.into(), description: description.into(), schema: object };
         let rule =
             move |arguments: &Value| decode(arguments).as_ref().map_or(true, &needs_approval);
-        let run = move |ticket: Ticket<Value>, seen, cx| match ticket.try_map(decode) {
-            Ok(ticket) => run(ticket, seen, cx).map_ok(O::into_output).boxed(),
-            Err(why) => async { Err(why.into()) }.boxed(),
-        };
-        let mut tool = Self::untyped(spec, Arc::new(rule), None, Arc::new(run));
+        // An `Arc` or a combinator around the user's own types would have each change to their tool
+        // compile all the program's other uses of it again.
+        let rule: Box<dyn Fn(&Value) -> bool + Send + Sync> = Box::new(rule);
+        let run: Box<RunFn<W, R>> = Box::new(move |ticket: Ticket<Value>, seen, cx| {
+            let running = match ticket.try_map(decode) {
+                Ok(ticket) => run(ticket, seen, cx),
+                Err(why) => return Box::pin(async { Err(why.into()) }),
+            };
+            Box::pin(async move { Ok(running.await?.into_output()) })
+        });
+        let mut tool = Self::untyped(spec, rule.into(), None, run.into());
         tool.face.respell = match is_wrapped {
             true => |arguments| {
                 Ok(serde_json::json!({ WRAPPER: json::encode(&decode::<A>(arguments)?)? }))
