@@ -62,9 +62,18 @@ impl Lease {
         Self { store, thread, token, end: end.into(), fence: None, released, was_renewed, failure }
     }
 
-    pub async fn acquire(&self, request: Acquire) -> Result<ThreadInfo, Error> {
+    /// See [`Store::change_and_acquire`].
+    pub async fn acquire(
+        &self,
+        changes: RowChanges,
+        request: Acquire,
+    ) -> Result<ThreadInfo, Error> {
         let request = Acquire { thread: self.thread.clone(), token: self.token.clone(), ..request };
-        let refusal = match self.store.acquire(request).await.map_err(Error::store)? {
+        let acquired = match changes.is_empty() {
+            true => self.store.acquire(request),
+            false => self.store.change_and_acquire(changes, request),
+        };
+        let refusal = match acquired.await.map_err(Error::store)? {
             Acquired::Granted(info) => {
                 self.end.store(info.steps.end, SeqCst);
                 return Ok(info);
@@ -207,6 +216,7 @@ impl Holding {
     pub async fn take(
         store: &Arc<dyn Store>,
         thread: &str,
+        changes: RowChanges,
         mut request: Acquire,
     ) -> Result<(Self, ThreadInfo), Error> {
         let runtime = Handle::try_current().map_err(|_| {
@@ -222,7 +232,7 @@ impl Holding {
         // The guard is made before the store is asked, so that the lease is released even if
         // this future is dropped while it waits.
         let mut holding = Self { lease, runtime, heartbeats: Vec::new(), flush_on_drop: None };
-        let info = holding.lease.acquire(request).await?;
+        let info = holding.lease.acquire(changes, request).await?;
         if let Some(duration) = duration {
             let renew =
                 |stands_in| Lease::keep_alive(Arc::downgrade(&holding.lease), duration, stands_in);

@@ -106,6 +106,19 @@ impl RunRows {
         Ok(())
     }
 
+    /// The rows of the run queue, once these changes to them are stored.
+    pub fn after(self, changes: &RowChanges) -> Result<Self, Error> {
+        let is_replaced = |row: &Row| {
+            changes.remove.iter().any(|keys| keys.contains(&row.key))
+                || changes.put.iter().any(|put| put.key == row.key)
+        };
+        let kept = self.rows.into_iter().filter(|row| !is_replaced(row));
+        let rows = kept.chain(changes.put.iter().cloned()).collect();
+        let mut read = Self { rows, ..Self::empty(&self.runs.thread) };
+        read.runs.standing = self.runs.standing;
+        read.decode(true).map(|()| read)
+    }
+
     /// All that a plan needs, for one who holds the thread and so knows how it stands.
     pub async fn read_held(journal: &Journal, info: &ThreadInfo) -> Result<Self, Error> {
         let rows = journal.all_rows(keys::under(keys::RUN_QUEUE)).await?;

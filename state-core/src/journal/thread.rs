@@ -127,18 +127,19 @@ impl Journal {
         Ok(&*self.threads.store)
     }
 
-    /// As [`hold`](Self::hold), for one who has read a row of the thread, and so has its key.
-    pub(crate) async fn hold_known(
+    /// As [`hold`](Self::hold), for one who has read the rows that it changes, and so has their key.
+    pub(crate) async fn change_and_hold(
         &self,
+        changes: RowChanges,
         request: Acquire,
     ) -> Result<(Holding, ThreadInfo), Error> {
         self.store()?;
         let request = Acquire { duration: Some(self.threads.lease), ..request };
-        Holding::take(&self.threads.store, &self.id, request).await
+        Holding::take(&self.threads.store, &self.id, changes, request).await
     }
 
     pub(crate) async fn hold(&self, request: Acquire) -> Result<(Holding, ThreadInfo), Error> {
-        let (holding, info) = self.hold_known(request).await?;
+        let (holding, info) = self.change_and_hold(RowChanges::default(), request).await?;
         let checked = async {
             match info.steps.is_empty() && self.lacks_key().await? {
                 true => self.check_key().await,

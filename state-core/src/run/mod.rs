@@ -46,5 +46,5 @@ pub use segment::{Segment, SegmentStatus};
 pub(crate) use signal::Signal;
 pub(crate) use state::{Run, RunState};
 pub(crate) use submit::{Submit, Submitted};
-pub(crate) use take::{Claim, Release, Settle, Take, Taken, Verdict, Wake};
+pub(crate) use take::{Claimed, Release, Settle, Take, Taken, Verdict, Wake};
 pub(crate) use thread_runs::{Standing, ThreadRuns};

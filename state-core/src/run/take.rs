@@ -69,17 +69,19 @@ pub(crate) enum Taken {
     Settled,
     /// Someone else has the thread, and its run is to be cancelled.
     ToBeCancelled,
-    Claimed {
-        claim: Claim,
-        /// The id of the run that fails if the action does.
-        subject: Option<u64>,
-        /// Set if an engine is to go on with that run, which needs no lease of this worker's.
-        execution: Option<Execution>,
-        /// Whether the action is to begin that run.
-        begins: bool,
-        /// Since when it was due, unless it had a claim and so counted towards its graph's cap.
-        waited_since: Option<u64>,
-    },
+    Claimed(Claimed),
+}
+
+pub(crate) struct Claimed {
+    pub claim: Claim,
+    /// The id of the run that fails if the action does.
+    pub subject: Option<u64>,
+    /// Set if an engine is to go on with that run.
+    pub execution: Option<Execution>,
+    /// Whether the action is to begin that run.
+    pub begins: bool,
+    /// Since when it was due, unless it had a claim and so counted towards its graph's cap.
+    pub waited_since: Option<u64>,
 }
 
 impl Command for Take<'_> {
@@ -179,7 +181,7 @@ impl Take<'_> {
             _ => None,
         };
         let subject = next.subject().map(|run| run.id);
-        Taken::Claimed { claim, subject, execution, begins, waited_since }
+        Taken::Claimed(Claimed { claim, subject, execution, begins, waited_since })
     }
 
     fn check_again<'a>(&'a self, claim: Claim, changes: &mut Changes<'a>, now: u64) {
@@ -224,7 +226,7 @@ impl Command for Settle {
 /// Removes a claim that the worker's call has not removed, and makes the thread due again.
 pub(crate) struct Release<'w> {
     pub graph: &'w str,
-    pub claim: Claim,
+    pub claim: &'w Claim,
     /// Its place in the line, if not the last.
     pub due_since: Option<u64>,
     /// A run's id, and why the action on it failed, if its call could not store that.

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join;
-
 use super::engine::attend;
 use super::hosted::Job;
 use super::settings::WorkerSettings;
@@ -14,11 +12,11 @@ use crate::journal::lease::{Holding, Lease};
 use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
-use crate::run::{Adopter, Claim, Execution, NextAction, Release, Take, Taken, Verdict};
+use crate::run::{Adopter, Claimed, Command, Execution, NextAction, Release, Take, Taken, Verdict};
 use crate::session::writer::lock;
 use crate::store::clock_and_rng::{millis_of, random_id, real_micros};
 use crate::store::contract::{Acquire, ThreadInfo};
-use crate::store::rows::Row;
+use crate::store::rows::RowChanges;
 
 pub(super) struct Dispatch<'a> {
     pub settings: &'a WorkerSettings,
@@ -52,74 +50,106 @@ impl Dispatch<'_> {
             },
             admits_suspect: &|| self.settings.admits_suspect(thread),
         };
-        match (self.journal.apply(&take).await?, engine) {
-            (
-                Taken::Claimed { claim, mut subject, execution, begins, waited_since: due_since },
-                _,
-            ) => {
-                if due_since.is_some() && self.is_over_cap().await? {
-                    let release = Release { graph: self.graph, claim, due_since, verdict: None };
-                    return self.journal.apply(&release).await;
+        let read = RunRows::read(&self.journal, &take.needs()).await?;
+        let (taken, changes) = read.apply(&take, self.settings.threads.clock_and_rng.now())?;
+        // If the rows have changed since, the thread stays on its list and gets another dispatch.
+        let changes = changes.unwrap_or_default();
+        let is_stored = async |changes: RowChanges| {
+            Ok::<_, Error>(changes.is_empty() || self.journal.change(changes).await?)
+        };
+        match taken {
+            Taken::Claimed(claimed) => match &claimed.execution {
+                None => self.claim_and_act(claimed, read, changes).await,
+                Some(execution) if is_stored(changes).await? => {
+                    self.hand_to_engine(execution, &claimed).await
                 }
-                let ended = match execution {
-                    Some(execution) => {
-                        self.is_at_work_on(subject);
-                        // Its caller decides what follows, so no error makes this worker skip the thread.
-                        self.execute(&execution).await.map_err(|error| match error {
-                            Error::Store(_) => error,
-                            error => Error::Invalid(error.to_string()),
-                        })
-                    }
-                    None => self.act(begins, &mut subject).await,
-                };
-                self.clean_up(claim, subject, ended).await
-            }
-            (Taken::ToBeCancelled, Some(engine)) => engine.cancel(thread).await,
-            (Taken::ToBeCancelled | Taken::Settled, _) => Ok(()),
+                Some(_) => Ok(()),
+            },
+            Taken::ToBeCancelled => match (is_stored(changes).await?, engine) {
+                (true, Some(engine)) => engine.cancel(thread).await,
+                _ => Ok(()),
+            },
+            Taken::Settled => is_stored(changes).await.map(drop),
         }
     }
 
+    /// Has the engine go on with a run, which needs no lease of this worker's.
+    async fn hand_to_engine(&self, execution: &Execution, claimed: &Claimed) -> Result<(), Error> {
+        if self.is_over_cap(claimed).await? {
+            return self.put_back(claimed).await;
+        }
+        self.is_at_work_on(claimed.subject);
+        // Its caller decides what follows, so no error makes this worker skip the thread.
+        let ended = self.execute(execution).await.map_err(|error| match error {
+            Error::Store(_) => error,
+            error => Error::Invalid(error.to_string()),
+        });
+        self.clean_up(claimed, ended).await
+    }
+
+    /// Stores the claim, which is in `changes` to the rows in `read`, and takes the lease with it.
+    async fn claim_and_act(
+        &self,
+        mut claimed: Claimed,
+        read: RunRows,
+        changes: RowChanges,
+    ) -> Result<(), Error> {
+        let foreseen = claimed.begins.then(|| read.after(&changes)).transpose()?;
+        let create = claimed.begins.then(random_id);
+        let request = Acquire { create, wants_last_record: true, ..Acquire::default() };
+        let (holding, info) = match self.journal.change_and_hold(changes, request).await {
+            Ok(held) => held,
+            Err(error) => return self.clean_up(&claimed, Err(error)).await,
+        };
+        if self.is_over_cap(&claimed).await? {
+            holding.end(Ok(())).await?;
+            return self.put_back(&claimed).await;
+        }
+        let ended =
+            match self.plan_held(&holding.lease, &info, foreseen, &mut claimed.subject).await {
+                Ok(Some(job)) => self.call((holding, info), job).await,
+                ended => holding.end(ended.map(|_| ClaimAfter::MayRemain)).await,
+            };
+        self.clean_up(&claimed, ended).await
+    }
+
     /// Each worker claims before it counts, so together they never exceed the cap.
-    async fn is_over_cap(&self) -> Result<bool, Error> {
-        let Some(&cap) = self.settings.caps.get(self.graph) else { return Ok(false) };
+    async fn is_over_cap(&self, claimed: &Claimed) -> Result<bool, Error> {
+        let cap = self.settings.caps.get(self.graph).filter(|_| claimed.waited_since.is_some());
+        let Some(&cap) = cap else { return Ok(false) };
         Ok(self.settings.threads.count(List::Claimed(self.graph), cap.saturating_add(1)).await?
             > cap)
     }
 
-    /// Takes the lease, plans again while holding it, and acts.
-    async fn act(&self, creates: bool, subject: &mut Option<u64>) -> Result<ClaimAfter, Error> {
-        let request = Acquire {
-            create: creates.then(random_id),
-            wants_last_record: true,
-            ..Acquire::default()
-        };
-        let (holding, info) = self.journal.hold_known(request).await?;
-        match self.plan_again(&holding.lease, &info, creates, subject).await {
-            Ok(Some(job)) => self.call((holding, info), job).await,
-            ended => holding.end(ended.map(|_| ClaimAfter::MayRemain)).await,
-        }
+    /// Gives the thread its place in the line again.
+    async fn put_back(&self, claimed: &Claimed) -> Result<(), Error> {
+        let (claim, due_since) = (&claimed.claim, claimed.waited_since);
+        self.journal.apply(&Release { graph: self.graph, claim, due_since, verdict: None }).await
     }
 
-    /// Takes an action that needs no graph, or else yields the job for one.
-    async fn plan_again(
+    /// Plans under the lease. Takes an action that needs no graph, or else yields the job for one.
+    ///
+    /// `foreseen` are the rows from before the lease, if the plan then was to begin a run. That plan
+    /// holds unless the thread has gained a step, since any new work would have refused the claim.
+    async fn plan_held(
         &self,
         lease: &Arc<Lease>,
         info: &ThreadInfo,
-        creates: bool,
+        foreseen: Option<RunRows>,
         subject: &mut Option<u64>,
     ) -> Result<Option<Job>, Error> {
-        // The run that was to begin nearly always still is, so its input is fetched alongside.
-        let (journal, foreseen) = (&self.journal, subject.filter(|_| creates));
-        let (read, input) =
-            try_join(RunRows::read_held(journal, info), self.input_of(foreseen)).await?;
+        let journal = &self.journal;
+        let read = match foreseen.filter(|read| read.runs.standing.next_step == info.steps.end) {
+            Some(read) => read,
+            None => RunRows::read_held(journal, info).await?,
+        };
         let now = self.settings.threads.clock_and_rng.now();
         let (next, graph) = read.runs.plan(now)?;
         *subject = next.subject().map(|run| run.id);
         let (run, begins) = match next {
             _ if graph != self.graph => return Ok(None),
             NextAction::Begin(run) => {
-                let is_foreseen = foreseen == Some(run.id);
-                let input = if is_foreseen { input } else { self.input_of(Some(run.id)).await? };
+                let input = journal.row(&keys::numbered(keys::INPUTS, run.id)).await?;
                 // If it is gone, the run was cancelled a moment ago.
                 let input = input.ok_or_else(|| Error::LeaseLost { thread: run.thread.clone() })?;
                 (run.id, Some((run.clone(), input.value()?)))
@@ -155,11 +185,6 @@ impl Dispatch<'_> {
         lock(&self.settings.at_work).entry(self.journal.id.clone()).and_modify(|at| at.run = run);
     }
 
-    async fn input_of(&self, run: Option<u64>) -> Result<Option<Row>, Error> {
-        let Some(run) = run else { return Ok(None) };
-        self.journal.row(&keys::numbered(keys::INPUTS, run)).await
-    }
-
     async fn call(&self, held: (Holding, ThreadInfo), job: Job) -> Result<ClaimAfter, Error> {
         let host = &self.settings.graphs[self.graph];
         if !host.call(&self.settings.threads, held, job).await? {
@@ -184,8 +209,7 @@ impl Dispatch<'_> {
     /// Removes the claim if the action did not, and stores why the action failed if its call could not.
     async fn clean_up(
         &self,
-        claim: Claim,
-        subject: Option<u64>,
+        Claimed { claim, subject, .. }: &Claimed,
         ended: Result<ClaimAfter, Error>,
     ) -> Result<(), Error> {
         let (verdict, outcome) = match ended {

@@ -27,6 +27,23 @@ pub trait Store: Send + Sync + 'static {
     /// Takes a thread's lease.
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired>;
 
+    /// Makes a [`change`](Self::change) to the thread's rows, and then asks for its lease. If a
+    /// condition fails, the reply is `Busy`.
+    ///
+    /// A worker takes each request so. It is quicker if a store makes both in one transaction.
+    fn change_and_acquire(
+        &self,
+        changes: RowChanges,
+        request: Acquire,
+    ) -> StoreFuture<'_, Acquired> {
+        Box::pin(async move {
+            match self.change(request.thread.clone(), changes).await? {
+                true => self.acquire(request).await,
+                false => Ok(Acquired::Busy),
+            }
+        })
+    }
+
     /// Applies a batch whole, or not at all.
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written>;
 

@@ -1,10 +1,12 @@
 //! The contract of a store's rows, as tests.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 
 use super::store::Checked;
 use crate::store::clock_and_rng::random_id;
-use crate::store::{Acquire, Batch, ListQuery, QuestionRow, Row, RowChanges};
+use crate::store::{Acquire, Acquired, Batch, ListQuery, QuestionRow, Row, RowChanges};
 use crate::store::{Store, Written};
 
 pub(super) struct Subject<'a> {
@@ -29,6 +31,7 @@ impl Subject<'_> {
         self.ranges().await?;
         self.conditions().await?;
         self.lists().await?;
+        self.with_a_lease().await?;
         self.beside_the_journal().await
     }
 
@@ -119,6 +122,35 @@ impl Subject<'_> {
         Ok(())
     }
 
+    async fn with_a_lease(&self) -> Checked {
+        let by = |token: &str| Acquire {
+            thread: self.id.into(),
+            token: token.into(),
+            ..Acquire::default()
+        };
+        let creating = |token| Acquire { create: Some("uid".into()), ..by(token) };
+        let ask = async |absent: &str, key: &str, request| {
+            let changes = expecting(absent, None, putting([row(key, 1)]));
+            Checked::Ok(match self.store.change_and_acquire(changes, request).await? {
+                Acquired::Granted(info) => info.uid,
+                refusal => format!("{refusal:?}"),
+            })
+        };
+        expect!(ask("a", "a", by("s")).await?, "NoThread", "a change and a lease, with no thread");
+        expect!(ask("a", "b", creating("s")).await?, "Busy", "a stale change and a lease");
+        expect!(self.store.thread(self.id).await?.is_some(), false, "the thread after that");
+        expect!(ask("c", "c", creating("t")).await?, "uid", "a change and a lease");
+        expect!(self.write(Batch::default()).await?, Written::Done, "a write under that lease");
+        expect!(ask("d", "d", creating("u")).await?, "Busy", "a change and a lease that is held");
+        let replacing = Acquire { replaces: Some("t".into()), ..by("u") };
+        expect!(ask("e", "e", replacing).await?, "uid", "a change and a lease that replaces one");
+        let brief = Acquire { take_over: true, duration: Some(Duration::ZERO), ..by("v") };
+        expect!(ask("f", "f", brief).await?, "uid", "a change and a lease that is taken over");
+        expect!(ask("g", "g", by("w")).await?, "uid", "a change and a lease that has expired");
+        expect!(self.keys("", 9).await?, "a c d e f g", "the rows after those");
+        self.change(RowChanges::deletion()).await.map(drop)
+    }
+
     async fn beside_the_journal(&self) -> Checked {
         let (thread, token, create) = (self.id.to_owned(), "t".into(), Some("uid".into()));
         let acquire = Acquire { thread: thread.clone(), token, create, ..Acquire::default() };
@@ -154,7 +186,7 @@ impl Subject<'_> {
         expect!(self.keys("", 9).await?, "k l n", "the rows after those");
         let last = self.store.last_rows(self.id.into(), String::new().."z".into(), 2).await?;
         expect!(Vec::from_iter(last.iter().map(|row| &row.key)), ["n", "l"], "the last rows");
-        let rung = tokio::time::timeout(std::time::Duration::from_secs(5), rung).await;
+        let rung = tokio::time::timeout(Duration::from_secs(5), rung).await;
         expect!(rung.is_ok(), true, "the bell after a change");
 
         let rows = RowChanges { deletes_thread: true, ..RowChanges::default() };

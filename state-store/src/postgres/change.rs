@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use state_core::store::{Batch, QuestionRow, Row, RowChanges, Written};
+use state_core::store::{Acquire, Batch, QuestionRow, Row, RowChanges, Written};
 use tokio_postgres::{Client, GenericClient};
 
 use super::listen::CHANNEL;
@@ -34,6 +34,8 @@ pub enum Change {
     Write(Batch),
     /// An answer and a deletion are such changes too.
     Rows(String, RowChanges),
+    /// It is done whether or not the lease is granted.
+    RowsAndLease(Acquire, RowChanges),
 }
 
 #[derive(Default)]
@@ -118,8 +120,19 @@ fn batch_ops<'a>(batch: &'a Batch, ops: &mut Vec<Op<'a>>) {
     }
     let status = batch.status.map(|status| status.to_string().into());
     ops.extend(status.map(|key| Op { key, ..Op::bare("set_status") }));
-    ops.extend(seconds(batch.renew).map(|seconds| Op::numbered("renew", (seconds * 1e6) as u64)));
+    ops.extend(batch.renew.map(|_| Op { number: micros(batch.renew), ..Op::bare("renew") }));
     ops.extend(batch.release.then(|| Op::bare("release")));
+}
+
+fn acquire_ops<'a>(request: &'a Acquire, ops: &mut Vec<Op<'a>>) {
+    ops.extend(request.create.as_ref().map(|uid| Op::keyed("create_thread", uid, None)));
+    let kind = if request.take_over { "take_over" } else { "acquire" };
+    let (label, number) = (request.replaces.as_deref(), micros(request.duration));
+    ops.push(Op { label, number, ..Op::keyed(kind, &request.token, None) });
+}
+
+fn micros(duration: Option<Duration>) -> Option<i64> {
+    seconds(duration).map(|seconds| (seconds * 1e6) as i64)
 }
 
 /// A change that takes effect once, however often it is sent.
@@ -141,14 +154,20 @@ struct SqlCall<'a> {
 }
 
 impl Change {
-    pub fn topics(&self) -> &[String] {
-        let (Self::Write(Batch { rows, .. }) | Self::Rows(_, rows)) = self;
-        &rows.topics
+    fn thread_and_rows(&self) -> (&str, &RowChanges) {
+        let (Self::Write(Batch { thread, rows, .. })
+        | Self::Rows(thread, rows)
+        | Self::RowsAndLease(Acquire { thread, .. }, rows)) = self;
+        (thread, rows)
     }
 
-    fn thread(&self) -> &str {
-        let (Self::Write(Batch { thread, .. }) | Self::Rows(thread, _)) = self;
-        thread
+    pub fn topics(&self) -> &[String] {
+        &self.thread_and_rows().1.topics
+    }
+
+    /// The lease that it needs.
+    fn token(&self) -> Option<&str> {
+        if let Self::Write(batch) = self { Some(&batch.token) } else { None }
     }
 }
 
@@ -158,6 +177,10 @@ impl PreparedChange {
         match &self.change {
             Change::Write(batch) => batch_ops(batch, &mut ops),
             Change::Rows(_, rows) => row_ops(rows, &mut ops),
+            Change::RowsAndLease(request, rows) => {
+                row_ops(rows, &mut ops);
+                acquire_ops(request, &mut ops);
+            }
         }
         for topic in self.change.topics().iter().filter(|_| self.announces) {
             ops.push(Op { label: Some(CHANNEL), ..Op::keyed("notify", topic, None) });
@@ -169,7 +192,8 @@ impl PreparedChange {
     pub fn is_light(&self) -> bool {
         // An attempt that was given up can arrive late. If nothing would refuse it then, it must
         // wait for its `COMMIT`, or it could overwrite what has been stored since.
-        let is_guarded = !matches!(&self.change, Change::Rows(_, rows) if rows.expect.is_empty());
+        let (_, rows) = self.change.thread_and_rows();
+        let is_guarded = self.change.token().is_some() || !rows.expect.is_empty();
         is_guarded && self.ops().iter().map(Op::bytes).sum::<usize>() < LIGHT_BYTES
     }
 
@@ -218,13 +242,11 @@ impl<C: GenericClient + Sync> Db<'_, C> {
     ) -> Result<Vec<Option<Written>>> {
         let mut end = 0;
         let heads = calls.iter().map(|SqlCall { prepared, place, ops }| {
-            let (locks_rows, lease) = match &prepared.change {
-                Change::Write(batch) => (!batch.rows.is_empty(), Some(&batch.token)),
-                Change::Rows(..) => (true, None),
-            };
+            let ((thread, rows), lease) =
+                (prepared.change.thread_and_rows(), prepared.change.token());
             let receipt = [&prepared.receipt[..], &place.to_be_bytes()].concat();
             end += ops.len() as i32;
-            (receipt, prepared.change.thread(), locks_rows, lease, end - ops.len() as i32 + 1, end)
+            (receipt, thread, !rows.is_empty(), lease, end - ops.len() as i32 + 1, end)
         });
         let (receipts, threads, locks, leases, firsts, lasts): (
             Vec<_>,

@@ -111,6 +111,13 @@ BEGIN
         WHEN 'notify' THEN
             PERFORM pg_notify(op.label, op.key);
 
+        WHEN 'create_thread' THEN
+            INSERT INTO state_threads (id, uid) VALUES (thread_id, op.key) ON CONFLICT DO NOTHING;
+        WHEN 'acquire', 'take_over' THEN
+            UPDATE state_threads SET token = op.key, expires_at = clock_timestamp() + op.number * interval '1 microsecond'
+            WHERE id = thread_id
+                AND (token IS NULL OR expires_at <= clock_timestamp() OR token IN (op.key, op.label) OR op.kind = 'take_over');
+
         WHEN 'add_graph' THEN
             INSERT INTO state_graphs VALUES (op.key, op.body) ON CONFLICT DO NOTHING;
         WHEN 'put_record' THEN

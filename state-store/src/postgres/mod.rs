@@ -35,6 +35,7 @@ use notifier::Notifier;
 use options::Options;
 pub(crate) use options::has_keywords;
 use patience::{Connections, DEFAULT_PATIENCE};
+use sql::StoredThread;
 use statement::{Db, begin};
 
 /// Runs every statement and connection, so that a node that blocks the program's own runtime can
@@ -99,7 +100,7 @@ pub struct Postgres {
 #[derive(Default)]
 struct Batchers {
     changes: Batcher<Arc<PreparedChange>, Option<Written>>,
-    threads: Batcher<String, Option<ThreadInfo>>,
+    threads: Batcher<String, Option<StoredThread>>,
     rows: Batcher<(String, Range<String>, usize), Vec<Row>>,
 }
 
@@ -269,6 +270,19 @@ macro_rules! retried {
     }};
 }
 
+impl Postgres {
+    async fn stored_thread(&self, thread: &str) -> Result<Option<StoredThread>, BoxError> {
+        let (store, thread) = (self.clone(), thread.to_owned());
+        let read = async move {
+            match together!(store.threads.each_thread(thread.clone())) {
+                Some(found) => Ok(found),
+                None => retried!(store.thread(thread)).await,
+            }
+        };
+        apart(read).await
+    }
+}
+
 impl Store for Postgres {
     fn acquire(&self, request: Acquire) -> StoreFuture<'_, Acquired> {
         // Asking again under the same token is harmless, so this needs no receipt.
@@ -278,18 +292,32 @@ impl Store for Postgres {
         })
     }
 
+    fn change_and_acquire(
+        &self,
+        changes: RowChanges,
+        request: Acquire,
+    ) -> StoreFuture<'_, Acquired> {
+        Box::pin(async move {
+            if self.transact(Change::RowsAndLease(request.clone(), changes)).await? != Written::Done
+            {
+                return Ok(Acquired::Busy);
+            }
+            Ok(match self.stored_thread(&request.thread).await? {
+                Some(stored) if stored.token == Some(request.token) => {
+                    Acquired::Granted(stored.info)
+                }
+                Some(_) => Acquired::Busy,
+                None => Acquired::NoThread,
+            })
+        })
+    }
+
     fn write(&self, batch: Batch) -> StoreFuture<'_, Written> {
         self.transact(Change::Write(batch))
     }
 
     fn thread<'a>(&'a self, thread: &'a str) -> StoreFuture<'a, Option<ThreadInfo>> {
-        let (store, thread) = (self.clone(), thread.to_owned());
-        Box::pin(apart(async move {
-            match together!(store.threads.each_thread(thread.clone())) {
-                Some(found) => Ok(found),
-                None => retried!(store.thread(thread)).await,
-            }
-        }))
+        Box::pin(async { Ok(self.stored_thread(thread).await?.map(|stored| stored.info)) })
     }
 
     fn threads<'a>(

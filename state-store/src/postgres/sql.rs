@@ -13,6 +13,13 @@ const INFO: &str =
     "id, uid, status, first_step, end_step, base, (extract(epoch FROM updated_at) * 1000)::bigint,
     token IS NOT NULL AND coalesce(expires_at > clock_timestamp(), true)";
 
+#[derive(Clone)]
+pub struct StoredThread {
+    pub info: ThreadInfo,
+    /// That of its lease.
+    pub token: Option<String>,
+}
+
 fn info(row: &Row) -> Result<ThreadInfo> {
     let mut info = ThreadInfo::default();
     (info.id, info.uid, info.held) = (row.try_get(0)?, row.try_get(1)?, row.try_get(7)?);
@@ -23,18 +30,16 @@ fn info(row: &Row) -> Result<ThreadInfo> {
 }
 
 impl<C: GenericClient + Sync> Db<'_, C> {
-    pub async fn thread(&self, id: &str) -> Result<Option<ThreadInfo>> {
-        query!(self, format!("SELECT {INFO} FROM @.state_threads WHERE id = $1"), id => TEXT)
-            .first()
-            .map(info)
-            .transpose()
+    pub async fn thread(&self, id: &str) -> Result<Option<StoredThread>> {
+        Ok(self.each_thread(&[id.into()]).await?.pop().flatten())
     }
 
-    pub async fn each_thread(&self, ids: &[String]) -> Result<Vec<Option<ThreadInfo>>> {
-        let sql = format!("SELECT {INFO} FROM @.state_threads WHERE id = ANY($1)");
+    pub async fn each_thread(&self, ids: &[String]) -> Result<Vec<Option<StoredThread>>> {
+        let sql = format!("SELECT {INFO}, token FROM @.state_threads WHERE id = ANY($1)");
+        let stored = |row: &Row| Ok(StoredThread { info: info(row)?, token: row.try_get(8)? });
         let found =
-            query!(self, sql, ids => TEXT_ARRAY).iter().map(info).collect::<Result<Vec<_>>>()?;
-        Ok(ids.iter().map(|id| found.iter().find(|info| info.id == *id).cloned()).collect())
+            query!(self, sql, ids => TEXT_ARRAY).iter().map(stored).collect::<Result<Vec<_>>>()?;
+        Ok(ids.iter().map(|id| found.iter().find(|found| found.info.id == *id).cloned()).collect())
     }
 
     pub async fn threads(

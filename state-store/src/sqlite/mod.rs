@@ -171,6 +171,19 @@ impl Store for Sqlite {
         self.transact(Durability::Later, move |db| sql::acquire(db, &request))
     }
 
+    fn change_and_acquire(
+        &self,
+        mut changes: RowChanges,
+        request: Acquire,
+    ) -> StoreFuture<'_, Acquired> {
+        let topics = std::mem::take(&mut changes.topics);
+        let both = move |db: &Connection| match sql::change_rows(db, &request.thread, &changes)? {
+            true => sql::acquire(db, &request),
+            false => Ok(Acquired::Busy),
+        };
+        self.ring_after(topics, self.transact(Durability::Now, both))
+    }
+
     fn write(&self, mut batch: Batch) -> StoreFuture<'_, Written> {
         let topics = std::mem::take(&mut batch.rows.topics);
         let durability = if batch.needs_no_sync { Durability::Later } else { Durability::Now };

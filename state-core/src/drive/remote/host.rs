@@ -57,7 +57,9 @@ impl<S: Stored> Remote for Host<S> {
                 (self.threads.journal(&at.thread), Arc::new(adopt(&self.threads, at)));
             // This may be an attempt that its coordinator gave up on, whose lease nobody would end.
             let duration = Some(self.threads.lease);
-            let info = lease.acquire(Acquire { duration, ..Acquire::default() }).await?;
+            let info = lease
+                .acquire(Default::default(), Acquire { duration, ..Acquire::default() })
+                .await?;
             let session =
                 Session::load(self.graph.blueprint(), &journal, lease.clone(), info.clone())
                     .await?;
