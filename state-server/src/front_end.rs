@@ -6,6 +6,7 @@ use state_core::{FrontEnd, FrontEndTool};
 
 use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
+use crate::messages::as_text;
 use crate::request::{Fields, is_blank};
 
 /// The least that the providers all take.
@@ -62,17 +63,16 @@ impl Offer {
                 return Err(refuse(&format_args!("there may be {MAX_TOOLS}")));
             }
         }
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let item = |item: &Value| match item["description"].as_str().zip(item.get("value")) {
-            Some((description, value)) => (description.into(), text(value)),
-            None => ("context".into(), text(item)),
+            Some((description, value)) => (description.into(), as_text(value)),
+            None => ("context".into(), as_text(item)),
         };
         // CopilotKit sends the same under two keys.
         self.0.context = match context {
             _ if is_blank(context) => return Ok(()),
             Value::Array(items) => items.iter().map(item).collect(),
             Value::Object(entries) => {
-                entries.iter().map(|(key, value)| (key.clone(), text(value))).collect()
+                entries.iter().map(|(key, value)| (key.clone(), as_text(value))).collect()
             }
             other => vec![item(other)],
         };

@@ -247,13 +247,13 @@ pub fn ag_ui(message: &Message) -> Value {
     if message.role == Role::Tool {
         shown["toolCallId"] = message.tool_call_id.clone().unwrap_or_default().into();
     } else if !message.tool_calls.is_empty() {
-        let call = |call: &ToolCall| json!({ "id": call.id, "type": "function", "function": { "name": call.name, "arguments": arguments(call) } });
+        let call = |call: &ToolCall| json!({ "id": call.id, "type": "function", "function": { "name": call.name, "arguments": as_text(&call.arguments) } });
         shown["toolCalls"] = message.tool_calls.iter().map(call).collect();
     }
     shown
 }
 
-/// As the model wrote them.
-pub fn arguments(call: &ToolCall) -> String {
-    call.arguments.as_str().map_or_else(|| call.arguments.to_string(), String::from)
+/// A string as it is, and any other value as JSON.
+pub fn as_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use state_core::{Answer, Question};
 
 use crate::answers::NO_REASON;
+use crate::messages::as_text;
 use crate::request::{Object, contains, is_same_in_javascript};
 
 /// The name under which a payload that is no object is shown as an argument.
@@ -65,8 +66,7 @@ pub fn notes_on(question: &Question) -> Option<String> {
         .into_iter()
         .flatten();
     let others = others.filter(|(key, _)| !matches!(&***key, "tool" | "arguments"));
-    let others =
-        others.map(|(_, note)| note.as_str().map_or_else(|| note.to_string(), String::from));
+    let others = others.map(|(_, note)| as_text(note));
     let untrusted = (!question.untrusted.is_empty())
         .then(|| format!("It rests on what an outsider wrote: {}.", question.untrusted.join(", ")));
     Some(

@@ -218,6 +218,11 @@ impl Thread {
         })
     }
 
+    /// The same in the terms of this graph, or `None` if the thread has no such step.
+    pub async fn view_as(&self, graph: &Hosted, step: Option<u64>) -> Result<Option<View>> {
+        Ok(if_found(graph.typed.view(self.journal.id(), step).await)?.map(|(view, _)| view))
+    }
+
     pub async fn filter(&self) -> Result<Arc<FieldFilter>> {
         Ok(match self.graph().await? {
             Some(graph) => graph.filter.clone(),

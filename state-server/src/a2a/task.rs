@@ -136,13 +136,9 @@ impl Task {
         else {
             return Ok(None);
         };
-        let at = async |step| {
-            Ok(if_found(graph.typed.view(self.thread.journal.id(), step).await)?
-                .map(|(view, _)| view))
-        };
-        match at(None).await? {
+        match self.thread.view_as(graph, None).await? {
             Some(latest) if latest.step == last || !self.has_ended() => Ok(Some(latest)),
-            _ => at(Some(last)).await,
+            _ => self.thread.view_as(graph, Some(last)).await,
         }
     }
 }

@@ -8,7 +8,7 @@ use state_core::{Merge, START, Status};
 use super::conversation::{Conversation, id_of, ids_in};
 use super::{SEEN, TAG};
 use crate::answers::cancelled;
-use crate::api_error::{ApiError, Result, if_found};
+use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
 use crate::messages::in_field;
 use crate::request::{Fields, NothingElse, Object, is_same_in_javascript};
@@ -66,10 +66,6 @@ enum Resolution {
     Cancelled,
 }
 
-async fn state_at(thread: &Thread, graph: &Hosted, step: Option<u64>) -> Result<Option<Object>> {
-    Ok(if_found(graph.typed.view(thread.journal.id(), step).await)?.map(|(view, _)| view.state))
-}
-
 /// The step with which the last run of AG-UI ended.
 async fn last_shown(thread: &Thread) -> Result<Option<u64>> {
     let runs = thread.journal.latest_runs(LOOK_BACK).await?;
@@ -107,19 +103,17 @@ impl AgUiInput {
     }
 
     pub async fn work(&self, thread: &Thread, graph: &Hosted) -> Result<Work> {
-        let (stored, answers) = (state_at(thread, graph, None).await?, self.answers()?);
+        let (stored, answers) = (thread.view_as(graph, None).await?, self.answers()?);
         let seen = match self.seen() {
             Some(step) => step,
             None => last_shown(thread).await?,
         };
         let earlier = match seen {
-            Some(_) if seen != thread.last_step() => state_at(thread, graph, seen).await?,
+            Some(_) if seen != thread.last_step() => thread.view_as(graph, seen).await?,
             _ => None,
         };
-        let (stored, shown) = (
-            stored.as_ref(),
-            if seen == thread.last_step() { stored.as_ref() } else { earlier.as_ref() },
-        );
+        let shown = if seen == thread.last_step() { &stored } else { &earlier };
+        let [stored, shown] = [&stored, shown].map(|view| view.as_ref().map(|view| &view.state));
         let mut input = self.changed_fields(graph, stored, shown)?;
         match graph.filter.conversation() {
             Some(field) => {

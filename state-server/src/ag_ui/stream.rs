@@ -183,7 +183,7 @@ impl AgUiStream {
         for call in &message.tool_calls {
             self.events.extend([
                 json!({ "type": "TOOL_CALL_START", "toolCallId": call.id, "toolCallName": call.name, "parentMessageId": id }),
-                json!({ "type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": messages::arguments(call) }),
+                json!({ "type": "TOOL_CALL_ARGS", "toolCallId": call.id, "delta": messages::as_text(&call.arguments) }),
                 json!({ "type": "TOOL_CALL_END", "toolCallId": call.id }),
             ]);
         }

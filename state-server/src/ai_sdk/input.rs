@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use state_core::START;
 
-use crate::api_error::{ApiError, Result, if_found};
+use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
 use crate::messages::{self, from_client};
 use crate::replaced::Replacer;
@@ -69,8 +69,7 @@ impl ChatInput {
             ))
         };
         let field = graph.filter.conversation().ok_or_else(no_chat)?;
-        let state = if_found(graph.typed.view(thread.journal.id(), None).await)?
-            .map(|(view, _)| view.state);
+        let state = thread.view_as(graph, None).await?.map(|view| view.state);
         let stored = messages::in_field(state.as_ref(), field);
         let writes = match (self.open_reply(), self.messages.last()) {
             (_, None) => return Err(ApiError::invalid("`messages` is empty")),
@@ -167,8 +166,7 @@ fn results_in(reply: &UiMessage, stored: &[Value]) -> Result<Vec<Value>> {
         }) && asked.iter().all(|result| result["tool_call_id"] != call)
     };
     let results = reply.tool_parts().filter(|(call, part)| is_open(call, part)).filter_map(|(call, part)| {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let content = part.get("output").or(part.get("errorText")).map(text)?;
+        let content = part.get("output").or(part.get("errorText")).map(messages::as_text)?;
         Some(json!({ "role": "tool", "tool_call_id": call, "content": content, "error": part["errorText"] }))
     });
     Some(Vec::from_iter(results)).filter(|results| !results.is_empty()).ok_or_else(|| {

@@ -183,7 +183,8 @@ impl Narrator {
         self.of_task("messages", source, json!({ "event": "content-block-finish", "index": 0, "content": text_block(&message.text) }));
         for (index, call) in (1..).zip(&message.tool_calls) {
             let block = |kind: &str, args: Value| json!({ "type": kind, "id": call.id, "name": call.name, "args": args });
-            let delta = json!({ "type": "tool-call-delta", "args": messages::arguments(call) });
+            let delta =
+                json!({ "type": "tool-call-delta", "args": messages::as_text(&call.arguments) });
             let kind = if call.arguments.is_object() { "tool_call" } else { "invalid_tool_call" };
             self.of_task("messages", source, json!({ "event": "content-block-start", "index": index, "content": block("tool_call_chunk", "".into()) }));
             self.of_task(

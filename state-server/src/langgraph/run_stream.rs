@@ -114,7 +114,7 @@ fn last_chunks(message: &Message, unsent: &str) -> Vec<Value> {
         };
         chunks.extend((index > 0).then(|| finish(id, "tool_calls")));
         chunks.push(of_call(json!(call.id), json!(call.name), String::new()));
-        let mut arguments = of_call(Value::Null, Value::Null, messages::arguments(call));
+        let mut arguments = of_call(Value::Null, Value::Null, messages::as_text(&call.arguments));
         arguments["tool_calls"] = whole["tool_calls"]
             .as_array()
             .into_iter()
