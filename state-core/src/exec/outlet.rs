@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
 
 use super::event::{Event, EventKind};
-use crate::session::writer::lock;
+use crate::schema::panics::lock;
 
 /// How many events may wait before their senders do.
 const CAPACITY: usize = 64;

@@ -16,7 +16,7 @@ use super::shared::Shared;
 use super::work::Work;
 use crate::open_step::{RunId, TaskId, TaskNames, TaskSlot};
 use crate::schema::author::Author;
-use crate::session::writer::lock;
+use crate::schema::panics::lock;
 use crate::wiring::{NodeId, Wiring};
 
 /// A node's link to its run: dependencies, effects, questions, subgraphs, budget and events.

@@ -15,7 +15,8 @@ use crate::journal::lease::Lease;
 use crate::open_step::RunOptions;
 use crate::schema::author::Author;
 use crate::schema::json::derive_id;
-use crate::session::writer::{StepWriter, lock};
+use crate::schema::panics::lock;
+use crate::session::writer::StepWriter;
 use crate::step::WriteOrder;
 use crate::store::clock_and_rng::{ClockAndRng, random_id};
 

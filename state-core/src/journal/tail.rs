@@ -3,11 +3,12 @@
 //! Each has the position that it will have in the store, so a reader can go from one to the other.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::Value;
 
 use super::thread::Journal;
+use crate::schema::panics::lock;
 
 /// The chunk that is being filled, and the one before it, which may still be on its way to the store.
 const CHUNKS: usize = 2;
@@ -28,10 +29,6 @@ struct State {
     step: u64,
     chunks: VecDeque<(u32, Vec<Value>)>,
     is_read: bool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Journal {

@@ -13,7 +13,7 @@ use crate::journal::row_keys::{self as keys, List};
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
 use crate::run::{Adopter, Claimed, Command, Execution, NextAction, Release, Take, Taken, Verdict};
-use crate::session::writer::lock;
+use crate::schema::panics::lock;
 use crate::store::clock_and_rng::{millis_of, random_id, real_micros};
 use crate::store::contract::{Acquire, ThreadInfo};
 use crate::store::rows::RowChanges;

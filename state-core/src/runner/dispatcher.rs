@@ -18,7 +18,7 @@ use crate::error::Error;
 use crate::exec::control::Control;
 use crate::journal::row_keys::List;
 use crate::run::CancelRequest;
-use crate::session::writer::lock;
+use crate::schema::panics::lock;
 
 /// How many due threads are read at once, and how many of them all are kept to choose from.
 const PAGE: usize = 1_024;

@@ -10,7 +10,7 @@ use super::hosted::Hosted;
 use super::versions::Deploy;
 use crate::exec::control::Control;
 use crate::journal::threads::Threads;
-use crate::session::writer::lock;
+use crate::schema::panics::lock;
 
 pub(super) struct WorkerSettings {
     pub threads: Threads,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::writer::{StepWriter, detached, lock, send};
+use super::writer::{StepWriter, detached, send};
 use crate::error::Error;
+use crate::schema::panics::lock;
 use crate::store::contract::Batch;
 
 /// How long an event waits for others to share its write, or for a commit to take it along.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::meter::run_left;
-use super::writer::{StepWriter, lock};
+use super::writer::StepWriter;
 use crate::error::Error;
 use crate::open_step::Pause;
 use crate::schema::author::Author;
+use crate::schema::panics::lock;
 use crate::store::contract::{Batch, Status};
 
 /// How a run on a thread ended, if not with an error.

@@ -1,7 +1,7 @@
 //! Shares a step's [`OpenStep`] among its tasks, and stores what that has to store.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use futures_util::future::{BoxFuture, Either};
 
@@ -12,14 +12,10 @@ use crate::journal::lease::Lease;
 use crate::journal::record::{CallRecord, Memories};
 use crate::journal::{calls, image, questions, row_keys as keys, signals};
 use crate::open_step::{Changes, Lookup, OpenStep, Question, Writers};
+use crate::schema::panics::lock;
 use crate::store::clock_and_rng::ClockAndRng;
 use crate::store::contract::{Batch, QuestionQuery, QuestionRow, Status};
 use crate::store::rows::Row;
-
-/// No user code runs under these locks, so a poisoned one holds nothing half-done.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The write that is under way. It is kept here, so that if its caller is dropped the next
 /// writer finishes it.

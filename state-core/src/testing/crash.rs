@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::Failure;
-use crate::session::writer::lock;
+use crate::schema::panics::lock;
 use crate::store::{Acquire, Acquired, Batch, MemoryStore, QuestionQuery, QuestionRow};
 use crate::store::{Bell, ListQuery, Row, RowChanges, Store, StoreFuture, Written};
 use crate::{

@@ -24,13 +24,14 @@ use crate::journal::record::StepKind;
 use crate::journal::thread::Journal;
 use crate::journal::threads::Threads;
 use crate::open_step::{Carried, OpenStep, Part, RunId, RunOptions, TaskSlot, Writers};
+use crate::schema::panics::lock;
 use crate::schema::stored::Stored;
 use crate::session::call::{Prepared, Session};
 use crate::session::checkpoint::Checkpoint;
 use crate::session::meter::step_took;
 use crate::session::results::Saved;
 use crate::session::tracker::Tracker;
-use crate::session::writer::{lock, merged};
+use crate::session::writer::merged;
 use crate::store::clock_and_rng::random_id;
 use crate::store::contract::{Acquire, Batch, QuestionQuery, Status, ThreadInfo};
 
