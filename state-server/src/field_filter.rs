@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use state_core::{Change, Effect, Merge};
+use state_core::{Change, Effect, Merge, Spread};
 
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
@@ -38,8 +38,13 @@ pub struct FieldFilter {
 
 impl FieldFilter {
     pub fn new(outline: &Outline, revealed: Revealed) -> Self {
+        Self::after(outline, revealed, &[])
+    }
+
+    /// For a thread that versions with these spreads of secrets have written.
+    pub fn after(outline: &Outline, revealed: Revealed, earlier: &[&Spread]) -> Self {
         let secrets = match &revealed {
-            Revealed::Only(names) => Secrets::of(outline, names),
+            Revealed::Only(names) => Secrets::of(outline, names, earlier),
             Revealed::All => None,
         };
         let is_secret =

@@ -1,13 +1,14 @@
 //! A graph that the server runs, with its state's type erased.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use state_core::{
-    Error, Field, Goto, Graph, Merge, Queue, RunHandle, Start, Stored, Submission, Threads, Update,
-    View,
+    Error, Field, Goto, Graph, Label, Merge, Queue, RunHandle, Spread, Start, Stored, Submission,
+    Threads, Update, View,
 };
 
 use crate::access::identity::Identity;
@@ -173,7 +174,9 @@ pub struct Hosted {
     pub purpose: Option<String>,
     pub settings_type: Option<SettingsType>,
     pub outline: Outline,
+    /// For what concerns no thread. See [`Thread::filter_of`](crate::thread::Thread::filter_of).
     pub filter: Arc<FieldFilter>,
+    pub secret_spread: Spread,
     pub typed: Arc<dyn Typed>,
 }
 
@@ -190,6 +193,7 @@ impl Hosted {
             settings_type: None,
             outline,
             filter,
+            secret_spread: graph.description().spread(Label::Secret, &BTreeSet::new()),
             typed: Arc::new(Served { graph, threads: threads.clone(), queue }),
         }
     }
@@ -265,10 +269,15 @@ impl Hosted {
 
     /// The first field whose value is more than an echo of what clients are shown of this state. A page
     /// may echo a part of a conversation, and add results of its own for the calls that it has answered.
-    pub fn first_change<'a>(&self, values: &'a Fields, state: &Object) -> Option<&'a str> {
-        let shown = self.filter.values(state);
+    pub fn first_change<'a>(
+        &self,
+        values: &'a Fields,
+        state: &Object,
+        filter: &FieldFilter,
+    ) -> Option<&'a str> {
+        let shown = filter.values(state);
         let is_echo = |name: &str, value: &Value| match (self.outline.field(name), value) {
-            (Some(field), Value::Array(sent)) if self.filter.is_conversation(&field.name) => {
+            (Some(field), Value::Array(sent)) if filter.is_conversation(&field.name) => {
                 let stored = messages::by_id(messages::in_field(Some(state), &field.name));
                 sent.iter().all(|item| {
                     messages::from_client(item).is_ok_and(|(message, _)| {

@@ -26,8 +26,9 @@ impl Thread {
         if !run_request.echo.0.is_empty() && self.info.is_some() {
             // Whether the resume is taken would otherwise confirm a guess at the state.
             self.permit(Action::Read).await?;
-            if let Some(field) =
-                run_request.graph.first_change(&run_request.echo, &self.view(None).await?.0.state)
+            let (state, filter) =
+                (self.view(None).await?.0.state, self.filter_of(run_request.graph));
+            if let Some(field) = run_request.graph.first_change(&run_request.echo, &state, &filter)
             {
                 return Err(ApiError::invalid(format!(
                     "a run takes an input or a resume, and not both; send the change to `{field}` in a run of its own"

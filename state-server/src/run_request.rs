@@ -212,7 +212,7 @@ impl Thread {
             let known = Some(start).filter(|start| is_next || *start != Start::Latest);
             let checked =
                 run_request.graph.typed.check_input(self.journal.id(), &writes, known).await;
-            checked.map_err(|error| run_request.graph.filter.refusal(error))?;
+            checked.map_err(|error| self.filter_of(run_request.graph).refusal(error))?;
         }
         self.submit(run_request, &writes, start).await
     }

@@ -1,16 +1,18 @@
 //! A client is a way out. So what a secret can reach is kept from it: fields, events, errors and questions.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use serde_json::Value;
-use state_core::{Author, Error, Label, Question, RunInfo};
+use state_core::{Author, Error, Label, Question, RunInfo, Spread};
 
 use crate::api_error::ApiError;
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
 use crate::hosted::Hosted;
 use crate::outline::Outline;
+use crate::thread::Thread;
 
 const WITHHELD: &str = "it is withheld, since it may hold a secret";
 
@@ -25,18 +27,20 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// `None` if the graph has none but those that are `revealed`.
-    pub fn of(outline: &Outline, revealed: &BTreeSet<String>) -> Option<Self> {
-        let spread = outline.description.spread(Label::Secret, revealed);
+    /// `None` if there are none but those that are `revealed`. What secrets have reached in a thread's
+    /// `earlier` versions counts as secret too.
+    pub fn of(outline: &Outline, revealed: &BTreeSet<String>, earlier: &[&Spread]) -> Option<Self> {
+        let renamed = outline.former_names();
+        let fields = earlier.iter().flat_map(|spread| &spread.fields);
+        let fields = fields.map(|field| renamed.get(field).unwrap_or(field).clone()).collect();
+        let description = outline.description.clone().with_label(Label::Secret, &fields);
+        let mut spread = description.spread(Label::Secret, revealed);
+        spread.readers.extend(earlier.iter().flat_map(|spread| spread.readers.iter().cloned()));
         let nodes = outline.nodes.iter().map(|node| node.name.clone());
         let read_none = nodes.filter(|name| !spread.readers.contains(name)).collect();
         let has_conversation =
             outline.conversation().is_some_and(|field| spread.fields.contains(field));
-        (!spread.fields.is_empty() || !spread.readers.is_empty()).then_some(Self {
-            fields: spread.fields,
-            read_none,
-            has_conversation,
-        })
+        (!spread.is_empty()).then_some(Self { fields: spread.fields, read_none, has_conversation })
     }
 }
 
@@ -101,12 +105,24 @@ impl FieldFilter {
     }
 }
 
-impl Caller {
+impl Thread {
+    /// The graph's own filter, unless other versions have had their secrets elsewhere in this thread.
+    pub fn filter_of(&self, graph: &Hosted) -> Arc<FieldFilter> {
+        let earlier = self.secret_spreads.iter().filter(|spread| **spread != graph.secret_spread);
+        match &Vec::from_iter(earlier)[..] {
+            [] => graph.filter.clone(),
+            earlier => {
+                FieldFilter::after(&graph.outline, graph.filter.revealed.clone(), earlier).into()
+            }
+        }
+    }
+
     /// What the run waits for, in words that can quote keys and values.
     pub fn waiting(&self, run: &RunInfo) -> Option<String> {
-        let graph = run.graph.as_ref().and_then(|name| self.app.graphs.get(name));
-        let has_secrets = |graph: &Hosted| graph.filter.secrets.is_some();
-        let may_have = graph.map_or_else(|| self.app.graphs.values().any(has_secrets), has_secrets);
+        let graphs = &self.caller.app.graphs;
+        let graph = run.graph.as_ref().and_then(|name| graphs.get(name));
+        let has_secrets = |graph: &Hosted| self.filter_of(graph).secrets.is_some();
+        let may_have = graph.map_or_else(|| graphs.values().any(has_secrets), has_secrets);
         run.waits_for()
             .map(|what| if may_have { format!("what it waits for: {WITHHELD}") } else { what })
     }

@@ -6,7 +6,9 @@ use futures_util::future::join3;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use state_core::extra_row::{ExtraRow, Origin};
-use state_core::{Journal, Question, RunQueue, RunStatus, Segment, Status, ThreadInfo, View};
+use state_core::{
+    Journal, Question, RunQueue, RunStatus, Segment, Spread, Status, ThreadInfo, View,
+};
 
 use crate::access::identity::{Action, Attempt};
 use crate::api_error::{ApiError, Result, if_found, if_readable};
@@ -36,9 +38,11 @@ pub struct Thread {
     /// `None` until it has a step.
     pub info: Option<ThreadInfo>,
     pub run_queue: RunQueue,
+    /// See [`Journal::secret_spreads`].
+    pub secret_spreads: Vec<Spread>,
     /// Whether this request has made it.
     pub is_new: bool,
-    /// Whether its origin or its run queue cannot be read. It can still be listed and deleted.
+    /// Whether its origin, its run queue or those spreads cannot be read. It can still be listed and deleted.
     is_unreadable: bool,
 }
 
@@ -49,14 +53,19 @@ impl Caller {
         let info = async { if_found(journal.info().await) };
         let (origin, info, run_queue) =
             join3(ExtraRow::read(&journal, Origin::NAME), info, journal.run_queue()).await;
-        let (origin, run_queue) = (if_readable(origin)?, if_readable(run_queue)?);
+        let (origin, info, run_queue) = (if_readable(origin)?, info?, if_readable(run_queue)?);
+        let secret_spreads = match info {
+            Some(_) => if_readable(journal.secret_spreads().await)?,
+            None => Some(Vec::new()),
+        };
         Ok(Thread {
             caller: self.clone(),
             id: id.into(),
             journal,
-            is_unreadable: origin.is_none() || run_queue.is_none(),
+            is_unreadable: origin.is_none() || run_queue.is_none() || secret_spreads.is_none(),
             origin,
-            info: info?,
+            info,
+            secret_spreads: secret_spreads.unwrap_or_default(),
             run_queue: run_queue.unwrap_or_default(),
             is_new: false,
         })
@@ -87,6 +96,7 @@ impl Thread {
         if self.is_unreadable {
             ExtraRow::<Origin>::read(&self.journal, Origin::NAME).await?;
             self.journal.run_queue().await?;
+            self.journal.secret_spreads().await?;
         }
         Ok(())
     }
@@ -225,11 +235,12 @@ impl Thread {
 
     pub async fn filter(&self) -> Result<Arc<FieldFilter>> {
         Ok(match self.graph().await? {
-            Some(graph) => graph.filter.clone(),
+            Some(graph) => self.filter_of(graph),
             None if self.info.is_none() => Arc::default(),
-            None => Arc::new(FieldFilter::new(
+            None => Arc::new(FieldFilter::after(
                 &self.stored_outline().await?,
                 self.caller.app.revealed(),
+                &Vec::from_iter(&self.secret_spreads),
             )),
         })
     }
@@ -242,7 +253,7 @@ impl Thread {
     /// A new run's graph may not be the thread's yet.
     pub async fn filter_for(&self, segment: &Segment) -> Result<Arc<FieldFilter>> {
         match segment.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
-            Some(graph) => Ok(graph.filter.clone()),
+            Some(graph) => Ok(self.filter_of(graph)),
             None => self.filter().await,
         }
     }

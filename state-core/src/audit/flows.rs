@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Finding, resolve};
 use crate::schema::label::{FlowMark, Label};
@@ -16,7 +16,7 @@ use crate::wiring::flow::Breach;
 const MAX_BREACHES: usize = 20;
 
 /// Where a label can get to. See [`Description::spread`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Spread {
     /// The fields that can hold it.
@@ -25,6 +25,13 @@ pub struct Spread {
     pub readers: BTreeSet<String>,
     /// Those of them that can pass it on.
     pub writers: BTreeSet<String>,
+}
+
+impl Spread {
+    /// Whether the label is nowhere.
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty() && self.readers.is_empty()
+    }
 }
 
 /// One `vouches` or `redacts`, as an [`Audit`](super::Audit) lists it.
@@ -46,6 +53,14 @@ pub struct Clearance {
 }
 
 impl Description {
+    /// The same graph, if these fields had the label too.
+    #[must_use]
+    pub fn with_label(mut self, label: Label, fields: &BTreeSet<String>) -> Self {
+        let named = self.fields.iter_mut().filter(|field| fields.contains(&field.name));
+        named.for_each(|field| field.labels.push(label));
+        self
+    }
+
     /// Where a label can get to, if the fields in `except` are taken not to have it.
     pub fn spread(&self, label: Label, except: &BTreeSet<String>) -> Spread {
         let Some(wiring) = self.has_flows().then(|| resolve(self).0).flatten() else {

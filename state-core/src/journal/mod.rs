@@ -23,6 +23,7 @@ mod row_access;
 pub(crate) mod row_keys;
 pub(crate) mod run_rows;
 mod run_writes;
+mod secrets;
 pub(crate) mod signals;
 pub(crate) mod tail;
 pub mod tenant;

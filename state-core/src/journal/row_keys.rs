@@ -30,6 +30,7 @@ pub const ERRORS: &str = "error/";
 pub const EXTRA_ROW: &str = "annex/";
 pub const APPROVALS: &str = "approval/";
 pub const EARLIER_CALLS: &str = "call/";
+pub const SECRETS: &str = "secret/";
 
 /// Rows that are there only to be on a list of the [index](super::index).
 pub const TAGS: &str = "tag/";

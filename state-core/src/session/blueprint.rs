@@ -1,9 +1,12 @@
 //! What it takes to store a graph's threads and to load them again: all but its nodes' code.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use crate::audit::Spread;
 use crate::error::Error;
 use crate::journal::migrate::Rewrite;
+use crate::schema::label::Label;
 use crate::step::Program;
 use crate::store::contract::Store;
 use crate::upkeep::survey::Version;
@@ -17,6 +20,7 @@ pub(crate) struct Blueprint<S> {
     /// In the order of the description's.
     pub subgraphs: Vec<Arc<dyn Version>>,
     sealed: OnceLock<(String, Vec<u8>)>,
+    secrets: OnceLock<Spread>,
 }
 
 impl<S> Blueprint<S> {
@@ -26,7 +30,20 @@ impl<S> Blueprint<S> {
         rewrites: Vec<Option<Rewrite>>,
         subgraphs: Vec<Arc<dyn Version>>,
     ) -> Self {
-        Self { description, program, rewrites, subgraphs, sealed: OnceLock::new() }
+        Self {
+            description,
+            program,
+            rewrites,
+            subgraphs,
+            sealed: OnceLock::new(),
+            secrets: OnceLock::new(),
+        }
+    }
+
+    /// Where its secrets can get to, if it has any.
+    pub fn secrets(&self) -> Option<&Spread> {
+        let spread = || self.description.spread(Label::Secret, &BTreeSet::new());
+        Some(self.secrets.get_or_init(spread)).filter(|spread| !spread.is_empty())
     }
 
     /// The description's digest and bytes.

@@ -308,12 +308,13 @@ impl<'a, S: Stored> Session<'a, S> {
         saved: Saved<S>,
         run_options: Option<RunOptions>,
     ) -> Prepared<S> {
-        let Self { journal, lease, info, mut open, mut tracker, .. } = self;
+        let Self { graph, journal, lease, info, mut open, mut tracker, .. } = self;
         open.format_1 = checkpoint.names.nonce.is_none();
         open.spent_before = checkpoint.spent.clone();
         let mut recorder = Recorder::new(Codec::new(), RunId::default(), &checkpoint);
         run_options.into_iter().for_each(|run_options| recorder.change_run_options(run_options));
         tracker.deadline = recorder.run_options().deadline;
+        tracker.secrets = graph.secrets().cloned().map(Box::new);
         let writer = StepWriter::new(
             lease,
             journal.threads.clock_and_rng.clone(),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::unsent::Unsent;
+use crate::audit::Spread;
 use crate::error::Error;
 use crate::journal::run_rows::RunRows;
 use crate::journal::thread::Journal;
@@ -39,6 +40,8 @@ pub(crate) struct Tracker {
     /// Set if the commit before a breakpoint, in another process, has stored that the run is paused.
     pub is_at_breakpoint: bool,
     pub deadline: Option<u64>,
+    /// Where the graph's secrets can get to, until that is stored.
+    pub secrets: Option<Box<Spread>>,
     error: Option<Error>,
     pub unsent: Unsent,
     /// The step of those events, for a task in its own process. Otherwise it is the open one.
@@ -128,6 +131,10 @@ impl Tracker {
         let steps = end..batch.records.iter().map(|(step, _)| step + 1).fold(end, u64::max);
         if let Some(left_behind) = self.rows.runs.current.as_ref().filter(|_| self.ends.is_some()) {
             self.unsent.send(&mut batch.rows, left_behind, end, now)?;
+        }
+        if let Some(spread) = self.secrets.take_if(|_| batch.status.is_some() || !steps.is_empty())
+        {
+            batch.rows.add_secret_spread(&spread)?;
         }
         if let Some(status) = batch.status {
             let progress = self.progress(status);

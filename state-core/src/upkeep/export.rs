@@ -216,9 +216,8 @@ impl Journal {
             return Err(Error::RunInProgress { thread: self.id.clone() });
         }
         (thread.id, thread.uid) = (id.into(), random_id());
-        thread.rows.retain(|key, _| {
-            key.starts_with(row_keys::ATTACHMENTS) || key.starts_with(row_keys::EARLIER_CALLS)
-        });
+        let kept = [row_keys::ATTACHMENTS, row_keys::EARLIER_CALLS, row_keys::SECRETS];
+        thread.rows.retain(|key, _| kept.iter().any(|prefix| key.starts_with(prefix)));
         self.threads.add_thread(thread, true).await
     }
 }

@@ -148,8 +148,12 @@ fn when_stopped(id: Value, mut task: Task, segment: Segment, place: Place) -> Re
 }
 
 fn follow(id: Value, task: Task, segment: Segment, graph: &Hosted, place: Place) -> Response {
-    let follower =
-        Follower::new(Watcher::new(&task.thread, segment), graph.filter.clone(), false, false);
+    let follower = Follower::new(
+        Watcher::new(&task.thread, segment),
+        task.thread.filter_of(graph),
+        false,
+        false,
+    );
     let thread = task.thread.id.clone();
     respond(TaskStream::new(id, task, follower), place, &thread).0
 }

@@ -9,6 +9,7 @@ use super::conversation::{Conversation, id_of, ids_in};
 use super::{SEEN, TAG};
 use crate::answers::cancelled;
 use crate::api_error::{ApiError, Result};
+use crate::field_filter::FieldFilter;
 use crate::hosted::Hosted;
 use crate::messages::in_field;
 use crate::request::{Fields, NothingElse, Object, is_same_in_javascript};
@@ -114,8 +115,9 @@ impl AgUiInput {
         };
         let shown = if seen == thread.last_step() { &stored } else { &earlier };
         let [stored, shown] = [&stored, shown].map(|view| view.as_ref().map(|view| &view.state));
-        let mut input = self.changed_fields(graph, stored, shown)?;
-        match graph.filter.conversation() {
+        let filter = thread.filter_of(graph);
+        let mut input = self.changed_fields(graph, &filter, stored, shown)?;
+        match filter.conversation() {
             Some(field) => {
                 let conversation = Conversation {
                     thread,
@@ -180,20 +182,21 @@ impl AgUiInput {
     fn changed_fields(
         &self,
         graph: &Hosted,
+        filter: &FieldFilter,
         stored: Option<&Object>,
         shown: Option<&Object>,
     ) -> Result<Fields> {
         let has = |values: &Object, name: &str, value| {
             values.get(name).is_some_and(|known| is_same_in_javascript(known, value))
         };
-        let now = graph.filter.values(stored.unwrap_or(&graph.typed.defaults()));
+        let now = filter.values(stored.unwrap_or(&graph.typed.defaults()));
         let differing = Vec::from_iter(
             self.state
                 .iter()
                 .flatten()
                 .filter(|(name, value)| *name != SEEN && !has(&now, name, value)),
         );
-        let shown = shown.map_or_else(|| now.clone(), |state| graph.filter.values(state));
+        let shown = shown.map_or_else(|| now.clone(), |state| filter.values(state));
         let mut changed = Fields::default();
         for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))
         {

@@ -60,7 +60,7 @@ async fn run(
                 .pending()
                 .await?
                 .into_iter()
-                .map(|question| graph.filter.screen(question, &caller)),
+                .map(|question| thread.filter_of(graph).screen(question, &caller)),
         );
         if !pending.is_empty() {
             return Ok(respond_with(unanswered(&sent, &pending)));
@@ -79,7 +79,8 @@ async fn run(
         }
     };
     let cancel_on_drop = CancelOnDrop::new(&thread.journal, &segment, cancels);
-    let follower = Follower::new(Watcher::new(&thread, segment), graph.filter.clone(), true, false);
+    let follower =
+        Follower::new(Watcher::new(&thread, segment), thread.filter_of(graph), true, false);
     Ok(respond(AgUiStream::new(follower, cancel_on_drop, sent), place, &thread.id))
 }
 

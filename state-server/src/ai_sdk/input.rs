@@ -68,7 +68,8 @@ impl ChatInput {
                 graph.name
             ))
         };
-        let field = graph.filter.conversation().ok_or_else(no_chat)?;
+        let filter = thread.filter_of(graph);
+        let field = filter.conversation().ok_or_else(no_chat)?;
         let state = thread.view_as(graph, None).await?.map(|view| view.state);
         let stored = messages::in_field(state.as_ref(), field);
         let writes = match (self.open_reply(), self.messages.last()) {

@@ -97,7 +97,7 @@ impl Run {
             assistant_id: assistant
                 .unwrap_or_else(|| assistant_id(segment.run.graph.as_deref().unwrap_or_default())),
             status: RunStatus::of(segment),
-            waiting: thread.caller.waiting(&segment.run).filter(|_| !segment.has_ended()),
+            waiting: thread.waiting(&segment.run).filter(|_| !segment.has_ended()),
             metadata,
             multitask_strategy: match segment.run.when_busy {
                 WhenBusy::Reject => "reject",

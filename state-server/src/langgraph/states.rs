@@ -200,7 +200,7 @@ async fn edit(
     let mut values = edit.values.unwrap_or_default();
     Offer::take_from(&mut values, graph)?;
     if at == Some(Point::Root) {
-        return match graph.first_change(&values, &graph.typed.defaults()) {
+        return match graph.first_change(&values, &graph.typed.defaults(), &graph.filter) {
             None => Ok(Edited::at(&id, Point::Root)),
             Some(field) => Err(ApiError::invalid(format!(
                 "the first checkpoint has no step to edit; send `{field}` as the input of a run from it"
@@ -244,7 +244,7 @@ async fn edit(
         .typed
         .edit(thread.journal.id(), edit)
         .await
-        .map_err(|error| graph.filter.refusal(error))?;
+        .map_err(|error| thread.filter_of(graph).refusal(error))?;
     Ok(Edited::at(&id, Point::Step(step)))
 }
 

@@ -71,7 +71,7 @@ fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
             .iter()
             .chain(&thread.run_queue.queue)
             .next()
-            .and_then(|run| thread.caller.waiting(run)),
+            .and_then(|run| thread.waiting(run)),
         values: None,
         interrupts: BTreeMap::new(),
     }

@@ -189,3 +189,40 @@ async fn a_client_cannot_write_what_a_node_vouches_for() {
             .refused(403, "EditAsOwner");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deploy_that_removes_a_flow_shows_nothing_that_had_flowed() {
+    let old = serving(guarded);
+    let thread = start(&old.by("ana")).await;
+    let resolved = json!({ "values": null, "as_node": "__end__" });
+    old.by("ana").post(&format!("{thread}/state"), resolved).await.ok();
+    let threads = old.threads.clone();
+    drop(old);
+
+    // The pin goes nowhere now, and `copies` is passed on.
+    let mended = Graph::<Account>::builder()
+        .node_reading(account::owner::Load, async |_: Reads<(), Account>, _| {
+            Ok(account::Pin(PIN.into()))
+        })
+        .node_reading("copy", async |_: Reads<(), Account>, _| Ok(account::Copies("plain".into())))
+        .node_reading(account::owner::Mask, async |seen: Reads<account::Copies>, _| {
+            Ok(account::Masked(seen.copies().concat()))
+        })
+        .node_reading("leak", async |_: Reads<(), Account>, _| Ok(()))
+        .edge(START, "load")
+        .edge("load", "copy")
+        .edge("copy", "mask")
+        .edge("mask", "leak")
+        .edge("leak", END);
+    let host = |server: Server| {
+        server.graph("bank", mended.build().unwrap()).bearer_tokens([("ana", Identity::new("ana"))])
+    };
+    let ana = Client::of(threads, host).by("ana");
+    assert!(!all_that_is_shown(&ana, &thread).await.contains(PIN));
+    assert_eq!(ana.wait(&thread, "bank", json!({ "note": "hi" })).await, json!({ "note": "hi" }));
+    let copy = ana.post(&format!("{thread}/copy"), json!({})).await.ok();
+    for thread in [thread, format!("/threads/{}", text(&copy["thread_id"]))] {
+        assert!(!all_that_is_shown(&ana, &thread).await.contains(PIN));
+    }
+    assert_eq!(ana.wait(&ana.thread().await, "bank", json!({})).await["masked"], "plain");
+}
