@@ -107,8 +107,26 @@ impl Thread {
             if asked.iter().any(|other| other.id != question.id && (other.erased || fits(other))) {
                 return Err(unproved("the thread has had another call that it fits as well"));
             }
+        } else if decision.is_some() && !names_head {
+            self.must_have_closed_earlier_questions().await?;
         }
         self.answer_to(question, given)
+    }
+
+    /// For a refusal that names neither a call nor a checkpoint. A page can still show a question
+    /// that somebody else has closed. With no answer, it is the thread's creator who has.
+    pub async fn must_have_closed_earlier_questions(&self) -> Result<()> {
+        let is_closed_by_caller = |question: &Question| match &question.answer {
+            Some(answer) => {
+                answer.with_earlier().any(|given| given.by == self.caller.identity.name)
+            }
+            None => self.is_own(),
+        };
+        let asked = self.journal.questions().await?;
+        match asked.iter().filter(|question| !question.is_pending()).all(is_closed_by_caller) {
+            true => Ok(()),
+            false => Err(unproved("someone else has closed an earlier question of the thread")),
+        }
     }
 
     pub async fn answers_in(&self, entries: &Object) -> Result<Vec<Addressed>> {

@@ -71,8 +71,12 @@ impl Thread {
     }
 
     /// Drops the pending tasks with their questions, and yields the step that the thread then rests at.
-    pub async fn end_pause(&self, graph: &Hosted) -> Result<u64> {
+    /// `names_head` is whether the request names the latest checkpoint.
+    pub async fn end_pause(&self, graph: &Hosted, names_head: bool) -> Result<u64> {
         self.permit(Action::Cancel).await?;
+        if !names_head && !self.pending().await?.is_empty() {
+            self.must_have_closed_earlier_questions().await?;
+        }
         let busy =
             || ApiError::conflict("the thread has a run under way; wait for it, or cancel it");
         if self.status() == ThreadStatus::Busy {

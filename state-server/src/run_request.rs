@@ -177,7 +177,8 @@ impl Thread {
             (Work::Answers(_) | Work::BareAnswer(_), _) => return self.carry_on(run_request).await,
             // The fork has no tasks, and gives the client a run to follow.
             (Work::End, _) => {
-                (Writes::none(), Start::Fork(self.end_pause(run_request.graph).await?))
+                let step = self.end_pause(run_request.graph, run_request.from.is_some()).await?;
+                (Writes::none(), Start::Fork(step))
             }
             (Work::Input(writes), _) => match run_request.from {
                 None => (writes.clone(), Start::Latest),

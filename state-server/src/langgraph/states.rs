@@ -214,7 +214,7 @@ async fn edit(
                 "an edit as `__end__` takes no values, and only the latest checkpoint",
             ));
         }
-        return Ok(Edited::at(&id, Point::Step(thread.end_pause(graph).await?)));
+        return Ok(Edited::at(&id, Point::Step(thread.end_pause(graph, at.is_some()).await?)));
     }
     let earlier = steps_up_to(&thread, at).await?;
     let named = edit.as_node.map(|node| if node == "__start__" { START.into() } else { node });

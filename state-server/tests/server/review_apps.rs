@@ -56,6 +56,30 @@ async fn an_echo_approves_only_the_call_that_it_shows() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_page_that_may_be_behind_neither_rejects_nor_drops_a_later_call() {
+    let people = ["ana", "bo"].map(|name| (name, Identity::new(name)));
+    let server = serving(|server| server.bearer_tokens(people).allow(async |_| true));
+    let (ana, bo) = (server.by("ana"), server.by("bo"));
+    let rejection = json!([{ "type": "response", "args": "too little" }]);
+    for is_answered in [true, false] {
+        let thread = ana.thread().await;
+        ask(&ana, &thread, 40).await;
+        if is_answered {
+            ana.resume(&thread, "agent", accept(40)).await.ok();
+        }
+        ask(&ana, &thread, 900).await;
+        bo.resume(&thread, "agent", rejection.clone()).await.refused(409, "does not prove");
+        let resolved = json!({ "values": null, "as_node": "__end__" });
+        bo.post(&format!("{thread}/state"), resolved).await.refused(409, "does not prove");
+        assert_eq!(ana.status(&thread).await, "interrupted");
+        ana.resume(&thread, "agent", rejection.clone()).await.ok();
+
+        let head = ask(&ana, &thread, 70).await;
+        decide(&bo, &thread, &head, json!({ "type": "reject" })).await.ok();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_checkpoint_approves_only_the_one_call_that_was_asked_at_it() {
     let api = demo();
     let (thread, approve) = (api.thread().await, json!({ "type": "approve" }));
