@@ -25,9 +25,9 @@ use crate::thread::{Thread, ThreadStatus};
 /// Marks the runs that came by this route.
 const TAG: &str = "ag-ui";
 
-/// A key that is added to the state of a chat: the thread, and the last step of which the client has every
-/// message. Nothing else tells a client that has dropped a message from one that never had it. The
-/// first message's metadata has it too, for an app that replaces its whole state.
+/// A key that is added to the state: the thread, and the last step of which the client has everything.
+/// Nothing else tells a client's change from its old copy. The first message's metadata has it too, for
+/// an app that replaces its whole state.
 const SEEN: &str = "$seen";
 
 pub fn add(table: &mut Table) {

@@ -129,8 +129,8 @@ impl AgUiStream {
         let mut state = values.shown();
         if let Some(field) = values.filter.conversation() {
             state.remove(values.filter.json_name(field));
-            state.insert(SEEN.into(), json!([self.thread, self.seen]));
         }
+        state.insert(SEEN.into(), json!([self.thread, self.seen]));
         self.events.push(json!({ "type": "STATE_SNAPSHOT", "snapshot": state }));
     }
 

@@ -116,6 +116,30 @@ async fn a_page_that_is_behind_or_just_opened_removes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_page_that_is_behind_overwrites_no_field_of_a_graph_with_no_conversation() {
+    #[derive(State, Clone, Default)]
+    struct Form {
+        city: String,
+        nights: u32,
+    }
+    let graph =
+        Graph::<Form>::builder().node("n", async |_, _| Ok(())).edge(START, "n").edge("n", END);
+    let api = serving(|server| server.graph("form", graph.build().unwrap()));
+    let mut first = Tab::new(&api, "form").await;
+    first.state["city"] = "Oslo".into();
+    first.run(json!({})).await;
+    let (mut second, mut third) = (first.clone(), first.clone());
+    first.state["city"] = "Rome".into();
+    first.run(json!({})).await;
+
+    second.state["nights"] = 2.into();
+    second.run(json!({})).await;
+    assert_eq!(api.state(&first.thread).await["values"], json!({ "city": "Rome", "nights": 2 }));
+    third.state["city"] = "Bern".into();
+    third.refused(409, "someone else has written `city`").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_old_copy_undoes_no_edit() {
     let mut tab = Tab::new(&demo(), "echo").await;
     tab.say("a", "PIN 4321").await;
