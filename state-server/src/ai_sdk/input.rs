@@ -84,6 +84,31 @@ impl ChatInput {
         Ok(Work::Input(graph.writes(&Fields(vec![(field.into(), writes.into())]), START)?))
     }
 
+    /// `setMessages` can change what the user has said. To write that could bring back a text that was
+    /// erased, so it is refused. A page's old copy of a replaced message is no such change.
+    async fn refuse_silent_edits(
+        &self,
+        stored: &[Value],
+        thread: &Thread,
+        field: &str,
+    ) -> Result<()> {
+        let stored = messages::by_id(stored);
+        let said = self.messages.iter().filter(|message| message.role == "user");
+        let edits = HashMap::from_iter(said.filter_map(|message| {
+            let (known, (mut sent, _)) =
+                (stored.get(&*message.id)?, from_client(&message.plain()).ok()?);
+            (!messages::is_copy(&sent, known)).then(|| (&*message.id, sent["text"].take()))
+        }));
+        match edits.keys().min() {
+            Some(id) if thread.replacer(field, &edits).await?.is_none() => {
+                Err(ApiError::conflict(format!(
+                    "the message {id:.80?} differs from the thread's; edit it with `sendMessage` and its `messageId`, or load the chat again"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A message that the thread has is asked again, so all that follows it goes.
     async fn turn(
         &self,
@@ -95,6 +120,7 @@ impl ChatInput {
         let is_stored =
             |message: &UiMessage| stored.iter().rposition(|known| known["id"] == message.id);
         let Some(at) = is_stored(last) else {
+            self.refuse_silent_edits(stored, thread, field).await?;
             // The page keeps a message whose request has failed, and sends it again with the next.
             let unsent =
                 self.messages.iter().rev().take_while(|message| {

@@ -33,6 +33,22 @@ async fn a_page_that_is_behind_undoes_nothing_by_regenerating() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_to_an_earlier_message_is_refused_and_an_old_copy_is_not() {
+    let api = demo();
+    send(&api, "echo", json!([typed("a", "PIN 4321")]), None).await.ok();
+    let going_on =
+        async |first| send(&api, "echo", json!([typed("a", first), typed("b", "two")]), None).await;
+    going_on("changed").await.refused(409, "differs from the thread's");
+
+    let blanked =
+        json!({ "values": { "messages": [{ "id": "a", "role": "user", "content": "PIN ****" }] } });
+    api.post("/threads/chat/state", blanked).await.ok();
+    going_on("PIN 4321").await.ok();
+    let stored = contents(&api.state("/threads/chat").await["values"]);
+    assert_eq!([&stored[0], &stored[2]], ["PIN ****", "two"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_question_is_a_call_that_the_page_answers_with_its_output() {
     let api = demo();
     let stream =
