@@ -21,8 +21,7 @@ use super::address::Client;
 use super::connection::Connection;
 use super::inbox::Elicitation;
 use super::{McpError, lock};
-
-pub(super) const UNKNOWN: &str = "gave no result, so the call may or may not have taken effect";
+use crate::tool::NO_RESULT;
 
 /// The error with which a server of 2025 says that a person must first open a link.
 const LINK_REQUIRED: ErrorCode = ErrorCode(-32042);
@@ -83,7 +82,7 @@ impl Connection {
     }
 
     pub async fn reply(&self, key: &str, answer: ElicitResult) -> Result<Step, McpError> {
-        let gone = || self.error(UNKNOWN, &"it no longer waits for the answer");
+        let gone = || self.error(NO_RESULT, &"it no longer waits for the answer");
         let HeldCall { call, reply } = lock(&self.held).remove(key).ok_or_else(gone)?;
         reply.send(answer).map_err(|_| gone())?;
         self.wait(key, call).await
@@ -99,7 +98,7 @@ impl Connection {
                     return Ok(Step::Wants(Wanted { requests: [(String::new(), request)].into(), then: Then::Reply }));
                 }
                 () = self.inbox.progress.notified() => {}
-                () = sleep(self.patience) => return Err(self.error(UNKNOWN, &self.silence())),
+                () = sleep(self.patience) => return Err(self.error(NO_RESULT, &self.silence())),
             }
         };
         call.has_ended = matches!(response, Ok(_) | Err(ServiceError::McpError(_)));
@@ -128,7 +127,7 @@ impl Connection {
                 let requests = requests.collect::<Result<_, _>>()?;
                 Ok(Step::Wants(Wanted { requests, then: Then::SendAnswers(wanted.request_state) }))
             }
-            Ok(_) => Err(self.error(UNKNOWN, &ServiceError::UnexpectedResponse)),
+            Ok(_) => Err(self.error(NO_RESULT, &ServiceError::UnexpectedResponse)),
             Err(ServiceError::McpError(refusal)) => {
                 let links = refusal.data.as_ref().and_then(|data| data["elicitations"].as_array());
                 let links =
@@ -139,7 +138,7 @@ impl Connection {
                     links.iter().enumerate().map(|(at, link)| (at.to_string(), link.clone()));
                 Ok(Step::Wants(Wanted { requests: requests.collect(), then: Then::Repeat }))
             }
-            Err(error) => Err(self.error(UNKNOWN, &error)),
+            Err(error) => Err(self.error(NO_RESULT, &error)),
         }
     }
 }

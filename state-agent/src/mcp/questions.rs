@@ -6,10 +6,11 @@ use rmcp::model::{CallToolRequestParams, CallToolResult, ElicitResult, Elicitati
 use serde_json::{Value, json};
 use state_core::{Error, NodeContext, NodeResult};
 
-use super::call::{Step, Then, UNKNOWN, Wanted};
+use super::call::{Step, Then, Wanted};
 use super::connection::Connection;
 use crate::model::is_first_time;
 use crate::schema::Checker;
+use crate::tool::NO_RESULT;
 
 /// How often one call may come back for input.
 const MAX_ROUNDS: u32 = 10;
@@ -33,7 +34,7 @@ pub(super) async fn result_of(
         let mut wanted = None;
         if !cx.has_asked(&key(round)) {
             if round > 1 && !is_first_time(cx, &format!("{} sent", key(round - 1))).await? {
-                return Err(server.error(UNKNOWN, &"the run was interrupted").into());
+                return Err(server.error(NO_RESULT, &"the run was interrupted").into());
             }
             match go_on(server, &held_as, call.clone(), answered.take()).await? {
                 Step::Done(result) => return Ok(result),

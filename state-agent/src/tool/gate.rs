@@ -18,6 +18,9 @@ const UNKNOWN: &str = "An approved attempt at this call was interrupted, and may
 const ABANDONED: &str = "The run before this one was stopped during an approved call of this tool, \
                          which may have taken effect. Find out whether it did.";
 
+const FOLLOWS_UNKNOWN: &str = "An earlier call of this tool had no result, and may have taken effect. \
+                               Find out whether it did.";
+
 pub(super) fn gate_key(tool: &str) -> String {
     format!("call {tool}")
 }
@@ -118,7 +121,8 @@ impl<S: Stored> Toolbox<S> {
         };
         let (tool, arguments) = (task.call.name.clone(), task.call.arguments.clone());
         let abandoned = abandoned_attempts(&tool, cx).await?;
-        let warning = (!abandoned.is_empty()).then(|| ABANDONED.into());
+        let warning = (!abandoned.is_empty()).then_some(ABANDONED);
+        let warning = warning.or(task.follows_unknown.then_some(FOLLOWS_UNKNOWN)).map(String::from);
         let interrupted = abandoned
             .into_iter()
             .flatten()
@@ -201,9 +205,9 @@ impl<S: Stored> Toolbox<S> {
         policy.remark("preview").check_edit(
             move |edit: &Proposal| {
                 let Proposal { tool, arguments, preview, .. } = shown;
-if edit.preview.is_some() && edit.preview != preview {
-    return Err("the `preview` only shows what the call would do; edit its `arguments`".into());
-}
+                if edit.preview.is_some() && edit.preview != preview {
+                    return Err("the `preview` only shows what the call would do; edit its `arguments`".into());
+                }
                 if edit.tool != tool {
                     return Err(format!(
                         "an edit can change the arguments, but the tool stays `{tool}`"

@@ -37,6 +37,8 @@ pub(crate) use output::MAX_TEXT_BYTES;
 #[cfg(feature = "providers")]
 pub(crate) use output::cut;
 pub use output::{IntoOutput, Output};
+#[cfg(feature = "mcp")]
+pub(crate) use plan::NO_RESULT;
 pub(crate) use plan::{Task, result_id};
 pub use seen::Seen;
 pub use ticket::Ticket;

@@ -11,6 +11,9 @@ use crate::conversation::Tally;
 
 const TOO_EARLY: &str = "This call did not run, since it rests on data that an earlier call has just changed. Make it again.";
 
+/// Is part of the error of a call whose outcome is unknown.
+pub(crate) const NO_RESULT: &str = "gave no result, so the call may or may not have taken effect";
+
 /// A worker's argument. It is fixed before the call first runs, so that no deploy during a pause
 /// can take the gate away, or change what the reviewer is shown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +29,9 @@ pub(crate) struct Task {
     /// See [`NextTool::earlier_calls`](super::NextTool::earlier_calls).
     #[serde(default)]
     pub(super) earlier_calls: u32,
+    /// Whether it is gated, and a call of its tool has had no result since the last that succeeded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) follows_unknown: bool,
     /// The batches that are still to come. One task of each batch has them, and sends the next.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub later: Vec<Batch>,
@@ -135,7 +141,9 @@ impl<S: Stored> Toolbox<S> {
                         format!("The id {:?} was used before, so this call did not run.", call.id),
                     ),
                 };
-                tasks.push(Task { result_id: result_id(reply, index), earlier_calls, ..task });
+                let follows_unknown = task.is_gated && has_had_no_result(earlier, &call.name);
+                let result_id = result_id(reply, index);
+                tasks.push(Task { result_id, earlier_calls, follows_unknown, ..task });
             }
         }
         if let Some(first) = tasks.first_mut() {
@@ -181,9 +189,17 @@ fn refused(call: &ToolCall, why: String) -> Task {
         refusal: Some(why),
         result_id: None,
         earlier_calls: 0,
+        follows_unknown: false,
         later: Vec::new(),
         shares_its_node: false,
     }
+}
+
+fn has_had_no_result(conversation: &[Message], tool: &str) -> bool {
+    let is_of_tool =
+        |message: &&Message| message.role == Role::Tool && message.name.as_deref() == Some(tool);
+    let results = conversation.iter().rev().filter(is_of_tool);
+    results.take_while(|result| result.is_error).any(|result| result.text.contains(NO_RESULT))
 }
 
 /// What came before the last reply with calls, that reply, and the results that follow it.

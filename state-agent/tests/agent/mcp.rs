@@ -79,6 +79,22 @@ async fn a_server_that_hangs_is_an_error_that_says_whether_the_call_may_have_run
 }
 
 #[tokio::test]
+async fn the_reviewer_of_a_call_that_follows_one_with_no_result_is_warned() {
+    let (url, till) = Till::start().await;
+    let tools = Mcp::http(&url, None).patience(PATIENCE).tools().await.unwrap();
+    let model = Scripted::new(|_| Ok(call("bank_pay", json!({ "cents": 240 }))));
+    let thread = on_thread(Assistant::new(model).tools(tools));
+    let first = asked(thread.run(say("hi")).await);
+    till.lock().unwrap().hangs_on = "tools/call";
+    let second = asked(approve(&thread, &first).await);
+    till.lock().unwrap().hangs_on = "";
+    let third = asked(answer(&thread, &second, Answer::reject("ana", "not yet")).await);
+    let fourth = asked(approve(&thread, &third).await);
+    let is_warned = |question: Question| question.payload["warning"].is_string();
+    assert_eq!([first, second, third, fourth].map(is_warned), [false, true, true, false]);
+}
+
+#[tokio::test]
 async fn a_server_that_does_not_start_is_an_error() {
     for command in [&["no-such-program"][..], &["true"], &["sleep", "600"], &[]] {
         let error =
