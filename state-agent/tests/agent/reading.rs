@@ -159,3 +159,14 @@ async fn a_loop_of_ones_own_repeats_no_call_and_runs_none_on_an_old_state() {
     assert_eq!((bank.paid(), chat.receipts), (vec![1, 9], vec![1, 9]));
     assert_has(&results(&chat.messages)[2], &["!", "Make it again"]);
 }
+
+#[tokio::test]
+async fn a_gated_tool_reads_the_state_once_it_is_approved() {
+    let about = async |pay: Ticket<Pay>, seen: Reads<chat::Topic>, _| {
+        Ok(format!("{} for {}", pay.cents, seen.topic()))
+    };
+    let thread =
+        on_thread(Assistant::new(then_done(pay(5))).tool(Tool::gated_reading("pay", "", about)));
+    let question = asked(thread.run((say("hi"), chat::Topic("a lamp".into()))).await);
+    assert_eq!(results(&done(approve(&thread, &question).await).messages), ["5 for a lamp"]);
+}
