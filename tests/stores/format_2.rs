@@ -1,6 +1,6 @@
 //! All that format 2 added, beside the threads of `format_1.rs`. The same rules hold for this file.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 use state_core::prelude::*;
@@ -8,6 +8,7 @@ use state_core::{Approvers, Attachment, GatePolicy, Queue, Worker};
 use state_store::Keys;
 
 use super::format_1::{self, Bank};
+use super::format_2_served;
 
 #[derive(State, Clone, Debug, Default)]
 struct Job {
@@ -86,8 +87,6 @@ pub async fn pause(threads: &Threads) {
     start(threads, "one of two", "two").await;
     answer(threads, "one of two", Answer::approve("ana")).await;
     start(threads, "remembering", "remember").await;
-    start(&encrypted(threads), "encrypted", "one").await;
-    answer(&encrypted(threads), "encrypted", Answer::approve("ana")).await;
 
     let waiting = threads.journal("waiting");
     let runs = [
@@ -105,7 +104,29 @@ pub async fn pause(threads: &Threads) {
     waiting.set_metadata(json!({ "user": "ana" })).await.unwrap();
     let scan = Some(waiting.attach("text/plain", b"a scan").await.unwrap());
     queue.submit("waiting", (node("remember"), job::Scan(scan))).key("b").await.unwrap();
-    queue.submit("yearly", node("remember")).every("new year", "0 0 1 1 *", "UTC").await.unwrap();
+    let yearly = Queue::<Job>::new(threads, "calendar").submit("yearly", node("remember"));
+    yearly.every("new year", "0 0 1 1 *", "UTC").await.unwrap();
+    format_2_served::pause(threads).await;
+    // From format 3 on, no plain thread can begin after this one.
+    start(&encrypted(threads), "encrypted", "one").await;
+    answer(&encrypted(threads), "encrypted", Answer::approve("ana")).await;
+}
+
+/// However many years have passed, one run makes up for them.
+async fn a_year_later(threads: &Threads) -> String {
+    let threads = threads.clone().clock(|| SystemTime::now() + Duration::from_secs(367 * 86_400));
+    let (yearly, mut state) = (threads.journal("yearly"), None);
+    let fired = async {
+        while state.is_none() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            if let Some(run) = yearly.runs(None, 1).await.unwrap().pop() {
+                state = Some(yearly.run_handle(run.id).result::<Job>().await.unwrap());
+            }
+        }
+    };
+    Worker::new(&threads).graph("calendar", graph(&Bank::default())).run(fired).await.unwrap();
+    assert!(yearly.unschedule("new year").await.unwrap());
+    format!("by its schedule: {state:?}")
 }
 
 pub async fn finish(threads: &Threads) -> Vec<String> {
@@ -121,7 +142,6 @@ pub async fn finish(threads: &Threads) -> Vec<String> {
     ] {
         ends.push(format!("{:?}", run.await.unwrap().done().unwrap()));
     }
-    assert!(threads.journal("yearly").unschedule("new year").await.unwrap());
 
     let waiting = threads.journal("waiting");
     waiting.signal("first", "1", "taken before").await.unwrap();
@@ -143,6 +163,8 @@ pub async fn finish(threads: &Threads) -> Vec<String> {
     let found = threads.search(json!({ "user": "ana" }), None, 9).await.unwrap().len();
     ends.push(format!("{visits} visit, {found} thread of ana"));
     ends.append(&mut bank.calls.lock().unwrap());
+    ends.append(&mut format_2_served::finish(threads).await);
+    ends.push(a_year_later(threads).await);
     ends.append(&mut format_1::finish(threads).await);
     ends
 }
