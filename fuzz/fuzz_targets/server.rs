@@ -1,18 +1,10 @@
 #![no_main]
 
-use axum::Router;
-use axum::body::{Body, to_bytes};
-use axum::http::{Request, StatusCode};
 use serde_json::{Value, json};
-use state_core::{Question, Threads};
-use state_fuzz::{GRAPH, block_on, briefly, edits, mutate};
-use state_server::Server;
-use tower::ServiceExt;
+use state_core::{Question, RunInfo};
+use state_fuzz::{THREAD, send_edited};
 
-const THREAD: &str = "00000000-0000-4000-8000-000000000001";
-
-/// Sound requests, each as its method, its path and its body.
-fn requests(asked: &Question) -> Vec<Value> {
+fn requests(asked: &Question, _: &RunInfo) -> Vec<Value> {
     let at = |path: &str| format!("/threads/{THREAD}{path}");
     let said =
         json!([{ "id": "m", "role": "user", "content": [{ "type": "text", "text": "hi" }] }]);
@@ -72,33 +64,4 @@ fn requests(asked: &Question) -> Vec<Value> {
     posts.into_iter().map(|(path, body)| json!(["POST", path, body])).chain(others).collect()
 }
 
-async fn send(routes: &Router, sent: &Value) {
-    let text = |at: usize| sent[at].as_str().unwrap_or_default();
-    let request = Request::builder().method(text(0)).uri(text(1));
-    let request = request.header("host", "localhost").header("content-type", "application/json");
-    let Ok(request) = request.body(Body::from(sent[2].to_string())) else { return };
-    let exchange = async {
-        let Ok(response) = routes.clone().oneshot(request).await;
-        assert_ne!(response.status(), StatusCode::INTERNAL_SERVER_ERROR, "{sent}");
-        to_bytes(response.into_body(), usize::MAX).await
-    };
-    briefly(exchange).await;
-}
-
-// The first byte of a line picks a request to a paused thread, and the others edit it.
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    block_on(async {
-        let threads = Threads::in_memory();
-        let (routes, background) = Server::new(&threads).graph("g", GRAPH.clone()).mount();
-        tokio::spawn(background.run(std::future::pending()));
-        threads.journal(THREAD).signal("early", "1", 1).await.expect("it is sound");
-        let first = json!({ "assistant_id": "g", "if_not_exists": "create", "input": {} });
-        send(&routes, &json!(["POST", format!("/threads/{THREAD}/runs/wait"), first])).await;
-        let requests = requests(&threads.pending(None, 1).await.expect("it is sound")[0]);
-        for (&pick, edit) in edits(bytes).filter_map(<[u8]>::split_first) {
-            let mut request = requests[usize::from(pick) % requests.len()].clone();
-            mutate(&mut request, edit);
-            send(&routes, &request).await;
-        }
-    });
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| send_edited(bytes, requests));

@@ -1,6 +1,7 @@
 //! What the fuzz targets share: a thread with every kind of record, and all that can be done to it.
 
 mod edit;
+mod served;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -11,6 +12,7 @@ use state_core::prelude::*;
 use state_core::{Approvers, Attachment, GatePolicy, Queue, ToolCall, WhenBusy, Worker};
 
 pub use edit::{edits, mutate, reseal, sha256};
+pub use served::{THREAD, send_edited};
 
 #[derive(State, Clone, Default)]
 pub struct All {
