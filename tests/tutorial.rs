@@ -27,7 +27,7 @@ fn its_code_is_that_of_the_stages() {
         String::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
     let unindented = |text: &str| Vec::from_iter(text.lines().map(str::trim)).join("\n");
     assert!(quoted("rust").len() >= 8);
-    for block in quoted("rust") {
+    for block in [quoted("rust"), quoted("jsx")].concat() {
         assert!(unindented(&code).contains(&unindented(block)), "no stage has:\n{block}");
     }
 }
@@ -43,7 +43,7 @@ fn its_output_is_what_the_stages_print() {
     };
     assert_eq!([1, 2, 3].map(|number| run(number, &[]).0), [true, false, true]);
     assert!(run(4, &["Hello!"]).0 && run(4, &["Is anybody there?"]).0);
-    assert!(run(5, &["Where is my lamp?"]).0);
+    assert!(!run(4, &[""]).0 && run(5, &["My lamp has not come!"]).0);
     for approving_stage in [6, 8] {
         let (_, waiting) = run(6, &["It is broken, so I want a refund."]);
         let approve = Vec::from_iter(waiting.lines().last().unwrap().split(' '));
@@ -64,8 +64,9 @@ fn its_server_takes_its_request_and_asks() {
     let console = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let curl = quoted("sh").into_iter().find(|block| block.contains("curl")).unwrap();
     let http = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let reply =
-        http.post(console.replace("console", "runs/wait")).send(curl.split('\'').nth(1).unwrap());
+    let [_, header, _, body, _] = Vec::from_iter(curl.split('\''))[..] else { panic!("{curl}") };
+    let (name, value) = header.split_once(": ").unwrap();
+    let reply = http.post(console.replace("console", "runs/wait")).header(name, value).send(body);
     let values: Value = reply.unwrap().body_mut().read_json().unwrap();
     let call = &values["__interrupt__"][0]["value"]["payload"]["arguments"];
     assert_eq!(*call, json!({ "order": "A-17", "cents": 2400 }));

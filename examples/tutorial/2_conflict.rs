@@ -1,4 +1,4 @@
-//! Stage 2 of `docs/tutorial.md`: two checks write one field, and the graph is refused.
+//! Stage 2 of `docs/tutorial.md`: two nodes write one field, and the graph is refused.
 
 use state_core::prelude::*;
 

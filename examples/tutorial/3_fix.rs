@@ -1,4 +1,4 @@
-//! Stage 3 of `docs/tutorial.md`: the checks gather their flags, and one node decides.
+//! Stage 3 of `docs/tutorial.md`: two nodes gather their flags, and one node decides.
 
 mod triage;
 

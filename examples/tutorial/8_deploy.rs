@@ -1,7 +1,7 @@
 //! Stage 8 of `docs/tutorial.md`: new code takes over a thread that waits for an approval.
 
 mod agent;
-mod refund;
+mod billing;
 mod terminal;
 mod triage;
 
@@ -11,7 +11,7 @@ use state_store::Sqlite;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let agent = agent::agent().tool(refund::tool());
+    let agent = agent::agent().hands_off(billing::handoff());
     let graph = agent
         .add_to(triage::then("clerk"), "clerk", END)
         .migrate(Migration::rename_node("agent", "clerk"))

@@ -10,7 +10,7 @@ pub async fn take_turn(thread: &Thread<Desk>) -> anyhow::Result<()> {
     let outcome = match &Vec::from_iter(std::env::args().skip(1))[..] {
         [text] => thread.run(desk::Messages(Message::user(text))).await?,
         [verb, question, digest] if verb == "approve" => {
-            thread.answer(question, digest, Answer::approve("bo")).await?;
+            thread.answer(question, digest, Answer::approve("bo").with_roles(["finance"])).await?;
             thread.resume().await?
         }
         _ => bail!("give a message, or `approve QUESTION DIGEST`"),

@@ -1,11 +1,13 @@
 //! The support desk's state, and the nodes that decide whether a message is urgent.
 
-use state_core::GraphBuilder;
 use state_core::prelude::*;
+use state_core::{GraphBuilder, Role};
 
 #[derive(State, Clone, Default)]
+#[state(check = has_words)]
 pub struct Desk {
     #[reducer(messages)]
+    #[state(untrusted)]
     pub messages: Vec<Message>,
     #[reducer(append)]
     #[state(per_run)]
@@ -14,11 +16,20 @@ pub struct Desk {
     pub urgent: bool,
 }
 
+fn has_words(desk: &Desk) -> Result<(), &'static str> {
+    match desk.messages.last() {
+        Some(last) if last.role == Role::User && last.text.is_empty() => {
+            Err("the message is empty")
+        }
+        _ => Ok(()),
+    }
+}
+
 fn flag_if(desk: &Desk, word: &str, flag: &str) -> Option<desk::Flags> {
     desk.messages.last()?.text.contains(word).then(|| desk::Flags(flag.into()))
 }
 
-/// Runs both checks, then `triage`, and then the node `next`.
+/// Runs `tone` and `money`, then `triage`, and then the node `next`.
 pub fn then(next: &str) -> GraphBuilder<Desk> {
     Graph::<Desk>::builder()
         .node("tone", async |desk, _| Ok(flag_if(&desk, "!", "upset")))

@@ -1,18 +1,46 @@
 // React's `useStream` in Chromium, on a page of another origin than the demo's.
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
+const fs = require("node:fs");
 const http = require("node:http");
+const os = require("node:os");
 const { test } = require("node:test");
 const { buildSync } = require("esbuild");
-const { browser, demo, says, shows } = require("./kit.cjs");
+const { browser, demo, says, serve, shows } = require("./kit.cjs");
+
+/** Serves a page that runs this JSX, until the test ends. */
+async function host(t, contents, port) {
+  const built = buildSync({ stdin: { contents, loader: "jsx", resolveDir: __dirname }, bundle: true, write: false, jsx: "automatic", nodePaths: [process.env.NODE_PATH] });
+  const html = '<!doctype html><meta charset="utf-8"><div id="root"></div><script src="/chat.js"></script>';
+  const site = http.createServer((request, response) => response.end(request.url === "/chat.js" ? built.outputFiles[0].text : html));
+  await once(site.listen(port, "127.0.0.1"), "listening");
+  t.after(() => site.close());
+  return site;
+}
+
+test("the tutorial's page hears of a refund that only finance can approve", async (t) => {
+  const folder = fs.mkdtempSync(`${os.tmpdir()}/tutorial-`);
+  const url = await serve(t, "sh", ["-c", 'cd "$0" && exec "$1" "$3"', folder, process.env.TEST_TUTORIAL]);
+  t.after(() => fs.rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  await host(t, fs.readFileSync(`${__dirname}/../../examples/tutorial/chat.jsx`, "utf8").replace("http://127.0.0.1:8123", url), 5173);
+  const page = await (await browser(t))("http://localhost:5173");
+  await page.locator("input").fill("A refund, please.");
+  await page.locator("input").press("Enter");
+  await shows(page, "p", "Finance is looking");
+
+  const post = (token, path, body) => fetch(url + path, { method: "POST", headers: { "x-api-key": token }, body: JSON.stringify(body) });
+  const [thread] = await (await post("anas-token", "/threads/search", {})).json();
+  const [asked] = Object.values(thread.interrupts).flat();
+  const resume = { [asked.id]: { digest: asked.value.digest, approve: true } };
+  const approve = (token) => post(token, `/threads/${thread.thread_id}/runs/wait`, { assistant_id: "support", command: { resume } });
+  assert.deepEqual([(await approve("anas-token")).ok, (await approve("bos-token")).ok], [false, true]);
+  await shows(page, "p", "Done: paid 2400 cents for A-17.");
+  await page.locator("input").waitFor();
+});
 
 test("useStream", async (t) => {
   const [{ url }, open] = [await demo(t), await browser(t)];
-  const built = buildSync({ entryPoints: [`${__dirname}/chat.jsx`], bundle: true, write: false, jsx: "automatic", nodePaths: [process.env.NODE_PATH] });
-  const html = '<!doctype html><meta charset="utf-8"><div id="root"></div><script src="/chat.js"></script>';
-  const site = http.createServer((request, response) => response.end(request.url === "/chat.js" ? built.outputFiles[0].text : html));
-  await once(site.listen(0, "127.0.0.1"), "listening");
-  t.after(() => site.close());
+  const site = await host(t, fs.readFileSync(`${__dirname}/chat.jsx`, "utf8"), 0);
   const chat = async (graph, thread) => {
     const page = await open(`http://127.0.0.1:${site.address().port}/?${new URLSearchParams({ api: url, graph, ...(thread && { thread }) })}`);
     await shows(page, "#standing", "at rest");
