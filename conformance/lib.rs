@@ -16,11 +16,6 @@ pub use state::{Board, Values};
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[cfg(feature = "live")]
-    #[doc = include_str!("../docs/a2a.md")]
-    struct A2a;
-    #[doc = include_str!("../docs/agents.md")]
-    struct Agents;
     #[doc = include_str!("../docs/fields.md")]
     struct Fields;
     #[doc = include_str!("../docs/flows.md")]
@@ -29,8 +24,6 @@ mod manual {
     struct Graphs;
     #[doc = include_str!("../docs/memory.md")]
     struct Memory;
-    #[doc = include_str!("../docs/private-data.md")]
-    struct PrivateData;
     #[doc = include_str!("../docs/recipes.md")]
     struct Recipes;
     #[doc = include_str!("../docs/runner.md")]

@@ -27,6 +27,18 @@ const ONE_AT_A_TIME: &str = "$a2a";
 /// the run's budget, deadline and trace, and is charged what the other side reports. If that side asks for
 /// input or an approval, this thread pauses and asks a person.
 ///
+/// Its message has an idempotency key for an id, which our server honours. Once a remote task has
+/// failed or was cancelled, a node's retry or resume begins another.
+///
+/// Answer a remote task's question with `Answer::json`: a string goes out as text, and anything
+/// else as data. If the gate of one of our servers says who must approve, or its question is
+/// withheld from us, the call sleeps until their own people have answered. A rejection that comes
+/// after someone there has approved is an error.
+///
+/// A remote task is cancelled when this run is, or when its step goes on without it. The process
+/// that made the call sends that cancel. If it has ended since, the remote task is left to its
+/// deadline.
+///
 /// ```
 /// # use state_core::prelude::*;
 /// # use state_agent::{A2a, Agent, testing::Scripted};

@@ -38,6 +38,15 @@ pub struct McpError {
 /// Each tool is marked [`untrusted`](Tool::untrusted) and [`discloses`](Tool::discloses), which
 /// [`in_house`](Tool::in_house) takes back.
 ///
+/// Just before an approved call, the server is asked for the tool's schema again. After a server
+/// has elicited input, the protocol may have the call sent again, which its first approval covers.
+///
+/// A server older than the revision of July 2026 keeps its call open meanwhile. The answer must
+/// then reach the same process within an hour, or the model hears that the outcome is unknown. Such
+/// a server does not say which call it asks for. So it is refused while another call of any thread
+/// may be open, and the model is told to try again. If that other call was given up or waits for a
+/// person, the next one begins a new session, which over stdio is a new process.
+///
 /// ```
 /// # use std::time::Duration;
 /// use state_agent::Mcp;

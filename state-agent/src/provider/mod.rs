@@ -51,6 +51,25 @@ enum Key {
 /// It does not try again when a server is busy. If a request with attachments is refused, it is sent
 /// again without those that the user has not just added, and the model is told.
 ///
+/// Reasoning, signatures and the blocks of the provider's own tools are stored in the message's
+/// `reasoning`. They go back unchanged, and only to the provider that made them. Among compatible
+/// servers that means the same host and model. A reply that Anthropic pauses goes on, up to 20
+/// times. An image that a model makes becomes an attachment of its reply.
+///
+/// The attachments of the user's last message are always sent, so a bad file fails the turn that
+/// brings it. Once that run is discarded, later turns work, and each takes a few more requests
+/// until you remove the file.
+///
+/// A server must stream its reply, and a redirect to another server is not followed.
+///
+/// Any type with a `JsonSchema` works with `decode` and as a tool's argument. Each provider is sent
+/// as much of the schema as it takes, and the full schema is checked here. OpenAI and Anthropic
+/// cannot hold a model to a map, a tuple or a type that holds itself. For those the model is only
+/// shown the schema, so it may need a repair more often.
+///
+/// It turns on serde_json's `preserve_order` for your whole program. That changes no digest.
+/// Without the default features, `providers` and `mcp`, the crate has no network dependency.
+///
 /// ```
 /// # use std::time::Duration;
 /// use state_agent::Provider;

@@ -169,6 +169,8 @@ impl<W: 'static> Tool<W> {
     ///
     /// It runs at most once for an approval. If a crash leaves it unknown whether it did, the
     /// person is asked again, unless the tool is [`idempotent`](Self::idempotent).
+    ///
+    /// A gated tool that itself pauses counts as interrupted.
     pub fn gated<A, R, F>(
         name: &str,
         description: &str,

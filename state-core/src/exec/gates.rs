@@ -67,6 +67,11 @@ impl NodeContext {
     /// A question that loses a `select!` to a signal, a sleep or another question is closed. One
     /// that is [declined](crate::Answer::reject) yields [`Error::Declined`].
     ///
+    /// Before the pause, the node's `once`, `redeem` and subgraph calls that are under way can
+    /// finish. One that the node has stopped polling gets a second, and then runs again on the
+    /// resume. A question that no task waits for any more is closed, as when its subgraph has
+    /// failed.
+    ///
     /// ```
     /// # use state_core::prelude::*;
     /// # async fn node(cx: NodeContext) -> NodeResult {
@@ -215,6 +220,16 @@ impl NodeContext {
     /// Runs an approved call with its idempotency key, and records the result as
     /// [`once`](Self::once) does. Only the first task to try can redeem an approval.
     /// `run` gets the call as it was shown or edited, decoded from the store.
+    ///
+    /// Once an approval is claimed, the call may have reached the outside, so it is never voided.
+    ///
+    /// - If the node comes back with another call, the run stops with `CallChanged`. Draft the call
+    ///   inside `once` to keep it from drifting.
+    /// - If it comes back under another key, or a worker with another argument, that is a new call
+    ///   and needs a new approval. If the node has redeemed an equal call in this step,
+    ///   `Question::reopened` says so.
+    /// - If the approval expires before the call has succeeded, the thread asks again and says why
+    ///   in `Question::reopened`. Approving that tries again under the same idempotency key.
     ///
     /// # Errors
     ///

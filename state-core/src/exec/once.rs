@@ -48,6 +48,8 @@ impl NodeContext {
     ///
     /// Concurrent calls are replayed in the order in which they finished.
     ///
+    /// Concurrent calls replay in the order in which they finished.
+    ///
     /// ```
     /// # use state_core::prelude::*;
     /// # async fn send_email(_: &str) -> std::io::Result<String> { Ok("id".into()) }

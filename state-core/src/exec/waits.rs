@@ -50,6 +50,10 @@ impl NodeContext {
     ///
     /// A signal whose value is no `T` is skipped, and the wait goes on. The pause says so in
     /// [`View::stops`](crate::View::stops), and the history keeps the value.
+    ///
+    /// If several waits have ended by the time that a worker comes, the one that ended first wins.
+    /// Two answers are a tie, and so are two signals that were there before the node got to the
+    /// `select!`. A signal that is sent after `signal_within` has run out stays for a later wait.
     pub async fn signal<T>(&self, key: &str, name: &str) -> Result<T, Error>
     where
         T: Serialize + DeserializeOwned,

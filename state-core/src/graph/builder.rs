@@ -273,6 +273,10 @@ impl<S: State> GraphBuilder<S> {
     /// Checks the wiring, and proves that no two typed writes can be lost to each other, and that no label
     /// gets where it must not.
     ///
+    /// The check never misses a conflict between typed tasks. Before it refuses a graph, it follows
+    /// every way that a run can go, to be sure that one of them has the conflict. If there are too
+    /// many ways, it looks only at pairs of nodes, and may then refuse a graph that is sound.
+    ///
     /// # Errors
     ///
     /// Every fault that was found.

@@ -42,6 +42,8 @@ impl<S: Stored> Thread<S> {
     /// the [`open_calls`](crate::Journal::open_calls), and `graph` is the graph that it runs.
     ///
     /// If the calling node is retried later, the subgraph starts again from the edit.
+    ///
+    /// Pass the very graph that the call runs. Any other is taken for a new version of it.
     pub fn edit_inside<C: Stored, N: Name>(
         &self,
         path: &str,

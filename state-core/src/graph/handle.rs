@@ -102,6 +102,10 @@ impl<S: Stored> Graph<S> {
     /// A memory belongs to the thread, and changes only when the calling task is committed. With no
     /// thread it lasts for the run. Two parallel calls on one memory are an
     /// [`Error::MemoryConflict`].
+    ///
+    /// It follows its thread through forks and exports, and its `per_run` fields last for one call.
+    /// If another graph uses the same name, the thread takes it for a new version of the first, and
+    /// applies its migrations.
     #[must_use]
     pub fn with_memory(mut self, name: &str) -> Self {
         self.0.memory = Some(name.into());

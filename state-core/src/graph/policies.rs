@@ -22,6 +22,9 @@ impl<S: State> GraphBuilder<S> {
     ///
     /// On a thread, the node also fails once the run has crashed or been dropped as many times in a
     /// row as it has attempts, and at least twice, with no task getting further in between.
+    ///
+    /// A graph-wide retry does not repeat a subgraph that has already used those attempts inside. A
+    /// predicate finds its error through `anyhow` and through subgraphs.
     pub fn retry(self, node: impl Name, retry: Retry) -> Self {
         self.policy(node.name(), Policy { retry: Some(retry), ..Policy::default() })
     }
@@ -52,6 +55,9 @@ impl<S: State> GraphBuilder<S> {
 
     /// Runs at most this many of a worker's tasks at a time or, for [`EVERY_NODE`], this many
     /// tasks in all. Each run counts its own.
+    ///
+    /// The limit for all tasks takes in those of subgraphs. A task does not count while it waits
+    /// for a subgraph, or a limit of 1 would leave no room for that subgraph.
     pub fn max_concurrency(self, node: impl Name, tasks: usize) -> Self {
         let cap = Some(tasks.min(tokio::sync::Semaphore::MAX_PERMITS));
         self.policy(node.name(), Policy { cap, ..Policy::default() })

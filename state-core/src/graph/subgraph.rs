@@ -19,6 +19,14 @@ impl NodeContext {
     /// and resumes with the thread. A retry of this node runs it again, with the same `once`
     /// records, answers and idempotency keys.
     ///
+    /// A retry starts from the beginning, unless an inner node has had an effect: a `once`, an
+    /// idempotency key, a `redeem` or a signal. It then starts from the last step that had one, so
+    /// that the effect still belongs to the state that it was made for. A worker finds its records
+    /// by its argument, so the retry may send the items in another order.
+    ///
+    /// A run does not pass a breakpoint inside a subgraph until a pause has listed it in
+    /// `Pause::breakpoints`.
+    ///
     /// ```
     /// # use state_core::prelude::*;
     /// # #[derive(State, Clone, Default)] struct Coach { plan: String }

@@ -60,6 +60,9 @@ impl<S: Stored> Thread<S> {
     /// It is a [`fork`](Self::fork) to just before the calling task, which runs afresh with its
     /// siblings. When that task makes the call, the subgraph goes on after `step`, whatever its
     /// input is.
+    ///
+    /// It is refused if it would keep a memory as an earlier call left it while running that call
+    /// again.
     pub fn fork_inside(&self, path: &str, step: u64) -> Run<S, ThreadCall<S>> {
         self.call(Kind::Fork(step, Some(path.into())), Output::new(0))
     }

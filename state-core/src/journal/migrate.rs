@@ -21,6 +21,14 @@ pub(crate) type Rewrite = Arc<dyn Fn(&mut OldThread<'_>) -> Result<(), BoxError>
 /// A declared change since an earlier version of a graph. Give it to
 /// [`migrate`](crate::GraphBuilder::migrate), oldest first; each applies to the threads that need it.
 ///
+/// A resume stores a migration only once it makes progress or pauses, so after a refusal the old
+/// code can still go on.
+///
+/// A finished task's write waits in the open step until its siblings end. If a deploy changes that
+/// field's merge rule, the write would mean something else, so the thread is refused until a
+/// migration has converted its `saved_writes`. A migration can also rewrite `recorded` results and
+/// the `args` of Sends.
+///
 #[doc = include_str!("../../doc/migration.md")]
 #[derive(Clone)]
 pub struct Migration {

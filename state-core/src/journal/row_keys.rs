@@ -1,4 +1,6 @@
-//! How the keys, lists and topics of rows are spelt. `docs/format.md` says what each holds.
+//! How the keys, lists and topics of rows are spelt.
+//!
+#![doc = include_str!("rows.md")]
 
 use std::ops::Range;
 

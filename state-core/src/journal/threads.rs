@@ -19,6 +19,9 @@ use crate::store::memory::MemoryStore;
 /// Its clones share the final states of the threads that ran last, so that the next run need not
 /// load one: up to 1,024 threads, and 64 MiB as stored. Each is checked against the store.
 ///
+/// A handle that you keep holds its own state, whatever its size. Earlier records are not read
+/// again, so only a load or `verify` finds damage to them.
+///
 /// ```
 /// # use std::time::{Duration, SystemTime};
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));

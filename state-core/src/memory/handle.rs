@@ -133,6 +133,8 @@ impl<T> Memory<T> {
 
     /// The handle that this returns can [`search`](Self::search), and stores with each value the
     /// embedding of its `text`.
+    ///
+    /// If a plain handle or a client changes such an item, the next search embeds it again.
     pub fn searchable<F>(
         &self,
         text: impl Fn(&T) -> String + Send + Sync + 'static,

@@ -12,6 +12,8 @@ const MASK: &str = "erased:";
 /// Who may approve a call, and how many must. Give it to
 /// [`GatePolicy::approvers`](crate::GatePolicy::approvers).
 ///
+/// If a deploy asks for more than an unused approval has, the question reopens.
+///
 /// ```
 /// use state_core::Approvers;
 ///

@@ -1,4 +1,6 @@
 //! The names of a step's notes. Only this file knows how a store spells them.
+//!
+#![doc = include_str!("notes.md")]
 
 use std::fmt;
 

@@ -86,6 +86,15 @@ pub enum RunStatus {
 }
 
 /// What a request does if its thread has an unfinished run, which may be a paused one.
+///
+/// `cx.abandoned()` also lists the approved calls of the steps that a rollback takes back, but not
+/// their other effects, and the signals that they took stay used up. If an edit or a fork reopened
+/// a finished thread, a rollback goes back no further than that. The request fails if a prune or an
+/// erasure has taken the step that it would go back to.
+///
+/// A direct `thread.run` that is under way cannot be interrupted, so a request waits for it to end
+/// or pause. It does not wait for the queue, so it counts as before every request that is still
+/// waiting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

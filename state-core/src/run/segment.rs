@@ -16,6 +16,19 @@ const MAX_LABEL_BYTES: usize = 16 << 10;
 /// The part of a run between two stops, where a stop is a failure or a pause for a person. It is
 /// what LangGraph's clients call a run. A pause for only a time or a signal ends no segment.
 ///
+/// `state-server` uses only what is public, so a server of your own can do all that it does.
+///
+/// | To | Use |
+/// |---|---|
+/// | keep what a client said of its request | `.label(..)` on a submission or a resume, and `segment.label()` |
+/// | answer a repeated request before you look at anything else | `.key(..).fingerprint(..)`, and `journal.segment_with_key(..)` |
+/// | let a chat's next message replace a question that nobody has approved | `.displace_stopped()` |
+/// | run from an earlier step | `.start(Start::After(step))` |
+/// | resume with no answer, but only from the stop that the client saw | `resume_run().only_from(&info)` |
+/// | cancel one segment, and never the next | `run.cancel_segment(n)`, `run.roll_back_segment(n)` |
+/// | stream one segment, with whole commits | `run.reader(after).of_segment(n)` |
+/// | keep values of your own with a thread | `state_core::extra_row` |
+///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
 /// use state_core::{Queue, SegmentStatus, Worker};

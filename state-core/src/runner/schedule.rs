@@ -17,6 +17,11 @@ impl super::queue::Submission {
     /// `Europe/Berlin`. Times that pass while no worker runs, or while the thread is busy, are made
     /// up by one run as soon as it is free. Workers need the `cron` feature too.
     ///
+    /// A fixed time that daylight saving skips runs just after the gap, and one that it repeats
+    /// runs once. As in cron, `0 9 1 * MON` means the first of the month and also every Monday, but
+    /// a day field that begins with `*` narrows the other: `0 9 */2 * MON` means Mondays with an
+    /// odd date.
+    ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

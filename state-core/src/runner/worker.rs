@@ -28,6 +28,9 @@ const MAX_EXECUTIONS: usize = 10_000;
 /// Runs what is [submitted](crate::Queue) for its graphs, and goes on with whatever an answer, a
 /// signal, a timer or a dead worker leaves to do. Any number of processes can each run one on a store.
 ///
+/// Whichever tenant and caller has the fewest runs under way goes next, with the thread that has
+/// waited longest. A thread goes to the back after each run or pause.
+///
 /// ```
 /// # use std::time::Duration;
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
@@ -125,6 +128,10 @@ impl Worker {
     }
 
     /// Sets a run aside once this many workers in a row have died on one of its steps: 5 by default.
+    ///
+    /// A run may itself kill its worker, say by using up the memory. So a worker begins only one
+    /// run in a lease's time that has died twice on one step, which spares the runs that merely
+    /// shared a process with it.
     pub fn set_aside_after(mut self, tries: u32) -> Self {
         self.settings.tries = tries;
         self
@@ -144,6 +151,9 @@ impl Worker {
 
     /// Deletes a thread of its graphs once that has had nothing to do for this long. It never takes
     /// one with a run that is paused, failed, set aside or queued, or with a schedule.
+    ///
+    /// It counts from a thread's last run or signal. If graphs have different settings, that of the
+    /// thread's last request applies. Signals that no node took are deleted with the thread.
     pub fn keep_threads(self, age: Duration) -> Self {
         Self { keep_threads: Some(age), ..self }
     }

@@ -9,6 +9,9 @@ use super::json::sha256;
 /// Names bytes that a thread keeps, such as an image or a document. It is small, so it can go into
 /// the state, a question or a call to be approved, whose digest then covers the bytes.
 ///
+/// An export carries the bytes, and a prune removes those that no stored value holds any more. A
+/// write that names another thread's attachment is refused, so attach the bytes to this one.
+///
 /// ```
 /// # use state_core::prelude::*;
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -13,6 +13,10 @@ use super::state::{Channel, State};
 /// [`node_reading`](crate::GraphBuilder::node_reading), and the audit, the diagrams and the
 /// history know what its result rests on.
 ///
+/// To read from a state and its parts at once, name the outer one: `Reads<(order::Note,
+/// billing::Charges), Order>`. `Reads<(), Order>` reads nothing, and tuples nest, for more than 12
+/// fields.
+///
 /// ```
 /// # use state_core::prelude::*;
 /// #[derive(State, Clone, Default)]

@@ -16,6 +16,21 @@ use super::writes::Write;
 /// A [`State`] whose every field has serde. The derive implements it when that holds.
 ///
 /// Threads, streams, subgraphs and [`Update`](crate::Update)'s JSON need it; `invoke` does not.
+///
+/// A write is refused, with its field's name, unless it would load again as it is. Refused are:
+///
+/// - a non-finite float, an integer beyond 64 bits, or a `Some` whose JSON is `null`;
+/// - a value whose JSON does not decode and encode again to the same JSON;
+/// - a map with the key `$key_order`, under which the store lists a map's order;
+/// - more than 32 MiB of JSON or 64 levels in one write, argument, question, answer or `once`
+///   result, or 512 MiB in one step.
+///
+/// An ordered map, such as an `IndexMap`, keeps its order in the store and in a digest.
+/// serde_json's `arbitrary_precision` and `preserve_order` features change neither.
+///
+/// Nodes get each value as a load would give it. So a `#[serde(skip)]` inside a value always has
+/// its default, and credentials belong in a dependency. Of two untagged variants with the same
+/// JSON, nodes always get the first.
 pub trait Stored: State {
     #[doc(hidden)]
     fn __encode_field(&self, field: usize) -> Coded<Value>;

@@ -19,6 +19,9 @@ use super::writes::{AtCommit, Output, Write, WriteSet, Writes};
 /// removal `{"messages": {"$remove": "id"}}`. A part's field is `{"billing.charges": 10}`, and
 /// `{"billing": {"charges": 10}}` is read too.
 ///
+/// A removal from a map or a set is `{"$entry": {"field": "notes", "remove": "key"}}`. An `$entry`
+/// can have a `write` in place of `remove`, and a `version`.
+///
 /// ```
 /// # use state_core::prelude::*;
 /// #[derive(State, Clone, Default)]

@@ -16,8 +16,24 @@ static HOOKS: OnceLock<Hooks> = OnceLock::new();
 /// Has each run on a thread stay in the trace that started it, whichever process goes on with it.
 ///
 /// `read` yields a span's W3C `traceparent`, and `link` makes one the parent of a new span. They are
-/// yours so that any version of OpenTelemetry will do; the manual has both. Only a process's first
+/// yours so that any version of OpenTelemetry will do. Only a process's first
 /// call counts.
+///
+/// With `tracing-opentelemetry`:
+///
+/// ```text
+/// state_core::propagate_traces(
+///     |span| {
+///         let mut headers = HashMap::new();
+///         TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
+///         headers.remove("traceparent")
+///     },
+///     |span, parent| {
+///         let headers = HashMap::from([("traceparent".to_owned(), parent.to_owned())]);
+///         let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
+///     },
+/// );
+/// ```
 ///
 /// ```
 /// // With no OpenTelemetry, every run can still be put in one trace.

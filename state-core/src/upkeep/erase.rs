@@ -60,6 +60,18 @@ impl Journal {
     /// What stays is the state, the unfinished run with its caller, waiting requests and signals, the
     /// metadata, and who answered each question how. So first take the text out of the state, with an edit.
     ///
+    /// Of request keys, callers and the thread's creator it keeps digests. With those a repeated
+    /// request is still known, a caller still cannot approve their own call, and the creator still
+    /// reaches the thread. A digest confirms a name to someone who guesses it.
+    ///
+    /// Of each old question it keeps the key, the digest, who answered, when, and whether they
+    /// approved. An approval whose ticket is still in the state keeps its call too. Any other
+    /// ticket for an erased call is refused.
+    ///
+    /// Another process may still have the old state in memory. It never uses it, and drops it at
+    /// its own next `scrub`. A `Thread` that you keep, in any process, holds its state until you
+    /// drop it.
+    ///
     /// # Errors
     ///
     /// [`Error::Busy`] while a run holds the thread.

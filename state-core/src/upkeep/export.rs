@@ -228,6 +228,13 @@ impl Threads {
     /// It keeps its idempotency keys and its approvals, so delete the original: otherwise both
     /// copies can redeem them.
     ///
+    /// A call that the original has made since is repeated under the same key. Later steps get new
+    /// keys, and so does a call that follows an answer which the original was not given.
+    ///
+    /// There is one exception. If a process has crashed in a step, nobody knows which keys it
+    /// handed out, so that step keeps all its keys whatever is answered. Importing the thread at a
+    /// later pause would lose that protection. Let such a step finish before you move the thread.
+    ///
     /// # Errors
     ///
     /// If the id is taken, or any part of the export is damaged.

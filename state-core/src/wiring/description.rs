@@ -12,6 +12,9 @@ use crate::schema::name::{END, START};
 /// It can be audited and drawn even if the graph does not build. It has serde, which is how the
 /// command line reads it, and every thread points to the description of the code that wrote it.
 ///
+/// Mermaid renders at most 500 edges and 50,000 characters. Past that, `mermaid()` leaves out what
+/// it must, and says so in the picture.
+///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

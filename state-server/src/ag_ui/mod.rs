@@ -28,6 +28,8 @@ const TAG: &str = "ag-ui";
 /// A key that is added to the state: the thread, and the last step of which the client has everything.
 /// Nothing else tells a client's change from its old copy. The first message's metadata has it too, for
 /// an app that replaces its whole state.
+///
+/// A page that sends it in neither place is taken to have the last snapshot that any page got.
 const SEEN: &str = "$seen";
 
 pub fn add(table: &mut Table) {

@@ -120,6 +120,25 @@ impl Postgres {
     /// It takes a URL or `key=value` pairs, with the `PG*` variables as defaults, as `psql` does.
     /// Unlike there, `sslmode=require` verifies the server, and `no-verify` does not. Its own
     /// options are `schema` (by default `public`), `patience` in seconds, and `listen=off`, for a pooler.
+    ///
+    /// These differ from libpq:
+    ///
+    /// | Setting | Here |
+    /// |---|---|
+    /// | `sslmode=require` | verifies the certificate and the name; `sslmode=no-verify` only encrypts |
+    /// | `sslmode=prefer`, `allow` | never verify, even if there is a root certificate |
+    /// | no `sslrootcert` | the system's roots are trusted, and under them `verify-ca` checks the name too |
+    /// | `target_session_attrs=primary`, `standby` | mean `read-write` and `read-only` |
+    /// | `connect_timeout` | is 5 seconds for each host but the last, unless you set it |
+    /// | `require_auth`, `requirepeer`, `sslcrldir`, `gssencmode=require`, an `sslkey` with a passphrase | are refused |
+    ///
+    ///
+    /// Small changes that come at once share a statement and a commit. That needs the default
+    /// isolation level, read committed. Under another, each change has a transaction of its own,
+    /// which is slower.
+    ///
+    /// Leases use the database's clock; an approval's expiry and a deadline use the application's.
+    /// Keepalives notice a dead peer in 30 seconds.
     pub async fn connect(url: &str) -> Result<Self, OpenError> {
         Self::connect_with(url, Access::Create).await
     }

@@ -33,6 +33,11 @@ const UPGRADES: &[&str] = &[include_str!("upgrade_2.sql"), include_str!("upgrade
 /// Processes on one machine can share the file. Its tables begin with `state_`. Runs that commit
 /// at the same time share one sync.
 ///
+/// `Access::Read` creates and changes no file, whoever the user is. While another process has the
+/// store open, the reader shares that process's `-shm` file, which holds only locks and an index.
+///
+/// Taking a lease and storing tokens need no sync. On macOS it uses `fullfsync`.
+///
 /// ```
 /// use state_core::Threads;
 /// use state_store::{Access, Sqlite};
