@@ -26,11 +26,10 @@ async fn the_threads_and_questions_of_each_format_are_found_on_the_lists() {
         std::fs::copy(fixture(format, "db"), &path).unwrap();
         let keys = state_store::Keys::new([7; 32]).accept_plain();
         let threads = Threads::new(state_store::Sqlite::open(path).unwrap()).encrypted(keys);
+        let tenants = ["", "tenant:north/", "tenant:south/"].map(String::from);
         let listed = async |lists: &[Index<'_>]| {
-            let (mut reader, mut all) = (
-                IndexReader::new(&threads, &[String::new()], lists).await.unwrap(),
-                BTreeSet::new(),
-            );
+            let (mut reader, mut all) =
+                (IndexReader::new(&threads, &tenants, lists).await.unwrap(), BTreeSet::new());
             while let Some(listed) = reader.next().await.unwrap() {
                 all.insert((listed.thread, listed.question));
             }
