@@ -16,14 +16,12 @@ async fn a_value_over_the_size_limit_is_refused() {
     refused!(store(&Threads::in_memory(), vec![0_u8; 17 << 20]).await, Unstorable; "`Attachment`");
 }
 
-#[tokio::test]
-async fn a_size_is_that_of_the_json() {
-    #[derive(State, Clone, Default)]
-    struct Upload {
-        bytes: Vec<u8>,
-    }
-    let (thread, _) = on_thread::<Upload>(single(async |_, _| Ok(upload::Bytes(vec![0; 9 << 20]))));
-    assert_eq!(done(thread.run(()).await).bytes.len(), 9 << 20);
+#[test]
+fn a_size_is_that_of_the_json() {
+    // With its two pairs of brackets, its quotes and its commas, it has exactly 32 MiB.
+    let zeros = vec![0_u8; 1_000];
+    let text = "x".repeat((32 << 20) - 2 * zeros.len() - 6);
+    assert!(state_core::json::encode(&(text, zeros)).is_ok());
 }
 
 #[tokio::test]

@@ -170,6 +170,7 @@ async fn a_thread_from_before_a_deploy_is_read_through_the_migrations() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "takes half a minute; `.ci/run` runs it"]
 async fn a_page_of_large_items_is_refused_and_a_shorter_one_is_whole() {
     let api = serving(|server| server.max_body_bytes(30 << 20));
     for key in ["a", "b", "c"] {
