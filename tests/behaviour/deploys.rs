@@ -252,6 +252,19 @@ async fn trimming_old_migrations_does_not_repeat_the_rest() {
 }
 
 #[tokio::test]
+async fn a_survey_passes_over_a_small_graph_whose_nodes_a_large_one_happens_to_have() {
+    #[derive(State, Clone, Default)]
+    struct Other {
+        size: u8,
+    }
+    let threads = Threads::in_memory();
+    let small = Graph::<Other>::builder().idle("a").paths("START a END").build().unwrap();
+    done(small.thread(&threads, "t").run(()).await);
+    let large = Graph::<Doc>::builder().idle("a").idle("b").idle("c").paths("START a b c END");
+    assert_eq!(large.build().unwrap().stranded(&threads).await.unwrap(), []);
+}
+
+#[tokio::test]
 async fn a_survey_judges_short_long_and_large_threads_alike() {
     #[derive(State, Clone, Default)]
     struct Numbered {

@@ -89,7 +89,7 @@ impl<S: Stored> Graph<S> {
     /// The stored threads that this graph would refuse, with why. It changes nothing, so call it
     /// before a deploy.
     ///
-    /// It looks at threads whose state has this one's name, or that have most of its nodes, and
+    /// It looks at threads whose state has this one's name, or whose graph has mostly the same nodes, and
     /// in them at the memories and the unfinished calls of the
     /// [subgraphs that it declares](crate::GraphBuilder::subgraph).
     pub async fn stranded(&self, threads: &Threads) -> Result<Vec<Stranded>, Error> {

@@ -121,10 +121,11 @@ fn declared(graph: &dyn Version) -> Vec<(&[String], &dyn Version)> {
         .collect()
 }
 
-/// Whether its state has the same name, or it has most of the same nodes.
+/// Whether its state has the same name, or most nodes of each are in the other. All of a plain agent's
+/// nodes are in any graph that has an agent.
 fn is_version_of(old: &Description, new: &Description) -> bool {
     let shared = old.nodes.iter().filter(|node| new.has_node(&node.name)).count();
-    old.state == new.state || 2 * shared > old.nodes.len()
+    old.state == new.state || 2 * shared > old.nodes.len().max(new.nodes.len())
 }
 
 struct Survey<'a> {
