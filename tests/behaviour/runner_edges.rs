@@ -21,6 +21,18 @@ async fn a_rollback_keeps_a_finished_run_and_the_edit_or_fork_that_reopened_it()
 }
 
 #[tokio::test]
+async fn an_input_that_rests_on_a_field_fails_once_another_has_changed_that() {
+    let desk = Desk::new(&InMemory).await;
+    let on = async |seen: &str, title| {
+        desk.submit("t", title).if_unchanged("title", &json!(seen)).await.unwrap()
+    };
+    let (first, late, last) = (on("", "a").await, on("", "b").await, on("a", "c").await);
+    assert_eq!(desk.served(logged(&last)).await, "a c");
+    assert_eq!(logged(&first).await, "a");
+    refused!(late.result::<Doc>().await, Changed; "`title`");
+}
+
+#[tokio::test]
 async fn the_run_after_a_rollback_sees_its_payments_and_what_was_abandoned_before() {
     let desk = Desk::new(&InMemory).await;
     let rest = async |state: Snapshot<Doc>, cx: NodeContext| {

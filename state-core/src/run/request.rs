@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::error::Error;
 use crate::frame::is_default;
@@ -27,6 +27,9 @@ pub(crate) struct Request {
     /// The version of the graph that its writes were meant for, if its sender has said.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: Option<u32>,
+    /// By field, the digest that its value must still have when the run begins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rests_on: BTreeMap<String, String>,
     /// In microseconds. Format 2 does not say.
     #[serde(default)]
     pub sent_at: u64,
@@ -85,6 +88,7 @@ impl Request {
             run_options,
             start: Start::Latest,
             version: None,
+            rests_on: BTreeMap::new(),
             sent_at,
         };
         for (_, write) in &input.writes {
@@ -114,6 +118,17 @@ impl Request {
             input.writes.push((0, decode_write(field, value).map_err(misfit)?));
         }
         Ok(input)
+    }
+
+    /// Refuses a state in which a field that it rests on has changed.
+    pub fn check_unchanged(&self, state: &Map<String, Value>) -> Result<(), Error> {
+        let has_changed = |(field, seen): &(&String, &String)| {
+            state.get(*field).map(digest).as_ref() != Some(seen)
+        };
+        match self.rests_on.iter().find(has_changed) {
+            Some((field, _)) => Err(Error::Changed { what: format!("the field `{field}`") }),
+            None => Ok(()),
+        }
     }
 
     pub fn writes(&self) -> &[(String, Value)] {

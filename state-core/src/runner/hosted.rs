@@ -7,11 +7,12 @@ use crate::drive::local::{Action, PreparedCall};
 use crate::drive::remote::protocol::Remote;
 use crate::error::Error;
 use crate::exec::control::Control;
-use crate::graph::{Graph, remote};
+use crate::graph::{Graph, Thread, remote};
 use crate::journal::lease::Holding;
 use crate::journal::run_rows::RunRows;
 use crate::journal::threads::Threads;
 use crate::run::{Beginning, Request, Run, Start};
+use crate::schema::json;
 use crate::schema::stored::Stored;
 use crate::store::contract::ThreadInfo;
 
@@ -39,6 +40,18 @@ pub(super) trait Hosted: Send + Sync {
     fn remote(&self, threads: &Threads) -> Box<dyn Remote>;
 }
 
+async fn check_unchanged<S: Stored>(
+    request: &Request,
+    thread: &Thread<S>,
+    info: &ThreadInfo,
+) -> Result<(), Error> {
+    match (request.rests_on.is_empty(), info.steps.is_empty()) {
+        (true, _) => Ok(()),
+        (false, true) => request.check_unchanged(&json::public::defaults::<S>()),
+        (false, false) => request.check_unchanged(&thread.migrated_view(None).await?.0.state),
+    }
+}
+
 impl<S: Stored> Hosted for Graph<S> {
     fn call(
         &self,
@@ -47,21 +60,22 @@ impl<S: Stored> Hosted for Graph<S> {
         job: Job,
     ) -> BoxFuture<'static, Result<bool, Error>> {
         let Job { begins, deploy, control } = job;
-        let mut call = PreparedCall {
-            is_claimed: true,
-            ..self.thread(threads, &held.1.id).into_call(false, false)
-        };
+        let thread = self.thread(threads, &held.1.id);
+        let mut call = PreparedCall { is_claimed: true, ..thread.clone().into_call(false, false) };
         call.settings.control = control;
         Box::pin(async move {
             let mut action = Action::Resume;
             if let Some((run, request, rows)) = begins {
-                let checked =
-                    deploy.check(call.graph.blueprint(), &request, &call.journal, &held.1).await;
-                let input = checked.and_then(|()| request.input(&run.thread));
+                let checked = async {
+                    deploy.check(call.graph.blueprint(), &request, &call.journal, &held.1).await?;
+                    let input = request.input(&run.thread)?;
+                    check_unchanged(&request, &thread, &held.1).await.map(|()| input)
+                };
+                let input = checked.await;
                 (call.run_options, call.start) = request.without_input();
                 call.begins = Some(Box::new((Beginning { run, keyed: None }, rows)));
                 action = match (input, call.start) {
-                    (Err(misfit), _) => return held.0.end(Err(misfit)).await,
+                    (Err(refusal), _) => return held.0.end(Err(refusal)).await,
                     (Ok(_), Start::Fork(step)) => Action::Fork { step, inside: None },
                     (Ok(input), _) => Action::Run(input),
                 };

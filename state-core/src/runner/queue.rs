@@ -228,6 +228,12 @@ impl Submission {
         self.with_run_options(|run_options| run_options.takes_back = true)
     }
 
+    /// Says that the input rests on this value of a field, as a [`View`](crate::View) has it. If the field
+    /// holds another when the request's turn comes, the run fails with [`Error::Changed`] and writes nothing.
+    pub fn if_unchanged(self, field: &str, value: &serde_json::Value) -> Self {
+        self.with(|submit| _ = submit.request.rests_on.insert(field.into(), json::digest(value)))
+    }
+
     /// Has the run begin from another state than the latest.
     pub fn start(self, start: Start) -> Self {
         let has_writes =
