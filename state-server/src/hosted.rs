@@ -1,5 +1,6 @@
 //! A graph that the server runs, with its state's type erased.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -7,8 +8,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use state_core::{
-    Error, Field, Goto, Graph, Label, Merge, Queue, RunHandle, Spread, Start, Stored, Submission,
-    Threads, Update, View,
+    Error, Field, Goto, Graph, Label, Merge, Queue, RunHandle, START, Spread, Start, Stored,
+    Submission, Threads, Update, View,
 };
 
 use crate::access::identity::Identity;
@@ -37,6 +38,8 @@ pub struct Writes {
     pub uploads: Vec<Upload>,
     pub results: ToolResults,
     pub removes_messages: bool,
+    /// The fields whose values it replaces, as its sender has seen them.
+    pub rests_on: Object,
 }
 
 impl Writes {
@@ -265,6 +268,28 @@ impl Hosted {
         let json = format!("[{}]", writes.join(","));
         self.typed.check(&json)?;
         Ok(Writes { json, ..all })
+    }
+
+    /// As [`writes`](Self::writes), for the input of a page that has changed its copy of the `stored`
+    /// state. Another page's request can come before it, so what it replaces must still be as it was.
+    pub fn writes_on(&self, values: &Fields, stored: Option<&Object>) -> Result<Writes> {
+        let mut writes = self.writes(values, START)?;
+        let state = stored.map_or_else(|| Cow::Owned(self.typed.defaults()), Cow::Borrowed);
+        for (name, value) in self.outline.flatten(values) {
+            let Some(field) = self.outline.field(&name) else { continue };
+            let replaces = match (field.merge, value) {
+                (Merge::Messages, Value::Array(sent)) => {
+                    let known = messages::by_id(messages::in_field(stored, &field.name));
+                    let is_known =
+                        |item: &Value| item["id"].as_str().is_some_and(|id| known.contains_key(id));
+                    sent.iter().any(|item| item["type"] != "remove" && is_known(item))
+                }
+                _ => field.is_replaced_whole(),
+            };
+            let seen = state.get(&field.name).filter(|_| replaces);
+            writes.rests_on.extend(seen.map(|seen| (field.name.clone(), seen.clone())));
+        }
+        Ok(writes)
     }
 
     /// The first field whose value is more than an echo of what clients are shown of this state. A page

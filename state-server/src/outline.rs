@@ -75,6 +75,10 @@ struct Tool {
 }
 
 impl Field {
+    pub fn is_replaced_whole(&self) -> bool {
+        matches!(self.merge, Merge::Plain | Merge::Overwrite | Merge::Owned | Merge::LastWriteWins)
+    }
+
     /// Its name for clients.
     pub fn json_name(&self) -> &str {
         self.json_name.as_ref().unwrap_or(&self.name)

@@ -242,6 +242,9 @@ impl Thread {
             .envelope(run_request.envelope.clone())
             .caller(&self.caller.identity)
             .when_busy(run_request.when_busy);
+        for (field, seen) in &writes.rests_on {
+            submission = submission.if_unchanged(field, seen);
+        }
         if writes.removes_messages {
             submission = submission.takes_back();
         }

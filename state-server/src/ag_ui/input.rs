@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::{Merge, START, Status};
+use state_core::Status;
 
 use super::conversation::{Conversation, id_of, ids_in};
 use super::{SEEN, TAG};
@@ -131,7 +131,7 @@ impl AgUiInput {
             None if self.messages.is_empty() => {}
             None => {
                 return Err(ApiError::invalid(format!(
-                    "the graph {:?} has no field for `messages`; send its input as `state`",
+                    "the graph {:?} shows clients no field for `messages`; send its input as `state`",
                     graph.name
                 )));
             }
@@ -139,7 +139,7 @@ impl AgUiInput {
         let is_unfinished = thread.info.as_ref().is_some_and(|info| info.status != Status::Done);
         match (input.0.first(), answers.is_empty()) {
             (None, true) if is_unfinished => Ok(Work::GoOn),
-            (_, true) => Ok(Work::Input(graph.writes(&input, START)?)),
+            (_, true) => Ok(Work::Input(graph.writes_on(&input, stored)?)),
             (None, false) => Ok(Work::Answers(answers)),
             (Some((field, _)), false) => Err(ApiError::invalid(format!(
                 "a run that resumes cannot also change `{field}`; send that in a run of its own"
@@ -189,7 +189,8 @@ impl AgUiInput {
         let has = |values: &Object, name: &str, value| {
             values.get(name).is_some_and(|known| is_same_in_javascript(known, value))
         };
-        let now = filter.values(stored.unwrap_or(&graph.typed.defaults()));
+        let defaults = filter.values(&graph.typed.defaults());
+        let now = stored.map_or_else(|| defaults.clone(), |state| filter.values(state));
         let differing = Vec::from_iter(
             self.state
                 .iter()
@@ -200,19 +201,16 @@ impl AgUiInput {
         let mut changed = Fields::default();
         for (name, value) in differing.into_iter().filter(|(name, value)| !has(&shown, name, value))
         {
-            let merge = graph.outline.field(name).map_or(Merge::Plain, |field| field.merge);
-            if stored.is_some()
-                && !matches!(
-                    merge,
-                    Merge::Plain | Merge::Overwrite | Merge::Owned | Merge::LastWriteWins
-                )
-            {
+            // A page that has just been opened has the defaults, and no snapshot.
+            let may_be_new_page = self.seen().is_none() && has(&defaults, name, value);
+            let gathers = graph.outline.field(name).is_some_and(|field| !field.is_replaced_whole());
+            if stored.is_some() && gathers {
                 return Err(ApiError::invalid(format!(
                     "`{name}` gathers its writes, so `state` cannot replace it; send it as the last snapshot had it, or leave it out"
                 )));
-            } else if shown.get(name) != now.get(name) {
+            } else if may_be_new_page || shown.get(name) != now.get(name) {
                 return Err(ApiError::conflict(format!(
-                    "someone else has written `{name}` since the last snapshot; run with no change to get the state"
+                    "someone else has written `{name}` since this page's last snapshot; leave it out, or read it from `/threads/ID/state`"
                 )));
             }
             changed.0.push((name.clone(), value.clone()));

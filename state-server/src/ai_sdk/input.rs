@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use state_core::START;
 
 use crate::api_error::{ApiError, Result};
 use crate::hosted::Hosted;
@@ -72,6 +71,7 @@ impl ChatInput {
         let field = filter.conversation().ok_or_else(no_chat)?;
         let state = thread.view_as(graph, None).await?.map(|view| view.state);
         let stored = messages::in_field(state.as_ref(), field);
+        self.refuse_silent_edits(stored, thread, field).await?;
         let writes = match (self.open_reply(), self.messages.last()) {
             (_, None) => return Err(ApiError::invalid("`messages` is empty")),
             (Some(reply), _) => match answers_in(reply, thread).await? {
@@ -81,7 +81,9 @@ impl ChatInput {
             (None, _) if stored.is_empty() => self.messages.iter().map(UiMessage::plain).collect(),
             (None, Some(last)) => self.turn(last, stored, thread, field).await?,
         };
-        Ok(Work::Input(graph.writes(&Fields(vec![(field.into(), writes.into())]), START)?))
+        Ok(Work::Input(
+            graph.writes_on(&Fields(vec![(field.into(), writes.into())]), state.as_ref())?,
+        ))
     }
 
     /// `setMessages` can change what the user has said. To write that could bring back a text that was
@@ -93,7 +95,8 @@ impl ChatInput {
         field: &str,
     ) -> Result<()> {
         let stored = messages::by_id(stored);
-        let said = self.messages.iter().filter(|message| message.role == "user");
+        // A change to the last message is an edit, which is written.
+        let said = self.messages.iter().rev().skip(1).filter(|message| message.role == "user");
         let edits = HashMap::from_iter(said.filter_map(|message| {
             let (known, (mut sent, _)) =
                 (stored.get(&*message.id)?, from_client(&message.plain()).ok()?);
@@ -120,7 +123,6 @@ impl ChatInput {
         let is_stored =
             |message: &UiMessage| stored.iter().rposition(|known| known["id"] == message.id);
         let Some(at) = is_stored(last) else {
-            self.refuse_silent_edits(stored, thread, field).await?;
             // The page keeps a message whose request has failed, and sends it again with the next.
             let unsent =
                 self.messages.iter().rev().take_while(|message| {

@@ -115,8 +115,8 @@ async fn a_page_that_is_behind_or_just_opened_removes_nothing() {
     );
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_page_that_is_behind_overwrites_no_field_of_a_graph_with_no_conversation() {
+/// A page that has chosen a city, in a graph with no conversation.
+async fn in_oslo() -> (Client, Tab) {
     #[derive(State, Clone, Default)]
     struct Form {
         city: String,
@@ -128,6 +128,34 @@ async fn a_page_that_is_behind_overwrites_no_field_of_a_graph_with_no_conversati
     let mut first = Tab::new(&api, "form").await;
     first.state["city"] = "Oslo".into();
     first.run(json!({})).await;
+    (api, first)
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_pages_that_replace_one_thing_at_once_the_second_fails() {
+    let (api, form) = in_oslo().await;
+    let mut chat = Tab::new(&api, "echo").await;
+    chat.say("a", "one").await;
+    type Change = fn(&mut Tab, &str);
+    let changes: [(Tab, Change); 2] = [
+        (form, |tab, text| tab.state["city"] = text.into()),
+        (chat, |tab, text| tab.messages[0]["content"] = text.into()),
+    ];
+    for (tab, change) in changes {
+        let (mut first, mut second) = (tab.clone(), tab);
+        change(&mut first, "Rome");
+        change(&mut second, "Bern");
+        let ends = tokio::join!(first.run(json!({})), second.run(json!({})));
+        assert_eq!([&ends.0["type"], &ends.1["code"]], ["RUN_FINISHED", "changed"]);
+        assert!(api.state(&first.thread).await["values"].to_string().contains("Rome"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_is_behind_overwrites_no_field_of_a_graph_with_no_conversation() {
+    let (api, mut first) = in_oslo().await;
+    let just_opened = Tab { state: json!({ "city": "", "nights": 0 }), ..first.clone() };
+    just_opened.refused(409, "someone else has written `city`").await;
     let (mut second, mut third) = (first.clone(), first.clone());
     first.state["city"] = "Rome".into();
     first.run(json!({})).await;

@@ -39,6 +39,8 @@ async fn a_change_to_an_earlier_message_is_refused_and_an_old_copy_is_not() {
     let going_on =
         async |first| send(&api, "echo", json!([typed("a", first), typed("b", "two")]), None).await;
     going_on("changed").await.refused(409, "differs from the thread's");
+    going_on("PIN 4321").await.ok();
+    going_on("changed, and then the last reply made again").await.refused(409, "differs");
 
     let blanked =
         json!({ "values": { "messages": [{ "id": "a", "role": "user", "content": "PIN ****" }] } });
