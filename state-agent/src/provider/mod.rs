@@ -1,4 +1,9 @@
 //! The models behind HTTP APIs. Each API has a module that writes its requests and reads its frames.
+//!
+//! `prompt.rs` puts a request in terms that all the APIs share, one module for each API writes it
+//! and reads the frames, and `attempt.rs` decides whether the reply is whole. We speak these APIs
+//! ourselves, since a general client drops the blocks and fields that it does not model, and those
+//! must go back unchanged.
 
 mod anthropic;
 mod attempt;

@@ -1,4 +1,6 @@
 //! One task from its first attempt to its end: waiting, pausing, timeouts and retries.
+//!
+//! Only a task that fails, asks or has a cap or a cache goes through `supervise`.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;

@@ -2,6 +2,9 @@
 //!
 //! A statement costs the server more than a small request does. So only a few are under way at a
 //! time, and the requests that come meanwhile go together in the next.
+//!
+//! Whatever goes wrong in a shared statement is tried again alone. So every change must be safe to
+//! repeat, which its receipt sees to.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
