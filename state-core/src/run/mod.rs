@@ -27,6 +27,8 @@ mod signal;
 mod state;
 mod submit;
 mod take;
+#[cfg(test)]
+mod tests;
 mod thread_runs;
 
 pub(crate) use adopt::{Adopt, Adopter};
