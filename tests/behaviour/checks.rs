@@ -79,6 +79,31 @@ async fn a_fields_check_sees_each_transition_but_not_the_reset_of_a_new_run() {
 }
 
 #[tokio::test]
+async fn a_fields_check_names_only_those_who_wrote_that_field() {
+    let graph = Graph::<Order>::builder()
+        .node("a", async |_, _| Ok(order::Phase(5)))
+        .node("b", async |_, _| Ok(budget::Limit(1)));
+    let graph = graph.paths("START a END, START b END").build().unwrap();
+    let failed = graph.invoke(order::Amount(1));
+    let Err(Error::CheckFailed { writers, .. }) = failed.await else { panic!("it has passed") };
+    assert_eq!(Vec::from_iter(writers.iter().map(|writer| &writer.node)), ["a"]);
+}
+
+#[tokio::test]
+async fn no_run_begins_from_a_default_state_that_fails_its_check() {
+    #[derive(State, Clone, Default)]
+    #[state(check = is_named)]
+    struct Person {
+        name: String,
+    }
+    fn is_named(person: &Person) -> Result<(), &'static str> {
+        if person.name.is_empty() { Err("it has no name") } else { Ok(()) }
+    }
+    let graph = single(async |_, _| Ok(person::Name("Ana".into()))).build().unwrap();
+    refused!(Graph::<Person>::invoke(&graph, ()).await, CheckFailed; "`START`", "it has no name");
+}
+
+#[tokio::test]
 async fn h30_a_request_cannot_get_the_amount_of_the_last() {
     let (thread, _) = on_thread(idle::<Order>());
     done(thread.run(order::Amount(240)).await);

@@ -7,22 +7,22 @@ use state_core::{Label, Reports};
 use crate::kit::*;
 
 #[derive(State, Clone, Debug, Default)]
-struct Claim {
+pub struct Claim {
     #[state(untrusted)]
-    letter: String,
+    pub letter: String,
     #[state(secret)]
-    card: String,
+    pub card: String,
     #[state(overwrite)]
-    cents: u64,
+    pub cents: u64,
     #[reducer(append)]
-    log: Vec<String>,
+    pub log: Vec<String>,
 }
 
-type Builder = GraphBuilder<Claim>;
-type Nothing = Reads<(), Claim>;
+pub type Builder = GraphBuilder<Claim>;
+pub type Nothing = Reads<(), Claim>;
 
 /// Nodes that read and write nothing.
-fn blind(graph: Builder, names: &'static str) -> Builder {
+pub fn blind(graph: Builder, names: &'static str) -> Builder {
     names
         .split_whitespace()
         .fold(graph, |graph, name| graph.node_reading(name, async |_: Nothing, _| Ok(())))
@@ -47,7 +47,7 @@ fn routed(names: &'static str, targets: [&'static str; 2]) -> Builder {
 }
 
 #[track_caller]
-fn assert_refused<S: State>(graph: GraphBuilder<S>, path: &str) {
+pub fn assert_refused<S: State>(graph: GraphBuilder<S>, path: &str) {
     let error = graph.build().unwrap_err().to_string();
     assert!(error.contains(path), "{error}");
 }
@@ -196,13 +196,13 @@ fn a_part_and_a_state_that_is_held_keep_their_labels() {
 }
 
 #[derive(State, Clone, Debug, Default)]
-struct Bank {
-    asked: u64,
+pub struct Bank {
+    pub asked: u64,
     #[owner("check")]
-    granted: u64,
+    pub granted: u64,
 }
 
-fn bank() -> GraphBuilder<Bank> {
+pub fn bank() -> GraphBuilder<Bank> {
     Graph::builder()
         .node_reading(bank::owner::Check, async |seen: Reads<bank::Asked>, _| {
             Ok(bank::Granted(*seen.asked().min(&500)))
@@ -212,7 +212,7 @@ fn bank() -> GraphBuilder<Bank> {
 }
 
 /// `refer` reads the letter and calls `inner`.
-fn referring(inner: &Graph<Bank>) -> Builder {
+pub fn referring(inner: &Graph<Bank>) -> Builder {
     let inner = inner.clone();
     let refer = move |seen: Reads<claim::Letter>, cx: NodeContext| {
         let call = cx.call("bank", &inner, bank::Asked(seen.letter().len() as u64));
@@ -264,6 +264,9 @@ async fn a_gated_node_acts_only_in_its_approved_call_and_its_reviewer_is_told() 
             }
             let approved = cx.approve("pay", *seen.cents()).await??;
             cx.redeem(approved, async |cents, _| Ok(cx.dependency::<Tally>()?.note(cents))).await?;
+            if slip == 6 {
+                drop(cx.once("late", async { Ok(()) }).await);
+            }
             Ok(())
         };
         let assess = async |seen: Reads<claim::Letter>, _| Ok(claim::Cents(seen.letter().parse()?));
@@ -283,6 +286,11 @@ async fn a_gated_node_acts_only_in_its_approved_call_and_its_reviewer_is_told() 
     reply(&thread, yes()).await;
     thread.resume().await.unwrap().done().unwrap();
     assert_eq!(tally.count("240"), 1);
+
+    let thread = graph(6).provide(tally).thread(&Threads::in_memory(), "t");
+    paused(thread.run(letter()).await);
+    reply(&thread, yes()).await;
+    refused!(thread.resume().await; "`pay` is declared `gated`");
 }
 
 #[test]
@@ -340,28 +348,46 @@ async fn a_label_waits_in_a_subgraphs_memory() {
 }
 
 #[tokio::test]
-async fn a_fallback_is_not_told_the_error_of_another_node_that_has_a_label() {
+async fn the_error_of_a_node_that_has_a_label_is_told_only_to_its_own_fallback() {
+    let tell = async |_: Nothing, cx: NodeContext| {
+        let told = cx.failures().into_iter().map(|(_, why)| format!("{}: {why}", cx.task()));
+        Ok(Vec::from_iter(told.map(claim::Log)))
+    };
     let graph = Graph::<Claim>::builder()
         .node_reading("a", async |seen: Reads<claim::Card>, _| {
             NodeResult::<()>::Err(seen.card().clone().into())
         })
         .node_reading("b", async |_: Nothing, _| NodeResult::<()>::Err("plain".into()))
-        .node_reading("tell", async |_: Nothing, cx: NodeContext| {
-            Ok(Vec::from_iter(cx.failures().into_iter().map(|(_, why)| claim::Log(why))))
-        });
-    let graph = blind(graph, "hush")
+        .node_reading("hush", tell)
+        .node_reading("tell", tell)
         .paths("START a END, START b END, hush END, tell END")
         .fallback("a", "hush")
         .fallback("b", "tell");
-    assert_eq!(
-        graph
-            .discloses("tell")
-            .build()
-            .unwrap()
-            .invoke(claim::Card("4711".into()))
-            .await
-            .unwrap()
-            .log,
-        ["plain"]
-    );
+    let claim = graph.discloses("tell").build().unwrap().invoke(claim::Card("4711".into())).await;
+    assert_eq!(claim.unwrap().log, ["hush: 4711", "hush: plain", "tell: plain"]);
+}
+
+#[test]
+fn a_refusal_names_the_fix_that_suits_its_sink() {
+    let both = blind(Graph::builder(), "pay").paths("START pay END").untrusted("pay");
+    assert_refused(both.privileged("pay"), "brings that in itself; split it in two");
+
+    let speaks_of_models = |graph: Builder| {
+        graph.paths("START say END").build().unwrap_err().to_string().contains("`PrivateModel`")
+    };
+    let (say, speaker) =
+        (|| Graph::builder().idle("say"), |say: Builder| say.speakers("log", &["say"]));
+    assert!(speaks_of_models(speaker(say()).discloses("say")));
+    assert!(!speaks_of_models(speaker(say()).privileged("say")));
+    assert!(!speaks_of_models(say().discloses("say")));
+}
+
+#[test]
+fn a_label_spreads_to_no_field_that_its_node_may_not_write() {
+    let spread = |graph: GraphBuilder<Bank>| graph.description().spread(Label::Secret, &[].into());
+    let untyped =
+        bank().node_reading("any", async |_: Reads<(), Bank>, _| Ok(Update::<Bank>::new()));
+    let graph = untyped.paths("START any END").secret("any").redacts("check", "it is capped");
+    assert_eq!(spread(graph).fields, ["asked".into()].into());
+    assert!(spread(bank()).is_empty() && !spread(bank().secret("send")).is_empty());
 }

@@ -28,6 +28,8 @@ mod erasure;
 mod failures;
 mod fast_paths;
 mod fields;
+mod flow_calls;
+mod flow_choices;
 mod flow_soundness;
 mod flows;
 mod formats;

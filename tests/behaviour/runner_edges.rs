@@ -282,3 +282,39 @@ async fn an_input_that_a_later_migration_would_change_is_left_to_its_own_version
         );
     }
 }
+
+#[tokio::test]
+async fn a_queued_write_fits_another_rule_under_which_it_means_the_same() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Note(String);
+    impl state_core::Identified for Note {
+        fn id(&self) -> Option<&str> {
+            Some(&self.0)
+        }
+
+        fn set_id(&mut self, id: String) {
+            self.0 = id;
+        }
+    }
+    #[derive(State, Clone, Default)]
+    struct Old {
+        #[state(overwrite)]
+        title: String,
+        #[reducer(by_id)]
+        notes: Vec<Note>,
+    }
+    #[derive(State, Clone, Default)]
+    struct New {
+        title: String,
+        #[reducer(messages)]
+        notes: Vec<Note>,
+    }
+    let threads = Threads::in_memory();
+    let input = (old::Title("a".into()), old::Notes(Note("b".into())));
+    let run = Queue::<Old>::new(&threads, "g").submit("t", input).await.unwrap();
+    let graph = single::<New, _, _>(async |_, _| Ok(())).build().unwrap();
+    let worker = state_core::Worker::new(&threads).graph("g", graph);
+    tokio::spawn(worker.run(std::future::pending()));
+    let info = crate::runner::until(&run, |info| info.is_over() || info.error.is_some()).await;
+    assert_eq!(info.status, RunStatus::Done, "{:?}", info.error);
+}
