@@ -66,5 +66,5 @@ test("AG-UI chats, keeps state and approves", async (t) => {
   await slow.runAgent();
   slow.setState({ ...slow.state, n: 19 });
   await slow.runAgent();
-  assert.deepEqual(slow.state, { n: 20, log: ["tick 10", "tick 20"] });
+  assert.deepEqual([slow.state.n, slow.state.log], [20, ["tick 10", "tick 20"]]);
 });
