@@ -52,6 +52,8 @@ impl Frame {
 
 pub struct Narrator {
     graph: String,
+    /// The ids of the questions before the segment that wait no more, whoever has closed them.
+    closed: Vec<String>,
     /// Only its start names a message. So a task has one open at a time, and this is its id.
     open: BTreeMap<(Vec<String>, String), (Source, String)>,
     /// By id, the text so far.
@@ -65,9 +67,10 @@ fn text_block(text: &str) -> Value {
 }
 
 impl Narrator {
-    pub fn new(graph: String) -> Self {
+    pub fn new(graph: String, closed: Vec<String>) -> Self {
         Self {
             graph,
+            closed,
             open: BTreeMap::new(),
             texts: HashMap::new(),
             tasks: Tasks::default(),
@@ -86,10 +89,7 @@ impl Narrator {
 
     pub fn tell(&mut self, event: SegmentEvent) -> Vec<Frame> {
         match event {
-            SegmentEvent::Began => self.of_thread(
-                "lifecycle",
-                Data::Ready(json!({ "event": "running", "graph_name": self.graph })),
-            ),
+            SegmentEvent::Began => self.begin(),
             SegmentEvent::Piece { source, id, text, .. } => self.add_text(&source, &id, &text),
             SegmentEvent::Message { source, message, unsent, .. } => {
                 self.commit(&source, &message, &unsent)
@@ -131,6 +131,13 @@ impl Narrator {
             SegmentEvent::Ended { ending, .. } => self.end(ending),
         }
         std::mem::take(&mut self.frames)
+    }
+
+    fn begin(&mut self) {
+        let running = json!({ "event": "running", "graph_name": self.graph });
+        self.of_thread("lifecycle", Data::Ready(running));
+        let closed = (!self.closed.is_empty()).then(|| json!({ "interrupt_ids": self.closed }));
+        self.of_thread("input.answered", closed.map_or(Data::Stale, Data::Ready));
     }
 
     fn add_text(&mut self, source: &Source, id: &str, text: &str) {

@@ -86,6 +86,8 @@ pub struct ThreadStream {
     after: Option<u64>,
     told: HashSet<(u64, u32)>,
     current: Option<(Follower, Narrator, Counter)>,
+    /// The ids of the questions that the last segment paused for.
+    asked: Vec<String>,
     /// Each state replaces the one before, so a replay has only the last two.
     values_from: u64,
     seq: Counter,
@@ -112,6 +114,7 @@ impl Feed for ThreadStream {
             return Ok(Some(Vec::new()));
         };
         let Some((mark, event)) = follower.next().await? else {
+            self.asked = follower.segment().questions().into();
             self.current = None;
             return Ok(Some(Vec::new()));
         };
@@ -148,7 +151,8 @@ impl ThreadStream {
             (HashSet::new(), Counter::default(), thread.journal.watch().poll_every(LOOK));
         let values_from =
             subscription.since.map(step_of).or(thread.last_step()).unwrap_or(0).saturating_sub(1);
-        Self { values_from, thread, subscription, after: None, told, current: None, seq, watch }
+        let (after, current, asked) = (None, None, Vec::new());
+        Self { values_from, thread, subscription, after, told, current, asked, seq, watch }
     }
 
     async fn next_segment(&mut self) -> Result<Option<(Follower, Narrator, Counter)>> {
@@ -175,7 +179,8 @@ impl ThreadStream {
         }
         self.thread = thread;
         self.told.insert((segment.run.id, segment.number));
-        let narrator = Narrator::new(segment.run.graph.clone().unwrap_or_default());
+        let graph = segment.run.graph.clone().unwrap_or_default();
+        let narrator = Narrator::new(graph, self.closed_questions().await?);
         // The stream stays open, so it can tell what becomes of a run that no worker fits yet.
         let mut watcher = Watcher::new(&self.thread, segment);
         watcher.is_patient = true;
@@ -187,6 +192,15 @@ impl ThreadStream {
         );
         follower.values_from = follower.values_from.max(self.values_from);
         Ok(Some((follower, narrator, Counter::default())))
+    }
+
+    async fn closed_questions(&mut self) -> Result<Vec<String>> {
+        let mut closed = std::mem::take(&mut self.asked);
+        if !closed.is_empty() {
+            let pending = self.thread.journal.pending_questions().await?;
+            closed.retain(|id| pending.iter().all(|question| question.id != *id));
+        }
+        Ok(closed)
     }
 
     async fn untold_runs(&mut self) -> Result<Vec<RunInfo>> {

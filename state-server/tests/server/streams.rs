@@ -214,6 +214,10 @@ async fn a_threads_stream_is_the_same_on_every_connection_and_asks_only_what_is_
         each(data(&seen, "tools"), "/params/data/event"),
         json!(["tool-started", "tool-finished"])
     );
+    assert_eq!(
+        each(data(&seen, "input.answered"), "/params/data/interrupt_ids"),
+        json!([[asked["interrupt_id"]]])
+    );
     assert!(seen.is_sorted_by(|a, b| a.data["seq"].as_u64() < b.data["seq"].as_u64()));
 
     // A page that is opened later needs only the latest states.
