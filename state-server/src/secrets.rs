@@ -119,11 +119,11 @@ impl Thread {
 
     /// What the run waits for, in words that can quote keys and values.
     pub fn waiting(&self, run: &RunInfo) -> Option<String> {
+        let what = run.waits_for()?;
         let graphs = &self.caller.app.graphs;
         let graph = run.graph.as_ref().and_then(|name| graphs.get(name));
         let has_secrets = |graph: &Hosted| self.filter_of(graph).secrets.is_some();
         let may_have = graph.map_or_else(|| graphs.values().any(has_secrets), has_secrets);
-        run.waits_for()
-            .map(|what| if may_have { format!("what it waits for: {WITHHELD}") } else { what })
+        Some(if may_have { format!("what it waits for: {WITHHELD}") } else { what })
     }
 }

@@ -56,13 +56,10 @@ async fn run(
         None => resumed_with(&thread, &answers).await?,
         repeated => repeated,
     };
+    let filter = thread.filter_of(graph);
     if earlier.is_none() && answers.is_empty() && thread.status() == ThreadStatus::Interrupted {
         let pending = Vec::from_iter(
-            thread
-                .pending()
-                .await?
-                .into_iter()
-                .map(|question| thread.filter_of(graph).screen(question, &caller)),
+            thread.pending().await?.into_iter().map(|question| filter.screen(question, &caller)),
         );
         if !pending.is_empty() {
             return Ok(respond_with(unanswered(&sent, &pending)));
@@ -81,8 +78,7 @@ async fn run(
         }
     };
     let cancel_on_drop = CancelOnDrop::new(&thread.journal, &segment, cancels);
-    let follower =
-        Follower::new(Watcher::new(&thread, segment), thread.filter_of(graph), true, false);
+    let follower = Follower::new(Watcher::new(&thread, segment), filter, true, false);
     Ok(respond(AgUiStream::new(follower, cancel_on_drop, sent), place, &thread.id))
 }
 
