@@ -284,7 +284,7 @@ impl Hosted {
                         |item: &Value| item["id"].as_str().is_some_and(|id| known.contains_key(id));
                     sent.iter().any(|item| item["type"] != "remove" && is_known(item))
                 }
-                _ => field.is_replaced_whole(),
+                _ => field.merge.replaces(),
             };
             let seen = state.get(&field.name).filter(|_| replaces);
             writes.rests_on.extend(seen.map(|seen| (field.name.clone(), seen.clone())));

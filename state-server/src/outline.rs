@@ -75,10 +75,6 @@ struct Tool {
 }
 
 impl Field {
-    pub fn is_replaced_whole(&self) -> bool {
-        matches!(self.merge, Merge::Plain | Merge::Overwrite | Merge::Owned | Merge::LastWriteWins)
-    }
-
     /// Its name for clients.
     pub fn json_name(&self) -> &str {
         self.json_name.as_ref().unwrap_or(&self.name)

@@ -195,7 +195,7 @@ impl Merge {
     }
 
     /// Whether a write is the field's new value.
-    pub(crate) fn replaces(self) -> bool {
+    pub fn replaces(self) -> bool {
         self.is_exclusive() || self == Self::LastWriteWins
     }
 

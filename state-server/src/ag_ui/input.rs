@@ -203,7 +203,7 @@ impl AgUiInput {
         {
             // A page that has just been opened has the defaults, and no snapshot.
             let may_be_new_page = self.seen().is_none() && has(&defaults, name, value);
-            let gathers = graph.outline.field(name).is_some_and(|field| !field.is_replaced_whole());
+            let gathers = graph.outline.field(name).is_some_and(|field| !field.merge.replaces());
             if stored.is_some() && gathers {
                 return Err(ApiError::invalid(format!(
                     "`{name}` gathers its writes, so `state` cannot replace it; send it as the last snapshot had it, or leave it out"
