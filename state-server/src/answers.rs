@@ -133,21 +133,22 @@ impl Thread {
         if entries.is_empty() {
             return Err(ApiError::invalid(format!("the request answers nothing; send {SHAPE}")));
         }
-        let (mut answers, filter) = (Vec::new(), self.filter().await?);
-        for (id, given) in entries {
+        let mut questions = Vec::new();
+        for id in entries.keys() {
             let unknown = || {
                 ApiError::conflict(format!(
                     "the thread has no interrupt {id:.80?}; read its state again"
                 ))
             };
-            let question = self.journal.question(id).await?.ok_or_else(unknown)?;
-            // Nobody approves what they cannot see, and the refusal of a wrong digest would give the right one.
-            if !filter.shows_question(&question, &self.caller) {
-                return Err(withheld());
-            }
-            answers.push(self.answer_to(&question, given)?);
+            questions.push(self.journal.question(id).await?.ok_or_else(unknown)?);
         }
-        Ok(answers)
+        // Nobody approves what they cannot see, and the refusal of a wrong digest would give the right one.
+        let filter = self.filter().await?;
+        if !questions.iter().all(|question| filter.shows_question(question, &self.caller)) {
+            return Err(withheld());
+        }
+        let answers = questions.iter().zip(entries.values());
+        answers.map(|(question, given)| self.answer_to(question, given)).collect()
     }
 
     /// A question's id covers its digest, so the answers of clients that know no digest count by that id.

@@ -1,9 +1,10 @@
 //! What clients see of a state: which fields, and in what shape.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
-use state_core::{Change, Effect, Merge, Spread};
+use state_core::{Change, Effect, Error, Journal, Label, Merge, Spread};
 
 use crate::messages;
 use crate::outline::{ENTRY, Outline};
@@ -34,17 +35,38 @@ pub struct FieldFilter {
     former_names: BTreeMap<String, String>,
     pub revealed: Revealed,
     pub secrets: Option<Secrets>,
+    /// `None` if the graph is not known, and no field is shown.
+    outline: Option<Arc<Outline>>,
+    /// Where secrets can get to in that graph, and then in the other versions that the filter covers.
+    spreads: Vec<Spread>,
 }
 
 impl FieldFilter {
-    pub fn new(outline: &Outline, revealed: Revealed) -> Self {
-        Self::after(outline, revealed, &[])
+    pub fn new(outline: Arc<Outline>, revealed: Revealed) -> Self {
+        let own = outline.description.spread(Label::Secret, &BTreeSet::new());
+        Self::covering(outline, revealed, vec![own])
     }
 
-    /// For a thread that versions with these spreads of secrets have written.
-    pub fn after(outline: &Outline, revealed: Revealed, earlier: &[&Spread]) -> Self {
+    /// A filter that also covers every version of the graph which has written the thread.
+    ///
+    /// A newer worker can write the thread at any moment, and stores its spread with the first thing
+    /// that it writes. So call this after reading what is to be shown.
+    pub async fn for_thread(self: &Arc<Self>, journal: &Journal) -> Result<Arc<Self>, Error> {
+        let mut others = journal.secret_spreads().await?;
+        others.retain(|spread| !self.spreads.contains(spread));
+        if others.is_empty() {
+            return Ok(self.clone());
+        }
+        let spreads = [&self.spreads[..], &others].concat();
+        Ok(Arc::new(match &self.outline {
+            Some(outline) => Self::covering(outline.clone(), self.revealed.clone(), spreads),
+            None => Self { secrets: Some(Secrets::default()), spreads, ..Self::default() },
+        }))
+    }
+
+    fn covering(outline: Arc<Outline>, revealed: Revealed, spreads: Vec<Spread>) -> Self {
         let secrets = match &revealed {
-            Revealed::Only(names) => Secrets::of(outline, names, earlier),
+            Revealed::Only(names) => Secrets::of(&outline, names, &spreads[1..]),
             Revealed::All => None,
         };
         let is_secret =
@@ -59,7 +81,8 @@ impl FieldFilter {
         let renamed = outline.fields.iter().filter(|field| field.json_name() != field.name);
         let json_names =
             renamed.map(|field| (field.name.clone(), field.json_name().into())).collect();
-        Self { shown, json_names, former_names: outline.former_names(), revealed, secrets }
+        let (former_names, outline) = (outline.former_names(), Some(outline));
+        Self { shown, json_names, former_names, revealed, secrets, outline, spreads }
     }
 
     /// What clients call the field.

@@ -1,15 +1,14 @@
 //! A graph that the server runs, with its state's type erased.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use state_core::{
-    Error, Field, Goto, Graph, Label, Merge, Queue, RunHandle, START, Spread, Start, Stored,
-    Submission, Threads, Update, View,
+    Error, Field, Goto, Graph, Merge, Queue, RunHandle, START, Start, Stored, Submission, Threads,
+    Update, View,
 };
 
 use crate::access::identity::Identity;
@@ -176,27 +175,25 @@ pub struct Hosted {
     /// What its A2A card says of it.
     pub purpose: Option<String>,
     pub settings_type: Option<SettingsType>,
-    pub outline: Outline,
-    /// For what concerns no thread. See [`Thread::filter_of`](crate::thread::Thread::filter_of).
+    pub outline: Arc<Outline>,
+    /// For what concerns no thread. See [`FieldFilter::for_thread`].
     pub filter: Arc<FieldFilter>,
-    pub secret_spread: Spread,
     pub typed: Arc<dyn Typed>,
 }
 
 impl Hosted {
     pub fn new<S: Stored>(name: &str, graph: Graph<S>, threads: &Threads) -> Self {
         let (outline, queue) = (
-            Outline::of(graph.description()),
+            Arc::new(Outline::of(graph.description())),
             Queue::new(threads, name).version(graph.description().version()),
         );
-        let filter = Arc::new(FieldFilter::new(&outline, Revealed::default()));
+        let filter = Arc::new(FieldFilter::new(outline.clone(), Revealed::default()));
         Self {
             name: name.into(),
             purpose: None,
             settings_type: None,
             outline,
             filter,
-            secret_spread: graph.description().spread(Label::Secret, &BTreeSet::new()),
             typed: Arc::new(Served { graph, threads: threads.clone(), queue }),
         }
     }

@@ -27,7 +27,7 @@ impl Thread {
             // Whether the resume is taken would otherwise confirm a guess at the state.
             self.permit(Action::Read).await?;
             let (state, filter) =
-                (self.view(None).await?.0.state, self.filter_of(run_request.graph));
+                (self.view(None).await?.0.state, self.filter_of(run_request.graph).await?);
             if let Some(field) = run_request.graph.first_change(&run_request.echo, &state, &filter)
             {
                 return Err(ApiError::invalid(format!(

@@ -213,7 +213,9 @@ impl Thread {
             let known = Some(start).filter(|start| is_next || *start != Start::Latest);
             let checked =
                 run_request.graph.typed.check_input(self.journal.id(), &writes, known).await;
-            checked.map_err(|error| self.filter_of(run_request.graph).refusal(error))?;
+            if let Err(error) = checked {
+                return Err(self.filter_of(run_request.graph).await?.refusal(error));
+            }
         }
         self.submit(run_request, &writes, start).await
     }

@@ -1,7 +1,6 @@
 //! A client is a way out. So what a secret can reach is kept from it: fields, events, errors and questions.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use axum::http::StatusCode;
 use serde_json::Value;
@@ -10,7 +9,6 @@ use state_core::{Author, Error, Label, Question, RunInfo, Spread};
 use crate::api_error::ApiError;
 use crate::app::Caller;
 use crate::field_filter::FieldFilter;
-use crate::hosted::Hosted;
 use crate::outline::Outline;
 use crate::thread::Thread;
 
@@ -20,6 +18,7 @@ const WITHHELD: &str = "it is withheld, since it may hold a secret";
 const PLAIN_STOPS: [&str; 5] = ["cancelled", "drained", "deadline", "out_of_budget", "step_limit"];
 
 /// It lists the nodes that no secret reaches, so that a node stays hidden under a name that it once had.
+#[derive(Default)]
 pub struct Secrets {
     pub fields: BTreeSet<String>,
     read_none: BTreeSet<String>,
@@ -27,15 +26,15 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// `None` if there are none but those that are `revealed`. What secrets have reached in a thread's
-    /// `earlier` versions counts as secret too.
-    pub fn of(outline: &Outline, revealed: &BTreeSet<String>, earlier: &[&Spread]) -> Option<Self> {
+    /// `None` if there are none but those that are `revealed`. What secrets reach in `other` versions
+    /// of the graph counts as secret too.
+    pub fn of(outline: &Outline, revealed: &BTreeSet<String>, other: &[Spread]) -> Option<Self> {
         let renamed = outline.former_names();
-        let fields = earlier.iter().flat_map(|spread| &spread.fields);
+        let fields = other.iter().flat_map(|spread| &spread.fields);
         let fields = fields.map(|field| renamed.get(field).unwrap_or(field).clone()).collect();
         let description = outline.description.clone().with_label(Label::Secret, &fields);
         let mut spread = description.spread(Label::Secret, revealed);
-        spread.readers.extend(earlier.iter().flat_map(|spread| spread.readers.iter().cloned()));
+        spread.readers.extend(other.iter().flat_map(|spread| spread.readers.iter().cloned()));
         let nodes = outline.nodes.iter().map(|node| node.name.clone());
         let read_none = nodes.filter(|name| !spread.readers.contains(name)).collect();
         let has_conversation =
@@ -106,24 +105,11 @@ impl FieldFilter {
 }
 
 impl Thread {
-    /// The graph's own filter, unless other versions have had their secrets elsewhere in this thread.
-    pub fn filter_of(&self, graph: &Hosted) -> Arc<FieldFilter> {
-        let earlier = self.secret_spreads.iter().filter(|spread| **spread != graph.secret_spread);
-        match &Vec::from_iter(earlier)[..] {
-            [] => graph.filter.clone(),
-            earlier => {
-                FieldFilter::after(&graph.outline, graph.filter.revealed.clone(), earlier).into()
-            }
-        }
-    }
-
     /// What the run waits for, in words that can quote keys and values.
-    pub fn waiting(&self, run: &RunInfo) -> Option<String> {
+    pub async fn waiting(&self, run: &RunInfo) -> Option<String> {
         let what = run.waits_for()?;
-        let graphs = &self.caller.app.graphs;
-        let graph = run.graph.as_ref().and_then(|name| graphs.get(name));
-        let has_secrets = |graph: &Hosted| self.filter_of(graph).secrets.is_some();
-        let may_have = graph.map_or_else(|| graphs.values().any(has_secrets), has_secrets);
-        Some(if may_have { format!("what it waits for: {WITHHELD}") } else { what })
+        let filter = async { self.graph_filter(Some(run)).await?.for_thread(&self.journal).await };
+        let is_plain = filter.await.is_ok_and(|filter| filter.secrets.is_none());
+        Some(if is_plain { what } else { format!("what it waits for: {WITHHELD}") })
     }
 }

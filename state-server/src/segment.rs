@@ -108,6 +108,7 @@ impl Ending {
             other => other,
         }
     }
+
     /// `None` while it is under way.
     pub async fn of(segment: &Segment, journal: &Journal) -> Result<Option<Self>, Error> {
         Ok(Some(match segment.status() {

@@ -153,7 +153,7 @@ impl Server {
         if let Revealed::Only(fields) = &mut revealed {
             fields.insert(field.into());
         }
-        hosted.filter = Arc::new(FieldFilter::new(&hosted.outline, revealed));
+        hosted.filter = Arc::new(FieldFilter::new(hosted.outline.clone(), revealed));
         self
     }
 

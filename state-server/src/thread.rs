@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use state_core::extra_row::{ExtraRow, Origin};
 use state_core::{
-    Journal, Question, RunQueue, RunStatus, Segment, Spread, Status, ThreadInfo, View,
+    Error, Journal, Question, RunInfo, RunQueue, RunStatus, Status, ThreadInfo, View,
 };
 
 use crate::access::identity::{Action, Attempt};
@@ -38,11 +38,9 @@ pub struct Thread {
     /// `None` until it has a step.
     pub info: Option<ThreadInfo>,
     pub run_queue: RunQueue,
-    /// See [`Journal::secret_spreads`].
-    pub secret_spreads: Vec<Spread>,
     /// Whether this request has made it.
     pub is_new: bool,
-    /// Whether its origin, its run queue or those spreads cannot be read. It can still be listed and deleted.
+    /// Whether its origin or its run queue cannot be read. It can still be listed and deleted.
     is_unreadable: bool,
 }
 
@@ -54,18 +52,13 @@ impl Caller {
         let (origin, info, run_queue) =
             join3(ExtraRow::read(&journal, Origin::NAME), info, journal.run_queue()).await;
         let (origin, info, run_queue) = (if_readable(origin)?, info?, if_readable(run_queue)?);
-        let secret_spreads = match info {
-            Some(_) => if_readable(journal.secret_spreads().await)?,
-            None => Some(Vec::new()),
-        };
         Ok(Thread {
             caller: self.clone(),
             id: id.into(),
             journal,
-            is_unreadable: origin.is_none() || run_queue.is_none() || secret_spreads.is_none(),
+            is_unreadable: origin.is_none() || run_queue.is_none(),
             origin,
             info,
-            secret_spreads: secret_spreads.unwrap_or_default(),
             run_queue: run_queue.unwrap_or_default(),
             is_new: false,
         })
@@ -96,7 +89,6 @@ impl Thread {
         if self.is_unreadable {
             ExtraRow::<Origin>::read(&self.journal, Origin::NAME).await?;
             self.journal.run_queue().await?;
-            self.journal.secret_spreads().await?;
         }
         Ok(())
     }
@@ -195,12 +187,12 @@ impl Thread {
         )))
     }
 
-    async fn stored_outline(&self) -> Result<Outline> {
+    async fn stored_outline(&self) -> Result<Outline, Error> {
         Ok(Outline::of(&self.journal.description().await?))
     }
 
     /// The hosted graph that it last ran, or that it was made for.
-    pub async fn graph(&self) -> Result<Option<&Hosted>> {
+    pub async fn graph(&self) -> Result<Option<&Hosted>, Error> {
         let graphs = &self.caller.app.graphs;
         if let Some(name) = &self.run_queue.graph {
             return Ok(graphs.get(name));
@@ -233,15 +225,29 @@ impl Thread {
         Ok(if_found(graph.typed.view(self.journal.id(), step).await)?.map(|(view, _)| view))
     }
 
+    /// For what has been read of the thread so far. See [`FieldFilter::for_thread`].
     pub async fn filter(&self) -> Result<Arc<FieldFilter>> {
-        Ok(match self.graph().await? {
-            Some(graph) => self.filter_of(graph),
+        Ok(self.graph_filter(None).await?.for_thread(&self.journal).await?)
+    }
+
+    /// The same in the terms of this graph.
+    pub async fn filter_of(&self, graph: &Hosted) -> Result<Arc<FieldFilter>> {
+        Ok(graph.filter.for_thread(&self.journal).await?)
+    }
+
+    /// That of the run's graph, which may not be the thread's yet, or else of the thread's. It covers no other version.
+    pub async fn graph_filter(&self, run: Option<&RunInfo>) -> Result<Arc<FieldFilter>, Error> {
+        let graph = match run.and_then(|run| self.caller.app.graphs.get(run.graph.as_ref()?)) {
+            None => self.graph().await?,
+            of_run => of_run,
+        };
+        Ok(match graph {
+            Some(graph) => graph.filter.clone(),
             None if self.info.is_none() => Arc::default(),
-            None => Arc::new(FieldFilter::after(
-                &self.stored_outline().await?,
-                self.caller.app.revealed(),
-                &Vec::from_iter(&self.secret_spreads),
-            )),
+            None => {
+                let outline = self.stored_outline().await?.into();
+                FieldFilter::new(outline, self.caller.app.revealed()).into()
+            }
         })
     }
 
@@ -250,12 +256,8 @@ impl Thread {
         if self.caller.app.operator.is_some() { Ok(Arc::default()) } else { self.filter().await }
     }
 
-    /// A new run's graph may not be the thread's yet.
-    pub async fn filter_for(&self, segment: &Segment) -> Result<Arc<FieldFilter>> {
-        match segment.run.graph.as_ref().and_then(|name| self.caller.app.graphs.get(name)) {
-            Some(graph) => Ok(self.filter_of(graph)),
-            None => self.filter().await,
-        }
+    pub fn first_unfinished_run(&self) -> Option<&RunInfo> {
+        self.run_queue.current.as_ref().or(self.run_queue.queue.first())
     }
 
     pub fn status(&self) -> ThreadStatus {

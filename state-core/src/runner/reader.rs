@@ -112,6 +112,8 @@ pub struct EventPage {
     pub items: Vec<(Position, Logged)>,
     /// Whether nothing more was stored by then.
     pub is_caught_up: bool,
+    /// Otherwise it has only what the nodes of this process have emitted since the last page.
+    pub is_from_store: bool,
 }
 
 /// One item of an [`EventPage`].
@@ -162,7 +164,7 @@ impl EventReader {
                     self.journal.threads.store.bell().next_ring(&self.journal.tail_topic());
                 let items = self.read_tail()?;
                 if !items.is_empty() {
-                    return Ok(EventPage { run, items, is_caught_up: true });
+                    return Ok(EventPage { run, items, is_caught_up: true, is_from_store: false });
                 }
                 let stored = self.watch.news_of(&run);
                 if let Either::Left(_) = select(pin!(stored), pin!(emitted)).await {
@@ -198,7 +200,8 @@ impl EventReader {
         let (mut steps, has_ended, has_open_step) = match self.segment {
             Some(number) => {
                 let Some(part) = run.segment(number) else {
-                    return Ok(EventPage { run, items: Vec::new(), is_caught_up: true });
+                    let items = Vec::new();
+                    return Ok(EventPage { run, items, is_caught_up: true, is_from_store: true });
                 };
                 (part.steps(), part.has_ended(), !part.has_ended() || part.stopped_in().is_some())
             }
@@ -211,7 +214,7 @@ impl EventReader {
         let is_caught_up =
             !run.has_begun() || page.add_steps(&self.journal, steps, has_open_step).await?;
         self.at = page.at;
-        Ok(EventPage { run, items: page.items, is_caught_up })
+        Ok(EventPage { run, items: page.items, is_caught_up, is_from_store: true })
     }
 }
 

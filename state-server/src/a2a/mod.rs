@@ -99,7 +99,7 @@ async fn dispatch(
         "SendStreamingMessage" => {
             let place = caller.admit_stream()?;
             let (task, segment) = request.params::<Sent>()?.deliver(caller, graph, headers).await?;
-            return Ok(follow(id, task, segment, graph, place));
+            return follow(id, task, segment, place).await;
         }
         "SubscribeToTask" => {
             let (place, task) = (caller.admit_stream()?, named().await?);
@@ -107,7 +107,7 @@ async fn dispatch(
                 return Err(Code::Unsupported.error("the task has ended; read it with `GetTask`"));
             }
             let segment = task.segment()?;
-            return Ok(follow(id, task, segment, graph, place));
+            return follow(id, task, segment, place).await;
         }
         "GetTask" => named().await?.describe().await?,
         "CancelTask" => cancel(named().await?).await?,
@@ -132,7 +132,7 @@ async fn dispatch(
 fn when_stopped(id: Value, mut task: Task, segment: Segment, place: Place) -> Response {
     let shut_out = place.until_shut_out(Some(task.thread.id.clone()));
     let stopped = async move {
-        Watcher::new(&task.thread, segment).until_ended().await?;
+        Watcher::new(&task.thread, segment).await?.until_ended().await?;
         task.refresh().await?;
         Ok(json!({ "task": task.describe().await? }))
     };
@@ -147,15 +147,15 @@ fn when_stopped(id: Value, mut task: Task, segment: Segment, place: Place) -> Re
     .0
 }
 
-fn follow(id: Value, task: Task, segment: Segment, graph: &Hosted, place: Place) -> Response {
-    let follower = Follower::new(
-        Watcher::new(&task.thread, segment),
-        task.thread.filter_of(graph),
-        false,
-        false,
-    );
+async fn follow(
+    id: Value,
+    task: Task,
+    segment: Segment,
+    place: Place,
+) -> Result<Response, RpcError> {
+    let follower = Follower::new(Watcher::new(&task.thread, segment).await?, false, false);
     let thread = task.thread.id.clone();
-    respond(TaskStream::new(id, task, follower), place, &thread).0
+    Ok(respond(TaskStream::new(id, task, follower), place, &thread).0)
 }
 
 async fn cancel(mut task: Task) -> Result<Value, RpcError> {

@@ -65,9 +65,14 @@ impl Task {
 
     /// As it stands, with what it has spent so far, and its artifact once it is done.
     pub async fn describe(&self) -> Result<Value, ApiError> {
-        let (segment, filter) = (self.segment()?, self.thread.filter_for(&self.segment()?).await?);
+        let segment = self.segment()?;
+        if self.run.status == RunStatus::Queued {
+            return Ok(self.in_state("TASK_STATE_SUBMITTED"));
+        }
+        let view = self.view().await?;
+        let filter = self.thread.graph_filter(Some(&self.run)).await?;
+        let filter = filter.for_thread(&self.thread.journal).await?;
         let (state, said) = match self.run.status {
-            RunStatus::Queued => return Ok(self.in_state("TASK_STATE_SUBMITTED")),
             RunStatus::Done if filter.withholds_conversation() => (
                 "TASK_STATE_COMPLETED",
                 vec![
@@ -99,7 +104,7 @@ impl Task {
             let id = ids::derived(&json!([ids::of_segment(&segment), said]));
             task["status"]["message"] = json!({ "messageId": id, "role": "ROLE_AGENT", "parts": said, "taskId": task["id"], "contextId": task["contextId"] });
         }
-        let Some(view) = self.view().await? else { return Ok(task) };
+        let Some(view) = view else { return Ok(task) };
         let spent = view.spent.iter().map(|(_, unit, _)| (unit, view.spent.total(unit)));
         task["metadata"] = json!({ Envelope::A2A_EXTENSION: { "spent": Value::from_iter(spent) } });
         if self.run.status == RunStatus::Done {

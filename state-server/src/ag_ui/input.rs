@@ -115,7 +115,7 @@ impl AgUiInput {
         };
         let shown = if seen == thread.last_step() { &stored } else { &earlier };
         let [stored, shown] = [&stored, shown].map(|view| view.as_ref().map(|view| &view.state));
-        let filter = thread.filter_of(graph);
+        let filter = thread.filter_of(graph).await?;
         let mut input = self.changed_fields(graph, &filter, stored, shown)?;
         match filter.conversation() {
             Some(field) => {

@@ -56,11 +56,10 @@ async fn run(
         None => resumed_with(&thread, &answers).await?,
         repeated => repeated,
     };
-    let filter = thread.filter_of(graph);
     if earlier.is_none() && answers.is_empty() && thread.status() == ThreadStatus::Interrupted {
-        let pending = Vec::from_iter(
-            thread.pending().await?.into_iter().map(|question| filter.screen(question, &caller)),
-        );
+        let (pending, filter) = (thread.pending().await?, thread.filter_of(graph).await?);
+        let pending =
+            Vec::from_iter(pending.into_iter().map(|question| filter.screen(question, &caller)));
         if !pending.is_empty() {
             return Ok(respond_with(unanswered(&sent, &pending)));
         }
@@ -78,7 +77,7 @@ async fn run(
         }
     };
     let cancel_on_drop = CancelOnDrop::new(&thread.journal, &segment, cancels);
-    let follower = Follower::new(Watcher::new(&thread, segment), filter, true, false);
+    let follower = Follower::new(Watcher::new(&thread, segment).await?, true, false);
     Ok(respond(AgUiStream::new(follower, cancel_on_drop, sent), place, &thread.id))
 }
 

@@ -67,9 +67,9 @@ impl ChatInput {
                 graph.name
             ))
         };
-        let filter = thread.filter_of(graph);
-        let field = filter.conversation().ok_or_else(no_chat)?;
         let state = thread.view_as(graph, None).await?.map(|view| view.state);
+        let filter = thread.filter_of(graph).await?;
+        let field = filter.conversation().ok_or_else(no_chat)?;
         let stored = messages::in_field(state.as_ref(), field);
         self.refuse_silent_edits(stored, thread, field).await?;
         let writes = match (self.open_reply(), self.messages.last()) {

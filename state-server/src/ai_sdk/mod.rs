@@ -53,8 +53,7 @@ async fn run(
     // `stop()` only closes the connection.
     let cancel_on_drop =
         CancelOnDrop::new(&thread.journal, &segment, thread.may(Action::Cancel).await?);
-    let follower =
-        Follower::new(Watcher::new(&thread, segment), thread.filter_of(graph), true, false);
+    let follower = Follower::new(Watcher::new(&thread, segment).await?, true, false);
     Ok((
         PROTOCOL,
         respond(ChatStream::new(follower, cancel_on_drop, sent.open_reply()), place, &thread.id),

@@ -37,7 +37,6 @@ pub async fn follow(caller: Caller, Path(id): Path<String>) -> Result<Events> {
     let (thread, place) = (caller.open(&id, Action::Read).await?, caller.admit_stream()?);
     let segment = thread.first_unfinished_run().and_then(|run| run.segments().next_back());
     let segment = segment.ok_or_else(|| ApiError::missing("unfinished run"))?;
-    let filter = thread.filter_for(&segment).await?;
-    let follower = Follower::new(Watcher::new(&thread, segment), filter, false, true);
+    let follower = Follower::new(Watcher::new(&thread, segment).await?, false, true);
     Ok(stream::respond(Live(follower), place, &id))
 }

@@ -112,13 +112,14 @@ pub async fn evidence(
     Path((id, question)): Path<(String, String)>,
 ) -> Result<Json<Value>> {
     let thread = open(&caller, &id, &question).await?;
-    let (question, filter) = (thread.question(&question).await?, thread.filter().await?);
+    let question = thread.question(&question).await?;
     if !question.is_pending() {
         // The state is no longer what they were asked about.
         return Ok(Json(json!({ "caller": null, "fields": [], "earlier": [] })));
     }
     let ((view, is_migrated), outline) =
         (thread.view(None).await?, Outline::of(&thread.journal.description().await?));
+    let filter = thread.filter().await?;
     // After a deploy, the stored read set may name fields that have since been renamed.
     let reads = outline
         .node(&question.callers.first().unwrap_or(&question.task).node)
@@ -130,8 +131,8 @@ pub async fn evidence(
         json!([text(field), page::cells(value, filter.is_conversation(field))])
     });
     // A call that corrects an earlier one is not equal to it, and so comes with no warning.
-    let (review, asked) =
-        (Review::of(&thread).await?, if_readable(thread.journal.questions().await)?);
+    let (asked, review) =
+        (if_readable(thread.journal.questions().await)?, Review::of(&thread).await?);
     let made =
         asked.iter().flatten().filter(|other| other.redeemed_by.is_some() && review.shows(other));
     let earlier =

@@ -1,12 +1,12 @@
 //! The list of threads with its counts, and one thread.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use state_core::RunInfo;
 
 use super::page::{self, Standing, State};
 use super::questions::Review;
@@ -62,10 +62,6 @@ impl<'a> Search<'a> {
 }
 
 impl Thread {
-    pub(super) fn first_unfinished_run(&self) -> Option<&RunInfo> {
-        self.run_queue.current.as_ref().or(self.run_queue.queue.first())
-    }
-
     async fn standing(&self) -> Result<Standing> {
         let read = async {
             self.must_be_readable().await?;
@@ -142,10 +138,18 @@ pub async fn counts(caller: Caller, options: Options) -> Result<Json<Value>> {
 
 pub async fn one(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Value>> {
     let thread = caller.open(&id, Action::Read).await?;
-    let (review, filter) = (Review::of(&thread).await?, thread.filter().await?);
-    let show = |question: &_, runs: &_| review.show_among(question, runs);
-    let from = options.get("from")?.unwrap_or(0);
-    let mut shown = page::thread(&thread.journal, &id, &filter, show, from).await?;
+    let (from, mut filter) = (options.get("from")?.unwrap_or(0), thread.filter().await?);
+    // The page is filtered as it is read. So it is read again if a newer version has written meanwhile.
+    let mut shown = loop {
+        let review = Review::of(&thread).await?;
+        let show = |question: &_, runs: &_| review.show_among(question, runs);
+        let shown = page::thread(&thread.journal, &id, &filter, show, from).await?;
+        let latest = filter.for_thread(&thread.journal).await?;
+        if Arc::ptr_eq(&latest, &filter) {
+            break shown;
+        }
+        filter = latest;
+    };
     let (graph, may_run) = (thread.graph().await?, thread.may(Action::Run).await?);
     shown["hosted"] = json!(graph.map(|graph| &graph.name));
     shown["conversation"] = json!(graph.and_then(super::graphs::conversation));

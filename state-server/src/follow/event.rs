@@ -37,6 +37,7 @@ impl Values {
     pub fn unread(filter: Arc<FieldFilter>) -> Self {
         Self { state: Arc::default(), filter, is_read: false }
     }
+
     pub fn shown(&self) -> Object {
         self.filter.values(&self.state)
     }

@@ -49,6 +49,7 @@ enum Stored {
 pub struct Follower {
     watcher: Watcher,
     pub files: Files,
+    /// For what has been read so far.
     filter: Arc<FieldFilter>,
     /// The first step whose state is read.
     pub values_from: u64,
@@ -69,23 +70,17 @@ pub struct Follower {
 
 impl Follower {
     /// Without `wants_values`, the thread's state is not read, and only subgraphs have values.
-    pub fn new(
-        watcher: Watcher,
-        filter: Arc<FieldFilter>,
-        wants_values: bool,
-        wants_subgraphs: bool,
-    ) -> Self {
+    pub fn new(watcher: Watcher, wants_values: bool, wants_subgraphs: bool) -> Self {
         let (journal, segment) = (&watcher.journal, &watcher.segment);
         let earlier = segment.run.segments().filter(|other| other.number < segment.number);
         let place =
             earlier.filter(|other| other.stopped_in() == Some(segment.steps().start)).count();
         Self {
             reader: journal.run_handle(segment.run.id).reader(None).of_segment(segment.number),
-
             place: place as u64,
             files: Files::new(&watcher.caller.app, journal),
             watcher,
-            filter,
+            filter: Arc::default(),
             values_from: if wants_values { 0 } else { u64::MAX },
             wants_subgraphs,
             has_started: false,
@@ -132,6 +127,9 @@ impl Follower {
             self.unread.push_back(Stored::Start);
         }
         self.unread.extend(page.items.into_iter().map(|(_, logged)| Stored::Logged(logged)));
+        if page.is_from_store && (!self.unread.is_empty() || ending.is_some()) {
+            self.filter = self.watcher.filter().await?;
+        }
         if !page.is_caught_up {
             return Ok(());
         }
@@ -140,7 +138,6 @@ impl Follower {
         }
         self.has_ended = ending.is_some();
         self.unread.extend(ending.map(Stored::End));
-
         Ok(())
     }
 

@@ -80,8 +80,10 @@ impl Subgraphs {
         };
         if !self.filters.contains_key(&digest) {
             let outline = Outline::of(&journal.description_of(&digest).await?);
-            self.filters
-                .insert(digest.clone(), Arc::new(FieldFilter::new(&outline, revealed.clone())));
+            self.filters.insert(
+                digest.clone(),
+                Arc::new(FieldFilter::new(outline.into(), revealed.clone())),
+            );
         }
         let (steps, mut state) = (&call.steps[..=event.step as usize], Object::new());
         steps.iter().try_for_each(|entry| replay(&mut state, entry))?;

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::api_error::if_found;
 use crate::app::Caller;
+use crate::field_filter::FieldFilter;
 use crate::hosted::Typed;
 use crate::request::Object;
 use crate::segment::Ending;
@@ -23,23 +24,31 @@ pub struct Watcher {
     pub segment: Segment,
     /// The run's graph, if it is hosted here.
     graph: Option<Arc<dyn Typed>>,
+    filter: Arc<FieldFilter>,
     /// Whether it waits for a worker that fits for as long as that takes.
     pub is_patient: bool,
     refused_since: Option<Instant>,
 }
 
 impl Watcher {
-    pub fn new(thread: &Thread, segment: Segment) -> Self {
+    pub async fn new(thread: &Thread, segment: Segment) -> Result<Self, Error> {
         let hosted = segment.run.graph.as_ref().and_then(|name| thread.caller.app.graphs.get(name));
         let (journal, graph) = (thread.journal.clone(), hosted.map(|graph| graph.typed.clone()));
-        Self {
+        Ok(Self {
             caller: thread.caller.clone(),
             journal,
+            filter: thread.graph_filter(Some(&segment.run)).await?,
             segment,
             graph,
             is_patient: false,
             refused_since: None,
-        }
+        })
+    }
+
+    /// For what has been read of the thread so far. See [`FieldFilter::for_thread`].
+    pub async fn filter(&mut self) -> Result<Arc<FieldFilter>, Error> {
+        self.filter = self.filter.for_thread(&self.journal).await?;
+        Ok(self.filter.clone())
     }
 
     /// The state at a step as the graph's migrations make it, and whether another version stored it.

@@ -38,8 +38,8 @@ fn find(value: &Value, hash: &str) -> Option<Attachment> {
 async fn fetch(caller: Caller, Path((id, hash)): Path<(String, String)>) -> Result<File> {
     let thread = caller.look_up(&id).await?;
     thread.must_exist()?;
-    let (may_read, filter, pending) =
-        (thread.may(Action::Read).await?, thread.filter().await?, thread.pending().await?);
+    let (may_read, pending, filter) =
+        (thread.may(Action::Read).await?, thread.pending().await?, thread.filter().await?);
     let mut found = (pending.iter())
         .filter(|question| {
             caller.is_asked(question) || may_read && filter.shows_question(question, &caller)
@@ -47,7 +47,7 @@ async fn fetch(caller: Caller, Path((id, hash)): Path<(String, String)>) -> Resu
         .find_map(|question| find(&question.payload, &hash));
     if found.is_none() {
         thread.permit(Action::Read).await?;
-        let state = thread.view(None).await?.0.state;
+        let (state, filter) = (thread.view(None).await?.0.state, thread.filter().await?);
         found = state
             .iter()
             .filter(|(field, _)| filter.shows(field))

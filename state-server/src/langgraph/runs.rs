@@ -89,7 +89,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn of(thread: &Thread, segment: &Segment) -> Self {
+    pub async fn of(thread: &Thread, segment: &Segment) -> Self {
         let Label { assistant, metadata, tags, modes, subgraphs, .. } = Label::of(segment.label());
         Self {
             run_id: ids::of_segment(segment),
@@ -97,7 +97,7 @@ impl Run {
             assistant_id: assistant
                 .unwrap_or_else(|| assistant_id(segment.run.graph.as_deref().unwrap_or_default())),
             status: RunStatus::of(segment),
-            waiting: thread.waiting(&segment.run).filter(|_| !segment.has_ended()),
+            waiting: if segment.has_ended() { None } else { thread.waiting(&segment.run).await },
             metadata,
             multitask_strategy: match segment.run.when_busy {
                 WhenBusy::Reject => "reject",
@@ -229,18 +229,9 @@ impl Joined {
     async fn wait(self, place: Place) -> Result<Located<Later>> {
         let (locations, Self { thread, segment, cancels, may_read }) =
             (self.locations("join"), self);
-        let filter = may_read.then_some(thread.filter_for(&segment).await?);
-        let cancel_on_drop = CancelOnDrop::new(&thread.journal, &segment, cancels);
-        Ok((
-            locations,
-            wait::respond(
-                Watcher::new(&thread, segment),
-                filter,
-                cancel_on_drop,
-                place,
-                &thread.id,
-            ),
-        ))
+        let watcher = Watcher::new(&thread, segment).await?;
+        let cancel_on_drop = CancelOnDrop::new(&thread.journal, &watcher.segment, cancels);
+        Ok((locations, wait::respond(watcher, may_read, cancel_on_drop, place, &thread.id)))
     }
 
     /// If `modes` is empty, streams in the segment's own modes.
@@ -251,18 +242,10 @@ impl Joined {
         place: Place,
     ) -> Result<Located<Events>> {
         let (locations, Self { thread, segment, cancels, .. }) = (self.locations("stream"), self);
-        let (label, filter, cancel_on_drop) = (
-            Label::of(segment.label()),
-            thread.filter_for(&segment).await?,
-            CancelOnDrop::new(&thread.journal, &segment, cancels),
-        );
+        let (label, watcher) = (Label::of(segment.label()), Watcher::new(&thread, segment).await?);
+        let cancel_on_drop = CancelOnDrop::new(&thread.journal, &watcher.segment, cancels);
         let modes = if modes.is_empty() { or_values(label.modes) } else { modes };
-        let follower = Follower::new(
-            Watcher::new(&thread, segment),
-            filter,
-            modes.contains(&Mode::Values),
-            label.subgraphs,
-        );
+        let follower = Follower::new(watcher, modes.contains(&Mode::Values), label.subgraphs);
         Ok((
             locations,
             stream::respond(
@@ -277,7 +260,7 @@ impl Joined {
 async fn create(new: NewRun) -> Result<Located<Json<Run>, 1>> {
     let joined = new.start(false).await?;
     let [_, location] = joined.locations("");
-    let mut run = Run::of(&joined.thread, &joined.segment);
+    let mut run = Run::of(&joined.thread, &joined.segment).await;
     if !joined.may_read {
         // Someone else's answer may have begun the segment, and labelled it.
         (run.metadata, run.kwargs, run.waiting) = (Object::default(), json!({}), None);
@@ -297,7 +280,7 @@ async fn create_and_stream(new: NewRun) -> Result<Located<Events>> {
 
 async fn read(caller: Caller, Path((id, run)): Path<(String, String)>) -> Result<Json<Run>> {
     let thread = caller.open(&id, Action::Read).await?;
-    Ok(Json(Run::of(&thread, &segment::find(&thread.journal, &run).await?)))
+    Ok(Json(Run::of(&thread, &segment::find(&thread.journal, &run).await?).await))
 }
 
 async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Result<Json<Vec<Run>>> {
@@ -324,7 +307,11 @@ async fn list(caller: Caller, Path(id): Path<String>, options: Options) -> Resul
             break;
         }
     }
-    Ok(Json(page.of(segments.iter().map(|segment| Run::of(&thread, segment)))))
+    let mut runs = Vec::new();
+    for segment in page.of(segments.iter()) {
+        runs.push(Run::of(&thread, segment).await);
+    }
+    Ok(Json(runs))
 }
 
 async fn join(
@@ -377,6 +364,6 @@ async fn cancel(
         return Err(ApiError::missing(format_args!("unfinished run {run}")));
     }
     let Some(_place) = place else { return Ok((StatusCode::ACCEPTED, Json::default())) };
-    Watcher::new(&thread, segment).until_ended().await?;
+    Watcher::new(&thread, segment).await?.until_ended().await?;
     Ok((StatusCode::OK, Json::default()))
 }

@@ -240,12 +240,10 @@ async fn edit(
         .transpose()?;
     Upload::store_all(&writes.uploads, &thread.journal).await?;
     let edit = Edit { by: caller.identity.clone(), node, writes, goto, at };
-    let step = graph
-        .typed
-        .edit(thread.journal.id(), edit)
-        .await
-        .map_err(|error| thread.filter_of(graph).refusal(error))?;
-    Ok(Edited::at(&id, Point::Step(step)))
+    match graph.typed.edit(thread.journal.id(), edit).await {
+        Ok(step) => Ok(Edited::at(&id, Point::Step(step))),
+        Err(error) => Err(thread.filter_of(graph).await?.refusal(error)),
+    }
 }
 
 /// Whether the node waits at a gate that not just anybody may approve. An edit as it would pass that.

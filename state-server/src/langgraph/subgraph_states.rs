@@ -18,9 +18,10 @@ impl Thread {
     /// Gives each task of the latest snapshot the state of its last call, and so on further in.
     pub async fn add_subgraphs(&self, snapshot: &mut Snapshot) -> Result<()> {
         let Some(step) = self.last_step().map(|last| last + 1) else { return Ok(()) };
-        let (filter, mut calls) = (self.filter().await?, self.journal.open_calls().await?);
+        let (mut calls, pending) = (self.journal.open_calls().await?, self.pending().await?);
+        let filter = self.filter().await?;
         let questions = Vec::from_iter(
-            self.pending().await?.into_iter().map(|question| filter.screen(question, &self.caller)),
+            pending.into_iter().map(|question| filter.screen(question, &self.caller)),
         );
         calls.retain(|call| filter.shows_inside(&call.callers));
         calls.sort_by_key(|call| Reverse(call.callers.len()));
@@ -31,7 +32,7 @@ impl Thread {
                 (Outline::of(&self.journal.description_of(&digest).await?), Object::new());
             call.steps.iter().try_for_each(|entry| replay(&mut state, entry))?;
             let mut inner = Snapshot::default();
-            inner.values = FieldFilter::new(&outline, filter.revealed.clone()).values(&state);
+            inner.values = FieldFilter::new(outline.into(), filter.revealed.clone()).values(&state);
             inner.checkpoint = Checkpoint::of(&self.id, None);
             inner.checkpoint.checkpoint_ns =
                 Some(namespace(&self.journal, step, &call.callers).join("|"));

@@ -182,14 +182,9 @@ impl ThreadStream {
         let graph = segment.run.graph.clone().unwrap_or_default();
         let narrator = Narrator::new(graph, self.closed_questions().await?);
         // The stream stays open, so it can tell what becomes of a run that no worker fits yet.
-        let mut watcher = Watcher::new(&self.thread, segment);
+        let mut watcher = Watcher::new(&self.thread, segment).await?;
         watcher.is_patient = true;
-        let mut follower = Follower::new(
-            watcher,
-            self.thread.filter().await?,
-            self.subscription.has("values"),
-            true,
-        );
+        let mut follower = Follower::new(watcher, self.subscription.has("values"), true);
         follower.values_from = follower.values_from.max(self.values_from);
         Ok(Some((follower, narrator, Counter::default())))
     }

@@ -65,13 +65,7 @@ fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
         metadata: Object::new(),
         config: Object::new(),
         status,
-        waiting: thread
-            .run_queue
-            .current
-            .iter()
-            .chain(&thread.run_queue.queue)
-            .next()
-            .and_then(|run| thread.waiting(run)),
+        waiting: None,
         values: None,
         interrupts: BTreeMap::new(),
     }
@@ -80,11 +74,15 @@ fn outline(thread: &Thread, status: ThreadStatus) -> ShownThread {
 async fn show(thread: &Thread) -> Result<ShownThread> {
     thread.must_be_readable().await?;
     let (snapshot, metadata) = (thread.snapshot(None).await?, thread.journal.metadata().await?);
-    let waiting = snapshot.tasks.into_iter().filter(|task| !task.interrupts.is_empty());
+    let asking = snapshot.tasks.into_iter().filter(|task| !task.interrupts.is_empty());
     Ok(ShownThread {
         metadata,
+        waiting: match thread.first_unfinished_run() {
+            Some(run) => thread.waiting(run).await,
+            None => None,
+        },
         values: thread.info.as_ref().map(|_| snapshot.values),
-        interrupts: waiting.map(|task| (task.id, task.interrupts)).collect(),
+        interrupts: asking.map(|task| (task.id, task.interrupts)).collect(),
         ..outline(thread, thread.status())
     })
 }

@@ -1,12 +1,9 @@
 //! A response that is the values with which a segment ends.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 use state_core::Error;
 
 use crate::access::place::{LOST_ACCESS, Place};
-use crate::field_filter::FieldFilter;
 use crate::files::{Files, Shape};
 use crate::follow::Watcher;
 use crate::routes::signature::Later;
@@ -17,25 +14,29 @@ pub fn failure(kind: &str, message: &str) -> Value {
     json!({ "error": kind, "message": message })
 }
 
-pub async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Result<Value, Error> {
+/// Unless the caller `may_read`, it says only whether the segment failed.
+pub async fn result(watcher: &mut Watcher, may_read: bool) -> Result<Value, Error> {
     let ending = watcher.until_ended().await?;
-    let ending =
-        filter.into_iter().fold(ending, |ending, filter| ending.screened(filter, &watcher.caller));
     if let Ending::Failed { kind, message } = &ending {
-        let message = if filter.is_some() { message } else { "the run failed" };
-        return Ok(json!({ "__error__": failure(kind, message) }));
+        let message = match may_read {
+            true => watcher.filter().await?.failure(kind, message),
+            false => "the run failed".into(),
+        };
+        return Ok(json!({ "__error__": failure(kind, &message) }));
+    } else if !may_read {
+        return Ok(json!({}));
     }
-    let Some(filter) = filter else { return Ok(json!({})) };
     let state = match watcher.state_at(watcher.segment.steps().end.checked_sub(1)).await? {
         Some(own) => Some(own),
         // The segment's steps have been pruned.
         None => watcher.state_at(None).await?,
     };
+    let filter = watcher.filter().await?;
     let mut values = state.map(|(state, _)| filter.values(&state)).unwrap_or_default();
     Files::new(&watcher.caller.app, &watcher.journal)
         .inline(Shape::LangChain, values.values_mut())
         .await?;
-    if let Ending::Paused(questions) = ending
+    if let Ending::Paused(questions) = ending.screened(&filter, &watcher.caller)
         && !questions.is_empty()
     {
         values.insert("__interrupt__".into(), json!(Interrupt::all(&questions)));
@@ -43,20 +44,19 @@ pub async fn result(watcher: &mut Watcher, filter: Option<&FieldFilter>) -> Resu
     Ok(values.into())
 }
 
-/// With no filter, it says only whether the segment failed.
 pub fn respond(
     mut watcher: Watcher,
-    filter: Option<Arc<FieldFilter>>,
+    may_read: bool,
     mut cancel_on_drop: CancelOnDrop,
     place: Place,
     thread: &str,
 ) -> Later {
-    let shut_out = place.until_shut_out(filter.is_some().then(|| thread.into()));
+    let shut_out = place.until_shut_out(may_read.then(|| thread.into()));
     respond_later(async move {
         let result = tokio::select! {
             biased;
             () = shut_out => return Ok(json!({ "__error__": failure("forbidden", LOST_ACCESS) })),
-            result = result(&mut watcher, filter.as_deref()) => result,
+            result = result(&mut watcher, may_read) => result,
         };
         cancel_on_drop.release();
         match result {

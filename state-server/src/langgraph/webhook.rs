@@ -141,9 +141,8 @@ async fn try_one(app: &Arc<App>, webhooks: &Webhooks, stored_id: String, id: Str
         .ok_or_else(|| ApiError::invalid("its address is no longer allowed"))?;
     let caller = Caller::without_request(app, delivery.caller);
     let thread = caller.open(caller.id_of(&stored_id).unwrap_or_default(), Action::Read).await?;
-    let (mut body, filter) =
-        (json!(Run::of(&thread, &segment)), thread.filter_for(&segment).await?);
-    body["values"] = wait::result(&mut Watcher::new(&thread, segment), Some(&filter)).await?;
+    let mut body = json!(Run::of(&thread, &segment).await);
+    body["values"] = wait::result(&mut Watcher::new(&thread, segment).await?, true).await?;
     webhooks.post(url, &id, now, body.to_string()).await.map_err(ApiError::invalid)?;
     Ok(row.remove().await?)
 }

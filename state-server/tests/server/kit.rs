@@ -64,6 +64,11 @@ impl Client {
         Self { routes: server.mount().0, ..self.clone() }
     }
 
+    /// The worker stops once its other clients are dropped.
+    pub fn without_worker(self) -> Self {
+        Self { _background: Arc::default(), ..self }
+    }
+
     pub fn with(&self, header: &'static str, value: &str) -> Self {
         let mut client = self.clone();
         client.headers.push((header, value.into()));

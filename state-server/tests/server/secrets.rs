@@ -226,3 +226,72 @@ async fn a_deploy_that_removes_a_flow_shows_nothing_that_had_flowed() {
     }
     assert_eq!(ana.wait(&ana.thread().await, "bank", json!({})).await["masked"], "plain");
 }
+
+/// `tell` waits for an approval, and then emits and writes the pin or, in the old version, nothing of it.
+fn teller(reads_pin: bool) -> Graph<Account> {
+    async fn tell(what: &str, cx: &NodeContext) -> NodeResult<account::Copies> {
+        let _ = cx.approve("tell", 1).await?;
+        cx.emit(what).await?;
+        sleep(5_000).await;
+        Ok(account::Copies(what.into()))
+    }
+    let graph = Graph::<Account>::builder()
+        .node_reading(account::owner::Load, async |_: Reads<(), Account>, _| {
+            Ok(account::Pin(PIN.into()))
+        })
+        .node_reading(account::owner::Mask, async |_: Reads<(), Account>, _| Ok(()));
+    let graph = match reads_pin {
+        true => graph.node_reading("tell", async |seen: Reads<account::Pin>, cx: NodeContext| {
+            tell(seen.pin(), &cx).await
+        }),
+        false => graph.node_reading("tell", async |_: Reads<(), Account>, cx: NodeContext| {
+            tell("nothing", &cx).await
+        }),
+    };
+    graph
+        .edge(START, "load")
+        .edge("load", "mask")
+        .edge("mask", "tell")
+        .edge("tell", END)
+        .build()
+        .unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_copy_of_the_server_withholds_what_a_new_worker_lets_a_secret_reach() {
+    let store = state_core::store::MemoryStore::default();
+    let copy = |reads_pin| {
+        Client::of(Threads::new(store.clone()), |server| server.graph("bank", teller(reads_pin)))
+    };
+    let first = copy(false);
+    let thread = first.thread().await;
+    let paused = first.wait(&thread, "bank", json!({})).await;
+    let old = first.routed_to(Server::new(&first.threads).graph("bank", teller(false)));
+    let old = old.without_worker();
+    drop(first);
+
+    // Each of these begins while the thread knows of no such flow.
+    let modes = json!(["values", "updates", "custom"]);
+    let resume = json!({ "assistant_id": "bank", "command": { "resume": approving(&paused) }, "stream_mode": modes });
+    let run = old.start(&thread, resume).await;
+    let of_run = old.stream("GET", &format!("{run}/stream"), Value::Null).await;
+    let (path, channels) =
+        (format!("{thread}/stream/events"), ["values", "updates", "custom", "lifecycle"]);
+    let mut of_thread = old.stream("POST", &path, json!({ "channels": channels })).await;
+    let deploy = async {
+        sleep(100).await;
+        let _new = copy(true);
+        sleep(10_000).await;
+    };
+    let is_last = |frame: &Frame| frame.data["params"]["data"]["event"] == "completed";
+    let (_, joined, of_run, of_thread) =
+        tokio::join!(deploy, old.join(&run), of_run.all(), of_thread.until(is_last));
+
+    let journal = old.threads.journal(thread.trim_start_matches("/threads/"));
+    assert_eq!(journal.view(None).await.unwrap().state["copies"], json!([PIN]));
+    assert_eq!(joined, json!({ "note": "", "masked": "" }));
+    for frames in [of_run, of_thread] {
+        assert!(!format!("{frames:?}").contains(PIN), "{frames:#?}");
+    }
+    assert!(!all_that_is_shown(&old, &thread).await.contains(PIN));
+}

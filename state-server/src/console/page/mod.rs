@@ -12,6 +12,7 @@ mod steps;
 mod subject;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
@@ -63,7 +64,7 @@ pub fn console() -> String {
 
 /// One HTML file with all of the thread in it.
 pub async fn report(journal: &Journal, command: &CommandLine) -> Result<String, Error> {
-    let filter = FieldFilter::new(&Outline::of(&journal.description().await?), Revealed::All);
+    let filter = FieldFilter::new(Outline::of(&journal.description().await?).into(), Revealed::All);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
     let reader = Reader {
         thread: journal.id(),
@@ -200,7 +201,7 @@ pub fn graph(outline: &Outline, filter: &FieldFilter) -> Value {
 struct Graphs<'a> {
     journal: &'a Journal,
     filter: &'a FieldFilter,
-    known: BTreeMap<String, (Outline, FieldFilter)>,
+    known: BTreeMap<String, (Arc<Outline>, FieldFilter)>,
     shown: BTreeMap<String, Value>,
 }
 
@@ -241,8 +242,8 @@ impl<'a> Graphs<'a> {
     async fn steps_of(&mut self, call: &SubgraphRun, digest: &str) -> Result<Vec<Value>, Error> {
         if !self.known.contains_key(digest) {
             let description = self.journal.description_of(digest).await?;
-            let outline = Outline::of(&description);
-            let filter = FieldFilter::new(&outline, self.filter.revealed.clone());
+            let outline = Arc::new(Outline::of(&description));
+            let filter = FieldFilter::new(outline.clone(), self.filter.revealed.clone());
             self.shown.insert(digest.into(), graph(&outline, &filter));
             self.known.insert(digest.into(), (outline, filter));
         }
