@@ -202,3 +202,30 @@ async fn a_coordinator_that_comes_late_does_not_pass_a_breakpoint() {
     refused!(host(graph, threads.clone()).begin(&at).await, Busy;);
     assert!(!threads.journal("t").info().await.unwrap().held);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_on_a_new_worker_stores_where_secrets_get_to_with_its_question() {
+    #[derive(State, Clone, Default)]
+    struct Vault {
+        #[state(secret)]
+        pin: String,
+    }
+    let ask = async |seen: Reads<vault::Pin>, cx: NodeContext| {
+        Ok(cx.ask::<bool>("sure", seen.pin()).await.map(drop)?)
+    };
+    let idle =
+        || Graph::<Vault>::builder().node_reading("a", async |_: Reads<(), Vault>, _| Ok(()));
+    let versions = [idle(), idle().pause_after("a"), Graph::builder().node_reading("a", ask)];
+    let [first, second, third] = versions.map(|graph| graph.paths("START a END").build().unwrap());
+    let threads = Threads::in_memory();
+    let thread = first.thread(&threads, "t");
+    hand_over(thread.run(())).await.unwrap();
+    // Whichever version runs the task stores the migration that the second has left to it.
+    let at = Cursor { thread: "t".into(), token: "w".into(), ..Cursor::default() };
+    let begun = host(second, threads.clone()).begin(&at).await.unwrap();
+    assert!(matches!(begun, Progress::Step { step: 2, .. }));
+    assert!(!host(third, threads).run_task(&Cursor { step: 2, ..at }, 0).await.unwrap());
+    assert_eq!(thread.pending_questions().await.unwrap().len(), 1);
+    let spreads = thread.secret_spreads().await.unwrap();
+    assert!(spreads.iter().any(|spread| spread.readers.contains("a")));
+}

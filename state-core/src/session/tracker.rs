@@ -132,10 +132,6 @@ impl Tracker {
         if let Some(left_behind) = self.rows.runs.current.as_ref().filter(|_| self.ends.is_some()) {
             self.unsent.send(&mut batch.rows, left_behind, end, now)?;
         }
-        if let Some(spread) = self.secrets.take_if(|_| batch.status.is_some() || !steps.is_empty())
-        {
-            batch.rows.add_secret_spread(&spread)?;
-        }
         if let Some(status) = batch.status {
             let progress = self.progress(status);
             let is_refused = matches!(&progress, Progress::Stopped(error) if error.is_refusal());
@@ -169,6 +165,10 @@ impl Tracker {
             unsent.begin_step(steps.end);
         }
         self.unsent = unsent;
+        // A remote task can store events and questions before its version has stored a status.
+        if let Some(spread) = self.secrets.take_if(|_| !batch.adds_nothing()) {
+            batch.rows.add_secret_spread(&spread)?;
+        }
         Ok(())
     }
 

@@ -176,9 +176,7 @@ impl StepWriter {
             self.tracked(merged(batch, changes)?)
         });
         let batch = batch.map_err(|error| lease.fail(error))?;
-        let is_idle =
-            batch.records.is_empty() && batch.notes.is_empty() && batch.questions.is_empty();
-        if is_idle && batch.graphs.is_empty() && batch.status.is_none() && batch.rows.is_empty() {
+        if batch.adds_nothing() {
             return lease.check();
         }
         let settled = lock(&self.tracker).settled(&batch, self.clock_and_rng.now());

@@ -292,6 +292,17 @@ pub struct Batch {
     pub needs_no_sync: bool,
 }
 
+impl Batch {
+    pub(crate) fn adds_nothing(&self) -> bool {
+        self.graphs.is_empty()
+            && self.records.is_empty()
+            && self.questions.is_empty()
+            && self.notes.is_empty()
+            && self.status.is_none()
+            && self.rows.is_empty()
+    }
+}
+
 /// The reply to a [`Batch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
