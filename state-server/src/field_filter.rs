@@ -53,7 +53,7 @@ impl FieldFilter {
     /// that it writes. So call this after reading what is to be shown.
     pub async fn for_thread(self: &Arc<Self>, journal: &Journal) -> Result<Arc<Self>, Error> {
         let mut others = journal.secret_spreads().await?;
-        others.retain(|spread| !self.spreads.contains(spread));
+        others.retain(|spread| !self.spreads.iter().any(|known| known.covers(spread)));
         if others.is_empty() {
             return Ok(self.clone());
         }

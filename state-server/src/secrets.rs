@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::http::StatusCode;
 use serde_json::Value;
-use state_core::{Author, Error, Label, Question, RunInfo, Spread};
+use state_core::{Author, Error, Question, RunInfo, Spread};
 
 use crate::api_error::ApiError;
 use crate::app::Caller;
@@ -26,15 +26,10 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// `None` if there are none but those that are `revealed`. What secrets reach in `other` versions
-    /// of the graph counts as secret too.
-    pub fn of(outline: &Outline, revealed: &BTreeSet<String>, other: &[Spread]) -> Option<Self> {
-        let renamed = outline.former_names();
-        let fields = other.iter().flat_map(|spread| &spread.fields);
-        let fields = fields.map(|field| renamed.get(field).unwrap_or(field).clone()).collect();
-        let description = outline.description.clone().with_label(Label::Secret, &fields);
-        let mut spread = description.spread(Label::Secret, revealed);
-        spread.readers.extend(other.iter().flat_map(|spread| spread.readers.iter().cloned()));
+    /// `None` if there are none but those that are `revealed`. `others` are the spreads of the
+    /// thread's other versions.
+    pub fn of(outline: &Outline, revealed: &BTreeSet<String>, others: &[Spread]) -> Option<Self> {
+        let spread = outline.description.secret_spread(others, revealed);
         let nodes = outline.nodes.iter().map(|node| node.name.clone());
         let read_none = nodes.filter(|name| !spread.readers.contains(name)).collect();
         let has_conversation =

@@ -9,7 +9,7 @@ use crate::schema::label::{FlowMark, Label};
 use crate::schema::name::{START, did_you_mean};
 use crate::wiring::Wiring;
 use crate::wiring::bits::Bits;
-use crate::wiring::description::{Description, Rule};
+use crate::wiring::description::{Description, MigrationSpec, Rule};
 use crate::wiring::flow::Breach;
 
 /// A path can be as long as the graph, so only the nearest few of each label are spelt out.
@@ -32,6 +32,11 @@ impl Spread {
     pub fn is_empty(&self) -> bool {
         self.fields.is_empty() && self.readers.is_empty()
     }
+
+    /// Whether it has every field and reader of the other.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.fields.is_superset(&other.fields) && self.readers.is_superset(&other.readers)
+    }
 }
 
 /// One `vouches` or `redacts`, as an [`Audit`](super::Audit) lists it.
@@ -53,12 +58,35 @@ pub struct Clearance {
 }
 
 impl Description {
-    /// The same graph, if these fields had the label too.
-    #[must_use]
-    pub fn with_label(mut self, label: Label, fields: &BTreeSet<String>) -> Self {
-        let named = self.fields.iter_mut().filter(|field| fields.contains(&field.name));
-        named.for_each(|field| field.labels.push(label));
-        self
+    /// As [`spread`](Self::spread), for the secrets of a thread that other versions of the graph have
+    /// written too. `others` are from [`Journal::secret_spreads`](crate::Journal::secret_spreads).
+    pub fn secret_spread(&self, others: &[Spread], except: &BTreeSet<String>) -> Spread {
+        let own = self.spread(Label::Secret, except);
+        if others.is_empty() {
+            return own;
+        }
+        let mut fields = BTreeSet::from_iter(others.iter().flat_map(|other| &other.fields));
+        let mut readers = BTreeSet::from_iter(others.iter().flat_map(|other| &other.readers));
+        for migration in &self.migrations {
+            match migration {
+                MigrationSpec::RenameField(old, new) if fields.contains(old) => fields.insert(new),
+                MigrationSpec::RenameNode(old, new) if readers.contains(old) => readers.insert(new),
+                _ => continue,
+            };
+        }
+        let mut marked = self.clone();
+        for field in marked.fields.iter_mut().filter(|field| fields.contains(&field.name)) {
+            field.labels.push(Label::Secret);
+        }
+        // A node gets back what it has recorded, and its subgraphs, whichever version goes on with it.
+        for node in
+            readers.iter().filter(|node| self.has_node(node) && !own.readers.contains(**node))
+        {
+            marked.flow_marks.push(((*node).clone(), FlowMark::Source(Label::Secret)));
+        }
+        let mut spread = marked.spread(Label::Secret, except);
+        spread.readers.extend(readers.into_iter().cloned());
+        spread
     }
 
     /// Where a label can get to, if the fields in `except` are taken not to have it.

@@ -7,7 +7,8 @@ use crate::error::Error;
 use crate::store::rows::{Row, RowChanges};
 
 impl Journal {
-    /// Where secrets could get to in each version of a graph that has written the thread, if it had any.
+    /// Where secrets could get to in each version of a graph that has written the thread, counting those
+    /// that it found there. A version that had none is left out.
     pub async fn secret_spreads(&self) -> Result<Vec<Spread>, Error> {
         self.all_rows(keys::under(keys::SECRETS)).await?.iter().map(Row::value).collect()
     }

@@ -87,6 +87,7 @@ impl<S: State> Recorder<S> {
             memos,
             growth,
             stored_as,
+            secrets: None,
         }
     }
 

@@ -227,6 +227,32 @@ async fn a_deploy_that_removes_a_flow_shows_nothing_that_had_flowed() {
     assert_eq!(ana.wait(&ana.thread().await, "bank", json!({})).await["masked"], "plain");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_deploy_that_adds_a_reader_of_a_revealed_field_withholds_nothing_more() {
+    let host = |nodes: &'static [&'static str]| {
+        let emit =
+            async |seen: Reads<account::Pin>, cx: NodeContext| Ok(cx.emit(seen.pin()).await?);
+        let graph = Graph::<Account>::builder()
+            .node_reading(account::owner::Load, async |_: Reads<(), Account>, _| {
+                Ok(account::Pin(PIN.into()))
+            })
+            .node_reading(account::owner::Mask, async |_: Reads<(), Account>, _| Ok(()))
+            .edge(START, "load")
+            .edge("load", "mask");
+        let graph = nodes.iter().fold(graph, |graph, node| {
+            graph.node_reading(*node, emit).edge("mask", *node).edge(*node, END)
+        });
+        move |server: Server| server.graph("bank", graph.build().unwrap()).reveal("bank", "pin")
+    };
+    let old = serving(host(&["one"]));
+    let (thread, threads) = (start(&old).await, old.threads.clone());
+    drop(old);
+    let body = json!({ "assistant_id": "bank", "input": {}, "stream_mode": "custom" });
+    let new = Client::of(threads, host(&["one", "two"]));
+    let frames = new.stream("POST", &format!("{thread}/runs/stream"), body).await.all().await;
+    assert_eq!(frames.iter().filter(|frame| frame.data == PIN).count(), 2);
+}
+
 /// `tell` waits for an approval, and then emits and writes the pin or, in the old version, nothing of it.
 fn teller(reads_pin: bool) -> Graph<Account> {
     async fn tell(what: &str, cx: &NodeContext) -> NodeResult<account::Copies> {
