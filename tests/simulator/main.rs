@@ -14,11 +14,12 @@ mod nodes;
 mod operator;
 mod process;
 mod reader;
+mod secrets;
 mod served;
 mod stalls;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -88,6 +89,19 @@ fn in_memory() {
 #[test]
 fn a_signal_that_is_put_back_during_a_deploy_is_taken_once() {
     simulate_in_memory([865_768].into_iter());
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_version_of_the_server_sends_a_secret() {
+    let (seeds, mut seen) = (seeds(0..24), BTreeSet::new());
+    for seed in seeds.clone() {
+        seen.extend(secrets::simulate(seed).await);
+    }
+    let expected =
+        "run, resume, request, remote task, fork, prune, erase, copy, restore, withheld, shown";
+    for what in expected.split(", ").filter(|_| seeds.end - seeds.start >= 24) {
+        assert!(seen.contains(what), "no seed came to this: {what}");
+    }
 }
 
 #[tokio::test]
