@@ -172,7 +172,7 @@ impl Client {
         loop {
             let body = json!({
                 "assistant_id": self.journal.id(), "input": input, "metadata": { "stamp": stamp },
-                "multitask_strategy": strategy,
+                "multitask_strategy": strategy, "context": { "stamp": stamp },
             });
             let post = Post { by: "ana", key: &key, body };
             match self.insist(&post, is_stored, || async { Ok(()) }).await? {

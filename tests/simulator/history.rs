@@ -15,6 +15,8 @@ pub struct Finish {
     pub step: u64,
     /// The last stamp in the state that it saw, and how many there were. A worker sees none.
     pub saw: Option<(u64, usize)>,
+    /// The stamp in the settings that it was given.
+    pub settings: Option<u64>,
     pub adds: u64,
     pub resets: bool,
     pub scribbles: bool,
@@ -59,6 +61,8 @@ pub struct Timeline {
     pub fork_from: u64,
     /// By stamp, the requests for a rollback that have not begun, and whether each came over HTTP.
     pub rollbacks: BTreeMap<u64, bool>,
+    /// By stamp, the log that a request has said its input rests on.
+    pub rests_on: BTreeMap<u64, Value>,
     /// The call under way has asked for a whole run to be rolled back, and none has been yet.
     pub must_roll_back: bool,
     /// The state that the current run found, and then each that it has made.
@@ -161,6 +165,10 @@ impl History {
                     is_right,
                     "the input {stamp} has the price {price:?}, where a dollar is {cents}"
                 );
+                if let Some(log) = timeline.rests_on.get(&stamp) {
+                    ensure!(json!(before.log) == *log, "the input {stamp} rests on {log}");
+                    noted.push("unchanged field");
+                }
                 timeline.rollbacks.remove(&stamp);
                 timeline.must_roll_back &= !timeline.rollbacks.is_empty();
             }
@@ -168,6 +176,11 @@ impl History {
                 ensure!(
                     finish.saw.is_none_or(|saw| saw == seen(&before.log)),
                     "{finish:?} ran on another state"
+                );
+                ensure!(
+                    finish.settings == before.turn.first().copied(),
+                    "{finish:?} has the settings of another run than {:?}",
+                    before.turn
                 );
                 let latest = written("latest").find(|latest| latest.by == effect.by);
                 let is_last =

@@ -10,10 +10,10 @@ use state_core::{Edit, Error, Migration, Pause, Run, Thread, ThreadCall, WhenBus
 use state_server::Server;
 
 use crate::client::Client;
-
 use crate::graphs::Shape;
 use crate::history::Finish;
 use crate::ledger::Ledger;
+use crate::nodes::Settings;
 use crate::process::Pulse;
 use crate::reader::read;
 use crate::served::Service;
@@ -125,6 +125,11 @@ impl<S: Ledger> App<S> {
         self.input_with(self.stamp())
     }
 
+    fn run_on(&self, thread: &Thread<S>) -> Run<S, ThreadCall<S>> {
+        let stamp = self.stamp();
+        thread.run(self.input_with(stamp)).settings(Settings { stamp: Some(stamp) })
+    }
+
     fn input_with(&self, stamp: u64) -> Update<S> {
         let price = if self.release.in_cents { stamp * 100 } else { stamp };
         S::input("", Some(stamp)).with(S::price(price))
@@ -214,9 +219,9 @@ impl<S: Ledger> Deployed for App<S> {
         let Call { action, discard, take_over, is_remote, is_over_http } = call;
         Box::pin(async move {
             let run = match action {
-                Action::Run if self.world.one_in(2) => self.thread.run(self.input()),
+                Action::Run if self.world.one_in(2) => self.run_on(&self.thread),
                 Action::Run => {
-                    self.release.graph.thread(&self.threads, self.thread.id()).run(self.input())
+                    self.run_on(&self.release.graph.thread(&self.threads, self.thread.id()))
                 }
                 Action::Serve(policy) => {
                     let Self {

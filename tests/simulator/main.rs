@@ -80,7 +80,7 @@ fn in_memory() {
         unknown outcome, partial approval, seconded approval, request over HTTP, streamed state, \
         streamed task, refused edit, mistyped signal, resume over HTTP, resumed stream, dropped request, \
         lost race, set aside, outdated input, removal, check_failed, stale_write, missing_input, ordered tool calls, \
-        answer over A2A, stale page, declined question";
+        answer over A2A, stale page, declined question, copy, unchanged field, changed field";
     for what in expected.split(", ").filter(|_| many) {
         assert!(seen.contains_key(what), "no seed came to this: {what}");
     }

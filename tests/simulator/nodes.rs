@@ -19,6 +19,12 @@ use crate::world::World;
 
 pub const NAP: Duration = Duration::from_secs(30);
 
+/// Each run's settings have the stamp of its input.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub stamp: Option<u64>,
+}
+
 /// Where a task is, in the model's terms. It is also a worker's argument.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Place {
@@ -118,6 +124,8 @@ impl<S: Ledger> Script<S> {
                 task: path.clone(),
                 step: cx.step(),
                 saw: place.saw.filter(|_| !place.is_sent),
+                // A task in a subgraph is cached, and one that asks for its settings would not be.
+                settings: if place.saw.is_some() { cx.settings::<Settings>()?.stamp } else { None },
                 adds: if self.node.adds { 1 + world.below(9) as u64 } else { 0 },
                 resets: is_sweep && world.one_in(2),
                 scribbles: !is_sweep,

@@ -131,7 +131,10 @@ impl Operator {
             5 => {
                 drop(self.call([Action::Run, Action::Edit][world.below(2)], world.one_in(2)).await)
             }
-            6 => self.prune().await,
+            6 => {
+                self.prune().await;
+                self.copy(info.status).await;
+            }
             7..10 if self.backup.is_none() || world.one_in(4) => self.back_up().await,
             7..10 => self.restore().await,
             10 if info.status == Status::Done => self.relive().await,
@@ -444,10 +447,11 @@ impl Operator {
                     "is over",
                     "before a deploy renamed",
                 ];
-                let is_fair = matches!(&*error.kind(), "busy" | "pending_work" | "call_changed")
-                    || is_misfit(error)
-                    || causes.iter().any(|cause| error.to_string().contains(cause))
-                    || (is_lost || is_superseded) && mishap.is_some();
+                let is_fair =
+                    matches!(&*error.kind(), "busy" | "pending_work" | "call_changed" | "changed")
+                        || is_misfit(error)
+                        || causes.iter().any(|cause| error.to_string().contains(cause))
+                        || (is_lost || is_superseded) && mishap.is_some();
                 facts.check(if is_fair { Ok(()) } else { Err(format!("no cause for: {error}")) });
             }
         }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use state_core::prelude::*;
 use state_core::{Error, Pause, Queue, RunInfo, RunStatus, WhenBusy, Worker};
 
 use crate::client::{Client, is_approved};
 use crate::hosts::Ended;
 use crate::ledger::Ledger;
+use crate::nodes::Settings;
 use crate::process::Pulse;
 use crate::world::World;
 
@@ -39,7 +40,13 @@ impl<S: Ledger> Service<'_, S> {
                 self.world.saw("request over HTTP");
             }
             (Some((input, stamp, policy)), None) => {
-                let submit = || queue.submit(name, input.clone()).key(stamp.to_string());
+                let log = self.log_to_rest_on(stamp).await?;
+                let submit = || {
+                    let submission = queue.submit(name, input.clone()).key(stamp.to_string());
+                    let submission = submission.settings(Settings { stamp: Some(stamp) });
+                    log.iter()
+                        .fold(submission, |submission, log| submission.if_unchanged("log", log))
+                };
                 assert_eq!(submit().when_busy(policy).await?.id(), submit().await?.id());
             }
             (None, _) => _ = queue.adopt(name).await?,
@@ -61,11 +68,27 @@ impl<S: Ledger> Service<'_, S> {
             .set_aside_after(tries)
             .run(at_rest)
             .await?;
+        if !had_fuse {
+            let runs = self.runs().await?;
+            let refused =
+                runs.iter().filter(|run| matches!(run.error, Some(Error::Changed { .. })));
+            refused.for_each(|_| self.world.saw("changed field"));
+        }
         if let Some((client, begun)) = self.client.zip(begun).filter(|_| !had_fuse) {
             let what = if is_resume { "resumed stream" } else { "streamed state" };
             (0..client.compare_stream(&begun).await?).for_each(|_| self.world.saw(what));
         }
         ended
+    }
+
+    /// Some inputs are only for the log that their sender has seen.
+    async fn log_to_rest_on(&self, stamp: u64) -> Result<Option<Value>, Error> {
+        if !stamp.is_multiple_of(3) {
+            return Ok(None);
+        }
+        let log = self.threads.journal(self.thread).view(None).await?.state["log"].take();
+        self.world.facts().history.timeline.rests_on.insert(stamp, log.clone());
+        Ok(Some(log))
     }
 
     async fn runs(&self) -> Result<Vec<RunInfo>, Error> {

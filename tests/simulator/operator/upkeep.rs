@@ -27,6 +27,24 @@ impl Operator {
         self.verify().await;
     }
 
+    /// A finished thread's copy has its state and its files. An unfinished one could redeem an approval twice.
+    pub(super) async fn copy(&self, status: Status) {
+        let copy = match self.journal.copy_to(&format!("{} copy", self.journal.id())).await {
+            Err(Error::RunInProgress { .. }) if status != Status::Done => return,
+            copied => copied.unwrap(),
+        };
+        assert_eq!(status, Status::Done, "an unfinished thread was copied");
+        let state = copy.view(None).await.unwrap().state;
+        let verdict = self.world.facts().history.compare(&state);
+        self.world.check(verdict);
+        if let Some(scan) = serde_json::from_value(state["scan"].clone()).unwrap() {
+            assert_eq!(copy.load(&scan).await.unwrap(), self.journal.load(&scan).await.unwrap());
+        }
+        self.verify().await;
+        copy.delete().await.unwrap();
+        self.world.saw("copy");
+    }
+
     /// Encrypts a plain store, or rotates its key. The old ones go once nothing needs them.
     pub(super) async fn change_key(&mut self) {
         self.key_changes += 1;
