@@ -1,19 +1,19 @@
 use state_core::prelude::*;
 
 #[derive(State, Clone, Debug, Default)]
-struct Refund {
-    cents: u64,
+pub struct Refund {
+    pub cents: u64,
     #[reducer(append)]
-    log: Vec<String>,
+    pub log: Vec<String>,
 }
 
-async fn draft(seen: Reads<refund::Cents>, cx: NodeContext) -> NodeResult<refund::Log> {
+pub async fn draft(seen: Reads<refund::Cents>, cx: NodeContext) -> NodeResult<refund::Log> {
     cx.emit("drafting").await?;
     cx.charge("tokens", 12).await?;
     Ok(refund::Log(format!("drafted {}", seen.cents())))
 }
 
-async fn pay(refund: Snapshot<Refund>, cx: NodeContext) -> NodeResult<refund::Log> {
+pub async fn pay(refund: Snapshot<Refund>, cx: NodeContext) -> NodeResult<refund::Log> {
     if refund.cents < 100 {
         return Ok(refund::Log("paid at once".into()));
     }
@@ -23,7 +23,7 @@ async fn pay(refund: Snapshot<Refund>, cx: NodeContext) -> NodeResult<refund::Lo
     }))
 }
 
-fn refunds() -> Graph<Refund> {
+pub fn refunds() -> Graph<Refund> {
     let graph = Graph::builder().node_reading("draft", draft).node("pay", pay);
     graph.edge(START, "draft").edge("draft", "pay").edge("pay", END).build().unwrap()
 }

@@ -1,7 +1,7 @@
 //! A drawing of a graph in no format: the fields, and who writes and reads them, beside the flow.
 //!
 //! ```
-//! # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+//! # use {refund_example::*, state_core::prelude::*};
 //! # fn main() {
 //! let picture = state_core::picture::Picture::of(refunds().description());
 //! assert!(picture.boxes.iter().any(|(_, label)| label[0] == "draft"));

@@ -17,7 +17,7 @@ use crate::session::traces::{trace_id_in, traceparent_of};
 /// `state-agent` and `state-server` do all this.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// async fn delegate(_: Snapshot<Refund>, cx: NodeContext) -> NodeResult {
 ///     let sent = serde_json::to_string(&cx.envelope())?;
 ///

@@ -16,7 +16,7 @@ type Check<T> = Box<dyn FnOnce(&T) -> Result<(), String> + Send>;
 ///
 /// ```
 /// # use std::time::Duration;
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::{Approvers, GatePolicy};
 ///
 /// async fn settle(_: Snapshot<Refund>, cx: NodeContext) -> NodeResult<refund::Cents> {

@@ -60,7 +60,7 @@ impl<S: Stored> Thread<S> {
 /// An edit that is made when it is awaited, and yields its step. It runs no node: resume for that.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = refunds().thread(&Threads::in_memory(), "order-7");
 /// thread.run(refund::Cents(240)).await?;

@@ -39,7 +39,7 @@ use crate::wiring::description::Description;
 /// its runs, and [`Migration`](crate::Migration) how to find those that a deploy would strand.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// struct Bank;
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

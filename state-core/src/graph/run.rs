@@ -43,7 +43,7 @@ impl<S: State> Graph<S> {
 ///
 /// ```
 /// # use std::time::{Duration, SystemTime};
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let run = refunds()
 ///     .invoke(refund::Cents(5))
@@ -59,7 +59,7 @@ impl<S: State> Graph<S> {
 /// [`Envelope`](crate::Envelope) show the other two.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = refunds().thread(&Threads::in_memory(), "order-7");
 /// assert!(thread.run(refund::Cents(240)).await?.paused().is_some());

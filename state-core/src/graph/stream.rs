@@ -23,7 +23,7 @@ use crate::session::leave::Outcome;
 /// It is a `Stream`. Its last event is `Done`, `Paused` or `Stopped`.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::EventKind;
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -57,7 +57,7 @@ impl<S: Stored> Graph<S> {
 /// Earlier steps can be read, and a fork runs on from one of them.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = refunds().thread(&Threads::in_memory(), "order-7");
 /// thread.run(refund::Cents(5)).await?;

@@ -24,7 +24,7 @@ use crate::store::memory::MemoryStore;
 ///
 /// ```
 /// # use std::time::{Duration, SystemTime};
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use serde_json::json;
 /// use state_core::{Status, store::MemoryStore};
 ///

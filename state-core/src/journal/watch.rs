@@ -23,7 +23,7 @@ const LONGEST_QUIET: Duration = Duration::from_secs(30);
 /// Says when to look at a thread's runs again. See [`Journal::watch`].
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let threads = Threads::in_memory();
 /// # tokio::spawn(refunds().thread(&threads, "order-7").run(refund::Cents(240)).into_future());

@@ -106,7 +106,7 @@ pub struct Question {
 /// A reply, with who gave it. Store it with [`Journal::answer`](crate::Journal::answer).
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = refunds().thread(&Threads::in_memory(), "order-7");
 /// let asked = &thread.run(refund::Cents(240)).await?.paused().unwrap().questions[0];

@@ -14,7 +14,7 @@ use crate::schema::author::Author;
 /// Amounts charged, by node and unit. A subgraph's node is named `caller/node`.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = refunds().thread(&Threads::in_memory(), "order-7");
 /// thread.run(refund::Cents(5)).await?;

@@ -30,7 +30,7 @@ const MAX_LABEL_BYTES: usize = 16 << 10;
 /// | keep values of your own with a thread | `state_core::extra_row` |
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::{Queue, SegmentStatus, Worker};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -19,7 +19,7 @@ use crate::store::rows::{Row, RowChanges};
 /// [`Journal::run_handle`] makes another from the run's id.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::{EventKind, Queue, RunStatus, Worker};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

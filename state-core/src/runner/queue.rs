@@ -100,7 +100,7 @@ impl<S: Stored> Queue<S> {
     /// [`Error::Busy`] while a call holds the thread.
     ///
     /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+    /// # use {refund_example::*, state_core::prelude::*};
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let threads = Threads::in_memory();
     /// refunds().thread(&threads, "order-7").run(refund::Cents(240)).await?;
@@ -120,7 +120,7 @@ impl<S: Stored> Queue<S> {
 ///
 /// ```
 /// # use std::time::{Duration, SystemTime};
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::{Queue, RunStatus, WhenBusy};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -68,7 +68,7 @@ impl FromStr for Position {
 /// whole commits and wants to know when it has caught up. Others use [`RunEvents`](crate::RunEvents).
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::{Logged, Queue, Worker};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

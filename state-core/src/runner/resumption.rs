@@ -15,7 +15,7 @@ use crate::schema::json::digest;
 /// whole or not at all, and then yields the run's handle.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let threads = Threads::in_memory();
 /// # tokio::spawn(state_core::Worker::new(&threads).graph("refunds", refunds()).run(std::future::pending()));

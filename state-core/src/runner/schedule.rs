@@ -23,7 +23,7 @@ impl super::queue::Submission {
     /// odd date.
     ///
     /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+    /// # use {refund_example::*, state_core::prelude::*};
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// let threads = Threads::in_memory();
     /// let queue = state_core::Queue::<Refund>::new(&threads, "refunds");

@@ -33,7 +33,7 @@ const MAX_EXECUTIONS: usize = 10_000;
 ///
 /// ```
 /// # use std::time::Duration;
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// use state_core::{Queue, Worker};
 ///
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -9,7 +9,7 @@ use super::name::START;
 /// The channel table of a state, as [`State::MANIFEST`](crate::State::MANIFEST) gives it.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// assert_eq!(Refund::MANIFEST.field("log").unwrap().merge, state_core::Merge::Append);
 /// Refund::MANIFEST.audit().assert_clean();

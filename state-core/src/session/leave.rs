@@ -13,7 +13,7 @@ use crate::store::contract::{Batch, Status};
 /// How a run on a thread ended, if not with an error.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let thread = refunds().thread(&Threads::in_memory(), "order-7");
 /// assert_eq!(thread.run(refund::Cents(5)).await?.done().unwrap().cents, 5);

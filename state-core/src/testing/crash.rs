@@ -25,7 +25,7 @@ const MAX_CALLS: usize = 1_000;
 /// as the world does. `start` begins the run, and `answer` replies to its questions.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// use state_core::testing::crash_test;
 ///

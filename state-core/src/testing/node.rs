@@ -16,7 +16,7 @@ use crate::{Error, EventKind, Graph, Name, Stored};
 /// The trace's result is the state after that; its events have the writes and the route taken.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let before = Refund { cents: 240, log: Vec::new() };
 /// let ran = state_core::testing::run_node(&refunds(), "draft", before).await;
@@ -32,7 +32,7 @@ pub async fn run_node<S: Stored>(graph: &Graph<S>, node: impl Name, state: S) ->
 /// As [`run_node`], for a worker with its argument.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let graph = Graph::<Refund>::builder()
 ///     .worker("mail", async |to: String, _| Ok(refund::Log(format!("mailed {to}"))))

@@ -25,7 +25,7 @@ type Story = BTreeMap<(u64, String), Value>;
 /// reducer that keeps the newest write, or a node that reads `findings.last()`.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let graph = refunds();
 /// state_core::testing::order_test(|| graph.invoke(refund::Cents(5))).await?;

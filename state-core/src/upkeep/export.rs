@@ -27,7 +27,7 @@ const MAX_STEP: u64 = 1 << 31;
 /// signals, metadata and attachments. It has serde, and is never encrypted.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let (here, there) = (Threads::in_memory(), Threads::in_memory());
 /// refunds().thread(&here, "order-7").run(refund::Cents(240)).await?;

@@ -16,7 +16,7 @@ use crate::schema::name::{END, START};
 /// it must, and says so in the picture.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+/// # use {refund_example::*, state_core::prelude::*};
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let graph = refunds();
 /// let description = graph.description();

@@ -4,7 +4,7 @@
 //! on since, so read the thread or the question before you show it.
 //!
 //! ```
-//! # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/refund.rs"));
+//! # use {refund_example::*, state_core::prelude::*};
 //! use state_core::index::{Audience, Index, IndexReader};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
