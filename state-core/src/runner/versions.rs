@@ -95,7 +95,7 @@ impl Deploy {
         let Some(problem) = problem else { return Ok(()) };
         let change = format!(
             "its queued input was written for version {sent_for}, and {problem}; a worker of that version \
-             must run it, or cancel it and submit it again through a queue with `version({own})`"
+             can run it unless the thread has been migrated, or else cancel it and submit it again through a queue with `version({own})`"
         );
         Err(Error::misfit(thread.id(), vec![change]))
     }
