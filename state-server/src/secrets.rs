@@ -100,11 +100,20 @@ impl FieldFilter {
 }
 
 impl Thread {
-    /// What the run waits for, in words that can quote keys and values.
+    /// What the run waits for, without the keys and errors that may hold a secret.
     pub async fn waiting(&self, run: &RunInfo) -> Option<String> {
         let what = run.waits_for()?;
         let filter = async { self.graph_filter(Some(run)).await?.for_thread(&self.journal).await };
-        let is_plain = filter.await.is_ok_and(|filter| filter.secrets.is_none());
-        Some(if is_plain { what } else { format!("what it waits for: {WITHHELD}") })
+        let filter = filter.await.ok()?;
+        if filter.secrets.is_none() {
+            return Some(what);
+        }
+        let mut run = run.clone();
+        run.error = run.error.map(|error| Error::Invalid(filter.failure(&error.kind(), "")));
+        if let Some(pause) = &mut run.pause {
+            let keys = pause.questions.iter_mut().map(|question| &mut question.key);
+            keys.chain(&mut pause.signals).for_each(|key| *key = filter.key(key).into());
+        }
+        run.waits_for()
     }
 }

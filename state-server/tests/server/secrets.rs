@@ -114,6 +114,9 @@ async fn a_secret_is_in_no_field_event_question_or_error() {
         "{shown}"
     );
 
+    let waiting = ana.get(&thread).await.ok()["waiting"].take();
+    assert_eq!(waiting, "it waits for an answer to `withheld`");
+
     let asked = &rex.state(&thread).await["interrupts"][0];
     assert_eq!(asked["value"]["payload"], PIN, "a reviewer must see the call");
     assert!(!shown.contains(&text(&asked["value"]["digest"])));
