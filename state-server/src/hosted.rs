@@ -86,6 +86,7 @@ pub trait Typed: Send + Sync {
         &'a self,
         thread: &'a str,
         step: Option<u64>,
+        revealed: &'a Revealed,
     ) -> BoxFuture<'a, Result<(View, bool), Error>>;
 }
 
@@ -165,8 +166,17 @@ impl<S: Stored> Typed for Served<S> {
         &'a self,
         thread: &'a str,
         step: Option<u64>,
+        revealed: &'a Revealed,
     ) -> BoxFuture<'a, Result<(View, bool), Error>> {
-        Box::pin(async move { self.graph.thread(&self.threads, thread).migrated_view(step).await })
+        Box::pin(async move {
+            let (mut view, is_migrated) =
+                self.graph.thread(&self.threads, thread).migrated_view(step).await?;
+            // No filter knows of these until the migration is stored.
+            if let Revealed::Only(names) = revealed {
+                view.moved_secrets.difference(names).for_each(|field| _ = view.state.remove(field));
+            }
+            Ok((view, is_migrated))
+        })
     }
 }
 

@@ -215,14 +215,17 @@ impl Thread {
     /// version of it stored that step.
     pub async fn view(&self, step: Option<u64>) -> Result<(View, bool)> {
         Ok(match self.graph().await? {
-            Some(graph) => graph.typed.view(self.journal.id(), step).await?,
+            Some(graph) => {
+                graph.typed.view(self.journal.id(), step, &graph.filter.revealed).await?
+            }
             None => (self.journal.view(step).await?, false),
         })
     }
 
     /// The same in the terms of this graph, or `None` if the thread has no such step.
     pub async fn view_as(&self, graph: &Hosted, step: Option<u64>) -> Result<Option<View>> {
-        Ok(if_found(graph.typed.view(self.journal.id(), step).await)?.map(|(view, _)| view))
+        let view = graph.typed.view(self.journal.id(), step, &graph.filter.revealed).await;
+        Ok(if_found(view)?.map(|(view, _)| view))
     }
 
     /// For what has been read of the thread so far. See [`FieldFilter::for_thread`].

@@ -113,8 +113,16 @@ struct Release {
 }
 
 impl Release {
-    fn of(nodes: [Node; 2], threads: Threads) -> Self {
+    /// Each of `copies` is a migration, which copies the one field to the other.
+    fn of(nodes: [Node; 2], copies: &[[&'static str; 2]], threads: Threads) -> Self {
         let (mut graph, mut last) = (Graph::builder(), START.to_string());
+        for (version, &[from, to]) in (2..).zip(copies) {
+            graph = graph.migrate(Migration::to_version(version, move |old| {
+                let value = old.state()[from].clone();
+                old.values(to).for_each(|own| own.clone_from(&value));
+                Ok(())
+            }));
+        }
         for (node, first_name) in nodes.into_iter().zip(["x", "y"]) {
             let name = if node.is_renamed { format!("{first_name}2") } else { first_name.into() };
             if node.is_renamed {
@@ -219,8 +227,9 @@ pub async fn simulate(seed: u64) -> BTreeSet<String> {
     let (mut rng, store) = (Rng::with_seed(seed), state_core::store::MemoryStore::default());
     let mut nodes = [(); 2].map(|()| Node::random(&mut rng));
     nodes[0].reads = Some("pin");
-    let release = |nodes| Release::of(nodes, Threads::new(store.clone()));
-    let (mut releases, mut id) = (vec![release(nodes)], "t".to_owned());
+    let release = |nodes, copies: &[_]| Release::of(nodes, copies, Threads::new(store.clone()));
+    let (mut releases, mut copies, mut id) =
+        (vec![release(nodes, &[])], Vec::new(), "t".to_owned());
     let (mut trace, mut seen) = (vec![format!("{nodes:?}")], BTreeSet::new());
     for _ in 0..6 {
         let (newest, any) = (&releases[releases.len() - 1], &releases[rng.usize(..releases.len())]);
@@ -240,8 +249,11 @@ pub async fn simulate(seed: u64) -> BTreeSet<String> {
                 };
             }
         }
-        trace.push(format!("deploy {nodes:?}"));
-        let newest = release(nodes);
+        if rng.u8(..4) == 0 {
+            copies.push([["pin", "a", "b"][rng.usize(..3)], ["a", "b", "c"][rng.usize(..3)]]);
+        }
+        trace.push(format!("deploy {nodes:?}, {copies:?}"));
+        let newest = release(nodes, &copies);
         shown += &newest.request("GET", format!("/threads/{id}")).await;
         assert!(!shown.contains(PIN), "seed {seed}:\n{}\n{shown}", trace.join("\n"));
         let state = newest.threads.journal(&id).view(None).await.unwrap().state;
@@ -258,7 +270,7 @@ async fn after(versions: &[Node]) -> (Value, String) {
     let threads = Threads::in_memory();
     let idle = Node { reads: None, writes: "c", act: Act::Emit, is_renamed: false };
     for &node in versions {
-        let release = Release::of([node, idle], threads.clone());
+        let release = Release::of([node, idle], &[], threads.clone());
         let thread = release.graph.thread(&threads, "t");
         let run = match answer_all(&thread).await {
             0 => thread.run(vault::Pin(PIN.into())),
@@ -269,7 +281,7 @@ async fn after(versions: &[Node]) -> (Value, String) {
     let state = threads.journal("t").view(None).await.unwrap().state;
     let last =
         Node { writes: "a", is_renamed: versions.iter().any(|node| node.is_renamed), ..idle };
-    (state.into(), Release::of([last, idle], threads).all_that_it_shows("t").await)
+    (state.into(), Release::of([last, idle], &[], threads).all_that_it_shows("t").await)
 }
 
 #[tokio::test(start_paused = true)]

@@ -150,12 +150,18 @@ impl<S: Stored> Thread<S> {
         }
     }
 
-    async fn decode<C: Stored>(&self, graph: &Graph<C>, mut image: Image) -> Result<C, Error> {
+    async fn decode<C: Stored>(&self, graph: &Graph<C>, image: Image) -> Result<C, Error> {
+        Ok(Arc::unwrap_or_clone(self.load_state(graph, image).await?.state))
+    }
+
+    async fn load_state<C: Stored>(
+        &self,
+        graph: &Graph<C>,
+        mut image: Image,
+    ) -> Result<Checkpoint<C>, Error> {
         // Only the fields have to fit for the state to be read.
         image.plan = Default::default();
-        let loaded =
-            Checkpoint::load(graph.0.blueprint(), self, image, &mut Default::default()).await?;
-        Ok(Arc::unwrap_or_clone(loaded.0.state))
+        Ok(Checkpoint::load(graph.0.blueprint(), self, image, &mut Default::default()).await?.0)
     }
 
     /// A call with default settings.
@@ -184,15 +190,18 @@ impl<S: Stored> Thread<S> {
     pub async fn migrated_view(&self, step: Option<u64>) -> Result<(View, bool), Error> {
         let mut image = self.image(step).await?;
         let is_foreign = image.graph != self.graph.0.blueprint().sealed().0;
+        let mut moved_secrets = Default::default();
         if is_foreign {
-            match self.decode(&self.graph, image.clone()).await {
-                Ok(state) => {
-                    image.base.state = Codec::new().encode_state(&state).unwrap_or(image.base.state)
+            match self.load_state(&self.graph, image.clone()).await {
+                Ok(Checkpoint { state, secrets, .. }) => {
+                    image.base.state =
+                        Codec::new().encode_state(&*state).unwrap_or(image.base.state);
+                    moved_secrets = secrets.map(|secrets| secrets.moved).unwrap_or_default();
                 }
                 Err(error) if error.is_refusal() => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok((self.view_of(image, step.is_none()).await?, is_foreign))
+        Ok((View { moved_secrets, ..self.view_of(image, step.is_none()).await? }, is_foreign))
     }
 }

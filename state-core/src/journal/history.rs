@@ -166,4 +166,8 @@ pub struct View {
     pub caller: Option<Value>,
     /// At the latest step: the pauses and errors since.
     pub stops: Vec<Stop>,
+    /// In a [migrated view](crate::Thread::migrated_view), the fields into which a migration has put
+    /// something of a secret, and which [`Journal::secret_spreads`] does not name yet.
+    #[serde(skip)]
+    pub moved_secrets: BTreeSet<String>,
 }

@@ -99,7 +99,15 @@ impl Journal {
         let located = self.locate(path).await?;
         let Image { step, base, plan, .. } = located.image(located.at, step)?;
         let (spent, caller, stops) = Default::default();
-        Ok(View { step, state: base.state, next: plan.tasks, spent, caller, stops })
+        Ok(View {
+            step,
+            state: base.state,
+            next: plan.tasks,
+            spent,
+            caller,
+            stops,
+            moved_secrets: Default::default(),
+        })
     }
 
     async fn calls_under_way(&self) -> Result<(u64, Vec<CallRecord>), Error> {

@@ -60,6 +60,7 @@ impl Journal {
             spent: open.spending(),
             caller: image.run_options.caller,
             stops: open.stops()?,
+            moved_secrets: Default::default(),
         })
     }
 

@@ -314,8 +314,8 @@ impl<'a, S: Stored> Session<'a, S> {
         let mut recorder = Recorder::new(Codec::new(), RunId::default(), &checkpoint);
         run_options.into_iter().for_each(|run_options| recorder.change_run_options(run_options));
         tracker.deadline = recorder.run_options().deadline;
-        tracker.secrets =
-            checkpoint.secrets.take().or_else(|| graph.secrets().cloned().map(Box::new));
+        let after_deploy = checkpoint.secrets.take().map(|secrets| secrets.spread);
+        tracker.secrets = after_deploy.or_else(|| graph.secrets().cloned()).map(Box::new);
         let writer = StepWriter::new(
             lease,
             journal.threads.clock_and_rng.clone(),

@@ -1,6 +1,6 @@
 //! Turns a stored thread back into the user's types.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -9,7 +9,7 @@ use super::blueprint::Blueprint;
 use super::growth::Growth;
 use super::plan;
 use super::results::Saved;
-use crate::audit::Spread;
+use super::secrets::Secrets;
 use crate::error::Error;
 use crate::journal::image::Image;
 use crate::journal::migrate::{Code, fit};
@@ -43,8 +43,8 @@ pub(crate) struct Checkpoint<S> {
     pub memos: Memos,
     pub(super) growth: Growth,
     pub(super) stored_as: StoredAs,
-    /// If another version wrote it, where this graph takes its own secrets and those that it finds.
-    pub(super) secrets: Option<Box<Spread>>,
+    /// Set if another version wrote it, and the thread or this graph has secrets.
+    pub secrets: Option<Box<Secrets>>,
 }
 
 /// How the store has a checkpoint, which decides what the next record must hold.
@@ -128,14 +128,14 @@ impl<S: Stored> Checkpoint<S> {
         carried: &mut Carried,
     ) -> Result<(Self, Saved<S>), Error> {
         let old = graph.other_version(journal.store()?, &image.graph).await?;
-        let (mut checkpoint, saved) = Self::restore(graph, image, carried, old.as_ref())
-            .map_err(|changes| Error::misfit(&journal.id, changes))?;
-        let others = if old.is_some() { journal.secret_spreads().await? } else { Vec::new() };
-        if !others.is_empty() {
-            checkpoint.secrets =
-                Some(graph.description.secret_spread(&others, &BTreeSet::new()).into());
+        let mut secrets = None;
+        if let Some(old) = &old {
+            let stored = journal.secret_spreads().await?;
+            secrets = Secrets::after_deploy(graph, old, stored, &image, carried).map(Box::new);
         }
-        Ok((checkpoint, saved))
+        let (checkpoint, saved) = Self::restore(graph, image, carried, old.as_ref())
+            .map_err(|changes| Error::misfit(&journal.id, changes))?;
+        Ok((Self { secrets, ..checkpoint }, saved))
     }
 
     /// For one that a paused call has left in memory. That call's tasks have used up parts of their

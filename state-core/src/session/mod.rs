@@ -20,6 +20,7 @@ mod outcome;
 pub(crate) mod plan;
 pub(crate) mod recorder;
 pub(crate) mod results;
+pub(crate) mod secrets;
 mod shared_step;
 mod signals;
 pub(crate) mod subgraph;

@@ -55,7 +55,7 @@ impl Watcher {
     /// `None` if the thread has no such step.
     pub async fn state_at(&self, step: Option<u64>) -> Result<Option<(Object, bool)>, Error> {
         let view = match &self.graph {
-            Some(graph) => graph.view(self.journal.id(), step).await,
+            Some(graph) => graph.view(self.journal.id(), step, &self.filter.revealed).await,
             None => self.journal.view(step).await.map(|view| (view, false)),
         };
         Ok(if_found(view)?.map(|(view, is_migrated)| (view.state, is_migrated)))

@@ -1,5 +1,7 @@
 //! No route gives a client what a secret has reached.
 
+use state_core::Migration;
+
 use crate::kit::*;
 
 const PIN: &str = "pin-4711";
@@ -254,6 +256,55 @@ async fn a_deploy_that_adds_a_reader_of_a_revealed_field_withholds_nothing_more(
     let new = Client::of(threads, host(&["one", "two"]));
     let frames = new.stream("POST", &format!("{thread}/runs/stream"), body).await.all().await;
     assert_eq!(frames.iter().filter(|frame| frame.data == PIN).count(), 2);
+}
+
+/// What a client gets of a thread with a pin, once these migrations are deployed and after one more run.
+async fn after_migrations(migrations: Vec<Migration>, revealed: Option<&str>) -> Value {
+    let graph = |migrations: Vec<Migration>| {
+        let graph = Graph::<Account>::builder()
+            .node_reading(account::owner::Load, async |_: Reads<(), Account>, _| {
+                Ok(account::Pin(PIN.into()))
+            })
+            .node_reading(account::owner::Mask, async |_: Reads<(), Account>, _| Ok(()));
+        let graph = graph.edge(START, "load").edge("load", "mask").edge("mask", END);
+        migrations.into_iter().fold(graph, |graph, next| graph.migrate(next)).build().unwrap()
+    };
+    let old = serving(|server| server.graph("bank", graph(Vec::new())));
+    let (thread, threads) = (old.thread().await, old.threads.clone());
+    old.wait(&thread, "bank", json!({ "note": "hi" })).await;
+    drop(old);
+    let new = Client::of(threads, |server| {
+        let server = server.graph("bank", graph(migrations));
+        revealed.into_iter().fold(server, |server, field| server.reveal("bank", field))
+    });
+    let values = new.state(&thread).await["values"].take();
+    assert_eq!(all_that_is_shown(&new, &thread).await.contains(PIN), revealed.is_some());
+    assert_eq!(new.wait(&thread, "bank", json!({})).await, values);
+    assert_eq!(all_that_is_shown(&new, &thread).await.contains(PIN), revealed.is_some());
+    values
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_migration_shows_nothing_that_it_has_made_of_a_secret_and_withholds_no_more() {
+    let copy = Migration::to_version(2, |old| {
+        let pin = old.state()["pin"].as_str().unwrap().to_owned();
+        old.state().insert("masked".into(), format!("<{pin}>").into());
+        Ok(())
+    });
+    let shout = Migration::to_version(3, |old| {
+        old.state().insert("note".into(), "HI".into());
+        Ok(())
+    });
+    let both = vec![copy, shout];
+    assert_eq!(after_migrations(both.clone(), None).await, json!({ "note": "HI", "copies": [] }));
+    assert_eq!(after_migrations(both, Some("masked")).await["masked"], format!("<{PIN}>"));
+
+    let renames = vec![
+        Migration::drop_field("masked"),
+        Migration::rename_field("pin", "masked"),
+        Migration::new_field("pin"),
+    ];
+    assert_eq!(after_migrations(renames, None).await, json!({ "note": "hi", "copies": [] }));
 }
 
 /// `tell` waits for an approval, and then emits and writes the pin or, in the old version, nothing of it.
