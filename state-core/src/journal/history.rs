@@ -167,7 +167,7 @@ pub struct View {
     /// At the latest step: the pauses and errors since.
     pub stops: Vec<Stop>,
     /// In a [migrated view](crate::Thread::migrated_view), the fields into which a migration has put
-    /// something of a secret, and which [`Journal::secret_spreads`] does not name yet.
+    /// something of a secret, and which the [stored spreads](crate::Journal::secret_spreads) lack so far.
     #[serde(skip)]
     pub moved_secrets: BTreeSet<String>,
 }
