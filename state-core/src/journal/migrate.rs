@@ -153,9 +153,8 @@ impl OldThread<'_> {
 
     /// The arguments of the Sends that wait for a worker.
     pub fn args(&mut self, worker: &str) -> impl Iterator<Item = &mut Value> {
-        let plan = &mut self.image.plan;
-        let planned = plan.tasks.iter().filter(|task| task.item.is_some()).zip(&mut plan.args);
-        let planned = planned.filter(move |(task, _)| task.node == worker).map(|(_, arg)| arg);
+        let planned = self.image.plan.sends();
+        let planned = planned.filter(move |(to, _)| *to == worker).map(|(_, arg)| arg);
         let sends = self.carried.results.values_mut().flat_map(|result| &mut result.sends);
         planned.chain(sends.filter(move |(to, _)| to == worker).flat_map(|(_, args)| args))
     }

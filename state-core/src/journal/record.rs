@@ -225,6 +225,12 @@ impl Plan {
         self.announced = nodes;
     }
 
+    /// Each Send's worker, with its argument.
+    pub fn sends(&mut self) -> impl Iterator<Item = (&str, &mut Value)> {
+        let workers = self.tasks.iter().filter(|task| task.item.is_some());
+        workers.map(|task| task.node.as_str()).zip(&mut self.args)
+    }
+
     pub fn is_finished(&self) -> bool {
         self.tasks.is_empty() && self.joins.is_empty() && self.held.is_empty()
     }
