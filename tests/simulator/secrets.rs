@@ -113,13 +113,16 @@ struct Release {
 }
 
 impl Release {
-    /// Each of `copies` is a migration, which copies the one field to the other.
+    /// Each of `copies` is a migration, which copies a field to another, or to a node's record.
     fn of(nodes: [Node; 2], copies: &[[&'static str; 2]], threads: Threads) -> Self {
         let (mut graph, mut last) = (Graph::builder(), START.to_string());
         for (version, &[from, to]) in (2..).zip(copies) {
             graph = graph.migrate(Migration::to_version(version, move |old| {
                 let value = old.state()[from].clone();
                 old.values(to).for_each(|own| own.clone_from(&value));
+                for node in [to.to_owned(), format!("{to}2")] {
+                    old.recorded(&node, "keep").for_each(|own| own.clone_from(&value));
+                }
                 Ok(())
             }));
         }
@@ -250,7 +253,10 @@ pub async fn simulate(seed: u64) -> BTreeSet<String> {
             }
         }
         if rng.u8(..4) == 0 {
-            copies.push([["pin", "a", "b"][rng.usize(..3)], ["a", "b", "c"][rng.usize(..3)]]);
+            copies.push([
+                ["pin", "a", "b"][rng.usize(..3)],
+                ["a", "b", "c", "x", "y"][rng.usize(..5)],
+            ]);
         }
         trace.push(format!("deploy {nodes:?}, {copies:?}"));
         let newest = release(nodes, &copies);

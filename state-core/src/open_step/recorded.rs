@@ -1,6 +1,6 @@
 //! The results of work outside the state: of `once`, and of approved calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -75,6 +75,11 @@ impl Recorded {
         Self { task, call, key, question: question.clone(), unfinished: true, ..Self::default() }
     }
 
+    /// The node that made it. In format 1 that can be the node of any of the plan's `tasks`.
+    fn nodes<'a>(&'a self, tasks: &'a [Author]) -> impl Iterator<Item = &'a str> {
+        self.task.as_ref().map_or(tasks, std::slice::from_ref).iter().map(|task| &*task.node)
+    }
+
     pub fn unseal(note: &Key, bytes: &[u8]) -> Result<Self, Error> {
         match frame::format_of(bytes) {
             Some(1) => Ok(Self { value: unseal(&note.0, bytes)?, ..Self::default() }),
@@ -112,6 +117,19 @@ impl Carried {
             };
             matches.then_some(&mut record.value)
         })
+    }
+
+    /// Each recorded result, with its node. `tasks` are the plan's.
+    pub fn records<'a>(
+        &'a self,
+        tasks: &'a [Author],
+    ) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        let records = self.recorded.iter().map(|(_, record)| record);
+        records.flat_map(|record| record.nodes(tasks).map(|node| (node, &record.value)))
+    }
+
+    pub fn drop_records(&mut self, tasks: &[Author], nodes: &BTreeSet<String>) {
+        self.recorded.retain(|(_, record)| !record.nodes(tasks).any(|node| nodes.contains(node)));
     }
 
     pub fn rename_node(&mut self, old: &str, new: &str) {

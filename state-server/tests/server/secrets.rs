@@ -1,6 +1,6 @@
 //! No route gives a client what a secret has reached.
 
-use state_core::Migration;
+use state_core::{Migration, OldThread};
 
 use crate::kit::*;
 
@@ -305,6 +305,100 @@ async fn a_migration_shows_nothing_that_it_has_made_of_a_secret_and_withholds_no
         Migration::new_field("pin"),
     ];
     assert_eq!(after_migrations(renames, None).await, json!({ "note": "hi", "copies": [] }));
+}
+
+/// Pauses with `masked` in a saved write, a record and a Send's argument. Each then gets into `copies`.
+fn midway(is_masked: bool, migration: Option<Migration>) -> Graph<Account> {
+    async fn tell(what: String, cx: NodeContext) -> NodeResult<account::Copies> {
+        cx.ask::<bool>("sure", "?").await?;
+        cx.emit(&what).await?;
+        Ok(account::Copies(what))
+    }
+    type Masked = Reads<account::Masked>;
+    let mut graph = Graph::<Account>::builder()
+        .node_reading(account::owner::Load, async |_: Reads<(), Account>, _| {
+            Ok(account::Pin(PIN.into()))
+        })
+        .node_reading(account::owner::Mask, move |seen: Reads<account::Pin>, _| async move {
+            Ok(account::Masked(if is_masked { "****".into() } else { seen.pin().clone() }))
+        })
+        .node_reading("save", async |seen: Masked, _| Ok(account::Copies(seen.masked().clone())))
+        .node_reading("record", async |seen: Masked, cx: NodeContext| {
+            tell(cx.once("keep", async { Ok(seen.masked().clone()) }).await?, cx).await
+        })
+        .worker("work", tell)
+        .node_reading("end", async |_: Reads<(), Account>, _| Ok(()))
+        .edge(START, "load")
+        .edge("load", "mask")
+        .edge("mask", "save")
+        .edge("mask", "record")
+        .map_reading("mask", |seen: Masked| [seen.masked().clone()], "work", "end")
+        .edge("save", END)
+        .edge("record", END)
+        .edge("end", END);
+    if is_masked {
+        graph = graph.redacts("mask", "it gives only stars");
+    }
+    migration.into_iter().fold(graph, |graph, next| graph.migrate(next)).build().unwrap()
+}
+
+fn place<'a>(old: &'a mut OldThread, name: &str) -> &'a mut Value {
+    match name {
+        "saved write" => old.saved_writes("copies").next(),
+        "record" => old.recorded("record", "keep").next(),
+        "argument" => old.args("work").next(),
+        field => old.state().get_mut(field),
+    }
+    .unwrap()
+}
+
+/// Finishes a paused thread after a migration has copied one place to another. Yields all that a
+/// client is shown, and the stored state.
+async fn after_copying(is_masked: bool, from: &'static str, to: &'static str) -> (String, Value) {
+    let old = serving(|server| server.graph("bank", midway(is_masked, None)));
+    let (thread, threads) = (old.thread().await, old.threads.clone());
+    old.wait(&thread, "bank", json!({ "note": "hi" })).await;
+    drop(old);
+    let journal = threads.journal(thread.trim_start_matches("/threads/"));
+    for question in journal.pending_questions().await.unwrap() {
+        let answer = Answer::json("ana", json!(true));
+        journal.answer(&question.id, &question.digest, answer).await.unwrap();
+    }
+    let copy = Migration::to_version(2, move |old| {
+        // The state's check wants a short note.
+        let end = text(place(old, from)).trim_start_matches("pin-").to_owned();
+        *place(old, to) = if to == "note" { end.into() } else { place(old, from).clone() };
+        Ok(())
+    });
+    let new = Client::of(threads, |server| server.graph("bank", midway(is_masked, Some(copy))));
+    let resume = json!({ "assistant_id": "bank", "stream_mode": ["values", "updates", "custom"] });
+    new.join(&new.start(&thread, resume).await).await;
+    (all_that_is_shown(&new, &thread).await, journal.view(None).await.unwrap().state.into())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_that_a_migration_moves_into_or_out_of_the_open_step_is_withheld() {
+    for place in ["saved write", "record", "argument"] {
+        let (shown, state) = after_copying(true, "pin", place).await;
+        assert!(state["copies"].to_string().contains(PIN), "{place}: {state}");
+        assert!(!shown.contains(PIN), "{place}: {shown}");
+
+        let (shown, state) = after_copying(false, place, "note").await;
+        assert_eq!(state["note"], "4711", "{place}");
+        assert!(!shown.contains(r#""4711""#), "{place}: {shown}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_migration_moves_into_or_out_of_the_open_step_is_shown_if_it_is_no_secret() {
+    for place in ["saved write", "record", "argument"] {
+        let (shown, state) = after_copying(true, "note", place).await;
+        let copies = state["copies"].to_string();
+        assert!(copies.contains("hi") && shown.contains(&copies), "{place}: {shown}");
+
+        let (shown, _) = after_copying(true, place, "note").await;
+        assert!(shown.contains(r#""note":"****""#), "{place}: {shown}");
+    }
 }
 
 /// `tell` waits for an approval, and then emits and writes the pin or, in the old version, nothing of it.
